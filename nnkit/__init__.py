@@ -1,0 +1,59 @@
+"""Inspect, validate, run and benchmark ONNX, Circle and TFLite models.
+
+The names in `__all__` are the public API. Everything else may change between releases.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nnkit.formats.load import load
+    from nnkit.formats.builder import GraphBuilder
+    from nnkit.graph.model import Model
+    from nnkit.runtime.session import Session
+    from nnkit.support.errors import (
+        Error,
+        Fault,
+        InvalidModel,
+        OutputTooSmall,
+        Unsupported,
+        UsageError,
+    )
+    from nnkit.validation.validate import Report, validate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "Fault",
+    "GraphBuilder",
+    "InvalidModel",
+    "Model",
+    "OutputTooSmall",
+    "Report",
+    "Session",
+    "Unsupported",
+    "UsageError",
+    "load",
+    "validate",
+]
+
+# Each name is imported on first use, so that `nnkit --help` pays for none of them.
+_HOMES = {
+    "GraphBuilder": "formats.builder",
+    "Model": "graph.model",
+    "Report": "validation.validate",
+    "Session": "runtime.session",
+    "load": "formats.load",
+    "validate": "validation.validate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
+    return getattr(import_module(f"nnkit.{_HOMES.get(name, 'support.errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

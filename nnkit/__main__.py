@@ -1,0 +1,3 @@
+from nnkit.commands.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Model and array files: reading them, their rules, and lowering to the core vocabulary."""

@@ -1,0 +1,178 @@
+"""Make a model in a few lines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnkit.graph.dims import Dim, Shape, shapes_differ, symbol, unknown
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import STRING, DType, Quantization, dtype_named, is_float
+from nnkit.ops import OPERATORS
+from nnkit.support.errors import Fault, UsageError
+from nnkit.support.text import listing, quote
+
+Sizes = Sequence[int | str | None]
+Scale = float | Sequence[float] | None
+ZeroPoint = int | Sequence[int]
+
+
+class GraphBuilder:
+    """Builds a model from the core operators, which have ONNX's names and meanings.
+
+        builder = nnkit.GraphBuilder()
+        x = builder.input("x", "float32", ["batch", 3])
+        total = builder.op("Add", x, builder.constant([1, 2, 3], "float32"))
+        builder.output(builder.op("Transpose", total), "y")
+        model = builder.build()
+
+    A dimension is a number, a symbol's name, or None or -1 for an unknown size. A shape of None is
+    an unknown rank. `scale` and `zero_point` make a tensor quantised. Nothing is checked until the
+    model is validated or run, so invalid models can be built too.
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        self._graph = Graph(name=name)
+        self._faults: list[Fault] = []
+
+    def input(
+        self,
+        name: str,
+        dtype: DTypeLike = "float32",
+        shape: Sizes | None = None,
+        *,
+        scale: Scale = None,
+        zero_point: ZeroPoint = 0,
+    ) -> Tensor:
+        tensor = Tensor(name, _dtype(dtype), _shape(shape), _quantization(scale, zero_point))
+        self._graph.inputs.append(tensor)
+        return self._declare(tensor)
+
+    def constant(
+        self,
+        value: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        name: str = "",
+        shape: Sizes | None = None,
+        scale: Scale = None,
+        zero_point: ZeroPoint = 0,
+        axis: int = 0,
+    ) -> Tensor:
+        """A copy of `value`. Python floats become float32. `shape` declares another shape."""
+        array = np.array(value, None if dtype is None else _dtype(dtype))
+        if dtype is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
+            array = array.astype(np.float32)
+        tensor = self._declare(Tensor.of(array, STRING if array.dtype.kind == "U" else None, name))
+        if shape is not None:
+            tensor = self._reshape_constant(tensor, Tensor(shape=_shape(shape)))
+        tensor.quant = _quantization(scale, zero_point, axis)
+        return tensor
+
+    def op(
+        self,
+        op: str,
+        *inputs: Tensor | None,
+        name: str = "",
+        dtype: DTypeLike | None = None,
+        shape: Sizes | None = None,
+        scale: Scale = None,
+        zero_point: ZeroPoint = 0,
+        **attributes: Any,
+    ) -> Tensor:
+        """Add an operator and return its output, which the other arguments may describe.
+
+        With no `scale`, the output is quantised like the operator's data, if that is quantised.
+        """
+        (output,) = self.multi_op(op, *inputs, outputs=[name], **attributes)
+        output.dtype, output.shape = output.dtype if dtype is None else _dtype(dtype), _shape(shape)
+        if scale is not None:
+            output.quant = _quantization(scale, zero_point)
+            output.dtype = _quantized_data(op, inputs).dtype if dtype is None else output.dtype
+        elif dtype is not None and is_float(output.type):
+            output.quant = None
+        return output
+
+    def multi_op(
+        self, op: str, *inputs: Tensor | None, outputs: int | Sequence[str], **attributes: Any
+    ) -> list[Tensor]:
+        """Add an operator with several outputs, given by their count or their names."""
+        for operand in inputs:
+            if operand is not None and not isinstance(operand, Tensor):
+                message = f"an operand of {op} is a {type(operand).__name__}, not a tensor"
+                raise UsageError.of("builder", message, "wrap values in builder.constant(...)")
+        names = [""] * outputs if isinstance(outputs, int) else outputs
+        data = _quantized_data(op, inputs)
+        made = [self._declare(Tensor(name, data.dtype, None, data.quant)) for name in names]
+        nodes = self._graph.nodes
+        nodes.append(Node(op, list(inputs), made, attributes, index=len(nodes)))
+        return made
+
+    def output(self, tensor: Tensor, name: str = "") -> None:
+        """Make `tensor` the model's next output, renamed if `name` is given."""
+        tensor.name = name or tensor.name
+        self._graph.outputs.append(tensor)
+
+    def build(self) -> Model:
+        graph = self._graph
+        copy = Graph(
+            [*graph.inputs], [*graph.outputs], [*graph.nodes], graph.name, [*graph.tensors]
+        )
+        return Model("nnkit", [copy], producer="nnkit.GraphBuilder", faults=[*self._faults])
+
+    def _declare(self, tensor: Tensor) -> Tensor:
+        tensor.name = tensor.name or f"t{len(self._graph.tensors)}"
+        self._graph.tensors.append(tensor)
+        return tensor
+
+    def _reshape_constant(self, tensor: Tensor, declared: Tensor) -> Tensor:
+        if declared.is_static and declared.size == tensor.size:
+            if shapes_differ(declared.dims, tensor.dims):
+                reshaped = Tensor.of(tensor.data.reshape(declared.sizes))
+                tensor.shape, tensor.constant = reshaped.shape, reshaped.constant
+            return tensor
+        found = f"is declared {listing(declared.dims)} and holds {tensor.size} values"
+        hint = "a constant's shape must be fully known and match its data"
+        self._faults.append(Fault("constant-size", f"constant {quote(tensor.name)} {found}", hint))
+        tensor.shape, tensor.constant, tensor.damaged = None, None, True
+        return tensor
+
+
+def _quantized_data(op: str, inputs: Sequence[Tensor | None]) -> Tensor:
+    """The quantised operand whose type the operator's result shares, or a blank tensor."""
+    if op in OPERATORS:
+        signature = OPERATORS[op].signature
+        for position, operand in enumerate(inputs):
+            if (
+                operand
+                and operand.quant
+                and signature.operand(position).word == signature.results[0].word
+            ):
+                return Tensor() if operand.quant.per_channel else operand
+    return Tensor()
+
+
+def _dtype(dtype: DTypeLike) -> DType:
+    try:
+        return dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    except TypeError:
+        raise UsageError.of("builder", f"{quote(dtype)} is not an element type") from None
+
+
+def _shape(sizes: Sizes | None) -> Shape | None:
+    def dim(size: int | str | None) -> Dim:
+        if isinstance(size, str):
+            return symbol(size)
+        return unknown() if size is None or size < 0 else int(size)
+
+    return None if sizes is None else tuple(map(dim, sizes))
+
+
+def _quantization(scale: Scale, zero_point: ZeroPoint, axis: int = 0) -> Quantization | None:
+    if scale is None:
+        return None
+    scales = tuple(np.asarray(scale, np.float32).ravel().tolist())
+    zero_points = tuple(np.asarray(zero_point, np.int64).ravel().tolist())
+    return Quantization(scales, zero_points * (len(scales) if len(zero_points) == 1 else 1), axis)

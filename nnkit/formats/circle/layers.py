@@ -1,0 +1,168 @@
+"""Circle's network layers. Data stays channels-last; only the weights change their order."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from nnkit.formats.circle.table import builtin, same_as
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.checks import has_rank, has_shape, one_of
+from nnkit.support.errors import RuleError
+
+if TYPE_CHECKING:
+    from nnkit.formats.circle.lower import CircleLowering
+
+same_as("LOG_SOFTMAX", "LogSoftmax", "input")
+
+
+def window(padding: str, *strides: int) -> dict[str, Any]:
+    one_of("padding", padding, ("SAME", "VALID"))
+    auto_pad = "SAME_UPPER" if padding == "SAME" else "VALID"
+    return {"auto_pad": auto_pad, "strides": strides, "channels_last": 1}
+
+
+def reordered(e: CircleLowering, weights: Tensor, order: Sequence[int]) -> Tensor:
+    """The weights transposed, with their quantisation."""
+    if weights.shape is not None:
+        has_rank(weights, "the filter", len(order), len(order))
+    result = e.transpose(weights, order)
+    if (quant := weights.quant) is not None:
+        axis = order.index(quant.axis) if quant.axis in order else 0
+        result.dtype, result.quant = weights.dtype, replace(quant, axis=axis)
+    return result
+
+
+@builtin("CONV_2D", "input filter bias?", "Conv2DOptions")
+@builtin("DEPTHWISE_CONV_2D", "input filter bias?", "DepthwiseConv2DOptions")
+def _conv(
+    e: CircleLowering,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    *,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+) -> Tensor:
+    """The filter is [O,H,W,I], or [1,H,W,O] when depthwise."""
+    depthwise = e.node.op != "CONV_2D"
+    if depthwise and weights.shape is not None:
+        has_shape(weights, "the filter", (1, *weights.shape[1:]))
+    filters = reordered(e, weights, [3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
+    attrs = window(padding, stride_h, stride_w)
+    dilations = dilation_h_factor, dilation_w_factor
+    return e.op("Conv", x, filters, bias, group=None, dilations=dilations, **attrs)
+
+
+@builtin("TRANSPOSE_CONV", "shape filter input bias?", "TransposeConvOptions")
+def _transpose_conv(
+    e: CircleLowering,
+    shape: Tensor | None,
+    weights: Tensor,
+    x: Tensor,
+    bias: Tensor | None,
+    *,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+) -> Tensor:
+    filters = reordered(e, weights, [3, 0, 1, 2])
+    return e.op("ConvTranspose", x, filters, bias, shape, **window(padding, stride_h, stride_w))
+
+
+@builtin("custom.Convolution2DTransposeBias", "input filter bias")
+def _mediapipe_transpose_conv(
+    e: CircleLowering, x: Tensor, weights: Tensor, bias: Tensor, *, custom_options: bytes | None
+) -> Tensor:
+    """MediaPipe's options are a C struct, not a flexbuffer."""
+    if custom_options is None or len(custom_options) < 12:
+        raise RuleError("attribute", "lacks its options: the padding and two strides, as int32")
+    code, across, down = struct.unpack_from("<3i", custom_options)
+    padding = {1: "SAME", 2: "VALID"}.get(code, str(code))
+    return _transpose_conv(
+        e, None, weights, x, bias, padding=padding, stride_h=down, stride_w=across
+    )
+
+
+@builtin("MAX_POOL_2D", "input", "Pool2DOptions")
+@builtin("AVERAGE_POOL_2D", "input", "Pool2DOptions")
+def _pool(
+    e: CircleLowering,
+    x: Tensor,
+    *,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+    filter_height: int,
+    filter_width: int,
+) -> Tensor:
+    op = "MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool"
+    kernel = filter_height, filter_width
+    return e.op(op, x, kernel_shape=kernel, **window(padding, stride_h, stride_w))
+
+
+@builtin("FULLY_CONNECTED", "input weights bias?", "FullyConnectedOptions")
+def _fully_connected(
+    e: CircleLowering, x: Tensor, weights: Tensor, bias: Tensor | None, *, keep_num_dims: bool
+) -> Tensor:
+    return e.op("FullyConnected", x, weights, bias, keep_dims=int(keep_num_dims))
+
+
+@builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")
+def _batch_matmul(
+    e: CircleLowering, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
+) -> Tensor:
+    return e.op("BatchMatMul", a, b, transA=int(adjoint_lhs), transB=int(adjoint_rhs))
+
+
+@builtin("SOFTMAX", "input", "SoftmaxOptions")
+def _softmax(e: CircleLowering, x: Tensor, *, beta: float) -> Tensor:
+    return e.op("ScaledSoftmax", x, beta=beta)
+
+
+@builtin("RESIZE_BILINEAR", "input size", "ResizeBilinearOptions")
+@builtin("RESIZE_NEAREST_NEIGHBOR", "input size", "ResizeNearestNeighborOptions")
+def _resize(
+    e: CircleLowering, x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
+    nearest = e.node.op != "RESIZE_BILINEAR"
+    if align_corners and half_pixel_centers:
+        if not nearest:
+            raise RuleError("attribute", "sets both align_corners and half_pixel_centers")
+        transform = "align_corners_half_pixel"
+    elif half_pixel_centers:
+        transform = "tf_half_pixel_for_nn" if nearest else "half_pixel"
+    else:
+        transform = "align_corners" if align_corners else "asymmetric"
+    attrs = {
+        "mode": "nearest" if nearest else "linear",
+        "nearest_mode": "round_prefer_ceil" if align_corners else "floor",
+        "coordinate_transformation_mode": transform,
+    }
+    return e.op("Resize", x, None, None, size, axes=(1, 2), **attrs)
+
+
+@builtin("RNN", "input weights recurrence bias state", "RNNOptions")
+def _rnn(
+    e: CircleLowering,
+    x: Tensor,
+    weights: Tensor,
+    recurrence: Tensor,
+    bias: Tensor,
+    state: Tensor,
+    *,
+    fused_activation_function: str,
+) -> Tensor:
+    """One step. The output is also the state that the next call starts from."""
+    if not state.variable:
+        raise RuleError("variable", "keeps its state in a tensor that is not a variable")
+    total = e.op(
+        "Add", e.op("FullyConnected", x, weights, bias), e.op("FullyConnected", state, recurrence)
+    )
+    e.state[state] = e.activate(total, fused_activation_function)
+    return e.state[state]

@@ -1,0 +1,187 @@
+"""Read a Circle or TFLite model into the common graph, as the file has it.
+
+The bindings verify nothing, so every index is checked here, and whatever they raise on a damaged
+file is caught at one boundary.
+"""
+
+import struct
+from typing import Any
+
+from nnkit.formats import foreign
+from nnkit.formats.circle import schema
+from nnkit.formats.circle.tensors import describe, fill, numbers, text
+from nnkit.graph.model import Graph, Model, Node, Signature
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Fault, RuleError
+from nnkit.support.text import byte_size, count
+
+CUSTOM_DOMAIN = "custom"
+OPTIONS_TABLE = "options_table"  # the attribute that names the table the others came from
+_CUSTOM_CODE = 32
+
+
+def read_circle(data: memoryview, name: str) -> Model:
+    is_circle = data[4:8] == b"CIR0"
+    try:
+        return _Reader(data, is_circle).model()
+    except (struct.error, ValueError, TypeError, IndexError, OverflowError, AssertionError):
+        kind = "a Circle" if is_circle else "a TFLite"
+        detail = f"its tables do not fit within its {len(data):,} bytes"
+        raise foreign.damaged(name, kind, detail) from None
+
+
+def _items(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(i) for i in range(getattr(table, f"{field}Length")())]
+
+
+def _out_of_range(noun: str, index: int, total: int) -> RuleError:
+    return RuleError("index", f"refers to {noun} {index}, and there are {count(total, noun)}")
+
+
+class _Reader:
+    def __init__(self, data: memoryview, is_circle: bool) -> None:
+        self.data, self.is_circle = data, is_circle
+        self.root = schema.bindings.Model.Model.GetRootAs(data, 0)
+        self.faults: list[Fault] = []
+        self.buffers = [self._buffer(buffer) for buffer in _items(self.root, "Buffers")]
+        self.kinds = [self._kind(code) for code in _items(self.root, "OperatorCodes")]
+
+    def model(self) -> Model:
+        graphs = [self._graph(stored, i) for i, stored in enumerate(_items(self.root, "Subgraphs"))]
+        if not graphs:
+            self.faults.append(Fault("subgraph", "the model holds no graph"))
+        return Model(
+            "circle" if self.is_circle else "tflite",
+            graphs or [Graph()],
+            self.root.Version(),
+            producer=text(self.root.Description()),
+            metadata=dict(map(self._metadata, _items(self.root, "Metadata"))),
+            signatures=self._signatures(graphs),
+            faults=self.faults,
+        )
+
+    def _span(self, offset: int, size: int) -> memoryview:
+        if offset + size > len(self.data):
+            raise ValueError
+        return self.data[offset : offset + size]
+
+    def _buffer(self, stored: Any) -> memoryview:
+        if stored.Offset() > 1:  # past the flatbuffer, as in files over 2 GB
+            return self._span(stored.Offset(), stored.Size())
+        return memoryview(stored.DataAsNumpy() if stored.DataLength() else b"")
+
+    def _kind(self, stored: Any) -> tuple[str, str]:
+        """An operator's name and domain. Old files have only the one-byte code, which is signed."""
+        code = stored.BuiltinCode() or stored.DeprecatedBuiltinCode()
+        if code == _CUSTOM_CODE:
+            return text(stored.CustomCode()), CUSTOM_DOMAIN
+        return schema.operator_name(code - 256 if 247 <= code <= 254 else code, self.is_circle), ""
+
+    def _graph(self, stored: Any, number: int) -> Graph:
+        graph = Graph(name=text(stored.Name()))
+        scope = f"subgraph {number}" if number else ""
+        entries = _items(stored, "Tensors")
+        graph.tensors = [Tensor(text(entry.Name()) or f"#{i}") for i, entry in enumerate(entries)]
+        graph.inputs = self._ends(
+            graph, numbers(stored.InputsAsNumpy()), f"an input of subgraph {number}"
+        )
+        graph.outputs = self._ends(
+            graph, numbers(stored.OutputsAsNumpy()), f"an output of subgraph {number}"
+        )
+        graph.nodes = [
+            self._node(op, i, graph, scope) for i, op in enumerate(_items(stored, "Operators"))
+        ]
+        fed, made = set(graph.inputs), set(graph.producers())
+        # Most writers leave has_rank unset, so an input with no shape is taken for a scalar.
+        writes_rank = any(entry.HasRank() for entry in entries)
+        for tensor, entry in zip(graph.tensors, entries, strict=True):
+            try:
+                describe(tensor, entry, self.is_circle)
+                self._contents(tensor, entry, tensor in fed or tensor in made)
+            except RuleError as error:
+                self.faults.append(tensor.fault("tensor", error))
+                tensor.damaged = True
+            if tensor.shape == () and not entry.HasRank() and tensor.constant is None:
+                tensor.shape = None if writes_rank or tensor in made else ()
+        return graph
+
+    def _contents(self, tensor: Tensor, entry: Any, has_source: bool) -> None:
+        index = entry.Buffer()
+        if index >= max(len(self.buffers), 1):
+            raise _out_of_range("buffer", index, len(self.buffers))
+        data = self.buffers[index] if self.buffers else memoryview(b"")
+        empty = tensor.kind == "external tensor" or entry.Sparsity() or 0 in tensor.dims
+        if not tensor.variable and (len(data) or (empty and not has_source)):
+            fill(tensor, entry, data)
+
+    def _ends(self, graph: Graph, indices: list[int], what: str) -> list[Tensor]:
+        for index in indices:
+            if not 0 <= index < len(graph.tensors):
+                error = _out_of_range("tensor", index, len(graph.tensors))
+                self.faults.append(Fault(error.code, f"{what} {error.summary}"))
+        return [graph.tensors[index] for index in indices if 0 <= index < len(graph.tensors)]
+
+    def _node(self, stored: Any, index: int, graph: Graph, scope: str) -> Node:
+        errors, tensors = [], graph.tensors
+
+        def tensor(position: int) -> Tensor:
+            if 0 <= position < len(tensors):
+                return tensors[position]
+            errors.append(_out_of_range("tensor", position, len(tensors)))
+            return Tensor(f"#{position}", damaged=True)
+
+        inputs = [None if i == -1 else tensor(i) for i in numbers(stored.InputsAsNumpy())]
+        outputs = [tensor(i) for i in numbers(stored.OutputsAsNumpy())]
+        if (code := stored.OpcodeIndex()) >= len(self.kinds):
+            errors.append(_out_of_range("operator code", code, len(self.kinds)))
+        op, domain = self.kinds[code] if code < len(self.kinds) else ("UNKNOWN", "")
+        node = Node(op, inputs, outputs, self._options(stored), "", domain, index, scope)
+        node.damaged = bool(errors)
+        self.faults += [node.fault(error) for error in errors]
+        return node
+
+    def _options(self, stored: Any) -> dict[str, Any]:
+        if stored.LargeCustomOptionsOffset() > 1:
+            raw = self._span(stored.LargeCustomOptionsOffset(), stored.LargeCustomOptionsSize())
+            return {"custom_options": bytes(raw)}
+        if stored.CustomOptionsLength():
+            return {"custom_options": stored.CustomOptionsAsNumpy().tobytes()}
+        for union in ("BuiltinOptions", "BuiltinOptions2"):
+            tag, table = getattr(stored, f"{union}Type")(), getattr(stored, union)()
+            if tag and table is not None:
+                name = schema.enum_names(union).get(tag)
+                options = schema.read_options(name, table) if name else {}
+                return {OPTIONS_TABLE: name or f"options table {tag}", **options}
+        return {}
+
+    def _metadata(self, entry: Any) -> tuple[str, str]:
+        name, index = text(entry.Name()), entry.Buffer()
+        if index >= len(self.buffers):
+            error = _out_of_range("buffer", index, len(self.buffers))
+            self.faults.append(Fault(error.code, f"metadata {name!r} {error.summary}"))
+            return name, ""
+        data = self.buffers[index]
+        value = text(bytes(data[:1024]).rstrip(b"\0"))
+        readable = len(data) <= 1024 and value.isprintable() and "\\x" not in value
+        return name, value if readable else f"({byte_size(len(data))})"
+
+    def _signatures(self, graphs: list[Graph]) -> list[Signature]:
+        found = []
+        for stored in _items(self.root, "SignatureDefs"):
+            key, number = text(stored.SignatureKey()), stored.SubgraphIndex()
+            if number >= len(graphs):
+                error = _out_of_range("subgraph", number, len(graphs))
+                self.faults.append(Fault(error.code, f"signature {key!r} {error.summary}"))
+                continue
+            inputs, outputs = (
+                {
+                    text(entry.Name()): tensor
+                    for entry in _items(stored, side)
+                    for tensor in self._ends(
+                        graphs[number], [entry.TensorIndex()], f"signature {key!r}"
+                    )
+                }
+                for side in ("Inputs", "Outputs")
+            )
+            found.append(Signature(key, number, inputs, outputs))
+        return found

@@ -1,0 +1,84 @@
+"""Names for the numbers of the Circle schema, from Samsung's bindings.
+
+Files do not store their schema's minor version, and each only added to the one before, so all are
+read with the newest. TFLite's schema is the same but for the few places handled here.
+"""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+from circle_schema.v0_10 import circle
+
+from nnkit.graph.types import DType, dtype_named
+
+bindings: Any = circle
+
+_TFLITE_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_OPTION_ENUMS = {
+    "padding": "Padding",
+    "fused_activation_function": "ActivationFunctionType",
+    "weights_format": "FullyConnectedOptionsWeightsFormat",
+    "kernel_type": "LSTMKernelType",
+    **dict.fromkeys(("in_data_type", "out_data_type", "out_type", "output_type"), "TensorType"),
+    **dict.fromkeys(("quantized_bias_type", "idx_out_type"), "TensorType"),
+    "MirrorPadOptions.mode": "MirrorPadMode",
+    "RoPEOptions.mode": "RoPEMode",
+}
+
+
+@cache
+def enum_names(enum: str) -> dict[int, str]:
+    members = vars(getattr(getattr(bindings, enum), enum))
+    return {value: name for name, value in members.items() if not name.startswith("_")}
+
+
+def operator_name(code: int, is_circle: bool) -> str:
+    known = enum_names("BuiltinOperator").get(code) if code >= 0 or is_circle else None
+    return known or f"BUILTIN_{code}"
+
+
+def type_label(code: int, is_circle: bool) -> str | None:
+    if is_circle or 0 <= code < min(_TFLITE_TYPES):
+        return enum_names("TensorType").get(code)
+    return _TFLITE_TYPES.get(code)
+
+
+@cache
+def element_type(label: str) -> DType | None:
+    """None for handles and block formats, whose bytes stay opaque."""
+    try:
+        return dtype_named(label.lower())
+    except TypeError:
+        return None
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("(?=[A-Z])", "_", name).lower()
+
+
+def _as_attributes(table: str, options: Any) -> dict[str, Any]:
+    attrs = {}
+    for field, value in vars(options).items():
+        name = _snake_case(field)
+        if enum := _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}"):
+            value = enum_names(enum).get(value, str(value))
+        if isinstance(value, bytes):
+            value = value.decode(errors="backslashreplace")
+        attrs[name] = tuple(value.tolist()) if isinstance(value, np.ndarray) else value
+    return attrs
+
+
+def read_options(table: str, stored: Any) -> dict[str, Any]:
+    """An options table by the schema's field names, with enumerations by name too."""
+    module = getattr(bindings, table)
+    accessor = getattr(module, table)()
+    accessor.Init(stored.Bytes, stored.Pos)
+    return _as_attributes(table, getattr(module, f"{table}T").InitFromObj(accessor))
+
+
+@cache
+def default_options(table: str) -> dict[str, Any]:
+    return _as_attributes(table, getattr(getattr(bindings, table), f"{table}T")()) if table else {}

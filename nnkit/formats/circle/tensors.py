@@ -1,0 +1,104 @@
+"""Circle's tensors: types, shapes, quantisation and contents."""
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.schema import bindings, element_type, type_label
+from nnkit.formats.circle.sparse import stored_positions
+from nnkit.graph.dims import Shape, unknown
+from nnkit.graph.tensor import Constant, Tensor
+from nnkit.graph.types import STRING, Array, Quantization, is_integer, stored_bytes, unpack_bytes
+from nnkit.support.errors import RuleError
+from nnkit.support.limits import MOST_AXES
+from nnkit.support.machine import require_memory
+from nnkit.support.text import listing, quote
+
+_SLOT_10 = 24  # compression_type in Circle, and external_buffer in TFLite
+
+
+def text(value: bytes | None) -> str:
+    return (value or b"").decode(errors="backslashreplace")
+
+
+def numbers(vector: Array | int) -> list[Any]:
+    """The bindings give 0 for a vector that is absent."""
+    return [] if isinstance(vector, int) else list(vector.tolist())
+
+
+def describe(tensor: Tensor, stored: Any, is_circle: bool) -> None:
+    """Fill in the tensor's type, shape and quantisation. Raises RuleError."""
+    label = type_label(stored.Type(), is_circle)
+    if label is None:
+        raise RuleError("type", f"has the element type {stored.Type()}, which the schema lacks")
+    tensor.dtype, tensor.shape = element_type(label), _shape(stored)
+    tensor.variable = stored.IsVariable()
+    if tensor.dtype is None:
+        tensor.kind = label
+    elif is_integer(tensor.dtype) and (parameters := stored.Quantization()):
+        scales, zero_points = parameters.ScaleAsNumpy(), parameters.ZeroPointAsNumpy()
+        if parameters.DetailsType():
+            tensor.kind = "block-quantised tensor"
+        elif scale := tuple(numbers(scales)):
+            zero_point = tuple(numbers(zero_points)) or (0,)
+            zero_point *= len(scale) if len(zero_point) == 1 else 1
+            axis = parameters.QuantizedDimension() if len(tensor.shape) > 1 else 0
+            tensor.quant = Quantization(scale, zero_point, axis if len(scale) > 1 else 0)
+    if offset := stored._tab.Offset(_SLOT_10):
+        start = stored._tab.Pos + offset
+        if any(stored._tab.Bytes[start : start + (1 if is_circle else 4)]):
+            tensor.kind = "compressed tensor" if is_circle else "external tensor"
+
+
+def _shape(stored: Any) -> Shape:
+    sizes, signature = numbers(stored.ShapeAsNumpy()), numbers(stored.ShapeSignatureAsNumpy())
+    if signature and len(signature) != len(sizes):
+        detail = f"its shape is {listing(sizes)} and its shape_signature {listing(signature)}"
+        raise RuleError("rank", "has two shapes of different rank", detail)
+    if len(sizes) > MOST_AXES:
+        raise RuleError("rank", f"has {len(sizes)} axes, and the limit is {MOST_AXES}")
+    pairs = zip(sizes, signature or sizes, strict=True)
+    return tuple(unknown() if min(size, general) < 0 else size for size, general in pairs)
+
+
+def fill(tensor: Tensor, stored: Any, data: memoryview) -> None:
+    """Make the tensor a constant that holds `data`. Raises RuleError."""
+    if not tensor.is_static:
+        hint = "a constant's shape must be fully known"
+        raise RuleError("constant-size", f"has the shape {listing(tensor.dims)}", hint=hint)
+    if tensor.kind != "tensor":
+        tensor.constant = Constant(np.frombuffer(data, np.uint8))
+    elif tensor.type == STRING:
+        tensor.constant = Constant(_strings(data, tensor))
+    elif sparsity := stored.Sparsity():
+        unpacked = bindings.SparsityParameters.SparsityParametersT.InitFromObj(sparsity)
+        tensor.constant = _sparse(tensor, unpacked, data)
+    else:
+        dtype, shape, count = tensor.type, tensor.sizes, tensor.size
+        tensor.check_stored_bytes(len(data))
+        tensor.constant = Constant(lambda: unpack_bytes(data, dtype, count).reshape(shape))
+
+
+def _strings(data: memoryview, tensor: Tensor) -> Array:
+    """A count, the offsets of each string and of the end, and then the characters."""
+    header = np.frombuffer(data[: len(data) // 4 * 4], "<i4")[: tensor.size + 2].tolist()
+    if tensor.size and (len(header) < tensor.size + 2 or header[0] != tensor.size):
+        raise RuleError("constant-size", f"does not hold {tensor.size} strings")
+    found = [text(bytes(data[a:b])) for a, b in zip(header[1:], header[2:], strict=False)]
+    return np.array(found, STRING).reshape(tensor.sizes)
+
+
+def _sparse(tensor: Tensor, sparsity: Any, data: memoryview) -> Constant:
+    dtype, shape, size = tensor.type, tensor.sizes, tensor.size
+    positions = stored_positions(sparsity, shape, most=max(len(data) * 64, 1 << 20))
+    if len(data) != stored_bytes(dtype, len(positions)):
+        summary = f"holds {len(data):,} bytes for its {len(positions):,} stored values"
+        raise RuleError("constant-size", summary)
+
+    def dense() -> Array:
+        require_memory(size * dtype.itemsize, f"constant {quote(tensor.name)}")
+        array = np.zeros(size, dtype)
+        array[positions] = unpack_bytes(data, dtype, len(positions))
+        return array.reshape(shape)
+
+    return Constant(dense)

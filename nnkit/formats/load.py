@@ -1,0 +1,47 @@
+"""Open a model file of any format, known by its content."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TypeAlias
+
+from nnkit.formats import foreign, nnpackage
+from nnkit.graph.model import Model
+from nnkit.support.errors import UsageError
+from nnkit.support.files import read_file
+
+Source: TypeAlias = Model | str | os.PathLike[str]
+
+
+def load(model: Source) -> Model:
+    """Read an ONNX, Circle or TFLite file, or an nnpackage. `"-"` reads standard input.
+
+    A model with faults still loads, so that it can be examined; `validate` reports them. Raises
+    InvalidModel if the file holds no model at all.
+    """
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        message = f"a model is a path or an nnkit.Model, not a {type(model).__name__}"
+        raise UsageError.of("usage", message)
+    if model == "-":
+        return _parse(memoryview(sys.stdin.buffer.read()), None)
+    path = Path(model)
+    return _parse(nnpackage.from_folder(path) if path.is_dir() else read_file(path), path)
+
+
+def _parse(data: memoryview, path: Path | None) -> Model:
+    name = "standard input" if path is None else str(path)
+    if data[:4] == b"PK\x03\x04":
+        data = nnpackage.from_zip(data, name) or data
+    if bytes(data[4:8]) in (b"CIR0", b"TFL3"):
+        from nnkit.formats.circle.read import read_circle
+
+        model = read_circle(data, name)
+    else:
+        foreign.refuse_known(data, name)
+        from nnkit.formats.onnx.read import read_onnx
+
+        model = read_onnx(data, name, path)
+    model.path = path
+    return model

@@ -1,0 +1,126 @@
+"""Lowering: from a file's own operators to the core vocabulary.
+
+It never depends on shapes, so one lowered graph serves every input size. The graph shares the
+file's tensors, with their declared types. An operator that cannot be lowered becomes an Opaque
+node, so that everything else is still checked.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.emit import Emitter
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops import OPERATORS
+from nnkit.support.errors import Fault, NotSupported, RuleError
+
+
+class Lowering(Emitter):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.faults: list[Fault] = []
+        self.state: dict[Tensor, Tensor] = {}  # variable: its latest value
+
+    def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
+        """Check a node against its format's rules, emit it, and return its results."""
+        raise NotImplementedError
+
+    def check_types(self, node: Node, types: dict[Tensor, Tensor]) -> None:
+        """Check the rules that need inferred types. Raises RuleError."""
+
+    def emit(
+        self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
+    ) -> list[Tensor]:
+        operator, operands = OPERATORS[op], [x and self.state.get(x, x) for x in inputs]
+        while operands and operands[-1] is None:
+            operands.pop()
+        operator.signature.check_counts(operands, count)
+        return super().emit(op, operands, operator.complete(attrs), count)
+
+    def main(self) -> Graph:
+        graph = self.graph(self.model.graph)
+        variables = [tensor for tensor in self.model.graph.tensors if tensor.variable]
+        graph.state = {tensor: self.state.get(tensor, tensor) for tensor in variables}
+        graph.inputs = [*self.model.inputs, *variables]
+        graph.outputs = [self.state.get(tensor, tensor) for tensor in graph.outputs]
+        return graph
+
+    def graph(self, graph: Graph) -> Graph:
+        outer = self.nodes, self.origin
+        self.nodes = []
+        for node in ordered(graph.nodes):
+            self._node(node)
+        lowered = Graph([*graph.inputs], [*graph.outputs], self.nodes, graph.name)
+        self.nodes, self.origin = outer
+        return lowered
+
+    def warn(self, node: Node, code: str, summary: str, hint: str = "") -> None:
+        self.faults.append(node.fault(RuleError(code, summary, hint=hint), severity="warning"))
+
+    def _node(self, node: Node) -> None:
+        self.origin, start = node, len(self.nodes)
+        try:
+            if node.damaged or any(x.damaged for x in (*node.operands, *node.outputs)):
+                return self._opaque(node, start, "")
+            found = self.spell(node)
+        except NotSupported as error:
+            return self._opaque(node, start, error.summary)
+        except RuleError as error:
+            self.faults.append(node.fault(error))
+            return self._opaque(node, start, "")
+        return self._attach(node, [found] if isinstance(found, Tensor) else found, start)
+
+    def _attach(self, node: Node, results: Sequence[Tensor], start: int) -> None:
+        """Make the emitted nodes write the file's own output tensors."""
+        emitted, renamed = self.nodes[start:], {}
+        made = {tensor for new in emitted for tensor in new.outputs}
+        for result, declared in zip(results, node.outputs, strict=False):
+            if result in made and result not in renamed:
+                renamed[result] = declared
+            else:
+                self.nodes.append(Node("Identity", [result], [declared], origin=node))
+        for new in self.nodes[start:]:
+            new.inputs = [x and renamed.get(x, x) for x in new.inputs]
+            new.outputs = [renamed.get(y, y) for y in new.outputs]
+        self.state = {variable: renamed.get(value, value) for variable, value in self.state.items()}
+
+    def _opaque(self, node: Node, start: int, reason: str) -> None:
+        attrs = {"reason": reason, "count": len(node.outputs)}
+        operands: list[Tensor | None] = [*node.reads()]
+        self.nodes[start:] = [Node("Opaque", operands, [*node.outputs], attrs, origin=node)]
+
+
+def ordered(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes with each after those that it reads from. Those in a cycle keep some order."""
+    producers = {tensor: node for node in nodes for tensor in node.outputs}
+    seen: set[Node] = set()
+    result: list[Node] = []
+    for root in nodes:
+        stack = [(root, iter(root.reads()))] if root not in seen else []
+        seen.add(root)
+        while stack:
+            node, reads = stack[-1]
+            earlier = next((p for x in reads if (p := producers.get(x)) and p not in seen), None)
+            if earlier is None:
+                result.append(stack.pop()[0])
+            else:
+                seen.add(earlier)
+                stack.append((earlier, iter(earlier.reads())))
+    return result
+
+
+def close_over(graphs: Iterable[Graph]) -> list[Tensor]:
+    """Make what lowered subgraphs read from outside their last inputs, and return it."""
+    graphs = list(graphs)
+    captured = list(dict.fromkeys(x for graph in graphs for x in graph.captures()))
+    for graph in graphs:
+        graph.inputs += captured
+    return captured
+
+
+def scalar_like(value: float, other: Tensor) -> Tensor:
+    """A constant to combine with a declared tensor: float32 if that one is quantised."""
+    return Tensor.of(value, np.dtype(np.float32) if other.quant else other.dtype)

@@ -1,0 +1,147 @@
+"""Read an ONNX model into the common graph, as the file has it."""
+
+from collections import ChainMap
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+from nnkit.formats.onnx.parse import parse
+from nnkit.formats.onnx.tensors import ConstantReader, declare, text
+from nnkit.graph.dims import shapes_differ
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Fault, RuleError
+from nnkit.support.text import quote
+
+Scope = ChainMap[str, Tensor]
+
+
+def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
+    proto, lifted = parse(data, name)
+    reader = _Reader(path)
+    return Model(
+        "onnx",
+        [reader.graph(proto.graph, ChainMap(), "", lifted)],
+        proto.ir_version,
+        {_domain(entry.domain): entry.version for entry in proto.opset_import},
+        f"{text(proto.producer_name)} {text(proto.producer_version)}".strip(),
+        {text(entry.key): text(entry.value) for entry in proto.metadata_props},
+        faults=reader.faults,
+    )
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+class _Reader:
+    def __init__(self, path: Path | None) -> None:
+        self.faults: list[Fault] = []
+        self.constants = ConstantReader(path, self.faults)
+
+    def graph(
+        self, proto: onnx.GraphProto, outer: Scope, label: str, lifted: dict[int, memoryview]
+    ) -> Graph:
+        scope, graph = outer.new_child(), Graph(name=text(proto.name))
+        own = scope.maps[0]
+        weights = [
+            *(
+                self.constants.read(w, text(w.name), lifted.get(i))
+                for i, w in enumerate(proto.initializer)
+            ),
+            *(self.constants.read_sparse(w, text(w.values.name)) for w in proto.sparse_initializer),
+        ]
+        for weight in weights:
+            if own.setdefault(weight.name, weight) is not weight:
+                error = RuleError("duplicate-producer", "is defined twice", hint="remove one")
+                self.faults.append(weight.fault("constant", error))
+        stored = set(own)
+        for value in proto.input:
+            if (name := text(value.name)) not in stored:  # else a constant that is also listed
+                graph.inputs.append(own.setdefault(name, Tensor(name)))
+        for name in (text(name) for node in proto.node for name in node.output if name):
+            own.setdefault(name, Tensor(name))
+        for value in (*proto.value_info, *proto.output, *proto.input):
+            self._declare(own.get(text(value.name)), value, stored)
+        graph.nodes = [self._node(node, i, scope, label) for i, node in enumerate(proto.node)]
+        graph.outputs = [_find(scope, text(value.name)) for value in proto.output]
+        graph.tensors = list(own.values())
+        return graph
+
+    def _declare(self, tensor: Tensor | None, value: onnx.ValueInfoProto, stored: set[str]) -> None:
+        if tensor is None or tensor.damaged or not value.type.WhichOneof("value"):
+            return
+        if tensor.name not in stored:
+            declare(tensor, value.type)
+            return
+        declare(said := Tensor(), value.type)
+        if (said.dtype is not None and said.dtype != tensor.type) or (
+            said.shape is not None and shapes_differ(said.shape, tensor.dims)
+        ):
+            error = RuleError("stale-declaration", f"is also declared as {said.type_text}")
+            self.faults.append(tensor.fault("constant", error, "warning"))
+
+    def _node(self, proto: onnx.NodeProto, index: int, scope: Scope, label: str) -> Node:
+        outputs = [scope[text(name)] if name else Tensor() for name in proto.output]
+        while outputs and not outputs[-1].name:
+            outputs.pop()
+        inputs = [_find(scope, text(name)) if name else None for name in proto.input]
+        op, domain = text(proto.op_type), _domain(proto.domain)
+        node = Node(op, inputs, outputs, {}, text(proto.name), domain, index, label)
+        for attribute in proto.attribute:
+            node.attrs[text(attribute.name)] = self._attribute(attribute, node, scope)
+        return node
+
+    def _attribute(self, proto: AttributeProto, node: Node, scope: Scope) -> Any:
+        """A number, a string, a Tensor, a Graph or a tuple of such. None if it holds nothing."""
+        output = node.outputs[0].name if node.outputs else node.name
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, onnx.GraphProto):
+                return self.graph(value, scope, f"{text(proto.name)} of {quote(output)}", {})
+            if isinstance(value, onnx.TypeProto):
+                declare(declared := Tensor(), value)
+                return declared
+            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+                dense = isinstance(value, onnx.TensorProto)
+                tensor = (self.constants.read if dense else self.constants.read_sparse)(
+                    value, output
+                )
+                node.damaged |= tensor.damaged
+                return tensor
+            return text(value) if isinstance(value, bytes) else value
+
+        # Files of the first IR version do not say which field an attribute uses.
+        present = (field.name for field, _ in proto.ListFields() if field.name in _FIELDS.values())
+        field = _FIELDS.get(proto.type) or next(present, None)
+        if field is None:
+            return None
+        value = getattr(proto, field)
+        return (
+            tuple(map(convert, value)) if field.endswith("s") and field != "s" else convert(value)
+        )
+
+
+_FIELDS: dict[int, str] = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.TYPE_PROTO: "tp",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
+
+
+def _find(scope: Scope, name: str) -> Tensor:
+    """A name that nothing defines gets a tensor too, which validation finds dangling."""
+    return scope[name] if name in scope else scope.setdefault(name, Tensor(name))

@@ -1,0 +1,168 @@
+"""ONNX's types and constants, embedded or in external files."""
+
+import math
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from nnkit.graph.dims import Dim, symbol, unknown
+from nnkit.graph.tensor import Constant, Tensor
+from nnkit.graph.types import STRING, Array, DType, stored_bytes, unpack_bytes
+from nnkit.support.errors import Fault, RuleError
+from nnkit.support.files import contained, map_file
+from nnkit.support.limits import MOST_AXES
+from nnkit.support.machine import require_memory
+from nnkit.support.text import listing, quote
+
+
+def text(value: str | bytes) -> str:
+    """protobuf hands back bytes for a string that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+@cache
+def dtype_of(code: int) -> DType | None:
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        return None
+
+
+def declare(tensor: Tensor, declared: onnx.TypeProto) -> None:
+    """Fill in what a ValueInfo says."""
+    kinds = []
+    while (which := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kinds.append(which.removesuffix("_type"))
+        declared = getattr(declared, which).elem_type
+    if which not in (None, "tensor_type"):
+        kinds.append(which.removesuffix("_type").replace("_", " "))
+    tensor.kind = " of ".join(kinds) or "tensor"
+    if which == "tensor_type":
+        inner = declared.tensor_type
+        tensor.dtype = dtype_of(inner.elem_type)
+        tensor.shape = tuple(map(_dimension, inner.shape.dim)) if inner.HasField("shape") else None
+
+
+def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    """Exporters also write an unknown size as -1 or as the name "?"."""
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else unknown()
+    return unknown() if dim.dim_param in ("", "?", "None", "-1") else symbol(text(dim.dim_param))
+
+
+class ConstantReader:
+    def __init__(self, model_path: Path | None, faults: list[Fault]) -> None:
+        self.model_path, self.faults = model_path, faults
+        self.files: dict[Path, memoryview] = {}
+
+    def read(self, proto: onnx.TensorProto, name: str, raw: memoryview | None = None) -> Tensor:
+        tensor = Tensor(name, dtype_of(proto.data_type), tuple(proto.dims))
+        try:
+            tensor.constant = self._contents(proto, _checked(tensor), raw)
+        except RuleError as error:
+            self._report(tensor, error)
+        return tensor
+
+    def read_sparse(self, proto: onnx.SparseTensorProto, name: str) -> Tensor:
+        values, places = self.read(proto.values, name), self.read(proto.indices, name)
+        tensor = Tensor(
+            name, values.dtype, tuple(proto.dims), damaged=values.damaged or places.damaged
+        )
+        try:
+            if not tensor.damaged:
+                tensor.constant = _sparse(_checked(tensor), values.data, places.data)
+        except RuleError as error:
+            self._report(tensor, error)
+        return tensor
+
+    def _report(self, tensor: Tensor, error: RuleError) -> None:
+        self.faults.append(tensor.fault("constant", error))
+        tensor.damaged, tensor.shape = True, None
+
+    def _contents(
+        self, proto: onnx.TensorProto, tensor: Tensor, raw: memoryview | None
+    ) -> Constant:
+        dtype, shape, count = tensor.type, tensor.sizes, tensor.size
+        if proto.data_location == onnx.TensorProto.EXTERNAL:
+            raw = self._external(proto, stored_bytes(dtype, count))
+        elif raw is None and proto.HasField("raw_data"):
+            raw = memoryview(proto.raw_data)
+        if raw is None or dtype == STRING:
+            return Constant(_from_typed_fields(proto, tensor))
+        tensor.check_stored_bytes(len(raw))
+        return Constant(lambda: unpack_bytes(raw, dtype, count).reshape(shape))
+
+    def _external(self, proto: onnx.TensorProto, needed: int) -> memoryview:
+        entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
+        location, problem = entries.get("location", ""), partial(RuleError, "external-data")
+        if self.model_path is None:
+            raise problem("is in an external file, which a model on standard input cannot name")
+        # In a Hugging Face cache both files are links into one other folder.
+        path = contained(location, self.model_path.parent, self.model_path.resolve().parent)
+        if path is None:
+            hint = "put the file beside the model, and name it by a relative path"
+            raise problem(
+                f"is in {quote(location)}, which is outside the model's folder", hint=hint
+            )
+        try:
+            if path not in self.files:
+                if not path.is_file():
+                    raise FileNotFoundError(0, "there is no such file")
+                self.files[path] = map_file(path)
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+        except OSError as error:
+            hint = "copy the weights file along with the model, into the same folder"
+            raise problem(f"is in {quote(location)}: {error.strerror}", hint=hint) from None
+        except ValueError:
+            raise problem("has an offset or length that is not a number") from None
+        if min(offset, length) < 0 or offset + length > len(self.files[path]):
+            detail = f"it takes {length:,} bytes from {offset:,}, of {len(self.files[path]):,}"
+            raise problem(f"lies past the end of {quote(location)}", detail, "download it again")
+        return self.files[path][offset : offset + length]
+
+
+def _checked(tensor: Tensor) -> Tensor:
+    if tensor.dtype is None:
+        raise RuleError("type", "has no element type that ONNX defines")
+    if min(tensor.sizes, default=0) < 0 or tensor.rank > MOST_AXES:
+        hint = f"a constant's shape must be fully known, with at most {MOST_AXES} axes"
+        raise RuleError("constant-size", f"has the shape {listing(tensor.dims)}", hint=hint)
+    return tensor
+
+
+def _from_typed_fields(proto: onnx.TensorProto, tensor: Tensor) -> Array:
+    found = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
+    try:
+        if tensor.size > 4 * found:  # no field packs more
+            raise ValueError
+        if tensor.type == STRING:
+            return np.array([text(item) for item in proto.string_data], STRING).reshape(
+                tensor.sizes
+            )
+        return onnx.numpy_helper.to_array(proto)
+    except (ValueError, TypeError, OverflowError):
+        summary = f"is {tensor.type_text} and holds {found:,} values, not {tensor.size:,}"
+        raise RuleError("constant-size", summary, hint="export the model again") from None
+
+
+def _sparse(tensor: Tensor, values: Array, places: Array) -> Constant:
+    shape = tensor.sizes
+    try:
+        if places.ndim == 2:
+            places = np.asarray(np.ravel_multi_index(tuple(places.T), shape))
+        if places.dtype.kind != "i" or not values.shape == places.shape == (values.size,):
+            raise ValueError
+        if values.size and not 0 <= places.min() <= places.max() < math.prod(shape):
+            raise ValueError
+    except (ValueError, TypeError):
+        raise RuleError("sparsity", "is sparse, with indices that do not fit it") from None
+
+    def dense() -> Array:
+        require_memory(math.prod(shape) * values.itemsize, f"constant {quote(tensor.name)}")
+        array = np.zeros(shape, values.dtype)
+        array.flat[places] = values
+        return array
+
+    return Constant(dense)

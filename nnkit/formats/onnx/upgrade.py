@@ -1,0 +1,31 @@
+"""Attributes of older opsets that later became operands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, INT64
+from nnkit.ops.reduction import REDUCTIONS
+
+# The attributes that stand for an operator's second and later operands.
+_OPERANDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((*REDUCTIONS, "Squeeze", "Unsqueeze"), ("axes",)),
+    "Slice": ("starts", "ends", "axes"),
+    "Split": ("split",),
+    "Transpose": ("perm",),  # only in the core vocabulary, for Circle's sake
+    "Pad": ("pads", "value"),
+    "Clip": ("min", "max"),
+}
+
+
+def attributes_to_operands(
+    op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any]
+) -> list[Tensor | None]:
+    """The operands with those attributes among them, which are taken out of `attrs`."""
+    operands = list(inputs)
+    for position, name in enumerate(_OPERANDS.get(op, ()), 1):
+        if name in attrs:
+            operands += [None] * (position + 1 - len(operands))
+            value = attrs.pop(name)
+            operands[position] = Tensor.of(value, INT64 if isinstance(value, tuple) else FLOAT32)
+    return operands

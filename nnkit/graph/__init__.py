@@ -1,0 +1,1 @@
+"""The common graph: tensors, nodes, types and symbolic dimensions."""

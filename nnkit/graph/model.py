@@ -1,0 +1,180 @@
+"""Nodes, graphs and models.
+
+One type serves two stages. A model as read holds its file's own operators, broken or not. Lowering
+gives a graph in the core vocabulary, whose nodes each point to their `origin` in the file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Fault, Operand, RuleError
+from nnkit.support.text import plain, quote
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str
+    inputs: list[Tensor | None]  # None: an optional operand left out
+    outputs: list[Tensor]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    domain: str = ""
+    index: int = 0  # the position in its graph, as the file has it
+    scope: str = ""  # the subgraph that holds it, if that is not the main graph
+    roles: Sequence[str] = ()  # what the file's format calls the operands
+    damaged: bool = False  # its reader has reported it, so later checks pass over it
+    origin: Node | None = None
+
+    @property
+    def source(self) -> Node:
+        """The file's operator that this node came from."""
+        return self.origin or self
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+
+    def reads(self) -> list[Tensor]:
+        """The operands, and what nested graphs take from outside themselves."""
+        return [*self.operands, *(x for graph in self.subgraphs for x in graph.captures())]
+
+    @property
+    def kind(self) -> str:
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
+    def label(self) -> str:
+        """`ADD (operator 12, output "sum")`: the file's operator, as messages name it."""
+        node = self.source
+        output = next((tensor.name for tensor in node.outputs if tensor.name), "")
+        parts = [f"operator {node.index}" + (f" of {plain(node.scope)}" if node.scope else "")]
+        parts += [f"named {quote(node.name)}"] if node.name not in ("", output) else []
+        parts += [f"output {quote(output)}"] if output else []
+        return f"{plain(node.kind)} ({', '.join(parts)})"
+
+    def fault(
+        self,
+        error: RuleError,
+        types: Mapping[Tensor, Tensor] | None = None,
+        severity: Literal["error", "warning"] = "error",
+    ) -> Fault:
+        """A broken rule in the file's own terms. `types` gives what the operands turned out as."""
+        node, types = self.source, types or {}
+        rows = [
+            Operand(
+                node.roles[position] if position < len(node.roles) else f"input {position}",
+                tensor.name,
+                types.get(tensor, tensor).type_text,
+            )
+            for position, tensor in enumerate(node.inputs[:16])
+            if tensor is not None
+        ]
+        message, details = f"{self.label} {error.summary}", (error.detail,) if error.detail else ()
+        return Fault(error.code, message, error.hint, severity, self.label, tuple(rows), details)
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    name: str = ""
+    tensors: list[Tensor] = field(default_factory=list)  # all that the file declares here
+    state: dict[Tensor, Tensor] = field(default_factory=dict)  # variable: its value after a call
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested graphs included."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+    def readers(self) -> dict[Tensor, list[Node | None]]:
+        """Who reads each tensor. None stands for the graph's caller."""
+        found: dict[Tensor, list[Node | None]] = {}
+        for node in self.nodes:
+            for tensor in node.operands:
+                found.setdefault(tensor, []).append(node)
+        for tensor in self.outputs:
+            found.setdefault(tensor, []).append(None)
+        return found
+
+    def producers(self) -> dict[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def captures(self) -> list[Tensor]:
+        """What the graph reads that is neither its own nor a constant."""
+        own = {*self.inputs, *self.producers()}
+        read = [*(x for node in self.nodes for x in node.reads()), *self.outputs]
+        return list(dict.fromkeys(x for x in read if x not in own and x.constant is None))
+
+    def pruned(self) -> Graph:
+        """A core graph without the nodes that no output needs."""
+        needed, kept = {*self.outputs, *self.state.values()}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                kept.append(node)
+                needed.update(node.operands)
+        return Graph(self.inputs, self.outputs, kept[::-1], self.name, state=self.state)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point, with public names for its inputs and outputs."""
+
+    key: str
+    graph: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class Model:
+    """A model as its file has it. Make one with `nnkit.load` or `nnkit.GraphBuilder`."""
+
+    format: Literal["onnx", "circle", "tflite", "nnkit"]
+    graphs: list[Graph]  # the first is the main one
+    version: int = 0
+    opsets: dict[str, int] = field(default_factory=dict)
+    producer: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    signatures: list[Signature] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # what reading found, for `validate`
+    path: Path | None = None
+
+    @property
+    def graph(self) -> Graph:
+        return self.graphs[0]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """What a caller must provide. A constant that the file also lists as an input is not."""
+        return [x for x in self.graph.inputs if x.constant is None and not x.variable]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self.graph.outputs
+
+    def inputs_by_name(self) -> dict[str, Tensor]:
+        """The inputs by their own names, and by those that a signature gives them."""
+        inputs = self.inputs
+        public = {n: x for s in self.signatures for n, x in s.inputs.items() if x in inputs}
+        return {x.name: x for x in inputs} | {
+            n: x for n, x in public.items() if n not in (i.name for i in inputs)
+        }
+
+    def all_graphs(self) -> list[Graph]:
+        nested = [sub for top in self.graphs for node in top.walk() for sub in node.subgraphs]
+        return [*self.graphs, *nested]
+
+    def __repr__(self) -> str:
+        return f"<nnkit.Model: {self.format}, {len(self.graph.nodes)} operators>"

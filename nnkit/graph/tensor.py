@@ -1,0 +1,155 @@
+"""A tensor: its name, what is known of its type, and its contents if it is a constant."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from nnkit.graph.dims import Dim, Shape, unknown_shape
+from nnkit.graph.types import Array, DType, Quantization, stored_bytes, type_name
+from nnkit.support.cache import digest
+from nnkit.support.errors import Fault, Operand, RuleError
+from nnkit.support.text import listing, quote
+
+HASHED_BYTES = 1 << 16
+MOST_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
+
+
+class Unknown(Exception):
+    """A shape rule asked for a rank or a value that is not known before the model runs."""
+
+
+class Constant:
+    """A constant's contents, which are decoded or computed on first use."""
+
+    __slots__ = ("_key", "_source", "depth")
+
+    def __init__(
+        self, source: Array | Callable[[], Array], key: str | None = None, depth: int = 0
+    ) -> None:
+        self._source, self._key = source, key
+        self.depth = depth  # how many other pending constants lie below this one
+
+    @property
+    def array(self) -> Array:
+        if not isinstance(self._source, np.ndarray):
+            self._source, self.depth = self._source(), 0
+        return self._source
+
+    @property
+    def key(self) -> str:
+        """Equal keys mean equal contents. It lets plans for different shapes share weights."""
+        if self._key is None:
+            data = self._source
+            if isinstance(data, np.ndarray) and data.nbytes <= HASHED_BYTES and data.dtype != "O":
+                self._key = digest(data.dtype.name, str(data.shape), data.tobytes())
+            else:
+                self._key = os.urandom(16).hex()
+        return self._key
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A value in a graph. Tensors are told apart by identity; a name is only a label."""
+
+    name: str = ""
+    dtype: DType | None = None  # None: not declared, or not a type of plain elements
+    shape: Shape | None = None  # None: unknown rank
+    quant: Quantization | None = None
+    constant: Constant | None = None
+    symbols: Array | None = None  # the values, as dimensions, of a small integer tensor
+    variable: bool = False  # state that lasts from one call to the next
+    damaged: bool = False  # its reader has reported it, so later checks pass over it
+    kind: str = "tensor"  # or what else it is, in its format's words: "sequence", "GGML_Q4_0"
+
+    @classmethod
+    def of(cls, value: Any, dtype: DType | None = None, name: str = "") -> Tensor:
+        """A constant that holds `value`."""
+        array = np.asarray(value, dtype)
+        return cls(name, array.dtype, array.shape, constant=Constant(array))
+
+    def retyped(self) -> Tensor:
+        """A new tensor with this one's name, type and shape, and nothing else."""
+        return Tensor(self.name, self.dtype, self.shape)
+
+    def stored(self) -> Tensor:
+        """The tensor as the integers that it stores, without their quantisation."""
+        return self if self.quant is None else replace(self, quant=None)
+
+    # What is known. Each of these raises Unknown where the answer is not.
+
+    @property
+    def type(self) -> DType:
+        if self.dtype is None:
+            raise Unknown
+        return self.dtype
+
+    @property
+    def dims(self) -> Shape:
+        if self.shape is None:
+            raise Unknown
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        if not self.is_static:
+            raise Unknown
+        return cast("tuple[int, ...]", self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def data(self) -> Array:
+        if self.constant is None:
+            raise Unknown
+        return self.constant.array
+
+    def ints(self) -> list[int]:
+        return [int(value) for value in self.data.ravel().tolist()]
+
+    def values(self) -> list[Dim]:
+        """The elements of a small integer tensor, with symbols for those that are not known."""
+        if self.constant is not None:
+            return [*self.ints()]
+        if self.symbols is not None:
+            return list(self.symbols.flat)
+        if self.size > MOST_TRACKED_VALUES:
+            raise Unknown
+        return list(unknown_shape(self.size))
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(type(dim) is int for dim in self.shape)
+
+    @property
+    def type_text(self) -> str:
+        """`float32[1,batch,?]`, with `[...]` for an unknown rank."""
+        if self.kind != "tensor" and self.dtype is None:
+            return self.kind
+        text = type_name(self.dtype) + ("[...]" if self.shape is None else listing(self.shape))
+        return text if self.kind == "tensor" else f"{self.kind} of {text}"
+
+    def fault(
+        self, noun: str, error: RuleError, severity: Literal["error", "warning"] = "error"
+    ) -> Fault:
+        """A rule that this tensor breaks. `noun` says what it is: "constant", "input"..."""
+        message = f"{noun} {quote(self.name)} {error.summary}"
+        row = Operand(noun, self.name, self.type_text)
+        details = (error.detail,) if error.detail else ()
+        return Fault(error.code, message, error.hint, severity, None, (row,), details)
+
+    def check_stored_bytes(self, found: int) -> None:
+        if found != (needed := stored_bytes(self.type, self.size)):
+            summary = f"holds {found:,} bytes, and {self.type_text} takes {needed:,}"
+            raise RuleError("constant-size", summary, hint="export the model again")

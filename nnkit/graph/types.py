@@ -1,0 +1,103 @@
+"""Element types and quantisation. Types are NumPy's, with ml_dtypes for the narrow ones."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+STRING: DType = np.dtype(object)
+
+_PACKED_BITS = {
+    "int2": 2,
+    "uint2": 2,
+    "int4": 4,
+    "uint4": 4,
+    "float4_e2m1fn": 4,
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+}
+
+
+def dtype_named(name: str) -> DType:
+    """Raises TypeError for a name that is no type."""
+    if name == "string":
+        return STRING
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def type_name(dtype: DType | None) -> str:
+    return "?" if dtype is None else "string" if dtype.kind in "OSU" else dtype.name
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def stored_bits(dtype: DType) -> int:
+    """Bits per element in a file. In memory an element takes at least a byte."""
+    if dtype.itemsize > 1:
+        return 8 * dtype.itemsize
+    return _PACKED_BITS.get(dtype.name, 8)
+
+
+def stored_bytes(dtype: DType, count: int) -> int:
+    return (count * stored_bits(dtype) + 7) // 8
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    bits = stored_bits(dtype)
+    return (0, 2**bits - 1) if dtype.name[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def unpack_bytes(data: memoryview | Array, dtype: DType, count: int) -> Array:
+    """`count` little-endian elements. A view of `data`, unless several share a byte."""
+    bits = stored_bits(dtype)
+    if bits >= 8:
+        values = np.frombuffer(data, dtype, count)
+        return values.view(np.uint8) != 0 if dtype == BOOL else values
+    stream = np.unpackbits(np.frombuffer(data, np.uint8), count=count * bits, bitorder="little")
+    return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little")[:, 0].view(dtype)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point). With several scales, one per index along `axis`."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int = 0
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scale) > 1
+
+    def __str__(self) -> str:
+        if self.per_channel:
+            return f"{len(self.scale)} scales on axis {self.axis}"
+        return f"scale {self.scale[0]:.6g}, zero point {','.join(map(str, self.zero_point))}"

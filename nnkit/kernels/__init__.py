@@ -1,0 +1,1 @@
+"""Kernels: NumPy ones for every operator, and compiled ones for the CPU and for OpenCL."""

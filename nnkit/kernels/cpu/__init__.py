@@ -1,0 +1,1 @@
+"""The `cpu` backend: kernels built with the system's C compiler, run by a thread pool."""

@@ -1,0 +1,1 @@
+"""The `cl` backend: the same kernels, built and run through OpenCL."""

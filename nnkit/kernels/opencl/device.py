@@ -1,0 +1,125 @@
+"""An OpenCL device, as a `Device`. Tensors stay on it from a call's inputs to its outputs."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.types import INT64, Array
+from nnkit.kernels.device import Device, Launch, Target
+from nnkit.kernels.opencl.discovery import Found, opencl
+from nnkit.kernels.opencl.probe import vector_shape
+from nnkit.kernels.program import ENTRY, Kernel, source
+from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
+from nnkit.support.errors import Unsupported
+from nnkit.support.notes import note_once
+from nnkit.support.text import byte_size, quote
+
+GPU_GROUP = 64  # work-items
+GPU_ITEMS_PER_UNIT = 256
+
+
+@dataclass(eq=False)
+class Memory:
+    buffer: Any
+
+
+@cache
+def _open(handle: Any, threads: int | None) -> tuple[Any, dict[Kernel, Any]]:
+    """A context and its programs, which all sessions on the device share."""
+    cl = opencl()
+    if threads is not None and threads < handle.max_compute_units:
+        with suppress(cl.Error):
+            handle = handle.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
+    return cl.Context([handle]), {}
+
+
+class OpenClDevice(Device[Memory]):
+    def __init__(self, found: Found, threads: int | None) -> None:
+        super().__init__()
+        self.name, self._cl, self._is_cpu = found.name, opencl(), found.kind == "cpu"
+        lanes, registers = vector_shape(found)
+        with self._reported():
+            self._context, self._programs = _open(found.handle, threads if self._is_cpu else None)
+            self._queue = self._cl.CommandQueue(self._context)
+        self._handle = self._context.devices[0]
+        units = self._handle.max_compute_units
+        if threads not in (None, units):
+            note_once(f"{self.name} runs on its {units} compute units, whatever the thread count")
+        self.target = Target(
+            lanes, registers, units if self._is_cpu else units * GPU_ITEMS_PER_UNIT
+        )
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.Error as error:
+            message = f"the OpenCL device {quote(self.name)} failed"
+            details = [line for line in str(error).splitlines() if line.strip()][:6]
+            raise Unsupported.of("device-error", message, "try --backend cpu", details) from None
+
+    def allocate(self, size: int) -> Memory:
+        return self.upload(size, Contents("", lambda raw: None))
+
+    def upload(self, size: int, contents: Contents) -> Memory:
+        if size + SLACK_BYTES > (most := self._handle.max_mem_alloc_size):
+            message = f"a tensor takes {byte_size(size)}, and {self.name} allows {byte_size(most)}"
+            raise Unsupported.of("memory", message, "try --backend cpu")
+        raw = np.zeros(size + SLACK_BYTES, np.uint8)
+        contents.fill(raw[:size])
+        return Memory(self._copied(raw))
+
+    def _copied(self, array: Array) -> Any:
+        with self._reported():
+            return self._cl.Buffer(self._context, self._cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+
+    def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
+        if array.size:
+            raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            with self._reported():
+                self._cl.enqueue_copy(self._queue, memory.buffer, raw, dst_offset=offset)
+
+    def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
+        if array.size:
+            raw = array.reshape(-1).view(np.uint8)
+            with self._reported():
+                self._cl.enqueue_copy(self._queue, raw, memory.buffer, src_offset=offset)
+
+    def build(self, kernels: set[Kernel]) -> None:
+        exact = (
+            self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & self._handle.single_fp_config
+        )
+        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        for kernel in kernels - self._programs.keys():
+            with self._reported(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                program = self._cl.Program(self._context, source(kernel, "opencl"))
+                self._programs[kernel] = program.build(options)
+
+    def bind(
+        self, launches: Sequence[Launch], memory: Mapping[Buffer, Memory]
+    ) -> Callable[[], None]:
+        calls, tables = [], []
+        for launch in launches:
+            tables.append(self._copied(np.array(launch.encoded(lambda v: v.byte_offset), INT64)))
+            with self._reported():
+                kernel = self._cl.Kernel(self._programs[launch.kernel], ENTRY)
+                buffers = [tables[-1], *(memory[view.buffer].buffer for view in launch.views)]
+                for position, buffer in enumerate(buffers):
+                    kernel.set_arg(position, buffer)
+            # On a CPU each task is a work-group. Elsewhere the driver chooses the groups.
+            items = launch.tasks if self._is_cpu else -(-launch.tasks // GPU_GROUP) * GPU_GROUP
+            calls.append((self._queue, kernel, (items,), (1,) if self._is_cpu else None))
+        enqueue = self._cl.enqueue_nd_range_kernel
+
+        def run(_alive: object = tables) -> None:
+            with self._reported():
+                for call in calls:
+                    enqueue(*call)
+
+        return run

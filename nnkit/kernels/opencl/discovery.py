@@ -1,0 +1,80 @@
+"""List the OpenCL devices, and choose one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.text import quote, series
+
+INSTALL_HINT = (
+    "install your GPU's OpenCL driver, or for OpenCL on the CPU: pip install 'pyopencl[pocl]' "
+    "(Linux x86-64), or the package pocl-opencl-icd (Debian, Ubuntu)"
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    index: int
+    name: str
+    kind: str  # "gpu", "cpu" or "accelerator"
+    platform: str
+    version: str
+    compute_units: int
+    memory: int
+    handle: Any
+
+
+def opencl() -> Any:
+    try:
+        import pyopencl
+    except ImportError as error:  # also when the system's OpenCL loader is missing
+        raise Unsupported.of(
+            "no-device", f"OpenCL is not available: {error}", INSTALL_HINT
+        ) from None
+    return pyopencl
+
+
+def find_devices() -> list[Found]:
+    cl, handles = opencl(), []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    for platform in platforms:
+        try:
+            handles += [d for d in platform.get_devices() if d.available and d.compiler_available]
+        except cl.Error:
+            continue
+    kinds = ((cl.device_type.CPU, "cpu"), (cl.device_type.GPU, "gpu"))
+    return [
+        Found(
+            index,
+            device.name.strip(),
+            next((kind for bit, kind in kinds if device.type & bit), "accelerator"),
+            device.platform.name.strip(),
+            f"{device.version.strip()}, driver {device.driver_version.strip()}",
+            device.max_compute_units,
+            device.global_mem_size,
+            device,
+        )
+        for index, device in enumerate(handles)
+    ]
+
+
+def choose_device(wanted: int | str | None) -> Found:
+    """By index, by kind, or by part of its name. With no wish, a GPU if there is one."""
+    devices = find_devices()
+    if not devices:
+        raise Unsupported.of("no-device", "there is no OpenCL device", INSTALL_HINT)
+    if wanted is None:
+        return min(devices, key=lambda device: device.kind != "gpu")
+    word = str(wanted).lower()
+    for device in devices:
+        by_name = word not in ("cpu", "gpu") and not word.isdigit()
+        if word in (str(device.index), device.kind) or (
+            by_name and word in f"{device.platform} {device.name}".lower()
+        ):
+            return device
+    hint = f"the devices are {series(f'{d.index} ({d.name}, {d.kind})' for d in devices)}"
+    kind = Unsupported if word in ("cpu", "gpu") else UsageError
+    raise kind.of("no-device", f"no OpenCL device matches {quote(wanted)}", hint)

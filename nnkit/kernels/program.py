@@ -1,0 +1,101 @@
+"""A kernel, and its source text: a body from `source/` with its constants and formula in front.
+
+Nothing from a model reaches this text. Sizes and constants are arguments, and a formula is made of
+the element-wise table's own expressions, so one compiled kernel serves every model.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+SOURCES = Path(__file__).with_name("source")
+ENTRY = "entry"
+
+Language = Literal["c", "opencl"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # of its file in `source/`, and of the function there
+    defines: tuple[tuple[str, str], ...] = ()
+    operands: tuple[tuple[str, str], ...] = ()  # the formula's: C type and manner of access
+    formula: str = ""  # the definition of the function `formula`
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    kind: Literal["buffer", "table", "integer", "float"]
+
+
+@cache
+def _file(name: str) -> str:
+    return (SOURCES / name).read_text()
+
+
+@cache
+def _own_parameters(name: str) -> tuple[Parameter, ...]:
+    """The parameters after the task number, read from the body's own signature."""
+    signature = re.search(rf"KERNEL void {name}\(idx task,(.*?)\)", _file(f"{name}.cl"), re.DOTALL)
+    assert signature is not None
+    found = []
+    for text in signature[1].replace("AND_OPERANDS", "").replace("restrict", "").split(","):
+        *words, parameter = text.replace("*", " * ").split()
+        ctype = " ".join(words)
+        if "*" in words:
+            found.append(Parameter(parameter, ctype, "buffer"))
+        elif ctype in ("idx", "float"):
+            found.append(Parameter(parameter, ctype, "integer" if ctype == "idx" else "float"))
+        else:
+            found.append(Parameter(parameter, ctype, "table"))
+    return tuple(found)
+
+
+@cache
+def parameters(kernel: Kernel) -> tuple[Parameter, ...]:
+    operands = (
+        Parameter(f"operand{n}", f"GLOBAL const {ctype} *", "buffer")
+        for n, (ctype, _) in enumerate(kernel.operands)
+    )
+    return (*_own_parameters(kernel.name), *operands)
+
+
+def source(kernel: Kernel, language: Language) -> str:
+    """One translation unit, whose `ENTRY` takes its arguments as an array of int64.
+
+    There a buffer is an address in C, and an offset into a buffer argument in OpenCL. A table is
+    the position, further on in the same array, of its first entry. The array starts with the
+    number of tasks.
+    """
+    rows = [f"X({n}, {ctype}, {access}, a, b)" for n, (ctype, access) in enumerate(kernel.operands)]
+    defines = [*kernel.defines, ("OPERAND_COUNT", len(rows)), ("OPERANDS(X, a, b)", " ".join(rows))]
+    included: set[str] = set()
+    parts = [f"#define {name} {value}" for name, value in defines]
+    parts += [_expanded(name, included) for name in (f"prelude_{language}.h", "vector.h")]
+    parts += [_expanded("math.h", included), kernel.formula] if kernel.formula else []
+    return "\n".join([*parts, _expanded(f"{kernel.name}.cl", included), _entry(kernel, language)])
+
+
+def _expanded(name: str, included: set[str]) -> str:
+    if name in included:
+        return ""
+    included.add(name)
+    return re.sub(r'#include "(.+)"', lambda found: _expanded(found[1], included), _file(name))
+
+
+def _entry(kernel: Kernel, language: Language) -> str:
+    arguments, buffers = ["task"], ["GLOBAL const i64 *restrict arguments"]
+    for position, (name, ctype, kind) in enumerate(parameters(kernel), 1):
+        value = f"arguments[{position}]"
+        if kind == "buffer" and language == "opencl":
+            buffers.append(f"GLOBAL u8 *{name}")
+            value = f"({name} + {value})"
+        value = f"(arguments + {value})" if kind == "table" else value
+        arguments.append(f"FLOAT_ARGUMENT({value})" if kind == "float" else f"({ctype}){value}")
+    call = f"{kernel.name}({', '.join(arguments)});"
+    if language == "c":
+        return f"void {ENTRY}({buffers[0]}, i64 task) {{\n    {call}\n}}\n"
+    body = f"const idx task = get_global_id(0);\n    if (task < arguments[0]) {call}"
+    return f"__kernel void {ENTRY}({', '.join(buffers)}) {{\n    {body}\n}}\n"

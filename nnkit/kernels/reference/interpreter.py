@@ -1,0 +1,102 @@
+"""Run core nodes one by one on constant tensors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.reference.registry import KERNELS, kernel
+from nnkit.ops.control import chosen_branch
+from nnkit.ops.expand import decompose, infer_node, is_narrow, is_quantized, spell_quantized, widen
+from nnkit.ops.faults import check_declared, run_error
+from nnkit.ops.shaping import RESHAPES
+from nnkit.ops.trace import Tracer
+from nnkit.support.errors import RuleError
+from nnkit.support.machine import require_memory
+
+
+def run_graph(graph: Graph, inputs: Sequence[Tensor | None], lenient: bool = True) -> list[Tensor]:
+    values = {old: new for old, new in zip(graph.inputs, inputs, strict=True) if new is not None}
+    absent = set(graph.inputs) - set(values)
+    last_reader = {tensor: node for node in graph.nodes for tensor in node.operands}
+    for tensor in graph.outputs:
+        last_reader.pop(tensor, None)
+    for node in graph.nodes:
+        operands = [
+            None if x is None or x in absent else values.get(x) or x.stored() for x in node.inputs
+        ]
+        try:
+            results = evaluate(node, operands, lenient)
+        except RuleError as error:
+            raise run_error(node, error, values) from None
+        check_declared(node, results, values, lenient)
+        values.update(zip(node.outputs, results, strict=True))
+        for tensor in node.operands:
+            if last_reader.get(tensor) is node:
+                values.pop(tensor, None)
+    return [values.get(tensor) or tensor.stored() for tensor in graph.outputs]
+
+
+def evaluate(node: Node, operands: Sequence[Tensor | None], lenient: bool = True) -> list[Tensor]:
+    """The node's results as constants. Raises RuleError if the operands break its rules."""
+    results = infer_node(node, operands)
+    if all(result.constant is not None for result in results):
+        return results
+    if node.op == "If":
+        assert operands[0] is not None
+        return run_graph(chosen_branch(operands[0], node.attrs), operands[1:], lenient)
+    if is_quantized(node):
+        return _run_spelling(node, lambda t: spell_quantized(t, node, operands))
+    for result in results:
+        if result.is_static and result.dtype is not None:
+            require_memory(result.size * result.dtype.itemsize, node.label)
+    typed = Node(node.op, list(operands), results, node.attrs, origin=node.source)
+    if node.op in RESHAPES:
+        return [Tensor.of(typed.operands[0].data.reshape(results[0].sizes))]
+    if is_narrow(typed):
+        return _run_spelling(node, partial(widen, node=typed))
+    if node.op not in KERNELS:
+        return _run_spelling(node, partial(decompose, node=typed))
+    with np.errstate(all="ignore"):
+        found = KERNELS[node.op](*operands, **node.attrs)
+        arrays = found if isinstance(found, list) else [found]
+        return [
+            Tensor.of(array() if callable(array) else array, result.dtype)
+            for array, result in zip(arrays, results, strict=False)
+        ]
+
+
+def _run_spelling(node: Node, spell: Callable[[Tracer], list[Tensor]]) -> list[Tensor]:
+    tracer = _Eager()
+    tracer.origin = node.source
+    return spell(tracer)
+
+
+class _Eager(Tracer):
+    """Computes each node of a decomposition as it is emitted."""
+
+    def place(self, node: Node) -> list[Tensor]:
+        if all(operand.constant is not None for operand in node.operands):
+            return evaluate(node, node.inputs)
+        return super().place(node)  # inside the body of a Scan
+
+
+@kernel("Scan")
+def scan(*operands: Tensor, body: Graph, states: int, sequences: int) -> list[object]:
+    carried, shared = list(operands[:states]), operands[states + sequences :]
+    steps = operands[states].sizes[0]
+    stacks = [np.empty((steps, *item.sizes), item.type) for item in body.outputs[states:]]
+    for step in range(steps):
+        items = [Tensor.of(sequence.data[step]) for sequence in operands[states:][:sequences]]
+        results = run_graph(body, [*carried, *items, *shared])
+        carried = results[:states]
+        for stack, result in zip(stacks, results[states:], strict=True):
+            stack[step] = result.data
+    return [*(state.data for state in carried), *stacks]
+
+
+@kernel("Fused")
+def fused(*operands: Tensor, body: Graph) -> object:
+    return run_graph(body, operands)[0].data

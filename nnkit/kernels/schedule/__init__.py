@@ -1,0 +1,14 @@
+"""From a graph of fixed sizes to kernel launches. Both compiled backends run the same schedule."""
+
+from nnkit.kernels.schedule import movement, products, rows, windows  # noqa: F401
+from nnkit.kernels.schedule.formula import is_link
+from nnkit.kernels.schedule.scheduler import (
+    Guard,
+    HostStep,
+    Schedule,
+    has_kernel,
+    schedule,
+    takes_epilogue,
+)
+
+__all__ = ["Guard", "HostStep", "Schedule", "has_kernel", "is_link", "schedule", "takes_epilogue"]

@@ -1,0 +1,126 @@
+"""Operators that move data. Most are only a new view of the same buffer."""
+
+import math
+from collections.abc import Sequence
+
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.program import Kernel
+from nnkit.kernels.schedule.formula import c_type
+from nnkit.kernels.schedule.scheduler import Scheduler, method
+from nnkit.kernels.schedule.strided import named
+from nnkit.kernels.views import View
+from nnkit.ops.indexing import gather_axes, slice_ranges
+from nnkit.ops.shaping import RESHAPES, permutation
+
+
+def is_plain(node: Node) -> bool:
+    """Whether a kernel can move the elements, whatever they mean."""
+    return all(x.type.itemsize <= 8 and x.type.kind != "O" for x in (*node.operands, *node.outputs))
+
+
+@method(*RESHAPES, when=is_plain)
+def _reshape(s: Scheduler, node: Node) -> View:
+    return s.reshape(s.view(node.operands[0]), node.outputs[0].sizes)
+
+
+@method("Transpose", when=is_plain)
+def _transpose(s: Scheduler, node: Node) -> View:
+    x = node.operands[0]
+    return s.view(x).transposed(permutation(x.rank, (*node.inputs, None)[1]))
+
+
+@method("Expand", when=is_plain)
+def _expand(s: Scheduler, node: Node) -> View:
+    return s.view(node.operands[0]).broadcast(node.outputs[0].sizes)
+
+
+@method("Slice", when=is_plain)
+def _slice(s: Scheduler, node: Node) -> View:
+    (x, starts, ends), view = node.operands[:3], s.view(node.operands[0])
+    for axis, kept in enumerate(slice_ranges(x.sizes, starts, ends, *node.inputs[3:])):
+        view = view.sliced(axis, kept)
+    return view
+
+
+@method("Concat", when=is_plain)
+def _concat(s: Scheduler, node: Node) -> View:
+    y, axis, start = (
+        View.allocate(node.outputs[0].type, node.outputs[0].sizes),
+        node.attrs["axis"],
+        0,
+    )
+    for part in node.operands:
+        end = start + part.sizes[axis]
+        s.copy(s.view(part), y.sliced(axis, range(start, end)))
+        start = end
+    return y
+
+
+def _can_gather(node: Node) -> bool:
+    return is_plain(node) and c_type(node.operands[1].type) is not None
+
+
+@method("Gather", when=_can_gather)
+def _gather(s: Scheduler, node: Node) -> View:
+    x, indices = node.operands
+    axis, batch = gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])
+    if indices.constant and indices.size == 1:
+        chosen = indices.ints()[0] % x.sizes[axis]
+        return s.reshape(s.view(x).sliced(axis, range(chosen, chosen + 1)), node.outputs[0].sizes)
+    return _pick(s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:])
+
+
+@method("GatherND", when=_can_gather)
+def _gather_nd(s: Scheduler, node: Node) -> View:
+    (x, indices), batch = node.operands, node.attrs["batch_dims"]
+    return _pick(s, node, (), x.sizes[batch:][: indices.sizes[-1]], indices.sizes[batch:-1])
+
+
+def _pick(
+    s: Scheduler, node: Node, blocks: Sequence[int], sizes: Sequence[int], picks: Sequence[int]
+) -> View:
+    """See `source/gather.cl`."""
+    (x, indices), y = node.operands, View.allocate(node.outputs[0].type, node.outputs[0].sizes)
+    batch = indices.rank - len(picks) - (node.op == "GatherND")
+    piece = math.prod(x.sizes[batch + len(blocks) + len(sizes) :])
+    rows, element = y.size // piece, f"u{8 * x.type.itemsize}"
+    block_rows = s.target.block(rows, 20 + piece)
+    arguments = {
+        "x": _table(s, x),
+        "indices": _table(s, indices),
+        "y": y,
+        "fault": s.guard(),
+        "sizes": list(sizes),
+        "parts": len(sizes),
+        "negative": node.attrs["negative"],
+        "blocks": math.prod(blocks),
+        "count": math.prod(picks),
+        "slice": piece,
+        "rows": rows,
+        "block_rows": block_rows,
+    }
+    kernel = Kernel("gather", named(LANES=1, ELEMENT=element, INDEX=c_type(indices.type)))
+    s.launch(kernel, -(-rows // block_rows), arguments)
+    return y
+
+
+def _table(s: Scheduler, tensor: Tensor) -> View:
+    """An embedding table can stay where it is, in its mapped file."""
+    return s.constant(tensor, needs_slack=False) if tensor.constant else s.dense(s.view(tensor))
+
+
+@method("Scan", when=is_plain)
+def _scan(s: Scheduler, node: Node) -> list[View]:
+    """Every step gets launches of its own, so a whole sequence is still one native call."""
+    body, count = node.attrs["body"], node.attrs["states"]
+    views = [s.view(operand) for operand in node.operands]
+    states, sequences = views[:count], views[count:][: node.attrs["sequences"]]
+    shared = views[count + len(sequences) :]
+    stacks = [View.allocate(y.type, y.sizes) for y in node.outputs[count:]]
+    for step in range(sequences[0].shape[0]):
+        s.run(body, [*states, *(sequence.at(step) for sequence in sequences), *shared])
+        states = [s.view(y) for y in body.outputs[:count]]
+        for stack, y in zip(stacks, body.outputs[count:], strict=True):
+            s.copy(s.view(y), stack.at(step))
+    return [*states, *stacks]

@@ -1,0 +1,70 @@
+// The functions that formulas call. All of them pass a NaN on, as NumPy does.
+
+// Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
+#define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? 0 - (a) : (a) / (b))
+
+INLINE vfloat at_least(vfloat x, vfloat bound) { return pick(x < bound, bound, x); }  // keeps a NaN in x only
+INLINE vfloat at_most(vfloat x, vfloat bound) { return pick(x > bound, bound, x); }
+INLINE vfloat maximum(vfloat a, vfloat b) { return pick(b != b, b, at_least(a, b)); }
+INLINE vfloat minimum(vfloat a, vfloat b) { return pick(b != b, b, at_most(a, b)); }
+INLINE vfloat clamped(vfloat x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
+INLINE vfloat relu(vfloat x) { return at_least(x, splat(0.0f)); }
+INLINE vfloat absolute(vfloat x) { return from_bits(bits_of(x) & 0x7fffffff); }
+INLINE vfloat signum(vfloat x) { return pick(x > 0.0f, splat(1.0f), pick(x < 0.0f, splat(-1.0f), x)); }
+
+// 2^n * e^r with |r| <= ln(2) / 2. Results below 2.5e-38 are 0, which keeps slow denormals away.
+INLINE vfloat exponential(vfloat x) {
+    const float lowest = -86.6f, shifter = 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
+    const vfloat within = clamped(x, lowest, 89.0f), shifted = within * 1.44269504f + shifter, n = shifted - shifter;
+    const vfloat r = within - n * 0.693359375f + n * 2.12194440e-4f;
+    const vfloat tail = (((1.375177773e-3f * r + 8.368919710e-3f) * r + 4.166952823e-2f) * r + 1.666651843e-1f) * r;
+    const vfloat half_power = from_bits(((bits_of(shifted) + 126) & 255) << 23);  // 2^128 itself is no float
+    return pick(x < lowest, splat(0.0f), (((tail + 4.999998861e-1f) * r + 1.0f) * r + 1.0f) * 2.0f * half_power);
+}
+
+INLINE vfloat sigmoid(vfloat x) { return 1.0f / (1.0f + exponential(-x)); }
+
+// An odd function's value, which is exactly -1 or 1 from `limit` on.
+INLINE vfloat saturated(vfloat x, float limit, vfloat value) {
+    return clamped(pick(absolute(x) >= limit, x, value), -1.0f, 1.0f);
+}
+
+// These two are minimax rational fits, with a relative error under 4e-7 in float32.
+INLINE vfloat hyperbolic_tangent(vfloat x) {
+    const vfloat s = x * x;
+    const vfloat p = (((1.335471403e-8f * s + 2.060912461e-5f) * s + 3.495590888e-3f) * s + 1.338102803e-1f) * s + 1.0f;
+    const vfloat q = (((7.776581094e-7f * s + 3.285639199e-4f) * s + 2.587699290e-2f) * s + 4.671434363e-1f) * s + 1.0f;
+    return saturated(x, 9.0f, x * p / q);
+}
+
+INLINE vfloat error_function(vfloat x) {
+    const vfloat s = x * x;
+    const vfloat p = (((2.050087465e-6f * s + 2.848832065e-4f) * s + 3.765630375e-3f) * s + 5.274876561e-2f) * s;
+    const vfloat q = (((3.809174200e-5f * s + 1.162539088e-3f) * s + 1.496924351e-2f) * s + 1.141092346e-1f) * s;
+    return saturated(x, 3.92f, x * ((p + 1.904067546e-1f) * s + 1.128379146f) / ((q + 5.020763336e-1f) * s + 1.0f));
+}
+
+// float16 is held as its bits, so no half-precision support is needed.
+INLINE float from_half(u16 bits) {
+    const u32 sign = (u32)(bits & 0x8000) << 16, rest = bits & 0x7fff;
+    const u32 normal = (rest << 13) + (rest >= 0x7c00 ? 224u << 23 : 112u << 23);
+    const u32 size = rest < 0x400 ? REINTERPRET(float, u32, (float)(i32)rest * 0x1p-24f) : normal;
+    return REINTERPRET(u32, float, sign | size);
+}
+
+INLINE u16 to_half(float x) {
+    const u32 bits = REINTERPRET(float, u32, x), rest = bits & 0x7fffffff;
+    // Adding 0.5 leaves a tiny value's steps of 2^-24, rounded to even, in the low bits.
+    const u32 tiny = REINTERPRET(float, u32, REINTERPRET(u32, float, rest) + 0.5f) - (126u << 23);
+    const u32 normal = (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+    const u32 size = rest > 0x7f800000 ? 0x7e00 : rest >= 143u << 23 ? 0x7c00 : rest < 113u << 23 ? tiny : normal;
+    return (u16)(bits >> 16 & 0x8000) | (u16)size;
+}
+
+// x * multiplier * 2^(shift - 31), rounded twice as LiteRT's reference kernels do.
+INLINE i32 rescale(i32 x, i32 multiplier, i32 shift) {
+    const i32 right = MAX(-shift, 0);
+    const i64 high = ((i64)(i32)((u32)x << MAX(shift, 0)) * multiplier + (1 << 30)) >> 31;
+    const i64 size = ((high < 0 ? -high : high) + ((i64)1 << right >> 1)) >> right;
+    return (i32)(high < 0 ? -size : size);
+}

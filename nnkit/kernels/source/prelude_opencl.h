@@ -1,0 +1,47 @@
+// What the kernel bodies need, in OpenCL C. See prelude_c.h for its twin.
+
+typedef char i8;
+typedef uchar u8;
+typedef short i16;
+typedef ushort u16;
+typedef int i32;
+typedef uint u32;
+typedef long i64;
+typedef ulong u64;
+
+#define GLOBAL __global
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
+#define REINTERPRET(from, to, x) (((union { from in; to out; }){x}).out)
+#define SQUARE_ROOT sqrt
+#define LOGARITHM log
+#define LANEWISE(function, x) function(x)
+#define LANEWISE2(function, x, y) function(x, y)
+
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define NATIVE_CPU
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define PREFETCH(address)
+#endif
+
+#if LANES > 1
+#define JOIN(a, b) a##b
+#define WIDE(name, lanes) JOIN(name, lanes)
+typedef WIDE(float, LANES) vfloat;
+typedef WIDE(int, LANES) vint;
+
+#ifdef NATIVE_CPU  // PoCL's vloadn and vstoren are several times slower than a cast
+typedef float unaligned __attribute__((ext_vector_type(LANES), aligned(4)));
+INLINE vfloat load(GLOBAL const float *from) { return *(GLOBAL const unaligned *)from; }
+INLINE void store(GLOBAL float *to, vfloat x) { *(GLOBAL unaligned *)to = x; }
+INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return mask ? a : b; }
+#else
+INLINE vfloat load(GLOBAL const float *from) { return WIDE(vload, LANES)(0, from); }
+INLINE void store(GLOBAL float *to, vfloat x) { WIDE(vstore, LANES)(x, 0, to); }
+INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return select(b, a, mask); }
+#endif
+INLINE vfloat splat(float x) { return (vfloat)(x); }
+INLINE vint bits_of(vfloat x) { return WIDE(as_int, LANES)(x); }
+INLINE vfloat from_bits(vint x) { return WIDE(as_float, LANES)(x); }
+#endif

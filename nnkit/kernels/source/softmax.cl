@@ -1,0 +1,36 @@
+// Softmax along contiguous rows, or its logarithm with LOGARITHMIC.
+
+#include "math.h"
+#include "summation.h"
+
+INLINE vfloat kept(GLOBAL float *to, vfloat x) {
+    store(to, x);
+    return x;
+}
+
+KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, idx rows, idx columns,
+                    idx block_rows) {
+    for (idx row = task * block_rows; row < MIN((task + 1) * block_rows, rows); row++) {
+        GLOBAL const float *in = x + row * columns;
+        GLOBAL float *out = y + row * columns;
+        const idx whole = columns / LANES * LANES, rest = columns - whole;
+
+        // A NaN may be missed here, but it reaches every result through the sum.
+        vfloat peaks = first_lanes(load(in + whole), rest, -INFINITY);
+        for (idx at = 0; at < whole; at += LANES) peaks = at_least(load(in + at), peaks);
+        float peak, total;
+        ACROSS_LANES(peak, peaks, MAX);
+
+        const vfloat tail = first_lanes(exponential(load(in + whole) - peak), rest, 0.0f);
+        REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, LANES, kept(out + at, exponential(load(in + at) - peak)))
+        ACROSS_LANES(total, sums + tail, SUM);
+#if LOGARITHMIC
+        const float shift = LOGARITHM(total);
+        for (idx at = 0; at < columns; at += LANES) store_some(out + at, load(in + at) - peak - shift, columns - at);
+#else
+        const float scale = 1.0f / total;
+        for (idx at = 0; at < whole; at += LANES) store(out + at, load(out + at) * scale);
+        store_some(out + whole, tail * scale, rest);
+#endif
+    }
+}

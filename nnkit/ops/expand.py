@@ -1,0 +1,68 @@
+"""Spell a node in simpler ones. Every backend goes through here, so all agree on what it means."""
+
+from collections.abc import Sequence
+
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, is_narrow_float
+from nnkit.ops.operator import OPERATORS
+from nnkit.ops.trace import Tracer
+from nnkit.support.errors import NotSupported
+
+
+def is_quantized(node: Node) -> bool:
+    """Whether the node computes on the real numbers that quantised tensors stand for."""
+    operator = OPERATORS[node.op]
+    found = {tensor.quant for tensor in (*node.operands, *node.outputs)} - {None}
+    if operator.kind == "moves":
+        return len(found) > 1 and operator.decompose_quantized is not None
+    return bool(found) and operator.kind != "exact"
+
+
+def infer_node(node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+    """The results of a node of the model, given what its operands turned out to be."""
+    operator = OPERATORS[node.op]
+    if not is_quantized(node):
+        return operator.infer(operands, node.attrs, len(node.outputs))
+    real = [
+        Tensor("", FLOAT32, actual.shape) if declared and actual and declared.quant else actual
+        for declared, actual in zip(node.inputs, operands, strict=True)
+    ]
+    results = operator.infer(real, node.attrs, len(node.outputs))
+    return [
+        Tensor("", declared.dtype, result.shape) if declared.quant else result
+        for declared, result in zip(node.outputs, results, strict=True)
+    ]
+
+
+def spell_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+    """A quantised node as exact arithmetic on the integers that its operands store."""
+    spelling = OPERATORS[node.op].decompose_quantized
+    if spelling is None:
+        raise NotSupported("is not supported on quantised tensors")
+    return _listed(spelling(t, node, *operands, **node.attrs), node)
+
+
+def is_narrow(node: Node) -> bool:
+    """Whether the node computes on floats narrower than float32."""
+    if OPERATORS[node.op].kind not in ("elementwise", "computes"):
+        return False
+    return any(t.dtype is not None and is_narrow_float(t.dtype) for t in node.operands)
+
+
+def widen(t: Tracer, node: Node) -> list[Tensor]:
+    """The node computed in float32 and rounded once, at its outputs."""
+    wide = [x and (t.cast(x, FLOAT32) if is_narrow_float(x.type) else x) for x in node.inputs]
+    results = t.emit(node.op, wide, node.attrs, len(node.outputs))
+    return [t.cast(y, like.type) for y, like in zip(results, node.outputs, strict=True)]
+
+
+def decompose(t: Tracer, node: Node) -> list[Tensor]:
+    spelling = OPERATORS[node.op].decompose
+    if spelling is None:
+        raise NotSupported("has no kernel")
+    return _listed(spelling(t, *node.inputs, **node.attrs), node)
+
+
+def _listed(results: Tensor | Sequence[Tensor], node: Node) -> list[Tensor]:
+    return [results] if isinstance(results, Tensor) else list(results[: len(node.outputs)])

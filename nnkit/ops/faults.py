@@ -1,0 +1,53 @@
+"""Turn a broken rule into the error that a caller sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nnkit.graph.dims import shapes_differ
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import (
+    Error,
+    Fault,
+    InvalidModel,
+    NotSupported,
+    Operand,
+    RuleError,
+    Unsupported,
+    UsageError,
+)
+from nnkit.support.text import quote
+
+
+def run_error(node: Node, error: RuleError, types: Mapping[Tensor, Tensor] | None = None) -> Error:
+    """The model passed validation, so a rule that breaks while it runs is down to the inputs."""
+    kind = Unsupported if isinstance(error, NotSupported) else UsageError
+    return kind(node.fault(error, types))
+
+
+def contradiction(
+    node: Node, declared: Tensor, found: Tensor, types: Mapping[Tensor, Tensor], lenient: bool
+) -> Fault | None:
+    """The fault, if an output's declaration and what the node yields cannot both hold."""
+    if declared.dtype is not None and found.dtype is not None and declared.dtype != found.dtype:
+        code, hint = "declared-type", "correct the declared type, or cast the result"
+    elif lenient or declared.shape is None or found.shape is None:
+        return None
+    elif shapes_differ(declared.shape, found.shape):
+        code, hint = "declared-shape", "correct the declaration, or use --lenient to ignore it"
+    else:
+        return None
+    summary = (
+        f"yields {found.type_text}, but {quote(declared.name)} is declared {declared.type_text}"
+    )
+    fault = node.fault(RuleError(code, summary, hint=hint), types)
+    output = Operand("output", declared.name, declared.type_text)
+    return replace(fault, tensors=(*fault.tensors, output))
+
+
+def check_declared(
+    node: Node, results: Sequence[Tensor], types: Mapping[Tensor, Tensor], lenient: bool
+) -> None:
+    for declared, found in zip(node.outputs, results, strict=True):
+        if fault := contradiction(node, declared, found, types, lenient):
+            raise InvalidModel(fault)

@@ -1,0 +1,104 @@
+"""What defines a core operator, and the table of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from nnkit.graph.dims import Dim, Shape
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.signature import Signature
+from nnkit.support.errors import RuleError
+from nnkit.support.text import quote, series, suggestion
+
+# A rule gives each output's shape, or a whole Tensor where it knows the type or the values too.
+Result: TypeAlias = Shape | Tensor | None
+Rule: TypeAlias = Callable[..., Result | list[Any]]
+Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+S = TypeVar("S", bound=Spelling)
+C = TypeVar("C", bound=Callable[..., Dim])
+
+REQUIRED: Any = object()  # the default of an attribute that has none
+
+# moves: passes values on unchanged, whatever their type or quantisation.
+# elementwise, computes: works on real numbers; narrow floats are widened to float32 for it.
+# exact: handles every type itself.
+Kind: TypeAlias = Literal["moves", "elementwise", "computes", "exact"]
+
+
+@dataclass(eq=False)
+class Operator:
+    name: str
+    signature: Signature
+    rule: Rule
+    attrs: dict[str, Any]  # each attribute's default
+    kind: Kind
+    decompose: Spelling | None = None
+    decompose_quantized: Spelling | None = None
+    count_macs: Callable[..., Dim] | None = None
+
+    def decomposition(self, function: S) -> S:
+        """Register `function(tracer, *operands, **attrs)`, which spells this in other operators."""
+        self.decompose = function
+        return function
+
+    def cost(self, function: C) -> C:
+        """Register `function(output, *operands, **attrs)`, which counts multiply-accumulates."""
+        self.count_macs = function
+        return function
+
+    def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes with their defaults filled in. One that is not understood is an error."""
+        for name in attrs.keys() - self.attrs.keys():
+            known = series(self.attrs) or "none"
+            hint = f"{suggestion(name, self.attrs)}its attributes: {known}"
+            raise RuleError("attribute", f"has an unknown attribute {quote(name)}", hint=hint)
+        full = {**self.attrs, **attrs}
+        for name, value in full.items():
+            if value is REQUIRED:
+                raise RuleError("attribute", f"lacks its required attribute {quote(name)}")
+        return full
+
+    def infer(
+        self, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], count: int
+    ) -> list[Tensor]:
+        """All that follows about the `count` outputs. Raises RuleError on a provable fault."""
+        self.signature.check_counts(inputs, count)
+        types = self.signature.result_types(inputs, attrs, count)
+        try:
+            found = self.rule(*inputs, **attrs)
+        except Unknown:
+            return [Tensor("", dtype) for dtype in types]
+        results = found if isinstance(found, list) else [found]
+        if len(results) < count or (
+            len(results) > count and "*" in self.signature.results[0].marks
+        ):
+            raise RuleError("operand-count", f"has {count} outputs and yields {len(results)}")
+        return [
+            result if isinstance(result, Tensor) else Tensor("", dtype, result)
+            for result, dtype in zip(results, types, strict=False)
+        ]
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def define(
+    name: str, signature: str, kind: Kind = "computes", attrs: Mapping[str, Any] | None = None
+) -> Callable[[Rule], Operator]:
+    """Make an operator from its shape rule.
+
+    The rule's positional parameters are the operands, and its keyword-only ones the attributes,
+    with their defaults. `attrs` adds attributes that a family shares.
+    """
+
+    def register(rule: Rule) -> Operator:
+        code = rule.__code__
+        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        defaults = {**dict.fromkeys(keywords, REQUIRED), **(rule.__kwdefaults__ or {})}
+        operator = Operator(name, Signature(signature), rule, {**defaults, **(attrs or {})}, kind)
+        OPERATORS[name] = operator
+        return operator
+
+    return register

@@ -1,0 +1,74 @@
+"""Pooling. Averages are a sum over the window divided by a table of counts."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.dims import Shape
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import Array
+from nnkit.ops.checks import has_rank, one_of
+from nnkit.ops.operator import REQUIRED, define
+from nnkit.ops.shaping import channels_of, image
+from nnkit.ops.trace import Tracer
+from nnkit.ops.window import WINDOW_ATTRS, Span, output_sizes, spans, window_settings
+
+POOL_ATTRS = {**WINDOW_ATTRS, "kernel_shape": REQUIRED, "ceil_mode": 0}
+
+
+def pooled(x: Tensor, **attrs: Any) -> Shape:
+    window_settings(attrs["kernel_shape"], attrs)
+    has_rank(x, "the input", 3)
+    batch, channels, spatial = channels_of(x, attrs["channels_last"])
+    sizes = output_sizes(spatial, attrs["kernel_shape"], attrs)
+    return image(batch, channels, sizes, attrs["channels_last"])
+
+
+def pool_spans(x: Tensor, attrs: dict[str, Any]) -> list[Span]:
+    spatial = x.sizes[1:-1] if attrs["channels_last"] else x.sizes[2:]
+    return spans(spatial, attrs["kernel_shape"], attrs)
+
+
+define("SumPool", "N -> N", attrs=POOL_ATTRS)(pooled)
+average_pool = define("AveragePool", "F -> F", attrs={**POOL_ATTRS, "count_include_pad": 0})(pooled)
+
+
+@define("MaxPool", "N -> N int64?", attrs=POOL_ATTRS)
+def max_pool(x: Tensor, *, storage_order: int = 0, **attrs: Any) -> list[Shape]:
+    one_of("storage_order", storage_order, (0, 1))
+    return [pooled(x, **attrs)] * 2
+
+
+def window_counts(x: Tensor, attrs: dict[str, Any], include_pad: int) -> Array:
+    """How many cells each window covers, shaped to broadcast against the output."""
+
+    def counts(span: Span) -> Array:
+        low, high = (-span.before, span.size + span.after) if include_pad else (0, span.size)
+        starts = np.arange(span.output) * span.stride - span.before
+        first = np.maximum(-((starts - low) // span.dilation), 0)
+        found = np.maximum(np.minimum(-((starts - high) // span.dilation), span.kernel) - first, 0)
+        return found[:1] if (found == found[:1]).all() else found  # type: ignore[no-any-return]
+
+    table: Array = reduce(np.multiply.outer, map(counts, pool_spans(x, attrs)))
+    return table[..., None] if attrs["channels_last"] else table
+
+
+@average_pool.decomposition
+def _average_pool(t: Tracer, x: Tensor, *, count_include_pad: int, **attrs: Any) -> Tensor:
+    counts = np.maximum(window_counts(x, attrs, count_include_pad), 1)
+    return t.op("Div", t.op("SumPool", x, **attrs), Tensor.of(counts, x.type))
+
+
+def _define_global(name: str, reduction: str) -> None:
+    @define(name, "F -> F")
+    def pool(x: Tensor) -> Shape:
+        return (*has_rank(x, "the input", 2)[:2], *(1,) * (x.rank - 2))
+
+    @pool.decomposition
+    def _(t: Tracer, x: Tensor) -> Tensor:
+        return t.op(reduction, x, t.ints(range(2, x.rank)), noop_with_empty_axes=1)
+
+
+_define_global("GlobalAveragePool", "ReduceMean")
+_define_global("GlobalMaxPool", "ReduceMax")

@@ -1,0 +1,1 @@
+"""Sessions: from a checked model and a call's inputs to its outputs."""

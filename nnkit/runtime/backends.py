@@ -1,0 +1,53 @@
+"""Open the device behind a backend's name."""
+
+from typing import Any
+
+from nnkit.kernels.device import Device
+from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.machine import usable_cores
+from nnkit.support.notes import note_once
+from nnkit.support.text import quote, series, suggestion
+
+BACKENDS = ("cpu", "cl", "ref")
+MOST_THREADS = 1024
+COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
+
+
+def check_choice(backend: str, device: int | str | None = None, threads: int | None = None) -> None:
+    if backend not in BACKENDS:
+        hint = f"{suggestion(str(backend), BACKENDS)}choose {series(BACKENDS, 'or')}"
+        raise UsageError.of("usage", f"there is no backend {quote(backend)}", hint)
+    if device is not None and backend != "cl":
+        message = f"a device can be chosen only for the backend cl, not for {backend}"
+        raise UsageError.of("usage", message, "add --backend cl")
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+        raise UsageError.of("usage", f"the thread count must be 1 to {MOST_THREADS}, not {threads}")
+
+
+def open_device(
+    backend: str, device: int | str | None, threads: int | None, fallback: bool
+) -> Device[Any] | None:
+    """None means NumPy."""
+    if backend == "cl":
+        from nnkit.kernels.opencl.device import OpenClDevice
+        from nnkit.kernels.opencl.discovery import choose_device
+
+        return OpenClDevice(choose_device(device), threads)
+    if backend == "ref":
+        return None
+    try:
+        return open_cpu(threads)
+    except Unsupported as error:
+        if not fallback:
+            raise
+        note_once(f"{error.faults[0].message}, so the cpu backend uses NumPy; {COMPILER_HINT}")
+        return None
+
+
+def open_cpu(threads: int | None = None) -> Device[Any]:
+    from nnkit.kernels.cpu.compiler import find_compiler
+    from nnkit.kernels.cpu.device import CpuDevice
+
+    if (compiler := find_compiler()) is None:
+        raise Unsupported.of("compiler", "there is no C compiler", COMPILER_HINT)
+    return CpuDevice(compiler, threads or usable_cores())

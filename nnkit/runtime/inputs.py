@@ -1,0 +1,171 @@
+"""Hold a call's inputs to what the model declares."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnkit.graph.dims import differ, shapes_differ
+from nnkit.graph.model import Graph, Model
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import STRING, Array, DType, is_float, is_integer, type_name
+from nnkit.ops import OPERATORS
+from nnkit.support.errors import UsageError
+from nnkit.support.notes import note_once
+from nnkit.support.text import count, listing, quote, series, suggestion
+
+V = TypeVar("V")
+
+
+def described(tensors: Sequence[Tensor]) -> str:
+    return series(f"{quote(x.name)} {x.type_text}" for x in tensors) or "none"
+
+
+def in_order(
+    values: Mapping[str, V] | Sequence[V],
+    tensors: Sequence[Tensor],
+    by_name: Mapping[str, Tensor],
+    noun: str,
+) -> list[V | None]:
+    """Values given by name or by position, one for each tensor. Those left out are None."""
+    if not isinstance(values, Mapping):
+        if len(values) > len(tensors):
+            message = f"the model has {count(len(tensors), noun)}, and {len(values)} were given"
+            raise UsageError.of(f"{noun}-count", message, f"its {noun}s: {described(tensors)}")
+        return [*values, *[None] * (len(tensors) - len(values))]
+    for name in values:
+        if name not in by_name:
+            hint = f"{suggestion(str(name), by_name)}its {noun}s: {described(tensors)}"
+            raise UsageError.of(f"unknown-{noun}", f"the model has no {noun} {quote(name)}", hint)
+    found = {by_name[name]: value for name, value in values.items()}
+    return [found.get(tensor) for tensor in tensors]
+
+
+def optional_inputs(graph: Graph) -> set[Tensor]:
+    """The inputs that only optional operands read, which a caller may therefore leave out."""
+    optional, needed = set(), set(graph.outputs)
+    for node in graph.nodes:
+        for position, tensor in enumerate(node.inputs):
+            marks = OPERATORS[node.op].signature.operand(position).marks
+            (optional if "?" in marks and "*" not in marks else needed).add(tensor)
+    return {tensor for tensor in graph.inputs if tensor in optional and tensor not in needed}
+
+
+class InputBinder:
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self.tensors, self.by_name = model.inputs, model.inputs_by_name()
+        self.optional = optional_inputs(graph)
+
+    def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Array | None]:
+        if not isinstance(inputs, list | tuple | Mapping):
+            if len(self.tensors) != 1 or not isinstance(inputs, np.ndarray):
+                message = f"inputs are a list or a dict of arrays, not a {type(inputs).__name__}"
+                raise UsageError.of("usage", message, f"the inputs: {described(self.tensors)}")
+            inputs = [inputs]
+        values = in_order(inputs, self.tensors, self.by_name, "input")
+        sizes = in_order(shapes or (), self.tensors, self.by_name, "input")
+        missing = [
+            x
+            for x, v in zip(self.tensors, values, strict=True)
+            if v is None and x not in self.optional
+        ]
+        if missing:
+            raise UsageError.of("missing-input", f"no value is given for {described(missing)}")
+        return [
+            None if value is None else fit(tensor, value, shape, padding)
+            for tensor, value, shape in zip(self.tensors, values, sizes, strict=True)
+        ]
+
+
+def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Array:
+    """The value as an array of the input's type. It is never changed, and copied only if need be."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        array = _from_bytes(tensor, memoryview(value), shape, padding)
+    else:
+        array = value if type(value) is np.ndarray else _from_object(tensor, value)
+        if tensor.dtype is not None and array.dtype != tensor.dtype:
+            array = _converted(tensor, array, announce=hasattr(value, "dtype"))
+        if shape is not None and tuple(shape) != array.shape:
+            array = _from_bytes(tensor, np.ascontiguousarray(array).data, shape, padding)
+    if tensor.shape is not None and array.shape != tensor.shape:
+        _check_shape(tensor, array.shape)
+    return array
+
+
+def _misfit(tensor: Tensor, code: str, given: str, hint: str = "", *details: str) -> UsageError:
+    message = f"input {quote(tensor.name)} is {tensor.type_text}, and was given {given}"
+    return UsageError.of(code, message, hint, details)
+
+
+def _check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    declared, hint = tensor.dims, ""
+    if not shapes_differ(declared, shape):
+        return
+    if len(declared) != len(shape):
+        detail = f"it needs {len(declared)} axes, not {len(shape)}"
+        hint = "" if shapes_differ(declared, (1, *shape)) else "add a batch axis: x[None]"
+    else:
+        axis = next(i for i, size in enumerate(shape) if differ(declared[i], size))
+        detail = f"axis {axis} must be {declared[axis]}, not {shape[axis]}"
+    for order, layout in (((0, 3, 1, 2), "first"), ((0, 2, 3, 1), "last")):
+        if len(shape) == 4 and not shapes_differ(declared, tuple(shape[axis] for axis in order)):
+            hint = f"the model seems to take channels {layout}: use x.transpose{order}"
+    raise _misfit(tensor, "input-shape", listing(shape), hint, detail)
+
+
+def _from_object(tensor: Tensor, value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError):
+        raise _misfit(tensor, "input-type", "something that is no array") from None
+
+
+def _converted(tensor: Tensor, array: Array, announce: bool) -> Array:
+    """Rounding to a float type is accepted. Any other loss is refused."""
+    dtype, source = tensor.type, array.dtype
+    if source.newbyteorder("=") == dtype or (dtype == STRING and source.kind == "U"):
+        return array.astype(dtype)
+    given = f"{type_name(source)} data"
+    if not (_is_number(source) and _is_number(dtype)):
+        raise _misfit(tensor, "input-type", given)
+    if tensor.quant and (is_float(source) or (announce and source.itemsize == dtype.itemsize)):
+        hint = f"quantise it to {dtype.name} first, with {tensor.quant}"
+        raise _misfit(tensor, "input-type", given, hint)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        kept = np.isfinite(result) == np.isfinite(array) if is_float(dtype) else result == array
+    if not kept.all():
+        detail = f"the value {array[~kept].flat[0]} does not fit {dtype.name}"
+        raise _misfit(
+            tensor, "input-type", given, f"convert it to {dtype.name} as you intend", detail
+        )
+    if announce:
+        note_once(f"input {quote(tensor.name)}: {given} was converted to {dtype.name}")
+    return result
+
+
+def _is_number(dtype: DType) -> bool:
+    return dtype.kind == "b" or is_float(dtype) or is_integer(dtype)
+
+
+def _from_bytes(
+    tensor: Tensor, data: memoryview, shape: Sequence[int] | None, padding: bool
+) -> Array:
+    if shape is None and not tensor.is_static:
+        hint = "give its whole shape, with --shape or shapes="
+        raise _misfit(tensor, "input-shape", "raw bytes, which have no shape", hint)
+    sizes = tensor.sizes if shape is None else tuple(map(int, shape))
+    if min(sizes, default=0) < 0 or tensor.dtype is None or tensor.dtype == STRING:
+        raise _misfit(tensor, "input-shape", f"raw bytes of shape {listing(sizes)}")
+    if tensor.shape is not None:
+        _check_shape(tensor, sizes)
+    needed = math.prod(sizes) * tensor.type.itemsize
+    if data.nbytes < needed or (data.nbytes > needed and not padding):
+        hint = "allow padding (--allow-padding, padding=True) to ignore the rest" * (
+            data.nbytes > needed
+        )
+        detail = f"{listing(sizes)} takes {needed:,} bytes"
+        raise _misfit(tensor, "input-size", f"{data.nbytes:,} bytes", hint, detail)
+    raw = np.frombuffer(data if data.c_contiguous else data.tobytes(), np.uint8, needed)
+    return (raw != 0 if tensor.type.kind == "b" else raw.view(tensor.type)).reshape(sizes)

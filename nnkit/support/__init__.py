@@ -1,0 +1,1 @@
+"""Errors, notes, safe text, whole-file writes and the disk cache."""

@@ -1,0 +1,47 @@
+"""Show text from a model or a user without letting it act on a terminal."""
+
+from collections.abc import Iterable
+
+
+def plain(text: str) -> str:
+    """The text with control characters, line breaks included, spelled as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quote(text: object) -> str:
+    return f'"{plain(str(text))}"'
+
+
+def listing(items: Iterable[object]) -> str:
+    """`[1,2,3]`: how shapes and other short lists are written in messages."""
+    return f"[{plain(','.join(map(str, items)))}]"
+
+
+def series(items: Iterable[str], last: str = "and", most: int = 12) -> str:
+    """`a, b and c`, cut short after `most` items."""
+    words = list(items)
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("bytes", "KB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`did you mean "x"? ` for the nearest known name, or nothing."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f"did you mean {quote(nearest[0])}? " if nearest else ""

@@ -1,0 +1,1 @@
+"""Is a model sound? Its structure, then its format's rules, then its shapes."""

@@ -1,0 +1,45 @@
+"""Scales and zero points that make sense for their tensors."""
+
+import math
+from collections.abc import Iterator
+
+from nnkit.graph.dims import differ
+from nnkit.graph.model import Model
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import integer_range, is_integer, type_name
+from nnkit.support.errors import Fault, RuleError
+from nnkit.support.text import count
+
+
+def check_quantization(model: Model) -> Iterator[Fault]:
+    for graph in model.graphs:
+        for tensor in graph.tensors:
+            if tensor.quant and not tensor.damaged and (error := _fault_in(tensor)):
+                yield tensor.fault("tensor", error)
+
+
+def _fault_in(tensor: Tensor) -> RuleError | None:
+    quant = tensor.quant
+    assert quant is not None
+
+    def fault(summary: str, detail: str) -> RuleError:
+        return RuleError("quantization", summary, detail, "quantise the model again")
+
+    if tensor.dtype is None or not is_integer(tensor.dtype):
+        return fault(
+            "has a scale", f"only integers can be quantised, not {type_name(tensor.dtype)}"
+        )
+    scales = count(len(quant.scale), "scale")
+    if len(quant.zero_point) != len(quant.scale) or not quant.scale:
+        return fault(f"has {scales} and {count(len(quant.zero_point), 'zero point')}", "")
+    if (scale := next((s for s in quant.scale if not 0 < s < math.inf), None)) is not None:
+        return fault(f"has the scale {scale:g}", "a scale must be positive and finite")
+    low, high = integer_range(tensor.dtype)
+    if (zero := next((z for z in quant.zero_point if not low <= z <= high), None)) is not None:
+        return fault(f"has the zero point {zero}", f"{tensor.dtype.name} holds {low} to {high}")
+    if quant.per_channel and tensor.shape is not None:
+        if not 0 <= quant.axis < tensor.rank:
+            return fault(f"is quantised along axis {quant.axis}", f"it has rank {tensor.rank}")
+        if differ(channels := tensor.shape[quant.axis], len(quant.scale)):
+            return fault(f"has {scales}", f"its axis {quant.axis} has {channels} channels")
+    return None

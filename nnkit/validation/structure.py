@@ -1,0 +1,109 @@
+"""The wiring of a graph: every tensor has one source, and no operator waits for itself."""
+
+from collections.abc import Generator, Iterator
+
+from nnkit.formats.lowering import ordered
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Fault, RuleError, Unsupported
+from nnkit.support.limits import MOST_AXES, MOST_NESTING
+from nnkit.support.text import quote, series
+
+
+def check_structure(model: Model) -> list[Fault]:
+    return [fault for graph in model.graphs for fault in _check(graph, set(), model, 0)]
+
+
+def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterator[Fault]:
+    if depth > MOST_NESTING:
+        raise Unsupported.of("limit", f"subgraphs nest more than {MOST_NESTING} deep, the limit")
+    sources = yield from _sources(graph)
+    reported: set[Tensor] = set()
+
+    def dangles(tensor: Tensor) -> bool:
+        given = tensor.constant is not None or tensor.variable or tensor.damaged
+        if given or tensor in sources or tensor in outer or tensor in reported:
+            return False
+        reported.add(tensor)
+        return True
+
+    detail = "it is not an input, a constant or any operator's output"
+    for node in graph.nodes:
+        for tensor in filter(dangles, node.operands):
+            summary = f"reads {quote(tensor.name)}, which nothing provides"
+            yield node.fault(RuleError("dangling", summary, detail))
+    for tensor in filter(dangles, graph.outputs):
+        yield tensor.fault("output", RuleError("dangling", "is never computed", detail))
+    yield from _order(graph, model)
+    nested = [subgraph for node in graph.nodes for subgraph in node.subgraphs]
+    visible = outer | set(sources) | reported if nested else outer
+    for subgraph in nested:
+        yield from _check(subgraph, visible, model, depth + 1)
+
+
+def _sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:
+    """Each tensor's producer, or None for an input."""
+    sources: dict[Tensor, Node | None] = {}
+    for tensor in graph.inputs:
+        if tensor in sources:
+            yield tensor.fault("input", RuleError("duplicate-producer", "is listed twice"))
+        if tensor.shape is not None and tensor.rank > MOST_AXES:
+            raise Unsupported.of("limit", f"input {quote(tensor.name)} has over {MOST_AXES} axes")
+        sources[tensor] = None
+    for node in graph.nodes:
+        for tensor in node.outputs:
+            if tensor in sources or tensor.constant is not None:
+                other = sources.get(tensor)
+                what = "an input" if tensor in sources else "a constant"
+                detail = f"{other.label} writes it too" if other else f"it is {what}"
+                summary = f"writes {quote(tensor.name)}, which has a source already"
+                yield node.fault(
+                    RuleError("duplicate-producer", summary, detail, "rename one of them")
+                )
+            sources.setdefault(tensor, node)
+    return sources
+
+
+def _order(graph: Graph, model: Model) -> Iterator[Fault]:
+    """Cycles, and operators listed before those that they read from."""
+    producers = graph.producers()
+
+    def early_reads(nodes: list[Node]) -> Iterator[tuple[Node, Tensor]]:
+        done: set[Node] = set()
+        for node in nodes:
+            late = (x for x in node.reads() if x in producers and producers[x] not in done)
+            if (tensor := next(late, None)) is not None:
+                yield node, tensor
+            done.add(node)
+
+    if (first := next(early_reads(graph.nodes), None)) is None:
+        return
+    cycles = list(early_reads(ordered(graph.nodes)))
+    for node, tensor in cycles:
+        ring = series(quote(x.name) for x in _ring(node, tensor, producers))
+        yield node.fault(
+            RuleError("cycle", "depends on its own output", f"the cycle runs through {ring}")
+        )
+    if not cycles:
+        node, tensor = first
+        summary = f"comes before {producers[tensor].label}, whose result it reads"
+        error = RuleError("order", summary, hint="list the operators in the order that they run")
+        # ONNX runtimes sort the nodes. Circle's and TFLite's run them as listed.
+        yield node.fault(error, severity="warning" if model.format == "onnx" else "error")
+
+
+def _ring(node: Node, tensor: Tensor, producers: dict[Tensor, Node]) -> list[Tensor]:
+    """The tensors on a path from `tensor` back to an output of `node`."""
+    reached_from: dict[Tensor, Tensor | None] = {tensor: None}
+    queue = [tensor]
+    for current in queue:
+        if producers[current] is node:
+            break
+        for x in producers[current].reads():
+            if x in producers and x not in reached_from:
+                reached_from[x] = current
+                queue.append(x)
+    path = [current]
+    while (previous := reached_from[path[-1]]) is not None:
+        path.append(previous)
+    return path

@@ -1,0 +1,49 @@
+"""Which of a sound model's operators and types nnkit cannot run."""
+
+from collections.abc import Iterator
+
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import DType, type_name
+from nnkit.ops import OPERATORS
+from nnkit.ops.expand import is_quantized
+from nnkit.passes.infer import Inference
+
+
+def unsupported_nodes(graph: Graph, inference: Inference) -> dict[Node, str]:
+    """The file's operators that would be needed and cannot run, each with the reason."""
+    live = list(_live(graph))
+    reasons = {
+        **dict(inference.unsupported),
+        **{n: r for n in live if (r := _reason(n, inference))},
+    }
+    return {node.source: reasons[node] for node in reversed(live) if node in reasons}
+
+
+def _live(graph: Graph) -> Iterator[Node]:
+    for node in graph.pruned().nodes:
+        yield node
+        for subgraph in node.subgraphs:
+            yield from _live(subgraph)
+
+
+def _is_computable(dtype: DType) -> bool:
+    return dtype.kind in "biuf" and dtype.name != "float8_e5m2"
+
+
+def unsupported_type(tensor: Tensor) -> str:
+    """The name of the tensor's type if nnkit cannot hold values of it, else nothing."""
+    if tensor.kind != "tensor":
+        return tensor.kind
+    return "" if tensor.dtype is None or _is_computable(tensor.dtype) else type_name(tensor.dtype)
+
+
+def _reason(node: Node, inference: Inference) -> str:
+    if node.op == "Opaque":
+        return str(node.attrs["reason"])
+    for tensor in (*node.operands, *node.outputs):
+        if found := unsupported_type(tensor) or unsupported_type(inference.of(tensor)):
+            return f"is not supported on the type {found}"
+    if is_quantized(node) and OPERATORS[node.op].decompose_quantized is None:
+        return "is not supported on quantised tensors"
+    return ""
