@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nnkit.formats.load import load
     from nnkit.formats.builder import GraphBuilder
+    from nnkit.formats.load import load
     from nnkit.graph.model import Model
     from nnkit.runtime.session import Session
     from nnkit.support.errors import (

@@ -32,7 +32,7 @@ def load(model: Source) -> Model:
 
 def _parse(data: memoryview, path: Path | None) -> Model:
     name = "standard input" if path is None else str(path)
-    if data[:4] == b"PK\x03\x04":
+    if bytes(data[:4]) == b"PK\x03\x04":
         data = nnpackage.from_zip(data, name) or data
     if bytes(data[4:8]) in (b"CIR0", b"TFL3"):
         from nnkit.formats.circle.read import read_circle

@@ -102,7 +102,7 @@ def ordered(nodes: Sequence[Node]) -> list[Node]:
         stack = [(root, iter(root.reads()))] if root not in seen else []
         seen.add(root)
         while stack:
-            node, reads = stack[-1]
+            _node, reads = stack[-1]
             earlier = next((p for x in reads if (p := producers.get(x)) and p not in seen), None)
             if earlier is None:
                 result.append(stack.pop()[0])

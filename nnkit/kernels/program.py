@@ -86,16 +86,13 @@ def _expanded(name: str, included: set[str]) -> str:
 
 
 def _entry(kernel: Kernel, language: Language) -> str:
-    arguments, buffers = ["task"], ["GLOBAL const i64 *restrict arguments"]
+    arguments, buffers = ["task"], []
     for position, (name, ctype, kind) in enumerate(parameters(kernel), 1):
         value = f"arguments[{position}]"
         if kind == "buffer" and language == "opencl":
-            buffers.append(f"GLOBAL u8 *{name}")
+            buffers.append(f", GLOBAL u8 *{name}")
             value = f"({name} + {value})"
         value = f"(arguments + {value})" if kind == "table" else value
         arguments.append(f"FLOAT_ARGUMENT({value})" if kind == "float" else f"({ctype}){value}")
-    call = f"{kernel.name}({', '.join(arguments)});"
-    if language == "c":
-        return f"void {ENTRY}({buffers[0]}, i64 task) {{\n    {call}\n}}\n"
-    body = f"const idx task = get_global_id(0);\n    if (task < arguments[0]) {call}"
-    return f"__kernel void {ENTRY}({', '.join(buffers)}) {{\n    {body}\n}}\n"
+    run = f"#define RUN_TASK {kernel.name}({', '.join(arguments)})"
+    return "\n".join([f"#define BUFFERS {''.join(buffers)}", run, _file(f"entry_{language}.h")])

@@ -121,7 +121,7 @@ def _conv_transpose_macs(y: Tensor, x: Tensor, weights: Tensor, *others: Any, **
 def _phase_filter(
     t: Tracer, weights: Tensor, groups: int, strides: list[int], dilations: list[int]
 ) -> Tensor:
-    """[C, M, k...] as a convolution's filter, with one block of M outputs per phase of the stride."""
+    """[C, M, k...] as a convolution's filter, with M outputs for each phase of the stride."""
     channels, filters, *kernel = weights.sizes
     rank, spatial = len(kernel), range(len(kernel))
     extents = [(taps - 1) * d + 1 for taps, d in zip(kernel, dilations, strict=True)]

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnkit.graph.dims import Shape, differ
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, Array, DType, is_float
+from nnkit.graph.types import FLOAT64, Array, is_float
 from nnkit.ops.checks import broadcast, has_shape, is_single, one_of
 from nnkit.ops.operator import OPERATORS, Spelling, define
 from nnkit.ops.trace import Tracer
@@ -53,13 +53,6 @@ def _power(base: Array, exponent: Array) -> Any:
 
 def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), FLOAT64, x.size).reshape(x.shape)
-
-
-def _rescale(x: Array, multiplier: Array, shift: Array) -> Any:
-    """x * multiplier * 2**(shift - 31), rounded twice as LiteRT's reference kernels do."""
-    high = ((x << np.maximum(shift, 0)).astype(np.int64) * multiplier + 2**30) >> 31
-    right = np.maximum(-shift, 0).astype(np.int64)
-    return np.sign(high) * ((np.abs(high) + ((1 << right) >> 1)) >> right)
 
 
 def _round_away(x: Array) -> Any:
@@ -111,7 +104,6 @@ PRIMITIVES = {
     "Or": Primitive("bool bool -> bool", np.logical_or, integer="{0} | {1}"),
     "Xor": Primitive("bool bool -> bool", np.logical_xor, integer="{0} ^ {1}"),
     "Where": _both("bool T T -> T", np.where, "{0} ? {1} : {2}"),
-    "Rescale": Primitive("int32 int32 int32 -> int32", _rescale, integer="rescale({0}, {1}, {2})"),
 }
 
 
@@ -119,8 +111,14 @@ def _broadcast_all(*operands: Tensor, **_: Any) -> Shape:
     return broadcast(*(operand.dims for operand in operands))
 
 
-for _name, _row in PRIMITIVES.items():
-    define(_name, _row.signature, "moves" if _name == "Where" else "elementwise")(_broadcast_all)
+def primitives(rows: dict[str, Primitive]) -> None:
+    """Define operators from rows like those above."""
+    PRIMITIVES.update(rows)
+    for name, row in rows.items():
+        define(name, row.signature, "moves" if name == "Where" else "elementwise")(_broadcast_all)
+
+
+primitives(PRIMITIVES)
 
 
 def composite(name: str, signature: str = "F -> F") -> Callable[[Spelling], Spelling]:
@@ -140,22 +138,6 @@ def _pairwise(op: str) -> Spelling:
 OPERATORS["Max"].decomposition(_pairwise("Max"))
 OPERATORS["Min"].decomposition(_pairwise("Min"))
 composite("Sum", "N N?* -> N")(_pairwise("Add"))
-
-
-@define("Cast", "any -> @to", "exact")
-def cast(x: Tensor, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Shape:
-    one_of("round_mode", round_mode, ("up", "down", "nearest"))
-    return x.dims
-
-
-@define("CastLike", "any T -> T", "exact")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Shape:
-    return x.dims
-
-
-@cast_like.decomposition
-def _cast_like(t: Tracer, x: Tensor, like: Tensor, **attrs: Any) -> Tensor:
-    return t.op("Cast", x, to=like.type, **attrs)
 
 
 @define("Clip", "N N? N? -> N", "elementwise")

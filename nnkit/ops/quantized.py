@@ -13,10 +13,23 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT32, Array, integer_range
-from nnkit.ops.elementwise import clamp
+from nnkit.ops import shaping  # noqa: F401  (it defines Concat)
+from nnkit.ops.elementwise import Primitive, clamp, primitives
 from nnkit.ops.operator import OPERATORS, Spelling, define
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
+
+
+def _rescale(x: Array, multiplier: Array, shift: Array) -> Any:
+    """x * multiplier * 2**(shift - 31), rounded twice as LiteRT's reference kernels do."""
+    high = ((x << np.maximum(shift, 0)).astype(np.int64) * multiplier + 2**30) >> 31
+    right = np.maximum(-shift, 0).astype(np.int64)
+    return np.sign(high) * ((np.abs(high) + ((1 << right) >> 1)) >> right)
+
+
+primitives(
+    {"Rescale": Primitive("int32 int32 int32 -> int32", _rescale, integer="rescale({0}, {1}, {2})")}
+)
 
 
 def quantized(*names: str) -> Callable[[Spelling], Spelling]:

@@ -170,7 +170,7 @@ class _Family:
             direction = _Direction(
                 t.transpose(own(recurrence), [1, 0]),
                 late,
-                peepholes and t.split(own(peepholes), 0, 3),
+                t.split(own(peepholes), 0, 3) if peepholes else None,
                 activations[index * each : (index + 1) * each],
                 attrs,
             )
@@ -204,7 +204,7 @@ class _Family:
         active: Tensor | None,
         backward: bool,
     ) -> list[Tensor]:
-        """The output sequence, then the last states. A step that is not `active` changes nothing."""
+        """The output sequence, then the last states. A step not `active` changes nothing."""
 
         def step(inner: Tracer, *values: Tensor) -> list[Tensor]:
             old, (x, *mask) = values[: self.states], values[self.states :]

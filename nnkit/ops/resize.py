@@ -1,6 +1,7 @@
 """Resize in every mode, as one table of taps for each axis that changes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -130,9 +131,7 @@ def resize(
     return tuple(targets[axis].size if axis in targets else n for axis, n in enumerate(x.dims))
 
 
-def _coordinates(
-    old: int, new: int, target: _Target, mode: str, crop: tuple[float, float]
-) -> Array:
+def _coordinates(old: int, new: int, target: _Target, mode: str, crop: tuple[float, float]) -> Any:
     """Where each output cell lies in the input."""
     cells = np.arange(new, dtype=FLOAT64)
     centres = (cells + 0.5) * target.loss / target.gain

@@ -19,7 +19,7 @@ class Tracer(Emitter):
         return self.place(Node(op, list(inputs), outputs, attrs, origin=self.origin))
 
     def place(self, node: Node) -> list[Tensor]:
-        """Take a node whose outputs are inferred. Subclasses may put something else in its stead."""
+        """Take a node whose outputs are inferred. Subclasses may put something else there."""
         self.nodes.append(node)
         return node.outputs
 

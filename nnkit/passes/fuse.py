@@ -14,6 +14,10 @@ class _Group:
     chain: list[Node] = field(default_factory=list)  # last node first
     head: Node | None = None
 
+    @property
+    def needs_head(self) -> bool:
+        return self.head is None and all(map(_all_float32, self.chain))
+
 
 def fuse(
     graph: Graph, is_link: Callable[[Node], bool], takes_epilogue: Callable[[Node], bool]
@@ -37,10 +41,9 @@ def fuse(
                 group = _Group()
             group.chain.append(node)
             groups[node] = group
-        elif group and not group.head and takes_epilogue(node):
-            if all(map(_all_float32, group.chain)):
-                group.head = node
-                heads.add(node)
+        elif group and group.needs_head and takes_epilogue(node):
+            group.head = node
+            heads.add(node)
     nodes = []
     for node in graph.nodes:
         group = groups.get(node)

@@ -1,4 +1,8 @@
-"""Local rewrites that save work: batch normalisation into weights, padding into convolutions."""
+"""Local rewrites that save work.
+
+Batch normalisation goes into weights, padding into convolutions, and a layer normalisation that an
+exporter spelled out becomes one node again.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +12,7 @@ import numpy as np
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import is_float
+from nnkit.passes.patterns import match_standardize
 from nnkit.passes.rewrite import Rewriter
 
 
@@ -37,9 +42,10 @@ class _Simplifier(Rewriter):
 
     def visit(self, node: Node) -> None:
         self.origin, result = node.source, None
-        if rule := _RULES.get(node.op):
+        for rule in _RULES.get(node.op, ()):
             with suppress(Unknown):
-                result = rule(self, Node(node.op, self.operands(node), node.outputs, node.attrs))
+                current = Node(node.op, self.operands(node), node.outputs, node.attrs)
+                result = result or rule(self, current)
         if result is None:
             self.copy(node)
         else:
@@ -106,9 +112,15 @@ def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
     return square if exponent.data.item() == 2 else writer.op("Mul", square, x)
 
 
-_RULES: dict[str, Callable[[_Simplifier, Node], Tensor | None]] = {
-    "Mul": _into_weights,
-    "Add": _into_weights,
-    "Conv": _absorb_padding,
-    "Pow": _small_power,
+def _standardize(writer: _Simplifier, node: Node) -> Tensor | None:
+    found = match_standardize(node, writer.made_by)
+    return writer.op("Standardize", found[0], **found[1]) if found else None
+
+
+_RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {
+    "Mul": [_into_weights, _standardize],
+    "Add": [_into_weights],
+    "Div": [_standardize],
+    "Conv": [_absorb_padding],
+    "Pow": [_small_power],
 }

@@ -77,7 +77,7 @@ class _Specializer(Rewriter):
         return self.new.get(old) or old.stored()
 
     def for_later(self, old: Tensor) -> Tensor:
-        """How the put-off graph refers to a tensor. Its nodes are the model's, quantisation and all."""
+        """A tensor as the put-off nodes see it. They are the model's, quantisation and all."""
         new = self.get(old)
         return replace(new, name=old.name, quant=old.quant) if new.constant is not None else old
 

@@ -44,7 +44,8 @@ def in_order(
 
 def optional_inputs(graph: Graph) -> set[Tensor]:
     """The inputs that only optional operands read, which a caller may therefore leave out."""
-    optional, needed = set(), set(graph.outputs)
+    optional: set[Tensor | None] = set()
+    needed: set[Tensor | None] = set(graph.outputs)
     for node in graph.nodes:
         for position, tensor in enumerate(node.inputs):
             marks = OPERATORS[node.op].signature.operand(position).marks
@@ -79,7 +80,7 @@ class InputBinder:
 
 
 def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Array:
-    """The value as an array of the input's type. It is never changed, and copied only if need be."""
+    """The value as an array of the input's type. It is copied only if need be."""
     if isinstance(value, bytes | bytearray | memoryview):
         array = _from_bytes(tensor, memoryview(value), shape, padding)
     else:

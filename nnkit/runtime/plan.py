@@ -22,7 +22,7 @@ from nnkit.support.machine import require_memory
 
 
 class Plan:
-    """It keeps only what running needs, so that folded weights can be freed once they are packed."""
+    """It keeps only what running needs, so that folded weights are freed once packed."""
 
     def __init__(self, graph: Graph, schedule: Schedule, device: Device[Any]) -> None:
         self._device = device
@@ -63,7 +63,7 @@ class Plan:
         )
 
     def _on_host(self, step: HostStep, memory: dict[Buffer, Any]) -> Callable[[], None]:
-        readers = [view and self._reader(view, memory) for view in step.inputs]
+        readers = [self._reader(view, memory) if view else None for view in step.inputs]
         return partial(
             _compute, self._device, step.node, readers, [memory[v.buffer] for v in step.outputs]
         )

@@ -1,4 +1,4 @@
-"""Run a core graph at any input sizes: on the reference kernels, or by a plan for each set of sizes."""
+"""Run a core graph: on the reference kernels, or by a plan for each set of input sizes."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -92,5 +92,9 @@ class Compiled:
         if on_host := [step.node for step in steps.steps if isinstance(step, HostStep)]:
             self._on_fallback(on_host)
         fed = [position for position, x in enumerate(inputs) if x and x.constant is None]
-        rest = found.rest and Compiled(found.rest, self._device, self._lenient, self._on_fallback)
+        rest = (
+            Compiled(found.rest, self._device, self._lenient, self._on_fallback)
+            if found.rest
+            else None
+        )
         return _Stage(Plan(graph, steps, self._device), fed, rest)

@@ -34,7 +34,12 @@ def folder() -> Path:
 def _scratch_folder() -> Path:
     """Stands in, for one process, for a cache that cannot be written."""
     path, owner = Path(tempfile.mkdtemp(prefix="nnkit-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a forked child
+            shutil.rmtree(path, ignore_errors=True)
+
     return path
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nnkit.formats.circle import arithmetic, layers, movement  # noqa: F401
+from nnkit.formats.circle import rules
 from nnkit.formats.circle.read import OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options
 from nnkit.formats.circle.table import BUILTINS, Builtin
@@ -13,6 +13,9 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.checks import one_of
 from nnkit.ops.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.modules import import_all
+
+import_all("nnkit.formats.circle.operators")
 
 _CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _ACTIVATION = "fused_activation_function"
@@ -57,6 +60,9 @@ class CircleLowering(Lowering):
             return results
         assert isinstance(results, Tensor)
         return self.activate(self.like_output(results), options[_ACTIVATION])
+
+    def check_types(self, node: Node, types: dict[Tensor, Tensor]) -> None:
+        rules.check_node(node, types)
 
     def like_output(self, tensor: Tensor) -> Tensor:
         """Give an emitted tensor the output's quantisation, if that has one."""

@@ -21,7 +21,7 @@ _CUSTOM_CODE = 32
 
 
 def read_circle(data: memoryview, name: str) -> Model:
-    is_circle = data[4:8] == b"CIR0"
+    is_circle = bytes(data[4:8]) == b"CIR0"
     try:
         return _Reader(data, is_circle).model()
     except (struct.error, ValueError, TypeError, IndexError, OverflowError, AssertionError):

@@ -1,5 +1,6 @@
 """Circle's tensors: types, shapes, quantisation and contents."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ def _strings(data: memoryview, tensor: Tensor) -> Array:
     header = np.frombuffer(data[: len(data) // 4 * 4], "<i4")[: tensor.size + 2].tolist()
     if tensor.size and (len(header) < tensor.size + 2 or header[0] != tensor.size):
         raise RuleError("constant-size", f"does not hold {tensor.size} strings")
-    found = [text(bytes(data[a:b])) for a, b in zip(header[1:], header[2:], strict=False)]
+    found = [text(bytes(data[a:b])) for a, b in itertools.pairwise(header)]
     return np.array(found, STRING).reshape(tensor.sizes)
 
 

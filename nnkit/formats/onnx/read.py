@@ -104,13 +104,11 @@ class _Reader:
             if isinstance(value, onnx.TypeProto):
                 declare(declared := Tensor(), value)
                 return declared
-            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-                dense = isinstance(value, onnx.TensorProto)
-                tensor = (self.constants.read if dense else self.constants.read_sparse)(
-                    value, output
-                )
-                node.damaged |= tensor.damaged
-                return tensor
+            if isinstance(value, onnx.TensorProto):
+                value = self.constants.read(value, output)
+            elif isinstance(value, onnx.SparseTensorProto):
+                value = self.constants.read_sparse(value, output)
+            node.damaged |= isinstance(value, Tensor) and value.damaged
             return text(value) if isinstance(value, bytes) else value
 
         # Files of the first IR version do not say which field an attribute uses.

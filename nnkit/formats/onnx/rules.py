@@ -17,7 +17,7 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import quote, series, suggestion
 
 _PYTHON_TYPES: dict[str, type] = {"INT": int, "FLOAT": float, "STRING": str, "GRAPH": Graph}
-_BINARY_ROLES = {("A", "B"): ("left", "right")}
+_BINARY_ROLES: dict[tuple[str, ...], tuple[str, ...]] = {("A", "B"): ("left", "right")}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def schema_of(op: str, opset: int, domain: str = "") -> Schema | None:
         (found.min_input, None if variadic else found.max_input),
         (found.min_output, None if found.max_output > len(found.outputs) else found.max_output),
         tuple(map(parameter, found.outputs)),
-        {name: attribute.type.name for name, attribute in found.attributes.items()},
+        {name: str(attribute.type).split(".")[-1] for name, attribute in found.attributes.items()},
         tuple(name for name, attribute in found.attributes.items() if attribute.required),
         _BINARY_ROLES.get(names, names[:-1] if variadic else names),
     )

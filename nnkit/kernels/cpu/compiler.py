@@ -15,10 +15,15 @@ from nnkit.support import cache as disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.text import quote
 
-_FLAGS = (
-    "-O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -fno-trapping-math -fwrapv".split()
-)
-_FLAGS += "-fno-strict-aliasing -std=gnu11 -fPIC -shared -pipe -w".split()
+_FLAGS = [
+    "-O2",
+    "-ftree-vectorize",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+]
+_FLAGS += ["-fno-strict-aliasing", "-std=gnu11", "-fPIC", "-shared", "-pipe", "-w"]
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native")
 
 
@@ -45,7 +50,7 @@ class Compiler:
     def _build(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory(prefix="nnkit-") as folder:
             library = Path(folder, "kernel.so")
-            line = [*self.command, *_FLAGS, "-x", "c", "-", "-o", library, "-lm", "-pthread"]
+            line = [*self.command, *_FLAGS, "-x", "c", "-", "-o", str(library), "-lm", "-pthread"]
             done = subprocess.run(line, input=source, capture_output=True, text=True, check=False)
             if done.returncode:
                 message = f"the C compiler {quote(self.command[0])} failed"

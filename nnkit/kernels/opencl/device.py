@@ -53,6 +53,7 @@ class OpenClDevice(Device[Memory]):
         self.target = Target(
             lanes, registers, units if self._is_cpu else units * GPU_ITEMS_PER_UNIT
         )
+        self._counters = self._copied(np.zeros(16 * (units + 1), np.int32))
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
@@ -95,11 +96,18 @@ class OpenClDevice(Device[Memory]):
             self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & self._handle.single_fp_config
         )
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        options += ["-DSHARE_TASKS"] * self._is_cpu
         for kernel in kernels - self._programs.keys():
             with self._reported(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 program = self._cl.Program(self._context, source(kernel, "opencl"))
                 self._programs[kernel] = program.build(options)
+
+    def _work_sizes(self, tasks: int) -> tuple[tuple[int], tuple[int] | None]:
+        """Global and local. See `source/entry_opencl.h`. None leaves the groups to the driver."""
+        if self._is_cpu:
+            return (min(tasks, self.target.workers),), (1,)
+        return (-(-tasks // GPU_GROUP) * GPU_GROUP,), None
 
     def bind(
         self, launches: Sequence[Launch], memory: Mapping[Buffer, Memory]
@@ -109,12 +117,10 @@ class OpenClDevice(Device[Memory]):
             tables.append(self._copied(np.array(launch.encoded(lambda v: v.byte_offset), INT64)))
             with self._reported():
                 kernel = self._cl.Kernel(self._programs[launch.kernel], ENTRY)
-                buffers = [tables[-1], *(memory[view.buffer].buffer for view in launch.views)]
-                for position, buffer in enumerate(buffers):
+                buffers = [memory[view.buffer].buffer for view in launch.views]
+                for position, buffer in enumerate([self._counters, tables[-1], *buffers]):
                     kernel.set_arg(position, buffer)
-            # On a CPU each task is a work-group. Elsewhere the driver chooses the groups.
-            items = launch.tasks if self._is_cpu else -(-launch.tasks // GPU_GROUP) * GPU_GROUP
-            calls.append((self._queue, kernel, (items,), (1,) if self._is_cpu else None))
+            calls.append((self._queue, kernel, *self._work_sizes(launch.tasks)))
         enqueue = self._cl.enqueue_nd_range_kernel
 
         def run(_alive: object = tables) -> None:

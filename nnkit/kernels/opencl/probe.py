@@ -35,7 +35,7 @@ __kernel void trial(__global float *x) {
 
 
 def vector_shape(device: Found) -> tuple[int, int]:
-    """The lanes in a vector and the vector registers. Raises Unsupported if the device is broken."""
+    """The vector lanes and registers. Raises Unsupported if the device is broken."""
     key = cache.digest(
         _SOURCE, device.platform, device.name, device.version, processor_name(), sys.prefix
     )
@@ -49,7 +49,8 @@ def vector_shape(device: Found) -> tuple[int, int]:
 
 
 def _in_subprocess(device: Found) -> bytes:
-    start = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import trial; trial(int(sys.argv[2]))"
+    start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as probe"
+    start += "; probe.trial(int(sys.argv[2]))"
     line = [sys.executable, "-P", "-c", start, str(Path(__file__).parents[3]), str(device.index)]
     try:
         done = subprocess.run(
@@ -62,7 +63,7 @@ def _in_subprocess(device: Found) -> bytes:
         details = [f"it did not answer in {TRIAL_SECONDS} s"]
     hint = "choose another with --device, or repair its driver"
     if "Portable" in device.platform:
-        hint = "PoCL needs a linker and the C library's development files: install binutils and libc6-dev"
+        hint = "PoCL needs a linker and the C development files: install binutils and libc6-dev"
     message = f"the OpenCL device {quote(device.name)} cannot run a simple kernel"
     raise Unsupported.of("broken-device", message, hint, details)
 

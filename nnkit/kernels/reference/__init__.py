@@ -1,6 +1,8 @@
 """Plain NumPy kernels: the meaning of each operator, and the yardstick for the compiled ones."""
 
-from nnkit.kernels.reference import arithmetic, movement, windows  # noqa: F401
 from nnkit.kernels.reference.interpreter import evaluate, run_graph
+from nnkit.support.modules import import_all
 
 __all__ = ["evaluate", "run_graph"]
+
+import_all(__name__)

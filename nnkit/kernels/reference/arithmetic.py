@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import BOOL, FLOAT64, INT64, Array, DType, integer_range, is_float
+from nnkit.graph.types import BOOL, FLOAT64, DType, integer_range, is_float
 from nnkit.kernels.reference.registry import KERNELS, kernel
 from nnkit.ops.elementwise import PRIMITIVES
 from nnkit.ops.reduction import reduced_axes
@@ -24,13 +24,6 @@ def _variadic(function: Callable[..., Any], *operands: Tensor) -> Any:
 
 for _name, _row in PRIMITIVES.items():
     KERNELS[_name] = partial(_variadic if "*" in _row.signature else _elementwise, _row.numpy)
-
-
-@kernel("Cast")
-def cast(x: Tensor, *, to: DType, **_: Any) -> Array:
-    """A float becomes a narrow integer by way of int64, so that it wraps as on other backends."""
-    narrowing = is_float(x.type) and to.kind in "iu" and to.itemsize < 8
-    return (x.data.astype(INT64) if narrowing else x.data).astype(to)
 
 
 @kernel("Range")

@@ -42,11 +42,9 @@ def gather(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, **_: Any) 
     shape = (*x.sizes[:axis], *indices.sizes[batch:], *x.sizes[axis + 1 :])
     if not math.prod(shape):
         return np.empty(shape, x.type)
-    positions = indices.data.astype(np.intp)
-    parts = [
-        x.data[(*at, *[slice(None)] * (axis - batch), positions[at], ...)]
-        for at in np.ndindex(x.sizes[:batch])
-    ]
+    positions, before = indices.data.astype(np.intp), (slice(None),) * (axis - batch)
+    data: Any = x.data
+    parts = [data[at][(*before, positions[at], ...)] for at in np.ndindex(x.sizes[:batch])]
     return (np.stack(parts) if batch else parts[0]).reshape(shape)
 
 

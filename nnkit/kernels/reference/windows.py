@@ -51,7 +51,7 @@ def _grouped_product(x: Array, weights: Array) -> Array:
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any) -> Array:
     data, groups = _channels_last(x.data, attrs), group_count(x, weights, attrs)
     filters, depth, *kernel = weights.sizes
-    grouped = weights.data.reshape(groups, filters // groups, depth, *kernel).swapaxes(1, 2)
+    grouped: Any = weights.data.reshape(groups, filters // groups, depth, *kernel).swapaxes(1, 2)
     taps = _taps(data, spans(data.shape[1:-1], kernel, attrs), 0)
     y = reduce(np.add, (_grouped_product(seen, grouped[(..., *tap)]) for tap, seen in taps))
     return _own_layout(y if bias is None else y + bias.data, attrs)

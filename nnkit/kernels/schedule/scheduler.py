@@ -191,7 +191,7 @@ class Scheduler:
         return result
 
     def lines(self, view: View, shape: Sequence[int], broadcast: bool = False) -> View:
-        """The view in this shape with a contiguous last axis, or with `broadcast`, a constant one."""
+        """The view in this shape, with a last axis that is contiguous or may be `broadcast`."""
         result = self.reshape(view, shape)
         if shape[-1] == 1 or result.steps[-1] == 1 or (broadcast and result.steps[-1] == 0):
             return result

@@ -1,4 +1,4 @@
-"""Kernels that apply a formula to strided views: how they are specialised, and their layout table."""
+"""Kernels that apply a formula to strided views: their variants and their layout table."""
 
 import math
 from collections.abc import Sequence

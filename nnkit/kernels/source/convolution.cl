@@ -31,9 +31,9 @@ KERNEL void convolution(idx task, GLOBAL const float *restrict x, GLOBAL const f
         Tile sums;
         clear(&sums);
         GLOBAL const float *weights = panel;
-        for (idx kz = 0; kz < window[0].kernel; kz++)
-            for (idx ky = 0; ky < window[1].kernel; ky++)
-                for (idx kx = 0; kx < window[2].kernel; kx++, weights += depth * depth_step) {
+        for (idx kz = 0; kz < window[0].taps; kz++)
+            for (idx ky = 0; ky < window[1].taps; ky++)
+                for (idx kx = 0; kx < window[2].taps; kx++, weights += depth * depth_step) {
                     const Pixel tap = {0, kz * window[0].dilation, ky * window[1].dilation, kx * window[2].dilation};
                     const idx shift = pixel_number(window, tap) * channels;
                     GLOBAL const float *lines[TILE_ROWS];

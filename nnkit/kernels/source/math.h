@@ -1,5 +1,8 @@
 // The functions that formulas call. All of them pass a NaN on, as NumPy does.
 
+#include "fixed_point.h"
+#include "narrow.h"
+
 // Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
 #define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? 0 - (a) : (a) / (b))
 
@@ -42,29 +45,4 @@ INLINE vfloat error_function(vfloat x) {
     const vfloat p = (((2.050087465e-6f * s + 2.848832065e-4f) * s + 3.765630375e-3f) * s + 5.274876561e-2f) * s;
     const vfloat q = (((3.809174200e-5f * s + 1.162539088e-3f) * s + 1.496924351e-2f) * s + 1.141092346e-1f) * s;
     return saturated(x, 3.92f, x * ((p + 1.904067546e-1f) * s + 1.128379146f) / ((q + 5.020763336e-1f) * s + 1.0f));
-}
-
-// float16 is held as its bits, so no half-precision support is needed.
-INLINE float from_half(u16 bits) {
-    const u32 sign = (u32)(bits & 0x8000) << 16, rest = bits & 0x7fff;
-    const u32 normal = (rest << 13) + (rest >= 0x7c00 ? 224u << 23 : 112u << 23);
-    const u32 size = rest < 0x400 ? REINTERPRET(float, u32, (float)(i32)rest * 0x1p-24f) : normal;
-    return REINTERPRET(u32, float, sign | size);
-}
-
-INLINE u16 to_half(float x) {
-    const u32 bits = REINTERPRET(float, u32, x), rest = bits & 0x7fffffff;
-    // Adding 0.5 leaves a tiny value's steps of 2^-24, rounded to even, in the low bits.
-    const u32 tiny = REINTERPRET(float, u32, REINTERPRET(u32, float, rest) + 0.5f) - (126u << 23);
-    const u32 normal = (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
-    const u32 size = rest > 0x7f800000 ? 0x7e00 : rest >= 143u << 23 ? 0x7c00 : rest < 113u << 23 ? tiny : normal;
-    return (u16)(bits >> 16 & 0x8000) | (u16)size;
-}
-
-// x * multiplier * 2^(shift - 31), rounded twice as LiteRT's reference kernels do.
-INLINE i32 rescale(i32 x, i32 multiplier, i32 shift) {
-    const i32 right = MAX(-shift, 0);
-    const i64 high = ((i64)(i32)((u32)x << MAX(shift, 0)) * multiplier + (1 << 30)) >> 31;
-    const i64 size = ((high < 0 ? -high : high) + ((i64)1 << right >> 1)) >> right;
-    return (i32)(high < 0 ? -size : size);
 }

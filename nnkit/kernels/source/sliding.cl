@@ -14,12 +14,12 @@ INLINE void slide(vfloat sums[RUN], GLOBAL const float *x, GLOBAL const float *w
                   idx channels, const int checked) {
     const Span across = window[2];
     EACH_PIXEL(p) sums[p] = splat(START);
-    for (idx kz = 0; kz < window[0].kernel; kz++)
-        for (idx ky = 0; ky < window[1].kernel; ky++) {
+    for (idx kz = 0; kz < window[0].taps; kz++)
+        for (idx ky = 0; ky < window[1].taps; ky++) {
             const Pixel line = {at.batch, tapped(window, at.z, kz), tapped(window + 1, at.y, ky), 0};
             if (!inside(window, line.z) || !inside(window + 1, line.y)) continue;
-            const idx line_start = pixel_number(window, line), first_tap = (kz * window[1].kernel + ky) * across.kernel;
-            for (idx kx = 0; kx < across.kernel; kx++) {
+            const idx line_start = pixel_number(window, line), first_tap = (kz * window[1].taps + ky) * across.taps;
+            for (idx kx = 0; kx < across.taps; kx++) {
                 const idx first = at.x * across.stride + kx * across.dilation - across.before;
                 const vfloat weight = WEIGHTED ? load(weights + (first_tap + kx) * channels) : splat(1.0f);
                 EACH_PIXEL(p) {
@@ -43,7 +43,7 @@ KERNEL void sliding(idx task, GLOBAL const float *restrict x, GLOBAL const float
     for (idx run = first_run; run < MIN(first_run + block_runs, runs); run++) {
         const idx pixels = MIN(width - at.x, RUN);
         const int clear = tapped(window + 2, at.x, 0) >= 0 &&
-                          tapped(window + 2, at.x + RUN - 1, window[2].kernel - 1) < window[2].size;
+                          tapped(window + 2, at.x + RUN - 1, window[2].taps - 1) < window[2].size;
         for (idx channel = 0; channel < channels; channel += LANES) {
             vfloat sums[RUN], done[RUN];
             if (clear)

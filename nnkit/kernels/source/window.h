@@ -2,7 +2,7 @@
 // Along an axis, tap k of output i reads input i * stride + k * dilation - before.
 
 typedef struct {
-    idx size, kernel, stride, dilation, before, output;
+    idx size, taps, stride, dilation, before, output;
 } Span;
 
 typedef GLOBAL const Span *Window;

@@ -30,7 +30,23 @@ for _name, _core in {
 }.items():
     same_as(_name, _core, "left right")
 
-for _core in "Abs Neg Sign Sqrt Rsqrt Exp Log Sin Cos Floor Ceil Round Relu Tanh Elu".split():
+for _core in [
+    "Abs",
+    "Neg",
+    "Sign",
+    "Sqrt",
+    "Rsqrt",
+    "Exp",
+    "Log",
+    "Sin",
+    "Cos",
+    "Floor",
+    "Ceil",
+    "Round",
+    "Relu",
+    "Tanh",
+    "Elu",
+]:
     same_as(_core.upper(), _core, "input")
 
 same_as("LOGISTIC", "Sigmoid", "input")

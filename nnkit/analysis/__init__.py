@@ -1,0 +1,1 @@
+"""What `inspect`, `bench` and `run --expect` do, as library calls."""

@@ -1,0 +1,1 @@
+"""The rows of `table.SPECIAL`, by family. Every module here is loaded."""

@@ -1,0 +1,87 @@
+"""Standard operators whose form or meaning differs from the core one's at some opset."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from nnkit.formats.onnx.table import named_type, special
+from nnkit.formats.onnx.upgrade import attributes_to_operands
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, INT64, STRING
+from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.text import count
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.lower import OnnxLowering
+
+
+@special("Constant")
+def _constant(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    if len(attrs) != 1:
+        raise RuleError("attribute", f"has {count(len(attrs), 'value')} and takes one")
+    ((name, value),) = attrs.items()
+    if isinstance(value, Tensor):
+        return value
+    return Tensor.of(value, FLOAT32 if "float" in name else INT64 if "int" in name else STRING)
+
+
+@special("ConstantOfShape")
+def _constant_of_shape(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {name: value.data for name, value in attrs.items()})
+
+
+@special("Cast")
+def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "to": named_type(attrs["to"])})
+
+
+@special("Clip", "Pad")
+def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
+    x, *others = attributes_to_operands(node.op, node.inputs, attrs)
+    if e.opset < 11:
+        others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
+    return e.op(node.op, x, *others, **attrs)
+
+
+@special("Softmax", "LogSoftmax")
+def _softmax(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+    """Before opset 13 all the axes from `axis` on count as one."""
+    if e.opset >= 13 or attrs.get("axis") == -1:
+        return e.direct(node, attrs)
+    (x,) = node.inputs
+    rows = e.op(node.op, e.op("Flatten", x, axis=attrs.get("axis", 1)))
+    return e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
+
+
+@special("Split")
+def _split(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
+
+
+@special("Resize", "Upsample")
+def _resize(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+    if node.op == "Resize" and e.opset >= 11:
+        return e.direct(node, attrs)
+    scales = Tensor.of(attrs["scales"], FLOAT32) if "scales" in attrs else node.inputs[1]
+    mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
+    old_style = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "by_direction"}
+    return e.op("Resize", node.inputs[0], None, scales, mode=mode, **old_style)
+
+
+@special("BatchNormalization")
+def _batch_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 14 and len(node.outputs) > 3:
+        raise NotSupported("is not supported with the saved statistics of training")
+    return e.direct(node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs})
+
+
+@special("Dropout")
+def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    x, _, training = (*node.inputs, None, None)[:3]
+    assert x is not None
+    if training is not None:
+        x = e.op("RequireFalse", x, training, what="training_mode")
+    mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
+    return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]

@@ -1,0 +1,39 @@
+import os
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+# Compiled kernels are kept between test runs, apart from the user's own.
+CACHES = Path(__file__).parents[1] / ".pytest_cache"
+os.environ.setdefault("NNKIT_CACHE_DIR", str(CACHES / "nnkit"))
+os.environ.setdefault("POCL_CACHE_DIR", str(CACHES / "pocl"))
+
+pytest.register_assert_rewrite("kit")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """Where PoCL has a wheel, a missing device is a failure and not a reason to skip."""
+    from nnkit.kernels.opencl.discovery import find_devices
+
+    if not find_devices():
+        has_wheel = (sys.platform, platform.machine()) == ("linux", "x86_64")
+        (pytest.fail if has_wheel else pytest.skip)("no OpenCL device: install the pocl extra")
+
+
+def _backend(request):
+    if request.param == "cl":
+        request.getfixturevalue("opencl")
+    return request.param
+
+
+@pytest.fixture(params=["ref", "cpu", "cl"])
+def backend(request):
+    return _backend(request)
+
+
+@pytest.fixture(params=["cpu", "cl"])
+def compiled_backend(request):
+    return _backend(request)
