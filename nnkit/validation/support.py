@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import DType, type_name
+from nnkit.graph.types import type_name
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_quantized
 from nnkit.passes.infer import Inference
@@ -27,15 +27,11 @@ def _live(graph: Graph) -> Iterator[Node]:
             yield from _live(subgraph)
 
 
-def _is_computable(dtype: DType) -> bool:
-    return dtype.kind in "biuf" and dtype.name != "float8_e5m2"
-
-
 def unsupported_type(tensor: Tensor) -> str:
     """The name of the tensor's type if nnkit cannot hold values of it, else nothing."""
     if tensor.kind != "tensor":
         return tensor.kind
-    return "" if tensor.dtype is None or _is_computable(tensor.dtype) else type_name(tensor.dtype)
+    return type_name(tensor.dtype) if tensor.dtype is not None and tensor.dtype.kind == "O" else ""
 
 
 def _reason(node: Node, inference: Inference) -> str:
