@@ -1,7 +1,7 @@
 """Element types and quantisation. Types are NumPy's, with ml_dtypes for the narrow ones."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,29 @@ _PACKED_BITS = {
     "float6_e2m3fn": 6,
     "float6_e3m2fn": 6,
 }
+
+
+class Minifloat(NamedTuple):
+    """The layout of a signed float of a byte or less. Codes are given without their sign."""
+
+    mantissa: int  # bits
+    bias: int
+    sign: int  # the mask of that bit
+    largest: int
+    infinity: int  # what a number past the largest becomes, unless a cast saturates
+    nan: int
+
+
+MINIFLOATS = {
+    "float8_e4m3fn": Minifloat(3, 7, 0x80, 0x7E, 0x7F, 0x7F),
+    "float8_e4m3fnuz": Minifloat(3, 8, 0x80, 0x7F, 0x80, 0x80),
+    "float8_e5m2": Minifloat(2, 15, 0x80, 0x7B, 0x7C, 0x7E),
+    "float8_e5m2fnuz": Minifloat(2, 16, 0x80, 0x7F, 0x80, 0x80),
+    "float6_e2m3fn": Minifloat(3, 1, 0x20, 0x1F, 0x1F, 0),
+    "float6_e3m2fn": Minifloat(2, 3, 0x20, 0x1F, 0x1F, 0),
+    "float4_e2m1fn": Minifloat(1, 1, 0x08, 0x07, 0x07, 0),
+}
+POWER_OF_TWO = "float8_e8m0fnu"  # an exponent alone, with no sign and no zero
 
 
 def dtype_named(name: str) -> DType:

@@ -1,14 +1,109 @@
 """Casts between element types."""
 
-from typing import Any
+import math
+from contextlib import suppress
+
+import numpy as np
 
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT64, Array, DType, is_float
+from nnkit.graph.types import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT64,
+    MINIFLOATS,
+    POWER_OF_TWO,
+    STRING,
+    UINT8,
+    Array,
+    DType,
+    integer_range,
+    is_float,
+    is_integer,
+    is_narrow_float,
+)
 from nnkit.kernels.reference.registry import kernel
+from nnkit.support.errors import RuleError
+from nnkit.support.text import quote
 
 
 @kernel("Cast")
-def cast(x: Tensor, *, to: DType, **_: Any) -> Array:
+def cast(x: Tensor, *, to: DType, saturate: int, round_mode: str) -> Array:
+    if x.type == to:
+        return x.data
+    values = _parsed(x.data, to) if x.type == STRING else _native(x.data)
+    if to == STRING:
+        return np.array([_spelled(v) for v in values.ravel().tolist()], STRING).reshape(x.sizes)
+    if values.dtype.kind == "c" and to.kind not in "cb":
+        values = values.real
+    if is_integer(to):
+        return _wrapped(values, to)
+    if not is_narrow_float(to):
+        return values.astype(to)
+    values = values if is_float(values.dtype) else values.astype(FLOAT32)
+    if to.name == POWER_OF_TWO:
+        return _exponents(values, saturate, round_mode).view(to)
+    if saturate and to.name in MINIFLOATS:
+        largest = float(np.array(MINIFLOATS[to.name].largest, UINT8).view(to))
+        values = np.clip(values, -largest, largest)
+    return values.astype(to)
+
+
+@kernel("BitCast")
+def bit_cast(x: Tensor, *, to: DType) -> Array:
+    return np.asarray(x.data.view(UINT8) != 0) if to == BOOL else x.data.view(to)
+
+
+def _native(values: Array) -> Array:
+    """The same values in one of NumPy's own types: ml_dtypes lacks casts between some of its."""
+    if is_narrow_float(values.dtype):
+        return values.astype(FLOAT32)
+    return values.astype(INT8) if values.dtype.kind == "V" else values
+
+
+def _wrapped(values: Array, to: DType) -> Array:
     """A float becomes a narrow integer by way of int64, so that it wraps as on other backends."""
-    narrowing = is_float(x.type) and to.kind in "iu" and to.itemsize < 8
-    return (x.data.astype(INT64) if narrowing else x.data).astype(to)
+    if is_float(values.dtype) and to.itemsize < 8:
+        values = values.astype(INT64)
+    if to.kind != "V":
+        return values.astype(to)
+    low, high = integer_range(to)
+    return np.asarray(values.astype(UINT8) & (high - low)).view(to)
+
+
+def _exponents(values: Array, saturate: int, round_mode: str) -> Array:
+    """The codes of float8_e8m0fnu, which stand for 2**(code - 127)."""
+    size, least = np.abs(values.astype(FLOAT64)), 2.0**-127
+    fraction, exponent = np.frexp(np.clip(size, least, 2.0**128))
+    up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    codes = np.minimum(exponent + 126 + up, 254 if saturate else 255)
+    return np.where(size >= (0 if saturate else least), codes, 255).astype(UINT8)
+
+
+def _spelled(value: float) -> str:
+    """As onnxruntime writes numbers."""
+    if isinstance(value, int):
+        return str(int(value))
+    return "NaN" if math.isnan(value) else f"{value:.8g}".replace("inf", "INF")
+
+
+def _parsed(texts: Array, to: DType) -> Array:
+    parse, dtype = (_whole, np.dtype(np.uint64)) if is_integer(to) else (float, FLOAT64)
+    values = np.empty(texts.size, dtype)
+    for position, text in enumerate(texts.flat):
+        try:
+            values[position] = parse(text)
+        except (ValueError, OverflowError):
+            summary = (
+                f"cannot read {quote(text)} as {'an integer' if is_integer(to) else 'a number'}"
+            )
+            raise RuleError("operand-value", summary) from None
+    return values.reshape(texts.shape)
+
+
+def _whole(text: str) -> float:
+    """The low 64 bits. Going by way of a float would round a long integer."""
+    with suppress(ValueError):
+        return int(text) % 2**64
+    return int(float(text)) % 2**64

@@ -5,16 +5,30 @@ from dataclasses import dataclass
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import BOOL, FLOAT16, FLOAT32, DType
+from nnkit.graph.types import (
+    BOOL,
+    FLOAT32,
+    MINIFLOATS,
+    POWER_OF_TWO,
+    DType,
+    integer_range,
+    is_float,
+    is_integer,
+    is_narrow_float,
+)
 from nnkit.ops.elementwise import PRIMITIVES
 
 C_TYPES = {
     "float32": "float",
-    "float16": "u16",
     "bool": "u8",
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    # No operator computes on these. They are held as their bits, for Cast to convert.
+    **dict.fromkeys(("float16", "bfloat16"), "u16"),
+    **dict.fromkeys((*MINIFLOATS, POWER_OF_TWO, "int4", "uint4", "int2", "uint2"), "u8"),
 }
+_HALVES = {"float16": "half", "bfloat16": "bfloat"}
+_ROUNDS_UP_FROM = {"up": 1, "nearest": 1 << 22, "down": 1 << 23}  # float32's fraction bits
 _NAMES: dict[DType, str | None] = {}
 
 
@@ -22,6 +36,11 @@ def c_type(dtype: DType) -> str | None:
     if dtype not in _NAMES:  # a dtype's name is slow to get
         _NAMES[dtype] = C_TYPES.get(dtype.name)
     return _NAMES[dtype]
+
+
+def is_encoded(dtype: DType) -> bool:
+    """Whether the type's C form is only its bits, on which C's arithmetic means nothing."""
+    return dtype.kind == "V" or is_narrow_float(dtype)
 
 
 @dataclass(frozen=True)
@@ -76,28 +95,45 @@ def expression(node: Node) -> str | None:
     if not all(map(c_type, types)):
         return None
     if node.op == "Cast":
-        return _cast(*types)
+        return "{0}" if types[0] == types[1] else _cast(types[0], **node.attrs)
     row = PRIMITIVES[node.op]
     if "*" in row.signature and len(node.inputs) != 2:
         return None
     if node.op == "Where":
         return row.real
-    if FLOAT16 in types or (FLOAT32 in types and types[0] != FLOAT32):
+    if any(map(is_encoded, types)) or (FLOAT32 in types and types[0] != FLOAT32):
         return None
     if node.op == "Pow" and types[1] != FLOAT32:
         return row.real and row.real.replace("{1}", "(float){1}") if types[0] == FLOAT32 else None
     return row.real if types[0] == FLOAT32 else row.integer
 
 
-def _cast(source: DType, target: DType) -> str:
-    if source == target:
+def _decoded(source: DType) -> str:
+    """The operand as a float or as one of C's integers."""
+    if not is_encoded(source):
         return "{0}"
-    value = "from_half({0})" if source == FLOAT16 else "{0}"
-    if target == BOOL:
+    if is_integer(source):
+        low, high = integer_range(source)
+        return f"((({{0}} & {high - low}) ^ {-low}) - {-low})"
+    if source.name in MINIFLOATS:
+        return f"from_minifloat({{0}}, {', '.join(map(str, MINIFLOATS[source.name]))})"
+    return f"from_{_HALVES.get(source.name, 'exponent')}({{0}})"
+
+
+def _cast(source: DType, *, to: DType, saturate: int, round_mode: str) -> str:
+    value = _decoded(source)
+    if to == BOOL:
         return f"{value} != 0"
-    if target == FLOAT16:
-        return f"to_half((float){value})"
-    by_way_of = (
-        "(i64)" if source.kind == "f" and target.kind in "iu" and target.itemsize < 8 else ""
-    )
-    return f"({c_type(target)}){by_way_of}{value}"
+    if is_integer(to):
+        # A float goes by way of a wider integer, so that it wraps. 32 bits vectorise better.
+        if is_float(source) and to.itemsize < 8:
+            value = f"({'i32' if to.itemsize == 1 else 'i64'}){value}"
+        low, high = integer_range(to)
+        return f"(u8){value} & {high - low}" if is_encoded(to) else f"({c_type(to)}){value}"
+    value = f"(float){value}"
+    if layout := MINIFLOATS.get(to.name):
+        layout = layout._replace(infinity=layout.largest) if saturate else layout
+        return f"to_minifloat({value}, {', '.join(map(str, layout))})"
+    if to.name == POWER_OF_TWO:
+        return f"to_exponent({value}, {_ROUNDS_UP_FROM[round_mode]}, {int(bool(saturate))})"
+    return f"to_{_HALVES[to.name]}({value})" if is_encoded(to) else value
