@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnkit.formats.circle import rules
 from nnkit.formats.circle.read import OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options
@@ -10,6 +12,7 @@ from nnkit.formats.circle.table import BUILTINS, Builtin
 from nnkit.formats.lowering import Lowering, scalar_like
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import DType
 from nnkit.ops.checks import one_of
 from nnkit.ops.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
@@ -69,6 +72,22 @@ class CircleLowering(Lowering):
         if self.output.quant:
             tensor.dtype, tensor.quant = self.output.dtype, self.output.quant
         return tensor
+
+    def output_type(self) -> DType:
+        if self.output.dtype is None:
+            raise NotSupported(f"is not supported on the type {self.output.kind}")
+        return self.output.dtype
+
+    def index_type(self, output: int = 0, allowed: Sequence[str] = ("int32", "int64")) -> DType:
+        """The declared type of an output that holds positions or sizes."""
+        declared = self.node.outputs[output]
+        one_of("output type", declared.type_text.split("[")[0], allowed)
+        return declared.type
+
+    def zero(self) -> Tensor:
+        """Zero as the output stores it."""
+        quant = self.output.quant
+        return Tensor.of(np.array(quant.zero_point[0] if quant else 0).astype(self.output_type()))
 
     def activate(self, x: Tensor, name: str) -> Tensor:
         one_of("fused activation", name, ("NONE", "RELU", *_CLAMPS, "TANH", "SIGN_BIT"))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
 
 same_as("LOG_SOFTMAX", "LogSoftmax", "input")
+same_as("L2_NORMALIZATION", "L2Normalize", "input", "L2NormOptions")
+same_as("ROPE", "RotateHalves", "input sine cosine", "RoPEOptions")
 
 
 def window(padding: str, *strides: int) -> dict[str, Any]:
@@ -89,8 +91,32 @@ def _mediapipe_transpose_conv(
     )
 
 
+@builtin("CONV_3D", "input filter bias?", "Conv3DOptions")
+@builtin("CONV_3D_TRANSPOSE", "shape filter input bias?", "Conv3DOptions")
+def _conv_3d(
+    e: CircleLowering,
+    *operands: Any,
+    padding: str,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+) -> Tensor:
+    """The filter is [D,H,W,I,O], or [D,H,W,O,I] when transposed."""
+    filters = reordered(e, operands[1], [4, 3, 0, 1, 2])
+    attrs = window(padding, stride_d, stride_h, stride_w)
+    attrs["dilations"] = dilation_d_factor, dilation_h_factor, dilation_w_factor
+    if e.node.op == "CONV_3D":
+        return e.op("Conv", operands[0], filters, operands[2], **attrs)
+    shape, _, x, bias = operands
+    return e.op("ConvTranspose", x, filters, bias, shape, **attrs)
+
+
 @builtin("MAX_POOL_2D", "input", "Pool2DOptions")
 @builtin("AVERAGE_POOL_2D", "input", "Pool2DOptions")
+@builtin("L2_POOL_2D", "input", "Pool2DOptions")
 def _pool(
     e: CircleLowering,
     x: Tensor,
@@ -101,9 +127,10 @@ def _pool(
     filter_height: int,
     filter_width: int,
 ) -> Tensor:
-    op = "MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool"
-    kernel = filter_height, filter_width
-    return e.op(op, x, kernel_shape=kernel, **window(padding, stride_h, stride_w))
+    attrs = {"kernel_shape": (filter_height, filter_width), **window(padding, stride_h, stride_w)}
+    if e.node.op == "L2_POOL_2D":
+        return e.op("RootMeanSquarePool", x, window=attrs)
+    return e.op("MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool", x, **attrs)
 
 
 @builtin("FULLY_CONNECTED", "input weights bias?", "FullyConnectedOptions")
@@ -123,6 +150,28 @@ def _batch_matmul(
 @builtin("SOFTMAX", "input", "SoftmaxOptions")
 def _softmax(e: CircleLowering, x: Tensor, *, beta: float) -> Tensor:
     return e.op("ScaledSoftmax", x, beta=beta)
+
+
+@builtin("LOCAL_RESPONSE_NORMALIZATION", "input", "LocalResponseNormalizationOptions")
+def _local_response(
+    e: CircleLowering, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
+) -> Tensor:
+    return e.op("LocalResponse", x, radius=radius, bias=bias, alpha=alpha, beta=beta)
+
+
+@builtin("INSTANCE_NORM", "input gamma beta", "InstanceNormOptions")
+def _instance_norm(e: CircleLowering, *operands: Tensor, epsilon: float) -> Tensor:
+    return e.op("InstanceNorm", *operands, epsilon=epsilon)
+
+
+@builtin("RMS_NORM", "input gamma", "RmsNormOptions")
+def _rms_norm(e: CircleLowering, *operands: Tensor, epsilon: float) -> Tensor:
+    return e.op("RmsNorm", *operands, epsilon=epsilon)
+
+
+@builtin("FAKE_QUANT", "input", "FakeQuantOptions")
+def _fake_quant(e: CircleLowering, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
+    return e.op("FakeQuantize", x, low=min, high=max, bits=num_bits)
 
 
 @builtin("RESIZE_BILINEAR", "input size", "ResizeBilinearOptions")

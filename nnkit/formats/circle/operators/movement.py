@@ -39,8 +39,7 @@ def _squeeze(e: CircleLowering, x: Tensor, *, squeeze_dims: tuple[int, ...] | No
 
 @builtin("SHAPE", "input", "ShapeOptions")
 def _shape(e: CircleLowering, x: Tensor, *, out_type: str) -> Tensor:
-    one_of("output type", e.output.type_text.split("[")[0], ("int32", "int64"))
-    return e.cast(e.op("Shape", x), e.output.type)
+    return e.cast(e.op("Shape", x), e.index_type())
 
 
 @builtin("CONCATENATION", "input*", "ConcatenationOptions")
@@ -70,7 +69,7 @@ def _paired(paddings: Tensor) -> Tensor:
 @builtin("PADV2", "input paddings value?")
 def _pad(e: CircleLowering, x: Tensor, paddings: Tensor, value: Tensor | None) -> Tensor:
     if value is None and e.output.quant:
-        value = Tensor.of(e.output.quant.zero_point[0], x.dtype)
+        value = e.zero()
     return e.op("Pad", x, _paired(paddings), value)
 
 
