@@ -34,7 +34,7 @@ def _both(signature: str, numpy: Callable[..., Any], expression: str) -> Primiti
     return Primitive(signature, numpy, expression, expression)
 
 
-def _library(numpy: Callable[..., Any], name: str) -> Primitive:
+def library(numpy: Callable[..., Any], name: str) -> Primitive:
     """A function of the C and OpenCL maths libraries, applied lane by lane."""
     return Primitive("F -> F", numpy, f"LANEWISE({name}, {{0}})")
 
@@ -79,20 +79,20 @@ PRIMITIVES = {
         "{0} < 0 ? {0} * {1} : {0}",
     ),
     "Reciprocal": Primitive("F -> F", lambda x: 1 / x, "1.0f / {0}"),
-    "Sqrt": _library(np.sqrt, "sqrt"),
+    "Sqrt": library(np.sqrt, "sqrt"),
     "Exp": Primitive("F -> F", np.exp, "exponential({0})"),
-    "Log": _library(np.log, "log"),
+    "Log": library(np.log, "log"),
     "Sigmoid": Primitive("F -> F", lambda x: np.exp(-np.logaddexp(0, -x)), "sigmoid({0})"),
     "Tanh": Primitive("F -> F", np.tanh, "hyperbolic_tangent({0})"),
     "Erf": Primitive("F -> F", _erf, "error_function({0})"),
-    "Sin": _library(np.sin, "sin"),
-    "Cos": _library(np.cos, "cos"),
-    "Expm1": _library(np.expm1, "expm1"),
-    "Log1p": _library(np.log1p, "log1p"),
-    "Floor": _library(np.floor, "floor"),
-    "Ceil": _library(np.ceil, "ceil"),
-    "Round": _library(np.rint, "rint"),
-    "RoundAway": _library(_round_away, "round"),
+    "Sin": library(np.sin, "sin"),
+    "Cos": library(np.cos, "cos"),
+    "Expm1": library(np.expm1, "expm1"),
+    "Log1p": library(np.log1p, "log1p"),
+    "Floor": library(np.floor, "floor"),
+    "Ceil": library(np.ceil, "ceil"),
+    "Round": library(np.rint, "rint"),
+    "RoundAway": library(_round_away, "round"),
     "Equal": _both("T T -> bool", np.equal, "{0} == {1}"),
     "Less": _both("N N -> bool", np.less, "{0} < {1}"),
     "LessOrEqual": _both("N N -> bool", np.less_equal, "{0} <= {1}"),

@@ -125,6 +125,10 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, negative: int 
     return (*indices.dims[:-1], *x.dims[batch_dims + depth :])
 
 
+def zero_like(x: Tensor) -> Tensor:
+    return Tensor.of("" if x.type.kind == "O" else 0, x.type)
+
+
 def pad_widths(rank: int, pads: Tensor, axes: Tensor | None = None) -> list[tuple[Dim, Dim]]:
     """What Pad adds before and after each axis. Circle's form, [rank, 2], is taken too."""
     which = range(rank) if axes is None else axes_of(axes.ints(), rank)
@@ -176,8 +180,7 @@ def _pad(
 ) -> Tensor:
     """Each axis is cropped, then either gathered from or joined with blocks of the fill value."""
     value = given(value)
-    zero = Tensor.of("" if x.type.kind == "O" else 0, x.type)
-    filler = zero if value is None else t.reshape(value, ())
+    filler = zero_like(x) if value is None else t.reshape(value, ())
     for axis, (before, after) in enumerate(static_pad_widths(x.rank, pads, axes)):
         size = x.sizes[axis]
         if min(before, after) < 0:

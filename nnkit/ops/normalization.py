@@ -1,14 +1,16 @@
 """Softmax and the normalisations, which are mostly `Standardize` with a scale and a bias."""
 
+import math
 from typing import Any
 
 from nnkit.graph.dims import Shape
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32
-from nnkit.ops.checks import axis_of, broadcasts_to, has_rank, has_shape
+from nnkit.ops.checks import at_least, axes_of, axis_of, broadcasts_to, has_rank, has_shape, one_of
 from nnkit.ops.elementwise import affine
 from nnkit.ops.operator import define
 from nnkit.ops.trace import Tracer
+from nnkit.support.errors import RuleError
 
 
 def along_axis(x: Tensor, *, axis: int = -1) -> Shape:
@@ -107,3 +109,109 @@ def _batch_normalization(t: Tracer, x: Tensor, *parameters: Tensor, **attrs: Any
     gain = t.op("Div", scale, t.op("Sqrt", affine(t, variance, 1, attrs["epsilon"])))
     offset = t.op("Sub", bias, t.op("Mul", mean, gain))
     return [t.op("Add", t.op("Mul", x, gain), offset), *running]
+
+
+@define("RMSNormalization", "F F2 -> F2")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Shape:
+    broadcasts_to(scale, "the scale", x.dims)
+    return along_axis(x, axis=axis)
+
+
+@rms_normalization.decomposition
+def _rms_normalization(t: Tracer, x: Tensor, scale: Tensor, **attrs: Any) -> Tensor:
+    y = t.op("Standardize", x, axis=attrs["axis"] % x.rank, epsilon=attrs["epsilon"], center=0)
+    return t.op("Mul", t.cast(y, scale.type), scale)
+
+
+@define("InstanceNormalization", "F F F -> F")
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Shape:
+    channels = has_rank(x, "the input", 3)[1:2]
+    has_shape(scale, "the scale", channels)
+    has_shape(bias, "the bias", channels)
+    return x.dims
+
+
+@instance_normalization.decomposition
+def _instance_normalization(t: Tracer, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    groups = max(x.sizes[1], 1)
+    return t.op("GroupNormalization", x, *parameters, num_groups=groups, epsilon=epsilon)
+
+
+@define("GroupNormalization", "F F F -> F")
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    per_group: int = 0,
+) -> Shape:
+    """With `per_group`, as in opset 18, each group has one scale and bias, not each channel."""
+    at_least("num_groups", [num_groups], 1)
+    channels = has_rank(x, "the input", 2)[1]
+    if isinstance(channels, int) and channels % num_groups:
+        detail = f"{channels} channels do not divide into {num_groups} groups"
+        raise RuleError("shape", "has groups that do not fit its channels", detail)
+    has_shape(scale, "the scale", (num_groups if per_group else channels,))
+    has_shape(bias, "the bias", (num_groups if per_group else channels,))
+    return x.dims
+
+
+@group_normalization.decomposition
+def _group_normalization(t: Tracer, x: Tensor, *parameters: Tensor, **attrs: Any) -> Tensor:
+    (batch, channels, *spatial), groups = x.sizes, attrs["num_groups"]
+    grouped = t.reshape(x, [batch, groups, channels // groups, math.prod(spatial)])
+    scale, bias = (t.reshape(p, [groups, p.size // groups, 1]) for p in parameters)
+    y = t.op("Standardize", grouped, axis=2, epsilon=attrs["epsilon"])
+    return t.reshape(t.op("Add", t.op("Mul", y, scale), bias), x.sizes)
+
+
+@define("MeanVarianceNormalization", "F -> F")
+def mean_variance_normalization(
+    x: Tensor, *, axes: tuple[int, ...] = (0, 2, 3), epsilon: float = 1e-9
+) -> Shape:
+    axes_of(axes, x.rank)
+    return x.dims
+
+
+@mean_variance_normalization.decomposition
+def _mean_variance(t: Tracer, x: Tensor, *, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    mean, variance = _moments(t, x, list(axes))
+    return t.op("Div", t.op("Sub", x, mean), affine(t, t.op("Sqrt", variance), 1, epsilon))
+
+
+@define("LpNormalization", "F -> F")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Shape:
+    one_of("p", p, (1, 2))
+    return along_axis(x, axis=axis)
+
+
+@lp_normalization.decomposition
+def _lp_normalization(t: Tracer, x: Tensor, *, axis: int, p: int) -> Tensor:
+    norm = t.op(f"ReduceL{p}", x, t.ints([axis]))
+    divisor = t.op("Where", t.op("Equal", norm, t.like(0, x)), t.like(math.inf, x), norm)
+    return t.op("Div", x, divisor)
+
+
+@define("LRN", "F -> F")
+def lrn(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Shape:
+    at_least("size", [size], 1)
+    return has_rank(x, "the input", 2)
+
+
+@lrn.decomposition
+def _lrn(t: Tracer, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    """The window slides along the channels, so the positions take the part of channels."""
+    lines = t.reshape(x, [*x.sizes[:2], math.prod(x.sizes[2:])])
+    window = {"kernel_shape": (size,), "pads": ((size - 1) // 2, size // 2), "channels_last": 1}
+    sums = t.op("SumPool", t.op("Mul", lines, lines), **window)
+    divisor = t.op("Pow", affine(t, sums, alpha / size, bias), t.like(beta, x))
+    return t.reshape(t.op("Div", lines, divisor), x.sizes)

@@ -1,6 +1,7 @@
 """Pooling. Averages are a sum over the window divided by a table of counts."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from nnkit.graph.dims import Shape
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array
-from nnkit.ops.checks import has_rank, one_of
+from nnkit.ops.checks import at_least, has_rank, one_of
 from nnkit.ops.operator import REQUIRED, define
 from nnkit.ops.shaping import channels_of, image
 from nnkit.ops.trace import Tracer
@@ -60,15 +61,45 @@ def _average_pool(t: Tracer, x: Tensor, *, count_include_pad: int, **attrs: Any)
     return t.op("Div", t.op("SumPool", x, **attrs), Tensor.of(counts, x.type))
 
 
-def _define_global(name: str, reduction: str) -> None:
-    @define(name, "F -> F")
-    def pool(x: Tensor) -> Shape:
-        return (*has_rank(x, "the input", 2)[:2], *(1,) * (x.rank - 2))
+def _globally_pooled(x: Tensor) -> Shape:
+    return (*has_rank(x, "the input", 2)[:2], *(1,) * (x.rank - 2))
 
-    @pool.decomposition
-    def _(t: Tracer, x: Tensor) -> Tensor:
-        return t.op(reduction, x, t.ints(range(2, x.rank)), noop_with_empty_axes=1)
+
+def _over_space(reduction: str, t: Tracer, x: Tensor) -> Tensor:
+    return t.op(reduction, x, t.ints(range(2, x.rank)), noop_with_empty_axes=1)
+
+
+def _define_global(name: str, reduction: str) -> None:
+    define(name, "F -> F")(_globally_pooled).decomposition(partial(_over_space, reduction))
 
 
 _define_global("GlobalAveragePool", "ReduceMean")
 _define_global("GlobalMaxPool", "ReduceMax")
+
+
+def _norm(t: Tracer, x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
+    if p == 2:
+        return t.op("Sqrt", total(t.op("Mul", x, x)))
+    return t.op("Pow", total(t.op("Pow", t.op("Abs", x), t.like(p, x))), t.like(1 / p, x))
+
+
+@define("LpPool", "F -> F", attrs=POOL_ATTRS)
+def lp_pool(x: Tensor, *, p: int = 2, **attrs: Any) -> Shape:
+    at_least("p", [p], 1)
+    return pooled(x, **attrs)
+
+
+@lp_pool.decomposition
+def _lp_pool(t: Tracer, x: Tensor, *, p: int, **attrs: Any) -> Tensor:
+    return _norm(t, x, p, partial(t.op, "SumPool", **attrs))
+
+
+@define("GlobalLpPool", "F -> F")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Shape:
+    at_least("p", [p], 1)
+    return _globally_pooled(x)
+
+
+@global_lp_pool.decomposition
+def _global_lp_pool(t: Tracer, x: Tensor, *, p: int) -> Tensor:
+    return _norm(t, x, p, partial(_over_space, "ReduceSum", t))

@@ -14,6 +14,8 @@ _OPERANDS: dict[str, tuple[str, ...]] = {
     "Split": ("split",),
     "Transpose": ("perm",),  # only in the core vocabulary, for Circle's sake
     "Pad": ("pads", "value"),
+    "TopK": ("k",),
+    "DFT": ("", "axis"),
     "Clip": ("min", "max"),
 }
 
@@ -27,5 +29,5 @@ def attributes_to_operands(
         if name in attrs:
             operands += [None] * (position + 1 - len(operands))
             value = attrs.pop(name)
-            operands[position] = Tensor.of(value, INT64 if isinstance(value, tuple) else FLOAT32)
+            operands[position] = Tensor.of(value, FLOAT32 if isinstance(value, float) else INT64)
     return operands

@@ -67,6 +67,19 @@ KERNELS["ReduceMax"] = partial(_reduce, np.maximum)
 KERNELS["ReduceMin"] = partial(_reduce, np.minimum)
 
 
+def _cumulate(function: np.ufunc, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Any:
+    along, step = axis.ints()[0], -1 if reverse else 1
+    precise = FLOAT64 if is_float(x.type) else x.type
+    totals = function.accumulate(np.moveaxis(x.data, along, 0)[::step], 0, precise)
+    if exclusive:
+        totals = np.concatenate([np.full_like(totals[:1], function.identity), totals[:-1]])
+    return np.moveaxis(totals[::step], 0, along)
+
+
+KERNELS["CumSum"] = partial(_cumulate, np.add)
+KERNELS["CumProd"] = partial(_cumulate, np.multiply)
+
+
 def _shifted(x: Tensor, axis: int) -> Any:
     return x.data - x.data.max(axis, keepdims=True, initial=-np.inf)
 

@@ -5,6 +5,12 @@
 
 // Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
 #define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? 0 - (a) : (a) / (b))
+#define REMAINDER(a, b) ((b) == 0 || ((b) < 0 && (b) == -1) ? 0 : (a) % (b))
+#define MODULO(a, b) (REMAINDER(a, b) + (REMAINDER(a, b) != 0 && ((a) < 0) != ((b) < 0) ? (b) : 0))
+
+// A shift by a negative amount, or by the type's width or more, moves every bit out.
+#define SHIFT_LEFT(a, n) ((u64)(n) < 8 * sizeof(a) ? (u64)(a) << (n) : 0)
+#define SHIFT_RIGHT(a, n) ((u64)(n) < 8 * sizeof(a) ? (a) >> (n) : (a) < 0 ? -1 : 0)
 
 INLINE vfloat at_least(vfloat x, vfloat bound) { return pick(x < bound, bound, x); }  // keeps a NaN in x only
 INLINE vfloat at_most(vfloat x, vfloat bound) { return pick(x > bound, bound, x); }
@@ -14,6 +20,12 @@ INLINE vfloat clamped(vfloat x, float low, float high) { return at_most(at_least
 INLINE vfloat relu(vfloat x) { return at_least(x, splat(0.0f)); }
 INLINE vfloat absolute(vfloat x) { return from_bits(bits_of(x) & 0x7fffffff); }
 INLINE vfloat signum(vfloat x) { return pick(x > 0.0f, splat(1.0f), pick(x < 0.0f, splat(-1.0f), x)); }
+
+// The remainder that has the sign of b, even where it is 0.
+INLINE vfloat modulo(vfloat a, vfloat b) {
+    const vfloat r = LANEWISE2(fmod, a, b);
+    return pick(r == 0.0f, from_bits(bits_of(b) & ~0x7fffffff), pick((r < 0.0f) != (b < 0.0f), r + b, r));
+}
 
 // 2^n * e^r with |r| <= ln(2) / 2. Results below 2.5e-38 are 0, which keeps slow denormals away.
 INLINE vfloat exponential(vfloat x) {

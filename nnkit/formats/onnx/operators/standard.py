@@ -45,7 +45,7 @@ def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Ten
     return e.op(node.op, x, *others, **attrs)
 
 
-@special("Softmax", "LogSoftmax")
+@special("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
     """Before opset 13 all the axes from `axis` on count as one."""
     if e.opset >= 13 or attrs.get("axis") == -1:
@@ -85,3 +85,29 @@ def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]
         x = e.op("RequireFalse", x, training, what="training_mode")
     mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
     return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]
+
+
+@special("DFT")
+def _dft(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
+
+
+@special("GroupNormalization")
+def _group_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "per_group": int(e.opset < 21)})
+
+
+@special("OneHot")
+def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
+
+
+@special("Scatter")
+def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    return e.op("ScatterElements", *node.inputs, **attrs)
+
+
+@special("EyeLike", "MelWeightMatrix")
+def _with_result_type(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
+    return e.direct(node, attrs | named)
