@@ -13,6 +13,7 @@ import numpy as np
 from nnkit.graph.emit import Emitter
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import BOOL, INT64
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import Fault, NotSupported, RuleError
 
@@ -56,6 +57,32 @@ class Lowering(Emitter):
         lowered = Graph([*graph.inputs], [*graph.outputs], self.nodes, graph.name)
         self.nodes, self.origin = outer
         return lowered
+
+    def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """Emit a copy of a lowered graph that reads `arguments`, and return its results."""
+        copy = graph.applied(arguments)
+        self.nodes += copy.nodes
+        return copy.outputs
+
+    def loop(
+        self, body: Graph, limit: Tensor | None, condition: Tensor | None, values: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Emit a core Loop. The lowered `body` may read tensors from outside itself."""
+        operands = [limit, condition, *values, *close_over([body])]
+        attrs = {"body": body, "carried": len(values)}
+        return self.emit("Loop", operands, attrs, len(body.outputs) - 1)
+
+    def while_loop(self, condition: Graph, body: Graph, values: Sequence[Tensor]) -> list[Tensor]:
+        """Emit `while condition(*values): values = body(*values)`, and return the last values.
+
+        Both graphs are lowered, as by `graph`. The caller has checked that each takes as many
+        inputs as there are values, that `body` yields as many, and that `condition` yields one.
+        """
+        (first,) = self.inline(condition, values)
+        again = condition.applied(body.outputs)
+        inputs = [Tensor("", INT64, ()), Tensor("", BOOL, ()), *body.inputs]
+        step = Graph(inputs, [*again.outputs, *body.outputs], [*body.nodes, *again.nodes])
+        return self.loop(step, None, first, values)
 
     def warn(self, node: Node, code: str, summary: str, hint: str = "") -> None:
         self.faults.append(node.fault(RuleError(code, summary, hint=hint), severity="warning"))

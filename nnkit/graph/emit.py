@@ -9,9 +9,9 @@ from nnkit.graph.types import INT64, DType
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, origin: Node | None = None) -> None:
         self.nodes: list[Node] = []
-        self.origin: Node | None = None  # the file's operator that is being spelled out
+        self.origin = origin  # the file's operator that is being spelled out
 
     def emit(
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1

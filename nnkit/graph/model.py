@@ -7,7 +7,7 @@ gives a graph in the core vocabulary, whose nodes each point to their `origin` i
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -125,6 +125,17 @@ class Graph:
                 kept.append(node)
                 needed.update(node.operands)
         return Graph(self.inputs, self.outputs, kept[::-1], self.name, state=self.state)
+
+    def applied(self, arguments: Sequence[Tensor | None]) -> Graph:
+        """A core graph's copy that reads `arguments`. Its tensors are new, so it can be inlined."""
+        new: dict[Tensor, Tensor | None] = dict(zip(self.inputs, arguments, strict=True))
+        nodes = []
+        for node in self.nodes:
+            inputs = [x and new.get(x, x) for x in node.inputs]
+            outputs = [replace(y) for y in node.outputs]
+            new.update(zip(node.outputs, outputs, strict=True))
+            nodes.append(replace(node, inputs=inputs, outputs=outputs, origin=node.source))
+        return Graph([], [new.get(y) or y for y in self.outputs], nodes)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
@@ -18,6 +18,11 @@ from nnkit.support.text import listing, quote
 
 HASHED_BYTES = 1 << 16
 MOST_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
+
+# The kinds of value that hold tensors. Their `dtype` is that of those tensors. While a model runs,
+# an optional that has a value is simply that value.
+SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE = "sequence", "optional", "optional of sequence"
+CONTAINERS = (SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE)
 
 
 class Unknown(Exception):
@@ -73,9 +78,19 @@ class Tensor:
         array = np.asarray(value, dtype)
         return cls(name, array.dtype, array.shape, constant=Constant(array))
 
+    @classmethod
+    def sequence(cls, items: Sequence[Tensor], dtype: DType | None) -> Tensor:
+        """A constant that holds other constants."""
+        return cls("", dtype, constant=Constant(np.fromiter(items, object)), kind=SEQUENCE)
+
+    @classmethod
+    def nothing(cls, dtype: DType | None) -> Tensor:
+        """An optional without a value."""
+        return replace(cls.sequence([], dtype), kind=OPTIONAL)
+
     def retyped(self) -> Tensor:
         """A new tensor with this one's name, type and shape, and nothing else."""
-        return Tensor(self.name, self.dtype, self.shape)
+        return Tensor(self.name, self.dtype, self.shape, kind=self.kind)
 
     def stored(self) -> Tensor:
         """The tensor as the integers that it stores, without their quantisation."""
@@ -115,6 +130,11 @@ class Tensor:
             raise Unknown
         return self.constant.array
 
+    @property
+    def items(self) -> list[Tensor]:
+        """The tensors in a sequence."""
+        return list(self.data)
+
     def ints(self) -> list[int]:
         return [int(value) for value in self.data.ravel().tolist()]
 
@@ -131,6 +151,23 @@ class Tensor:
     @property
     def is_static(self) -> bool:
         return self.shape is not None and all(type(dim) is int for dim in self.shape)
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind in CONTAINERS
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.kind in (SEQUENCE, OPTIONAL_SEQUENCE)
+
+    @property
+    def is_optional(self) -> bool:
+        return self.kind in (OPTIONAL, OPTIONAL_SEQUENCE)
+
+    @property
+    def stays_on_host(self) -> bool:
+        """Whether it is made of Python objects, which no device's memory can hold."""
+        return self.is_container or (self.dtype is not None and self.dtype.kind == "O")
 
     @property
     def type_text(self) -> str:

@@ -19,9 +19,27 @@ def is_quantized(node: Node) -> bool:
     return bool(found) and operator.kind != "exact"
 
 
+def is_random(node: Node) -> bool:
+    nested = (inner for graph in node.subgraphs for inner in graph.walk())
+    return OPERATORS[node.op].random or any(OPERATORS[inner.op].random for inner in nested)
+
+
+def is_foldable(node: Node) -> bool:
+    """Whether the node's results can be computed once and for all."""
+    return all(operand.constant is not None for operand in node.operands) and not is_random(node)
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Whether the node only steers or passes values along, and touches no tensor's elements."""
+    operator = OPERATORS[node.op]
+    return node.op == "Scan" or (operator.signature.has_containers and operator.kind == "exact")
+
+
 def infer_node(node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
     """The results of a node of the model, given what its operands turned out to be."""
     operator = OPERATORS[node.op]
+    if node.op == "Identity" and operands[0] is not None and operands[0].is_container:
+        return [operands[0]]
     if not is_quantized(node):
         return operator.infer(operands, node.attrs, len(node.outputs))
     real = [

@@ -31,7 +31,9 @@ def contradiction(
     """The fault, if an output's declaration and what the node yields cannot both hold."""
     if declared.dtype is not None and found.dtype is not None and declared.dtype != found.dtype:
         code, hint = "declared-type", "correct the declared type, or cast the result"
-    elif lenient or declared.shape is None or found.shape is None:
+    elif _confuses_sequence(declared, found):
+        code, hint = "declared-type", "correct the declared type"
+    elif lenient or declared.is_container or declared.shape is None or found.shape is None:
         return None
     elif shapes_differ(declared.shape, found.shape):
         code, hint = "declared-shape", "correct the declaration, or use --lenient to ignore it"
@@ -43,6 +45,12 @@ def contradiction(
     fault = node.fault(RuleError(code, summary, hint=hint), types)
     output = Operand("output", declared.name, declared.type_text)
     return replace(fault, tensors=(*fault.tensors, output))
+
+
+def _confuses_sequence(a: Tensor, b: Tensor) -> bool:
+    """Whether one is known to be a sequence, and the other to be a plain tensor."""
+    kinds = {x.kind for x in (a, b) if x.dtype is not None}
+    return "tensor" in kinds and (a.is_sequence or b.is_sequence)
 
 
 def check_declared(

@@ -34,6 +34,7 @@ class Operator:
     rule: Rule
     attrs: dict[str, Any]  # each attribute's default
     kind: Kind
+    random: bool = False  # its results differ from call to call, so it is never folded
     decompose: Spelling | None = None
     decompose_quantized: Spelling | None = None
     count_macs: Callable[..., Dim] | None = None
@@ -69,7 +70,7 @@ class Operator:
         try:
             found = self.rule(*inputs, **attrs)
         except Unknown:
-            return [Tensor("", dtype) for dtype in types]
+            found = [None] * count
         results = found if isinstance(found, list) else [found]
         if len(results) < count or (
             len(results) > count and "*" in self.signature.results[0].marks
@@ -85,19 +86,26 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def define(
-    name: str, signature: str, kind: Kind = "computes", attrs: Mapping[str, Any] | None = None
+    name: str,
+    signature: str,
+    kind: Kind = "computes",
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    random: bool = False,
 ) -> Callable[[Rule], Operator]:
     """Make an operator from its shape rule.
 
     The rule's positional parameters are the operands, and its keyword-only ones the attributes,
-    with their defaults. `attrs` adds attributes that a family shares.
+    with their defaults. `attrs` adds attributes that a family shares. A size that depends on the
+    data is `unknown()`; compiled backends then compute the operator on the host, between plans.
     """
 
     def register(rule: Rule) -> Operator:
         code = rule.__code__
         keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         defaults = {**dict.fromkeys(keywords, REQUIRED), **(rule.__kwdefaults__ or {})}
-        operator = Operator(name, Signature(signature), rule, {**defaults, **(attrs or {})}, kind)
+        defaults.update(attrs or {})
+        operator = Operator(name, Signature(signature), rule, defaults, kind, random)
         OPERATORS[name] = operator
         return operator
 

@@ -5,6 +5,8 @@
 | `any`, `num`, `float`, `int` | any type of that class |
 | `T`, `N`, `F`, `I`, `T2`... | the same classes, but one type wherever the word recurs |
 | `bool`, `int64`... | that type |
+| `seq` | a sequence of tensors |
+| `value` | a tensor, a sequence or an optional |
 | `@name` (results only) | the type in the attribute `name` |
 
 Marks after a word: `?` optional, `*` any number, `!` static. A static operand's value decides a
@@ -25,6 +27,8 @@ _CLASSES: dict[str, tuple[str, Callable[[DType], bool]]] = {
     "num": ("a number type", lambda dtype: is_float(dtype) or is_integer(dtype)),
     "float": ("a float type", is_float),
     "int": ("an integer type", is_integer),
+    "seq": ("a sequence", lambda dtype: True),
+    "value": ("any value", lambda dtype: True),
 }
 _VARIABLES = {"T": "any", "N": "num", "F": "float", "I": "int"}
 
@@ -39,12 +43,18 @@ class Slot:
         word = text.rstrip("?*!")
         return cls(word, text[len(word) :])
 
-    def check(self, position: int, dtype: DType) -> None:
+    def check(self, position: int, tensor: Tensor) -> None:
         wanted, accepts = _CLASSES.get(
             _VARIABLES.get(self.word[0], self.word), (self.word, lambda d: d.name == self.word)
         )
-        if not accepts(dtype):
-            detail = f"input {position} is {type_name(dtype)}; it must be {wanted}"
+        if self.word == "seq":
+            found = "" if tensor.is_sequence else tensor.type_text
+        elif tensor.is_container and self.word != "value":
+            found, wanted = tensor.type_text, "a tensor"
+        else:
+            found = "" if accepts(tensor.type) else type_name(tensor.type)
+        if found:
+            detail = f"input {position} is {found}; it must be {wanted}"
             raise RuleError("type", "has an input of the wrong type", detail)
 
 
@@ -53,6 +63,8 @@ class Signature:
         operands, results = text.split("->")
         self.operands = [Slot.parse(word) for word in operands.split()]
         self.results = [Slot.parse(word) for word in results.split()]
+        slots = (*self.operands, *self.results)
+        self.has_containers = any(slot.word in ("seq", "value") for slot in slots)
 
     def operand(self, position: int) -> Slot:
         return self.operands[min(position, len(self.operands) - 1)]
@@ -76,7 +88,7 @@ class Signature:
             if tensor is None or tensor.dtype is None:
                 continue
             slot = self.operand(position)
-            slot.check(position, tensor.dtype)
+            slot.check(position, tensor)
             if slot.word[0] in _VARIABLES:
                 first, dtype = bound.setdefault(slot.word, (position, tensor.dtype))
                 if dtype != tensor.dtype:

@@ -1,7 +1,7 @@
 """An emitter that infers each node's results, so that a decomposition can read their shapes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from nnkit.graph.emit import Emitter
 from nnkit.graph.model import Graph, Node
@@ -23,11 +23,9 @@ class Tracer(Emitter):
         self.nodes.append(node)
         return node.outputs
 
-    def nested(self) -> Self:
-        """A tracer of the same sort for a subgraph."""
-        inner = type(self)()
-        inner.origin = self.origin
-        return inner
+    def nested(self) -> "Tracer":
+        """A tracer for a subgraph."""
+        return type(self)(self.origin)
 
     def scan(
         self,

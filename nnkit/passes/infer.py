@@ -8,6 +8,7 @@ declared type, so that one cause gives one message.
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,16 @@ from nnkit.graph.tensor import MOST_TRACKED_VALUES, Tensor, Unknown
 from nnkit.graph.types import BOOL, INT64
 from nnkit.kernels.reference import evaluate
 from nnkit.ops import OPERATORS
-from nnkit.ops.control import chosen_branch
-from nnkit.ops.expand import infer_node
+from nnkit.ops.checks import is_single
+from nnkit.ops.control import chosen_branch, counter_shape, loop_operands, scan_operands
+from nnkit.ops.expand import infer_node, is_foldable
 from nnkit.ops.faults import contradiction
 from nnkit.ops.shaping import holding
 from nnkit.support.errors import Error, Fault, NotSupported, RuleError
 
 MOST_EVALUATED = 1024  # elements; larger constants are left unread
+MOST_PASSES = 3  # over a loop's body, to find which carried sizes stay as they are
+MOST_REPEATED = 3  # how deep in nested loops a body still gets several passes
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Inference:
     types: dict[Tensor, Tensor] = field(default_factory=dict)  # declared: what it turns out as
     faults: list[Fault] = field(default_factory=list)
     unsupported: list[tuple[Node, str]] = field(default_factory=list)
+    loops: int = 0  # how many bodies the current node is in
 
     def of(self, tensor: Tensor) -> Tensor:
         return self.types.get(tensor) or tensor.stored()
@@ -49,6 +54,10 @@ class Inference:
             results = infer_node(node, operands)
             if node.op == "If":
                 results = self._branches(node, [x for x in operands if x is not None])
+            elif node.op == "Loop":
+                results = self._loop(node.attrs["body"], *loop_operands(operands, node.attrs))
+            elif node.op == "Scan":
+                results = self._scan(node.attrs["body"], *scan_operands(operands, node.attrs))
             elif node.op != "Opaque":
                 results = _with_values(node, operands, results)
         except NotSupported as error:
@@ -57,14 +66,17 @@ class Inference:
         except RuleError as error:
             self.faults.append(node.fault(error, self.types))
             results = [Tensor() for _ in node.outputs]
+        lenient = self.lenient or self.loops > 0  # a body declares the shapes of one iteration
         for declared, found in zip(node.outputs, results, strict=True):
-            if fault := contradiction(node, declared, found, self.types, self.lenient):
+            if fault := contradiction(node, declared, found, self.types, lenient):
                 self.faults.append(fault)
-                found, declared_shape = _either(declared, found), None
+                found = _either(declared, found)
             else:
-                declared_shape = None if self.lenient else declared.shape
-                found = found if found.dtype is not None else replace(found, dtype=declared.dtype)
-            self.types[declared] = _refined(found, declared_shape)
+                if found.dtype is None and (declared.dtype is not None or declared.is_container):
+                    found = replace(found, dtype=declared.dtype, kind=_kind(declared, found))
+                if not (lenient or declared.is_container):
+                    found = _refined(found, declared.shape)
+            self.types[declared] = found
 
     def _branches(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
         """A branch that fails for the sizes at hand is no fault unless it is sure to be taken."""
@@ -82,10 +94,65 @@ class Inference:
         if len(sound) < 2:
             return sound[0] if sound else [Tensor() for _ in node.outputs]
         for a, b in zip(*sound, strict=True):
-            if a.dtype is not None and b.dtype is not None and a.dtype != b.dtype:
-                detail = f"one gives {a.type_text} and the other {b.type_text}"
-                raise RuleError("type", "has branches whose results differ in type", detail)
+            _same_type(
+                a, b, "has branches whose results differ in type", "one gives {} and the other {}"
+            )
         return [_either(a, b) for a, b in zip(*sound, strict=True)]
+
+    def _loop(
+        self,
+        body: Graph,
+        limit: Tensor | None,
+        condition: Tensor | None,
+        carried: list[Tensor],
+        shared: list[Tensor],
+    ) -> list[Tensor]:
+        start = [
+            Tensor("", t, counter_shape(x))
+            for t, x in zip((INT64, BOOL), body.inputs, strict=False)
+        ]
+        before = len(self.faults)
+        carried, (going, *results) = self._iterate(body, start, carried, shared, 1)
+        if any(x and x.constant is not None and x.data.item() <= 0 for x in (limit, condition)):
+            self.faults[before:] = [f for f in self.faults[before:] if f.code in _AT_ANY_SIZE]
+        _same_type(going, start[1], "has a body that yields no condition", "it is {}, not {}")
+        is_single(going, "the body's condition")
+        return [*carried, *_stacked(results[len(carried) :], unknown())]
+
+    def _scan(
+        self, body: Graph, states: list[Tensor], sequences: list[Tensor], shared: list[Tensor]
+    ) -> list[Tensor]:
+        items = [Tensor("", x.dtype, x.shape and x.shape[1:]) for x in sequences]
+        steps = reduce(best_known, [x.shape[0] for x in sequences if x.shape] or [unknown()])
+        states, results = self._iterate(body, [], states, [*items, *shared], 0)
+        return [*states, *_stacked(results[len(states) :], steps)]
+
+    def _iterate(
+        self, body: Graph, first: list[Tensor], initial: list[Tensor], last: list[Tensor], skip: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """What holds of the carried values after any iteration, and of the body's results.
+
+        The carried values come between `first` and `last`, and after `skip` of the results. Each
+        pass forgets the sizes that the one before has changed.
+        """
+        carried, before = [x.retyped() for x in initial], len(self.faults)
+        passes = MOST_PASSES if self.loops < MOST_REPEATED else 1
+        for left in reversed(range(passes)):
+            entering = carried if left else [replace(x, shape=None) for x in carried]
+            self.loops += 1
+            results = self.graph(body, [*first, *entering, *last])
+            self.loops -= 1
+            pairs = list(zip(entering, results[skip:], strict=False))
+            for a, b in pairs:
+                _same_type(a, b, "changes the type of a carried value", "{} becomes {}")
+            carried = [
+                _either(a, b if b.dtype is not None else replace(b, dtype=a.dtype))
+                for a, b in pairs
+            ]
+            if self.faults[before:] or _kept(initial, carried) == _kept(initial, entering):
+                break
+        ends = zip(carried, results[skip:], strict=False)
+        return [x if y.dtype is None else replace(x, kind=y.kind) for x, y in ends], results
 
 
 _AT_ANY_SIZE = ("type", "declared-type", "attribute", "operand-count")
@@ -94,18 +161,49 @@ _AT_ANY_SIZE = ("type", "declared-type", "attribute", "operand-count")
 def infer_shapes(graph: Graph, shapes: Mapping[Tensor, Shape], lenient: bool = False) -> Inference:
     """`shapes` overrides what the graph's inputs declare."""
     inference = Inference(lenient)
-    inputs = [Tensor(x.name, x.dtype, shapes.get(x, x.shape), kind=x.kind) for x in graph.inputs]
-    inference.graph(graph, inputs)
+    inference.graph(graph, [as_input(x, shapes.get(x, x.shape)) for x in graph.inputs])
     return inference
+
+
+def as_input(declared: Tensor, shape: Shape | None) -> Tensor:
+    """The shapes of the tensors within a sequence or an optional are not followed."""
+    return replace(declared.retyped(), shape=None if declared.is_container else shape)
+
+
+def _same_type(a: Tensor, b: Tensor, summary: str, detail: str) -> None:
+    known = a.dtype is not None and b.dtype is not None
+    if known and (a.dtype != b.dtype or a.is_sequence != b.is_sequence):
+        raise RuleError("type", summary, detail.format(a.type_text, b.type_text))
+
+
+def _kind(a: Tensor, b: Tensor) -> str:
+    """The kind that covers both: a container rather than a tensor, and an optional one first."""
+    found = max(a, b, key=lambda x: (x.is_optional, x.is_container))
+    return found.kind if found.is_container else "tensor"
 
 
 def _either(a: Tensor, b: Tensor) -> Tensor:
     """What holds of a value that is one of these two."""
     same_type = a.dtype is not None and b.dtype is not None and a.dtype == b.dtype
-    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
-        return Tensor("", a.dtype if same_type else None)
-    shape = tuple(x if x == y else unknown() for x, y in zip(a.shape, b.shape, strict=True))
-    return Tensor("", a.dtype if same_type else None, shape)
+    found = Tensor("", a.dtype if same_type else None, kind=_kind(a, b))
+    if a.shape is not None and b.shape is not None and a.rank == b.rank and not found.is_container:
+        found.shape = tuple(
+            x if x == y else unknown() for x, y in zip(a.shape, b.shape, strict=True)
+        )
+    return found
+
+
+def _kept(initial: Sequence[Tensor], now: Sequence[Tensor]) -> int:
+    """How many of the initial ranks and sizes still hold."""
+    pairs = [(a.dims, b.shape) for a, b in zip(initial, now, strict=True) if b.shape is not None]
+    return sum(1 + sum(x == y for x, y in zip(a, b, strict=True)) for a, b in pairs)
+
+
+def _stacked(items: Sequence[Tensor], height: Dim) -> list[Tensor]:
+    for item in items:
+        if item.is_container:
+            raise RuleError("type", "stacks what is no tensor", f"its body yields {item.type_text}")
+    return [Tensor("", x.dtype, None if x.shape is None else (height, *x.shape)) for x in items]
 
 
 def _refined(found: Tensor, declared: Shape | None) -> Tensor:
@@ -119,14 +217,15 @@ def _refined(found: Tensor, declared: Shape | None) -> Tensor:
 def _with_values(node: Node, operands: list[Tensor | None], results: list[Tensor]) -> list[Tensor]:
     """The results with their values, where they are small and follow from what is known."""
     present = [operand for operand in operands if operand is not None]
-    if not all(x.is_static and x.size <= MOST_EVALUATED for x in (*results, *present)):
+    sized = [*present, *(y for y in results if y.is_static)]
+    if not all(x.is_static and x.size <= MOST_EVALUATED for x in sized):
         return results
-    if all(x.constant is not None for x in present):
+    if is_foldable(replace(node, inputs=operands)):
         try:
             return evaluate(node, operands)
         except Error:  # from a subgraph, or past a limit: running the model will say so
             return results
-    if any(x.symbols is not None for x in present):
+    if any(x.symbols is not None for x in present) and all(y.is_static for y in results):
         with suppress(Unknown):
             return _symbolic(node, operands, results)
     return results

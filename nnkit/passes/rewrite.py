@@ -9,6 +9,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import Array
 from nnkit.kernels.reference import evaluate
+from nnkit.ops.expand import is_foldable
 from nnkit.ops.trace import Tracer
 from nnkit.support.cache import digest
 
@@ -17,8 +18,8 @@ MOST_PENDING = 24  # how deep unevaluated constants may nest
 
 
 class Rewriter(Tracer):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, origin: Node | None = None) -> None:
+        super().__init__(origin)
         self.new: dict[Tensor, Tensor] = {}  # the old graph's tensors in the new one
 
     def get(self, old: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ class Rewriter(Tracer):
     def place(self, node: Node) -> list[Tensor]:
         if all(output.constant is not None for output in node.outputs):
             return node.outputs
-        if all(operand.constant is not None for operand in node.operands):
+        if is_foldable(node):
             return fold(node)
         return super().place(node)
 

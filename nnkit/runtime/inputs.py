@@ -49,7 +49,8 @@ def optional_inputs(graph: Graph) -> set[Tensor]:
     for node in graph.nodes:
         for position, tensor in enumerate(node.inputs):
             marks = OPERATORS[node.op].signature.operand(position).marks
-            (optional if "?" in marks and "*" not in marks else needed).add(tensor)
+            may_lack = "?" in marks and "*" not in marks and not node.subgraphs
+            (optional if may_lack else needed).add(tensor)
     return {tensor for tensor in graph.inputs if tensor in optional and tensor not in needed}
 
 

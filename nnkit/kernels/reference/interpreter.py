@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.kernels.reference.control import LOOPS, RunBody
 from nnkit.kernels.reference.registry import KERNELS, kernel
 from nnkit.ops.control import chosen_branch
-from nnkit.ops.expand import decompose, infer_node, is_narrow, is_quantized, spell_quantized, widen
+from nnkit.ops.expand import (
+    decompose,
+    infer_node,
+    is_foldable,
+    is_narrow,
+    is_quantized,
+    spell_quantized,
+    widen,
+)
 from nnkit.ops.faults import check_declared, run_error
 from nnkit.ops.shaping import RESHAPES
 from nnkit.ops.trace import Tracer
@@ -17,7 +27,13 @@ from nnkit.support.errors import RuleError
 from nnkit.support.machine import require_memory
 
 
-def run_graph(graph: Graph, inputs: Sequence[Tensor | None], lenient: bool = True) -> list[Tensor]:
+def run_graph(
+    graph: Graph,
+    inputs: Sequence[Tensor | None],
+    lenient: bool = True,
+    run_body: RunBody | None = None,
+) -> list[Tensor]:
+    """`run_body` runs the bodies of loops, which by default are interpreted too."""
     values = {old: new for old, new in zip(graph.inputs, inputs, strict=True) if new is not None}
     absent = set(graph.inputs) - set(values)
     last_reader = {tensor: node for node in graph.nodes for tensor in node.operands}
@@ -28,7 +44,7 @@ def run_graph(graph: Graph, inputs: Sequence[Tensor | None], lenient: bool = Tru
             None if x is None or x in absent else values.get(x) or x.stored() for x in node.inputs
         ]
         try:
-            results = evaluate(node, operands, lenient)
+            results = evaluate(node, operands, lenient, run_body)
         except RuleError as error:
             raise run_error(node, error, values) from None
         check_declared(node, results, values, lenient)
@@ -39,7 +55,12 @@ def run_graph(graph: Graph, inputs: Sequence[Tensor | None], lenient: bool = Tru
     return [values.get(tensor) or tensor.stored() for tensor in graph.outputs]
 
 
-def evaluate(node: Node, operands: Sequence[Tensor | None], lenient: bool = True) -> list[Tensor]:
+def evaluate(
+    node: Node,
+    operands: Sequence[Tensor | None],
+    lenient: bool = True,
+    run_body: RunBody | None = None,
+) -> list[Tensor]:
     """The node's results as constants. Raises RuleError if the operands break its rules."""
     results = infer_node(node, operands)
     if all(result.constant is not None for result in results):
@@ -47,6 +68,8 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], lenient: bool = True
     if node.op == "If":
         assert operands[0] is not None
         return run_graph(chosen_branch(operands[0], node.attrs), operands[1:], lenient)
+    if node.op in LOOPS:
+        return LOOPS[node.op](node, operands, run_body or run_graph)
     if is_quantized(node):
         return _run_spelling(node, lambda t: spell_quantized(t, node, operands))
     for result in results:
@@ -62,39 +85,33 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], lenient: bool = True
     with np.errstate(all="ignore"):
         found = KERNELS[node.op](*operands, **node.attrs)
         arrays = found if isinstance(found, list) else [found]
-        return [
-            Tensor.of(array() if callable(array) else array, result.dtype)
-            for array, result in zip(arrays, results, strict=False)
-        ]
+        return [_constant(array, result) for array, result in zip(arrays, results, strict=False)]
+
+
+def _constant(found: Any, result: Tensor) -> Tensor:
+    found = found() if callable(found) else found
+    return found if isinstance(found, Tensor) else Tensor.of(found, result.dtype)
 
 
 def _run_spelling(node: Node, spell: Callable[[Tracer], list[Tensor]]) -> list[Tensor]:
-    tracer = _Eager()
-    tracer.origin = node.source
-    return spell(tracer)
+    return spell(_Eager(node.source))
 
 
 class _Eager(Tracer):
     """Computes each node of a decomposition as it is emitted."""
 
     def place(self, node: Node) -> list[Tensor]:
-        if all(operand.constant is not None for operand in node.operands):
-            return evaluate(node, node.inputs)
-        return super().place(node)  # inside the body of a Scan
+        return evaluate(node, node.inputs)
+
+    def nested(self) -> Tracer:
+        return _Folding(self.origin)
 
 
-@kernel("Scan")
-def scan(*operands: Tensor, body: Graph, states: int, sequences: int) -> list[object]:
-    carried, shared = list(operands[:states]), operands[states + sequences :]
-    steps = operands[states].sizes[0]
-    stacks = [np.empty((steps, *item.sizes), item.type) for item in body.outputs[states:]]
-    for step in range(steps):
-        items = [Tensor.of(sequence.data[step]) for sequence in operands[states:][:sequences]]
-        results = run_graph(body, [*carried, *items, *shared])
-        carried = results[:states]
-        for stack, result in zip(stacks, results[states:], strict=True):
-            stack[step] = result.data
-    return [*(state.data for state in carried), *stacks]
+class _Folding(Tracer):
+    """Writes the body of a Scan, and computes only what all its steps share."""
+
+    def place(self, node: Node) -> list[Tensor]:
+        return evaluate(node, node.inputs) if is_foldable(node) else super().place(node)
 
 
 @kernel("Fused")

@@ -2,6 +2,7 @@
 
 A kernel takes the operands as constant tensors and the attributes as keywords, and returns an array
 or a list of them. A costly optional output may be a function instead, called only if it is wanted.
+A result that is no plain tensor is returned as a Tensor.
 The shape rule has already checked the operands, and results are cast to the types that it inferred.
 An operator with no kernel here runs through its decomposition.
 """

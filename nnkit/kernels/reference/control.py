@@ -1,0 +1,99 @@
+"""Control flow, which every backend drives from the host. `run` is its way to run a subgraph."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import BOOL, INT64
+from nnkit.ops.checks import is_single
+from nnkit.ops.control import counter_shape, loop_operands, scan_operands
+from nnkit.ops.expand import infer_node
+from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.machine import require_memory
+
+RunBody: TypeAlias = Callable[[Graph, Sequence[Tensor]], list[Tensor]]
+
+
+def run_loop(node: Node, operands: Sequence[Tensor | None], run: RunBody) -> list[Tensor]:
+    body: Graph = node.attrs["body"]
+    limit, condition, carried, shared = loop_operands(operands, node.attrs)
+    trips = 2**63 if limit is None else limit.data.item()
+    going = condition is None or condition.data.item()
+    counter, flag = map(counter_shape, body.inputs[:2])
+
+    def arguments(trip: int) -> list[Tensor]:
+        start = Tensor.of(np.full(counter, trip, INT64)), Tensor.of(np.ones(flag, BOOL))
+        return [*start, *carried, *shared]
+
+    stacks = _Stacks(node, len(body.outputs) - 1 - len(carried))
+    while going and stacks.height < trips:
+        condition, *results = run(body, arguments(stacks.height))
+        is_single(condition, "the body's condition")
+        going, carried = condition.data.item(), results[: len(carried)]
+        stacks.add(results[len(carried) :])
+    return [*carried, *(stacks.joined() if stacks.height else stacks.empty(arguments(0)))]
+
+
+def run_scan(node: Node, operands: Sequence[Tensor | None], run: RunBody) -> list[Tensor]:
+    body: Graph = node.attrs["body"]
+    states, sequences, shared = scan_operands(operands, node.attrs)
+    stacks = _Stacks(node, len(body.outputs) - len(states))
+    for step in range(sequences[0].sizes[0]):
+        items = [Tensor.of(sequence.data[step, ...]) for sequence in sequences]
+        results = run(body, [*states, *items, *shared])
+        states = results[: len(states)]
+        stacks.add(results[len(states) :])
+    if stacks.height:
+        return [*states, *stacks.joined()]
+    items = [Tensor("", sequence.dtype, sequence.dims[1:]) for sequence in sequences]
+    return [*states, *stacks.empty([*states, *items, *shared])]
+
+
+LOOPS = {"Loop": run_loop, "Scan": run_scan}
+
+
+class _Stacks:
+    """Collects the last `count` outputs of a node's body, one row for each iteration."""
+
+    def __init__(self, node: Node, count: int) -> None:
+        self.node, self.height = node, 0
+        self.rows: list[list[Tensor]] = [[] for _ in range(count)]
+
+    def add(self, items: Sequence[Tensor]) -> None:
+        self.height += 1
+        for rows, item in zip(self.rows, items, strict=True):
+            if rows and rows[0].shape != item.shape:
+                detail = f"one gives {rows[0].type_text} and another {item.type_text}"
+                raise RuleError("shape", "has iterations whose results do not stack", detail)
+            rows.append(item)
+        if items and self.height.bit_count() == 1:
+            size = self.height * sum(item.data.nbytes for item in items)
+            require_memory(2 * size, self.node.label)
+
+    def joined(self) -> list[Tensor]:
+        return [Tensor.of(np.stack([item.data for item in rows])) for rows in self.rows]
+
+    def empty(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """With no iteration, the types come from the body's rules. An unknown size becomes 0."""
+        if not self.rows:
+            return []
+        body: Graph = self.node.attrs["body"]
+        types = {old: new.retyped() for old, new in zip(body.inputs, arguments, strict=True)}
+        for node in body.nodes:
+            with suppress(RuleError):
+                results = infer_node(node, [x and types.get(x, x) for x in node.inputs])
+                types.update(zip(node.outputs, results, strict=True))
+        stacks = []
+        for declared in body.outputs[-len(self.rows) :]:
+            found = types.get(declared, declared)
+            dtype = declared.dtype if found.dtype is None else found.dtype
+            shape = declared.shape if found.shape is None else found.shape
+            if dtype is None:
+                raise NotSupported("runs no iteration, and its body declares no type to yield")
+            sizes = [dim if isinstance(dim, int) else 0 for dim in shape or ()]
+            stacks.append(Tensor.of(np.empty((0, *sizes), dtype)))
+        return stacks

@@ -1,0 +1,26 @@
+"""What callers pass and receive: an array, a list of them for a sequence, or None."""
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.tensor import Tensor
+
+
+def imported(declared: Tensor, value: Any) -> Tensor | None:
+    """The value of a graph's input as a constant. None stands for an operand left out."""
+    if value is None:
+        return Tensor.nothing(declared.dtype) if declared.is_optional else None
+    if isinstance(value, list):
+        dtype = value[0].dtype if value else declared.dtype
+        return Tensor.sequence([Tensor.of(item) for item in value], dtype)
+    return Tensor.of(value)
+
+
+def exported(result: Tensor) -> Any:
+    """A copy for the caller to keep."""
+    if result.is_optional:
+        return None
+    if result.is_sequence:
+        return [exported(item) for item in result.items]
+    return np.array(result.data, order="C")
