@@ -1,10 +1,11 @@
 """Read files without copying them, and write them whole or not at all."""
 
+import itertools
 import mmap
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -70,8 +71,19 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        reason = error.strerror or str(error)
-        raise UsageError.of("unwritable", f"cannot write {quote(path)}: {reason}") from None
+        raise unwritable(path, error) from None
+
+
+def unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError.of("unwritable", f"cannot write {quote(path)}: {error.strerror or error}")
+
+
+def refuse_overwrite(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
+    for target, source in itertools.product(targets, inputs):
+        with suppress(OSError):
+            if target.samefile(source):
+                message = f"{quote(target)} is one of this command's inputs"
+                raise UsageError.of("usage", message, "write to another file")
 
 
 def contained(location: str, folder: Path, *also: Path) -> Path | None:

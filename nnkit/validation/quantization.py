@@ -1,7 +1,6 @@
 """Scales and zero points that make sense for their tensors."""
 
 import math
-from collections.abc import Iterator
 
 from nnkit.graph.dims import differ
 from nnkit.graph.model import Model
@@ -11,11 +10,13 @@ from nnkit.support.errors import Fault, RuleError
 from nnkit.support.text import count
 
 
-def check_quantization(model: Model) -> Iterator[Fault]:
-    for graph in model.graphs:
-        for tensor in graph.tensors:
-            if tensor.quant and not tensor.damaged and (error := _fault_in(tensor)):
-                yield tensor.fault("tensor", error)
+def quantization_faults(model: Model) -> dict[Tensor, Fault]:
+    return {
+        tensor: tensor.fault("tensor", error)
+        for graph in model.graphs
+        for tensor in graph.tensors
+        if tensor.quant and not tensor.damaged and (error := _fault_in(tensor))
+    }
 
 
 def _fault_in(tensor: Tensor) -> RuleError | None:

@@ -1,15 +1,17 @@
 """Find every fault of a model in one pass, without running it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from nnkit.formats.load import Source, load
 from nnkit.formats.lower import lowering_for
-from nnkit.formats.lowering import Lowering
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.passes.infer import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import count, quote
-from nnkit.validation.quantization import check_quantization
+from nnkit.validation import hazards
+from nnkit.validation.portability import disagreements
+from nnkit.validation.quantization import quantization_faults
 from nnkit.validation.shapes import Sizes, chosen_shapes
 from nnkit.validation.structure import check_structure
 from nnkit.validation.support import unsupported_nodes, unsupported_type
@@ -43,19 +45,14 @@ class Checked:
     graph: Graph  # lowered
     inference: Inference
     faults: list[Fault]
+    sound: list[Node]  # the file's operators that were checked in full, and passed
+
+    def unsupported_nodes(self) -> dict[Node, str]:
+        return dict(reversed(unsupported_nodes(self.graph, self.inference).items()))
 
     def unsupported(self) -> list[Fault]:
         """One fault for each kind of operator, and for each input, that nnkit cannot run."""
-        groups: dict[tuple[str, str], list[Node]] = {}
-        for node, reason in reversed(unsupported_nodes(self.graph, self.inference).items()):
-            groups.setdefault((node.kind, reason), []).append(node)
-        faults = []
-        for (_, reason), (first, *others) in groups.items():
-            more = (f"{count(len(others), 'more operator')} of this kind",) if others else ()
-            faults.append(
-                Fault("unsupported", f"{first.label} {reason}", "", "error", first.label, (), more)
-            )
-        return faults or [
+        return by_kind("unsupported", self.unsupported_nodes()) or [
             Fault("unsupported", f"input {quote(tensor.name)} has the unsupported type {found}")
             for tensor in self.graph.inputs
             if (found := unsupported_type(tensor))
@@ -68,44 +65,96 @@ class Checked:
             raise Unsupported(*unsupported)
 
 
+def by_kind(code: str, reasons: dict[Node, str]) -> list[Fault]:
+    """One fault for all the operators of one kind that share a reason."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node, reason in reasons.items():
+        groups.setdefault((node.kind, reason), []).append(node)
+    return [
+        Fault(
+            code,
+            f"{first.label} {reason}",
+            operator=first.label,
+            details=(f"and {count(len(others), 'more operator')} of this kind",) * bool(others),
+        )
+        for (_, reason), (first, *others) in groups.items()
+    ]
+
+
 def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> Checked:
+    """The errors, and the few warnings that come by the way. A session needs no more."""
     chosen = chosen_shapes(model, shapes)
-    faults = [*model.faults, *check_structure(model), *check_quantization(model)]
+    misquantized = quantization_faults(model)
+    faults = [*model.faults, *check_structure(model), *misquantized.values()]
     lowering = lowering_for(model)
     graph = lowering.main()
     inference = infer_shapes(graph, chosen, lenient)
     faults += [*lowering.faults, *inference.faults]
-    faults += _type_faults(graph, lowering, inference, {fault.operator for fault in faults})
-    return Checked(model, graph, inference, faults)
-
-
-def _type_faults(
-    graph: Graph, lowering: Lowering, inference: Inference, reported: set[str | None]
-) -> list[Fault]:
-    faults = []
+    blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
+        if (blamed and node.label in blamed) or not misquantized.keys().isdisjoint(
+            [*node.operands, *node.outputs]
+        ):
+            continue
         try:
             lowering.check_types(node, inference.types)
+            sound.append(node)
         except RuleError as error:
-            if node.label not in reported:
-                faults.append(node.fault(error, inference.types))
-    return faults
+            faults.append(node.fault(error, inference.types))
+    return Checked(model, graph, inference, list(dict.fromkeys(faults)), sound)
 
 
-def validate(model: Source, *, shapes: Sizes | None = None) -> Report:
+def _other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
+    from nnkit.formats.signatures import with_signature
+
+    for signature in model.signatures:
+        if model.graphs[signature.graph] is not model.graph:
+            yield check(with_signature(model, signature.key), lenient=lenient)
+
+
+def _findings(checked: Checked) -> Iterator[Fault]:
+    yield from checked.faults
+    unchecked = {core.source.label for core in checked.graph.walk() if core.op == "Opaque"}
+    for fault in checked.unsupported():
+        detail = (
+            "its operands, attributes and results went unchecked, and what follows it was checked "
+            "against the declared types only",
+        )
+        details = (*fault.details, *detail * (fault.operator in unchecked))
+        yield replace(
+            fault, severity="warning", details=details, hint="nnkit cannot run this model"
+        )
+    yield from hazards.non_finite_weights(checked.graph)
+    yield from hazards.overloaded_symbols(checked.model.graph, checked.inference.types)
+    yield from disagreements(checked.model, checked.sound, checked.inference.types)
+
+
+def validate(
+    model: Source, *, shapes: Sizes | None = None, backend: str | None = None, lenient: bool = False
+) -> Report:
     """Check a model or a model file. A file that holds no model is a fault too, not an exception.
 
-    `shapes` fixes sizes first, by the name of an input or of a symbolic dimension:
-    `{"image": [1, 3, 224, 224]}` or `{"batch": 4}`.
+    shapes    Sizes to fix first, by the name of an input or of a symbolic dimension:
+              `{"image": [1, 3, 224, 224]}` or `{"batch": 4}`.
+    backend   Also warn of the operators that would fall back, or not run, on this backend.
+    lenient   Trust computed shapes over those that the model declares.
     """
     try:
-        checked = check(load(model), shapes)
+        model = load(model)
+        main = check(model, shapes, lenient)
+        entries = [main, *_other_signatures(model, lenient)]
     except InvalidModel as error:
         return Report(error.faults)
-    warnings = [
-        Fault(
-            f.code, f.message, "nnkit cannot run this model", "warning", f.operator, (), f.details
-        )
-        for f in checked.unsupported()
-    ]
-    return Report(sorted([*checked.faults, *warnings], key=lambda fault: fault.severity))
+    faults = list(dict.fromkeys(fault for checked in entries for fault in _findings(checked)))
+    if Report(faults).ok:  # else these would mostly be echoes of the errors
+        faults += hazards.unused_parts(model)
+        if backend is not None:
+            from nnkit.validation.forecast import forecast
+
+            found = forecast(main.graph, main.inference, backend, lenient)
+            faults += [
+                replace(f, severity="warning")
+                for code, nodes in found.items()
+                for f in by_kind(code, nodes)
+            ]
+    return Report(sorted(faults, key=lambda fault: fault.severity))

@@ -1,0 +1,73 @@
+"""Where models can run on this machine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.kernels.cpu.compiler import find_compiler
+from nnkit.kernels.opencl.discovery import Found, choose_device, find_devices
+from nnkit.kernels.opencl.probe import vector_shape
+from nnkit.runtime.backends import open_cpu
+from nnkit.support.errors import Unsupported
+from nnkit.support.machine import processor_name, usable_cores, usable_memory
+from nnkit.support.text import count
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: str
+    index: int | None  # what --device takes
+    name: str
+    kind: str
+    available: bool
+    default: bool  # whether the backend uses it when no device is chosen
+    compute_units: int
+    memory_bytes: int
+    details: str
+
+
+def list_devices() -> list[DeviceInfo]:
+    numpy = _host("ref", True, 1, f"NumPy {np.__version__}")
+    return [_cpu(), *_opencl(), numpy]
+
+
+def _host(backend: str, available: bool, units: int, details: str) -> DeviceInfo:
+    name, memory = processor_name(), usable_memory()
+    return DeviceInfo(backend, None, name, "cpu", available, True, units, memory, details)
+
+
+def _why_not(error: Unsupported) -> str:
+    return f"{error.faults[0].message}: {error.faults[0].hint}"
+
+
+def _cpu() -> DeviceInfo:
+    try:
+        target, compiler = open_cpu().target, find_compiler()
+    except Unsupported as error:
+        return _host("cpu", True, 1, f"NumPy, as {_why_not(error)}")
+    assert compiler is not None
+    details = (
+        f"{count(target.workers, 'thread')}, {32 * target.lanes}-bit vectors, {compiler.command[0]}"
+    )
+    return _host("cpu", True, usable_cores(), details)
+
+
+def _opencl() -> list[DeviceInfo]:
+    try:
+        default = choose_device(None)
+    except Unsupported as error:
+        return [DeviceInfo("cl", None, "none", "", False, False, 0, 0, _why_not(error))]
+    return [_described(device, device.index == default.index) for device in find_devices()]
+
+
+def _described(device: Found, default: bool) -> DeviceInfo:
+    units = count(device.compute_units, "compute unit")
+    try:
+        works, details = (
+            True,
+            f"{units}, {32 * vector_shape(device)[0]}-bit vectors, {device.platform}",
+        )
+    except Unsupported as error:
+        works, details = False, _why_not(error)
+    sizes = device.compute_units, device.memory
+    return DeviceInfo("cl", device.index, device.name, device.kind, works, default, *sizes, details)

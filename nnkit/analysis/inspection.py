@@ -1,0 +1,227 @@
+"""What a model holds, in its file's own terms. Only `weight_rows` reads any weights."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnkit.analysis.statistics import Statistics, statistics
+from nnkit.graph.dims import Dim, unknown
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import is_float, stored_bytes, type_name
+from nnkit.ops import OPERATORS
+from nnkit.support.errors import Error, RuleError
+from nnkit.validation.shapes import Sizes
+from nnkit.validation.validate import check
+
+Row = dict[str, Any]
+
+
+def shown(size: Dim) -> int | str | None:
+    """A number, a formula in the model's own symbols, or None if it is not known."""
+    return size if isinstance(size, int) else None if size.anonymous else repr(size)
+
+
+class Inspection:
+    def __init__(self, model: Model, shapes: Sizes | None = None) -> None:
+        self.model, self.checked = model, check(model, shapes)
+        self.graphs = model.all_graphs()
+        self.nodes = [node for graph in self.graphs for node in graph.nodes]
+
+    def type_of(self, tensor: Tensor) -> Tensor:
+        """As inferred. Inference keeps no names and no quantisation."""
+        return self.checked.inference.types.get(tensor, tensor)
+
+    def tensor_row(self, tensor: Tensor) -> Row:
+        found, quant = self.type_of(tensor), tensor.quant
+        return {
+            "name": tensor.name,
+            "type": found.type_text,
+            "dtype": None if found.dtype is None else type_name(found.dtype),
+            "shape": None if found.shape is None else [shown(dim) for dim in found.shape],
+            "quantization": quant and {**vars(quant), "text": str(quant)},
+        }
+
+    @cached_property
+    def weights(self) -> dict[Tensor, Tensor]:
+        """Each constant, and what holds its value: itself, or an ONNX Constant node's attribute."""
+        found = {x: x for graph in self.graphs for x in graph.tensors if x.constant is not None}
+        for node in self.nodes:
+            if node.kind == "Constant" and node.outputs:
+                held = (v for v in node.attrs.values() if isinstance(v, Tensor) and v.constant)
+                found |= {node.outputs[0]: value for value in held}
+        return found
+
+    @cached_property
+    def parameters(self) -> dict[Node, int]:
+        """By the first operator that computes with them. Shapes and indices are no parameters."""
+        pending = {
+            name: weight.size
+            for name, weight in self.weights.items()
+            if weight.dtype is not None
+            and (weight.quant or is_float(weight.dtype) or weight.dtype.itemsize == 1)
+        }
+        counts: dict[Node, int] = {}
+        for node in self.nodes:
+            taken = sum(pending.pop(x, 0) for x in node.operands)
+            if node.kind in _PREPARE_WEIGHTS and node.outputs and node.operands[0] in self.stored:
+                pending[node.outputs[0]] = taken
+            elif taken:
+                counts[node] = taken
+        return counts
+
+    @cached_property
+    def stored(self) -> set[Tensor]:
+        """The constants, and what follows from them alone."""
+        known = set(self.weights)
+        for node in self.nodes:
+            if not node.subgraphs and known.issuperset(node.operands):
+                known.update(node.outputs)
+        return known
+
+    @cached_property
+    def macs(self) -> dict[Node, Dim]:
+        counts: dict[Node, Dim] = {}
+        for core in self.checked.graph.walk():
+            if (count := OPERATORS[core.op].count_macs) is None:
+                continue
+            operands = [x and self.type_of(x) for x in core.inputs]
+            try:
+                found = count(self.type_of(core.outputs[0]), *operands, **core.attrs)
+            except (Unknown, RuleError, IndexError):  # IndexError: an operand of the wrong rank
+                found = unknown()
+            counts[core.source] = counts.get(core.source, 0) + found
+        return counts
+
+    def total_macs(self, graph: Graph) -> Dim:
+        """A subgraph counts once, and of two branches the costlier."""
+        total: Dim = 0
+        for core in graph.nodes:
+            inner = [self.total_macs(subgraph) for subgraph in core.subgraphs]
+            if core.op == "If" and len(set(inner)) > 1:
+                known = [count for count in inner if isinstance(count, int)]
+                total += max(known) if len(known) == len(inner) else unknown()
+            else:
+                total += sum(set(inner) if core.op == "If" else inner)
+        sources = dict.fromkeys(core.source for core in graph.nodes)
+        return total + sum(self.macs.get(node, 0) for node in sources)
+
+    def peak_activation_bytes(self, graph: Graph) -> int | None:
+        """The most bytes alive at once, if the operators run one by one as the file lists them."""
+        last_use: dict[Tensor, Node | None] = {x: n for n in graph.nodes for x in n.reads()}
+        last_use |= dict.fromkeys(graph.outputs)
+        with suppress(Unknown):
+            alive = {x: self._bytes(x) for x in graph.inputs if x not in self.stored}
+            peak = now = sum(alive.values())
+            for node in graph.nodes:
+                for y in node.outputs:
+                    if y not in self.stored and y not in alive and y.name:
+                        alive[y] = self._bytes(y)
+                        now += alive[y]
+                inner = (self.peak_activation_bytes(sub) or 0 for sub in node.subgraphs)
+                peak = max(peak, now + max(inner, default=0))
+                for x in (*node.reads(), *node.outputs):
+                    now -= alive.pop(x, 0) if last_use.get(x, node) is node else 0
+            return peak
+        return None
+
+    def _bytes(self, tensor: Tensor) -> int:
+        found = self.type_of(tensor)
+        return found.size * found.type.itemsize
+
+    def summary(self) -> Row:
+        model, by_type = self.model, Counter[str]()
+        for weight in self.weights.values():
+            by_type[_stored_type(weight)] += weight_bytes(weight)
+        errors = sum(fault.severity == "error" for fault in self.checked.faults)
+        return {
+            "path": model.path and str(model.path),
+            "format": model.format,
+            "format_version": model.version,
+            "opsets": {domain or "ai.onnx": n for domain, n in model.opsets.items()},
+            "producer": model.producer,
+            "inputs": [self.tensor_row(x) for x in model.inputs],
+            "outputs": [self.tensor_row(y) for y in model.outputs],
+            "graph_count": len(self.graphs),
+            "operator_count": len(self.nodes),
+            "operators": dict(Counter(node.kind for node in self.nodes).most_common()),
+            "parameters": sum(self.parameters.values()),
+            "weight_bytes": dict(by_type.most_common()),
+            "macs": shown(self.total_macs(self.checked.graph)),
+            "peak_activation_bytes": self.peak_activation_bytes(model.graph),
+            "metadata": model.metadata,
+            "signatures": [
+                {"key": s.key, "subgraph": s.graph, "inputs": [*s.inputs], "outputs": [*s.outputs]}
+                for s in model.signatures
+            ],
+            "valid": not errors,
+            "faults": [fault.as_json() for fault in self.checked.faults],
+            "unsupported": sorted({node.kind for node in self.checked.unsupported_nodes()}),
+        }
+
+    def node_rows(self) -> Iterator[Row]:
+        for node in self.nodes:
+            yield {
+                "graph": node.scope or "main",
+                "index": node.index,
+                "op": node.kind,
+                "name": node.name,
+                "inputs": [x and self.tensor_row(x) for x in node.inputs],
+                "outputs": [self.tensor_row(y) for y in node.outputs],
+                "attributes": {name: _attribute(value) for name, value in node.attrs.items()},
+                "parameters": self.parameters.get(node, 0),
+                "macs": shown(self.macs.get(node, 0)),
+            }
+
+    def weight_rows(self) -> Iterator[Row]:
+        """A quantised tensor's figures are of its stored integers; zero is its zero point."""
+        for tensor, weight in self.weights.items():
+            found = Statistics()
+            if weight.kind == "tensor":
+                with suppress(Error):  # a sparse tensor too large to unpack
+                    found = statistics(weight.data, _zero_of(weight))
+            yield {**self.tensor_row(tensor), "bytes": weight_bytes(weight), **vars(found)}
+
+
+_PREPARE_WEIGHTS = ("DEQUANTIZE", "DENSIFY", "DequantizeLinear", "Cast", "Transpose", "Identity")
+
+
+def _stored_type(weight: Tensor) -> str:
+    return type_name(weight.dtype) if weight.kind == "tensor" else weight.kind
+
+
+def weight_bytes(weight: Tensor) -> int:
+    """What the constant takes in its file."""
+    if weight.kind != "tensor":
+        return weight.data.nbytes
+    if weight.type.kind == "O":
+        return sum(len(item.encode(errors="replace")) for item in weight.data.flat)
+    return stored_bytes(weight.type, weight.size)
+
+
+def _zero_of(weight: Tensor) -> Any:
+    if (quant := weight.quant) is None:
+        return 0
+    fits = 0 <= quant.axis < weight.rank and weight.sizes[quant.axis] == len(quant.zero_point)
+    shape = [-1] + [1] * (weight.rank - quant.axis - 1)
+    return np.reshape(quant.zero_point, shape) if fits else quant.zero_point[0]
+
+
+def _attribute(value: Any) -> Any:
+    """An attribute in the terms of JSON."""
+    if isinstance(value, Graph):
+        return f"graph of {len(value.nodes)} operators"
+    if isinstance(value, Tensor):
+        small = value.constant is not None and value.size <= 8 and value.type.kind in "biufO"
+        return value.data.tolist() if small else value.type_text
+    if isinstance(value, bytes):
+        return f"{len(value)} bytes"
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_attribute(item) for item in value]
+    if isinstance(value, float):
+        return float(str(np.float32(value)))  # the shortest decimal that gives the stored float32
+    return value if value is None or isinstance(value, int | str) else str(value)

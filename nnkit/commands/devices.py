@@ -1,0 +1,29 @@
+"""nnkit devices"""
+
+from nnkit.commands import options, terminal
+from nnkit.support.text import byte_size
+
+EXAMPLES = options.examples("devices", "run model.onnx --random --backend cl --device 0")
+
+
+def command(as_json: options.Json = False, debug: options.Debug = False) -> int:
+    """List where models can run on this machine."""
+    from nnkit.analysis.devices import list_devices
+
+    devices = list_devices()
+    if as_json:
+        terminal.write_json(True, devices=[vars(device) for device in devices])
+        return 0
+    rows = [
+        [
+            device.backend,
+            "-" if device.index is None else f"{device.index}{' (default)' * device.default}",
+            device.name,
+            device.kind or "-",
+            byte_size(device.memory_bytes) if device.memory_bytes else "-",
+            device.details,
+        ]
+        for device in devices
+    ]
+    terminal.table(rows, ["backend", "device", "name", "kind", "memory", "details"])
+    return 0

@@ -1,0 +1,170 @@
+"""nnkit inspect"""
+
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from nnkit.commands import options, terminal
+from nnkit.support.text import byte_size, count, quote
+
+EXAMPLES = options.examples(
+    "inspect model.onnx",
+    "inspect model.onnx --shape batch=8 --nodes | grep Conv",
+    "inspect model.tflite --tensors",
+    "inspect model.circle --html model.html",
+)
+LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
+MOST_LISTED = 8  # metadata entries in the summary
+
+Row = dict[str, Any]
+
+
+def command(
+    model_path: options.ModelPath,
+    nodes: Annotated[
+        bool, Option("--nodes", help="List every operator with its shapes, parameters and cost.")
+    ] = False,
+    tensors: Annotated[
+        bool, Option("--tensors", help="List the weights with their range, mean and zeros.")
+    ] = False,
+    shape: options.Shapes = None,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Draw the graph as one offline page.")
+    ] = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> int:
+    """Show what a model holds. It works on invalid models and unknown operators too."""
+    from nnkit.analysis.inspection import Inspection
+    from nnkit.commands.opening import open_model
+    from nnkit.support.files import output_file, refuse_overwrite
+
+    model = open_model(model_path, signature)
+    inspection = Inspection(model, shape)
+    if html is not None:
+        from nnkit.analysis.page import render_page
+
+        refuse_overwrite([html], filter(None, [model.path]))
+        with output_file(html) as file:
+            file.write(render_page(inspection).encode())
+    if as_json:
+        lists = {"nodes": [*inspection.node_rows()]} if nodes else {}
+        lists |= {"tensors": [*inspection.weight_rows()]} if tensors else {}
+        terminal.write_json(True, **inspection.summary(), **lists)
+        return 0
+    if nodes:
+        _show_nodes(inspection.node_rows(), len(inspection.graphs) > 1)
+    if tensors:
+        _show_weights(inspection.weight_rows())
+    if not nodes and not tensors:
+        _show_summary(inspection.summary())
+    return 0
+
+
+def _amount(value: int | str | None) -> str:
+    return f"{value:,}" if isinstance(value, int) else value or "?"
+
+
+def _typed(tensor: Row) -> str:
+    quantization = tensor["quantization"]
+    return str(tensor["type"]) + (f" ({quantization['text']})" if quantization else "")
+
+
+def _format(summary: Row) -> str:
+    if summary["format"] != "onnx":
+        name = {"circle": "Circle", "tflite": "TFLite"}[summary["format"]]
+        return f"{name}, schema version {summary['format_version']}"
+    opsets = ", ".join(f"{domain} {n}" for domain, n in summary["opsets"].items())
+    return f"ONNX, IR version {summary['format_version']}, opset {opsets or 'not stated'}"
+
+
+def _wrapped(items: Iterable[str]) -> list[str]:
+    """Items joined into lines that fit a terminal. A pipe gets one line."""
+    width = shutil.get_terminal_size().columns - 16 if sys.stdout.isatty() else sys.maxsize
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) + 2 <= width:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
+
+
+def _show_summary(summary: Row) -> None:
+    open_sizes = "not known at these input sizes; fix them with --shape"
+    weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
+    graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
+    metadata = [
+        f"{key} = {value[:LONGEST_METADATA]}{'...' * (len(value) > LONGEST_METADATA)}"
+        for key, value in summary["metadata"].items()
+    ]
+    if len(metadata) > MOST_LISTED:
+        metadata[MOST_LISTED:] = [f"and {len(metadata) - MOST_LISTED} more, which --json lists"]
+    errors = sum(fault["severity"] == "error" for fault in summary["faults"])
+    sections = {
+        "format": [_format(summary)],
+        "producer": [summary["producer"]] if summary["producer"] else [],
+        "input": [f"{quote(x['name'])} {_typed(x)}" for x in summary["inputs"]],
+        "output": [f"{quote(y['name'])} {_typed(y)}" for y in summary["outputs"]],
+        "operators": [
+            f"{summary['operator_count']:,}{graphs}",
+            *_wrapped(f"{kind} {n:,}" for kind, n in summary["operators"].items()),
+        ],
+        "parameters": [f"{summary['parameters']:,}"],
+        "weights": _wrapped(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
+        "MACs": [open_sizes if summary["macs"] is None else _amount(summary["macs"])],
+        "activations": [open_sizes if peak is None else f"{byte_size(peak)} at the peak"],
+        "metadata": metadata,
+        "signature": [
+            f"{quote(s['key'])}: {', '.join(s['inputs'])} -> {', '.join(s['outputs'])}"
+            for s in summary["signatures"]
+        ],
+        "cannot run": _wrapped(summary["unsupported"]),
+        "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
+    }
+    for label, lines in sections.items():
+        for number, line in enumerate(lines):
+            repeated = number and label not in ("input", "output", "metadata", "signature")
+            terminal.write((f"{'' if repeated else label:13}", "bold"), line)
+
+
+def _show_nodes(rows: Iterable[Row], several_graphs: bool) -> None:
+    def wired(tensors: list[Row | None]) -> str:
+        return ", ".join(f"{quote(x['name'])} {x['type']}" if x else "-" for x in tensors)
+
+    def line(row: Row) -> list[str]:
+        attributes = " ".join(f"{k}={v}".replace(", ", ",") for k, v in row["attributes"].items())
+        name = f"name={quote(row['name'])}" if row["name"] else ""
+        wiring = f"{wired(row['outputs'])} <- {wired(row['inputs'])}"
+        rest = [wiring, name, attributes, f"in {row['graph']}" * several_graphs]
+        numbers = [_amount(row["parameters"]), _amount(row["macs"])]
+        return [str(row["index"]), row["op"], *numbers, "  ".join(filter(None, rest))]
+
+    header = ["#", "operator", "parameters", "MACs", "outputs <- inputs, attributes"]
+    terminal.table(map(line, rows), header, right=(0, 2, 3))
+
+
+def _show_weights(rows: Iterable[Row]) -> None:
+    def line(row: Row) -> list[str]:
+        zeros = "-" if row["zero_share"] is None else f"{row['zero_share']:.1%}"
+        odd = [
+            f"  ({row[f'{k.lower()}_count']:,} {k})"
+            for k in ("NaN", "inf")
+            if row[f"{k.lower()}_count"]
+        ]
+        figures = [terminal.number(row[key]) for key in ("min", "max", "mean")]
+        return [
+            _typed(row),
+            f"{row['bytes']:,}",
+            *figures,
+            zeros,
+            quote(row["name"]) + "".join(odd),
+        ]
+
+    header = ["type", "bytes", "min", "max", "mean", "zeros", "name"]
+    terminal.table(map(line, rows), header, right=(1, 2, 3, 4, 5))
