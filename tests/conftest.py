@@ -37,3 +37,21 @@ def backend(request):
 @pytest.fixture(params=["cpu", "cl"])
 def compiled_backend(request):
     return _backend(request)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Writes a model (a Case, a ModelProto or bytes) or an array, and returns its path."""
+    import numpy as np
+
+    def save(content, name=None):
+        is_array = isinstance(content, np.ndarray)
+        path = tmp_path / (name or f"file{len(list(tmp_path.iterdir()))}{'.npy' * is_array}")
+        if is_array:
+            np.save(path, content)
+        else:
+            data = getattr(content, "model", content)
+            path.write_bytes(data if isinstance(data, bytes) else data.SerializeToString())
+        return path
+
+    return save

@@ -14,6 +14,7 @@ from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import is_float, stored_bytes, type_name
 from nnkit.ops import OPERATORS
+from nnkit.passes.infer import infer_shapes
 from nnkit.support.errors import Error, RuleError
 from nnkit.validation.shapes import Sizes
 from nnkit.validation.validate import check
@@ -31,6 +32,23 @@ class Inspection:
         self.model, self.checked = model, check(model, shapes)
         self.graphs = model.all_graphs()
         self.nodes = [node for graph in self.graphs for node in graph.nodes]
+        # Where only the batch size is open, costs are counted for one sample.
+        inputs = {x: self.type_of(x) for x in self.checked.graph.inputs}
+        single = {
+            x: (1, *t.shape[1:]) if t.shape and not t.is_static else t.shape
+            for x, t in inputs.items()
+        }
+        fixed = {
+            x: shape
+            for x, shape in single.items()
+            if shape is not None and Tensor(shape=shape).is_static
+        }
+        self.at_batch_1 = len(fixed) == len(inputs) and not all(
+            t.is_static for t in inputs.values()
+        )
+        self._sized = (
+            infer_shapes(self.checked.graph, fixed) if self.at_batch_1 else self.checked.inference
+        )
 
     def type_of(self, tensor: Tensor) -> Tensor:
         """As inferred. Inference keeps no names and no quantisation."""
@@ -89,9 +107,9 @@ class Inspection:
         for core in self.checked.graph.walk():
             if (count := OPERATORS[core.op].count_macs) is None:
                 continue
-            operands = [x and self.type_of(x) for x in core.inputs]
+            operands = [x and self._sized.of(x) for x in core.inputs]
             try:
-                found = count(self.type_of(core.outputs[0]), *operands, **core.attrs)
+                found = count(self._sized.of(core.outputs[0]), *operands, **core.attrs)
             except (Unknown, RuleError, IndexError):  # IndexError: an operand of the wrong rank
                 found = unknown()
             counts[core.source] = counts.get(core.source, 0) + found
@@ -130,7 +148,7 @@ class Inspection:
         return None
 
     def _bytes(self, tensor: Tensor) -> int:
-        found = self.type_of(tensor)
+        found = self._sized.of(tensor)
         return found.size * found.type.itemsize
 
     def summary(self) -> Row:
@@ -151,6 +169,7 @@ class Inspection:
             "operators": dict(Counter(node.kind for node in self.nodes).most_common()),
             "parameters": sum(self.parameters.values()),
             "weight_bytes": dict(by_type.most_common()),
+            "costs_at_batch_1": self.at_batch_1,
             "macs": shown(self.total_macs(self.checked.graph)),
             "peak_activation_bytes": self.peak_activation_bytes(model.graph),
             "metadata": model.metadata,

@@ -55,7 +55,8 @@ def command(
     """
     from nnkit.analysis.benchmark import measure
     from nnkit.commands import feeding
-    from nnkit.commands.opening import open_model
+    from nnkit.formats.load import load
+    from nnkit.formats.signatures import with_signature
     from nnkit.runtime.backends import check_choice
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
@@ -65,7 +66,7 @@ def command(
     for name, chosen in backends.items():
         check_choice(name, chosen, threads)
     start = time.perf_counter()
-    model = open_model(model_path, signature)
+    model = with_signature(load(model_path), signature)
     read_seconds = time.perf_counter() - start
     check(model, lenient=lenient).require_runnable()
     arguments = [*(inputs or ()), *(more_inputs or ())]

@@ -18,7 +18,7 @@ EXAMPLES = options.examples(
     "inspect model.circle --html model.html",
 )
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
-MOST_LISTED = 8  # metadata entries in the summary
+MOST_LISTED = 8  # lines under one label, so that the summary fits a screen
 
 Row = dict[str, Any]
 
@@ -41,24 +41,27 @@ def command(
 ) -> int:
     """Show what a model holds. It works on invalid models and unknown operators too."""
     from nnkit.analysis.inspection import Inspection
-    from nnkit.commands.opening import open_model
+    from nnkit.formats.load import load
+    from nnkit.formats.signatures import with_signature
     from nnkit.support.files import output_file, refuse_overwrite
 
-    model = open_model(model_path, signature)
+    model = with_signature(load(model_path), signature)
     inspection = Inspection(model, shape)
     if html is not None:
         from nnkit.analysis.page import render_page
+        from nnkit.validation.validate import validate
 
         refuse_overwrite([html], filter(None, [model.path]))
+        page = render_page(inspection, validate(model, shapes=shape).faults)
         with output_file(html) as file:
-            file.write(render_page(inspection).encode())
+            file.write(page.encode())
     if as_json:
         lists = {"nodes": [*inspection.node_rows()]} if nodes else {}
         lists |= {"tensors": [*inspection.weight_rows()]} if tensors else {}
         terminal.write_json(True, **inspection.summary(), **lists)
         return 0
     if nodes:
-        _show_nodes(inspection.node_rows(), len(inspection.graphs) > 1)
+        _show_nodes(inspection.node_rows(), len(inspection.graphs) > 1, inspection.at_batch_1)
     if tensors:
         _show_weights(inspection.weight_rows())
     if not nodes and not tensors:
@@ -98,13 +101,12 @@ def _wrapped(items: Iterable[str]) -> list[str]:
 def _show_summary(summary: Row) -> None:
     open_sizes = "not known at these input sizes; fix them with --shape"
     weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
+    basis = ", at batch 1" * summary["costs_at_batch_1"]
     graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
     metadata = [
         f"{key} = {value[:LONGEST_METADATA]}{'...' * (len(value) > LONGEST_METADATA)}"
         for key, value in summary["metadata"].items()
     ]
-    if len(metadata) > MOST_LISTED:
-        metadata[MOST_LISTED:] = [f"and {len(metadata) - MOST_LISTED} more, which --json lists"]
     errors = sum(fault["severity"] == "error" for fault in summary["faults"])
     sections = {
         "format": [_format(summary)],
@@ -117,8 +119,8 @@ def _show_summary(summary: Row) -> None:
         ],
         "parameters": [f"{summary['parameters']:,}"],
         "weights": _wrapped(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
-        "MACs": [open_sizes if summary["macs"] is None else _amount(summary["macs"])],
-        "activations": [open_sizes if peak is None else f"{byte_size(peak)} at the peak"],
+        "MACs": [open_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
+        "activations": [open_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
         "metadata": metadata,
         "signature": [
             f"{quote(s['key'])}: {', '.join(s['inputs'])} -> {', '.join(s['outputs'])}"
@@ -128,12 +130,14 @@ def _show_summary(summary: Row) -> None:
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
     for label, lines in sections.items():
+        if len(lines) > MOST_LISTED + 1 and sys.stdout.isatty():
+            lines[MOST_LISTED:] = [f"and {len(lines) - MOST_LISTED} more; a pipe or --json has all"]
         for number, line in enumerate(lines):
             repeated = number and label not in ("input", "output", "metadata", "signature")
             terminal.write((f"{'' if repeated else label:13}", "bold"), line)
 
 
-def _show_nodes(rows: Iterable[Row], several_graphs: bool) -> None:
+def _show_nodes(rows: Iterable[Row], several_graphs: bool, at_batch_1: bool) -> None:
     def wired(tensors: list[Row | None]) -> str:
         return ", ".join(f"{quote(x['name'])} {x['type']}" if x else "-" for x in tensors)
 
@@ -145,7 +149,8 @@ def _show_nodes(rows: Iterable[Row], several_graphs: bool) -> None:
         numbers = [_amount(row["parameters"]), _amount(row["macs"])]
         return [str(row["index"]), row["op"], *numbers, "  ".join(filter(None, rest))]
 
-    header = ["#", "operator", "parameters", "MACs", "outputs <- inputs, attributes"]
+    macs = "MACs/sample" if at_batch_1 else "MACs"
+    header = ["#", "operator", "parameters", macs, "outputs <- inputs, attributes"]
     terminal.table(map(line, rows), header, right=(0, 2, 3))
 
 

@@ -14,7 +14,7 @@ _INPUT_HELP = (
     "In the model's order, or as NAME=...: a .npy, .npz, .pb, .json or raw .bin file, a literal "
     "such as [1,2], or - for a .npy record on stdin."
 )
-Inputs = Annotated[list[str] | None, Argument(metavar="[INPUT]...", help=_INPUT_HELP)]
+Inputs = Annotated[list[str] | None, Argument(metavar="INPUT", help=_INPUT_HELP)]
 MoreInputs = Annotated[
     list[str] | None, Option("--input", "-i", metavar="INPUT", help="An input, as above.")
 ]
@@ -84,5 +84,5 @@ Debug = Annotated[bool, Option("--debug", help="Show the traceback of a bug in n
 
 
 def examples(*lines: str) -> str:
-    """A help page's closing section."""
-    return "\n\n".join(["Examples:", *(f"  nnkit {line}" for line in lines)])
+    """A help page's closing section. The backspace keeps its lines from being wrapped."""
+    return "\n".join(["\b", "Examples:", *(f"  nnkit {line}" for line in lines)])

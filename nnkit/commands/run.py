@@ -50,10 +50,11 @@ def command(
 ) -> int:
     """Run a model once. Without -o, print a table of its outputs."""
     from nnkit.commands import feeding, results
-    from nnkit.commands.opening import open_model
+    from nnkit.formats.load import load
+    from nnkit.formats.signatures import with_signature
     from nnkit.runtime.session import Session
 
-    model = open_model(model_path, signature)
+    model = with_signature(load(model_path), signature)
     session = Session(
         model, backend, device=device, threads=threads, fallback=not no_fallback, lenient=lenient
     )

@@ -2,14 +2,13 @@
 
 import json
 import logging
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from nnkit.support.errors import Fault
 from nnkit.support.notes import LOGGER
-from nnkit.support.text import plain
+from nnkit.support.text import plain, strict_json
 
 JSON_VERSION = 1  # of the documents that --json prints; new fields do not change it
 WIDEST_PADDED = 48  # a longer cell is never cut short, but the column does not widen for it
@@ -65,22 +64,13 @@ def show_fault(fault: Fault, to: TextIO | None = None) -> None:
         write(line, to=to)
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN and no infinities, so those are the strings "nan", "inf" and "-inf"."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def write_json(ok: bool, **fields: Any) -> None:
     document = {"version": JSON_VERSION, "ok": ok, **fields}
     indent = 2 if sys.stdout.isatty() else None
     try:
         text = json.dumps(document, indent=indent, allow_nan=False, default=str)
     except ValueError:
-        text = json.dumps(_strict(document), indent=indent, allow_nan=False, default=str)
+        text = json.dumps(strict_json(document), indent=indent, allow_nan=False, default=str)
     sys.stdout.write(text + "\n")
 
 

@@ -17,7 +17,7 @@ EXAMPLES = options.examples(
 
 
 def command(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="One or more model files.")],
+    models: Annotated[list[str], Argument(metavar="MODEL", help="One or more model files.")],
     shape: options.Shapes = None,
     backend: Annotated[
         str | None,
@@ -29,11 +29,11 @@ def command(
     debug: options.Debug = False,
 ) -> int:
     """Find every fault in each model, without running it. Exit 1 if there is one."""
-    from nnkit.runtime.backends import check_choice
+    from nnkit.kernels.backends import check_backend
     from nnkit.validation.validate import validate
 
     if backend is not None:
-        check_choice(backend)
+        check_backend(backend)
     results, codes = [], []
     for path in models:
         try:

@@ -1,6 +1,7 @@
 """Make a model in a few lines."""
 
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class GraphBuilder:
         dtype: DTypeLike | None = None,
         *,
         name: str = "",
-        shape: Sizes | None = None,
+        shape: Sizes | EllipsisType | None = ...,
         scale: Scale = None,
         zero_point: ZeroPoint = 0,
         axis: int = 0,
@@ -66,7 +67,7 @@ class GraphBuilder:
         if dtype is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
             array = array.astype(np.float32)
         tensor = self._declare(Tensor.of(array, STRING if array.dtype.kind == "U" else None, name))
-        if shape is not None:
+        if shape is not ...:
             tensor = self._reshape_constant(tensor, Tensor(shape=_shape(shape)))
         tensor.quant = _quantization(scale, zero_point, axis)
         return tensor
@@ -133,7 +134,7 @@ class GraphBuilder:
                 reshaped = Tensor.of(tensor.data.reshape(declared.sizes))
                 tensor.shape, tensor.constant = reshaped.shape, reshaped.constant
             return tensor
-        found = f"is declared {listing(declared.dims)} and holds {tensor.size} values"
+        found = f"is declared {listing(declared.shape or ['...'])} and holds {tensor.size} values"
         hint = "a constant's shape must be fully known and match its data"
         self._faults.append(Fault("constant-size", f"constant {quote(tensor.name)} {found}", hint))
         tensor.shape, tensor.constant, tensor.damaged = None, None, True

@@ -2,21 +2,18 @@
 
 from typing import Any
 
+from nnkit.kernels.backends import check_backend
 from nnkit.kernels.device import Device
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.machine import usable_cores
 from nnkit.support.notes import note_once
-from nnkit.support.text import quote, series, suggestion
 
-BACKENDS = ("cpu", "cl", "ref")
 MOST_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
 
 
 def check_choice(backend: str, device: int | str | None = None, threads: int | None = None) -> None:
-    if backend not in BACKENDS:
-        hint = f"{suggestion(str(backend), BACKENDS)}choose {series(BACKENDS, 'or')}"
-        raise UsageError.of("usage", f"there is no backend {quote(backend)}", hint)
+    check_backend(backend)
     if device is not None and backend != "cl":
         message = f"a device can be chosen only for the backend cl, not for {backend}"
         raise UsageError.of("usage", message, "add --backend cl")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from nnkit.support.hints import DEFAULT_HINTS
 from nnkit.support.text import plain, quote
 
 
@@ -27,6 +28,9 @@ class Fault:
     operator: str | None = None
     tensors: tuple[Operand, ...] = ()
     details: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hint", self.hint or DEFAULT_HINTS.get(self.code, ""))
 
     def __str__(self) -> str:
         names = [quote(row.name) for row in self.tensors]

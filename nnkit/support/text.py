@@ -1,6 +1,8 @@
 """Show text from a model or a user without letting it act on a terminal."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 
 def plain(text: str) -> str:
@@ -45,3 +47,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
     nearest = get_close_matches(word, list(known), n=1)
     return f"did you mean {quote(nearest[0])}? " if nearest else ""
+
+
+def strict_json(value: Any) -> Any:
+    """JSON has no NaN and no infinities, so those are the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from nnkit.formats.load import Source, load
 from nnkit.formats.lower import lowering_for
 from nnkit.graph.model import Graph, Model, Node
+from nnkit.kernels.backends import check_backend
 from nnkit.passes.infer import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import count, quote
@@ -85,9 +86,9 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     """The errors, and the few warnings that come by the way. A session needs no more."""
     chosen = chosen_shapes(model, shapes)
     misquantized = quantization_faults(model)
-    faults = [*model.faults, *check_structure(model), *misquantized.values()]
     lowering = lowering_for(model)
-    graph = lowering.main()
+    graph = lowering.main()  # first, as it gives the operands the names that messages use
+    faults = [*model.faults, *check_structure(model), *misquantized.values()]
     inference = infer_shapes(graph, chosen, lenient)
     faults += [*lowering.faults, *inference.faults]
     blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
@@ -139,6 +140,8 @@ def validate(
     backend   Also warn of the operators that would fall back, or not run, on this backend.
     lenient   Trust computed shapes over those that the model declares.
     """
+    if backend is not None:
+        check_backend(backend)
     try:
         model = load(model)
         main = check(model, shapes, lenient)

@@ -1,0 +1,38 @@
+# Each target makes the virtual environment that it needs, from this checkout.
+
+PYTHON ?= python3
+DEMO := .venv/bin
+DEV := .venv-dev/bin
+MODEL := examples/digits.onnx
+SAMPLE := examples/seven.npy
+
+.PHONY: demo test lint clean
+
+demo: .venv/installed
+	$(DEMO)/nnkit inspect $(MODEL)
+	$(DEMO)/nnkit validate $(MODEL)
+	$(DEMO)/nnkit devices
+	$(DEMO)/nnkit run $(MODEL) $(SAMPLE) --expect examples/seven_probabilities.npy
+	@# Exit code 3 means that this machine has no OpenCL device; the message says what to install.
+	$(DEMO)/nnkit run $(MODEL) $(SAMPLE) --expect examples/seven_probabilities.npy --backend cl; \
+	status=$$?; [ $$status -eq 0 ] && backends=cpu,cl || backends=cpu; \
+	[ $$status -eq 0 -o $$status -eq 3 ] && $(DEMO)/nnkit bench $(MODEL) $(SAMPLE) --backend $$backends
+
+test: .venv-dev/installed
+	$(DEV)/pytest -q -n auto $(ARGS)
+
+lint: .venv-dev/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check nnkit tests examples benchmarks
+	$(DEV)/mypy
+	$(DEV)/lint-imports
+
+.venv/installed: EXTRAS := pocl
+.venv-dev/installed: EXTRAS := pocl,test,lint
+.venv/installed .venv-dev/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
+
+clean:
+	rm -rf .venv .venv-dev .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
