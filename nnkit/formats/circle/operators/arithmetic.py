@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from nnkit.formats.circle.table import builtin, same_as
 from nnkit.graph.tensor import Tensor
-from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
@@ -19,6 +18,11 @@ for _name, _core in {
     "MAXIMUM": "Max",
     "MINIMUM": "Min",
     "SQUARED_DIFFERENCE": "SquaredDifference",
+    "FLOOR_DIV": "FloorDiv",
+    "FLOOR_MOD": "FloorMod",
+    "ATAN2": "Atan2",
+    "BITWISE_XOR": "BitwiseXor",
+    "RIGHT_SHIFT": "RightShift",
     "EQUAL": "Equal",
     "NOT_EQUAL": "NotEqual",
     "LESS": "Less",
@@ -56,6 +60,10 @@ same_as("PRELU", "PRelu", "input alpha")
 same_as("ADD_N", "Sum", "input*")
 same_as("SELECT", "Select", "condition true false")
 same_as("SELECT_V2", "Where", "condition true false")
+same_as("RFFT2D", "RealFft2D", "input lengths")
+same_as("REAL", "ComplexPart", "input", part="real")
+same_as("IMAG", "ComplexPart", "input", part="imaginary")
+same_as("COMPLEX_ABS", "ComplexPart", "input", part="abs")
 
 
 @builtin("RELU6", "input")
@@ -82,9 +90,16 @@ def _gelu(e: CircleLowering, x: Tensor, *, approximate: bool) -> Tensor:
 
 @builtin("CAST", "input", "CastOptions")
 def _cast(e: CircleLowering, x: Tensor) -> Tensor:
-    if e.output.dtype is None:
-        raise NotSupported(f"cannot cast to {e.output.kind}")
-    return e.op("Cast", x, to=e.output.dtype)
+    """A complex number loses its imaginary part, and a real one gains a zero."""
+    to = e.output_type()
+    if x.dtype is not None and x.dtype.kind == "c" and to.kind != "c":
+        x = e.op("ComplexPart", x, part="real")
+    return e.op("Cast", x, to=to)
+
+
+@builtin("BITCAST", "input")
+def _bitcast(e: CircleLowering, x: Tensor) -> Tensor:
+    return e.op("Reinterpret", x, to=e.output_type())
 
 
 @builtin("QUANTIZE", "input")
