@@ -72,7 +72,9 @@ def _parts(t: Tracer, x: Tensor) -> list[Tensor]:
 @spelled("ComplexPart", "any -> float", "exact")
 def _complex_part(t: Tracer, x: Tensor, *, part: str) -> Tensor:
     real, imaginary = _parts(t, x)
-    return t.op("Hypot", real, imaginary) if part == "abs" else real if part == "real" else imaginary
+    return (
+        t.op("Hypot", real, imaginary) if part == "abs" else real if part == "real" else imaginary
+    )
 
 
 @spelled("RealFft2D", "F int! -> complex64")

@@ -50,9 +50,7 @@ def _neutral(reduction: str, dtype: DType) -> float:
 
 
 @spelled("ReduceSegments", "N int int! -> N", "exact")
-def _reduce_segments(
-    t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduction: str
-) -> Tensor:
+def _reduce_segments(t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduction: str) -> Tensor:
     """Combine the slices that have one id. Those with a negative id are dropped."""
     segments = single(count, "the number of segments")
     at_least("segment counts", [segments], 0, "operand-value")

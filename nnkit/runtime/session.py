@@ -2,23 +2,23 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from nnkit.formats.load import Source, load
-from nnkit.graph.model import Node
+from nnkit.formats.signatures import find_signature, with_signature
+from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array
+from nnkit.ops.state import initial_value
 from nnkit.runtime.backends import check_choice, open_device
 from nnkit.runtime.inputs import InputBinder, in_order
 from nnkit.runtime.outputs import deliver
 from nnkit.runtime.program import Compiled, Interpreted
-from nnkit.support.errors import Fault, Unsupported
-from nnkit.support.machine import processor_name, require_memory
+from nnkit.support.errors import Fault, NotSupported, Unsupported
+from nnkit.support.machine import processor_name
 from nnkit.support.notes import note
-from nnkit.support.text import quote, series
+from nnkit.support.text import series
 from nnkit.validation.validate import check
 
 
@@ -31,6 +31,7 @@ class Session:
     fallback  If false, it is an error for "cl" to compute an operator on the CPU, or for "cpu" to
               find no C compiler.
     lenient   Trust computed shapes over those that the model declares.
+    signature The key of the entry point to run, for a model that has several.
 
     The first call with new input sizes makes a plan for them, and so takes longer. Calls from
     several threads take turns.
@@ -45,26 +46,48 @@ class Session:
         threads: int | None = None,
         fallback: bool = True,
         lenient: bool = False,
+        signature: str | None = None,
     ) -> None:
         check_choice(backend, device, threads)
-        self.model, self.backend = load(model), backend
-        checked = check(self.model, lenient=lenient)
-        checked.require_runnable()
-        graph = checked.graph.pruned()
-        self._variables = list(graph.state)
-        graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
-        self._binder = InputBinder(self.model, graph)
+        self._whole, self._lenient = load(model), lenient
+        self.model, self.backend = with_signature(self._whole, signature), backend
+        self.signature = signature
+        graph = self._lowered(self.model)
         self._fallbacks = _Fallbacks(backend == "cl", fallback)
-        opened = open_device(backend, device, threads, fallback)
-        self._program = (
-            Interpreted(graph, lenient)
-            if opened is None
-            else Compiled(graph, opened, lenient, self._fallbacks.add)
-        )
+        self._device = opened = open_device(backend, device, threads, fallback)
         self.device_name = processor_name() if opened is None else opened.name
         self.threads = 1 if opened is None else opened.target.workers
+        self._entries = {signature: self._entry(self.model, graph)}
+        self._state: dict[Tensor | str, Array] = {}  # of the variables that calls have set
         self._lock = threading.Lock()
-        self.reset()
+
+    def _lowered(self, model: Model) -> Graph:
+        checked = check(model, lenient=self._lenient)
+        checked.require_runnable()
+        return checked.graph.pruned()
+
+    def _entry(self, model: Model, graph: Graph) -> "_Entry":
+        declared = {tensor for each in model.graphs for tensor in each.tensors}
+        variables = {x if x in declared else x.name: _initial(x) for x in graph.state}
+        graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
+        program = (
+            Interpreted(graph, self._lenient)
+            if self._device is None
+            else Compiled(graph, self._device, self._lenient, self._fallbacks.add)
+        )
+        public = {n: y for s in model.signatures if s.graph == 0 for n, y in s.outputs.items()}
+        names = {n: y for n, y in public.items() if y in model.outputs}
+        names |= {y.name: y for y in model.outputs}
+        return _Entry(InputBinder(model, graph), model.outputs, names, variables, program)
+
+    def _entry_for(self, signature: str | None) -> "_Entry":
+        """Another signature is checked when it is first called."""
+        key = self.signature if signature is None else find_signature(self._whole, signature).key
+        with self._lock:
+            if key not in self._entries:
+                model = with_signature(self._whole, key)
+                self._entries[key] = self._entry(model, self._lowered(model))
+            return self._entries[key]
 
     @property
     def fallbacks(self) -> list[str]:
@@ -74,7 +97,7 @@ class Session:
     def reset(self) -> None:
         """Return a stateful model to its start. It does nothing to others."""
         with self._lock:
-            self._state = [_initial(variable) for variable in self._variables]
+            self._state.clear()
 
     def run(
         self,
@@ -83,38 +106,49 @@ class Session:
         shapes: Sequence[Sequence[int] | None] | Mapping[str, Sequence[int]] | None = None,
         out: Sequence[Any] | Mapping[str, Any] | None = None,
         padding: bool = False,
+        signature: str | None = None,
     ) -> list[Array]:
         """The outputs, in the model's order. They belong to the caller.
 
-        inputs   Arrays or raw bytes, in the model's order or by name. None omits an optional one.
-        shapes   For inputs given as raw bytes, where the model does not fix their shape.
-        out      Buffers to write the outputs into. The results are then views of them.
-        padding  Accept raw inputs and output buffers that are longer than needed.
+        inputs     Arrays or raw bytes, in the model's order or by name. None omits an optional one.
+        shapes     For inputs given as raw bytes, where the model does not fix their shape.
+        out        Buffers to write the outputs into. The results are then views of them.
+        padding    Accept raw inputs and output buffers that are longer than needed.
+        signature  Run this entry point instead of the session's own. All share one state.
         """
-        arrays, tensors = self._binder.bind(inputs, shapes, padding), self.model.outputs
-        buffers = out and in_order(out, tensors, {y.name: y for y in tensors}, "output")
+        entry = self._entry_for(signature)
+        arrays, tensors = entry.binder.bind(inputs, shapes, padding), entry.outputs
+        buffers = out and in_order(out, tensors, entry.outputs_by_name, "output")
         with self._lock:
+            arrays += [self._state.get(key, first) for key, first in entry.variables.items()]
             try:
-                results = self._program.run(arrays + self._state)
+                results = entry.program.run(arrays)
             except MemoryError:
                 raise Unsupported.of(
                     "memory", "there is not enough memory to run the model"
                 ) from None
             outputs, state = results[: len(tensors)], results[len(tensors) :]
             outputs = deliver(tensors, outputs, buffers, padding) if buffers else outputs
-            self._state = [*state]
+            self._state.update(zip(entry.variables, state, strict=True))
         return outputs
 
 
-def _initial(variable: Tensor) -> Array | None:
-    if not variable.is_static:
-        raise Unsupported.of(
-            "unsupported", f"the variable {quote(variable.name)} has no fixed size"
-        )
-    require_memory(variable.size * variable.type.itemsize, f"the variable {quote(variable.name)}")
-    return np.full(
-        variable.sizes, variable.quant.zero_point[0] if variable.quant else 0, variable.type
-    )
+@dataclass(frozen=True)
+class _Entry:
+    """What running one signature takes."""
+
+    binder: InputBinder
+    outputs: list[Tensor]
+    outputs_by_name: dict[str, Tensor]
+    variables: dict[Tensor | str, Array]  # their first values; a resource goes by its name
+    program: Interpreted | Compiled
+
+
+def _initial(variable: Tensor) -> Array:
+    try:
+        return initial_value(variable)
+    except NotSupported as error:
+        raise Unsupported(variable.fault("variable", error)) from None
 
 
 class _Fallbacks:

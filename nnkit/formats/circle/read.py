@@ -17,6 +17,7 @@ from nnkit.support.text import byte_size, count
 
 CUSTOM_DOMAIN = "custom"
 OPTIONS_TABLE = "options_table"  # the attribute that names the table the others came from
+INTERMEDIATES = "intermediates"  # the attribute with an integer LSTM's inner tensors, by index
 _CUSTOM_CODE = 32
 
 
@@ -101,7 +102,7 @@ class _Reader:
             except RuleError as error:
                 self.faults.append(tensor.fault("tensor", error))
                 tensor.damaged = True
-            if tensor.shape == () and not entry.HasRank() and tensor.constant is None:
+            if tensor.shape == () and not (entry.HasRank() or tensor.constant or tensor.variable):
                 tensor.shape = None if writes_rank or tensor in made else ()
         return graph
 
@@ -136,6 +137,11 @@ class _Reader:
             errors.append(_out_of_range("operator code", code, len(self.kinds)))
         op, domain = self.kinds[code] if code < len(self.kinds) else ("UNKNOWN", "")
         node = Node(op, inputs, outputs, self._options(stored), "", domain, index, scope)
+        if inner := numbers(stored.IntermediatesAsNumpy()):
+            errors += [
+                _out_of_range("tensor", i, len(tensors)) for i in inner if not 0 <= i < len(tensors)
+            ]
+            node.attrs[INTERMEDIATES] = tuple(inner)
         node.damaged = bool(errors)
         self.faults += [node.fault(error) for error in errors]
         return node

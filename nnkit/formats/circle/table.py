@@ -16,7 +16,7 @@ S = TypeVar("S", bound=Spell)
 
 @dataclass(frozen=True)
 class Builtin:
-    roles: tuple[str, ...]  # the operands; a final `?` is optional and a final `*` any number
+    roles: tuple[str, ...]  # the operands; `?` marks an optional one, and `*` any number
     options: str  # the options table, if that has fields
     spell: Spell
     outputs: int | None = 1  # None: as many as the options say

@@ -24,7 +24,7 @@ def _overlaps(box: Array, others: Array) -> Array:
 def padded_suppression(
     boxes: Tensor, scores: Tensor, most: Tensor, *limits: Tensor | None
 ) -> list[Array]:
-    iou_limit, floor, sigma = (*(x.data.reshape(()) for x in limits if x), 0)[:3]
+    iou_limit, floor, sigma = [*(x.data.flat[0] for x in limits if x), 0][:3]
     corners = np.sort(boxes.data.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     chosen, kept = (np.zeros(most.ints()[0], dtype) for dtype in (INT32, scores.type))
     left = np.flatnonzero(scores.data > floor)

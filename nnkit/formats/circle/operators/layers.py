@@ -194,24 +194,3 @@ def _resize(
         "coordinate_transformation_mode": transform,
     }
     return e.op("Resize", x, None, None, size, axes=(1, 2), **attrs)
-
-
-@builtin("RNN", "input weights recurrence bias state", "RNNOptions")
-def _rnn(
-    e: CircleLowering,
-    x: Tensor,
-    weights: Tensor,
-    recurrence: Tensor,
-    bias: Tensor,
-    state: Tensor,
-    *,
-    fused_activation_function: str,
-) -> Tensor:
-    """One step. The output is also the state that the next call starts from."""
-    if not state.variable:
-        raise RuleError("variable", "keeps its state in a tensor that is not a variable")
-    total = e.op(
-        "Add", e.op("FullyConnected", x, weights, bias), e.op("FullyConnected", state, recurrence)
-    )
-    e.state[state] = e.activate(total, fused_activation_function)
-    return e.state[state]
