@@ -122,13 +122,14 @@ def _check_extra(x: Tensor, extra: Maybe, matrices: Sequence[Maybe], units: Dim)
 
 
 def spell_rnn(w: Weights, t: Tracer, x: Tensor, *others: Any, **attrs: Any) -> list[Tensor]:
-    weights, recurrence, bias, state, extra, extra_weights = (*others, None, None)[:6]
+    weights, recurrence, bias, state, *auxiliary = others
 
     def step(inner: Tracer, item: Tensor, hidden: Tensor) -> list[Tensor]:
         summed = total(inner, w.times(inner, hidden, [recurrence]), item)
         return [_activate(inner, summed, attrs["activation"])]
 
-    fed = total(t, w.times(t, x, [weights]), bias, extra and w.times(t, extra, [extra_weights]))
+    extra = w.times(t, auxiliary[0], auxiliary[1:]) if any(auxiliary) else None
+    fed = total(t, w.times(t, x, [weights]), bias, extra)
     return unroll(t, step, [state], fed, attrs)
 
 
@@ -151,7 +152,7 @@ class Lstm:
 
     @classmethod
     def of(cls, operands: Sequence[Any]) -> Self:
-        rest = iter([*operands, *[None] * 9])
+        rest: Any = iter([*operands, *[None] * 9])
 
         def table(gates: Sequence[str] = GATES) -> dict[str, Tensor]:
             return {gate: x for gate, x in zip(gates, rest, strict=False) if x is not None}

@@ -49,7 +49,7 @@ def _neutral(reduction: str, dtype: DType) -> float:
     return math.copysign(float(np.finfo(dtype).max), 1 if reduction == "min" else -1)
 
 
-@spelled("ReduceSegments", "N int int! -> N", "exact")
+@spelled("ReduceSegments", "N int int! -> N")
 def _reduce_segments(t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduction: str) -> Tensor:
     """Combine the slices that have one id. Those with a negative id are dropped."""
     segments = single(count, "the number of segments")

@@ -82,6 +82,28 @@ class CircleNet:
         self.values.append(array)
         return self.graph.inputs[-1]
 
+    def variable(self, dtype, *shape):
+        return self.tensor(dtype, shape, isVariable=True)
+
+    def signature(self, key, inputs, outputs):
+        """Make the present subgraph an entry point. Its ends are tensors' indices by name."""
+        self.graph.outputs = list(outputs.values())
+        inputs, outputs = (
+            [table("TensorMap", self.schema, name=name, tensorIndex=i) for name, i in side.items()]
+            for side in (inputs, outputs)
+        )
+        entry = table("SignatureDef", self.schema, inputs=inputs, outputs=outputs)
+        entry.signatureKey, entry.subgraphIndex = key, self.model.subgraphs.index(self.graph)
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), entry]
+
+    def function(self, build, *inputs):
+        """Add a subgraph that gives `build(*its inputs)`, each a (type, shape). Return its index."""
+        outer, graph = self.graph, self.subgraph()
+        graph.inputs = [self.tensor(dtype, shape) for dtype, shape in inputs]
+        graph.outputs = list(build(*graph.inputs))
+        self.graph = outer
+        return self.model.subgraphs.index(graph)
+
     def op(self, name, /, *operands, out="float32", options=None, version=1, **fields):
         """`out` is a type, a Q, a tensor's index or a list of them. `options` names the table.
 
@@ -97,6 +119,11 @@ class CircleNet:
         operator.opcodeIndex = len(self.model.operatorCodes)
         if number == 32:
             code.customCode, operator.customOptions = name, list(options or b"")
+        elif options and hasattr(self.schema.BuiltinOptions2.BuiltinOptions2, options):
+            operator.builtinOptions2Type = getattr(
+                self.schema.BuiltinOptions2.BuiltinOptions2, options
+            )
+            operator.builtinOptions2 = table(options, self.schema, **fields)
         elif options:
             operator.builtinOptionsType = getattr(
                 self.schema.BuiltinOptions.BuiltinOptions, options

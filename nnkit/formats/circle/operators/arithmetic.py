@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nnkit.formats.circle.table import builtin, same_as
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import BOOL, UINT8
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
@@ -25,10 +26,6 @@ for _name, _core in {
     "RIGHT_SHIFT": "RightShift",
     "EQUAL": "Equal",
     "NOT_EQUAL": "NotEqual",
-    "LESS": "Less",
-    "LESS_EQUAL": "LessOrEqual",
-    "GREATER": "Greater",
-    "GREATER_EQUAL": "GreaterOrEqual",
     "LOGICAL_AND": "And",
     "LOGICAL_OR": "Or",
 }.items():
@@ -64,6 +61,20 @@ same_as("RFFT2D", "RealFft2D", "input lengths")
 same_as("REAL", "ComplexPart", "input", part="real")
 same_as("IMAG", "ComplexPart", "input", part="imaginary")
 same_as("COMPLEX_ABS", "ComplexPart", "input", part="abs")
+
+
+def _ordering(name: str, core: str) -> None:
+    @builtin(name, "left right")
+    def spell(e: CircleLowering, *operands: Tensor) -> Tensor:
+        """False is less than true."""
+        booleans = all(x.dtype == BOOL for x in operands)
+        return e.op(core, *(e.cast(x, UINT8) if booleans else x for x in operands))
+
+
+_ordering("LESS", "Less")
+_ordering("LESS_EQUAL", "LessOrEqual")
+_ordering("GREATER", "Greater")
+_ordering("GREATER_EQUAL", "GreaterOrEqual")
 
 
 @builtin("RELU6", "input")

@@ -185,6 +185,8 @@ def _gru(
     """The steps lie along the first axis. The state is only where each call starts from."""
     x, weights, bias, recurrence, late_bias, state = operands
     _check_rank(x, 3)
+    if any(operand.quant for operand in e.node.operands):
+        raise NotSupported("is not supported on quantised tensors")
     if fused_activation_function not in ("NONE", "TANH"):
         raise NotSupported(f"is not supported with the activation {fused_activation_function}")
     if not time_major and x.shape is not None and differ(x.shape[1], 1):
