@@ -31,7 +31,7 @@ def _kernel(x: Tensor, weights: Tensor, attrs: dict[str, Any]) -> tuple[int, ...
     return kernel
 
 
-def _divides(groups: Dim, channels: Dim, what: str) -> None:
+def divides(groups: Dim, channels: Dim, what: str) -> None:
     if isinstance(groups, int) and isinstance(channels, int) and channels % groups:
         detail = f"{channels} {what} channels do not divide into {groups} groups"
         raise RuleError("shape", "has channels that do not fit its groups", detail)
@@ -49,7 +49,7 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any) -
     filters, depth = weights.dims[:2]
     groups = attrs["group"] or (channels // depth if depth else 1) or 1
     agree(channels, depth * groups, "the input has {} channels and the filter expects {}")
-    _divides(groups, filters, "output")
+    divides(groups, filters, "output")
     has_shape(bias, "the bias", (filters,))
     return image(batch, filters, output_sizes(spatial, kernel, attrs), attrs["channels_last"])
 
@@ -106,7 +106,7 @@ def conv_transpose(
     kernel = _kernel(x, weights, attrs)
     batch, channels, spatial = channels_of(x, attrs["channels_last"])
     agree(channels, weights.dims[0], "the input has {} channels and the filter expects {}")
-    _divides(attrs["group"], channels, "input")
+    divides(attrs["group"], channels, "input")
     filters = weights.dims[1] * attrs["group"]
     has_shape(bias, "the bias", (filters,))
     sizes = tuple(size for _, size in transposed_crops(spatial, kernel, shape, attrs))

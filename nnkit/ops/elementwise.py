@@ -15,7 +15,7 @@ import numpy as np
 from nnkit.graph.dims import Shape, differ
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT64, Array, is_float
-from nnkit.ops.checks import broadcast, has_shape, is_single, one_of
+from nnkit.ops.checks import broadcast, broadcasts_to, has_shape, is_single, one_of
 from nnkit.ops.operator import OPERATORS, Spelling, define
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
@@ -66,6 +66,7 @@ PRIMITIVES = {
     "Mul": _both("N N -> N", np.multiply, "{0} * {1}"),
     "Div": Primitive("N N -> N", _divide, "{0} / {1}", "DIVIDE({0}, {1})"),
     "Pow": Primitive("N num -> N", _power, "LANEWISE2(pow, {0}, {1})"),
+    "WholePow": Primitive("I int -> I", _power, integer="whole_power({0}, {1}, {1} < 0)"),
     "Max": Primitive("N N?* -> N", np.maximum, "maximum({0}, {1})", "MAX({0}, {1})"),
     "Min": Primitive("N N?* -> N", np.minimum, "minimum({0}, {1})", "MIN({0}, {1})"),
     "Neg": _both("N -> N", np.negative, "-{0}"),
@@ -119,6 +120,15 @@ def primitives(rows: dict[str, Primitive]) -> None:
 
 
 primitives(PRIMITIVES)
+
+
+@define("PRelu", PRIMITIVES["PRelu"].signature, "elementwise")
+def prelu(x: Tensor, slope: Tensor, *, one_way: int = 0) -> Shape:
+    """With `one_way`, as in ONNX, the slope may not enlarge the input."""
+    if one_way:
+        broadcasts_to(slope, "the slope", x.dims)
+        return x.dims
+    return _broadcast_all(x, slope)
 
 
 def composite(name: str, signature: str = "F -> F") -> Callable[[Spelling], Spelling]:
@@ -223,9 +233,14 @@ def _softplus(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Add", t.op("Relu", x), t.op("Log1p", t.op("Exp", t.op("Neg", t.op("Abs", x)))))
 
 
-@composite("Gelu")
-def _gelu(t: Tracer, x: Tensor, *, approximate: str = "none") -> Tensor:
+@define("Gelu", "F -> F", "elementwise")
+def gelu(x: Tensor, *, approximate: str = "none") -> Shape:
     one_of("approximate", approximate, ("none", "tanh"))
+    return x.dims
+
+
+@gelu.decomposition
+def _gelu(t: Tracer, x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "tanh":
         gain = math.sqrt(2 / math.pi)
         gate = t.op("Tanh", t.op("Mul", x, affine(t, t.op("Mul", x, x), 0.044715 * gain, gain)))

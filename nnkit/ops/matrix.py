@@ -115,3 +115,10 @@ def _fully_connected(
 @fully_connected.cost
 def _fully_connected_macs(y: Tensor, x: Tensor, weights: Tensor, *bias: Any, **_: Any) -> Dim:
     return product(y.dims) * weights.dims[1]
+
+
+@define("Det", "F -> F")
+def det(x: Tensor) -> Shape:
+    *batch, rows, columns = has_rank(x, "the input", 2)
+    agree(rows, columns, "a matrix has {} rows and {} columns; it must be square")
+    return tuple(batch)

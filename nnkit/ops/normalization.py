@@ -20,6 +20,7 @@ def along_axis(x: Tensor, *, axis: int = -1) -> Shape:
 
 define("Softmax", "F -> F")(along_axis)
 define("LogSoftmax", "F -> F")(along_axis)
+define("LogCumSumExp", "F -> F", attrs={"axis": 0})(along_axis)
 
 
 @define("ScaledSoftmax", "F -> F")

@@ -1,10 +1,14 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nnkit.graph.dims import Dim, Shape, Symbolic, unknown
+from nnkit.graph.types import Array
 from nnkit.ops.checks import at_least, has_length, one_of
 from nnkit.support.errors import RuleError
 
@@ -60,6 +64,18 @@ def window_settings(
 def spans(spatial: Sequence[int], kernel: Sequence[int], attrs: dict[str, Any]) -> list[Span]:
     settings = window_settings(kernel, attrs)
     return [_span(size, *setting, attrs) for size, setting in zip(spatial, settings, strict=True)]
+
+
+def tap_positions(window: Sequence[Span]) -> list[Array]:
+    """Along each axis, the input position that each [tap, output] reads."""
+    taps, outputs = (
+        np.indices(sizes).reshape(len(window), math.prod(sizes))
+        for sizes in ([s.kernel for s in window], [s.output for s in window])
+    )
+    return [
+        np.add.outer(tap * span.dilation, output * span.stride - span.before)
+        for span, tap, output in zip(window, taps, outputs, strict=True)
+    ]
 
 
 def output_sizes(spatial: Shape, kernel: Sequence[int], attrs: dict[str, Any]) -> Shape:

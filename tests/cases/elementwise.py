@@ -53,7 +53,7 @@ CASES = {
     "Pow squared": onnx_op("Pow", x, const(2, "float32")),
     "Pow cubed, adding axes": onnx_op("Pow", x, const([[3]], "float32")),
     "Pow by integers": onnx_op("Pow", y[:6], np.int64([0, 1, 2, 3, -1, -2])),
-    "Pow of integers": onnx_op("Pow", other, np.int32([0, 1, 2, 3, 4, 30])).in_numpy(),
+    "Pow of integers": onnx_op("Pow", other, np.int32([0, 1, 2, 3, 4, 30])),
     "Clip": onnx_op("Clip", x, const(-1, "float32"), np.array(0.5, "float32")),
     "Clip above only": onnx_op("Clip", whole, None, const(3, "int32")),
     "Clip with crossed bounds": onnx_op("Clip", x, const(2, "float32"), const(1, "float32")),

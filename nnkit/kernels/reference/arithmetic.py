@@ -14,7 +14,7 @@ from nnkit.ops.reduction import reduced_axes
 from nnkit.ops.shaping import range_of
 
 
-def _elementwise(function: Callable[..., Any], *operands: Tensor) -> Any:
+def _elementwise(function: Callable[..., Any], *operands: Tensor, **_: Any) -> Any:
     return function(*(operand.data for operand in operands))
 
 
@@ -35,6 +35,11 @@ def range_values(start: Tensor, limit: Tensor, delta: Tensor, **_: Any) -> Any:
 @kernel("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Any:
     return np.matmul(a.data, b.data)
+
+
+@kernel("Det")
+def det(x: Tensor) -> Any:
+    return np.linalg.det(x.data.astype(FLOAT64))
 
 
 def lowest(dtype: DType) -> Any:
@@ -80,6 +85,11 @@ KERNELS["CumSum"] = partial(_cumulate, np.add)
 KERNELS["CumProd"] = partial(_cumulate, np.multiply)
 
 
+@kernel("LogCumSumExp")
+def log_cum_sum_exp(x: Tensor, *, axis: int) -> Any:
+    return np.logaddexp.accumulate(x.data, axis, FLOAT64)
+
+
 def _shifted(x: Tensor, axis: int) -> Any:
     return x.data - x.data.max(axis, keepdims=True, initial=-np.inf)
 
@@ -93,7 +103,9 @@ def softmax(x: Tensor, *, axis: int) -> Any:
 @kernel("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int) -> Any:
     shifted = _shifted(x, axis)
-    return shifted - np.log(np.exp(shifted).sum(axis, FLOAT64, keepdims=True))
+    peaks = shifted == 0  # one of their 1s stays out of the sum, where it would swamp the rest
+    others = np.where(peaks, 0, np.exp(shifted)).sum(axis, FLOAT64, keepdims=True)
+    return shifted - np.log1p(others + (peaks.sum(axis, keepdims=True) - 1))
 
 
 @kernel("Standardize")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, Array
+from nnkit.graph.types import Array
 from nnkit.kernels.reference.registry import kernel
 from nnkit.ops.spectral import signal_axis
 from nnkit.support.errors import RuleError
@@ -14,8 +14,8 @@ from nnkit.support.errors import RuleError
 @kernel("DFT", "FFT")
 def dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any) -> Array:
     along, size = signal_axis(x, length, axis, **attrs)
-    parts: Any = np.ascontiguousarray(x.data, FLOAT64)
-    signal = (parts.view(np.complex128) if x.sizes[-1] == 2 else parts)[..., 0]
+    parts: Any = np.ascontiguousarray(x.data)
+    signal = (parts.view(f"c{2 * parts.itemsize}") if x.sizes[-1] == 2 else parts)[..., 0]
     if attrs["inverse"] and attrs["onesided"]:
         return np.fft.irfft(signal, size, along)[..., None]
     transform = (

@@ -12,6 +12,14 @@
 #define SHIFT_LEFT(a, n) ((u64)(n) < 8 * sizeof(a) ? (u64)(a) << (n) : 0)
 #define SHIFT_RIGHT(a, n) ((u64)(n) < 8 * sizeof(a) ? (a) >> (n) : (a) < 0 ? -1 : 0)
 
+// By squaring, and modulo 2^64. A `negative` power truncates to 0, but for the bases 1 and -1.
+INLINE u64 whole_power(u64 base, u64 exponent, int negative) {
+    if (negative && base != 1 && base != (u64)-1) return 0;
+    u64 result = 1;
+    for (; exponent; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+    return result;
+}
+
 INLINE vfloat at_least(vfloat x, vfloat bound) { return pick(x < bound, bound, x); }  // keeps a NaN in x only
 INLINE vfloat at_most(vfloat x, vfloat bound) { return pick(x > bound, bound, x); }
 INLINE vfloat maximum(vfloat a, vfloat b) { return pick(b != b, b, at_least(a, b)); }

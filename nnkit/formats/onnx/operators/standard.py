@@ -9,11 +9,18 @@ from nnkit.formats.onnx.upgrade import attributes_to_operands
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT64, STRING
+from nnkit.ops.checks import one_of
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.lower import OnnxLowering
+
+
+def _check_choice(e: OnnxLowering, attrs: dict[str, Any], name: str, since: dict[str, int]) -> None:
+    """`since` gives the opset that brought each of an attribute's values."""
+    if name in attrs:
+        one_of(name, attrs[name], [value for value, opset in since.items() if opset <= e.opset])
 
 
 @special("Constant")
@@ -39,6 +46,7 @@ def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 @special("Clip", "Pad")
 def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
     """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
+    _check_choice(e, attrs, "mode", {"constant": 1, "reflect": 1, "edge": 1, "wrap": 19})
     x, *others = attributes_to_operands(node.op, node.inputs, attrs)
     if e.opset < 11:
         others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
@@ -81,8 +89,8 @@ def _batch_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> 
 def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     x, _, training = (*node.inputs, None, None)[:3]
     assert x is not None
-    if training is not None:
-        x = e.op("RequireFalse", x, training, what="training_mode")
+    if training is not None and (training.constant is None or training.data.any()):
+        return e.direct(node, attrs)
     mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
     return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]
 
@@ -102,12 +110,41 @@ def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]
     return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
 
 
-@special("Scatter")
+@special("Scatter", "ScatterElements", "ScatterND")
 def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
-    return e.op("ScatterElements", *node.inputs, **attrs)
+    since = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+    _check_choice(e, attrs, "reduction", since)
+    return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
 
 
-@special("EyeLike", "MelWeightMatrix")
+@special("PRelu")
+def _prelu(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"one_way": 1})
+
+
+@special("GridSample")
+def _grid_sample(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 20 and "mode" in attrs:
+        one_of("mode", attrs["mode"], ("bilinear", "nearest", "bicubic"))
+        attrs["mode"] = attrs["mode"].removeprefix("bi")
+    return e.direct(node, attrs)
+
+
+@special("RoiAlign")
+def _roi_align(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 16:
+        attrs["coordinate_transformation_mode"] = "output_half_pixel"
+    return e.direct(node, attrs)
+
+
+@special("RandomNormal", "RandomUniform")
+def _random(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    template = e.fill(attrs.pop("shape"), 0, named_type(attrs.pop("dtype", 1)))
+    return e.op(f"{node.op}Like", template, **attrs)
+
+
+@special("EyeLike", "MelWeightMatrix", "Bernoulli", "Multinomial")
+@special("RandomNormalLike", "RandomUniformLike")
 def _with_result_type(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
     return e.direct(node, attrs | named)
