@@ -7,7 +7,7 @@ vector of them, unless the operator takes or gives another type. None means no c
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -145,8 +145,16 @@ def _pairwise(op: str) -> Spelling:
     return lambda t, *operands: reduce(lambda a, b: t.op(op, a, b), operands)
 
 
-OPERATORS["Max"].decomposition(_pairwise("Max"))
-OPERATORS["Min"].decomposition(_pairwise("Min"))
+def _extreme(op: str, beats: str, t: Tracer, *operands: Tensor) -> Any:
+    """A pair gets here only when its type has no compiled form, so it needs other operators."""
+    if len(operands) != 2:
+        return _pairwise(op)(t, *operands)
+    a, b = operands
+    return t.op("Where", t.op("Or", t.op(beats, a, b), t.op("NotEqual", a, a)), a, b)
+
+
+OPERATORS["Max"].decomposition(partial(_extreme, "Max", "Greater"))
+OPERATORS["Min"].decomposition(partial(_extreme, "Min", "Less"))
 composite("Sum", "N N?* -> N")(_pairwise("Add"))
 
 

@@ -61,6 +61,7 @@ CASES = {
     "Where": onnx_op("Where", data(3, 1, dtype=bool), data(5), data(2, 1, 1)),
     "Dropout": onnx_op("Dropout", x, const(0.5, "float32"), np.array(False), outputs=2),
     "float64": onnx_op("Add", x.astype("float64"), y.astype("float64")).in_numpy(),
+    "float64 Max and Min": side_by_side("Max Min", *np.float64([x, y])).in_numpy(),
     "scalars": onnx_op("Mul", data(), Const(data())),
     "empty": onnx_op("Add", data(0, 3), data(3)),
     "casts from float": casts(x * 20, "INT32", "INT64", "INT8", "BOOL", "FLOAT16"),

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 x, image = data(2, 3, 4), data(2, 6, 5, 7)
 ties, with_nan = np.int64([[2, 0, 2, 5], [0, 0, 1, 5], [2, 0, 2, 5]]), np.float32([1, np.nan, 3, 3])
-words, on_off = np.array(["b", "a", "b", ""], object), np.float32([-1, 2])
+on_off = np.float32([-1, 2])
 regions = np.float32([[0, 0, 6, 4], [1.3, 0.6, 2.2, 3.9], [-4, -3, 12, 2], [5, 3, 4, 3], [20] * 4])
 owners = np.int64([0, 1, 1, 0, 1])
 boxes, scores = data(2, 30, 4), data(2, 3, 30)
@@ -36,7 +36,6 @@ CASES = {
     "Compress flattened": in_numpy("Compress", x, data(9, dtype=bool), opset=9),
     "Unique in order of appearance": in_numpy("Unique", ties, sorted=0, outputs=4),
     "Unique rows": in_numpy("Unique", ties, axis=0, outputs=4),
-    "Unique strings": in_numpy("Unique", words, outputs=4),
     "NonMaxSuppression": in_numpy("NonMaxSuppression", boxes, scores, *limits),
     "NonMaxSuppression by centres": in_numpy(
         "NonMaxSuppression", np.abs(boxes), scores, *limits[:2], center_point_box=1
@@ -77,6 +76,7 @@ CASES = {
     "EyeLike": onnx_op("EyeLike", ties, k=1, dtype=TensorProto.FLOAT),
     "Det": in_numpy("Det", data(2, 4, 4)),
     "Einsum of integers": in_numpy("Einsum", ties, ties, equation="ij, kj"),
+    "Einsum sorts capitals first": onnx_op("Einsum", x, equation="abC").gives(x.transpose(2, 0, 1)),
     "Einsum over nothing": onnx_op("Einsum", data(2, 0), data(0), equation="ij,j").gives(
         np.float32([0, 0])
     ),

@@ -44,7 +44,7 @@ def draw_scatter_nd(d):
 
 
 def draw_einsum(d):
-    sizes = dict(zip("abcD", d.ints(4, 1, 4), strict=True))
+    sizes = dict(zip("abcd", d.ints(4, 1, 4), strict=True))
     terms = ["".join(d.rng.choice(list(sizes), d.int(1, 3))) for _ in range(d.int(1, 3))]
     kept = [label for label in d.rng.permutation(sorted(set("".join(terms)))) if d.flip()]
     batch = d.ints(d.int(0, 2), 1, 3)
@@ -69,6 +69,8 @@ def draw_dft(d):
     shape, inverse, onesided = d.ints(d.int(2, 3), 2, 9), d.flip(), d.flip()
     x = d.data(*shape, 1 + inverse if onesided else d.int(1, 2))
     length, axis = d.one(None, const(d.int(2, 12))), const(d.int(1, len(shape) - 1))
+    if inverse and onesided:  # onnxruntime fails to drop the bins that a shorter length leaves out
+        length = d.one(None, const(2 * x.shape[axis.value] - d.int(1, 2)))
     return onnx_op("DFT", x, length, axis, inverse=inverse, onesided=onesided)
 
 
