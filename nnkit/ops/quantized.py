@@ -1,10 +1,11 @@
 """Quantised operators as exact integer arithmetic, rounded as LiteRT's reference kernels round.
 
-Each spelling gets the node, for its tensors' scales and zero points, and the stored integers.
+Each spelling gets the node, for its tensors' scales and zero points, and the stored integers. This
+file has what the `quantized_*` families share, and the operators that only change a scale.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,11 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT32, Array, integer_range
 from nnkit.ops import shaping  # noqa: F401  (it defines Concat)
-from nnkit.ops.elementwise import Primitive, clamp, primitives
+from nnkit.ops.elementwise import clamp
+from nnkit.ops.fixed_point import Ints, fixed_point
 from nnkit.ops.operator import OPERATORS, Spelling, define
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
-
-
-def _rescale(x: Array, multiplier: Array, shift: Array) -> Any:
-    """x * multiplier * 2**(shift - 31), rounded twice as LiteRT's reference kernels do."""
-    high = ((x << np.maximum(shift, 0)).astype(np.int64) * multiplier + 2**30) >> 31
-    right = np.maximum(-shift, 0).astype(np.int64)
-    return np.sign(high) * ((np.abs(high) + ((1 << right) >> 1)) >> right)
-
-
-primitives(
-    {"Rescale": Primitive("int32 int32 int32 -> int32", _rescale, integer="rescale({0}, {1}, {2})")}
-)
 
 
 def quantized(*names: str) -> Callable[[Spelling], Spelling]:
@@ -47,27 +37,40 @@ def parameters(tensor: Tensor | None) -> tuple[float, int]:
         raise NotSupported("mixes quantised tensors with plain ones")
     if tensor.quant.per_channel:
         raise NotSupported("is not supported with a scale for each channel")
+    if tensor.type.itemsize > 2:
+        raise NotSupported(f"is not supported on quantised {tensor.type.name}")
     return tensor.quant.scale[0], tensor.quant.zero_point[0]
 
 
-def fixed_point(factor: float) -> tuple[int, int]:
-    """A positive factor as multiplier * 2**(shift - 31)."""
-    fraction, shift = math.frexp(factor)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, shift = 2**30, shift + 1
-    if shift > 30:
-        raise NotSupported("has scales too far apart for integer arithmetic")
-    return (multiplier, shift) if shift >= -31 else (0, 0)
+def scale_of(tensor: Tensor | None) -> float:
+    return parameters(tensor)[0]
 
 
 def rescale(t: Tracer, x: Tensor, factor: float) -> Tensor:
-    return t.op("Rescale", x, *(Tensor.of(part, INT32) for part in fixed_point(factor)))
+    return Ints(x, t).scaled(factor).tensor
+
+
+def factors(values: Sequence[float], shape: Sequence[int]) -> list[Tensor]:
+    """The multipliers and the shifts of several factors, as operands of this shape."""
+    parts = np.array([fixed_point(value) for value in values], INT32).T
+    return [Tensor.of(part.reshape(shape)) for part in parts]
+
+
+def long_factors(values: Sequence[float], shape: Sequence[int]) -> list[Tensor]:
+    """The same for RescaleLong, which has less room to shift."""
+    if max(values) >= 2**13:
+        raise NotSupported("has scales too far apart for integer arithmetic")
+    return factors(values, shape)
 
 
 def centred(t: Tracer, x: Tensor, zero_point: int) -> Tensor:
     wide = t.cast(x, INT32)
     return t.op("Sub", wide, t.like(zero_point, wide)) if zero_point else wide
+
+
+def steps_of(t: Tracer, x: Tensor, source: Tensor | None) -> Ints:
+    """The stored integers of the quantised tensor `source`, as whole steps from zero."""
+    return Ints(centred(t, x, parameters(source)[1]), t)
 
 
 def stored_as(t: Tracer, steps: Tensor, output: Tensor) -> Tensor:
@@ -84,13 +87,12 @@ def _steps(bound: float, output: Tensor) -> int:
     return min(max(zero_point + int(math.copysign(math.floor(abs(ratio) + 0.5), ratio)), low), high)
 
 
-def _rescaled(t: Tracer, x: Tensor, source: Tensor | None, output: Tensor, wide: bool) -> Tensor:
-    """The same real values in the output's scale. `wide` divides the scales in float64."""
+def rescaled(t: Tracer, x: Tensor, source: Tensor | None, output: Tensor) -> Tensor:
+    """The same real values in the output's scale."""
     (scale, zero_point), (new_scale, new_zero_point) = parameters(source), parameters(output)
     if (scale, zero_point, x.type) == (new_scale, new_zero_point, output.type):
         return x
-    factor = scale / new_scale if wide else float(np.float32(scale) / np.float32(new_scale))
-    return stored_as(t, rescale(t, centred(t, x, zero_point), factor), output)
+    return stored_as(t, rescale(t, centred(t, x, zero_point), scale / new_scale), output)
 
 
 @define("Requantize", "float -> float32")
@@ -115,27 +117,13 @@ def _along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:
 def _requantize(t: Tracer, node: Node, x: Tensor) -> Tensor:
     source, output = node.operands[0], node.outputs[0]
     if source.quant and output.quant:
-        return _rescaled(t, x, source, output, wide=True)
+        return rescaled(t, x, source, output)
     scale, zero_point = map(Tensor.of, _along_axis(source if source.quant else output, x.rank))
     if source.quant:
         return t.op("Mul", t.cast(t.op("Sub", t.cast(x, INT32), zero_point), FLOAT32), scale)
     steps = t.op("RoundAway", t.op("Div", t.cast(x, FLOAT32), scale))
     steps = t.op("Add", steps, t.cast(zero_point, FLOAT32))
     return t.cast(clamp(t, steps, *integer_range(output.type)), output.type)
-
-
-@quantized("Add", "Sub")
-def _add(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
-    """Both sides move to a common scale with bits to spare, and the result to the output's."""
-    output, sides = node.outputs[0], [parameters(side) for side in node.inputs]
-    spare = 20 if output.type.itemsize == 1 else 15
-    common = 2 * max(scale for scale, _ in sides)
-    aligned = [
-        rescale(t, t.op("Mul", centred(t, x, zero), Tensor.of(2**spare, INT32)), scale / common)
-        for x, (scale, zero) in zip(operands, sides, strict=True)
-    ]
-    factor = common / (2**spare * parameters(output)[0])
-    return stored_as(t, rescale(t, t.op(node.op, *aligned), factor), output)
 
 
 @quantized("Relu", "Clip")
@@ -148,7 +136,7 @@ def _clip(t: Tracer, node: Node, x: Tensor, *bounds: Tensor | None) -> Tensor:
     limits = [0.0 if node.op == "Relu" else -math.inf, math.inf]
     for position, bound in enumerate(bounds):
         limits[position] = limits[position] if bound is None else bound.data.item()
-    y = _rescaled(t, x, node.inputs[0], output, wide=False)
+    y = rescaled(t, x, node.inputs[0], output)
     return clamp(t, y, *(_steps(limit, output) for limit in limits))
 
 
