@@ -1,21 +1,27 @@
 """Lowering: from a file's own operators to the core vocabulary.
 
-It never depends on shapes, so one lowered graph serves every input size. The graph shares the
-file's tensors, with their declared types. An operator that cannot be lowered becomes an Opaque
+It never depends on the sizes of a call, so one lowered graph serves them all. The graph shares
+the file's tensors, with their declared types. An operator that cannot be lowered becomes an Opaque
 node, so that everything else is still checked.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dims import unknown_shape
 from nnkit.graph.emit import Emitter
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, INT64
 from nnkit.ops import OPERATORS
-from nnkit.support.errors import Fault, NotSupported, RuleError
+from nnkit.passes.infer import Inference
+from nnkit.support.errors import Fault, NotSupported, RuleError, Unsupported
+from nnkit.support.limits import MOST_NESTING
 
 
 class Lowering(Emitter):
@@ -24,6 +30,9 @@ class Lowering(Emitter):
         self.model = model
         self.faults: list[Fault] = []
         self.state: dict[Tensor, Tensor] = {}  # variable: its latest value
+        self._enclosing: list[list[Node]] = []  # the nodes so far of the graphs around this one
+        self._feeds: dict[Tensor, Tensor | None] = {}  # a subgraph's input: its first value
+        self._inference = Inference(lenient=True)
 
     def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
         """Check a node against its format's rules, emit it, and return its results."""
@@ -49,14 +58,48 @@ class Lowering(Emitter):
         graph.outputs = [self.state.get(tensor, tensor) for tensor in graph.outputs]
         return graph
 
-    def graph(self, graph: Graph) -> Graph:
-        outer = self.nodes, self.origin
-        self.nodes = []
-        for node in ordered(graph.nodes):
-            self._node(node)
-        lowered = Graph([*graph.inputs], [*graph.outputs], self.nodes, graph.name)
-        self.nodes, self.origin = outer
-        return lowered
+    def graph(self, graph: Graph, feeds: Sequence[Tensor | None] = ()) -> Graph:
+        """`feeds` are tensors of the same types as a subgraph's inputs, for `inferred`."""
+        self._feeds.update(zip(graph.inputs, feeds, strict=False))
+        with self.apart() as nodes:
+            for node in ordered(graph.nodes):
+                self._node(node)
+        return Graph([*graph.inputs], [*graph.outputs], nodes, graph.name)
+
+    @contextmanager
+    def apart(self) -> Iterator[list[Node]]:
+        """Collect what is emitted meanwhile in a list of its own, for a subgraph."""
+        if len(self._enclosing) > 3 * MOST_NESTING:  # a Scan takes up to three levels
+            message = f"functions and subgraphs nest more than {MOST_NESTING} deep, the limit"
+            raise Unsupported.of("limit", message)
+        self._enclosing.append(self.nodes)
+        self.nodes, origin = [], self.origin
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self.origin = self._enclosing.pop(), origin
+
+    def inferred(self, tensor: Tensor) -> Tensor:
+        """What holds of a tensor for all inputs. Inference goes on from where it last stopped."""
+        inference = self._inference
+
+        def is_new(node: Node) -> bool:
+            return any(y not in inference.types for y in node.outputs)
+
+        def enter(x: Tensor) -> None:
+            if x in self._feeds:  # its sizes may change from one iteration to the next
+                feed = self._feeds.pop(x)
+                like = inference.of(feed) if x.dtype is None and feed else x
+                shape = None if x.shape is None or x.is_container else unknown_shape(x.rank)
+                inference.types[x] = replace(like.retyped(), shape=shape)
+
+        for nodes in (*self._enclosing, self.nodes):
+            for node in reversed([*takewhile(is_new, reversed(nodes))]):
+                for x in node.operands:
+                    enter(x)
+                inference.node(node)
+        enter(tensor)
+        return inference.of(tensor)
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Emit a copy of a lowered graph that reads `arguments`, and return its results."""
@@ -88,7 +131,7 @@ class Lowering(Emitter):
         self.faults.append(node.fault(RuleError(code, summary, hint=hint), severity="warning"))
 
     def _node(self, node: Node) -> None:
-        self.origin, start = node, len(self.nodes)
+        self.origin, start = node.source, len(self.nodes)
         try:
             if node.damaged or any(x.damaged for x in (*node.operands, *node.outputs)):
                 return self._opaque(node, start, "")
@@ -108,7 +151,7 @@ class Lowering(Emitter):
             if result in made and result not in renamed:
                 renamed[result] = declared
             else:
-                self.nodes.append(Node("Identity", [result], [declared], origin=node))
+                self.nodes.append(Node("Identity", [result], [declared], origin=node.source))
         for new in self.nodes[start:]:
             new.inputs = [x and renamed.get(x, x) for x in new.inputs]
             new.outputs = [renamed.get(y, y) for y in new.outputs]
@@ -117,7 +160,7 @@ class Lowering(Emitter):
     def _opaque(self, node: Node, start: int, reason: str) -> None:
         attrs = {"reason": reason, "count": len(node.outputs)}
         operands: list[Tensor | None] = [*node.reads()]
-        self.nodes[start:] = [Node("Opaque", operands, [*node.outputs], attrs, origin=node)]
+        self.nodes[start:] = [Node("Opaque", operands, [*node.outputs], attrs, origin=node.source)]
 
 
 def ordered(nodes: Sequence[Node]) -> list[Node]:

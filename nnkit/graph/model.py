@@ -29,6 +29,7 @@ class Node:
     roles: Sequence[str] = ()  # what the file's format calls the operands
     damaged: bool = False  # its reader has reported it, so later checks pass over it
     origin: Node | None = None
+    overload: str = ""  # which of the model's functions of this name it calls
 
     @property
     def source(self) -> Node:
@@ -50,6 +51,10 @@ class Node:
     @property
     def kind(self) -> str:
         return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
+    def callee(self) -> tuple[str, str, str]:
+        return self.domain, self.op, self.overload
 
     @property
     def label(self) -> str:
@@ -122,7 +127,7 @@ class Graph:
         needed, kept = {*self.outputs, *self.state.values()}, []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
-                kept.append(node)
+                kept.append(_with_pruned_subgraphs(node))
                 needed.update(node.operands)
         return Graph(self.inputs, self.outputs, kept[::-1], self.name, state=self.state)
 
@@ -136,6 +141,14 @@ class Graph:
             new.update(zip(node.outputs, outputs, strict=True))
             nodes.append(replace(node, inputs=inputs, outputs=outputs, origin=node.source))
         return Graph([], [new.get(y) or y for y in self.outputs], nodes)
+
+
+def _with_pruned_subgraphs(node: Node) -> Node:
+    graphs = {name: old for name, old in node.attrs.items() if isinstance(old, Graph)}
+    pruned = {name: old.pruned() for name, old in graphs.items()}
+    if all(pruned[name].nodes == old.nodes for name, old in graphs.items()):
+        return node
+    return replace(node, attrs={**node.attrs, **pruned}, origin=node.source)
 
 
 @dataclass(frozen=True)
@@ -161,6 +174,7 @@ class Model:
     signatures: list[Signature] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)  # what reading found, for `validate`
     path: Path | None = None
+    functions: dict[tuple[str, str, str], Any] = field(default_factory=dict)  # as `Node.callee`
 
     @property
     def graph(self) -> Graph:

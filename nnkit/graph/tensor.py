@@ -84,9 +84,10 @@ class Tensor:
         return cls("", dtype, constant=Constant(np.fromiter(items, object)), kind=SEQUENCE)
 
     @classmethod
-    def nothing(cls, dtype: DType | None) -> Tensor:
-        """An optional without a value."""
-        return replace(cls.sequence([], dtype), kind=OPTIONAL)
+    def nothing(cls, like: Tensor) -> Tensor:
+        """An optional without a value, of the type `like` or an optional of it."""
+        kind = OPTIONAL_SEQUENCE if like.is_sequence else OPTIONAL
+        return replace(cls.sequence([], like.dtype), kind=kind)
 
     def retyped(self) -> Tensor:
         """A new tensor with this one's name, type and shape, and nothing else."""

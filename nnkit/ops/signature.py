@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import SEQUENCE, Tensor
 from nnkit.graph.types import DType, dtype_named, is_float, is_integer, type_name
 from nnkit.support.errors import RuleError
 from nnkit.support.text import count
@@ -45,10 +45,11 @@ class Slot:
 
     def check(self, position: int, tensor: Tensor) -> None:
         wanted, accepts = _CLASSES.get(
-            _VARIABLES.get(self.word[0], self.word), (self.word, lambda d: d.name == self.word)
+            _VARIABLES.get(self.word[0], self.word),
+            (self.word, lambda d: type_name(d) == self.word),
         )
         if self.word == "seq":
-            found = "" if tensor.is_sequence else tensor.type_text
+            found = "" if tensor.kind == SEQUENCE else tensor.type_text
         elif tensor.is_container and self.word != "value":
             found, wanted = tensor.type_text, "a tensor"
         else:

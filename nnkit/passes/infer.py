@@ -45,10 +45,10 @@ class Inference:
     def graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.types.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            self._node(node)
+            self.node(node)
         return [self.of(tensor) for tensor in graph.outputs]
 
-    def _node(self, node: Node) -> None:
+    def node(self, node: Node) -> None:
         operands = [tensor and self.of(tensor) for tensor in node.inputs]
         try:
             results = infer_node(node, operands)

@@ -59,7 +59,7 @@ class InputBinder:
         self.tensors, self.by_name = model.inputs, model.inputs_by_name()
         self.optional = optional_inputs(graph)
 
-    def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Array | None]:
+    def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Any]:
         if not isinstance(inputs, list | tuple | Mapping):
             if len(self.tensors) != 1 or not isinstance(inputs, np.ndarray):
                 message = f"inputs are a list or a dict of arrays, not a {type(inputs).__name__}"
@@ -70,14 +70,23 @@ class InputBinder:
         missing = [
             x
             for x, v in zip(self.tensors, values, strict=True)
-            if v is None and x not in self.optional
+            if v is None and x not in self.optional and not x.is_optional
         ]
         if missing:
             raise UsageError.of("missing-input", f"no value is given for {described(missing)}")
         return [
-            None if value is None else fit(tensor, value, shape, padding)
+            None if value is None else _fit_value(tensor, value, shape, padding)
             for tensor, value, shape in zip(self.tensors, values, sizes, strict=True)
         ]
+
+
+def _fit_value(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Any:
+    if not tensor.is_sequence:
+        return fit(tensor, value, shape, padding)
+    if not isinstance(value, list | tuple):
+        raise _misfit(tensor, "input-type", f"a {type(value).__name__}", "pass a list of arrays")
+    item = Tensor(tensor.name, tensor.dtype)  # their shapes may differ, whatever is declared
+    return [fit(item, array, None, padding) for array in value]
 
 
 def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Array:
@@ -86,7 +95,9 @@ def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) 
         array = _from_bytes(tensor, memoryview(value), shape, padding)
     else:
         array = value if type(value) is np.ndarray else _from_object(tensor, value)
-        if tensor.dtype is not None and array.dtype != tensor.dtype:
+        if array.dtype.kind in "OSUT" and (tensor.dtype is None or tensor.dtype == STRING):
+            array = _strings(tensor, array)
+        elif tensor.dtype is not None and array.dtype != tensor.dtype:
             array = _converted(tensor, array, announce=hasattr(value, "dtype"))
         if shape is not None and tuple(shape) != array.shape:
             array = _from_bytes(tensor, np.ascontiguousarray(array).data, shape, padding)
@@ -123,10 +134,21 @@ def _from_object(tensor: Tensor, value: Any) -> Array:
         raise _misfit(tensor, "input-type", "something that is no array") from None
 
 
+def _strings(tensor: Tensor, array: Array) -> Array:
+    """An array of Python strings. Bytes are taken as UTF-8."""
+    try:
+        items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    except UnicodeDecodeError:
+        raise _misfit(tensor, "input-type", "bytes that are not UTF-8") from None
+    if not all(isinstance(item, str) for item in items):
+        raise _misfit(tensor, "input-type", "objects that are not strings")
+    return np.array(items, STRING).reshape(array.shape)
+
+
 def _converted(tensor: Tensor, array: Array, announce: bool) -> Array:
     """Rounding to a float type is accepted. Any other loss is refused."""
     dtype, source = tensor.type, array.dtype
-    if source.newbyteorder("=") == dtype or (dtype == STRING and source.kind == "U"):
+    if source.newbyteorder("=") == dtype:
         return array.astype(dtype)
     given = f"{type_name(source)} data"
     if not (_is_number(source) and _is_number(dtype)):

@@ -33,7 +33,7 @@ def deliver(
             long.append(Fault("output-size", message, "pass padding=True to leave the rest unused"))
     if short:
         error = OutputTooSmall(*short)
-        error.shapes = [result.shape for result in results]
+        error.shapes = [getattr(result, "shape", ()) for result in results]
         raise error
     if long:
         raise UsageError(*long)
@@ -50,6 +50,8 @@ def _room(tensor: Tensor, result: Array, buffer: Any) -> Array:
             "output-buffer", f"the buffer for output {quote(tensor.name)} {reason}"
         )
 
+    if not isinstance(result, np.ndarray):
+        raise refusal("cannot hold a sequence, or an optional without a value")
     try:
         array = buffer if isinstance(buffer, np.ndarray) else np.frombuffer(buffer, UINT8)
     except (TypeError, ValueError, BufferError):

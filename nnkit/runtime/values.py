@@ -10,7 +10,7 @@ from nnkit.graph.tensor import Tensor
 def imported(declared: Tensor, value: Any) -> Tensor | None:
     """The value of a graph's input as a constant. None stands for an operand left out."""
     if value is None:
-        return Tensor.nothing(declared.dtype) if declared.is_optional else None
+        return Tensor.nothing(declared) if declared.is_optional else None
     if isinstance(value, list):
         dtype = value[0].dtype if value else declared.dtype
         return Tensor.sequence([Tensor.of(item) for item in value], dtype)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import type_name
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_quantized
 from nnkit.passes.infer import Inference
@@ -29,9 +28,7 @@ def _live(graph: Graph) -> Iterator[Node]:
 
 def unsupported_type(tensor: Tensor) -> str:
     """The name of the tensor's type if nnkit cannot hold values of it, else nothing."""
-    if tensor.kind != "tensor":
-        return tensor.kind
-    return type_name(tensor.dtype) if tensor.dtype is not None and tensor.dtype.kind == "O" else ""
+    return "" if tensor.kind == "tensor" or tensor.is_container else tensor.kind
 
 
 def _reason(node: Node, inference: Inference) -> str:

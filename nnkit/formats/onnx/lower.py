@@ -1,62 +1,141 @@
 """Lower ONNX of any opset from 7 to the core vocabulary, which is ONNX at `CORE_OPSET`.
 
-Most operators go across as they are. `SPECIAL` holds those whose form or meaning has changed.
+Most operators go across as they are. `SPECIAL` holds those whose form or meaning has changed. An
+operator that is neither is replaced by its function body, if it has one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import onnx
 
 from nnkit.formats.lowering import Lowering
-from nnkit.formats.onnx import rules
+from nnkit.formats.onnx import functions, rules
+from nnkit.formats.onnx.read import opsets_of, read_call
 from nnkit.formats.onnx.table import SPECIAL
 from nnkit.formats.onnx.upgrade import attributes_to_operands
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import CORE_OPSET, OPERATORS
-from nnkit.support.errors import Fault, NotSupported, RuleError
+from nnkit.ops.signature import check_count
+from nnkit.support.errors import Fault, NotSupported, RuleError, Unsupported
 from nnkit.support.modules import import_all
+from nnkit.support.text import quote, series
 
 OLDEST_OPSET = 7
+MOST_INLINED = 500_000  # operators that function calls may expand to
 
 import_all("nnkit.formats.onnx.operators")
+
+
+def _is_outdated(op: str, opset: int) -> bool:
+    """An opset before the oldest will do for an operator that has not changed since."""
+    if opset >= OLDEST_OPSET:
+        return False
+    then, later = rules.schema_of(op, max(opset, 0)), rules.schema_of(op, OLDEST_OPSET)
+    return then is None or later is None or then.version != later.version
 
 
 class OnnxLowering(Lowering):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.opset = model.opsets.get("") or self._guess_opset()
+        self.opsets = {**model.opsets, "": model.opsets.get("") or self._guess_opset()}
+        self._schemas: dict[Node, rules.Schema] = {}
+        self._calls: list[Node] = []  # those whose bodies are being lowered
+        self._inlined = 0
+
+    @property
+    def opset(self) -> int:
+        """That of the default domain, in the graph or function that is being lowered."""
+        return self.opsets[""]
 
     def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
-        if self._is_extension(node):
+        is_standard = not node.domain and rules.first_opset(node.op) is not None
+        if node.callee in self.model.functions and not is_standard:
+            return self._call_local(node)
+        if node.origin and (node.domain, node.op) == (functions.APPLY_DOMAIN, functions.APPLY):
+            return self._apply(node)
+        if node.kind in SPECIAL and not is_standard:  # it checks itself, having no schema
             return SPECIAL[node.kind](self, node, dict(node.attrs))
-        schema = self._schema(node)
+        schema = self._schemas[node] = self._schema(node)
         node.roles = schema.roles
         rules.check_node(node, schema)
-        if node.op in SPECIAL:
-            return SPECIAL[node.op](self, node, dict(node.attrs))
-        if node.op not in OPERATORS or node.op == "Scan":
-            raise NotSupported("is not supported")
-        return self.direct(node, dict(node.attrs))
+        if node.kind in SPECIAL:
+            return SPECIAL[node.kind](self, node, dict(node.attrs))
+        if node.kind in OPERATORS:
+            return self.direct(node, dict(node.attrs))
+        return self.standard_body(node)
 
     def direct(self, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
         """Emit the core operator of the same name."""
         inputs = attributes_to_operands(node.op, node.inputs, attrs)
         return self.emit(node.op, inputs, attrs, len(node.outputs))
 
-    def check_types(self, node: Node, types: dict[Tensor, Tensor]) -> None:
-        if not self._is_extension(node):
-            rules.check_types(node, self._schema(node), types)
+    def standard_body(self, node: Node) -> list[Tensor]:
+        """Emit the function body that the standard gives for the operator."""
+        opset = min(self.opsets[node.domain], CORE_OPSET)
+        if not functions.has_body(node.op, opset, node.domain):
+            raise NotSupported("is not supported")
+        typed = functions.needs_types(node, opset)
+        operands = [x and self.inferred(x) for x in node.inputs] if typed else []
+        return self._call(node, functions.standard_body(node, opset, operands), node.source)
 
-    def _is_extension(self, node: Node) -> bool:
-        """Whether nnkit knows the operator although the standard does not."""
-        return node.kind in SPECIAL and (bool(node.domain) or rules.first_opset(node.op) is None)
+    def check_types(self, node: Node, types: dict[Tensor, Tensor]) -> None:
+        if node in self._schemas:
+            rules.check_types(node, self._schemas[node], types)
+
+    def _call_local(self, node: Node) -> list[Tensor]:
+        function = self.model.functions[node.callee]
+        check_count(len(node.inputs), 0, len(function.input), "input")
+        check_count(len(node.outputs), 0, len(function.output), "output")
+        if node.callee in (call.callee for call in self._calls):
+            detail = f"the calls are {series(quote(call.op) for call in (*self._calls, node))}"
+            raise RuleError("cycle", "is a function that calls itself", detail)
+        known = {*function.attribute, *(default.name for default in function.attribute_proto)}
+        for name in sorted(node.attrs.keys() - known):
+            self.warn(
+                node, "attribute", f"has the attribute {quote(name)}, which its function lacks"
+            )
+        return self._call(node, function, None)
+
+    def _call(self, node: Node, function: onnx.FunctionProto, origin: Node | None) -> list[Tensor]:
+        """Inline a body. Its nodes speak for `origin`, or for themselves if the file has them."""
+        label = f"function {quote(node.op)} at operator {node.index}"
+        label += f" of {node.scope}" * bool(node.scope)
+        body = read_call(function, node, label, self.model.path, self.faults)
+        functions.check_wiring(body, node.reads())
+        passed = {inner for graph in node.subgraphs for inner in graph.walk()}
+        for inner in body.walk():
+            self._inlined += 1
+            inner.origin = inner.origin if inner in passed else origin
+        if self._inlined > MOST_INLINED:
+            message = f"the model's functions expand to over {MOST_INLINED:,} operators, the limit"
+            raise Unsupported.of("limit", message)
+        outer, self.opsets = self.opsets, self.opsets | opsets_of(function.opset_import)
+        self._calls.append(node)
+        self.nodes += self.graph(body).nodes
+        self._calls.pop()
+        self.opsets, results = outer, iter(body.outputs)
+        unwanted = partial(self.op, "Opaque", reason="", count=1)
+        return [self.op("Identity", next(results)) if y.name else unwanted() for y in node.outputs]
+
+    def _apply(self, node: Node) -> list[Tensor]:
+        """The subgraph is the model's, so it is of the model's opsets, not of the body's."""
+        inner, self.opsets = self.opsets, self.opsets | self.model.opsets
+        graph = self.graph(node.attrs["body"], node.inputs)
+        self.opsets = inner
+        return self.inline(graph, node.operands)
 
     def _schema(self, node: Node) -> rules.Schema:
+        version = min(max(self.opsets.get(node.domain, 0), 0), CORE_OPSET)
+        if node.domain and functions.has_body(node.op, version, node.domain):
+            found = rules.schema_of(node.op, version, node.domain)
+            assert found is not None
+            return found
         if node.domain or (since := rules.first_opset(node.op)) is None:
             raise NotSupported("is not an operator that nnkit knows")
-        if not OLDEST_OPSET <= self.opset <= onnx.defs.onnx_opset_version():
+        if self.opset > onnx.defs.onnx_opset_version() or _is_outdated(node.op, self.opset):
             span = f"{OLDEST_OPSET} to {min(CORE_OPSET, onnx.defs.onnx_opset_version())}"
             raise NotSupported(f"is of opset {self.opset}, and nnkit reads opsets {span}")
         schema = rules.schema_of(node.op, self.opset)

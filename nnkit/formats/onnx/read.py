@@ -1,6 +1,7 @@
 """Read an ONNX model into the common graph, as the file has it."""
 
 from collections import ChainMap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,44 @@ from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.text import quote
 
-Scope = ChainMap[str, Tensor]
+Scope = ChainMap[str, Tensor | None]  # None: an operand that a function's caller leaves out
 
 
 def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
     proto, lifted = parse(data, name)
-    reader = _Reader(path)
+    reader = _Reader(path, [])
     return Model(
         "onnx",
         [reader.graph(proto.graph, ChainMap(), "", lifted)],
         proto.ir_version,
-        {_domain(entry.domain): entry.version for entry in proto.opset_import},
+        opsets_of(proto.opset_import),
         f"{text(proto.producer_name)} {text(proto.producer_version)}".strip(),
         {text(entry.key): text(entry.value) for entry in proto.metadata_props},
         faults=reader.faults,
+        functions=reader.functions(proto.functions),
     )
+
+
+def read_call(
+    function: onnx.FunctionProto, call: Node, label: str, path: Path | None, faults: list[Fault]
+) -> Graph:
+    """The function's body with new tensors, on the operands and attributes of this call."""
+    reader, scope = _Reader(path, faults), Scope()
+    for default in function.attribute_proto:
+        if text(default.name) not in call.attrs:
+            reader.arguments[text(default.name)] = reader.attribute(default, call, scope)
+    reader.arguments.update(call.attrs)
+    names = [text(name) for name in function.input]
+    scope.update(zip(names, [*call.inputs, *[None] * len(names)], strict=False))
+    for name in (text(name) for node in function.node for name in node.output if name):
+        scope[name] = scope.get(name) or Tensor(name)
+    nodes = [reader.node(node, index, scope, label) for index, node in enumerate(function.node)]
+    wanted = [text(name) for name, y in zip(function.output, call.outputs, strict=False) if y.name]
+    return Graph([], [_find(scope, name) for name in wanted], nodes)
+
+
+def opsets_of(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in entries}
 
 
 def _domain(name: str) -> str:
@@ -37,15 +61,24 @@ def _domain(name: str) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path | None) -> None:
-        self.faults: list[Fault] = []
-        self.constants = ConstantReader(path, self.faults)
+    def __init__(self, path: Path | None, faults: list[Fault]) -> None:
+        self.faults, self.constants = faults, ConstantReader(path, faults)
+        self.arguments: dict[str, Any] = {}  # what a function's attribute references stand for
+
+    def functions(self, protos: Iterable[onnx.FunctionProto]) -> dict[tuple[str, str, str], Any]:
+        found: dict[tuple[str, str, str], Any] = {}
+        for proto in protos:
+            key = _domain(proto.domain), text(proto.name), text(proto.overload)
+            if found.setdefault(key, proto) != proto:
+                message = f"function {quote(key[1])} is defined twice"
+                self.faults.append(Fault("duplicate-producer", message, "remove one"))
+        return found
 
     def graph(
         self, proto: onnx.GraphProto, outer: Scope, label: str, lifted: dict[int, memoryview]
     ) -> Graph:
-        scope, graph = outer.new_child(), Graph(name=text(proto.name))
-        own = scope.maps[0]
+        own: dict[str, Any] = {}
+        scope, graph = outer.new_child(own), Graph(name=text(proto.name))
         weights = [
             *(
                 self.constants.read(w, text(w.name), lifted.get(i))
@@ -65,7 +98,7 @@ class _Reader:
             own.setdefault(name, Tensor(name))
         for value in (*proto.value_info, *proto.output, *proto.input):
             self._declare(own.get(text(value.name)), value, stored)
-        graph.nodes = [self._node(node, i, scope, label) for i, node in enumerate(proto.node)]
+        graph.nodes = [self.node(node, i, scope, label) for i, node in enumerate(proto.node)]
         graph.outputs = [_find(scope, text(value.name)) for value in proto.output]
         graph.tensors = list(own.values())
         return graph
@@ -83,18 +116,22 @@ class _Reader:
             error = RuleError("stale-declaration", f"is also declared as {said.type_text}")
             self.faults.append(tensor.fault("constant", error, "warning"))
 
-    def _node(self, proto: onnx.NodeProto, index: int, scope: Scope, label: str) -> Node:
-        outputs = [scope[text(name)] if name else Tensor() for name in proto.output]
+    def node(self, proto: onnx.NodeProto, index: int, scope: Scope, label: str) -> Node:
+        outputs = [_find(scope, text(name)) if name else Tensor() for name in proto.output]
         while outputs and not outputs[-1].name:
             outputs.pop()
-        inputs = [_find(scope, text(name)) if name else None for name in proto.input]
+        inputs = [_operand(scope, text(name)) for name in proto.input]
         op, domain = text(proto.op_type), _domain(proto.domain)
         node = Node(op, inputs, outputs, {}, text(proto.name), domain, index, label)
+        node.overload = text(proto.overload)
         for attribute in proto.attribute:
-            node.attrs[text(attribute.name)] = self._attribute(attribute, node, scope)
+            if not (reference := text(attribute.ref_attr_name)):
+                node.attrs[text(attribute.name)] = self.attribute(attribute, node, scope)
+            elif reference in self.arguments:
+                node.attrs[text(attribute.name)] = self.arguments[reference]
         return node
 
-    def _attribute(self, proto: AttributeProto, node: Node, scope: Scope) -> Any:
+    def attribute(self, proto: AttributeProto, node: Node, scope: Scope) -> Any:
         """A number, a string, a Tensor, a Graph or a tuple of such. None if it holds nothing."""
         output = node.outputs[0].name if node.outputs else node.name
 
@@ -140,6 +177,11 @@ _FIELDS: dict[int, str] = {
 }
 
 
+def _operand(scope: Scope, name: str) -> Tensor | None:
+    return None if not name or (name in scope and scope[name] is None) else _find(scope, name)
+
+
 def _find(scope: Scope, name: str) -> Tensor:
     """A name that nothing defines gets a tensor too, which validation finds dangling."""
-    return scope[name] if name in scope else scope.setdefault(name, Tensor(name))
+    found = scope[name] if name in scope else scope.setdefault(name, Tensor(name))
+    return found or Tensor(name)
