@@ -73,7 +73,6 @@ def tf_idf_vectorizer(
     pool_strings: tuple[str, ...] = (),
     weights: tuple[float, ...] = (),
 ) -> Shape:
-    """As in the runtimes, `weights` has one entry for each position in the output."""
     one_of("mode", mode, ("TF", "IDF", "TFIDF"))
     at_least("min_gram_length", [min_gram_length], 1)
     at_least("max_gram_length", [max_gram_length], min_gram_length)
@@ -85,7 +84,7 @@ def tf_idf_vectorizer(
     has_length("ngram_indexes", ngram_indexes, len(grams))
     width = max(ngram_indexes, default=-1) + 1
     if weights:
-        at_least("number of weights", [len(weights)], width)
+        has_length("weights", weights, len(grams))
     if (x.type == STRING) != bool(pool_strings):
         detail = f"the input is {type_name(x.type)}"
         raise RuleError("type", "has an input of another type than its pool", detail)

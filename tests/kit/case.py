@@ -66,9 +66,13 @@ class Case:
 
 
 def assert_same(found, expected):
-    """Equal types and shapes. Integers match exactly, and floats within rounding."""
+    """Equal types and shapes, in sequences too. Integers match exactly, floats within rounding."""
     assert len(found) == len(expected)
     for got, want in zip(found, expected, strict=True):
+        if want is None or isinstance(want, list):
+            assert type(got) is type(want)
+            assert_same(got or [], want or [])
+            continue
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.name not in TOLERANCE:
             np.testing.assert_array_equal(got, want)

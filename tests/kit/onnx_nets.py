@@ -1,7 +1,7 @@
 """Make ONNX models with the onnx package."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 from kit.case import Case, Const
 
@@ -53,6 +53,12 @@ class OnnxNet:
 
     def case(self, *outputs):
         return Case(self.model(*outputs).SerializeToString(), self.values)
+
+
+def onnx_text(text, *inputs, opset=21):
+    """A case from ONNX's own syntax: a graph and then any functions, of the domain `local`."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    return Case(parser.parse_model(header + text).SerializeToString(), list(inputs))
 
 
 def onnx_op(op, /, *operands, opset=21, outputs=1, **attrs):

@@ -71,5 +71,7 @@ def tf_idf_vectorizer(x: Tensor, *, mode: str, weights: tuple[float, ...], **att
                 for gram in zip(*(row[i * step :] for i in range(length)), strict=False):
                     if gram in places:
                         found[places[gram]] += 1
-    scale = np.array(weights[:width] if weights and mode != "TF" else 1, FLOAT32)
+    scale = np.ones(width, FLOAT32)
+    if weights and mode != "TF":
+        scale[list(attrs["ngram_indexes"])] = weights
     return (counts > 0 if mode == "IDF" else counts) * scale
