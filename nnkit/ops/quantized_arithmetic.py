@@ -83,7 +83,7 @@ def _leaky(t: Tracer, node: Node, x: Ints, sloped: Ints, slope_scale: float) -> 
 
 
 @quantized("PRelu")
-def _prelu(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
+def _prelu(t: Tracer, node: Node, *operands: Tensor, one_way: int) -> Tensor:
     x, slope = _sides(t, node, operands)
     return _leaky(t, node, x, x * slope, scale_of(node.inputs[1]))
 

@@ -31,6 +31,12 @@ CASES = {
     "MatMulInteger, sums past 2^24": product(
         byte(3, 3000) | 0xF1, byte(3000, 5) | 0xF1, np.uint8(0), np.uint8(0)
     ),
+    "MatMulInteger, weights kept as bytes": onnx_op(
+        "MatMulInteger", byte(3, 520), Const(byte(520, 515)), byte()
+    ),
+    "ConvInteger, depthwise sums past 2^24": onnx_op(
+        "ConvInteger", byte(1, 3, 20, 21) | 0xF1, Const(byte(3, 1, 19, 19) | 0xF1), group=3
+    ),
     "ConvInteger": onnx_op(
         "ConvInteger", image, Const(filters), byte(), Const(byte()), group=2, pads=[1, 0, 2, 1]
     ),
@@ -41,4 +47,11 @@ CASES = {
         "ConvInteger", image, filters, None, by_filter, group=2
     ).gives(onnx_op("Conv", image.astype("float32"), centred, group=2).answer()[0].astype("int32")),
 }
-CASES = {name: case.in_numpy() for name, case in CASES.items()}
+
+for dtype in ("int8", "uint8"):
+    CASES[f"MaxPool {dtype}"] = onnx_op(
+        "MaxPool", byte(2, 19, 6, 7, dtype=dtype), kernel_shape=[3, 2], pads=[1, 1, 1, 0]
+    )
+for dtype in ("int32", "uint32"):
+    left, right = data(2, 7, 9, dtype=dtype), data(9, 19, dtype=dtype)
+    CASES[f"MatMul {dtype}, which wraps"] = onnx_op("MatMul", left, right).gives(left @ right)

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.graph.model import Node
-from nnkit.graph.types import FLOAT32, Array
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, Array, DType
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule.formula import Formula
 from nnkit.kernels.schedule.scheduler import Scheduler, method
 from nnkit.kernels.schedule.strided import formula_kernel
+from nnkit.kernels.schedule.terms import fits_int32_lanes, term_defines
 from nnkit.kernels.views import View, dense_steps
 
 ROW_BLOCK_BYTES = 200_000  # the rows that one panel of weights meets stay in the L2 cache
+MOST_WIDENED = 1 << 18  # more 8-bit weights than this are faster to convert than to fetch as floats
 
 # By register count: a tile's width in vectors, its most rows, and its speed beside the best tile's.
 _TILES = {
@@ -85,7 +88,13 @@ class Weights:
 
     @classmethod
     def packed(
-        cls, s: Scheduler, key: str, shape: Sequence[int], data: Callable[[], Array], tiling: Tiling
+        cls,
+        s: Scheduler,
+        key: str,
+        shape: Sequence[int],
+        data: Callable[[], Array],
+        tiling: Tiling,
+        dtype: DType = FLOAT32,
     ) -> "Weights":
         """Constant [outer..., depth, columns] weights as [outer..., panel, depth, width].
 
@@ -102,9 +111,9 @@ class Weights:
                 room[..., : part.shape[-1]] = part
 
         stored = (*outer, tiling.panels, depth, width)
-        view = s.derived(f"{key} in panels {stored}", FLOAT32, stored, pack)
+        view = s.derived(f"{key} in panels {stored} of {dtype}", dtype, stored, pack)
         steps = (*dense_steps(stored)[:axes], 0, 0)
-        return cls(View(view.buffer, FLOAT32, tuple(shape), steps), depth * width, width)
+        return cls(View(view.buffer, dtype, tuple(shape), steps), depth * width, width)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -123,17 +132,28 @@ def multiply(
     """y = formula(a @ weights). The rows of `a` and of `y` are contiguous."""
     outer, depth = y.shape[:-2], a.shape[-1]
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
-    kernel, arguments = formula_kernel("matmul", formula, operands, [y, *sides], **tiling.defines)
+    defines = {**tiling.defines, **term_defines(a.dtype, weights.view.dtype, y.dtype)}
+    kernel, arguments = formula_kernel("matmul", formula, operands, [y, *sides], **defines)
     tasks, sizes = tiling.split(math.prod(outer), depth, depth)
     s.launch(
         kernel, tasks, {**arguments, **sizes, **weights.arguments, "a": a, "y": y, "depth": depth}
     )
 
 
-@method("MatMul", epilogue=True)
+def packed_type(data: DType, weights: Tensor) -> DType:
+    """The type in which to keep constant weights that multiply data of the given type."""
+    large = weights.type.itemsize == 1 and weights.size > MOST_WIDENED
+    return weights.type if large or data != FLOAT32 else FLOAT32
+
+
+def has_plain_weights(node: Node) -> bool:
+    return node.operands[1].type == FLOAT32 or fits_int32_lanes(node.operands[1].type)
+
+
+@method("MatMul", "ExactMatMul", when=has_plain_weights, epilogue=True)
 def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
     left, right = node.operands
-    y = View.allocate(FLOAT32, formula.output.sizes)
+    y = View.allocate(formula.output.type, formula.output.sizes)
     depth = left.sizes[-1]
     b_shape = right.sizes if right.rank > 1 else (depth, 1)
     if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
@@ -145,8 +165,10 @@ def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
     shape = (*outer, a_shape[-2], b_shape[-1])
     tiling = Tiling.choose(s.target, *shape[-2:])
     if right.constant:
-        key = right.constant.key
-        weights = Weights.packed(s, key, b_shape, lambda: right.data.reshape(b_shape), tiling)
+        key, dtype = right.constant.key, packed_type(left.type, right)
+        weights = Weights.packed(
+            s, key, b_shape, lambda: right.data.reshape(b_shape), tiling, dtype
+        )
     else:
         weights = Weights.plain(s, s.reshape(s.view(right), b_shape), tiling)
     a = s.lines(s.view(left), a_shape)

@@ -6,15 +6,15 @@
 #include "tile.h"
 #include "window.h"
 
-KERNEL void convolution(idx task, GLOBAL const float *restrict x, GLOBAL const float *restrict b,
-                        GLOBAL const float *restrict zeros, GLOBAL float *restrict y, Layout layout, Window window,
+KERNEL void convolution(idx task, GLOBAL const INPUT *restrict x, GLOBAL const WEIGHT *restrict b,
+                        GLOBAL const INPUT *restrict zeros, GLOBAL RESULT *restrict y, Layout layout, Window window,
                         idx channels, idx rows, idx columns, idx depth, idx panel_step, idx depth_step,
                         idx block_rows AND_OPERANDS) {
     const Share share = share_of(task, rows, columns, block_rows);
     SEEK_OPERANDS(layout, share.outer)
     const Walk out = walk(layout, OWN(0), share.outer);
-    GLOBAL const float *group = x + share.outer * depth;
-    GLOBAL const float *panel = b + walk(layout, OWN(1), share.outer).start + share.panel * panel_step;
+    GLOBAL const INPUT *group = x + share.outer * depth;
+    GLOBAL const WEIGHT *panel = b + walk(layout, OWN(1), share.outer).start + share.panel * panel_step;
     Lookahead ahead = look_ahead(panel + panel_step, share);
     Pixel next = output_pixel(window, share.first_row);
 
@@ -30,13 +30,13 @@ KERNEL void convolution(idx task, GLOBAL const float *restrict x, GLOBAL const f
         }
         Tile sums;
         clear(&sums);
-        GLOBAL const float *weights = panel;
+        GLOBAL const WEIGHT *weights = panel;
         for (idx kz = 0; kz < window[0].taps; kz++)
             for (idx ky = 0; ky < window[1].taps; ky++)
                 for (idx kx = 0; kx < window[2].taps; kx++, weights += depth * depth_step) {
                     const Pixel tap = {0, kz * window[0].dilation, ky * window[1].dilation, kx * window[2].dilation};
                     const idx shift = pixel_number(window, tap) * channels;
-                    GLOBAL const float *lines[TILE_ROWS];
+                    GLOBAL const INPUT *lines[TILE_ROWS];
                     EACH_ROW(r) {
                         const int real = !PADDED || (inside(window, corner[r].z + tap.z) &
                                                      inside(window + 1, corner[r].y + tap.y) &

@@ -5,17 +5,17 @@
 
 #include "tile.h"
 
-KERNEL void matmul(idx task, GLOBAL const float *restrict a, GLOBAL const float *restrict b,
-                   GLOBAL float *restrict y, Layout layout, idx rows, idx columns, idx depth, idx panel_step,
+KERNEL void matmul(idx task, GLOBAL const INPUT *restrict a, GLOBAL const WEIGHT *restrict b,
+                   GLOBAL RESULT *restrict y, Layout layout, idx rows, idx columns, idx depth, idx panel_step,
                    idx depth_step, idx block_rows AND_OPERANDS) {
     const Share share = share_of(task, rows, columns, block_rows);
     SEEK_OPERANDS(layout, share.outer)
     const Walk out = walk(layout, OWN(0), share.outer), left = walk(layout, OWN(1), share.outer);
-    GLOBAL const float *panel = b + walk(layout, OWN(2), share.outer).start + share.panel * panel_step;
+    GLOBAL const WEIGHT *panel = b + walk(layout, OWN(2), share.outer).start + share.panel * panel_step;
     Lookahead ahead = look_ahead(panel + panel_step, share);
 
     for (idx row = share.first_row; row < share.last_row; row += TILE_ROWS) {
-        GLOBAL const float *lines[TILE_ROWS];
+        GLOBAL const INPUT *lines[TILE_ROWS];
         EACH_ROW(r) lines[r] = a + left.start + MIN(row + r, rows - 1) * left.row;
         Tile sums;
         clear(&sums);

@@ -33,6 +33,13 @@ INLINE vint bits_of(vfloat x) { return (vint)x; }
 INLINE vfloat from_bits(vint x) { return (vfloat)x; }
 INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return (vfloat)((mask & (vint)a) | (~mask & (vint)b)); }
 
+#define ZERO_LANES {0}
+#define TO_FLOATS(x) __builtin_convertvector(x, vfloat)
+#define TO_INTEGERS(x) __builtin_convertvector(x, vint)
+// GCC makes one instruction of this loop, and dozens of a __builtin_convertvector from bytes.
+#define LOAD_INTEGERS(type, from) \
+    ({ vint each; UNROLLED for (int i = 0; i < LANES; i++) each[i] = (from)[i]; each; })
+
 #define LANEWISE(function, x) \
     ({ vfloat each = x; for (int i = 0; i < LANES; i++) each[i] = __builtin_##function##f(each[i]); each; })
 #define LANEWISE2(function, x, y) \

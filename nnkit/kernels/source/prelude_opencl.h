@@ -36,11 +36,20 @@ typedef float unaligned __attribute__((ext_vector_type(LANES), aligned(4)));
 INLINE vfloat load(GLOBAL const float *from) { return *(GLOBAL const unaligned *)from; }
 INLINE void store(GLOBAL float *to, vfloat x) { *(GLOBAL unaligned *)to = x; }
 INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return mask ? a : b; }
+#define TO_FLOATS(x) __builtin_convertvector(x, vfloat)
+#define TO_INTEGERS(x) __builtin_convertvector(x, vint)
+#define LOAD_INTEGERS(type, from) \
+    ({ typedef type Stored __attribute__((ext_vector_type(LANES), aligned(1))); \
+       TO_INTEGERS(*(GLOBAL const Stored *)(from)); })
 #else
 INLINE vfloat load(GLOBAL const float *from) { return WIDE(vload, LANES)(0, from); }
 INLINE void store(GLOBAL float *to, vfloat x) { WIDE(vstore, LANES)(x, 0, to); }
 INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return select(b, a, mask); }
+#define TO_FLOATS(x) WIDE(convert_float, LANES)(x)
+#define TO_INTEGERS(x) WIDE(convert_int, LANES)(x)
+#define LOAD_INTEGERS(type, from) TO_INTEGERS(WIDE(vload, LANES)(0, from))
 #endif
+#define ZERO_LANES (0)
 INLINE vfloat splat(float x) { return (vfloat)(x); }
 INLINE vint bits_of(vfloat x) { return WIDE(as_int, LANES)(x); }
 INLINE vfloat from_bits(vint x) { return WIDE(as_float, LANES)(x); }
