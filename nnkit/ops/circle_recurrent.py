@@ -157,9 +157,9 @@ class Lstm:
         def table(gates: Sequence[str] = GATES) -> dict[str, Tensor]:
             return {gate: x for gate, x in zip(gates, rest, strict=False) if x is not None}
 
-        first = next(rest), table(), table(), table(("input", "forget", "output")), table()
-        second = next(rest), next(rest), next(rest), next(rest), table(), next(rest), table()
-        return cls(*first, *second)
+        fields = [next(rest), table(), table(), table(("input", "forget", "output")), table()]
+        fields += [next(rest), next(rest), next(rest), next(rest), table(), next(rest), table()]
+        return cls(*fields)
 
     @property
     def gates(self) -> Sequence[str]:

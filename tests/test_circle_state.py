@@ -1,0 +1,207 @@
+"""Circle's subgraphs, variables and signatures."""
+
+import draws
+import numpy as np
+import pytest
+from kit import oracles
+from kit.case import Case, assert_same, const, data
+from kit.circle_nets import CircleNet
+from kit.circle_recurrent import Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
+
+import nnkit
+from nnkit.formats.signatures import with_signature
+
+VECTOR, COUNT, HANDLE = ("float32", [3]), ("int32", [1]), ("resource", [])
+ONES = np.ones(3, "f")
+
+
+def add(net, a, b, kind=VECTOR):
+    return net.op("ADD", a, b, out=net.tensor(*kind), options="AddOptions")
+
+
+def handle(net, name="total"):
+    return net.op("VAR_HANDLE", out="resource", options="VarHandleOptions", sharedName=name)
+
+
+def read(net, resource):
+    return net.op("READ_VARIABLE", resource, out=net.tensor(*VECTOR))
+
+
+def assign(net, resource, value):
+    return net.op("ASSIGN_VARIABLE", resource, value, out=[])
+
+
+def accumulate(net, resource, value):
+    return assign(net, resource, add(net, read(net, resource), value))
+
+
+def initialiser(net):
+    return net.function(lambda: assign(net, handle(net), const([1, 2, 3], "f")))
+
+
+def call_once(net, index):
+    net.op("CALL_ONCE", out=[], options="CallOnceOptions", initSubgraphIndex=index)
+
+
+def branch(net, condition, operands, then, otherwise, out=()):
+    indices = {"thenSubgraphIndex": then, "elseSubgraphIndex": otherwise}
+    return net.op("IF", condition, *operands, out=list(out), options="IfOptions", **indices)
+
+
+def repeat(net, times, operands, kinds, step):
+    """A WHILE that counts down, and gives its other operands to `step`."""
+    kinds = [COUNT, *kinds]
+    goes_on = net.function(
+        lambda n, *_: [net.op("GREATER", n, const([0], "int32"), out="bool")], *kinds
+    )
+    body = net.function(
+        lambda n, *rest: [add(net, n, const([-1], "int32"), COUNT), *step(*rest)], *kinds
+    )
+    indices = {"condSubgraphIndex": goes_on, "bodySubgraphIndex": body}
+    out = [net.tensor(*kind) for kind in kinds]
+    return net.op("WHILE", times, *operands, out=out, options="WhileOptions", **indices)[1:]
+
+
+def follows_litert(case, calls, backend):
+    session = nnkit.Session(case.load(), backend)
+    for _ in range(2):
+        for done, inputs in enumerate(calls, 1):
+            assert_same(session.run(inputs), oracles.litert(case.model, *calls[:done]))
+        session.reset()
+
+
+def error_codes(case):
+    return [fault.code for fault in nnkit.validate(case.load()).errors]
+
+
+@pytest.mark.parametrize("make", [rnn, svdf, lstm, integer_svdf, integer_lstm])
+def test_a_recurrent_layer_remembers_until_reset(make, backend):
+    dice = draws.Dice(3)
+    case = make(dice if "integer" in make.__name__ else Floats(dice))
+    calls = [[np.roll(x, shift) for x in case.inputs] for shift in range(3)]
+    follows_litert(case, calls, backend)
+
+
+def test_a_variable_is_written_in_one_branch_only(backend):
+    net = CircleNet()
+    call_once(net, initialiser(net))
+    then = net.function(lambda x: accumulate(net, handle(net), x), VECTOR)
+    branch(net, np.array([True]), [ONES], then, net.function(lambda x: [], VECTOR))
+    calls = [[np.array([taken]), data(3)] for taken in (False, True, True, False)]
+    follows_litert(net.case(read(net, handle(net))), calls, backend)
+
+
+def test_a_handle_passes_through_a_loop(backend):
+    net = CircleNet()
+    call_once(net, initialiser(net))
+
+    def step(resource, x):
+        accumulate(net, resource, x)
+        return [resource, add(net, x, x)]
+
+    resource, last = repeat(net, np.int32([1]), [handle(net), ONES], [HANDLE, VECTOR], step)
+    calls = [[np.int32([times]), data(3)] for times in (3, 0, 2)]
+    follows_litert(net.case(read(net, resource), last), calls, backend)
+
+
+def test_a_variable_tensor_lasts_inside_a_loop(backend):
+    net = CircleNet()
+
+    def step(x):
+        matrices = (const(np.eye(3), "f") for _ in range(2))
+        operands = x, *matrices, const([0, 0, 0], "f"), net.variable("float32", 1, 3)
+        return [net.op("RNN", *operands, options="RNNOptions")]
+
+    case = net.case(*repeat(net, np.int32([2]), [ONES[None]], [("float32", [1, 3])], step))
+    session = nnkit.Session(case.load(), backend)
+    assert [session.run(case.inputs)[0][0, 0] for _ in range(2)] == [2, 6]
+
+
+def test_a_composite_is_its_decomposition(backend):
+    net = CircleNet()
+    double = net.function(lambda x: [add(net, x, x), x], VECTOR)
+    options = {"options": "StableHLOCompositeOptions", "decompositionSubgraphIndex": double}
+    out = ["float32"] * 2
+    first, same = net.op("STABLEHLO_COMPOSITE", ONES, out=out, name="test.double", **options)
+    second, _ = net.op("STABLEHLO_COMPOSITE", first, out=out, **options)
+    assert_same(net.case(second, same).run(backend), [ONES * 4, ONES])
+
+
+def counter(initialised=True):
+    """The signature "add" adds to a variable, and "get" reads it."""
+    net = CircleNet()
+    start = initialiser(net)
+    for key in ("add", "get"):
+        if initialised:
+            call_once(net, start)
+        inputs = {"amount": net.operand(ONES)} if key == "add" else {}
+        if inputs:
+            accumulate(net, handle(net), inputs["amount"])
+        net.signature(key, inputs, {"total": read(net, handle(net))})
+        if inputs:
+            net.subgraph()
+    return Case(net.serialized(*net.model.subgraphs[0].outputs), []).load()
+
+
+def test_signatures_share_their_state(backend):
+    session = nnkit.Session(counter(), backend, signature="get")
+    assert session.model.inputs == []
+    assert session.run()[0].tolist() == [1, 2, 3]
+    room = np.empty(3, "f")
+    session.run({"amount": ONES}, signature="add", out={"total": room})
+    assert room.tolist() == session.run()[0].tolist() == [2, 3, 4]
+    session.reset()
+    assert session.run(signature="get")[0].tolist() == [1, 2, 3]
+
+
+def test_a_signatures_model_is_valid_and_can_be_chosen_from_again():
+    model = with_signature(with_signature(counter(), "get"), "add")
+    assert nnkit.validate(model).ok
+    assert nnkit.Session(model, "ref").run([ONES])[0].tolist() == [2, 3, 4]
+
+
+def test_an_unknown_signature_lists_the_keys():
+    with pytest.raises(nnkit.UsageError, match='"add" and "get"'):
+        nnkit.Session(counter(), "ref", signature="sum")
+    with pytest.raises(nnkit.UsageError, match='did you mean "get"'):
+        nnkit.Session(counter(), "ref").run(signature="gett")
+
+
+def test_reading_an_unassigned_variable_is_an_error(backend):
+    with pytest.raises(nnkit.UsageError, match="before anything is assigned"):
+        nnkit.Session(counter(initialised=False), backend, signature="get").run()
+
+
+@pytest.mark.parametrize(("index", "code"), [(0, "subgraph"), (2, "index"), (-1, "index")])
+def test_a_branch_must_be_another_subgraph(index, code):
+    net = CircleNet()
+    branch(net, np.array([True]), [], index, net.function(list))
+    assert error_codes(net.case()) == [code]
+
+
+def test_subgraphs_may_not_call_each_other_in_a_ring():
+    net = CircleNet()
+    for other in (2, 1):
+        net.function(lambda other=other: branch(net, const([True], "bool"), [], other, other))
+    call_once(net, 1)
+    assert set(error_codes(net.case())) == {"subgraph"}
+
+
+@pytest.mark.parametrize("inputs", [[], [COUNT], [VECTOR, VECTOR]])
+def test_a_branch_must_take_the_operands(inputs):
+    net = CircleNet()
+    index = net.function(lambda *_: [], *inputs)
+    branch(net, np.array([True]), [ONES], index, index)
+    assert error_codes(net.case()) == ["subgraph"]
+
+
+def test_calls_that_multiply_without_end_are_refused(monkeypatch):
+    monkeypatch.setattr("nnkit.formats.circle.calls.MOST_CALLED", 500)
+    net = CircleNet()
+    index = net.function(lambda x: [x], VECTOR)
+    for _ in range(20):
+        choice = {"then": index, "otherwise": index, "out": ["float32"]}
+        index = net.function(lambda x, c=choice: branch(net, const(1, "bool"), [x], **c), VECTOR)
+    case = net.case(*branch(net, np.array([True]), [ONES], index, index, ["float32"]))
+    with pytest.raises(nnkit.Unsupported, match="the limit"):
+        case.run("ref")
