@@ -23,12 +23,16 @@ from nnkit.ops.circle_recurrent import (
 )
 from nnkit.ops.expand import spell_quantized
 from nnkit.ops.fixed_point import Ints, fixed_point, inverse_root, logistic16, tanh16
-from nnkit.ops.quantized import factors, parameters, quantized, scale32, stored_as
+from nnkit.ops.quantized import factors, parameters, quantized, scale_of, stored_as
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
 
 _SHORT = (-(2**15), 2**15 - 1)
 _BYTE = (-128, 127)
+
+
+def _scale32(tensor: Tensor | None) -> np.float32:
+    return np.float32(scale_of(tensor))
 
 
 def _require(dtype: DType, role: str, *tensors: Tensor | None, symmetric: bool = True) -> None:
@@ -112,7 +116,7 @@ class _IntegerLstm:
         _require(INT8, "weights", *q.weights.values(), *q.recurrence.values(), q.projection)
         _require(INT16, "cell state and vectors", q.cell, *q.peepholes.values(), *q.norms.values())
         _require(INT32, "biases", *q.biases.values(), q.projection_bias)
-        fraction, exponent = math.frexp(parameters(q.cell)[0])
+        fraction, exponent = math.frexp(scale_of(q.cell))
         self.cell_bits = exponent + 14  # its integer bits
         if abs(fraction - 0.5) > 1e-3 or not 0 <= self.cell_bits <= 6:
             raise NotSupported("needs a power of two from 2^-15 to 2^-9 as its cell state's scale")
@@ -123,7 +127,7 @@ class _IntegerLstm:
             for gate in q.gates
         }
         self.hidden_scale, self.hidden_zero = np.float32(inner[4].scale[0]), inner[4].zero_point[0]
-        self.output_scale = scale32(node.outputs[0])
+        self.output_scale = _scale32(node.outputs[0])
 
     def sums(self, t: Tracer, x: Tensor, recurrent: bool) -> Ints:
         """What the input or the output state adds to all the gates."""
@@ -134,17 +138,17 @@ class _IntegerLstm:
         y = _products(t, x, parameters(source)[1], [stored[gate] for gate in m.gates])
         if not recurrent and not m.norms:
             y = total(t, y, t.op("Concat", *(m.biases[gate] for gate in m.gates), axis=0))
-        each = [scale32(declared[g]) * scale32(source) / self.sum_scales[g] for g in m.gates]
+        each = [_scale32(declared[g]) * _scale32(source) / self.sum_scales[g] for g in m.gates]
         return Ints(t.op("Rescale", y, *factors(np.repeat(each, cells).tolist(), [-1])), t)
 
     def gate(self, t: Tracer, name: str, y: Ints, cell: Ints) -> Ints:
         m, q = self.m, self.q
         if name in m.peepholes:
-            weight = 2.0 ** (self.cell_bits - 15) * parameters(q.peepholes[name])[0]
+            weight = 2.0 ** (self.cell_bits - 15) * scale_of(q.peepholes[name])
             factor = float(np.float32(weight / float(self.sum_scales[name])))
             y = (y + (cell * _wide(t, m.peepholes[name])).scaled(factor)).clamped(*_SHORT)
         if name in m.norms:
-            y = _layer_norm(t, y, m.norms[name], m.biases[name], scale32(q.norms[name]))
+            y = _layer_norm(t, y, m.norms[name], m.biases[name], _scale32(q.norms[name]))
         return _wide(t, (tanh16 if name == "cell" else logistic16)(t, t.cast(y.tensor, INT16)))
 
     def step(self, t: Tracer, item: Tensor, hidden: Tensor, old_cell: Tensor) -> list[Tensor]:
@@ -156,7 +160,7 @@ class _IntegerLstm:
         write = self.gate(t, "input", sums["input"], cell) if "input" in sums else _SHORT[1] - keep
         fresh = (write * self.gate(t, "cell", sums["cell"], cell)).shifted(-15 - self.cell_bits)
         cell = ((keep * cell).shifted(-15) + fresh).clamped(*_SHORT)
-        cell = _clipped(cell, self.attrs["cell_clip"], scale32(self.q.cell), _SHORT[1])
+        cell = _clipped(cell, self.attrs["cell_clip"], _scale32(self.q.cell), _SHORT[1])
         new_cell = t.cast(cell.tensor, INT16)
         squashed = _wide(t, tanh16(t, new_cell, self.cell_bits))
         factor = float(np.float32(2.0**-30 / float(self.hidden_scale)))
@@ -170,7 +174,7 @@ class _IntegerLstm:
             return (steps + self.hidden_zero).clamped(*_BYTE)
         stored = (steps - self.hidden_zero).clamped(*_BYTE).tensor
         y = total(t, _products(t, stored, -self.hidden_zero, [m.projection]), m.projection_bias)
-        factor = float(scale32(q.projection) * self.hidden_scale / scale32(q.hidden))
+        factor = float(_scale32(q.projection) * self.hidden_scale / _scale32(q.hidden))
         result = (Ints(y, t).scaled(factor) + parameters(q.hidden)[1]).clamped(*_BYTE)
         return _clipped(result, self.attrs["projection_clip"], self.output_scale, _BYTE[1])
 
@@ -199,11 +203,11 @@ def _integer_svdf(
     _require(INT32, "biases", q_bias)
     if activation not in ("NONE", "RELU"):
         raise NotSupported(f"is not supported on int8 with the activation {activation}")
-    factor = float(scale32(q_x) * scale32(q_features) / scale32(q_state))
+    factor = float(_scale32(q_x) * _scale32(q_features) / _scale32(q_state))
     responses = Ints(_products(t, x, parameters(q_x)[1], [features]), t).scaled(factor)
     history = remember(t, state, t.cast(responses.clamped(*_SHORT).tensor, INT16), times.sizes[1])
     sums = total(t, by_unit(t, t.cast(history, INT32), t.cast(times, INT32), rank), bias)
-    factor = float(scale32(q_state) * scale32(q_times) / scale32(node.outputs[0]))
+    factor = float(_scale32(q_state) * _scale32(q_times) / _scale32(node.outputs[0]))
     y = stored_as(t, Ints(sums, t).scaled(factor).tensor, node.outputs[0])
     return [y, t.reshape(history, state.sizes)]
 

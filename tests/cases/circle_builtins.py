@@ -63,7 +63,9 @@ def packed_lookup(rows, scales, ids):
     """EMBEDDING_LOOKUP in a table of 4-bit integers."""
     net, nibbles = CircleNet(), rows.astype("uint8").ravel() & 15
     stored = net.buffer(nibbles[::2] | nibbles[1::2] << 4)
-    lookup = net.op("EMBEDDING_LOOKUP", ids, net.tensor(Q("int4", scales), rows.shape, buffer=stored))
+    lookup = net.op(
+        "EMBEDDING_LOOKUP", ids, net.tensor(Q("int4", scales), rows.shape, buffer=stored)
+    )
     return net.case(lookup).gives((rows * np.float32(scales)[:, None])[ids].astype("f"))
 
 
@@ -193,7 +195,9 @@ CASES = {
     "REAL": spectrum(x, (4, 4), "REAL"),
     "IMAG": spectrum(x, (8, 8), "IMAG"),
     "COMPLEX_ABS": spectrum(data(3, 1, 25), (1, 32), "COMPLEX_ABS"),
-    "L2_NORMALIZATION": circle_op("L2_NORMALIZATION", x * (x[..., :1] > 0), options="L2NormOptions"),
+    "L2_NORMALIZATION": circle_op(
+        "L2_NORMALIZATION", x * (x[..., :1] > 0), options="L2NormOptions"
+    ),
     "L2_POOL_2D": circle_op(
         "L2_POOL_2D",
         image,

@@ -63,6 +63,8 @@ class DynamicRange(Floats):
 
 
 def rnn(f):
+    if isinstance(f, DynamicRange):  # LiteRT's bidirectional kernel for these corrupts memory
+        f.names = f.names[:2]
     prefix, options, x = f.form()
 
     def direction():
@@ -110,7 +112,9 @@ def lstm(f):
         operands += [*direction(), *map(f.state, [width, cells] * 2), *f.auxiliary(x, gates)]
     else:
         operands += [f.state(width), f.state(cells), *d.one([], each(f.vector, cells))]
-    options |= {"cellClip": d.one(0, 0.4), "projClip": d.one(0, 0.2)}
+    # A row clipped at both ends has its asymmetric zero point on a tie, which may round either way.
+    limit = 0 if options.get("asymmetricQuantizeInputs") else 0.2
+    options |= {"cellClip": d.one(0, 0.4), "projClip": d.one(0, limit)}
     table = f"{prefix.title().replace('_', '')}LSTMOptions"
     activation = d.one(TANH, TANH, RELU)
     return f.case(f"{prefix}LSTM", operands, table, fusedActivationFunction=activation, **options)
@@ -136,7 +140,8 @@ def integer_svdf(d):
         net.variable(Q("int16", 1e-3), batch, units * rank * memory),
     )
     options = {"options": "SVDFOptions", "rank": rank, "fusedActivationFunction": RELU}
-    return net.case(net.op("SVDF", *operands, out=Q("int8", 0.03, d.int(-128, 20)), **options))
+    y = net.op("SVDF", *operands, out=Q("int8", 0.03, d.int(-128, 20)), **options)
+    return net.case(y, operands[4])
 
 
 def integer_lstm(d):
@@ -170,4 +175,4 @@ def integer_lstm(d):
     hidden = Q("int8", 0.007, d.int(-20, 20)) if projects else output
     inner = [*(Q("int16", d.int(2, 9) / 9973) for _ in gates), hidden]
     net.graph.operators[-1].intermediates = [net.tensor(kind) for kind in inner]
-    return net.case(y)
+    return net.case(y, operands[19])
