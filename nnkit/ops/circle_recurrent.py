@@ -18,6 +18,7 @@ from nnkit.support.errors import NotSupported, RuleError
 
 CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 GATES = ("input", "forget", "cell", "output")
+_PEEPING = ("input", "forget", "output")
 
 _SEQUENCE_ATTRS = {"activation": REQUIRED, "time_major": True, "backward": False}
 
@@ -157,7 +158,7 @@ class Lstm:
         def table(gates: Sequence[str] = GATES) -> dict[str, Tensor]:
             return {gate: x for gate, x in zip(gates, rest, strict=False) if x is not None}
 
-        fields = [next(rest), table(), table(), table(("input", "forget", "output")), table()]
+        fields: list[Any] = [next(rest), table(), table(), table(_PEEPING), table()]
         fields += [next(rest), next(rest), next(rest), next(rest), table(), next(rest), table()]
         return cls(*fields)
 
@@ -179,7 +180,7 @@ def lstm_layer(*operands: Maybe, **attrs: Any) -> list[Shape]:
         raise RuleError("attribute", "has a negative clip")
     batch, cells = _batch_of(m.x, attrs), has_rank(m.weights["cell"], "the cell weights", 2, 2)[0]
     width = has_rank(m.projection, "the projection", 2, 2)[0] if m.projection else cells
-    peeping = [gate for gate in m.gates if gate != "cell"]
+    peeping = [gate for gate in m.gates if gate in _PEEPING]
     for role, table, gates, shape in (
         ("weight matrix", m.weights, m.gates, (cells, m.x.dims[-1])),
         ("recurrence", m.recurrence, m.gates, (cells, width)),

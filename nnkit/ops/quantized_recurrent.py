@@ -126,7 +126,10 @@ class _IntegerLstm:
             gate: np.float32(inner[GATES.index(gate)].scale[0] if q.norms else 2**-12)
             for gate in q.gates
         }
-        self.hidden_scale, self.hidden_zero = np.float32(inner[4].scale[0]), inner[4].zero_point[0]
+        self.hidden_scale, self.hidden_zero = (
+            np.float32(inner[4].scale[0]),
+            int(inner[4].zero_point[0]),
+        )
         self.output_scale = _scale32(node.outputs[0])
 
     def sums(self, t: Tracer, x: Tensor, recurrent: bool) -> Ints:
@@ -181,7 +184,7 @@ class _IntegerLstm:
 
 def _clipped(x: Ints, limit: float, scale: np.float32, most: int) -> Ints:
     with np.errstate(over="ignore"):
-        steps = int(min(np.float32(limit) / scale, most))
+        steps = int(min(float(np.float32(limit) / scale), most))
     return x.clamped(-steps, steps) if steps else x
 
 

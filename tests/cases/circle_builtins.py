@@ -51,7 +51,10 @@ def detection(columns, quantized=False, **settings):
         "num_classes": 3,
         "nms_score_threshold": 0.3,
         "nms_iou_threshold": 0.4,
-        **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0},
+        "y_scale": 10.0,
+        "x_scale": 9.0,
+        "h_scale": 5.0,
+        "w_scale": 4.0,
         **settings,
     }
     options = bytes(flexbuffers.Dumps(settings))
@@ -202,13 +205,20 @@ CASES = {
         "L2_POOL_2D",
         image,
         options="Pool2DOptions",
-        **{"padding": SAME, "strideH": 2, "strideW": 1, "filterHeight": 3, "filterWidth": 2},
+        padding=SAME,
+        strideH=2,
+        strideW=1,
+        filterHeight=3,
+        filterWidth=2,
     ),
     "LOCAL_RESPONSE_NORMALIZATION": circle_op(
         "LOCAL_RESPONSE_NORMALIZATION",
         image,
         options="LocalResponseNormalizationOptions",
-        **{"radius": 2, "bias": 2.0, "alpha": 0.3, "beta": 0.75},
+        radius=2,
+        bias=2.0,
+        alpha=0.3,
+        beta=0.75,
     ).gives(image * (2 + 0.3 * image**2 @ band) ** -0.75),  # LiteRT's reference drops one term
     "CONV_3D": circle_op(
         "CONV_3D",

@@ -97,7 +97,7 @@ class CircleNet:
         self.model.signatureDefs = [*(self.model.signatureDefs or ()), entry]
 
     def function(self, build, *inputs):
-        """Add a subgraph that gives `build(*its inputs)`, each a (type, shape). Return its index."""
+        """The index of a new subgraph that gives `build(*inputs)`. Each is a (type, shape)."""
         outer, graph = self.graph, self.subgraph()
         graph.inputs = [self.tensor(dtype, shape) for dtype, shape in inputs]
         graph.outputs = list(build(*graph.inputs))
