@@ -25,6 +25,7 @@ def looping(body, outputs="bool go, u", results="y"):
 INVALID = {
     "shapes in a body": (looping("u = Add(v, w)"), "broadcast", "Add (operator 0 of body"),
     "carried type": (looping("u = Shape(v)"), "type", "changes the type of a carried value"),
+    "body's own type": (looping("u = Neg(v)").replace("go, v", "go, int8 v"), "type", "wrong type"),
     "no condition": (looping("u = Neg(v)", "i, u"), "type", "yields no condition"),
     "too few results": (looping("u = Neg(v)", "u"), "subgraph", "Loop (operator 0"),
     "recursion": (
@@ -110,6 +111,12 @@ FAILING = {
 def test_inputs_that_break_a_rule(words, backend):
     with pytest.raises(nnkit.UsageError, match=words):
         FAILING[words].run(backend)
+
+
+@pytest.mark.parametrize("shape", [[2**20, 2**20, 2**10], [2**40, 2**40], [2**40, 0, 2**40]])
+def test_sizes_beyond_reach_are_refused(shape, backend):
+    with pytest.raises(nnkit.Unsupported, match=r"memory|too large"):
+        onnx_op("Expand", data(1), np.array(shape)).run(backend)
 
 
 def test_outputs_belong_to_the_caller(backend):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from nnkit.graph.dims import Dim, Shape
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.signature import Signature
-from nnkit.support.errors import RuleError
+from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, series, suggestion
 
 # A rule gives each output's shape, or a whole Tensor where it knows the type or the values too.
@@ -18,6 +19,9 @@ Rule: TypeAlias = Callable[..., Result | list[Any]]
 Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 S = TypeVar("S", bound=Spelling)
 C = TypeVar("C", bound=Callable[..., Dim])
+
+MOST_INNER_AXES = 64  # NumPy's; a decomposition may double the axes that a model has
+MOST_ELEMENTS = 2**58  # so that offsets in bytes fit int64, whatever the type
 
 REQUIRED: Any = object()  # the default of an attribute that has none
 
@@ -77,9 +81,19 @@ class Operator:
         ):
             raise RuleError("operand-count", f"has {count} outputs and yields {len(results)}")
         return [
-            result if isinstance(result, Tensor) else Tensor("", dtype, result)
+            _addressable(result if isinstance(result, Tensor) else Tensor("", dtype, result))
             for result, dtype in zip(results, types, strict=False)
         ]
+
+
+def _addressable(result: Tensor) -> Tensor:
+    """NumPy and the kernels count in int64. The steps of an empty tensor must fit it too."""
+    shape = result.shape or ()
+    if len(shape) > MOST_INNER_AXES:
+        raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
+    if math.prod(dim for dim in shape if type(dim) is int and dim) > MOST_ELEMENTS:
+        raise NotSupported(f"yields {result.type_text}, which is too large to address")
+    return result
 
 
 OPERATORS: dict[str, Operator] = {}

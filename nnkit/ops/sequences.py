@@ -7,6 +7,9 @@ from nnkit.ops.checks import agree, at_least, axis_of, has_rank, is_single, one_
 from nnkit.ops.operator import define
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
+from nnkit.support.machine import require_memory
+
+BYTES_PER_ITEM = 400  # what a tensor in a sequence takes besides its elements
 
 
 def _sequence_of(*parts: Tensor) -> Tensor:
@@ -64,6 +67,7 @@ def part_lengths(size: int, split: Tensor | None) -> list[int]:
         return split.ints()
     (each,) = [1] if split is None else split.ints()
     at_least("lengths", [each], 1, "operand-value")
+    require_memory(size // each * BYTES_PER_ITEM, "a sequence of so many tensors")
     return [min(each, size - start) for start in range(0, size, each)]
 
 

@@ -94,9 +94,7 @@ class Inference:
         if len(sound) < 2:
             return sound[0] if sound else [Tensor() for _ in node.outputs]
         for a, b in zip(*sound, strict=True):
-            _same_type(
-                a, b, "has branches whose results differ in type", "one gives {} and the other {}"
-            )
+            _same_type(a, b, "has branches whose results differ in type", "they are {} and {}")
         return [_either(a, b) for a, b in zip(*sound, strict=True)]
 
     def _loop(
@@ -107,10 +105,8 @@ class Inference:
         carried: list[Tensor],
         shared: list[Tensor],
     ) -> list[Tensor]:
-        start = [
-            Tensor("", t, counter_shape(x))
-            for t, x in zip((INT64, BOOL), body.inputs, strict=False)
-        ]
+        counter, flag = map(counter_shape, body.inputs[:2])
+        start = [Tensor("", INT64, counter), Tensor("", BOOL, flag)]
         before = len(self.faults)
         carried, (going, *results) = self._iterate(body, start, carried, shared, 1)
         if any(x and x.constant is not None and x.data.item() <= 0 for x in (limit, condition)):
@@ -135,6 +131,8 @@ class Inference:
         The carried values come between `first` and `last`, and after `skip` of the results. Each
         pass forgets the sizes that the one before has changed.
         """
+        for declared, x in zip(body.inputs, [*first, *initial, *last], strict=True):
+            _same_type(declared, x, "has a body of the wrong type", "it takes {} and is given {}")
         carried, before = [x.retyped() for x in initial], len(self.faults)
         passes = MOST_PASSES if self.loops < MOST_REPEATED else 1
         for left in reversed(range(passes)):
@@ -145,10 +143,7 @@ class Inference:
             pairs = list(zip(entering, results[skip:], strict=False))
             for a, b in pairs:
                 _same_type(a, b, "changes the type of a carried value", "{} becomes {}")
-            carried = [
-                _either(a, b if b.dtype is not None else replace(b, dtype=a.dtype))
-                for a, b in pairs
-            ]
+            carried = [replace(_either(a, b), dtype=a.dtype) for a, b in pairs]
             if self.faults[before:] or _kept(initial, carried) == _kept(initial, entering):
                 break
         ends = zip(carried, results[skip:], strict=False)
@@ -187,9 +182,8 @@ def _either(a: Tensor, b: Tensor) -> Tensor:
     same_type = a.dtype is not None and b.dtype is not None and a.dtype == b.dtype
     found = Tensor("", a.dtype if same_type else None, kind=_kind(a, b))
     if a.shape is not None and b.shape is not None and a.rank == b.rank and not found.is_container:
-        found.shape = tuple(
-            x if x == y else unknown() for x, y in zip(a.shape, b.shape, strict=True)
-        )
+        pairs = zip(a.shape, b.shape, strict=True)
+        found.shape = tuple(x if x == y else unknown() for x, y in pairs)
     return found
 
 

@@ -1,6 +1,6 @@
 """An execution plan: a graph of fixed sizes, scheduled, given memory and bound to a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -90,11 +90,17 @@ def _allocate(schedule: Schedule, device: Device[Any]) -> dict[Buffer, Any]:
     constants = dict.fromkeys(b for buffers in uses for b in buffers if b.contents is not None)
     weights = {buffer.contents.key: buffer.size for buffer in constants if buffer.contents}
     total = sum(slot.size for slot in set(slots.values())) + sum(weights.values())
+    on_host = [step.views for step in schedule.steps if isinstance(step, HostStep)]
+    total += max(map(_bytes, [filter(None, schedule.outputs), *on_host]))  # they are read out
     require_memory(total, "running the model at these sizes")
     allocated = {slot: device.allocate(slot.size) for slot in set(slots.values())}
     memory = {buffer: allocated[slot] for buffer, slot in slots.items()}
     memory[schedule.faults] = device.allocate(schedule.faults.size)
     return memory | {buffer: device.constant(buffer) for buffer in constants}
+
+
+def _bytes(views: Iterable[View]) -> int:
+    return sum(view.size * view.dtype.itemsize for view in views)
 
 
 def _read(
