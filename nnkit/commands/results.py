@@ -12,7 +12,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array, is_float, type_name
 from nnkit.support.errors import UsageError
 from nnkit.support.files import output_file, refuse_overwrite, unwritable
-from nnkit.support.text import count, listing, plain, quote
+from nnkit.support.text import count, listing, quote
 
 FIRST_VALUES = 6
 
@@ -30,6 +30,7 @@ def named_arrays(tensors: Sequence[Tensor], outputs: Sequence[Any]) -> dict[str,
     found: dict[str, Array] = {}
     for tensor, output in zip(tensors, outputs, strict=True):
         for name, array in leaves(tensor.name, output):
+            name = name.replace("\0", "\\0")  # a zip member's name would end there
             while name in found:
                 name += "'"
             found[name] = array
@@ -66,7 +67,7 @@ class Destination:
                 write_npy(sys.stdout.buffer, array)
         elif self.kind == ".npz":
             with output_file(self.path) as file:
-                write_npz(file, {plain(name): array for name, array in stored.items()})
+                write_npz(file, stored)
         else:
             refuse_overwrite(paths := self._paths(len(stored)), self.inputs)
             if not self.kind:
