@@ -1,7 +1,8 @@
-"""Casts to and from the narrow types, and BitCast."""
+"""Casts to and from the narrow types and strings, and BitCast."""
 
 import ml_dtypes
 import numpy as np
+from kit.case import data
 from kit.onnx_nets import OnnxNet, onnx_op
 from onnx.helper import np_dtype_to_tensor_dtype
 
@@ -68,6 +69,8 @@ for name, low, count in (("int4", -8, 16), ("uint4", 0, 16), ("int2", -2, 4), ("
     wrapped, truncated = (whole - low) % count + low, (whole * 1.02).astype("float32")
     CASES[f"through {name}"] = through(truncated, name).gives(bits(wrapped))
 int4 = ((whole + 8) % 16 - 8).astype(ml_dtypes.int4)
+numbers = np.float32([0.1, -314.15926, 1e-5, 1e20, 3, np.nan, np.inf, -np.inf])
+texts = np.array(["3.14", "1E8", "-1e-5", "+INF", "-inf", "NaN", "7"], object)
 
 CASES |= {
     "int64 to int4": cast(whole, "int4").gives(int4),
@@ -76,6 +79,12 @@ CASES |= {
     "bfloat16 to bool": cast(np.array([0, -0.0, 2], ml_dtypes.bfloat16), "bool").gives(
         [False, False, True]
     ),
+    "floats to strings": onnx_op("Cast", numbers, to=code("object")).in_numpy(),
+    "integers to strings": onnx_op("Cast", data(9, dtype="int64"), to=code("object")).in_numpy(),
+    "strings to floats": onnx_op("Cast", texts, to=code("float32")).in_numpy(),
+    "strings to integers": onnx_op(
+        "Cast", np.array(["9007199254740993", "-4", "100.5"], object), to=code("int64")
+    ).in_numpy(),
     "BitCast int4 to uint4": onnx_op("BitCast", int4, to=code("uint4"), opset=26).gives(
         (whole % 16).astype(ml_dtypes.uint4)
     ),
