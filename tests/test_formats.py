@@ -60,7 +60,7 @@ def test_every_opset(opset, saved):
     assert_same(outputs_of(saved(model)), EXPECTED)
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [5, 1000])
 def test_an_opset_out_of_reach_is_unsupported(opset, saved):
     model = dense_layer()
     model.opset_import[0].version = opset

@@ -1,6 +1,7 @@
 """What the passes and the memory plan make of a graph. Other tests check that it stays right."""
 
 from collections import Counter
+from itertools import pairwise
 
 import cases
 import pytest
@@ -60,17 +61,17 @@ def test_a_spelled_out_normalisation_is_one_kernel(name):
 
 def test_buffers_share_a_slot_only_when_their_lifetimes_are_apart():
     chain = [Buffer(100) for _ in range(10)]
-    slots = assign_slots([[chain[0]], *zip(chain, chain[1:], strict=False), [chain[2]]])
+    slots = assign_slots([[chain[0]], *pairwise(chain), [chain[2]]])
     assert len(set(slots.values())) == 3
-    assert all(slots[a] is not slots[b] for a, b in zip(chain, chain[1:], strict=False))
+    assert all(slots[a] is not slots[b] for a, b in pairwise(chain))
     assert all(slots[chain[2]] is not slots[later] for later in chain[3:])
 
 
 def test_a_plan_is_one_native_call_and_new_sizes_reuse_its_weights(monkeypatch):
     calls = Counter()
-    for name in ("bind", "upload"):
+    for name, method in (("bind", CpuDevice.bind), ("upload", CpuDevice.upload)):
 
-        def counted(self, *arguments, name=name, method=getattr(CpuDevice, name)):
+        def counted(self, *arguments, name=name, method=method):
             calls[name] += 1
             return method(self, *arguments)
 

@@ -1,4 +1,4 @@
-"""The run contract, as a matrix on y = Transpose(Add(x, c)), with x [A,B] and a constant c [A,1]."""
+"""The run contract, as a matrix on y = Transpose(Add(x, c)), with x [A,B] and constant c [A,1]."""
 
 import itertools
 from multiprocessing.shared_memory import SharedMemory

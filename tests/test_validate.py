@@ -94,30 +94,66 @@ INVALID = {
     "cut ONNX": (DIGITS.read_bytes()[:9000], "damaged-file", "cut short"),
     "cut TFLite": (circle_op("RELU", X).model[:90], "damaged-file", "cut short"),
     "bad text": (b"ir_version: 8 graph { nod {} }", "damaged-file", "nod"),
-    "dangling": (edited_onnx(lambda m: rewire(m.graph.node[0].input, 1, "gone")), "dangling", '"gone"'),
-    "dangling output": (edited_onnx(lambda m: put(m.graph.output[0], name="gone")), "dangling", '"gone"'),
-    "cycle": (edited_onnx(lambda m: rewire(m.graph.node[0].input, 1, "Relu1_0")), "cycle", '"Add0_0"'),
+    "dangling": (
+        edited_onnx(lambda m: rewire(m.graph.node[0].input, 1, "gone")),
+        "dangling",
+        '"gone"',
+    ),
+    "dangling output": (
+        edited_onnx(lambda m: put(m.graph.output[0], name="gone")),
+        "dangling",
+        '"gone"',
+    ),
+    "cycle": (
+        edited_onnx(lambda m: rewire(m.graph.node[0].input, 1, "Relu1_0")),
+        "cycle",
+        '"Add0_0"',
+    ),
     "two producers": (
-        edited_onnx(lambda m: m.graph.node.append(m.graph.node[1])), "duplicate-producer", '"Relu1_0"'
+        edited_onnx(lambda m: m.graph.node.append(m.graph.node[1])),
+        "duplicate-producer",
+        '"Relu1_0"',
     ),
     "short constant": (
-        edited_onnx(lambda m: put(m.graph.initializer[0], raw_data=bytes(8))), "constant-size", "8 bytes"
+        edited_onnx(lambda m: put(m.graph.initializer[0], raw_data=bytes(8))),
+        "constant-size",
+        "8 bytes",
     ),
-    "tensor index": (edited_circle(lambda n: put(n.graph.operators[0], inputs=[0, 9])), "index", "tensor 9"),
+    "tensor index": (
+        edited_circle(lambda n: put(n.graph.operators[0], inputs=[0, 9])),
+        "index",
+        "tensor 9",
+    ),
     "buffer index": (edited_circle(lambda n: put(n.graph.tensors[1], buffer=7)), "index", '"t1"'),
-    "opcode index": (edited_circle(lambda n: put(n.graph.operators[1], opcodeIndex=5)), "index", '"t3"'),
+    "opcode index": (
+        edited_circle(lambda n: put(n.graph.operators[1], opcodeIndex=5)),
+        "index",
+        '"t3"',
+    ),
     "out of order": (edited_circle(lambda n: n.graph.operators.reverse()), "order", "RELU"),
     "open constant": (
-        edited_circle(lambda n: put(n.graph.tensors[1], shapeSignature=[-1, 3])), "constant-size", '"t1"'
+        edited_circle(lambda n: put(n.graph.tensors[1], shapeSignature=[-1, 3])),
+        "constant-size",
+        '"t1"',
     ),
-    "declared shape": (edited_circle(lambda n: put(n.graph.tensors[2], shape=[2, 4])), "declared-shape", '"t2"'),
+    "declared shape": (
+        edited_circle(lambda n: put(n.graph.tensors[2], shape=[2, 4])),
+        "declared-shape",
+        '"t2"',
+    ),
     "declared type": (
-        edited_onnx(lambda m: put(m.graph.output[0].type.tensor_type, elem_type=6)), "declared-type", "int32"
+        edited_onnx(lambda m: put(m.graph.output[0].type.tensor_type, elem_type=6)),
+        "declared-type",
+        "int32",
     ),
     "one operand": (onnx_op("Add", X), "operand-count", "has 1 input and takes 2"),
     "mixed types": (onnx_op("Add", X, BYTES), "type", "int8"),
     "type too new": (onnx_op("Add", BYTES, BYTES, opset=13), "type", "in this opset"),
-    "no broadcast": (onnx_op("Add", X, data(2, 4)), "broadcast", "3 on the left and 4 on the right"),
+    "no broadcast": (
+        onnx_op("Add", X, data(2, 4)),
+        "broadcast",
+        "3 on the left and 4 on the right",
+    ),
     "operator too new": (onnx_op("Gelu", X, opset=17), "opset", "needs opset 20"),
     "unknown attribute": (onnx_op("Softmax", X, axes=1), "attribute", 'did you mean "axis"'),
     "attribute's type": (onnx_op("Softmax", X, axis=1.0), "attribute", "INT"),
@@ -126,7 +162,9 @@ INVALID = {
     "reshape": (onnx_op("Reshape", X, const([4, -1])), "reshape", "6 elements"),
     "permutation": (onnx_op("Transpose", X, perm=[0, 0]), "permutation", "[0,0]"),
     "ADD of two storage types": (
-        circle_op("ADD", Q(BYTES, 1), Q(BYTES.view("uint8"), 1), out=Q("int8", 1), options="AddOptions"),
+        circle_op(
+            "ADD", Q(BYTES, 1), Q(BYTES.view("uint8"), 1), out=Q("int8", 1), options="AddOptions"
+        ),
         "type",
         "uint8",
     ),
@@ -135,14 +173,30 @@ INVALID = {
     "SELECT's condition length": (circle_op("SELECT", MASK[0], X, X), "shape", "first axis"),
     "SELECT's branch shapes": (circle_op("SELECT", MASK, X, X[:1]), "shape", "[1,3]"),
     "SELECT's branch types": (circle_op("SELECT", MASK, X, BYTES), "type", "int8"),
-    "SELECT's output type": (circle_op("SELECT", MASK, X, X, out="int32"), "declared-type", "int32"),
+    "SELECT's output type": (
+        circle_op("SELECT", MASK, X, X, out="int32"),
+        "declared-type",
+        "int32",
+    ),
     "PACK's shapes": (pack(X, X.T), "shape", "[3,2]"),
     "PACK's types": (pack(X, BYTES), "type", "int8"),
     "PACK's axis": (pack(X, X, axis=3), "axis", "[-3, 2]"),
     "PACK's count": (pack(X, X, valuesCount=3), "operand-count", "values_count"),
-    "PACK's scales": (pack(Q(BYTES, 0.5), Q(BYTES, 0.25), out=Q("int8", 0.5)), "quantization", "0.25"),
-    "negative GATHER index": (circle_op("GATHER", X, const([-1], "int32")), "index-range", "[0, 1]"),
-    "negative padding": (circle_op("PAD", X, const([[0, -1], [0, 0]], "int32")), "operand-value", "-1"),
+    "PACK's scales": (
+        pack(Q(BYTES, 0.5), Q(BYTES, 0.25), out=Q("int8", 0.5)),
+        "quantization",
+        "0.25",
+    ),
+    "negative GATHER index": (
+        circle_op("GATHER", X, const([-1], "int32")),
+        "index-range",
+        "[0, 1]",
+    ),
+    "negative padding": (
+        circle_op("PAD", X, const([[0, -1], [0, 0]], "int32")),
+        "operand-value",
+        "-1",
+    ),
     "zero scale": (circle_op("DEQUANTIZE", Q(BYTES, 0)), "quantization", "positive"),
     "infinite scale": (circle_op("DEQUANTIZE", Q(BYTES, np.inf)), "quantization", "inf"),
     "zero point": (circle_op("DEQUANTIZE", Q(BYTES, 1, 128)), "quantization", "-128 to 127"),
@@ -150,7 +204,7 @@ INVALID = {
     "scale axis": (int8_conv(axis=3), "quantization", "axis 3"),
     "bias scale": (int8_conv(bias_scale=0.5), "quantization", "0.125"),
     "bias type": (int8_conv(bias_type="int8"), "type", "int32"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", INVALID)
@@ -232,11 +286,13 @@ WARNINGS = {
     "old Softmax": (onnx_op("Softmax", data(2, 3, 4), opset=11), "runtimes-disagree", "opset 13"),
     "SELECT by rows": (circle_op("SELECT", MASK[:, 0], X, X), "runtimes-disagree", "onert"),
     "fused TANH": (
-        circle_op("ADD", X, X, options="AddOptions", fusedActivationFunction=TANH), "runtimes-disagree", "LiteRT"
+        circle_op("ADD", X, X, options="AddOptions", fusedActivationFunction=TANH),
+        "runtimes-disagree",
+        "LiteRT",
     ),
     "no options": (circle_op("ADD", X, X), "runtimes-disagree", "options"),
     "bias scale": (int8_conv(bias_scale=0.13), "runtimes-disagree", "0.13"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", WARNINGS)

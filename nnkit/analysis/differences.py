@@ -66,7 +66,7 @@ def _errors(got: Array, wanted: Array) -> Array:
 
 
 def scaled_tolerance(expected: Array) -> float:
-    """An atol for two correct runs of one model: a small share of the output's largest magnitude."""
+    """An atol for two correct runs of one model: a share of the output's largest magnitude."""
     if not is_float(expected.dtype):
         return 0
     sizes = np.abs(expected.astype(FLOAT64))

@@ -71,7 +71,7 @@ class Inspection:
         for node in self.nodes:
             if node.kind == "Constant" and node.outputs:
                 held = (v for v in node.attrs.values() if isinstance(v, Tensor) and v.constant)
-                found |= {node.outputs[0]: value for value in held}
+                found.update(zip(node.outputs, held, strict=False))
         return found
 
     @cached_property

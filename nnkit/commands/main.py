@@ -1,4 +1,4 @@
-"""The program: its commands, and the one place where a failure becomes a message and an exit code."""
+"""The program: its commands, and the one place where a failure becomes an exit code."""
 
 import io
 import os

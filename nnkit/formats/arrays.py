@@ -1,4 +1,4 @@
-"""Array files: `.npy`, `.npz`, ONNX's TensorProto, JSON and raw bytes. Nothing is ever unpickled."""
+"""Array files: `.npy`, `.npz`, ONNX's TensorProto, JSON and raw bytes. Nothing is unpickled."""
 
 import io
 import json

@@ -69,7 +69,7 @@ def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
             if abs(found - wanted) > BIAS_SCALE_SLACK * wanted:
                 yield (
                     f"has a bias whose scale is {found:.6g}, where {wanted:.6g} is implied",
-                    "integer kernels, nnkit's too, use the implied scale; dequantising uses the stated",
+                    "integer kernels use the implied scale, and dequantising the stated one",
                     "quantise the bias with the input's scale times the weights'",
                 )
                 break

@@ -1,4 +1,4 @@
-"""Place a directed graph's boxes in rows, top to bottom, with lanes for the edges that skip rows."""
+"""Place a directed graph's boxes in rows, with lanes for the edges that skip rows."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
