@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nnkit.analysis.statistics import statistics
 from nnkit.commands import terminal
 from nnkit.formats.arrays import storable, write_npy, write_npz
@@ -87,10 +89,37 @@ def _listed(array: Array) -> Any:
     return array.tolist()
 
 
-def output_row(name: str, array: Array, with_values: bool) -> dict[str, Any]:
+def output_row(name: str, array: Array, with_values: bool, top: int | None) -> dict[str, Any]:
     row = {"name": name, "dtype": type_name(array.dtype), "shape": list(array.shape)}
     values = {"values": _listed(array)} if with_values else {}
-    return {**row, **vars(statistics(array)), **values}
+    return {
+        **row,
+        **vars(statistics(array)),
+        **values,
+        **({"top": _top(array, top)} if top else {}),
+    }
+
+
+def _top(array: Array, most: int) -> list[list[dict[str, Any]]]:
+    """For each sample along the first axis, its largest values and their flat indices in it."""
+    if array.dtype.kind in "Oc" or not array.size:
+        return []
+    samples = array.reshape(len(array) if array.ndim > 1 else 1, -1)
+    chosen = np.argsort(-samples.astype("float64"), axis=1, kind="stable")[:, :most]
+    return [
+        [{"index": i, "value": v} for i, v in zip(order.tolist(), _listed(row[order]), strict=True)]
+        for row, order in zip(samples, chosen, strict=True)
+    ]
+
+
+def show_top(arrays: dict[str, Array], most: int) -> None:
+    rows = [
+        [name, str(sample), str(entry["index"]), terminal.number(entry["value"])]
+        for name, array in arrays.items()
+        for sample, entries in enumerate(_top(array, most))
+        for entry in entries
+    ]
+    terminal.table(rows, ["output", "sample", "index", "value"], right=(1, 2))
 
 
 def show_outputs(arrays: dict[str, Array]) -> None:

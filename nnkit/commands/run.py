@@ -17,6 +17,7 @@ EXAMPLES = options.examples(
     "run model.onnx x.npy",
     "run model.onnx input_ids=ids.npy mask=mask.npy -o outputs.npz",
     "run model.tflite --random --shape batch=4 --backend cl",
+    "run model.onnx x.npy --tensor 'layer1/*' -o layers.npz",
     "run model.circle x.npy --expect y.npy --atol 1e-5",
 )
 
@@ -29,6 +30,14 @@ def command(
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="OUT", help="y.npy, y.npz, a folder, or - for stdout."),
+    ] = None,
+    tensor: Annotated[
+        list[str] | None,
+        Option("--tensor", metavar="NAME", help="Give these tensors instead. Globs work too."),
+    ] = None,
+    top: Annotated[
+        int | None,
+        Option("--top", min=1, metavar="K", help="List each output's K largest values."),
     ] = None,
     expect: Annotated[
         list[str] | None,
@@ -49,12 +58,15 @@ def command(
     debug: options.Debug = False,
 ) -> int:
     """Run a model once. Without -o, print a table of its outputs."""
+    from nnkit.analysis.intermediates import select_tensors, with_outputs
     from nnkit.commands import feeding, results
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.session import Session
 
     model = with_signature(load(model_path), signature)
+    if tensor:
+        model = with_outputs(model, select_tensors(model, tensor))
     session = Session(
         model, backend, device=device, threads=threads, fallback=not no_fallback, lenient=lenient
     )
@@ -82,11 +94,16 @@ def command(
             backend=backend,
             device=session.device_name,
             fallbacks=session.fallbacks,
-            outputs=[results.output_row(name, y, not destination) for name, y in arrays.items()],
+            outputs=[
+                results.output_row(name, y, not (destination or top), top)
+                for name, y in arrays.items()
+            ],
             expected=[{"name": name, **vars(difference)} for name, difference in checks],
         )
         return 0 if ok else 1
-    if not destination:
+    if top and output != "-":
+        results.show_top(arrays, top)
+    elif not destination:
         results.show_outputs(arrays)
     for name, difference in checks:
         verdict = ("matches", "green") if difference.ok else ("differs", "bold red")

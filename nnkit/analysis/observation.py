@@ -1,0 +1,108 @@
+"""A tensor's values in one run, as real numbers however they are stored."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.model import Model, Node
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import FLOAT64, UINT8, Array, DType, Quantization, integer_range, is_integer
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a quantised tensor can take."""
+
+    quant: Quantization
+    dtype: DType
+
+    def _along(self, values: Sequence[float], rank: int) -> Array:
+        shape = [-1] + [1] * (rank - self.quant.axis % max(rank, 1) - 1)
+        return np.array(values, FLOAT64).reshape(shape if self.quant.per_channel else ())
+
+    def step(self, rank: int) -> Array:
+        return self._along(self.quant.scale, rank)
+
+    def real(self, stored: Array) -> Array:
+        zero = self._along(self.quant.zero_point, stored.ndim)
+        return np.asarray((stored.astype(FLOAT64) - zero) * self.step(stored.ndim))
+
+    def stored(self, real: Array) -> Array:
+        steps = np.rint(real / self.step(real.ndim)) + self._along(self.quant.zero_point, real.ndim)
+        return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Observed:
+    array: Array
+    grid: Grid | None = None  # a float tensor has one too if it was just dequantised
+
+    @property
+    def real(self) -> Array:
+        if self.grid and is_integer(self.array.dtype):
+            return self.grid.real(self.array)
+        with np.errstate(invalid="ignore"):
+            return self.array.astype(FLOAT64)
+
+    def holding(self, real: Array) -> Array:
+        """Other real values, stored as this tensor is."""
+        if self.grid and is_integer(self.array.dtype):
+            return self.grid.stored(real)
+        with np.errstate(all="ignore"):
+            return real.astype(self.array.dtype)
+
+
+def grids_of(model: Model) -> dict[Tensor, Grid]:
+    """Circle states a tensor's quantisation. In ONNX it follows from the operators around it."""
+    graph = model.graph
+    found = {x: Grid(x.quant, x.type) for x in graph.tensors if x.quant and x.dtype is not None}
+    held = {n.outputs[0]: n.attrs.get("value") for n in graph.nodes if n.kind == "Constant"}
+    for node in graph.nodes:
+        if node.kind == "DEQUANTIZE" and node.inputs[0] in found:
+            found[node.outputs[0]] = found[node.operands[0]]
+        elif (position := _RESULT_SCALE.get(node.op)) is not None:
+            with suppress(Unknown, IndexError, AttributeError):
+                grid = _stated_grid(node, position, held)
+                found[node.outputs[0]] = grid
+                if node.op == "DequantizeLinear":
+                    found[node.operands[0]] = grid
+    return found
+
+
+# Where an ONNX operator has its result's scale. The zero point comes next.
+_RESULT_SCALE = {
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), 1),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearGlobalAveragePool", "QLinearAveragePool", "QLinearSigmoid"), 3),
+    **dict.fromkeys(("QLinearSoftmax", "QLinearLeakyRelu"), 3),
+    "QLinearConcat": 0,
+    "QGemm": 7,
+}
+
+
+def _stated_grid(node: Node, position: int, held: dict[Tensor, Any]) -> Grid:
+    scale, zero = (x and held.get(x, x) for x in (*node.inputs, None)[position:][:2])
+    if scale is None or node.attrs.get("block_size"):
+        raise Unknown
+    scales = tuple(scale.data.astype(FLOAT64).ravel().tolist())
+    if zero is not None and not is_integer(zero.type):
+        raise Unknown
+    zeros = tuple(zero.ints()) if zero else (0,) * len(scales)
+    stored = node.operands[0].dtype if node.op == "DequantizeLinear" else None
+    dtype = zero.type if zero else UINT8 if stored is None else stored
+    return Grid(Quantization(scales, zeros, node.attrs.get("axis", 1)), dtype)
+
+
+def is_quantized_model(model: Model) -> bool:
+    """Whether it rounds activations to integers, so that correct runs can drift apart."""
+    stored = {x for graph in model.all_graphs() for x in graph.tensors if x.constant}
+    for node in (node for graph in model.all_graphs() for node in graph.nodes):
+        live = [x for x in node.operands if x not in stored]
+        if live and (any(x.quant for x in node.operands) or any(y.quant for y in node.outputs)):
+            return True
+        if live and node.op.startswith(("QLinear", "QuantizeLinear", "DynamicQuantize", "QGemm")):
+            return True
+    return False

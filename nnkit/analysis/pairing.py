@@ -1,0 +1,85 @@
+"""Line up a second model's inputs and outputs with a first's, across layout and quantisation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.analysis.comparison import Run
+from nnkit.analysis.intermediates import with_outputs
+from nnkit.analysis.observation import Grid, Observed, grids_of
+from nnkit.graph.dims import Shape, shapes_differ
+from nnkit.graph.model import Model
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import is_integer
+from nnkit.ops.shaping import to_channels_first, to_channels_last
+from nnkit.runtime.inputs import described
+from nnkit.runtime.session import Session
+from nnkit.support.errors import UsageError
+from nnkit.support.notes import note
+from nnkit.support.text import listing, quote
+
+Order = Sequence[int] | None
+
+
+def paired(
+    first: Run, other: Model, open_other: Callable[[Model], Session]
+) -> tuple[Run, list[Order]]:
+    """The other model's run on the same inputs, and how each of its outputs is transposed."""
+    model = first.model
+    if other is model:
+        return Run(model, first.inputs, open_other), []
+    ours, theirs = grids_of(model), grids_of(other)
+    values = {
+        y: _fed(value, ours.get(x), y, theirs.get(y))
+        for x, y, value in zip(
+            model.inputs,
+            _counterparts(model.inputs, other.inputs, "input"),
+            first.inputs,
+            strict=True,
+        )
+    }
+    outputs = _counterparts(model.outputs, other.outputs, "output")
+    second = Run(with_outputs(other, outputs), [values[y] for y in other.inputs], open_other)
+    orders = [
+        _order(a.shape, b.shape, f"output {quote(y.name)}")
+        if hasattr(a, "shape") and hasattr(b, "shape")
+        else None
+        for y, a, b in zip(outputs, first.outputs, second.outputs, strict=True)
+    ]
+    return second, orders
+
+
+def _counterparts(ours: list[Tensor], theirs: list[Tensor], noun: str) -> list[Tensor]:
+    """By name if the names are the same, else by position."""
+    if len(ours) != len(theirs):
+        details = [f"one has {described(ours)}", f"the other has {described(theirs)}"]
+        raise UsageError.of(f"{noun}-count", f"the models differ in their {noun}s", details=details)
+    by_name = {y.name: y for y in theirs}
+    same_names = len(by_name) == len(theirs) and by_name.keys() == {x.name for x in ours}
+    return [by_name[x.name] for x in ours] if same_names else theirs
+
+
+def _order(shape: tuple[int, ...], wanted: Shape | None, what: str) -> Order:
+    """The change of image layout that makes one shape the other, if they differ by just that."""
+    if wanted is None or len(shape) < 3 or not shapes_differ(shape, wanted):
+        return None
+    for order in (to_channels_last(len(shape)), to_channels_first(len(shape))):
+        if not shapes_differ(tuple(shape[axis] for axis in order), wanted):
+            note(
+                f"the second model's {what} is taken for the first's, transposed by {listing(order)}"
+            )
+            return order
+    return None
+
+
+def _fed(value: Any, grid: Grid | None, tensor: Tensor, its_grid: Grid | None) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    is_stored = tensor.dtype is not None and is_integer(tensor.dtype)
+    if its_grid and is_stored and (grid or not is_integer(value.dtype)):
+        value = its_grid.stored(Observed(value, grid).real)
+    elif grid and tensor.dtype is not None and not is_stored:
+        value = Observed(value, grid).real.astype(tensor.dtype)
+    order = _order(value.shape, tensor.shape, f"input {quote(tensor.name)}")
+    return value if order is None else value.transpose(order)

@@ -1,0 +1,133 @@
+"""nnkit compare"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from nnkit.commands import options, terminal
+from nnkit.commands.gaps import show_gaps
+from nnkit.support.errors import UsageError
+from nnkit.support.text import quote
+
+if TYPE_CHECKING:
+    from nnkit.analysis.comparison import Gap
+
+EXAMPLES = options.examples(
+    "compare model.onnx x.npy",
+    "compare model.onnx --backend ref,cl",
+    "compare model.onnx x.npy --with model.tflite",
+)
+
+
+def command(
+    model_path: options.ModelPath,
+    inputs: options.Inputs = None,
+    more_inputs: options.MoreInputs = None,
+    other_path: Annotated[
+        str | None,
+        Option("--with", metavar="OTHER_MODEL", help="A second model, in any format."),
+    ] = None,
+    backend: Annotated[
+        str | None,
+        Option("--backend", metavar="A,B", help="By default ref,cpu, or ref for two models."),
+    ] = None,
+    isolate: Annotated[
+        bool,
+        Option("--isolate", help="Feed each layer of the second run the first run's values."),
+    ] = False,
+    random: options.Random = False,
+    atol: Annotated[
+        float | None, Option("--atol", min=0, metavar="X", help="Absolute tolerance.")
+    ] = None,
+    rtol: Annotated[
+        float | None, Option("--rtol", min=0, metavar="X", help="Relative tolerance.")
+    ] = None,
+    shape: options.Shapes = None,
+    seed: options.Seed = 0,
+    padding: options.Padding = False,
+    signature: options.Signature = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    no_fallback: options.NoFallback = False,
+    lenient: options.Lenient = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> int:
+    """Run one model on two backends, or two models, and show where they part.
+
+    With no inputs it makes them up. By default a tensor passes within 1e-3 of its largest magnitude
+    (1e-2 for float16), or one step if it is quantised. Exit 1 if the outputs differ.
+    """
+    from nnkit.analysis.comparison import Run, Tolerance, layer_gaps, output_gaps
+    from nnkit.analysis.pairing import paired
+    from nnkit.commands import feeding
+    from nnkit.formats.load import load
+    from nnkit.formats.signatures import with_signature
+    from nnkit.runtime.backends import check_choice
+    from nnkit.runtime.session import Session
+    from nnkit.validation.validate import check
+
+    backends = _backends(backend, two_models=other_path is not None)
+    devices = [None if name != "cl" and "cl" in backends else device for name in backends]
+    for name, chosen in zip(backends, devices, strict=True):
+        check_choice(name, chosen, threads)
+    model = with_signature(load(model_path), signature)
+    other = model if other_path is None else load(other_path)
+    other = with_signature(other, signature) if other is not model and other.signatures else other
+    for each in dict.fromkeys([model, other]):
+        check(each, lenient=lenient).require_runnable()
+    arguments = [*(inputs or ()), *(more_inputs or ())]
+    given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
+    random_seed = seed if random or not arguments else None
+    values = feeding.call_inputs(
+        model, given, shape, random_seed=random_seed, padding=padding, lenient=lenient
+    )
+    session = partial(Session, threads=threads, fallback=not no_fallback, lenient=lenient)
+    openers = [
+        partial(session, backend=b, device=d) for b, d in zip(backends, devices, strict=True)
+    ]
+    first = Run(model, values, openers[0])
+    second, orders = paired(first, other, openers[1])
+    tolerance = Tolerance(atol, rtol)
+    outputs = output_gaps(first, second, tolerance, orders)
+    layers = layer_gaps(first, second, tolerance, forced=isolate)
+    ok = all(gap.ok for gap in outputs)
+    culprit = next((gap for gap in layers if not gap.ok), None)
+    nan = next((gap for gap in layers if gap.has_nan), None)
+    if as_json:
+        terminal.write_json(
+            ok,
+            backends=backends,
+            outputs=[vars(gap) for gap in outputs],
+            layers=[vars(gap) for gap in layers],
+            first_difference=culprit and culprit.name,
+            first_nan=nan and nan.name,
+        )
+    else:
+        _show(layers, outputs, culprit, nan)
+    return 0 if ok else 1
+
+
+def _backends(chosen: str | None, two_models: bool) -> list[str]:
+    names = [name.strip() for name in (chosen or ("ref" if two_models else "cpu")).split(",")]
+    if len(names) > 2:
+        raise UsageError.of("usage", f"compare takes two backends, not {quote(chosen)}")
+    return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
+
+
+def _show(layers: list[Gap], outputs: list[Gap], culprit: Gap | None, nan: Gap | None) -> None:
+    if layers:
+        show_gaps(layers, "layer")
+        terminal.write()
+    show_gaps(outputs, "output")
+    terminal.write()
+    if nan:
+        terminal.write(f"the first NaN is in {quote(nan.name)}, from {nan.operator}")
+    if culprit:
+        where = f"{quote(culprit.name)}, from {culprit.operator}"
+        terminal.write(f"the first layer past tolerance is {where}: {culprit}")
+    ok = all(gap.ok for gap in outputs)
+    terminal.write(("the outputs agree", "green") if ok else ("the outputs differ", "bold red"))

@@ -1,0 +1,45 @@
+"""Show how far two runs are apart: for `compare`, and for a conversion's verification."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from nnkit.commands import terminal
+from nnkit.support.text import count, listing, quote
+
+if TYPE_CHECKING:
+    from nnkit.analysis.comparison import Gap
+    from nnkit.conversion.verify import Verification
+
+
+def show_gaps(gaps: Sequence[Gap], noun: str) -> None:
+    def row(gap: Gap) -> list[str]:
+        figures = [gap.max_error, gap.relative_error, gap.steps]
+        cells = ["-" if value is None else f"{value:.3g}" for value in figures]
+        cells.append("-" if gap.cosine is None else f"{gap.cosine:.6f}")
+        verdict = "ok" if gap.ok else "differs"
+        remarks = "".join(f"  ({text})" for text in ("NaN" * gap.has_nan, gap.problem) if text)
+        return [verdict, gap.operator or "-", listing(gap.shape), *cells, quote(gap.name) + remarks]
+
+    header = ["", "operator", "shape", "max error", "of largest", "steps", "cosine", noun]
+    terminal.table(map(row, gaps), header, right=(3, 4, 5, 6))
+
+
+def show_verification(found: Verification, to: TextIO | None = None) -> None:
+    if found.skipped:
+        terminal.write(("not verified", "bold yellow"), f": {found.skipped}", to=to)
+        return
+    for gap in found.outputs:
+        terminal.write(f"output {quote(gap.name)}: {str(gap) or 'equal'}", to=to)
+    how = f" layer by layer ({count(len(found.layers), 'layer')}); the errors above are end to end"
+    terminal.write(("verified", "green"), how * found.by_layer, to=to)
+
+
+def verification_json(found: Verification) -> dict[str, Any]:
+    return {
+        "verified": not found.skipped,
+        "skipped": found.skipped or None,
+        "outputs": [vars(gap) for gap in found.outputs],
+        "layers": [vars(gap) for gap in found.layers],
+    }
