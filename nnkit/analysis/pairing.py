@@ -66,9 +66,7 @@ def _order(shape: tuple[int, ...], wanted: Shape | None, what: str) -> Order:
         return None
     for order in (to_channels_last(len(shape)), to_channels_first(len(shape))):
         if not shapes_differ(tuple(shape[axis] for axis in order), wanted):
-            note(
-                f"the second model's {what} is taken for the first's, transposed by {listing(order)}"
-            )
+            note(f"the second model's {what} is the first's, transposed by {listing(order)}")
             return order
     return None
 
