@@ -38,6 +38,7 @@ BAD_VALUES = {
     "MaxUnpool": onnx_op("MaxUnpool", data(1, 1, 2), pair[None], kernel_shape=[2]),
     "a long sequence": onnx_op("ReverseSequence", x, np.int64([1, 3, 1])),
     "a negative length": onnx_op("ReverseSequence", x, np.int64([1, -1, 1])),
+    "RNN": onnx_op("RNN", data(2, 2, 1), data(1, 1, 1), data(1, 1, 1), None, np.int32([1, 3])),
     "RoiAlign": onnx_op("RoiAlign", image, data(2, 4), pair[0]),
     "Compress": onnx_op("Compress", x, np.ones(3, bool), axis=0),
 }

@@ -212,7 +212,8 @@ def lrn(
 def _lrn(t: Tracer, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     """The window slides along the channels, so the positions take the part of channels."""
     lines = t.reshape(x, [*x.sizes[:2], math.prod(x.sizes[2:])])
-    window = {"kernel_shape": (size,), "pads": ((size - 1) // 2, size // 2), "channels_last": 1}
+    pads = min((size - 1) // 2, x.sizes[1]), min(size // 2, x.sizes[1])
+    window = {"kernel_shape": (sum(pads) + 1,), "pads": pads, "channels_last": 1}
     sums = t.op("SumPool", t.op("Mul", lines, lines), **window)
     divisor = t.op("Pow", affine(t, sums, alpha / size, bias), t.like(beta, x))
     return t.reshape(t.op("Div", lines, divisor), x.sizes)

@@ -116,6 +116,13 @@ def _lstm_cell(t: Tracer, d: _Direction, x: Tensor, hidden: Tensor, cell: Tensor
     return [t.op("Mul", opened(1, cell), d.activations[2](t, cell)), cell]
 
 
+def _active_steps(t: Tracer, lengths: Tensor, steps: int) -> Tensor:
+    """[step, batch, 1]. The Gather changes no length, but reports one that is out of range."""
+    clock = Tensor.of(np.arange(steps + 1).reshape(-1, 1), lengths.type)
+    checked = t.op("Gather", clock, lengths, negative=0)
+    return t.op("Less", t.unsqueeze(t.slice(clock, 0, 0, steps), 2), checked)
+
+
 @dataclass(frozen=True)
 class _Family:
     gates: int
@@ -154,8 +161,7 @@ class _Family:
         x, count, each = t.transpose(x, swap), weights.sizes[0], len(self.activations)
         (steps, batch, _), width = x.sizes, recurrence.sizes[2]
         activations = _activations(self.activations, count, attrs)
-        clock = Tensor.of(np.arange(steps).reshape(-1, 1, 1), lengths.type) if lengths else None
-        active = lengths and t.op("Less", clock, t.unsqueeze(lengths, 1))
+        active = lengths and _active_steps(t, lengths, steps)
         results = []
         for index in range(count):
 

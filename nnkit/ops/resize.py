@@ -12,9 +12,10 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, FLOAT64, INT32, Array, integer_range, is_float
 from nnkit.ops.checks import at_least, axes_of, axis_of, given, has_length, one_of, replaced
 from nnkit.ops.elementwise import clamp
+from nnkit.ops.indexing import zero_like
 from nnkit.ops.operator import define
 from nnkit.ops.trace import Tracer
-from nnkit.support.errors import RuleError
+from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import listing
 
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
@@ -108,7 +109,7 @@ def _same_ratio(targets: list[_Target], policy: str) -> list[_Target]:
     return [_Target(int(t.loss * by.gain / by.loss + 0.5), by.gain, by.loss) for t in targets]
 
 
-@define("Resize", "N float?! float?! int?! -> N", attrs=_ATTRS)
+@define("Resize", "T float?! float?! int?! -> T", attrs=_ATTRS)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -123,6 +124,9 @@ def resize(
         ("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller")),
     ):
         one_of(name, attrs[name], choices)
+    plain = attrs["coordinate_transformation_mode"] != "tf_crop_and_resize"
+    if x.dtype is not None and x.dtype.kind in "bcO" and not (plain and attrs["mode"] == "nearest"):
+        raise NotSupported(f"is supported on {x.type_text} only in nearest mode, without cropping")
     if any(operand is not None and not operand.is_static for operand in (scales, sizes)):
         return unknown_shape(x.rank)
     targets = _targets(x, scales, sizes, attrs)
@@ -180,7 +184,7 @@ def _resize(
     mode, targets = attrs["coordinate_transformation_mode"], _targets(x, scales, sizes, attrs)
     shape: Any = resize.rule(x, roi, scales, sizes, **attrs)
     if 0 in shape:
-        return t.fill(shape, 0, x.type)
+        return t.op("Expand", zero_like(x), t.ints(shape))
     cropping = mode == "tf_crop_and_resize" and roi is not None
     corners = np.nan_to_num(roi.data.astype(FLOAT64)).reshape(2, -1).T if cropping and roi else None
     nearest = attrs["mode"] == "nearest"

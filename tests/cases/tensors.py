@@ -2,7 +2,7 @@
 
 import numpy as np
 from kit.case import const, data
-from kit.onnx_nets import onnx_op
+from kit.onnx_nets import OnnxNet, onnx_op
 from onnx import TensorProto
 
 x, image = data(2, 3, 4), data(2, 6, 5, 7)
@@ -13,6 +13,9 @@ owners = np.int64([0, 1, 1, 0, 1])
 boxes, scores = data(2, 30, 4), data(2, 3, 30)
 limits = const([9]), const([0.1], "float32"), const([-0.5], "float32")
 terms = np.float32([-np.inf, -np.inf, 1000, 1000, np.inf, np.inf, np.nan, 0])
+
+tiny = OnnxNet()
+scaled = tiny.op("Mul", tiny.op("LogSoftmax", np.float64([0, -40])), np.exp([40, 0]))
 
 
 def in_numpy(*operands, **attrs):
@@ -36,6 +39,7 @@ CASES = {
     "Compress flattened": in_numpy("Compress", x, data(9, dtype=bool), opset=9),
     "Unique in order of appearance": in_numpy("Unique", ties, sorted=0, outputs=4),
     "Unique rows": in_numpy("Unique", ties, axis=0, outputs=4),
+    "Unique strings": in_numpy("Unique", np.array(["b", "a", "b", ""], object), outputs=4),
     "NonMaxSuppression": in_numpy("NonMaxSuppression", boxes, scores, *limits),
     "NonMaxSuppression by centres": in_numpy(
         "NonMaxSuppression", np.abs(boxes), scores, *limits[:2], center_point_box=1
@@ -95,6 +99,11 @@ CASES = {
     "LpNormalization": onnx_op("LpNormalization", ties.astype("float32"), axis=0),
     "LpNormalization by sums": onnx_op("LpNormalization", x, p=1),
     "LRN": onnx_op("LRN", image, size=3, alpha=0.3, bias=2.0),
+    "LRN wider than the channels": onnx_op("LRN", image, size=31, alpha=3.0),
+    "LogSoftmax keeps a tiny logarithm": tiny.case(scaled).in_numpy().gives([-1.0, -40.0]),
+    "Resize of booleans": onnx_op("Resize", np.array([True, False]), None, None, const([4])).gives(
+        [True, True, False, False]
+    ),
     "LpPool": onnx_op("LpPool", image, kernel_shape=[2, 3], pads=[1, 0, 0, 1], p=3, opset=11),
     "GlobalLpPool": onnx_op("GlobalLpPool", image),
     "GridSample by its old names": onnx_op(

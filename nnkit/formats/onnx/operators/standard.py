@@ -17,12 +17,6 @@ if TYPE_CHECKING:
     from nnkit.formats.onnx.lower import OnnxLowering
 
 
-def _check_choice(e: OnnxLowering, attrs: dict[str, Any], name: str, since: dict[str, int]) -> None:
-    """`since` gives the opset that brought each of an attribute's values."""
-    if name in attrs:
-        one_of(name, attrs[name], [value for value, opset in since.items() if opset <= e.opset])
-
-
 @special("Constant")
 def _constant(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
     if len(attrs) != 1:
@@ -46,7 +40,7 @@ def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 @special("Clip", "Pad")
 def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
     """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
-    _check_choice(e, attrs, "mode", {"constant": 1, "reflect": 1, "edge": 1, "wrap": 19})
+    one_of("mode", attrs.get("mode", "constant"), ("constant", "reflect", "edge", "wrap"))
     x, *others = attributes_to_operands(node.op, node.inputs, attrs)
     if e.opset < 11:
         others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
@@ -113,7 +107,8 @@ def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]
 @special("Scatter", "ScatterElements", "ScatterND")
 def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
     since = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
-    _check_choice(e, attrs, "reduction", since)
+    allowed = [name for name, opset in since.items() if opset <= e.opset]
+    one_of("reduction", attrs.get("reduction", "none"), allowed)
     return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
 
 
