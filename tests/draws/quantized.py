@@ -49,7 +49,7 @@ def dividing(a, b, out):
     return replace(a, value=a.value[rows, 0]), replace(b, value=b.value[0, columns])
 
 
-def draw_quantized_arithmetic(d):
+def arithmetic(d):
     name, dtype = d.one("Add", "Sub", "Mul", "Div"), d.one(*TYPES)
     (a, b), options, out = pairs(d, dtype), activation(d), spanning(d, dtype, 6)
     if name == "Div":
@@ -59,7 +59,7 @@ def draw_quantized_arithmetic(d):
     return circle_op(name.upper(), a, b, out=out, options=f"{name}Options", **options)
 
 
-def draw_quantized_sum_of_powers_of_two(d):
+def sum_of_powers_of_two(d):
     name, scale = d.one("Add", "Sub"), 2.0 ** -d.int(8, 15)
     scales = [scale, scale / 2 ** d.int(0, 3)][:: d.one(1, -1)]
     operands = (Q(d.data(99, dtype="int16"), each) for each in scales)
@@ -67,7 +67,7 @@ def draw_quantized_sum_of_powers_of_two(d):
     return circle_op(name.upper(), *operands, out=Q("int16", scale), **options)
 
 
-def draw_quantized_pairs(d):
+def other_pairs(d):
     name = d.one("SQUARED_DIFFERENCE", "PRELU", "MAXIMUM", "MINIMUM")
     dtype = d.one(*{"SQUARED_DIFFERENCE": ["int8"], "PRELU": BYTES}.get(name, TYPES))
     a, b = pairs(d, dtype)
@@ -76,7 +76,7 @@ def draw_quantized_pairs(d):
     return circle_op(name, replace(a, value=a.value.repeat(256, 1)), b, out=spanning(d, dtype, 8))
 
 
-def draw_quantized_comparison(d):
+def comparison(d):
     name = d.one("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
     a, b = pairs(d, d.one(*TYPES))
     gain = d.one(1, 1, 1 / 64, 8)
@@ -84,7 +84,7 @@ def draw_quantized_comparison(d):
     return circle_op(name, a, b, out="bool")
 
 
-def draw_quantized_function(d):
+def function(d):
     name, types = d.one(
         *dict.fromkeys(["LOGISTIC", "TANH", "LEAKY_RELU", "RELU", "RELU6"], TYPES).items(),
         *dict.fromkeys(["ABS", "EXP", "LOG", "SQRT", "RSQRT"], SIGNED).items(),
@@ -106,13 +106,13 @@ def draw_quantized_function(d):
     return circle_op(name, x, out=out, **options.get(name, {}))
 
 
-def draw_quantize_again(d):
+def quantize_again(d):
     source, target = d.one(*TYPES), d.one(*TYPES)
     target = "int8" if {source, target} == {"uint8", "int16"} else target
     return circle_op("QUANTIZE", spanning(d, every(source), 4), out=spanning(d, target, 4))
 
 
-def draw_quantized_softmax(d):
+def softmax(d):
     dtype = d.one(*TYPES)
     x = operand(d, dtype, d.int(1, 3), 40, d.one(1, 2, d.channels()), reach=d.one(1, 4, 30))
     if dtype != "int16" and d.flip():
@@ -123,7 +123,7 @@ def draw_quantized_softmax(d):
     return circle_op("SOFTMAX", x, out=out, options="SoftmaxOptions", beta=d.one(1.0, 0.3, 2.0))
 
 
-def draw_quantized_reduce(d):
+def reduction(d):
     name = d.one("MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
     dtype, shape = d.one(*(SIGNED if name == "REDUCE_PROD" else TYPES)), d.ints(d.int(1, 4), 1, 9)
     axes = d.ints(1 if name == "REDUCE_PROD" else d.int(1, 3), -len(shape), len(shape) - 1)
@@ -133,7 +133,7 @@ def draw_quantized_reduce(d):
     return circle_op(name, x, const(axes, "int32"), out=out, **options)
 
 
-def draw_quantized_l2_normalization(d):
+def l2_normalization(d):
     dtype = d.one(*BYTES)
     x = operand(d, dtype, 50, d.one(1, 2, d.channels(), 900))
     x.value[0] = x.zero_point
@@ -145,13 +145,13 @@ def picture(d, dtype, channels):
     return operand(d, dtype, d.int(1, 2), *d.ints(2, 7, 14), channels)
 
 
-def draw_quantized_pool(d):
+def pool(d):
     x, name = picture(d, d.one(*TYPES), d.channels()), d.one("MAX_POOL_2D", "AVERAGE_POOL_2D")
     options = {"filterHeight": d.int(1, 5), "filterWidth": d.int(1, 5), **window(d)}
     return circle_op(name, x, out=alike(x), options="Pool2DOptions", **options, **activation(d))
 
 
-def draw_quantized_resize(d):
+def resize(d):
     x, size = picture(d, d.one(*TYPES), d.channels()), const(d.ints(2, 1, 40), "int32")
     name, table, both = d.one(
         ("RESIZE_BILINEAR", "ResizeBilinearOptions", []),
@@ -243,20 +243,20 @@ def batch_matmul(d, dtype):
     return circle_op("BATCH_MATMUL", a, b, out=out, options="BatchMatMulOptions", **options)
 
 
-def draw_quantized_convolution(d):
+def any_convolution(d):
     return d.one(convolution, convolution, transposed_convolution)(d, d.one(*TYPES))
 
 
-def draw_quantized_product(d):
+def any_product(d):
     return d.one(fully_connected, batch_matmul)(d, d.one(*TYPES))
 
 
-def draw_dynamic_range(d):
+def dynamic_range(d):
     layers = convolution, transposed_convolution, fully_connected, batch_matmul
     return d.one(*layers)(d, "float32")
 
 
-def draw_four_bit_weights(d):
+def four_bit_weights(d):
     dtype, depth, units = d.one("int8", "int16", "float32"), 2 * d.int(1, 20), d.channels()
     x, dense = data_of(d, dtype, 2, 5, 3, depth), d.flip()
     shape = (units, depth) if dense else (units, 2, 2, depth)
@@ -271,3 +271,29 @@ def draw_four_bit_weights(d):
             net.op("FULLY_CONNECTED", *operands, out=out, options="FullyConnectedOptions")
         )
     return net.case(net.op("CONV_2D", *operands, out=out, options="Conv2DOptions", **window(d)))
+
+
+# Each draw costs the compiled backends new kernels, so they get these few at a time.
+# test_quantized.py gives every one its own draws on `ref`.
+MAKERS = {
+    "pairs": (arithmetic, sum_of_powers_of_two, other_pairs, comparison),
+    "singles": (function, quantize_again, pool, resize),
+    "rows": (softmax, reduction, l2_normalization),
+    "layers": (any_convolution, any_product, dynamic_range, four_bit_weights),
+}
+
+
+def draw_quantized_pairs(d):
+    return d.one(*MAKERS["pairs"])(d)
+
+
+def draw_quantized_singles(d):
+    return d.one(*MAKERS["singles"])(d)
+
+
+def draw_quantized_rows(d):
+    return d.one(*MAKERS["rows"])(d)
+
+
+def draw_quantized_layers(d):
+    return d.one(*MAKERS["layers"])(d)

@@ -1,0 +1,32 @@
+"""The C kernels with narrower vectors than this machine's, and with the other compiler."""
+
+import platform
+import shutil
+
+import pytest
+from kit.case import assert_same
+from kit.kernel_samples import samples
+
+from nnkit.runtime.backends import open_cpu
+
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
+
+
+def check_samples():
+    for name, case in samples().items():
+        print(name)
+        assert_same(case.run("cpu"), case.run("ref"))
+
+
+@ON_X86
+@pytest.mark.parametrize(("flag", "most_lanes"), [("-mno-avx", 4), ("-mno-avx512f", 8)])
+def test_narrow_vectors(monkeypatch, flag, most_lanes):
+    monkeypatch.setenv("NNKIT_CFLAGS", flag)
+    assert open_cpu().target.lanes <= most_lanes
+    check_samples()
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+def test_clang(monkeypatch):
+    monkeypatch.setenv("CC", "clang")
+    check_samples()
