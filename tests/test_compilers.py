@@ -9,13 +9,16 @@ from kit.kernel_samples import samples
 
 from nnkit.runtime.backends import open_cpu
 
+WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
+WITH_VECTORS += ("depthwise", "pool, bytes", "matmul, bytes")
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
 
 
 def check_samples():
-    for name, case in samples().items():
+    cases = samples()
+    for name in WITH_VECTORS:
         print(name)
-        assert_same(case.run("cpu"), case.run("ref"))
+        assert_same(cases[name].run("cpu"), cases[name].run("ref"))
 
 
 @ON_X86

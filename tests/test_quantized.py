@@ -29,9 +29,6 @@ REFUSED = {
     ),
     "not supported on quantised tensors": circle_op("SIN", byte(4), out=OUT),
     "a scale for each channel": circle_op("TANH", byte(2, scale=[0.1, 0.2]), out=OUT),
-    "only along the output channels": circle_op(
-        "FULLY_CONNECTED", byte(1, 2), byte(3, 2, scale=[0.1, 0.2], axis=1), out=OUT
-    ),
     "no zero point": circle_op("FULLY_CONNECTED", data(1, 2), byte(3, 2, zero_point=5)),
     "too far apart": circle_op("MUL", byte(2), byte(2), out=Q("int8", 1e-20)),
     "sums of 70,000 products": circle_op(

@@ -37,8 +37,6 @@ def parameters(tensor: Tensor | None) -> tuple[float, int]:
         raise NotSupported("mixes quantised tensors with plain ones")
     if tensor.quant.per_channel:
         raise NotSupported("is not supported with a scale for each channel")
-    if tensor.type.itemsize > 2:
-        raise NotSupported(f"is not supported on quantised {tensor.type.name}")
     return tensor.quant.scale[0], tensor.quant.zero_point[0]
 
 
@@ -70,6 +68,8 @@ def centred(t: Tracer, x: Tensor, zero_point: int) -> Tensor:
 
 def steps_of(t: Tracer, x: Tensor, source: Tensor | None) -> Ints:
     """The stored integers of the quantised tensor `source`, as whole steps from zero."""
+    if x.type.itemsize > 2:  # the arithmetic that follows has no room for more
+        raise NotSupported(f"is not supported on quantised {x.type.name}")
     return Ints(centred(t, x, parameters(source)[1]), t)
 
 

@@ -75,6 +75,18 @@ def _div(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
     return stored_as(t, steps.tensor, output)
 
 
+@quantized("Neg")
+def _neg(t: Tracer, node: Node, x: Tensor) -> Tensor:
+    """LiteRT negates the stored value, which is right only if nothing else changes."""
+    if (
+        not parameters(node.inputs[0])
+        == parameters(node.outputs[0])
+        == (scale_of(node.inputs[0]), 0)
+    ):
+        raise NotSupported("is supported on quantised tensors only in one scale with no zero point")
+    return t.op("Neg", x)
+
+
 def _leaky(t: Tracer, node: Node, x: Ints, sloped: Ints, slope_scale: float) -> Tensor:
     scale, output = scale_of(node.inputs[0]), node.outputs[0]
     above = x.scaled(scale / scale_of(output))

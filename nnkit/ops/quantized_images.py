@@ -22,10 +22,11 @@ UNIT = 1024  # integer interpolation's steps from one cell to the next
 
 
 def _has_one_type(node: Node, *sources: Tensor | None) -> None:
-    for tensor in (*sources, node.outputs[0]):
+    output = node.outputs[0]
+    for tensor in (*sources, output):
         parameters(tensor)
-        if tensor is not None and tensor.type != node.outputs[0].type:
-            raise NotSupported("is not supported on a mixture of quantised types")
+        if tensor is not None and (tensor.type != output.type or output.type.itemsize > 2):
+            raise NotSupported(f"is not supported from quantised {tensor.type} to {output.type}")
 
 
 @quantized("MaxPool", "Max", "Min")

@@ -14,18 +14,17 @@ import numpy as np
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, INT32, INT64, DType, is_float
+from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, INT64, DType, is_float
 from nnkit.ops.convolution import conv_transpose, group_count
 from nnkit.ops.elementwise import clamp
 from nnkit.ops.fixed_point import Ints
 from nnkit.ops.integer_products import LARGEST_FACTOR
 from nnkit.ops.quantized import (
-    centred,
     factors,
     long_factors,
-    parameters,
     quantized,
     scale_of,
+    steps_of,
     stored_as,
 )
 from nnkit.ops.trace import Tracer
@@ -76,13 +75,13 @@ def _bytes(t: Tracer, steps: Tensor, stored: DType) -> list[tuple[Tensor, int]]:
 
 
 def _sums(t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-    """The accumulators: int32 for 8-bit data, and int64 for 16-bit data."""
-    wide = INT32 if x.type.itemsize == 1 else INT64
+    """The accumulators: int32 for 8-bit operands, and int64 for 16-bit ones."""
+    wide = INT32 if x.type.itemsize == weights.type.itemsize == 1 else INT64
     right = _bytes(t, layer.weights(t, weights), weights.type)
     if wide == INT64 and layer.depth > MOST_TERMS // len(right):
         raise NotSupported(f"is not supported on int16 with sums of {layer.depth:,} products")
     terms = []
-    for a, a_unit in _bytes(t, centred(t, x, parameters(layer.node.inputs[0])[1]), x.type):
+    for a, a_unit in _bytes(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):
         for b, b_unit in right:
             term, unit = t.cast(layer.multiply(t.cast(a, FLOAT32), b), wide), a_unit * b_unit
             terms.append(term if unit == 1 else t.op("Mul", term, t.like(unit, term)))
@@ -221,7 +220,8 @@ def _fully_connected(
     if is_float(x.type):
         return _dynamic(t, layer, (rows, weights, bias), [-1], _is_asymmetric(node))
     sums = _sums(t, layer, rows, weights, bias)
-    return stored_as(t, _in_float64(t, sums, _factors(layer)), node.outputs[0])
+    rescale = _in_fixed_point if weights.type == INT16 else _in_float64
+    return stored_as(t, rescale(t, sums, _factors(layer)), node.outputs[0])
 
 
 @quantized("BatchMatMul")
@@ -239,6 +239,8 @@ def _batch_matmul(
     if is_float(a.type):
         return _dynamic(t, layer, (a, b, None), [-1], _is_asymmetric(node))
     sums = _sums(t, layer, a, b, None)
-    if output.type == INT32:
-        return t.cast(sums, INT32)
+    if output.type == INT32:  # LiteRT gives the bare sums, and leaves any zero points in them
+        if sums.type != INT32 or any(x.quant and any(x.quant.zero_point) for x in node.operands):
+            raise NotSupported("gives int32 only from 8-bit tensors that have no zero point")
+        return sums
     return stored_as(t, _in_fixed_point(t, sums, _factors(layer)), output)

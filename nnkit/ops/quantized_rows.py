@@ -87,8 +87,8 @@ def _look_up(t: Tracer, table: Tensor, index: Ints) -> Ints:
     return Ints(t.cast(t.op("Gather", table, index.tensor), INT32), t)
 
 
-def _below_peak(t: Tracer, x: Tensor, axis: int) -> Ints:
-    values = Ints(t.cast(x, INT32), t)
+def _below_peak(t: Tracer, node: Node, x: Tensor, axis: int) -> Ints:
+    values = steps_of(t, x, node.inputs[0])
     return _along(t, "ReduceMax", values, axis) - values
 
 
@@ -131,7 +131,7 @@ def _softmax(t: Tracer, node: Node, x: Tensor, *, beta: float = 1.0, axis: int =
         return _softmax16(t, node, x, beta, axis)
     bits = 8 * output.type.itemsize
     _has_output(node, 2.0**-bits, integer_range(output.type)[0])
-    powers = _look_up(t, _powers(beta * scale_of(source)), _below_peak(t, x, axis))
+    powers = _look_up(t, _powers(beta * scale_of(source)), _below_peak(t, node, x, axis))
     inverse, halvings = reciprocal(_sum_of_powers(t, powers, axis), SUM_BITS)
     return stored_as(t, powers.rescaled(inverse, (bits - 31) - halvings).tensor, output)
 
@@ -150,7 +150,7 @@ def _softmax16(t: Tracer, node: Node, x: Tensor, beta: float, axis: int) -> Tens
     _has_output(node, 2**-15, 0)
     (exponentials, inverses), limits = _tables16(), integer_range(INT16)
     factor = scale_of(node.inputs[0]) * beta / (10 / 65535)
-    exponents = (0 - _below_peak(t, x, axis)).scaled(factor) + limits[1]
+    exponents = (0 - _below_peak(t, node, x, axis)).scaled(factor) + limits[1]
     powers = _look_up(t, exponentials, exponents.clamped(*limits))
     total = _along(t, "ReduceSum", powers, axis)
     room = total.headroom()
@@ -166,7 +166,7 @@ def _log_softmax(t: Tracer, node: Node, x: Tensor, *, axis: int) -> Tensor:
         raise NotSupported(f"is not supported from quantised {x.type.name} to {output.type.name}")
     _has_output(node, 1 / 16, integer_range(output.type)[1])
     multiplier, shift, most = _exponent_factor(scale)
-    below = _below_peak(t, x, axis)
+    below = _below_peak(t, node, x, axis)
     log_sum = logarithm(_sum_of_powers(t, _look_up(t, _powers(scale), below), axis), SUM_BITS)
     underflow = (log_sum + (-LARGEST - 1)).scaled(2 ** (31 - shift) / multiplier)
     steps = ((0 - below).rescaled(multiplier, shift) - log_sum).shifted(EXPONENT_BITS - 27)

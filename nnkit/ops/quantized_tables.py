@@ -10,7 +10,17 @@ import numpy as np
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, FLOAT64, INT16, INT64, Array, DType, integer_range
+from nnkit.graph.types import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT64,
+    UINT8,
+    Array,
+    DType,
+    integer_range,
+)
 from nnkit.ops.checks import one_of
 from nnkit.ops.fixed_point import Ints, every_value, fixed_point, inverse_root, round_away
 from nnkit.ops.quantized import parameters, quantized, scale_of, steps_of, stored_as
@@ -186,7 +196,7 @@ def _table(op: str, mapping: Mapping, **attrs: Any) -> Tensor:
 def _look_up(t: Tracer, node: Node, x: Tensor, **attrs: Any) -> Tensor:
     source, output = node.operands[0], node.outputs[0]
     (scale, zero), (new_scale, new_zero) = parameters(source), parameters(output)
-    if x.type != output.type or x.type.kind not in "iu":
+    if x.type != output.type or x.type not in (INT8, UINT8, INT16):
         raise NotSupported(f"is not supported from quantised {x.type.name} to {output.type.name}")
     mapping = Mapping(x.type, np.float32(scale), zero, np.float32(new_scale), new_zero)
     return t.op("Gather", _table(node.op, mapping, **attrs), x)

@@ -25,6 +25,19 @@ CASES = {
     "FULLY_CONNECTED, int16": dense(
         Q(wide, 0.5), Q(Const(data(5, 3, dtype="int8")), 2**-6), Q("int16", 3)
     ),
+    "FULLY_CONNECTED, int16 weights": dense(
+        Q(wide, 2e-4), Q(Const(data(9, 3, dtype="int16")), 1e-5), Q("int16", 3e-4)
+    ),
+    "BATCH_MATMUL to int32": circle_op(
+        "BATCH_MATMUL",
+        Q(every.reshape(8, 32), 0.5),
+        Q(every.reshape(32, 8), 0.5),
+        out=Q("int32", 0.25),
+    ),
+    "NEG": circle_op("NEG", Q(every, 0.1), out=Q("int8", 0.1)),
+    "QUANTIZE from int32": circle_op(
+        "QUANTIZE", Q(wide * np.int32(9), 1e-4), out=Q("int8", 0.2, 3)
+    ),
     "FULLY_CONNECTED with no rows": dense(
         Q(every[:0, None], 0.5), Q(Const(every[:3, None]), 0.5), Q("int8", 3)
     ).gives(np.zeros((0, 3), "int8")),

@@ -2,8 +2,8 @@
 
     oclgrind python -m kit.simulated KIND LANES [--plant FAULT] [SAMPLE...]
 
-oclgrind sees an access outside a buffer, but every buffer ends in slack, where a load is allowed and
-a store is not. So each buffer gets memory of its own here, and its slack a pattern that must last.
+oclgrind sees an access outside a buffer, but every buffer ends in slack, which allows loads and not
+stores. So each buffer gets memory of its own here, and its slack a pattern that must last.
 """
 
 import argparse
