@@ -205,3 +205,28 @@ def test_calls_that_multiply_without_end_are_refused(monkeypatch):
     case = net.case(*branch(net, np.array([True]), [ONES], index, index, ["float32"]))
     with pytest.raises(nnkit.Unsupported, match="the limit"):
         case.run("ref")
+
+
+def strings(net, words):
+    """A constant: a count, the offsets of each string and of the end, and then the text."""
+    ends = np.cumsum([4 * len(words) + 8, *map(len, words)])
+    stored = np.int32([len(words), *ends]).tobytes() + "".join(words).encode()
+    return net.tensor("string", [len(words)], buffer=net.buffer(np.frombuffer(stored, "uint8")))
+
+
+def test_a_hash_table_finds_what_was_imported(backend):
+    net = CircleNet()
+
+    def table():
+        options = {"options": "HashtableOptions", "tableId": 4, "keyDtype": 5, "valueDtype": 4}
+        return net.op("HASHTABLE", out=net.tensor("resource", [1]), **options)
+
+    def fill():
+        keys = strings(net, ["to", "be", "or", "be"])
+        return net.op("HASHTABLE_IMPORT", table(), keys, const([1, 2, 3, 4]), out=[])
+
+    call_once(net, net.function(fill))
+    wanted = strings(net, ["be", "not", "to"])
+    found = net.op("HASHTABLE_FIND", table(), wanted, const([-1]), out="int64")
+    case = net.case(found, net.op("HASHTABLE_SIZE", table(), out="int64")).in_numpy()
+    assert_same(case.run(backend), case.answer())

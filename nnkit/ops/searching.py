@@ -3,9 +3,11 @@
 Scales are positive, so the stored integers of a quantised tensor are in the order of its values.
 """
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, Array, DType
 from nnkit.ops.checks import agree, at_least, axis_of, has_rank, is_single
+from nnkit.ops.operator import define
 from nnkit.ops.spelled import axis_in, positions, single, spelled, vector
 from nnkit.ops.trace import Tracer
 
@@ -59,6 +61,12 @@ def _table_lookup(t: Tracer, wanted: Tensor, keys: Tensor, values: Tensor) -> li
     blank = Tensor.of("" if values.type.kind == "O" else 0, values.type)
     chosen = t.op("Where", t.unsqueeze(hits, *range(1, values.rank)), picked, blank)
     return [chosen, t.cast(hits, UINT8)]
+
+
+@define("MapLookup", "T T T2 T2 -> T2", "exact")
+def map_lookup(wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor) -> Shape:
+    is_single(default, "the default value")
+    return wanted.dims
 
 
 @spelled("Bucketize", "num -> int32")

@@ -15,7 +15,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.limits import MOST_NESTING
-from nnkit.support.text import count
+from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
@@ -65,15 +65,19 @@ def _check_fit(role: str, noun: str, found: Sequence[Tensor], wanted: Sequence[T
             raise misfit(f"{noun} {position} of the {role} is {own}; it must be {other}")
 
 
-def lower_callee(
-    e: CircleLowering, index: int, role: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Callee:
-    """Check that subgraph `index` takes such inputs and gives such outputs, and lower it."""
+def subgraph_at(e: CircleLowering, index: int) -> Graph:
     graphs = e.model.graphs
     if not 0 <= index < len(graphs):
         summary = f"refers to subgraph {index}, and there are {count(len(graphs), 'subgraph')}"
         raise RuleError("index", summary)
-    graph = graphs[index]
+    return graphs[index]
+
+
+def lower_callee(
+    e: CircleLowering, index: int, role: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Callee:
+    """Check that subgraph `index` takes such inputs and gives such outputs, and lower it."""
+    graph = subgraph_at(e, index)
     if graph in e.callers:
         detail = f"its {role} is a subgraph that is running already, so the calls would never end"
         raise RuleError("subgraph", "makes a subgraph call itself", detail)
@@ -112,3 +116,19 @@ def returned(
     for variable, value in zip(variables, values, strict=True):
         e.update(variable, value)
     return outputs
+
+
+def variable_behind(e: CircleLowering, handle: Tensor, like: Tensor, part: str = "") -> Tensor:
+    """The variable that a handle names. It holds values of the type of `like`."""
+    if handle not in e.handles:
+        if handle.kind != "RESOURCE":
+            detail = f"{quote(handle.name)} is {handle.type_text}; it must be a resource"
+            raise RuleError("type", "has an input of the wrong type", detail)
+        raise NotSupported("is supported only on a resource that the model itself makes")
+    if like.dtype is None:
+        raise NotSupported(f"is not supported on the type {like.kind}")
+    variable = e.resource(part + e.handles[handle], Tensor("", like.dtype))
+    if variable.type != like.dtype:
+        detail = f"it holds {type_name(variable.dtype)} elsewhere, and {like.type_text} here"
+        raise RuleError("type", f"disagrees on the type of {variable.name}", detail)
+    return variable

@@ -31,6 +31,8 @@ _REDUNDANT = {
     "pot_scale_int16",
     "quantized_bias_type",
     "asymmetric_quantize_inputs",
+    "indices_are_sorted",
+    "unique_indices",
 }
 
 

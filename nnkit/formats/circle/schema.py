@@ -63,7 +63,8 @@ def _as_attributes(table: str, options: Any) -> dict[str, Any]:
     attrs = {}
     for field, value in vars(options).items():
         name = _snake_case(field)
-        if enum := _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}"):
+        enum = _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}")
+        if enum and isinstance(value, int):  # StableHLO's padding is a list
             value = enum_names(enum).get(value, str(value))
         if isinstance(value, bytes):
             value = value.decode(errors="backslashreplace")

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nnkit.formats.circle.calls import Callee, lower_callee, plain, returned, touched
+from nnkit.formats.circle.calls import Callee, lower_callee, plain, returned, touched, variable_behind
 from nnkit.formats.circle.table import builtin
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import BOOL, type_name
+from nnkit.graph.types import BOOL
 from nnkit.ops.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
-from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
@@ -100,22 +99,6 @@ def _var_handle(
     within = f" of {container!r}" if container else ""
     e.handles[e.output] = f"the variable {shared_name or ''!r}{within}"
     return []
-
-
-def variable_behind(e: CircleLowering, handle: Tensor, like: Tensor, part: str = "") -> Tensor:
-    """The variable that a handle names. It holds values of the type of `like`."""
-    if handle not in e.handles:
-        if handle.kind != "RESOURCE":
-            detail = f"{quote(handle.name)} is {handle.type_text}; it must be a resource"
-            raise RuleError("type", "has an input of the wrong type", detail)
-        raise NotSupported("is supported only on a resource that the model itself makes")
-    if like.dtype is None:
-        raise NotSupported(f"is not supported on the type {like.kind}")
-    variable = e.resource(part + e.handles[handle], Tensor("", like.dtype))
-    if variable.type != like.dtype:
-        detail = f"it holds {type_name(variable.dtype)} elsewhere, and {like.type_text} here"
-        raise RuleError("type", f"disagrees on the type of {variable.name}", detail)
-    return variable
 
 
 @builtin("READ_VARIABLE", "resource")
