@@ -28,10 +28,12 @@ def scatter(combine, indices, updates, window, inserted, mapped, vector_axis):
     )
 
 
-def gather(indices, sizes, offsets, collapsed, mapped, vector_axis):
-    return circle_op(
+def gather(indices, sizes, offsets, collapsed, mapped, vector_axis, shape):
+    net = CircleNet()
+    y = net.op(
         "STABLEHLO_GATHER",
         *(x, np.int64(indices)),
+        out=net.tensor("float32", shape),
         options="StablehloGatherOptions",
         sliceSizes=sizes,
         offsetDims=offsets,
@@ -39,6 +41,7 @@ def gather(indices, sizes, offsets, collapsed, mapped, vector_axis):
         startIndexMap=mapped,
         indexVectorDim=vector_axis,
     )
+    return net.case(y)
 
 
 def reduce_window(combine, start, **options):
@@ -65,9 +68,11 @@ CASES = {
         edgePaddingHigh=[0, 2, -1],
         interiorPadding=[0, 2, 1],
     ),
-    "GATHER clamps": gather(pairs, [1, 2, 2], [2, 3], [0], [1, 0], 2),
-    "GATHER along the middle": gather([[3], [0]], [3, 1, 5], [0, 2], [1], [1], 1),
-    "GATHER by scalars": gather([2, 0], [1, 4, 5], [1, 2], [0], [0], 1).gives(x[[2, 0]]),
+    "GATHER clamps": gather(pairs, [1, 2, 2], [2, 3], [0], [1, 0], 2, [2, 3, 2, 2]),
+    "GATHER along the middle": gather([[3], [0]], [3, 1, 5], [0, 2], [1], [1], 1, [3, 2, 5]),
+    "GATHER by scalars": gather([2, 0], [1, 4, 5], [1, 2], [0], [0], 1, [2, 4, 5]).gives(
+        x[[2, 0]]
+    ),  # LiteRT crashes
     "SCATTER adds": scatter("STABLEHLO_ADD", pairs, data(2, 3, 2, 2), [2, 3], [0], [1, 0], 2),
     "SCATTER replaces": scatter(None, [[3], [0]], data(3, 2, 5), [0, 2], [1], [1], 1),
     "REDUCE_WINDOW as a pool": reduce_window(

@@ -83,9 +83,11 @@ def fill(tensor: Tensor, stored: Any, data: memoryview) -> None:
 def _strings(data: memoryview, tensor: Tensor) -> Array:
     """A count, the offsets of each string and of the end, and then the characters."""
     header = np.frombuffer(data[: len(data) // 4 * 4], "<i4")[: tensor.size + 2].tolist()
-    if tensor.size and (len(header) < tensor.size + 2 or header[0] != tensor.size):
+    offsets = header[1:]
+    ordered = [0, *offsets, len(data)] == sorted([0, *offsets, len(data)])
+    if tensor.size and (len(offsets) <= tensor.size or header[0] != tensor.size or not ordered):
         raise RuleError("constant-size", f"does not hold {tensor.size} strings")
-    found = [text(bytes(data[a:b])) for a, b in itertools.pairwise(header)]
+    found = [text(bytes(data[a:b])) for a, b in itertools.pairwise(offsets)]
     return np.array(found, STRING).reshape(tensor.sizes)
 
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nnkit.formats.circle.calls import Callee, lower_callee, plain, returned, touched, variable_behind
+from nnkit.formats.circle.calls import (
+    Callee,
+    lower_callee,
+    plain,
+    returned,
+    touched,
+    variable_behind,
+)
 from nnkit.formats.circle.table import builtin
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
