@@ -1,12 +1,9 @@
 """Circle's subgraphs, variables and signatures."""
 
-import draws
 import numpy as np
 import pytest
-from kit import oracles
 from kit.case import Case, assert_same, const, data
-from kit.circle_nets import CircleNet
-from kit.circle_recurrent import Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
+from kit.circle_nets import CircleNet, follows_litert
 
 import nnkit
 from nnkit.formats.signatures import with_signature
@@ -62,24 +59,8 @@ def repeat(net, times, operands, kinds, step):
     return net.op("WHILE", times, *operands, out=out, options="WhileOptions", **indices)[1:]
 
 
-def follows_litert(case, calls, backend):
-    session = nnkit.Session(case.load(), backend)
-    for _ in range(2):
-        for done, inputs in enumerate(calls, 1):
-            assert_same(session.run(inputs), oracles.litert(case.model, *calls[:done]))
-        session.reset()
-
-
 def error_codes(case):
     return [fault.code for fault in nnkit.validate(case.load()).errors]
-
-
-@pytest.mark.parametrize("make", [rnn, svdf, lstm, integer_svdf, integer_lstm])
-def test_a_recurrent_layer_remembers_until_reset(make, backend):
-    dice = draws.Dice(3)
-    case = make(dice if "integer" in make.__name__ else Floats(dice))
-    calls = [[np.roll(x, shift) for x in case.inputs] for shift in range(3)]
-    follows_litert(case, calls, backend)
 
 
 def test_a_variable_is_written_in_one_branch_only(backend):

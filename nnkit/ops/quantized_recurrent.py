@@ -206,11 +206,11 @@ def _integer_svdf(
     _require(INT32, "biases", q_bias)
     if activation not in ("NONE", "RELU"):
         raise NotSupported(f"is not supported on int8 with the activation {activation}")
-    factor = float(_scale32(q_x) * _scale32(q_features) / _scale32(q_state))
+    factor = scale_of(q_x) * scale_of(q_features) / scale_of(q_state)
     responses = Ints(_products(t, x, parameters(q_x)[1], [features]), t).scaled(factor)
     history = remember(t, state, t.cast(responses.clamped(*_SHORT).tensor, INT16), times.sizes[1])
     sums = total(t, by_unit(t, t.cast(history, INT32), t.cast(times, INT32), rank), bias)
-    factor = float(_scale32(q_state) * _scale32(q_times) / _scale32(node.outputs[0]))
+    factor = scale_of(q_state) * scale_of(q_times) / scale_of(node.outputs[0])
     y = stored_as(t, Ints(sums, t).scaled(factor).tensor, node.outputs[0])
     return [y, t.reshape(history, state.sizes)]
 

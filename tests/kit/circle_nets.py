@@ -6,7 +6,9 @@ import flatbuffers
 import numpy as np
 from circle_schema.v0_10 import circle
 
-from kit.case import Case, Const
+import nnkit
+from kit import oracles
+from kit.case import Case, Const, assert_same
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
@@ -148,3 +150,13 @@ def circle_op(name, /, *operands, out="float32", identifier=b"TFL3", **options):
     net = CircleNet()
     outputs = net.op(name, *operands, out=out if isinstance(out, list) else [out], **options)
     return net.case(*outputs, identifier=identifier)
+
+
+def follows_litert(case, calls, backend):
+    """Each call of a session gives what LiteRT does after the same calls, also after a reset."""
+    session = nnkit.Session(case.load(), backend)
+    for _ in range(2):
+        for done, inputs in enumerate(calls, 1):
+            assert_same(session.run(inputs), oracles.litert(case.model, *calls[:done]))
+        session.reset()
+    assert not session.fallbacks

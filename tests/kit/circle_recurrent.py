@@ -130,8 +130,9 @@ def _biases(d, size):
     return Const(np.int32(d.ints(size, -9000, 9000)))
 
 
-def integer_svdf(d):
+def integer_svdf(d, repeats=1):
     net, (batch, depth, units, rank, memory) = CircleNet(), d.ints(5, 1, 5)
+    batch *= repeats
     operands = (
         Q(d.data(batch, depth, dtype="int8"), 0.02, d.int(-20, 20)),
         _steps(d, "int8", units * rank, depth, scale=0.01),
@@ -144,8 +145,8 @@ def integer_svdf(d):
     return net.case(y, operands[4])
 
 
-def integer_lstm(d):
-    net, batch, depth, cells = CircleNet(), d.int(1, 3), d.int(1, 20), d.int(2, 20)
+def integer_lstm(d, repeats=1):
+    net, batch, depth, cells = CircleNet(), d.int(1, 3) * repeats, d.int(1, 20), d.int(2, 20)
     gates, peeps, norms, projects = [d.flip(), 1, 1, 1], d.flip(), d.flip(), d.flip()
     width = d.int(1, 9) if projects and not peeps else cells  # LiteRT's peepholes assume so
     output = Q("int8", d.int(50, 90) / 9973, d.int(-20, 20))

@@ -1,9 +1,8 @@
-"""Circle's slices and recurrent layers, at random sizes and with random options."""
+"""Circle's STRIDED_SLICE, with every kind of index."""
 
 import numpy as np
 from kit.case import const
 from kit.circle_nets import circle_op
-from kit.circle_recurrent import DynamicRange, Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
 
 
 def draw_strided_slice(d):
@@ -41,19 +40,3 @@ def draw_strided_slice(d):
         shrinkAxisMask=mask(lambda e: type(e) is int),
     )
     return case.gives(np.asarray(x[tuple(entries)]))
-
-
-def draw_circle_rnn(d):
-    return d.one(rnn, rnn, svdf)(Floats(d))
-
-
-def draw_circle_lstm(d):
-    return lstm(Floats(d))
-
-
-def draw_dynamic_range_recurrent(d):
-    return d.one(rnn, svdf, lstm)(DynamicRange(d))
-
-
-def draw_integer_recurrent(d):
-    return d.one(integer_svdf, integer_lstm, integer_lstm, integer_lstm)(d)
