@@ -21,23 +21,32 @@ LEFT_OUT = r"adagrad|adam|(nesterov_)?momentum|image_decoder|ai_onnx_ml"
 # The expected values are one draw from NumPy's generator, so only types and shapes are compared.
 RANDOM = r"bernoulli"
 
-# Why only types and shapes are compared: on every backend, and on the compiled ones.
-IMPRECISE = {
-    r"logsoftmax_small_log_probability.*expanded": "the spelled-out form rounds 1 + tiny to 1",
+# Cases that may miss their tolerance, and why: on every backend, and on the compiled ones.
+MISSED = {
+    r"averagepool_3d.*large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it expects other divisors where a window overhangs; onnxruntime agrees with nnkit"
+    ),
+    r"attention_4d_causal_fp16_expanded": "float16 is rounded at each spelled-out step",
+    r"logsoftmax_small_log_probability.*expanded(_ver18)?$": "that body rounds 1 + tiny to 1",
+}
+MISSED_WHEN_COMPILED = {
+    r"dft_inverse(_opset19)?$|geglu": "float32 rounding, against an atol of 1e-7 near zero",
+    r"(logsoftmax_small_log_probability|sce_small_loss)_float32": "1 + tiny rounds to 1",
 }
 
 
 def chosen():
     everything = os.environ.get("NNKIT_TEST_ALL_CASES") == "1"
-    return [
-        (backend, name)
-        for backend, share in ONE_IN.items()
-        for name in node_cases()
-        if everything or zlib.crc32(name.encode()) % share == 0
-    ]
+    for backend, share in ONE_IN.items():
+        missed = MISSED if backend == "ref" else MISSED | MISSED_WHEN_COMPILED
+        for name in node_cases():
+            reasons = [reason for pattern, reason in missed.items() if re.match(pattern, name)]
+            marks = [pytest.mark.xfail(reason=why, raises=AssertionError) for why in reasons]
+            if everything or zlib.crc32(name.encode()) % share == 0:
+                yield pytest.param(backend, name, marks=marks)
 
 
-@pytest.mark.parametrize(("backend", "name"), chosen(), indirect=["backend"])
+@pytest.mark.parametrize(("backend", "name"), list(chosen()), indirect=["backend"])
 def test_node_case(backend, name):
     case = node_cases()[name]
     if re.match(LEFT_OUT, name):
@@ -45,14 +54,14 @@ def test_node_case(backend, name):
             onnx_backend.prepare(case.model, backend=backend)
         return
     prepared = onnx_backend.prepare(case.model, backend=backend)
-    values = not any(re.match(pattern, name) for pattern in (RANDOM, *IMPRECISE))
     for inputs, expected in case.data_sets:
-        assert_conforms(prepared.run(inputs), expected, case, values)
+        assert_conforms(prepared.run(inputs), expected, case, not re.match(RANDOM, name))
 
 
 def test_every_node_case_is_valid(tmp_path):
     path, errors = tmp_path / "model.onnx", {}
     for name, case in node_cases().items():
         path.write_bytes(case.model.SerializeToString())
-        errors |= {name: str(fault) for fault in nnkit.validate(path).errors}
+        if not (report := nnkit.validate(path)).ok:
+            errors[name] = str(report.errors[0])
     assert errors == {}

@@ -105,6 +105,14 @@ g (int64 n, float[4, 5] x) => (float[?, ?] y) <int64[2] size = {2, 7}> {
 }"""
 
 
+ROWS_FROM_A_BRANCH = """
+g (int64 n, float[3] x) => (float[?, 3] y) {
+    y = Loop(n, "") <body = b (i, go) => (go, row) {
+        row = If(go) <then_branch = t () => (p) { p = Neg(x) }, else_branch = e () => (x) {}>
+    }>
+}"""
+
+
 def searching(x):
     net = OnnxNet()
     kept = net.op("Relu", x)
@@ -129,6 +137,8 @@ CASES = {
     "Loop, growing": onnx_text(GROWING, np.array(11), YES, data(2), data(1)),
     "Loop, no trips": onnx_text(GROWING, np.array(0), YES, data(2), data(1)),
     "Loop, false at first": onnx_text(GROWING, np.array(5), NO, data(2), data(1)),
+    "Loop, no rows": onnx_text(ROWS_FROM_A_BRANCH, np.array(0), x).gives(x[None][:0]),
+    "Loop, rows from a branch": onnx_text(ROWS_FROM_A_BRANCH, np.array(2), x).gives([-x, -x]),
     "Loop, while": onnx_text(WHILE, np.float32([1, 3, -2])),
     "Loop, nested with a branch": onnx_text(NESTED, np.array(5), data(4), data(4, 4)),
     "Scan": scan((5, 2)),

@@ -24,18 +24,18 @@ def run_loop(node: Node, operands: Sequence[Tensor | None], run: RunBody) -> lis
     trips = 2**63 if limit is None else limit.data.item()
     going = condition is None or condition.data.item()
     counter, flag = map(counter_shape, body.inputs[:2])
-
-    def arguments(trip: int) -> list[Tensor]:
-        start = Tensor.of(np.full(counter, trip, INT64)), Tensor.of(np.ones(flag, BOOL))
-        return [*start, *carried, *shared]
+    true = Tensor.of(np.ones(flag, BOOL))
 
     stacks = _Stacks(node, len(body.outputs) - 1 - len(carried))
     while going and stacks.height < trips:
-        condition, *results = run(body, arguments(stacks.height))
+        trip = Tensor.of(np.full(counter, stacks.height, INT64))
+        condition, *results = run(body, [trip, true, *carried, *shared])
         is_single(condition, "the body's condition")
         going, carried = condition.data.item(), results[: len(carried)]
         stacks.add(results[len(carried) :])
-    return [*carried, *(stacks.joined() if stacks.height else stacks.empty(arguments(0)))]
+    if stacks.height:
+        return [*carried, *stacks.joined()]
+    return [*carried, *stacks.empty([Tensor("", INT64, counter), true, *carried, *shared])]
 
 
 def run_scan(node: Node, operands: Sequence[Tensor | None], run: RunBody) -> list[Tensor]:
@@ -78,22 +78,27 @@ class _Stacks:
         return [Tensor.of(np.stack([item.data for item in rows])) for rows in self.rows]
 
     def empty(self, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """With no iteration, the types come from the body's rules. An unknown size becomes 0."""
-        if not self.rows:
-            return []
+        """With no iteration, the types come from the body's rules, or else from declarations."""
         body: Graph = self.node.attrs["body"]
-        types = {old: new.retyped() for old, new in zip(body.inputs, arguments, strict=True)}
-        for node in body.nodes:
+        types = dict(zip(body.inputs, arguments, strict=True))
+        for node in body.nodes if self.rows else ():
             with suppress(RuleError):
                 results = infer_node(node, [x and types.get(x, x) for x in node.inputs])
                 types.update(zip(node.outputs, results, strict=True))
-        stacks = []
-        for declared in body.outputs[-len(self.rows) :]:
-            found = types.get(declared, declared)
-            dtype = declared.dtype if found.dtype is None else found.dtype
-            shape = declared.shape if found.shape is None else found.shape
-            if dtype is None:
-                raise NotSupported("runs no iteration, and its body declares no type to yield")
-            sizes = [dim if isinstance(dim, int) else 0 for dim in shape or ()]
-            stacks.append(Tensor.of(np.empty((0, *sizes), dtype)))
-        return stacks
+        items = body.outputs[len(body.outputs) - len(self.rows) :]
+        stacks = self.node.outputs[len(self.node.outputs) - len(self.rows) :]
+        return [
+            _no_rows(types.get(item, item), Tensor("", y.dtype, y.shape and y.shape[1:]), item)
+            for item, y in zip(items, stacks, strict=True)
+        ]
+
+
+def _no_rows(*accounts: Tensor) -> Tensor:
+    """An empty stack of rows. Each fact comes from the first account that has it, or is 0."""
+    dtype = next((x.dtype for x in accounts if x.dtype is not None), None)
+    if dtype is None:
+        raise NotSupported("runs no iteration, and its body declares no type to yield")
+    shapes = [x.shape for x in accounts if x.shape is not None]
+    axes = zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)
+    sizes = [next((dim for dim in dims if isinstance(dim, int)), 0) for dims in axes]
+    return Tensor.of(np.empty((0, *sizes), dtype))
