@@ -1,12 +1,9 @@
 """Circle's subgraphs, variables and signatures."""
 
-import draws
 import numpy as np
 import pytest
-from kit import oracles
 from kit.case import Case, assert_same, const, data
-from kit.circle_nets import CircleNet
-from kit.circle_recurrent import Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
+from kit.circle_nets import CircleNet, follows_litert
 
 import nnkit
 from nnkit.formats.signatures import with_signature
@@ -62,24 +59,8 @@ def repeat(net, times, operands, kinds, step):
     return net.op("WHILE", times, *operands, out=out, options="WhileOptions", **indices)[1:]
 
 
-def follows_litert(case, calls, backend):
-    session = nnkit.Session(case.load(), backend)
-    for _ in range(2):
-        for done, inputs in enumerate(calls, 1):
-            assert_same(session.run(inputs), oracles.litert(case.model, *calls[:done]))
-        session.reset()
-
-
 def error_codes(case):
     return [fault.code for fault in nnkit.validate(case.load()).errors]
-
-
-@pytest.mark.parametrize("make", [rnn, svdf, lstm, integer_svdf, integer_lstm])
-def test_a_recurrent_layer_remembers_until_reset(make, backend):
-    dice = draws.Dice(3)
-    case = make(dice if "integer" in make.__name__ else Floats(dice))
-    calls = [[np.roll(x, shift) for x in case.inputs] for shift in range(3)]
-    follows_litert(case, calls, backend)
 
 
 def test_a_variable_is_written_in_one_branch_only(backend):
@@ -205,3 +186,28 @@ def test_calls_that_multiply_without_end_are_refused(monkeypatch):
     case = net.case(*branch(net, np.array([True]), [ONES], index, index, ["float32"]))
     with pytest.raises(nnkit.Unsupported, match="the limit"):
         case.run("ref")
+
+
+def strings(net, words):
+    """A constant: a count, the offsets of each string and of the end, and then the text."""
+    ends = np.cumsum([4 * len(words) + 8, *map(len, words)])
+    stored = np.int32([len(words), *ends]).tobytes() + "".join(words).encode()
+    return net.tensor("string", [len(words)], buffer=net.buffer(np.frombuffer(stored, "uint8")))
+
+
+def test_a_hash_table_finds_what_was_imported(backend):
+    net = CircleNet()
+
+    def table():
+        options = {"options": "HashtableOptions", "tableId": 4, "keyDtype": 5, "valueDtype": 4}
+        return net.op("HASHTABLE", out=net.tensor("resource", [1]), **options)
+
+    def fill():
+        keys = strings(net, ["to", "be", "or", "be"])
+        return net.op("HASHTABLE_IMPORT", table(), keys, const([1, 2, 3, 4]), out=[])
+
+    call_once(net, net.function(fill))
+    wanted = strings(net, ["be", "not", "to"])
+    found = net.op("HASHTABLE_FIND", table(), wanted, const([-1]), out="int64")
+    case = net.case(found, net.op("HASHTABLE_SIZE", table(), out="int64")).in_numpy()
+    assert_same(case.run(backend), case.answer())
