@@ -1,0 +1,1 @@
+"""How core operators that ONNX lacks, or has in another form, are written."""

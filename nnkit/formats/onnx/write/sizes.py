@@ -1,0 +1,77 @@
+"""Compute in the graph the sizes that a decomposition names by their symbols."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable
+from functools import partial, reduce
+from itertools import groupby
+
+from nnkit.graph.dims import Dim, Symbolic, symbol
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import INT64
+from nnkit.ops.trace import Tracer
+
+
+class Sizes:
+    def __init__(self, tracer: Tracer, outer: Sizes | None) -> None:
+        self.tracer = tracer
+        self.defined: ChainMap[Tensor, None] = outer.defined.new_child() if outer else ChainMap()
+        # Where a size can be read: a tensor, an index, and whether in its values or in its shape.
+        self.places: ChainMap[Dim, tuple[Tensor, int, bool]] = (
+            outer.places.new_child() if outer else ChainMap()
+        )
+
+    def define(self, tensors: Iterable[Tensor]) -> None:
+        """These tensors exist in the graph."""
+        for x in tensors:
+            self.defined[x] = None
+            for dim, place in _places(x):
+                self.places.setdefault(dim, place)
+
+    def prefer(self, operands: list[Tensor]) -> None:
+        """Exporters reuse symbols for unequal sizes, so a node's own operands are asked first."""
+        for x in reversed(operands):
+            if x in self.defined:
+                self.places.update(_places(x))
+
+    def made(self, x: Tensor) -> Tensor:
+        """The tensor itself, or if it is only a list of sizes, one that computes them."""
+        if x.constant is not None or x in self.defined or x.symbols is None:
+            return x
+        t = self.tracer
+        parts: list[Tensor] = []
+        for known, run in groupby(x.values(), lambda dim: isinstance(dim, int)):
+            dims = list(run)
+            parts += [Tensor.of(dims, INT64)] if known else map(self._size, dims)
+        joined = t.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+        return t.cast(joined if x.rank == 1 else t.reshape(joined, x.sizes), x.type)
+
+    def _size(self, dim: Dim) -> Tensor:
+        """As a vector of one element. Raises Unknown if no tensor tells it."""
+        t = self.tracer
+        if not isinstance(dim, Symbolic):
+            return t.ints([dim])
+        if dim in self.places:
+            x, index, in_values = self.places[dim]
+            every = t.cast(t.reshape(x, [-1]), INT64) if in_values else t.op("Shape", x)
+            return t.slice(every, 0, index, index + 1)
+        if [(len(names), factor) for names, factor in dim.terms.items()] == [(1, 1)]:
+            raise Unknown
+        terms = []
+        for names, factor in dim.terms.items():
+            factors = [self._size(symbol(name)) for name in names]
+            factors += [t.ints([factor])] if factor != 1 or not names else []
+            terms.append(reduce(partial(t.op, "Mul"), factors))
+        return reduce(partial(t.op, "Add"), terms)
+
+
+def _places(x: Tensor) -> list[tuple[Dim, tuple[Tensor, int, bool]]]:
+    values = () if x.symbols is None else x.symbols.flat
+    shape = () if x.is_container else x.shape or ()
+    return [
+        (dim, (x, index, in_values))
+        for in_values, dims in ((True, values), (False, shape))
+        for index, dim in enumerate(dims)
+        if isinstance(dim, Symbolic)
+    ]

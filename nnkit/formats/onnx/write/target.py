@@ -1,0 +1,61 @@
+"""What an export aims at, and the operators that do not go into ONNX as they are."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from nnkit.graph.model import Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Fault, NotSupported
+from nnkit.support.text import count
+
+NEWEST_OPSET = 28  # that onnxruntime loads
+
+# rewrite(exporter, *operands, **attrs) gives the results, or None if the node can stay as it is.
+Rewrite = Callable[..., Tensor | Sequence[Tensor] | None]
+R = TypeVar("R", bound=Rewrite)
+
+REWRITES: dict[str, Rewrite] = {}
+
+
+def rewrites(*names: str) -> Callable[[R], R]:
+    def register(function: R) -> R:
+        REWRITES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class Newer(NotSupported):
+    """ONNX can say this only from a later opset on."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__(f"needs opset {opset} or later")
+        self.opset = opset
+
+
+@dataclass
+class Target:
+    opset: int
+    fixed: bool  # the user chose the opset
+    source: Model
+    wanted: int = 0  # the opset for another try, if this one will not do
+    refused: dict[Node, str] = field(default_factory=dict)  # the file's operators, and why
+
+    def would_rise_to(self, opset: int, op: str) -> bool:
+        """Whether a later opset is better than spelling the operator out in this one."""
+        own = min(self.source.opsets.get("", 0), NEWEST_OPSET)
+        is_quantization = op in ("QuantizeLinear", "DequantizeLinear")
+        return not self.fixed and opset <= (NEWEST_OPSET if is_quantization else own)
+
+    def faults(self) -> list[Fault]:
+        """The refused operators. The first of each kind and reason speaks for the others."""
+        totals = Counter((node.kind, reason) for node, reason in self.refused.items())
+        found = []
+        for node, reason in self.refused.items():
+            if total := totals.pop((node.kind, reason), 0):
+                rest = (f"and {count(total - 1, 'more operator')} of this kind",) * (total > 1)
+                message = f"{node.label} {reason}"
+                found.append(Fault("unsupported", message, operator=node.label, details=rest))
+        return found
