@@ -1,38 +1,15 @@
 """A tensor's values in one run, as real numbers however they are stored."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nnkit.graph.grid import Grid
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT64, UINT8, Array, DType, Quantization, integer_range, is_integer
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The values that a quantised tensor can take."""
-
-    quant: Quantization
-    dtype: DType
-
-    def _along(self, values: Sequence[float], rank: int) -> Array:
-        shape = [-1] + [1] * (rank - self.quant.axis % max(rank, 1) - 1)
-        return np.array(values, FLOAT64).reshape(shape if self.quant.per_channel else ())
-
-    def step(self, rank: int) -> Array:
-        return self._along(self.quant.scale, rank)
-
-    def real(self, stored: Array) -> Array:
-        zero = self._along(self.quant.zero_point, stored.ndim)
-        return np.asarray((stored.astype(FLOAT64) - zero) * self.step(stored.ndim))
-
-    def stored(self, real: Array) -> Array:
-        steps = np.rint(real / self.step(real.ndim)) + self._along(self.quant.zero_point, real.ndim)
-        return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
+from nnkit.graph.types import FLOAT64, UINT8, Array, Quantization, is_integer
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import numpy as np
 
 from nnkit.analysis.comparison import Run
 from nnkit.analysis.intermediates import with_outputs
-from nnkit.analysis.observation import Grid, Observed, grids_of
+from nnkit.analysis.observation import Observed, grids_of
 from nnkit.graph.dims import Shape, shapes_differ
+from nnkit.graph.grid import Grid
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import is_integer

@@ -10,6 +10,7 @@ from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:
     from nnkit.analysis.comparison import Gap
+    from nnkit.conversion.accuracy import Accuracy
     from nnkit.conversion.verify import Verification
 
 
@@ -43,3 +44,21 @@ def verification_json(found: Verification) -> dict[str, Any]:
         "outputs": [vars(gap) for gap in found.outputs],
         "layers": [vars(gap) for gap in found.layers],
     }
+
+
+def show_accuracy(found: Accuracy, to: TextIO | None = None) -> None:
+    terminal.write(
+        f"against the float model, on {count(found.samples, 'calibration sample')}:", to=to
+    )
+    for loss in found.outputs:
+        figures = [
+            f"largest error {loss.max_error:.3g} ({loss.relative_error:.2%} of its largest magnitude)",
+            f"mean cosine similarity {loss.mean_cosine:.6f}",
+        ]
+        if loss.top_1_agreement is not None:
+            figures.append(f"the same top class for {loss.top_1_agreement:.1%}")
+        terminal.write(f"  output {quote(loss.name)}: {', '.join(figures)}", to=to)
+    if found.worst_layers:
+        terminal.write("the layers that lose most, each fed the float model's values:", to=to)
+    for gap in found.worst_layers:
+        terminal.write(f"  {gap.operator} {quote(gap.name)}: {gap}", to=to)

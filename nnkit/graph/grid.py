@@ -1,0 +1,42 @@
+"""Between real numbers and a quantised tensor's integers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT64, Array, DType, Quantization, integer_range
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a quantised tensor can take."""
+
+    quant: Quantization
+    dtype: DType
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Grid":
+        assert tensor.quant is not None
+        return cls(tensor.quant, tensor.type)
+
+    def constant(self, real: Array, name: str = "") -> Tensor:
+        tensor = Tensor.of(self.stored(real), name=name)
+        tensor.quant = self.quant
+        return tensor
+
+    def _along(self, values: Sequence[float], rank: int) -> Array:
+        shape = [-1] + [1] * (rank - self.quant.axis % max(rank, 1) - 1)
+        return np.array(values, FLOAT64).reshape(shape if self.quant.per_channel else ())
+
+    def step(self, rank: int) -> Array:
+        return self._along(self.quant.scale, rank)
+
+    def real(self, stored: Array) -> Array:
+        zero = self._along(self.quant.zero_point, stored.ndim)
+        return np.asarray((stored.astype(FLOAT64) - zero) * self.step(stored.ndim))
+
+    def stored(self, real: Array) -> Array:
+        steps = np.rint(real / self.step(real.ndim)) + self._along(self.quant.zero_point, real.ndim)
+        return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
