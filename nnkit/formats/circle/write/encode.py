@@ -1,0 +1,93 @@
+"""A typed core graph as a Circle or TFLite file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnkit.formats.circle.write.kernels import SCHEMA_TYPES
+from nnkit.formats.circle.write.tables import pack
+from nnkit.formats.circle.write.writer import Job, Writer, loosened
+from nnkit.formats.encoded import Encoded
+from nnkit.graph.model import Graph, Model
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import type_name
+from nnkit.ops.faults import by_kind
+from nnkit.ops.state import initial_value
+from nnkit.support.errors import Fault, Unsupported
+from nnkit.support.modules import import_all
+from nnkit.support.notes import note
+from nnkit.support.text import quote, series
+
+import_all("nnkit.formats.circle.operators")
+import_all("nnkit.formats.circle.write.rules")
+
+# These describe the source's own operators and tensors, so they would mislead.
+_STALE_METADATA = re.compile("ONE_.*|min_runtime_version|CONVERSION_METADATA|TFLITE_METADATA")
+
+
+def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
+    """Raises Unsupported, with every operator that the format cannot express."""
+    job = Job(tflite)
+    _check_interface(graph, job)
+    w = Writer(job)
+    given = {x: w.enter(loosened(x)) for x in graph.inputs if x not in graph.state}
+    values = {**given, **_read_state(w, [*graph.state])}
+    whole = replace(graph, outputs=[*graph.outputs, *graph.state.values()])
+    results = w.inline(whole, [values[x] for x in graph.inputs])
+    if job.refused:
+        raise Unsupported(*by_kind("unsupported", job.refused))
+    for number, value in enumerate(results[len(graph.outputs) :]):
+        _assign(w, number, value)
+    main = w.finish([*given.values()], results[: len(graph.outputs)])
+    for old, new in zip(graph.outputs, main.outputs, strict=True):
+        new.name = old.name
+    for (old_type, new_type), kinds in job.narrowed.items():
+        note(f"{job.format} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
+    signature = next((s for s in source.signatures if s.graph == 0), None)
+    ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
+    key = signature.key if signature else "serving_default"
+    return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
+
+
+def _check_interface(graph: Graph, job: Job) -> None:
+    faults = []
+    for x in dict.fromkeys([*graph.inputs, *graph.outputs]):
+        if x in graph.state and not x.is_static:
+            message = f"{quote(x.name)} has no fixed size, so it cannot be written anew"
+            faults.append(Fault("unsupported", message))
+        elif x.is_container or (x.dtype is not None and type_name(x.dtype) not in SCHEMA_TYPES):
+            message = f"{quote(x.name)} is {x.type_text}, a type that {job.format} lacks"
+            faults.append(Fault("unsupported", message))
+    if faults:
+        raise Unsupported(*faults)
+
+
+def _handle(w: Writer, number: int) -> Tensor:
+    return w.write("VAR_HANDLE", [], Tensor(shape=(), kind="RESOURCE"), shared_name=f"v{number}")
+
+
+def _assign(w: Writer, number: int, value: Tensor) -> None:
+    w.write_all("ASSIGN_VARIABLE", [_handle(w, number), value], [])
+
+
+def _read_state(w: Writer, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    """State is kept in resource variables, which the first call sets to zero."""
+    if variables:
+        first = Writer(w.job)
+        for number, x in enumerate(variables):
+            _assign(first, number, replace(Tensor.of(initial_value(x)), quant=x.quant))
+        w.write_all("CALL_ONCE", [], [], init_subgraph_index=first.finish([], []))
+    return {
+        x: w.write("READ_VARIABLE", [_handle(w, number)], loosened(x))
+        for number, x in enumerate(variables)
+    }
+
+
+def _metadata(source: Model) -> dict[str, bytes]:
+    """Of a flatbuffer's entries that are not text, the model holds only their size."""
+    binary = source.format in ("circle", "tflite")
+    return {
+        name: value.encode(errors="backslashreplace")
+        for name, value in source.metadata.items()
+        if not _STALE_METADATA.fullmatch(name) and not (binary and re.fullmatch(r"\(.*B\)", value))
+    }

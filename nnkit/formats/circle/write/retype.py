@@ -1,0 +1,83 @@
+"""Spell a node in another element type, where there is no kernel for its own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, INT8, INT32, INT64, UINT8, DType, type_name
+from nnkit.ops import OPERATORS
+from nnkit.support.errors import NotSupported
+
+if TYPE_CHECKING:
+    from nnkit.formats.circle.write.writer import Writer
+
+_WIDER = {
+    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), INT32),
+    **dict.fromkeys(("float16", "bfloat16"), FLOAT32),
+    "uint32": INT64,
+}
+_NARROWER = {"float64": FLOAT32, "int64": INT32, "int32": FLOAT32}
+
+
+def in_another_type(w: Writer, node: Node, lacking: DType) -> list[Tensor]:
+    name = type_name(lacking)
+    to = _WIDER.get(name, _NARROWER.get(name))
+    signature = OPERATORS[node.op].signature
+    holds_data = [
+        x is not None and x.dtype == lacking and signature.operand(position).word[0].isupper()
+        for position, x in enumerate(node.inputs)
+    ]
+    if to is None or not any(holds_data):
+        raise NotSupported(f"has no {w.job.format} kernel for {name}")
+    if name in _NARROWER:
+        w.job.narrowed.setdefault((name, to.name), {})[node.source.kind] = None
+    pairs = zip(node.inputs, holds_data, strict=True)
+    operands = [w.cast(x, to) if x and changes else x for x, changes in pairs]
+    results = w.emit(node.op, operands, node.attrs, len(node.outputs))
+    return [w.cast(y, like.type) for y, like in zip(results, node.outputs, strict=True)]
+
+
+def _signed(x: Tensor) -> Tensor:
+    """A uint8 tensor's real values, as int8."""
+    if x.quant is None or x.dtype != UINT8:
+        return x
+    quant = replace(x.quant, zero_point=tuple(zero - 128 for zero in x.quant.zero_point))
+    if x.constant is None:
+        return Tensor("", INT8, x.shape, quant)
+    return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
+
+
+def as_signed(w: Writer, node: Node) -> list[Tensor]:
+    """More kernels take int8 than uint8, and the change loses nothing."""
+
+    def signed(x: Tensor) -> Tensor:
+        new = _signed(x)
+        return new if new.constant is not None else w.signed.get(x) or w.requantize(x, new)
+
+    operands = [x and signed(x) for x in node.inputs]
+    found = w.spell(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
+    results = [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
+    w.signed.update(zip(results, found, strict=True))
+    return results
+
+
+def real_values(w: Writer, x: Tensor) -> Tensor:
+    """A quantised tensor in float32. Biases, which DEQUANTIZE does not take, are worked out."""
+    if x.quant is None:
+        return x
+    if x.constant is None or x.type.name in ("int4", "int8"):
+        return w.requantize(x, Tensor("", FLOAT32))
+    shape = [-1] + [1] * (x.rank - x.quant.axis - 1) if x.quant.per_channel else []
+    steps = x.data.astype(INT64) - np.reshape(x.quant.zero_point, shape)
+    return Tensor.of(steps * np.reshape(x.quant.scale, shape), FLOAT32)
+
+
+def as_real(w: Writer, node: Node) -> list[Tensor]:
+    operands = [x and real_values(w, x) for x in node.inputs]
+    results = w.emit(node.op, operands, node.attrs, len(node.outputs))
+    return [w.requantize(y, like) for y, like in zip(results, node.outputs, strict=True)]

@@ -1,0 +1,1 @@
+"""How each core operator is spelled in builtin ones."""

@@ -1,0 +1,165 @@
+"""Graphs of builtin operators as the schema's tables."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.schema import _OPTION_ENUMS, bindings, enum_names
+from nnkit.formats.circle.table import BUILTINS
+from nnkit.formats.circle.write.container import lay_out, set_code
+from nnkit.formats.circle.write.kernels import version_of
+from nnkit.formats.encoded import Pieces
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import HASHED_BYTES, Tensor
+from nnkit.graph.types import FLOAT32, INT32, INT64, STRING, UINT8, Array, type_name
+
+_EMPTY_OPTIONS = {"MAXIMUM": "MaximumMinimumOptions", "MINIMUM": "MaximumMinimumOptions"}
+
+
+def _new(table: str, **fields: Any) -> Any:
+    entry = getattr(getattr(bindings, table), f"{table}T")()
+    assert fields.keys() <= vars(entry).keys(), fields
+    vars(entry).update(fields)
+    return entry
+
+
+@cache
+def _codes(enum: str) -> dict[str, int]:
+    return {name: code for code, name in enum_names(enum).items()}
+
+
+@cache
+def _options_table(name: str) -> str:
+    """onert reads an operator's table even where that has no fields."""
+    alike = {table.upper(): table for table in _codes("BuiltinOptions")}
+    named = alike.get(name.replace("_", "") + "OPTIONS", "")
+    return BUILTINS[name].options or _EMPTY_OPTIONS.get(name, named)
+
+
+def _bytes_of(array: Array) -> bytes | memoryview:
+    if array.dtype == STRING:
+        texts = [x if isinstance(x, bytes) else str(x).encode() for x in array.flat]
+        offsets = itertools.accumulate(map(len, texts), initial=4 * (len(texts) + 2))
+        return np.array([len(texts), *offsets], "<i4").tobytes() + b"".join(texts)
+    if array.dtype.name == "int4":
+        codes = np.pad(array.reshape(-1).view(UINT8) & 15, (0, array.size % 2))
+        return bytes(codes[::2] | codes[1::2] << 4)
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8).data
+
+
+class _Tables:
+    def __init__(self, main: Graph) -> None:
+        self.graphs = [main]
+        self.buffers: list[bytes | memoryview] = [b""]
+        self.shared: dict[object, int] = {}  # a constant, or its few bytes: its buffer
+        self.codes: dict[str, Any] = {}
+        self.names = {x.name for x in (*main.inputs, *main.outputs)}
+        self.serial = itertools.count(1)
+
+    def buffer(self, data: bytes | memoryview) -> int:
+        self.buffers.append(data)
+        return len(self.buffers) - 1
+
+    def subgraph(self, graph: Graph) -> Any:
+        used = (x for node in graph.nodes for x in (*node.operands, *node.outputs))
+        tensors = dict.fromkeys([*graph.inputs, *used, *graph.outputs])
+        index = {x: position for position, x in enumerate(tensors)}
+        is_main = graph is self.graphs[0]
+        public = {*graph.inputs, *graph.outputs} if is_main else set()
+        return _new(
+            "SubGraph",
+            tensors=[self._tensor(x, x.name if x in public else self._name(x)) for x in tensors],
+            inputs=[index[x] for x in graph.inputs],
+            outputs=[index[y] for y in graph.outputs],
+            operators=[self._operator(node, index) for node in graph.nodes],
+            name=graph.name or ("main" if is_main else f"subgraph_{self.graphs.index(graph)}"),
+        )
+
+    def _name(self, tensor: Tensor) -> str:
+        name = tensor.name
+        while not name or name in self.names:
+            name = f"{tensor.name or 'nnkit'}__{next(self.serial)}"
+        self.names.add(name)
+        return name
+
+    def _tensor(self, tensor: Tensor, name: str) -> Any:
+        label = tensor.kind if tensor.dtype is None else type_name(tensor.dtype).upper()
+        entry = _new("Tensor", name=name, type=_codes("TensorType")[label])
+        dims, entry.hasRank = tensor.shape or (), tensor.shape is not None
+        entry.shape = [dim if isinstance(dim, int) else 1 for dim in dims]
+        if dims and not tensor.is_static:
+            entry.shapeSignature = [dim if isinstance(dim, int) else -1 for dim in dims]
+        if quant := tensor.quant:
+            entry.quantization = _new(
+                "QuantizationParameters",
+                scale=np.array(quant.scale, FLOAT32),
+                zeroPoint=np.broadcast_to(quant.zero_point, len(quant.scale)).astype(INT64),
+                quantizedDimension=quant.axis if quant.per_channel else 0,
+            )
+        if tensor.constant is not None and tensor.size:
+            key: object = tensor.constant
+            if key not in self.shared:
+                data = _bytes_of(tensor.data)
+                key = bytes(data) if len(data) <= HASHED_BYTES else key
+                self.shared[key] = self.shared.get(key) or self.buffer(data)
+            entry.buffer = self.shared[key]
+        return entry
+
+    def _operator(self, node: Node, index: Mapping[Tensor, int]) -> Any:
+        if node.op not in self.codes:
+            self.codes[node.op] = _new("OperatorCode")
+            set_code(self.codes[node.op], _codes("BuiltinOperator")[node.op])
+        self.codes[node.op].version = max(self.codes[node.op].version, version_of(node))
+        entry = _new(
+            "Operator",
+            opcodeIndex=list(self.codes).index(node.op),
+            inputs=[-1 if x is None else index[x] for x in node.inputs],
+            outputs=[index[y] for y in node.outputs],
+        )
+        if table := _options_table(node.op):
+            fields = dict(self._field(table, *item) for item in node.attrs.items())
+            entry.builtinOptionsType = _codes("BuiltinOptions")[table]
+            entry.builtinOptions = _new(table, **fields)
+        return entry
+
+    def _field(self, table: str, name: str, value: Any) -> tuple[str, Any]:
+        if enum := _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}"):
+            value = _codes(enum)[value]
+        elif isinstance(value, Graph):
+            self.graphs.append(value)
+            value = len(self.graphs) - 1
+        elif isinstance(value, tuple):
+            value = np.array(value, INT32)
+        return re.sub("_(.)", lambda found: found[1].upper(), name), value
+
+
+def _named(tensors: Sequence[Tensor], indices: Sequence[int], names: Mapping[str, str]) -> Any:
+    found = {names.get(x.name, x.name): i for x, i in zip(tensors, indices, strict=True)}
+    return [_new("TensorMap", name=name, tensorIndex=index) for name, index in found.items()]
+
+
+def pack(
+    main: Graph, key: str, names: Mapping[str, str], metadata: Mapping[str, bytes], tflite: bool
+) -> Pieces:
+    """`key` names the signature, and `names` are its words for tensors, where they differ."""
+    tables = _Tables(main)
+    subgraphs = [tables.subgraph(graph) for graph in tables.graphs]  # which grows meanwhile
+    signature = _new(
+        "SignatureDef",
+        inputs=_named(main.inputs, subgraphs[0].inputs, names),
+        outputs=_named(main.outputs, subgraphs[0].outputs, names),
+        signatureKey=key,
+    )
+    model = _new(
+        "Model",
+        operatorCodes=list(tables.codes.values()),
+        subgraphs=subgraphs,
+        description="nnkit",
+        metadata=[_new("Metadata", name=n, buffer=tables.buffer(v)) for n, v in metadata.items()],
+        signatureDefs=[signature],
+    )
+    return lay_out(model, tables.buffers, tflite)
