@@ -35,7 +35,9 @@ def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
         net = bindings.Model.ModelT.InitFromObj(root)
     except (struct.error, ValueError, TypeError, IndexError):  # in a field that no reader needs
         return None
-    if not (_move_codes(net) and _move_types(net, tflite) and _move_graphs(net, root, data, tflite)):
+    if not (
+        _move_codes(net) and _move_types(net, tflite) and _move_graphs(net, root, data, tflite)
+    ):
         return None
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
     return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])

@@ -43,7 +43,9 @@ def repeat(
         sizes = body.enter(Tensor("", INT32, (item.rank + 1,)))
         inputs += [flat, sizes]
         outputs.append(body.op("Concat", flat, body.reshape(item, [-1]), axis=0))
-        outputs.append(body.op("Concat", body.reshape(outputs[0], [1]), body.sizes_of(item), axis=0))
+        outputs.append(
+            body.op("Concat", body.reshape(outputs[0], [1]), body.sizes_of(item), axis=0)
+        )
         start.append(replace(Tensor.of([], item.dtype), quant=item.quant))
         start.append(w.vector([0, *(dim if isinstance(dim, int) else 0 for dim in item.dims)]))
     test = Writer(w.job, w)

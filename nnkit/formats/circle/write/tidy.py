@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.tensor import Constant
+from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import FLOAT32
 
 _ACTIVATION = "fused_activation_function"
@@ -24,7 +24,7 @@ def tidy(graph: Graph) -> Graph:
             needed.update(node.operands)
     reads = Counter([*graph.outputs, *(x for node in kept for x in node.operands)])
     nodes: list[Node] = []
-    position = {}  # of the node that makes each tensor
+    position: dict[Tensor, int] = {}  # of the node that makes each tensor
     for node in reversed(kept):
         for x in node.operands:
             if x in position and reads[x] == 1 and (both := _joined(nodes[position[x]], node)):

@@ -320,7 +320,10 @@ class Writer(Tracer):
         for names, factor in dim.terms.items():
             if not all(symbol(name) in self.seen for name in names):
                 raise Unknown
-            parts = [*map(symbol, names), *([factor] if factor != 1 or not names else [])]
+            parts: list[Dim] = [
+                *map(symbol, names),
+                *([factor] if factor != 1 or not names else []),
+            ]
             terms.append(reduce(lambda a, b: self.op("Mul", a, b), map(self._size, parts)))
         return reduce(lambda a, b: self.op("Add", a, b), terms)
 

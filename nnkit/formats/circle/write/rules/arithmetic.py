@@ -16,7 +16,6 @@ from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.ops import OPERATORS
-from nnkit.ops.circle_recurrent import CLAMPS
 from nnkit.ops.elementwise import affine
 from nnkit.ops.reduction import reduced_axes
 from nnkit.ops.spelled import reshaped, vector
@@ -30,6 +29,11 @@ _BUILTIN_OF = {
     "GreaterOrEqual": "GREATER_EQUAL",
     "RoundedMul": "MUL",
     "Xor": "NOT_EQUAL",
+}
+_CLAMPS: dict[tuple[float, float], str] = {
+    (0, math.inf): "RELU",
+    (0, 6): "RELU6",
+    (-1, 1): "RELU_N1_TO_1",
 }
 _MOST_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
 
@@ -120,9 +124,9 @@ def _gelu(w: Writer, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
 def _pow(w: Writer, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
     if x.quant or exponent.quant:
         return None
-    if exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank:
-        if (power := exponent.data.item()) in (1, 2, 3):
-            return reduce(partial(w.op, "Mul"), [x] * int(power))
+    single = exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank
+    if single and (power := exponent.data.item()) in (1, 2, 3):
+        return reduce(partial(w.op, "Mul"), [x] * int(power))
     if not is_float(x.type) and is_float(exponent.type):
         return w.cast(w.op("Pow", w.cast(x, FLOAT32), exponent), x.type)
     return broadcasting(w, "POW", [x, w.cast(exponent, x.type)], y)
@@ -133,14 +137,18 @@ def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | N
     if any(b is not None and (b.constant is None or b.quant) for b in bounds):
         return None
     given = [None if bound is None else bound.data.item() for bound in (*bounds, None, None)]
-    low, high = (far if near is None else near for near, far in zip(given, (-math.inf, math.inf), strict=False))
-    for name in ("RELU", "RELU6", "RELU_N1_TO_1") if x.quant or is_float(x.type) else ():
-        if (low, high) == tuple(math.inf if end is None else end for end in (*CLAMPS[name], None)[:2]):
-            return w.write(name, [x], y)
+    low, high = (
+        far if near is None else near
+        for near, far in zip(given, (-math.inf, math.inf), strict=False)
+    )
+    if (low, high) in _CLAMPS and (x.quant or is_float(x.type)):
+        return w.write(_CLAMPS[low, high], [x], y)
     if x.quant is None or y.quant is None or y.quant.per_channel:
         return None
     x = w.requantize(x, y)
-    for name, bound, limit in zip(("MAXIMUM", "MINIMUM"), (low, high), integer_range(y.type), strict=True):
+    for name, bound, limit in zip(
+        ("MAXIMUM", "MINIMUM"), (low, high), integer_range(y.type), strict=True
+    ):
         steps = bound / y.quant.scale[0]
         stored = np.copysign(np.floor(abs(steps) + 0.5), steps) + y.quant.zero_point[0]
         if (stored := np.clip(stored, *integer_range(y.type))) != limit:

@@ -19,7 +19,9 @@ def _if(
 ) -> list[Tensor]:
     """Constants are not passed in, so that they stay constants."""
     if condition.constant is not None:
-        return w.inline(branches["then_branch" if condition.data.item() else "else_branch"], operands)
+        return w.inline(
+            branches["then_branch" if condition.data.item() else "else_branch"], operands
+        )
     passed = list(dict.fromkeys(x for x in operands if x.constant is None))
     options = {}
     for side in ("then", "else"):

@@ -1,6 +1,5 @@
 """Operators that pick or place elements by index. Builtin ones take no negative indices."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,6 @@ from nnkit.graph.types import BOOL, INT32, INT64
 from nnkit.ops.checks import replaced
 from nnkit.ops.indexing import gather_axes
 from nnkit.ops.spelled import positions, reshaped
-from nnkit.support.errors import NotSupported
 
 
 def _from_the_start(w: Writer, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
@@ -61,7 +59,9 @@ def _scatter_nd(
     depth = Tensor(shape=rows.dims[-1:]).size
     count, width = product(x.dims[:depth]), product(x.dims[depth:])
     steps = w.vector([product(x.dims[axis + 1 : depth]) for axis in range(depth)])
-    ids = w.op("ReduceSum", w.op("Mul", w.reshape(rows, [-1, depth]), steps), w.ints([1]), keepdims=0)
+    ids = w.op(
+        "ReduceSum", w.op("Mul", w.reshape(rows, [-1, depth]), steps), w.ints([1]), keepdims=0
+    )
     old, new = reshaped(w, x, [count, width]), reshaped(w, updates, [ids.dims[0], width])
     own, both = w.int32(positions(w, count)), w.op("Concat", old, new, axis=0)
     ids, total = w.op("Concat", own, ids, axis=0), w.reshape(w.vector([count]), [])

@@ -1,6 +1,5 @@
 """Operators that rearrange, cut, join and pad tensors."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.write.writer import INT32_MOST, Writer, rule
-from nnkit.graph.dims import Dim, product
+from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import INT32, INT64, UINT8, is_float
+from nnkit.graph.types import INT32, INT64, UINT8
 from nnkit.ops import OPERATORS
 from nnkit.ops.checks import axes_of, given, replaced
 from nnkit.ops.indexing import pad_widths, slice_ranges
 from nnkit.ops.shaping import permutation, split_sizes, to_channels_first, to_channels_last
-from nnkit.ops.spelled import reshaped, vector
+from nnkit.ops.spelled import reshaped
 
 MOST_AXES = 5  # for the kernels that slice, pad and transpose
 
@@ -170,7 +169,9 @@ def _per_axis(w: Writer, values: Tensor, axes: Sequence[int], defaults: Sequence
     if list(axes) == list(range(rank)):
         return w.int32(values)
     order = [rank + axes.index(axis) if axis in axes else axis for axis in range(rank)]
-    return w.op("Gather", w.op("Concat", w.vector(defaults), w.int32(values), axis=0), w.ints(order))
+    return w.op(
+        "Gather", w.op("Concat", w.vector(defaults), w.int32(values), axis=0), w.ints(order)
+    )
 
 
 @rule("Slice")
@@ -240,7 +241,9 @@ def _pad(
     if mirrored:
         return w.write("MIRROR_PAD", [x, paddings], y, mode=mode.upper())
     value = given(value) or w.like(0, x)
-    if value.constant is not None and value.data.item() == (x.quant.zero_point[0] if x.quant else 0):
+    if value.constant is not None and value.data.item() == (
+        x.quant.zero_point[0] if x.quant else 0
+    ):
         return w.write("PAD", [x, paddings], y)
     filler = w.reshape(value, [1])
     filler = filler if filler.constant is None or not x.quant else replace(filler, quant=x.quant)

@@ -109,7 +109,7 @@ def _exact_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("ExactConv")
 def _exact_conv(w: Writer, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
-    """As ExactMatMul. Each stretch of channels is a convolution whose other weights are left out."""
+    """As ExactMatMul, with a convolution for each stretch of channels."""
     wide, (_, depth, *kernel) = _whole_weights(w, weights), weights.sizes
     length = max(EXACT_TERMS // int(np.prod(kernel)), 1)
     if depth <= length or _is_exact(weights, tuple(range(1, weights.rank))):

@@ -6,7 +6,6 @@ from typing import Any
 from nnkit.formats.circle.write.writer import Writer, rule
 from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32
 from nnkit.ops.checks import axes_of, given
 
 # align_corners and half_pixel_centers, by the way of placing samples and of rounding them.

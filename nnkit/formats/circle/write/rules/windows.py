@@ -21,7 +21,9 @@ from nnkit.support.errors import NotSupported
 Margins = list[tuple[int, int]]
 
 
-def _margins(x: Tensor, kernel: Sequence[int], attrs: dict[str, Any]) -> tuple[Margins | None, bool]:
+def _margins(
+    x: Tensor, kernel: Sequence[int], attrs: dict[str, Any]
+) -> tuple[Margins | None, bool]:
     """The padding that the windows reach, and whether SAME pads just so.
 
     The first is None where it depends on open sizes.
@@ -31,7 +33,12 @@ def _margins(x: Tensor, kernel: Sequence[int], attrs: dict[str, Any]) -> tuple[M
     for size, (taps, stride, dilation, before, after) in zip(x.dims[1:-1], settings, strict=True):
         reach = (taps - 1) * dilation
         if isinstance(size, int):
-            axis = {**attrs, "strides": (stride,), "dilations": (dilation,), "pads": (before, after)}
+            axis = {
+                **attrs,
+                "strides": (stride,),
+                "dilations": (dilation,),
+                "pads": (before, after),
+            }
             (own,), (other,) = (
                 spans([size], [taps], {**axis, "auto_pad": mode})
                 for mode in (attrs["auto_pad"], "SAME_UPPER")
@@ -130,7 +137,7 @@ def _conv_transpose(
         return None
     (_, filters, *kernel), strides = weights.sizes, attrs["strides"] or (1, 1)
     operands = [w.transpose(weights, [1, 2, 3, 0]), x, bias_for(w, x, weights, bias, filters)]
-    write = partial(w.write, "TRANSPOSE_CONV", **_by_axis("stride_{}", strides, 2))
+    write = partial(w.write, "TRANSPOSE_CONV", stride_h=strides[0], stride_w=strides[1])
     if shape is not None:
         padding = "VALID" if attrs["auto_pad"] == "VALID" else "SAME"
         return write([w.int32(shape), *operands], y, padding=padding)
