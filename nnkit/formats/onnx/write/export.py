@@ -13,12 +13,14 @@ from typing import Any
 from nnkit.formats.onnx.write import qdq
 from nnkit.formats.onnx.write.fit import fit
 from nnkit.formats.onnx.write.sizes import Sizes
-from nnkit.formats.onnx.write.target import REWRITES, Newer, Target
+from nnkit.formats.onnx.write.target import COMPLEX, REWRITES, Newer, Target
 from nnkit.graph.dims import best_known, shapes_differ
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import decompose, is_foldable
+from nnkit.ops.shaping import RESHAPES
+from nnkit.ops.spelled import reshaped
 from nnkit.ops.state import initial_value
 from nnkit.passes.rewrite import Rewriter, fold
 from nnkit.support.errors import NotSupported, RuleError
@@ -33,6 +35,7 @@ class Exporter(Rewriter):
         self.target, self.outer = target, outer
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
         self.real: dict[Any, Tensor] = {}  # what has been dequantised here
+        self.pairs: dict[Tensor, Tensor] = outer.pairs if outer else {}  # complex: as two reals
         self._spelling: list[Node] = []  # the nodes being spelled, outermost first
 
     @property
@@ -85,6 +88,9 @@ class Exporter(Rewriter):
             if self.outer is None and (declared in made or declared in old.inputs):
                 outputs.append(made.get(declared, y))
                 continue
+            if y in self.pairs:
+                producer = old.producers().get(declared) or old.nodes[-1]
+                self.target.refused[producer.source] = COMPLEX
             if y not in free:
                 self.nodes.append(Node("Identity", [y], [y := y.retyped()]))
             free.discard(y)
@@ -181,6 +187,8 @@ class Exporter(Rewriter):
 
     def write(self, node: Node) -> list[Tensor]:
         """Add an ONNX node, with casts around it if it cannot take its types."""
+        if not self.pairs.keys().isdisjoint(node.operands):
+            return self._on_pairs(node)
         fitted = fit(node, self.opset)
         inputs = [x and self.sizes.made(x) for x in fitted.inputs]
         inputs = [
@@ -197,6 +205,14 @@ class Exporter(Rewriter):
         return [
             y if y is like or like.dtype is None else self.cast(y, like.type) for y, like in pairs
         ]
+
+    def _on_pairs(self, node: Node) -> list[Tensor]:
+        """Complex numbers can only be reshaped, between a transform and taking their parts."""
+        if node.op not in RESHAPES:
+            raise NotSupported(COMPLEX)
+        (y,), pairs = node.outputs, self.pairs[node.operands[0]]
+        self.pairs[y] = reshaped(self, pairs, (*y.dims, 2))
+        return [y]
 
 
 def _refine(found: Tensor, known: Tensor) -> None:

@@ -6,6 +6,7 @@ Operators whose numbers floats would not give are spelled out in their own arith
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,17 @@ import numpy as np
 
 from nnkit.graph.dims import Shape, exact_quotient, product
 from nnkit.graph.model import Node
-from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT32, INT64, Quantization, integer_range, is_float
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import (
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    integer_range,
+    is_float,
+)
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_quantized, spell_quantized
 from nnkit.ops.shaping import to_channels_first, to_channels_last
@@ -25,6 +35,7 @@ if TYPE_CHECKING:
 
 _LAYERS = ("Conv", "ConvTranspose", "FullyConnected", "BatchMatMul")
 _RECURRENT = ("LstmLayer", "RnnLayer", "Svdf")
+_COARSE_ON_INT16 = ("Tanh", "Sigmoid", "ScaledSoftmax", "Rsqrt", "Exp", "Log")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
@@ -37,6 +48,9 @@ def write(e: Exporter, node: Node) -> list[Tensor] | None:
         return _in_layout(e, node, 1) or spell_quantized(e, node, e.operands(node))
     if node.op in _RECURRENT or _needs_integers(node):
         return spell_quantized(e, node, e.operands(node))
+    if _is_coarse(node):
+        with suppress(Unknown):
+            return spell_quantized(e, node, e.operands(node))
     if node.op in ("Relu", "Clip") and _clamps_nothing(node):
         return [e.get(x)]
     if found := _in_layout(e, node, 0) or _in_rows(e, node) or _untransposed(e, node):
@@ -130,6 +144,20 @@ def _needs_integers(node: Node) -> bool:
     first, *others = (x.quant for x in node.operands)
     is_plain = first is not None and others == [first] and first.scale[0] >= 2**-8
     return node.op in _COMPARISONS and not is_plain
+
+
+def _is_coarse(node: Node) -> bool:
+    """Whether LiteRT's integers lie several steps from the real values, which QDQ would give."""
+    x, y = node.operands[0], node.outputs[0]
+    if node.op == "Resize" and node.attrs["mode"] == "linear" and x.shape and y.shape:
+        ends = int(node.attrs["coordinate_transformation_mode"] == "align_corners")
+        pairs = [(a, b) for a, b in zip(x.dims, y.dims, strict=True) if a != b]
+        drifts = (  # it steps through the input in 1024ths
+            isinstance(a, int) and isinstance(b, int) and b > 1 and (a - ends) * 512 % (b - ends)
+            for a, b in pairs
+        )
+        return x.type != UINT8 and node.source.op == "RESIZE_BILINEAR" and any(drifts)
+    return node.op == "ReduceProd" or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
 def _clamps_nothing(node: Node) -> bool:

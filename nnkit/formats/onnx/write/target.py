@@ -11,6 +11,7 @@ from nnkit.support.errors import Fault, NotSupported
 from nnkit.support.text import count
 
 NEWEST_OPSET = 28  # that onnxruntime loads
+COMPLEX = "works on complex numbers, which no ONNX runtime computes with"
 
 # rewrite(exporter, *operands, **attrs) gives the results, or None if the node can stay as it is.
 Rewrite = Callable[..., Tensor | Sequence[Tensor] | None]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.formats.onnx.write.numbers import Numbers, numbers
-from nnkit.formats.onnx.write.target import rewrites
+from nnkit.formats.onnx.write.target import COMPLEX, rewrites
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, INT32, INT64, UINT8, DType, is_float, stored_bits
+from nnkit.graph.types import FLOAT64, INT32, INT64, DType, is_float, stored_bits
 from nnkit.ops.checks import given
 from nnkit.ops.elementwise import clamp
 from nnkit.ops.reduction import REDUCTIONS
+from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.write.export import Exporter
@@ -68,6 +70,15 @@ def _range(e: Exporter, *operands: Tensor, **attrs: Any) -> list[Tensor]:
 @rewrites("CumSum", "CumProd")
 def _cumulate(e: Exporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
     return e.keep(x, e.reshape(axis, ()), **attrs)
+
+
+@rewrites("TopK")
+def _top_k(e: Exporter, x: Tensor, k: Tensor, **attrs: Any) -> list[Tensor]:
+    if k.constant is not None and not k.data.any():  # which onnx's checker refuses
+        nothing = e.slice(x, attrs["axis"], 0, 0)
+        return [nothing, e.cast(nothing, INT64)]
+    outputs = [*e.node.outputs, Tensor("", INT64)][:2]
+    return e.write(replace(e.node, inputs=[x, e.reshape(k, [1])], outputs=outputs))
 
 
 @rewrites("Mod")
@@ -214,9 +225,14 @@ def _reinterpret(e: Exporter, x: Tensor, *, to: DType) -> Tensor:
     """Integers by their arithmetic. Floats need BitCast, and so a late opset."""
     if x.type == to:
         return x
-    old, new = (
-        np.dtype(f"u{dtype.itemsize}") if dtype.itemsize < 16 else UINT8 for dtype in (x.type, to)
-    )
+    if x in e.pairs:
+        return e.op("Reinterpret", e.pairs[x], to=to)
+    if x.type.kind == "c":
+        raise NotSupported(COMPLEX)
+    if to.kind == "c":
+        e.pairs[e.node.outputs[0]] = e.op("Reinterpret", x, to=np.finfo(to).dtype)
+        return e.node.outputs[0]
+    old, new = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.type, to))
     bits = e.cast(x, old) if x.type.kind in "iu" else e.op("BitCast", x, to=old)
     narrow, wide = sorted(map(stored_bits, (old, new)))
     if old != new:

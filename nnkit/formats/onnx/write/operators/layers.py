@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.formats.onnx.write.numbers import Numbers, size_of
-from nnkit.formats.onnx.write.target import rewrites
+from nnkit.formats.onnx.write.target import Newer, rewrites
 from nnkit.graph.dims import Dim, differ
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import FLOAT32, FLOAT64, INT32, INT64, is_float
@@ -92,6 +92,16 @@ def _pool(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     if attrs["channels_last"]:
         return _channels_first(e, x, **attrs)
     x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
+    if attrs["ceil_mode"] and e.opset < 22 and Tensor(shape=x.shape and x.shape[2:]).is_static:
+        found = spans(Tensor(shape=x.dims[2:]).sizes, attrs["kernel_shape"], attrs)
+        if any(span.overhang < span.after for span in found):
+            # Older opsets count a last window that starts in the padding.
+            if attrs.get("count_include_pad") or any(s.overhang >= s.kernel for s in found):
+                if e.target.fixed and e.node.op != "MaxPool":
+                    return e.decomposed()
+                raise Newer(22)
+            pads = (*(span.before for span in found), *(span.overhang for span in found))
+            attrs |= {"pads": pads, "ceil_mode": 0}
     if set(attrs["dilations"] or ()) <= {1}:
         attrs = attrs | {"dilations": None}
     if e.node.op == "MaxPool" and not is_float(x.type) and x.type.itemsize > 1:
@@ -238,6 +248,25 @@ def _instance_norm(e: Exporter, x: Tensor, *parameters: Tensor, epsilon: float) 
 def _batch_normalization(e: Exporter, x: Tensor, *others: Tensor, **attrs: Any) -> Any:
     mixes = any(p.dtype != x.dtype for p in others)
     return e.decomposed() if mixes or (x.shape is not None and x.rank < 2) else None
+
+
+@rewrites("MeanVarianceNormalization")
+def _mean_variance(e: Exporter, x: Tensor, **_: Any) -> list[Tensor]:
+    """onnx's checker cannot expand its function body."""
+    return e.decomposed()
+
+
+@rewrites("RNN", "GRU", "LSTM")
+def _recurrent(e: Exporter, *operands: Any, **attrs: Any) -> list[Tensor]:
+    """onnxruntime needs hidden_size, and takes only the layout with time first."""
+    attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
+    if not attrs["layout"]:
+        return e.keep(*operands, **attrs)
+    swapped = [
+        x and e.transpose(x, [1, 0, 2]) if i in (0, 5, 6) else x for i, x in enumerate(operands)
+    ]
+    y, *states = e.emit(e.node.op, swapped, attrs | {"layout": 0}, len(e.node.outputs))
+    return [e.transpose(y, [2, 0, 1, 3]), *(e.transpose(state, [1, 0, 2]) for state in states)]
 
 
 @rewrites("LogCumSumExp")

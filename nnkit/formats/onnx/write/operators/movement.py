@@ -28,14 +28,11 @@ def _is_known(x: Tensor) -> bool:
 def _reshape(e: Exporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor | list[Tensor]:
     if _is_known(shape):
         dims = shape.values()
-        if x.shape is not None and (tuple(dims) == x.shape or (dims == [-1] and x.rank == 1)):
+        is_sure = shape.constant is not None or shape not in e.sizes.defined  # symbols get misused
+        if is_sure and x.shape is not None and dims in ([*x.shape], [-1] * x.rank):
             return x
         open_sizes = [dim for dim in dims if isinstance(dim, Symbolic) or dim <= 0]
-        if (
-            len(open_sizes) == 1
-            and open_sizes != [0]
-            and (allowzero or shape not in e.sizes.defined)
-        ):
+        if len(open_sizes) == 1 and open_sizes != [0]:
             shape = vector([-1 if isinstance(dim, Symbolic) else dim for dim in dims])
     if shape.constant is not None and 0 not in shape.ints():
         allowzero = 0
