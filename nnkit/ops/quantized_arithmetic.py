@@ -7,7 +7,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import INT16
 from nnkit.ops.fixed_point import Ints, fixed_point, reciprocal
-from nnkit.ops.quantized import quantized, scale_of, steps_of, stored_as
+from nnkit.ops.quantized import parameters, quantized, scale_of, steps_of, stored_as
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
 
