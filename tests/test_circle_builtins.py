@@ -11,6 +11,7 @@ from kit.circle_nets import CircleNet, Q, circle_op
 
 import nnkit
 from nnkit.graph.dims import unknown_shape
+from nnkit.validation.validate import check
 
 CASES = circle_builtins.CASES | circle_stablehlo.CASES
 x = data(3, 4)
@@ -95,3 +96,17 @@ def test_random_numbers_are_fresh_on_each_call(name, mean, deviation, backend):
 def test_multinomial_follows_the_logits():
     case = circle_op("MULTINOMIAL", np.float32([[0, 99], [99, 0]]), scalar(3), out="int64")
     assert case.in_numpy().run("ref")[0].tolist() == [[1] * 3, [0] * 3]
+
+
+def test_an_open_size_is_followed_through_slices_of_a_shape():
+    net = CircleNet()
+    image = net.operand(data(2, 3, 4), shapeSignature=[-1, 3, 4])
+    shape = net.op("REVERSE_V2", net.op("SHAPE", image, out="int32"), ints(0), out="int32")
+    bounds, options = (ints(-1), ints(0), ints(1)), {"options": "StridedSliceOptions"}
+    batch = net.op("STRIDED_SLICE", shape, *bounds, out="int32", shrinkAxisMask=1, **options)
+    inner = net.op("SLICE", shape, ints(0), ints(2), out="int32")
+    width, _ = net.op("UNPACK", inner, out=["int32"] * 2, options="UnpackOptions", num=2)
+    sizes = net.op("PACK", width, batch, out="int32", options="PackOptions", valuesCount=2)
+    model = net.case(net.op("FILL", sizes, scalar(1, "f"))).load()
+    found = check(model).inference.of(model.outputs[0])
+    assert found.shape == (4, model.inputs[0].shape[0])

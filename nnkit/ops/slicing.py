@@ -49,6 +49,12 @@ def _strided_bounds(dim: Dim, start: Dim | None, end: Dim | None, step: Dim) -> 
     return first if start is None else start, last if end is None else end, step
 
 
+def _first_index(dim: Dim, start: Dim | None, step: Dim) -> Dim:
+    if not (isinstance(dim, int) and isinstance(start, int | None) and isinstance(step, int)):
+        return unknown()
+    return range(dim)[start :: step or 1].start
+
+
 def _one_index(dim: Dim, index: Dim) -> Bounds:
     if isinstance(dim, int) and isinstance(index, int) and not -dim <= index < dim:
         raise index_error(index, dim, negative=1)
@@ -96,7 +102,8 @@ def _strided_slice(
             bounds.append(_one_index(x.dims[axis], 0 if begin_mask >> i & 1 else start))
         else:
             first = None if begin_mask >> i & 1 else start
-            last = None if end_mask >> i & 1 else start + stop if offset else stop
+            stop += _first_index(x.dims[axis], first, step) if offset else 0
+            last = None if end_mask >> i & 1 else stop
             sources.append(axis)
             bounds.append(_strided_bounds(x.dims[axis], first, last, step))
     sources += range(len(bounds), x.rank)

@@ -97,6 +97,13 @@ CASES = {
     "SLICE": circle_op("SLICE", x, ints(1, 0, 2), ints(-1, 3, 2)),
     "SLICE of nothing": circle_op("SLICE", x, const([3, 0, 0]), const([-1, 4, 1])),
     "SLICE by inputs": circle_op("SLICE", x, np.int32([0, 1, 2]), np.int32([2, 2, -1])),
+    "STRIDED_SLICE by lengths": circle_op(
+        "STRIDED_SLICE",
+        *(x, ints(-2, 2, 4), ints(2, 3, -3), ints(1, 2, -1)),
+        options="StridedSliceOptions",
+        beginMask=2,
+        offset=True,
+    ),
     "SPLIT": circle_op(
         "SPLIT", scalar(-2), x, out=["float32"] * 2, options="SplitOptions", numSplits=2
     ),
@@ -195,6 +202,8 @@ CASES = {
     "GREATER of booleans": circle_op("GREATER", x > 0, x > 1, out="bool").gives((x > 0) & (x <= 1)),
     "FAKE_QUANT": circle_op("FAKE_QUANT", x, options="FakeQuantOptions", min=-1, max=2, numBits=4),
     "RFFT2D": circle_op("RFFT2D", x.round(), ints(2, 4), out="complex64"),
+    "CAST to complex": circle_op("CAST", x, out="complex64").in_numpy(),
+    "CAST from complex": circle_op("CAST", x + 1j * x[::-1]),
     "REAL": spectrum(x, (4, 4), "REAL"),
     "IMAG": spectrum(x, (8, 8), "IMAG"),
     "COMPLEX_ABS": spectrum(data(3, 1, 25), (1, 32), "COMPLEX_ABS"),
