@@ -233,7 +233,9 @@ def fully_connected(d, dtype):
 
 
 def batch_matmul(d, dtype):
-    dtype, batch = "int8" if dtype == "uint8" else dtype, d.ints(d.int(0, 2), 1, 3)
+    """With floats and two batch axes, LiteRT takes another row's scale."""
+    dtype = "int8" if dtype == "uint8" else dtype
+    batch = d.ints(d.int(0, 1 if dtype == "float32" else 2), 1, 3)
     (rows, depth, columns), left, right = (d.channels() for _ in range(3)), d.flip(), d.flip()
     a = data_of(d, dtype, *d.broadcastable(batch), *[rows, depth][:: 1 - 2 * left])
     shape = *d.broadcastable(batch), *[depth, columns][:: 1 - 2 * right]
