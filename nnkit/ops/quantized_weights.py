@@ -123,12 +123,12 @@ def _real_weights(
 
 @matmul_n_bits.decomposition
 def _matmul_n_bits(t: Tracer, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Tensor:
-    if given(operands[0]) is None:
-        y = t.fill([*x.sizes[:-1], attrs["N"]], 0, x.type)
-    else:
-        y = t.op("MatMul", x, t.transpose(_real_weights(t, *operands, **attrs), [1, 0]))
-    (bias,) = filled(operands[4:], 1)
-    return t.op("Add", y, bias) if bias else y
+    *parts, bias = filled(operands, 5)
+    if bias is not None:
+        return t.op("Add", t.op("MatMulNBits", x, *parts, **attrs), bias)
+    if given(parts[0]) is None:
+        return t.fill([*x.sizes[:-1], attrs["N"]], 0, x.type)
+    return t.op("MatMul", x, t.transpose(_real_weights(t, *parts, **attrs), [1, 0]))
 
 
 def _code_bits(data: Tensor, bits: int) -> int:

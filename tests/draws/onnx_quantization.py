@@ -61,13 +61,16 @@ def draw_qlinear_conv(d):
 
 
 def draw_matmul_n_bits(d):
-    bits, block, depth, units = d.one(2, 4, 4, 8), d.one(16, 32), d.int(1, 100), d.int(1, 20)
+    bits, block, depth, units = d.one(2, 4, 4, 8), d.one(16, 32), d.int(1, 100), d.channels()
+    depth = d.one(depth, *[-(-depth // 16) * 16] * 3)  # mostly whole words, which stay packed
     blocks = -(-depth // block)
     weights = d.data(units, blocks, block * bits // 8, dtype="uint8")
     packed_zeros = Const(d.data(units, -(-blocks * bits // 8), dtype="uint8"))
     zeros = d.one(None, packed_zeros, Const(d.data(units, blocks)) if bits == 4 else None)
     groups = None
-    if bits == 4 and zeros is not packed_zeros and d.flip():  # onnxruntime would ignore those
+    if (
+        bits == 4 and zeros is not packed_zeros and not d.int(0, 3)
+    ):  # onnxruntime would ignore those
         groups = Const(np.int32(d.ints(depth, 0, blocks - 1)))
     x, each = d.data(*d.ints(d.int(1, 2), 1, 4), depth), scales(d, units, blocks)
     operands = [Const(weights), Const(each), zeros, groups, d.one(None, Const(d.data(units)))]

@@ -37,6 +37,14 @@ def samples():
         "resample": onnx_op("Resize", image, None, None, const([1, 5, 7, 9]), mode="linear"),
         "matmul": then_added("MatMul", x, data(3, 19, 5), shape=[5]),
         "matmul, packed": onnx_op("MatMul", data(9, 5), Const(data(5, 67))),
+        "matmul, 4 bits": onnx_op(
+            "MatMulNBits",
+            *(data(7, 24), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            K=24,
+            N=19,
+            block_size=16,
+            domain="com.microsoft",
+        ),
         "convolution": then_added(
             "Conv", image, Const(data(7, 5, 3, 2)), shape=[7, 1, 1], **square
         ),
