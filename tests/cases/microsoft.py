@@ -64,6 +64,7 @@ CASES = {
     "FastGelu with a bias": contrib("FastGelu", x, row),
     "QuickGelu": contrib("QuickGelu", x),
     "QuickGelu as SiLU": contrib("QuickGelu", x, alpha=1.0),
+    "LayerNormalization before ONNX had it": onnx_op("LayerNormalization", x, row, row, opset=11),
     "SimplifiedLayerNormalization": onnx_op(
         "SimplifiedLayerNormalization", x, weights(3, 10), axis=1, epsilon=0.1
     ),

@@ -138,7 +138,8 @@ class OnnxLowering(Lowering):
         if self.opset > onnx.defs.onnx_opset_version() or _is_outdated(node.op, self.opset):
             span = f"{OLDEST_OPSET} to {min(CORE_OPSET, onnx.defs.onnx_opset_version())}"
             raise NotSupported(f"is of opset {self.opset}, and nnkit reads opsets {span}")
-        schema = rules.schema_of(node.op, self.opset)
+        early = node.op == "LayerNormalization"  # onnxruntime's optimiser writes it at any opset
+        schema = rules.schema_of(node.op, max(self.opset, since) if early else self.opset)
         if schema is None:
             summary = f"needs opset {since}, and the model imports opset {self.opset}"
             raise RuleError("opset", summary, hint=f"export the model with opset {since} or later")
