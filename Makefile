@@ -6,7 +6,7 @@ DEV := .venv-dev/bin
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint docs clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -26,6 +26,9 @@ lint: .venv-dev/installed
 	$(DEV)/ruff format --check nnkit tests examples benchmarks
 	$(DEV)/mypy
 	$(DEV)/lint-imports
+
+docs: .venv-dev/installed
+	PYTHONPATH=tests $(DEV)/python -m kit.operator_table
 
 .venv/installed: EXTRAS := pocl
 .venv-dev/installed: EXTRAS := pocl,test,lint

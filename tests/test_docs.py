@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
+from kit import operator_table
 from kit.cli import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,3 +45,7 @@ def test_python_examples(checkout):
     for block in blocks(ROOT / "docs/python.md", "python"):
         exec(block, names)
     assert "session" in names
+
+
+def test_the_operator_table_is_current():
+    assert operator_table.PAGE.read_text() == operator_table.page(), "run make docs"

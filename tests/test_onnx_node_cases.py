@@ -33,7 +33,6 @@ MISSED_WHEN_COMPILED = {
     r"dft_inverse(_opset19)?$|geglu(?!_tanh|_bfloat16|_double)": (
         "float32 rounding, against an atol of 1e-7 near zero"
     ),
-    r"(logsoftmax_small_log_probability|sce_small_loss)_float32(?!.*ver29)": "1 + tiny rounds to 1",
 }
 
 

@@ -88,7 +88,7 @@ def refusal_at_load(loosened, how, wrong):
     if wrong == "input":
         return "broadcast", "x"
     if wrong == "operand":
-        return "permutation", "perm"
+        return None if (loosened, how) == ("all", "rank") else ("permutation", "perm")
     input_unranked = loose("input", loosened) and how == "rank"
     if wrong == "intermediate":
         if not input_unranked:

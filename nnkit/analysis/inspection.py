@@ -86,7 +86,7 @@ class Inspection:
         counts: dict[Node, int] = {}
         for node in self.nodes:
             taken = sum(pending.pop(x, 0) for x in node.operands)
-            if node.kind in _PREPARE_WEIGHTS and node.outputs and node.operands[0] in self.stored:
+            if node.kind in _PREPARE_WEIGHTS and node.outputs and node.outputs[0] in self.stored:
                 pending[node.outputs[0]] = taken
             elif taken:
                 counts[node] = taken
@@ -215,6 +215,8 @@ def _stored_type(weight: Tensor) -> str:
 
 def weight_bytes(weight: Tensor) -> int:
     """What the constant takes in its file."""
+    if weight.constant and weight.constant.sparse_bytes is not None:
+        return weight.constant.sparse_bytes
     if weight.kind != "tensor":
         return weight.data.nbytes
     if weight.type.kind == "O":

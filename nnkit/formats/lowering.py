@@ -11,13 +11,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
-
 from nnkit.graph.dims import unknown_shape
 from nnkit.graph.emit import Emitter
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import BOOL, INT64
+from nnkit.graph.types import BOOL, FLOAT32, INT64, integer_range, is_integer
 from nnkit.ops import OPERATORS
 from nnkit.passes.infer import Inference
 from nnkit.support.errors import Fault, NotSupported, RuleError, Unsupported
@@ -138,6 +136,10 @@ class Lowering(Emitter):
             found = self.spell(node)
         except NotSupported as error:
             return self._opaque(node, start, error.summary)
+        except OverflowError as error:
+            summary = "has a number that is too large for its type"
+            self.faults.append(node.fault(RuleError("operand-value", summary, str(error))))
+            return self._opaque(node, start, "")
         except RuleError as error:
             self.faults.append(node.fault(error))
             return self._opaque(node, start, "")
@@ -193,4 +195,9 @@ def close_over(graphs: Iterable[Graph]) -> list[Tensor]:
 
 def scalar_like(value: float, other: Tensor) -> Tensor:
     """A constant to combine with a declared tensor: float32 if that one is quantised."""
-    return Tensor.of(value, np.dtype(np.float32) if other.quant else other.dtype)
+    if other.quant or other.dtype is None:
+        return Tensor.of(value, FLOAT32)
+    if is_integer(other.dtype):
+        low, high = integer_range(other.dtype)
+        value = min(max(value, low), high)
+    return Tensor.of(value, other.dtype)

@@ -32,13 +32,14 @@ class Unknown(Exception):
 class Constant:
     """A constant's contents, which are decoded or computed on first use."""
 
-    __slots__ = ("_key", "_source", "depth")
+    __slots__ = ("_key", "_source", "depth", "sparse_bytes")
 
     def __init__(
         self, source: Array | Callable[[], Array], key: str | None = None, depth: int = 0
     ) -> None:
         self._source, self._key = source, key
         self.depth = depth  # how many other pending constants lie below this one
+        self.sparse_bytes: int | None = None  # what its values take in a file that omits zeros
 
     @property
     def array(self) -> Array:

@@ -9,7 +9,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.checks import agree, axis_of, has_rank, is_single
 from nnkit.ops.operator import define
 from nnkit.ops.trace import Tracer
-from nnkit.support.errors import NotSupported
 
 
 @define("If", "bool! value?* -> value?*", "exact")
@@ -24,17 +23,6 @@ def if_else(
 def chosen_branch(condition: Tensor, attrs: dict[str, Any]) -> Graph:
     branch: Graph = attrs["then_branch" if condition.data.item() else "else_branch"]
     return branch
-
-
-@define("RequireFalse", "T bool! -> T", "moves")
-def require_false(x: Tensor, flag: Tensor, *, what: str) -> Shape:
-    """Passes `x` on, for an operator that is supported only while an operand is false."""
-    if flag.constant is not None and flag.data.any():
-        raise NotSupported(f"is not supported with {what} set")
-    return x.dims
-
-
-require_false.decomposition(lambda t, x, flag, what: x)
 
 
 @define("Loop", "int64? bool? value?* -> value?*", "exact")

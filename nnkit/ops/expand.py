@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, is_narrow_float
+from nnkit.graph.types import FLOAT32, INT32, INT64, is_narrow_float
 from nnkit.ops.operator import OPERATORS
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
@@ -43,14 +43,25 @@ def infer_node(node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
     if not is_quantized(node):
         return operator.infer(operands, node.attrs, len(node.outputs))
     real = [
-        Tensor("", FLOAT32, actual.shape) if declared and actual and declared.quant else actual
-        for declared, actual in zip(node.inputs, operands, strict=True)
+        Tensor("", FLOAT32, actual.shape) if actual and _is_real(node, position) else actual
+        for position, actual in enumerate(operands)
     ]
     results = operator.infer(real, node.attrs, len(node.outputs))
     return [
-        Tensor("", declared.dtype, result.shape) if declared.quant else result
-        for declared, result in zip(node.outputs, results, strict=True)
+        Tensor("", y.dtype, result.shape) if y.quant or _holds_sums(node, y) else result
+        for y, result in zip(node.outputs, results, strict=True)
     ]
+
+
+def _is_real(node: Node, position: int) -> bool:
+    x = node.inputs[position]
+    return x is not None and (x.quant is not None or (position == 2 and _holds_sums(node, x)))
+
+
+def _holds_sums(node: Node, x: Tensor) -> bool:
+    """A product's bias or result may be in the units of its sums, with no scale of its own."""
+    is_product = OPERATORS[node.op].count_macs is not None and node.operands[0].quant is not None
+    return is_product and x.dtype is not None and x.dtype in (INT32, INT64)
 
 
 def spell_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:

@@ -133,6 +133,9 @@ def permutation(rank: int, perm: Tensor | None) -> list[int]:
 @define("Transpose", "T int?! -> T", "moves")
 def transpose(x: Tensor, perm: Tensor | None = None) -> Shape:
     if perm is not None and perm.constant is None and perm.shape != (0,):
+        if perm.is_static and perm.size not in (0, x.rank):
+            detail = f"it has {perm.size} entries, and the input {x.rank} axes"
+            raise RuleError("permutation", "has an invalid permutation", detail)
         return unknown_shape(x.rank)
     return tuple(x.dims[axis] for axis in permutation(x.rank, perm))
 

@@ -32,7 +32,9 @@ def optimize(graph: Graph) -> Graph:
         else node
         for node in graph.nodes
     ]
-    return fuse(simplify(channels_last(replace(graph, nodes=nodes))), is_link, takes_epilogue)
+    # Simplifying first lets padding join a convolution before a transpose comes between them.
+    graph = simplify(channels_last(simplify(replace(graph, nodes=nodes))))
+    return fuse(graph, is_link, takes_epilogue)
 
 
 class Interpreted:

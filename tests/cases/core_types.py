@@ -53,3 +53,27 @@ for dtype, zero in (("uint8", 128), ("int8", 0)):
     CASES[f"quantised PAD {dtype}"] = circle_op(
         "PAD", left, const([[1, 0], [2, 1]], "int32"), out=Q(dtype, left.scale, left.zero_point)
     )
+
+image, kernel = Q(data(1, 3, 3, 2, dtype="int8"), 0.5, 3), Const(data(4, 1, 1, 2, dtype="int8"))
+CASES["a bias with no scale"] = circle_op(
+    "CONV_2D",
+    image,
+    Q(kernel, 0.01),
+    const([90, -7, 0, 4000], "int32"),
+    out=Q("int8", 0.9),
+    options="Conv2DOptions",
+    strideH=1,
+    strideW=1,
+)
+wide = Q(data(40, dtype="int16"), 2**-15)
+CASES["MUL from int16 to int8"] = circle_op(
+    "MUL", wide, wide, out=Q("int8", 2**-7), options="MulOptions"
+)
+CASES["a fused clamp below an unsigned type"] = circle_op(
+    "ADD",
+    np.uint32([0, 5]),
+    np.uint32([0, 1]),
+    out="uint32",
+    options="AddOptions",
+    fusedActivationFunction=2,
+).gives(np.uint32([0, 1]))

@@ -36,7 +36,7 @@ def _items(table: Any, field: str) -> list[Any]:
 
 
 def _out_of_range(noun: str, index: int, total: int) -> RuleError:
-    return RuleError("index", f"refers to {noun} {index}, and there are {count(total, noun)}")
+    return RuleError("index", f"refers to {noun} {index}, of {count(total, noun)} counted from 0")
 
 
 class _Reader:
@@ -44,11 +44,13 @@ class _Reader:
         self.data, self.is_circle = data, is_circle
         self.root = schema.bindings.Model.Model.GetRootAs(data, 0)
         self.faults: list[Fault] = []
+        self.misread: list[tuple[Node, RuleError]] = []  # reported once their tensors are read
         self.buffers = [self._buffer(buffer) for buffer in _items(self.root, "Buffers")]
         self.kinds = [self._kind(code) for code in _items(self.root, "OperatorCodes")]
 
     def model(self) -> Model:
         graphs = [self._graph(stored, i) for i, stored in enumerate(_items(self.root, "Subgraphs"))]
+        self.faults += [node.fault(error) for node, error in self.misread]
         if not graphs:
             self.faults.append(Fault("subgraph", "the model holds no graph"))
         return Model(
@@ -100,7 +102,9 @@ class _Reader:
                 describe(tensor, entry, self.is_circle)
                 self._contents(tensor, entry, tensor in fed or tensor in made)
             except RuleError as error:
-                self.faults.append(tensor.fault("tensor", error))
+                self.faults.append(
+                    tensor.fault("constant" if "constant" in error.code else "tensor", error)
+                )
                 tensor.damaged = True
             if tensor.shape == () and not (entry.HasRank() or tensor.constant or tensor.variable):
                 tensor.shape = None if writes_rank or tensor in made else ()
@@ -143,7 +147,7 @@ class _Reader:
             ]
             node.attrs[INTERMEDIATES] = tuple(inner)
         node.damaged = bool(errors)
-        self.faults += [node.fault(error) for error in errors]
+        self.misread += [(node, error) for error in errors]
         return node
 
     def _options(self, stored: Any) -> dict[str, Any]:

@@ -44,10 +44,17 @@ def _one_type(tensors: Sequence[Tensor]) -> None:
             raise RuleError("type", "mixes types", detail, "convert one with CAST or QUANTIZE")
 
 
-@_rule("ADD SUB MUL DIV POW MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD PRELU ADD_N")
+@_rule("ADD SUB DIV POW MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD PRELU ADD_N")
 @_rule("CONCATENATION PACK")
 def _all_of_one_type(node: Node, types: Mapping[Tensor, Tensor]) -> None:
     _one_type([*node.operands, *node.outputs])
+
+
+@_rule("MUL")
+def _product_types(node: Node, types: Mapping[Tensor, Tensor]) -> None:
+    """A quantised product of int16 may narrow to 8 bits."""
+    narrows = type_name(node.operands[0].dtype) == "int16" and node.outputs[0].quant
+    _one_type([*node.operands, *(() if narrows else node.outputs)])
 
 
 @_rule("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")

@@ -104,4 +104,6 @@ def _sparse(tensor: Tensor, sparsity: Any, data: memoryview) -> Constant:
         array[positions] = unpack_bytes(data, dtype, len(positions))
         return array.reshape(shape)
 
-    return Constant(dense)
+    constant = Constant(dense)
+    constant.sparse_bytes = len(data)
+    return constant

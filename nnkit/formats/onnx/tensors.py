@@ -165,4 +165,6 @@ def _sparse(tensor: Tensor, values: Array, places: Array) -> Constant:
         array.flat[places] = values
         return array
 
-    return Constant(dense)
+    constant = Constant(dense)
+    constant.sparse_bytes = values.nbytes
+    return constant

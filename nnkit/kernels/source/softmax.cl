@@ -8,6 +8,8 @@ INLINE vfloat kept(GLOBAL float *to, vfloat x) {
     return x;
 }
 
+INLINE vfloat below_one(vfloat x) { return pick(x < 1.0f, x, splat(0.0f)); }
+
 KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, idx rows, idx columns,
                     idx block_rows) {
     for (idx row = task * block_rows; row < MIN((task + 1) * block_rows, rows); row++) {
@@ -25,7 +27,12 @@ KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *rest
         REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, LANES, kept(out + at, exponential(load(in + at) - peak)))
         ACROSS_LANES(total, sums + tail, SUM);
 #if LOGARITHMIC
-        const float shift = LOGARITHM(total);
+        vfloat shift = splat(LOGARITHM(total));
+        if (total < 1.5f) {  // the peak's own 1 swamps the other terms, so they are summed without it
+            REDUCE(vfloat, others, splat(0.0f), SUM, at, whole, LANES, below_one(load(out + at)))
+            ACROSS_LANES(total, others + below_one(tail), SUM);
+            shift = LANEWISE(log1p, splat(total));
+        }
         for (idx at = 0; at < columns; at += LANES) store_some(out + at, load(in + at) - peak - shift, columns - at);
 #else
         const float scale = 1.0f / total;
