@@ -91,6 +91,8 @@ def _fits_scales(node: Node, x: Tensor, y: Tensor) -> bool:
         return False
     if x.type.itemsize == 2 and any(t.quant and t.quant.zero_point[0] for t in numbers):
         return False
+    if y.type.kind == "b" and any(t.quant and t.quant.scale[0] >= 1 for t in numbers):
+        return False  # comparisons abort
     if node.op in _FIXED_OUTPUT and y.quant:
         scale, zero_point = _FIXED_OUTPUT[node.op]
         wanted = {"int8": (scale, zero_point), "uint8": (scale, zero_point + 128)}

@@ -111,8 +111,11 @@ class _Tables:
 
     def _operator(self, node: Node, index: Mapping[Tensor, int]) -> Any:
         if node.op not in self.codes:
-            self.codes[node.op] = _new("OperatorCode")
-            set_code(self.codes[node.op], _codes("BuiltinOperator")[node.op])
+            custom = node.op.partition("custom.")[2] or None
+            self.codes[node.op] = _new("OperatorCode", customCode=custom)
+            set_code(
+                self.codes[node.op], _codes("BuiltinOperator")["CUSTOM" if custom else node.op]
+            )
         self.codes[node.op].version = max(self.codes[node.op].version, version_of(node))
         entry = _new(
             "Operator",
@@ -120,7 +123,9 @@ class _Tables:
             inputs=[-1 if x is None else index[x] for x in node.inputs],
             outputs=[index[y] for y in node.outputs],
         )
-        if table := _options_table(node.op):
+        if "custom_options" in node.attrs:
+            entry.customOptions = node.attrs["custom_options"]
+        elif table := _options_table(node.op):
             fields = dict(self._field(table, *item) for item in node.attrs.items())
             entry.builtinOptionsType = _codes("BuiltinOptions")[table]
             entry.builtinOptions = _new(table, **fields)

@@ -15,15 +15,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnkit.formats.circle.write import retype
+from nnkit.formats.circle.write import retype, sequences
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel
+from nnkit.formats.circle.write.open_sizes import decomposed
+from nnkit.formats.circle.write.patterns import with_gelu
 from nnkit.formats.circle.write.tidy import tidy
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import FLOAT16, FLOAT32, INT32, UINT8, DType, Quantization, type_name
 from nnkit.ops import OPERATORS
-from nnkit.ops.expand import decompose, is_foldable, is_narrow, widen
+from nnkit.ops.expand import is_foldable, is_narrow, widen
 from nnkit.ops.trace import Tracer
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
@@ -94,7 +96,7 @@ class Writer(Tracer):
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Write a typed graph's nodes. Those that cannot be written are noted in the job."""
         new, origin = dict(zip(graph.inputs, arguments, strict=True)), self.origin
-        for old in graph.nodes:
+        for old in with_gelu(graph):
             self.origin = old.source
             operands = [x and new.get(x, x) for x in old.inputs]
             outputs = [*map(loosened, old.outputs)]
@@ -109,7 +111,9 @@ class Writer(Tracer):
     def _attempt(self, node: Node) -> list[Tensor]:
         try:
             if any(x.is_container for x in (*node.operands, *node.outputs)):
-                raise NotSupported(f"needs sequences or optionals, which {self.job.format} lacks")
+                return sequences.follow(self, node)
+            if node.op == "Opaque":
+                raise NotSupported(node.attrs["reason"] or "is not supported")
             pairs = zip(self.place(node), node.outputs, strict=True)
             return [self._as_declared(y, declared) for y, declared in pairs]
         except Unknown:
@@ -164,6 +168,9 @@ class Writer(Tracer):
     def place(self, node: Node) -> list[Tensor]:
         if all(y.constant is not None for y in node.outputs):
             return node.outputs
+        if all(map(_is_empty, node.outputs)):
+            return [*map(_known_if_empty, node.outputs)]
+        node = replace(node, inputs=[x and _known_if_empty(x) for x in node.inputs])
         tensors = (*node.operands, *node.outputs)
         quantized = any(x.quant for x in tensors) and OPERATORS[node.op].kind != "exact"
         only_moves = OPERATORS[node.op].kind == "moves" and node.op != "Concat"
@@ -194,7 +201,7 @@ class Writer(Tracer):
                 raise NoKernel(scaled[0].type)
             if operator.decompose is None:
                 raise NotSupported(f"has no {self.job.format} form")
-            return decompose(self, node)
+            return decomposed(self, node)
         finally:
             self.node = outer
 
@@ -326,6 +333,17 @@ class Writer(Tracer):
             ]
             terms.append(reduce(lambda a, b: self.op("Mul", a, b), map(self._size, parts)))
         return reduce(lambda a, b: self.op("Add", a, b), terms)
+
+
+def _is_empty(x: Tensor) -> bool:
+    return x.is_static and not x.size and x.dtype is not None
+
+
+def _known_if_empty(x: Tensor) -> Tensor:
+    """Many kernels fail on a tensor without elements, so such nodes are folded away."""
+    if x.constant is not None or not _is_empty(x):
+        return x
+    return replace(Tensor.of(np.empty(x.sizes, x.type)), quant=x.quant)
 
 
 def _moved_scales(op: str, x: Tensor, inputs: Sequence[Any], y: Tensor) -> Quantization | None:

@@ -13,7 +13,7 @@ from nnkit.formats.circle.table import BUILTINS
 from nnkit.formats.circle.write.retype import real_values
 from nnkit.formats.circle.write.writer import RULES, NoKernel, Writer, rule
 from nnkit.graph.dims import product
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.ops import OPERATORS
 from nnkit.ops.elementwise import affine
@@ -167,6 +167,13 @@ def _cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
         raise NotSupported(f"has no {w.job.format} kernel from {old} to {new}") from None
 
 
+@rule("BitCast", "Reinterpret")
+def _bit_cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
+    if BOOL in (x.type, y.type):
+        return w.cast(x, y.type)
+    return x if x.dtype == y.dtype else w.write("BITCAST", [x], y)
+
+
 @rule("Requantize")
 def _requantize(w: Writer, y: Tensor, x: Tensor) -> Tensor:
     return w.requantize(real_values(w, x) if x.constant and x.type.itemsize > 2 else x, y)
@@ -290,6 +297,8 @@ def _reduce(
         axes = w.ints(reduced_axes(x.rank, axes, noop_with_empty_axes))
         if not axes.size:
             return w.requantize(x, y)
+    elif 0 in x.dims:  # the kernels give the largest finite number where infinity is due
+        raise Unknown
     return w.write(name, [x, w.int32(axes)], y, keep_dims=bool(keepdims))
 
 

@@ -10,8 +10,9 @@ from nnkit.graph.dims import Shape, product, unknown
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, INT32, INT64
 from nnkit.ops.checks import replaced
-from nnkit.ops.indexing import gather_axes
+from nnkit.ops.indexing import gather_axes, zero_like
 from nnkit.ops.spelled import positions, reshaped
+from nnkit.support.errors import NotSupported
 
 
 def _from_the_start(w: Writer, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
@@ -55,6 +56,8 @@ def _scatter_nd(
     w: Writer, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any
 ) -> Tensor:
     """Rows are numbered, so that the unsorted segment operators can place them."""
+    if attrs["reduction"] not in ("none", "add", "mul", "max", "min"):
+        raise NotSupported(f"has no {w.job.format} form with the reduction {attrs['reduction']}")
     rows = _addresses(w, x, indices, attrs["batch_dims"], attrs["negative"])
     depth = Tensor(shape=rows.dims[-1:]).size
     count, width = product(x.dims[:depth]), product(x.dims[depth:])
@@ -99,6 +102,30 @@ def _top_k(
     likes = [replace(x, shape=shape, symbols=None), Tensor("", INT32, shape)]
     values, indices = w.write_all("TOPK_V2", [x, w.int32(w.reshape(k, []))], likes)
     return [mirrored(w.transpose(values, order)), w.cast(w.transpose(indices, order), INT64)]
+
+
+@rule("Trilu")
+def _trilu(w: Writer, y: Tensor, x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
+    rows, columns = w.int32(positions(w, x.dims[-2], 1)), w.int32(positions(w, x.dims[-1]))
+    edge = w.int32(w.ints(0) if k is None else w.reshape(k, []))
+    kept = w.op("GreaterOrEqual" if upper else "LessOrEqual", w.op("Sub", columns, rows), edge)
+    return w.op("Where", kept, x, zero_like(x))
+
+
+@rule("GatherElements")
+def _gather_elements(
+    w: Writer, y: Tensor, x: Tensor, indices: Tensor, *, axis: int
+) -> Tensor | None:
+    """For open sizes, as GATHER_ND of every element's full address."""
+    if x.is_static and indices.is_static:
+        return None
+    sizes, rank = w.sizes_of(indices), x.rank
+    parts = [
+        w.op("Expand", w.int32(positions(w, dim, rank - a - 1)), sizes)
+        for a, dim in enumerate(indices.dims)
+    ]
+    parts[axis] = _from_the_start(w, indices, (x.dims[axis],), 1)
+    return w.write("GATHER_ND", [x, w.op("Stack", *parts, axis=rank)], y)
 
 
 @rule("NonZero")

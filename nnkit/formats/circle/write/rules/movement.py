@@ -236,7 +236,7 @@ def _pad(
         pairs = zip(x.dims, widths, strict=True)
         short = any(isinstance(dim, int) and 0 < max(pair) >= dim for dim, pair in pairs)
         if x.rank > MOST_AXES or mode in ("edge", "wrap") or (mirrored and short):
-            return None if x.is_static else _pad_by_slices(w, x, widths, mode)
+            return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
         paddings = Tensor.of(widths, INT32)
     if mirrored:
         return w.write("MIRROR_PAD", [x, paddings], y, mode=mode.upper())
@@ -258,15 +258,15 @@ def _cropped_at_run_time(
         return x, w.int32(pads)
     which = list(range(x.rank) if axes is None else axes_of(axes.ints(), x.rank))
     before, after = (_per_axis(w, half, which, [0] * x.rank) for half in w.split(pads, 0, 2))
-    zero = w.like(0, before)
-    end = w.op("Add", w.sizes_of(x), w.op("Min", after, zero))
-    x = w.op("Slice", x, w.op("Max", w.op("Neg", before), zero), end)
-    return x, w.op("Max", w.op("Stack", before, after, axis=1), zero)
+    end = w.op("Add", w.sizes_of(x), after)
+    total = w.op("Add", end, before)
+    x = w.op("Slice", x, w.op("Relu", w.op("Neg", before)), w.op("Relu", end))
+    before = w.op("Min", w.op("Relu", before), total)
+    after = w.op("Sub", w.op("Sub", total, before), w.sizes_of(x))
+    return x, w.op("Stack", before, after, axis=1)
 
 
-def _pad_by_slices(w: Writer, x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
-    if mode != "edge":
-        raise Unknown
+def _edge_pad(w: Writer, x: Tensor, widths: Sequence[Sequence[int]]) -> Tensor:
     for axis, (before, after) in enumerate(widths):
         first, last = w.slice(x, axis, 0, 1), w.slice(x, axis, -1, INT32_MOST)
         x = w.op("Concat", *[first] * before, x, *[last] * after, axis=axis)

@@ -45,7 +45,7 @@ def _gemm(
     w: Writer, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any
 ) -> Tensor | None:
     by_unit = c is None or (c.rank and c.dims[-1] == y.dims[-1] == product(c.dims))
-    if b.constant is None or attrs["transA"] or attrs["alpha"] != 1:
+    if b.constant is None or not b.size or attrs["transA"] or attrs["alpha"] != 1:
         return None
     if not by_unit or (c is not None and attrs["beta"] != 1):
         return None
@@ -152,21 +152,6 @@ def _standardize(
     x = w.op("Sub", x, w.op("ReduceMean", x, axes)) if center else x
     variance = w.op("ReduceMean", w.op("Mul", x, x), axes)
     return w.op("Mul", x, w.op("Rsqrt", affine(w, variance, 1, epsilon)))
-
-
-@rule("InstanceNormalization", "GroupNormalization")
-def _group_normalization(
-    w: Writer, y: Tensor, x: Tensor, *parameters: Tensor, **attrs: Any
-) -> Tensor | None:
-    """As the decomposition, for open sizes too."""
-    if x.is_static or not is_float(x.type):
-        return None
-    (batch, channels, *spatial), count = x.dims, Tensor(shape=x.dims[1:2]).size
-    groups = attrs.get("num_groups", count)
-    grouped = reshaped(w, x, [batch, groups, channels // groups, product(spatial)])
-    scale, bias = (w.reshape(p, [groups, -1, 1]) for p in parameters)
-    found = w.op("Standardize", grouped, axis=2, epsilon=attrs["epsilon"])
-    return reshaped(w, w.op("Add", w.op("Mul", found, scale), bias), x.dims)
 
 
 @rule("LRN")

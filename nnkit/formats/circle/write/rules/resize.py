@@ -6,7 +6,9 @@ from typing import Any
 from nnkit.formats.circle.write.writer import Writer, rule
 from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32
 from nnkit.ops.checks import axes_of, given
+from nnkit.ops.spelled import vector
 
 # align_corners and half_pixel_centers, by the way of placing samples and of rounding them.
 _LINEAR = {
@@ -68,8 +70,27 @@ def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[boo
         return False, True
     # The kernel places samples in float32, and so may round a tie the other way. Gather does not.
     exact = whole and not transform.startswith("align")
-    fixed = x.is_static and all(isinstance(size, int) for size in new.values())
+    fixed = all(isinstance(n, int) for axis, size in new.items() for n in (size, x.dims[axis]))
     return _NEAREST.get(way) if exact or x.quant or not fixed else None
+
+
+def _without_open_axes(
+    w: Writer, x: Tensor, y: Tensor, scales: Tensor | None, axes: list[int], attrs: dict[str, Any]
+) -> Tensor | None:
+    """The tables of taps need fixed sizes, but only of the axes that are resized."""
+    if x.is_static or attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        return None
+    if scales is not None:
+        kept = [position for position in range(len(axes)) if scales.data.item(position) != 1]
+        operands = [Tensor.of(scales.data[kept])]
+    else:
+        same_batch = not isinstance(y.dims[0], int) or y.dims[0] == x.dims[0]
+        kept = [i for i, axis in enumerate(axes) if axis or len(axes) < x.rank or not same_batch]
+        operands = [Tensor.of([], FLOAT32), vector([y.dims[axes[position]] for position in kept])]
+    if len(kept) == len(axes):
+        return None
+    fewer = tuple(axes[position] for position in kept)
+    return w.op("Resize", x, None, *operands, **{**attrs, "axes": fewer}) if kept else x
 
 
 @rule("Resize")
@@ -82,16 +103,21 @@ def _resize(
     sizes: Tensor | None = None,
     **attrs: Any,
 ) -> Tensor | None:
-    if attrs["keep_aspect_ratio_policy"] != "stretch" or x.rank not in (3, 4):
+    if attrs["keep_aspect_ratio_policy"] != "stretch":
         return None
     if not x.quant and x.type.kind != "f" and x.is_static:
         return None
     axes = list(axes_of(attrs["axes"] or range(x.rank), x.rank))
     new = _new_sizes(w, x, y, given(scales), given(sizes), axes)
-    if new is None or len(new) > 2 or 0 in new.values():
-        return None
-    if (options := _options(x, new, attrs)) is None:
-        return None
+    options = (
+        new
+        and x.rank in (3, 4)
+        and len(new) <= 2
+        and 0 not in new.values()
+        and _options(x, new, attrs)
+    )
+    if not new or not options:
+        return _without_open_axes(w, x, y, given(scales), axes, attrs)
     if x.rank == 3:
         x, y = w.unsqueeze(x, 3), replace(y, shape=(*y.dims, 1))
     spatial = sorted([*new, *(axis for axis in (1, 2) if axis not in new)][:2])

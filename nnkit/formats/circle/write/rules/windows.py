@@ -15,6 +15,7 @@ from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import integer_range, is_float
 from nnkit.ops.convolution import transposed_crops
+from nnkit.ops.spelled import filled
 from nnkit.ops.window import spans, window_settings
 from nnkit.support.errors import NotSupported
 
@@ -171,6 +172,14 @@ def _by_taps(w: Writer, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
     return x
 
 
+def _divided_sums(w: Writer, x: Tensor, *, count_include_pad: int, **attrs: Any) -> Tensor | None:
+    """Where sizes are open, the windows' cells are counted by pooling ones."""
+    if count_include_pad or Tensor(shape=x.dims[1:-1]).is_static:
+        return None
+    ones = filled(w, (1, *x.dims[1:-1], 1), 1, x.type)
+    return w.op("Div", w.op("SumPool", x, **attrs), w.op("SumPool", ones, **attrs))
+
+
 @rule("MaxPool", "AveragePool", "SumPool")
 def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | None:
     if len(w.node.outputs) > 1:
@@ -187,7 +196,7 @@ def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | None:
     if op == "AveragePool":
         counts_all = not np.any(margins) or (attrs["count_include_pad"] and not attrs["ceil_mode"])
         if not (same or (builtin and counts_all)):
-            return None
+            return None if x.quant else _divided_sums(w, x, **attrs)
     if not same:
         lowest = -math.inf if is_float(x.type) else integer_range(x.type)[0]
         x = _padded(w, x, margins, lowest if op == "MaxPool" else None)
