@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from nnkit.formats.onnx.rules import first_opset
 from nnkit.formats.onnx.write import qdq
 from nnkit.formats.onnx.write.fit import fit
 from nnkit.formats.onnx.write.sizes import Sizes
@@ -23,6 +24,7 @@ from nnkit.ops.shaping import RESHAPES
 from nnkit.ops.spelled import reshaped
 from nnkit.ops.state import initial_value
 from nnkit.passes.rewrite import Rewriter, fold
+from nnkit.passes.specialize import static_operands
 from nnkit.support.errors import NotSupported, RuleError
 
 MOST_GROWTH = 256  # the elements that folding may add to the file, or widen
@@ -179,6 +181,9 @@ class Exporter(Rewriter):
 
     def decomposed(self) -> list[Tensor]:
         """The node being rewritten, in other core operators."""
+        is_standard = first_opset(self.node.op) is not None
+        if is_standard and any(x.constant is None for x in static_operands(self.node)):
+            raise Unknown  # their decompositions count on a plan's constants
         return decompose(self, self.node)
 
     def keep(self, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:

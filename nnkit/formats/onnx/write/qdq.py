@@ -17,6 +17,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import (
     FLOAT32,
+    INT8,
     INT16,
     INT32,
     INT64,
@@ -24,6 +25,7 @@ from nnkit.graph.types import (
     Quantization,
     integer_range,
     is_float,
+    stored_bits,
 )
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_quantized, spell_quantized
@@ -86,6 +88,8 @@ def dequantized(e: Exporter, old: Tensor) -> Tensor:
     stored = e.get(old)
     if stored.constant and old.type == INT64 and (stored.data == stored.data.astype(INT32)).all():
         stored = Tensor.of(stored.data, INT32, stored.name)
+    if stored.constant and stored_bits(old.type) < 8 and e.target.fixed and e.opset < 21:
+        stored = Tensor.of(stored.data.astype(INT8), name=stored.name)
     like = replace(stored, quant=old.quant)
     key = stored.constant or stored, old.quant
     if key not in e.real and _has_linear_form(like):

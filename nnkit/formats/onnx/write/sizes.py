@@ -35,10 +35,18 @@ class Sizes:
             if x in self.defined:
                 self.places.update(_places(x))
 
+    def tells(self, dim: Dim) -> bool:
+        """Whether the size can be computed from the tensors so far."""
+        if not isinstance(dim, Symbolic) or dim in self.places:
+            return True
+        return all(symbol(name) in self.places for names in dim.terms for name in names)
+
     def made(self, x: Tensor) -> Tensor:
         """The tensor itself, or if it is only a list of sizes, one that computes them."""
         if x.constant is not None or x in self.defined or x.symbols is None:
             return x
+        if not all(map(self.tells, x.values())):
+            raise Unknown
         t = self.tracer
         parts: list[Tensor] = []
         for known, run in groupby(x.values(), lambda dim: isinstance(dim, int)):
@@ -48,7 +56,7 @@ class Sizes:
         return t.cast(joined if x.rank == 1 else t.reshape(joined, x.sizes), x.type)
 
     def _size(self, dim: Dim) -> Tensor:
-        """As a vector of one element. Raises Unknown if no tensor tells it."""
+        """As a vector of one element."""
         t = self.tracer
         if not isinstance(dim, Symbolic):
             return t.ints([dim])
@@ -56,8 +64,6 @@ class Sizes:
             x, index, in_values = self.places[dim]
             every = t.cast(t.reshape(x, [-1]), INT64) if in_values else t.op("Shape", x)
             return t.slice(every, 0, index, index + 1)
-        if [(len(names), factor) for names, factor in dim.terms.items()] == [(1, 1)]:
-            raise Unknown
         terms = []
         for names, factor in dim.terms.items():
             factors = [self._size(symbol(name)) for name in names]

@@ -65,6 +65,12 @@ def _require_false(e: Exporter, x: Tensor, flag: Tensor, *, what: str) -> Tensor
     raise NotSupported(f"can be written as ONNX only if {what} is a constant")
 
 
+@rewrites("OptionalGetElement", "OptionalHasElement")
+def _optional(e: Exporter, x: Tensor | None = None) -> list[Tensor] | None:
+    """Before opset 18 they take nothing but an optional."""
+    return None if x is not None and (x.is_optional or x.dtype is None) else e.decomposed()
+
+
 @rewrites("SequenceLength")
 def _sequence_length(e: Exporter, first: Tensor, *others: Tensor) -> list[Tensor]:
     """The others are only there to be checked for the same length."""

@@ -94,7 +94,7 @@ def _pool(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
     if attrs["ceil_mode"] and e.opset < 22 and Tensor(shape=x.shape and x.shape[2:]).is_static:
         found = spans(Tensor(shape=x.dims[2:]).sizes, attrs["kernel_shape"], attrs)
-        if any(span.overhang < span.after for span in found):
+        if any((s.output - 1) * s.stride + s.extent < s.before + s.size + s.after for s in found):
             # Older opsets count a last window that starts in the padding.
             if attrs.get("count_include_pad") or any(s.overhang >= s.kernel for s in found):
                 if e.target.fixed and e.node.op != "MaxPool":

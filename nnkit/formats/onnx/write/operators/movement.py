@@ -34,6 +34,8 @@ def _reshape(e: Exporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor
         open_sizes = [dim for dim in dims if isinstance(dim, Symbolic) or dim <= 0]
         if len(open_sizes) == 1 and open_sizes != [0]:
             shape = vector([-1 if isinstance(dim, Symbolic) else dim for dim in dims])
+        elif is_sure and sum(dim == -1 or not e.sizes.tells(dim) for dim in dims) == 1:
+            shape = vector([dim if e.sizes.tells(dim) else -1 for dim in dims])
     if shape.constant is not None and 0 not in shape.ints():
         allowzero = 0
     elif allowzero and e.opset < 14:  # it matters only to an empty tensor
@@ -187,15 +189,15 @@ def _pad(
 
 
 def _pad_by_index(e: Exporter, x: Tensor, pads: Tensor, mode: str) -> Tensor:
-    if pads.constant is not None and x.is_static and mode == "wrap":
-        return e.decomposed()[0]
+    """What is cropped is not repeated."""
     amounts, shape = numbers(e, pads), size_of(e, x, 0, x.rank)
     for axis, widths in enumerate(pad_widths(x.rank, pads)):
         if widths != (0, 0):
-            size, before = shape[axis], amounts[axis]
-            index = (before + size + amounts[axis + x.rank]).positions() - before
-            index %= size * 2 if mode == "symmetric" else size
-            index = index.at_most(size * 2 - 1 - index)
+            before, after = amounts[axis], amounts[axis + x.rank]
+            kept = shape[axis] + before.at_most(0) + after.at_most(0)
+            index = (shape[axis] + before + after).positions() - before.at_least(0)
+            index %= kept * 2 if mode == "symmetric" else kept
+            index = index.at_most(kept * 2 - 1 - index) - before.at_most(0)
             x = e.op("Gather", x, index.tensor, axis=axis)
     return x
 

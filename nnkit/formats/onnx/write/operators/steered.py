@@ -5,16 +5,18 @@ Their decompositions serve for constants, and decide too much by the values to s
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.formats.onnx.write.numbers import Numbers, joined, numbers, size_of
 from nnkit.formats.onnx.write.target import rewrites
-from nnkit.graph.dims import unknown_shape
-from nnkit.graph.tensor import MOST_TRACKED_VALUES, Tensor
-from nnkit.graph.types import BOOL, UINT8, DType
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import BOOL, INT64, UINT8, DType
 from nnkit.ops import OPERATORS
+from nnkit.ops.expand import decompose
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.write.export import Exporter
@@ -23,15 +25,39 @@ _END = 2**62
 
 
 @rewrites("Largest", "Indicator", "ScatterSum", "SparseToDense", "ReduceSegments")
-@rewrites("SpaceToBatch", "BatchToSpace", "RealFft2D")
+@rewrites("BatchToSpace", "RealFft2D")
 def _name_sizes(e: Exporter, *operands: Tensor | None, **_: Any) -> None:
     """These are steered only by sizes, so a symbol for each lets the decomposition go ahead."""
     signature = OPERATORS[e.node.op].signature
     for position, x in enumerate(operands):
-        is_open = x is not None and x.constant is None and x.symbols is None and x.is_static
-        if x and is_open and signature.is_static(position) and x.size <= MOST_TRACKED_VALUES:
-            x.symbols = np.array(unknown_shape(x.size), object).reshape(x.sizes)
-            e.sizes.define([x])
+        if x is not None and signature.is_static(position):
+            _give_symbols(e, x)
+
+
+def _give_symbols(e: Exporter, x: Tensor) -> None:
+    if x.constant is None and x.symbols is None:
+        x.symbols = np.array(x.values(), object).reshape(x.sizes)
+        e.sizes.define([x])
+
+
+@rewrites("SpaceToBatch")
+def _space_to_batch(
+    e: Exporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
+) -> Tensor | None:
+    """Open sizes are padded first, and then named as multiples of the block."""
+    sizes, end = block.ints(), block.size + 1
+    if paddings.constant is not None and Tensor(shape=x.dims[1:end]).is_static:
+        return None
+    padded = e.op("Pad", x, paddings, value, e.ints(range(1, end)))
+    counts = (size_of(e, padded, 1, end) // sizes).tensor
+    _give_symbols(e, counts)
+    whole = [count * size for count, size in zip(counts.values(), sizes, strict=True)]
+    shape = (x.dims[0], *whole, *x.dims[end:])
+    e.nodes.append(Node("Identity", [padded], [padded := Tensor("", x.dtype, shape)]))
+    e.sizes.define([padded])
+    return decompose(e, replace(e.node, inputs=[padded, block, e.fill(paddings.sizes, 0, INT64)]))[
+        0
+    ]
 
 
 def _are_constant(*operands: Tensor | None) -> bool:
@@ -135,6 +161,28 @@ def _segment_sum(e: Exporter, x: Tensor, ids: Tensor) -> Tensor | None:
         return None
     count = Numbers(e, joined(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
     return e.op("ReduceSegments", x, ids, count.tensor, reduction="add")
+
+
+@rewrites("UpdateSlice")
+def _update_slice(e: Exporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    """The update is padded to the input's size, and so is a mask of where it lies."""
+    inner = size_of(e, update, 0, x.rank)
+    room = size_of(e, x, 0, x.rank) - inner
+    before = numbers(e, starts).at_least(0).at_most(room)
+    pads, mask = joined(before, room - before), e.op("Expand", Tensor.of(True), inner.tensor)
+    return (
+        e.op("Where", e.op("Pad", mask, pads), e.op("Pad", update, pads), x) if x.rank else update
+    )
+
+
+@rewrites("SetDiagonal")
+def _set_diagonal(e: Exporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
+    if Tensor(shape=x.dims[-2:]).is_static:
+        return None
+    rows, columns = (size_of(e, x, axis, axis + 1) for axis in (x.rank - 2, x.rank - 1))
+    on = e.op("Equal", e.unsqueeze(rows.positions().tensor, 1), columns.positions().tensor)
+    row = e.op("Gather", diagonal, columns.positions().at_most(rows - 1).tensor, axis=-1)
+    return e.op("Where", on, e.unsqueeze(row, -2), x)
 
 
 @rewrites("MapLookup")
