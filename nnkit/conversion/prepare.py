@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nnkit.formats.lower import lowering_for
-from nnkit.graph.dims import Shape, best_known, shapes_differ
+from nnkit.graph.dims import Dim, Shape, best_known, unknown
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.passes.layout import arrange
+from nnkit.passes.respell import respell
+from nnkit.passes.simplify import simplify
 from nnkit.passes.typed import typed
+
+# Operators that would stand in the way of folding or of the layout, and that the target lacks.
+_ALWAYS_SPELLED = ("BatchNormalization", "Dropout")
+_SPELLED_FOR_LAST = (*_ALWAYS_SPELLED, "GlobalAveragePool", "GlobalMaxPool")
+_SPELLED_FOR_FIRST = (*_ALWAYS_SPELLED, "ScaledSoftmax", "SizedSlice", "StridedSlice", "SplitAlong")
 
 
 def prepare(
@@ -17,33 +25,73 @@ def prepare(
     shapes: Mapping[Tensor, Shape] | None = None,
     lenient: bool = False,
 ) -> Graph:
-    """A valid model as a typed graph. `shapes` fixes sizes of the model's inputs.
-
-    Each output is a tensor of its own, with the model's name for it, and no constant.
-    """
-    graph = typed(lowering_for(model).main(), shapes or {}, lenient)
-    return _with_outputs_of(model, graph)
+    """A valid model as a clean, typed graph. `shapes` fixes sizes of the model's inputs."""
+    return cleaned(typed_graph(model, shapes or {}, lenient), channels_last)
 
 
-def _with_outputs_of(model: Model, graph: Graph) -> Graph:
+def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
+    """The model in the core vocabulary, with its own names for its outputs and their sizes."""
+    lowered = lowering_for(model).main()
+    given = [shapes.get(x, x.shape) for x in lowered.inputs]
+    apart = {x: _apart(s) for x, s in zip(lowered.inputs, given, strict=True) if s is not None}
+    graph = typed(lowered, apart, lenient)
+    for x, shape in zip(graph.inputs, given, strict=True):
+        x.shape = shape
+    return _with_outputs(graph, model.outputs)
+
+
+def cleaned(graph: Graph, channels_last: bool) -> Graph:
+    """Each output of the result is a tensor of its own, and no constant."""
+    return _with_outputs(_clean(graph, channels_last), graph.outputs)
+
+
+def _apart(shape: Shape) -> Shape:
+    """Exporters give one name to a height and a width that differ, so only its first use counts."""
+    return tuple(
+        dim if isinstance(dim, int) or dim not in shape[:axis] else unknown()
+        for axis, dim in enumerate(shape)
+    )
+
+
+def _clean(graph: Graph, last: bool) -> Graph:
+    def within(node: Node) -> Node:
+        graphs = {name: _clean(g, last) for name, g in node.attrs.items() if isinstance(g, Graph)}
+        return replace(node, attrs={**node.attrs, **graphs}) if graphs else node
+
+    graph = replace(graph, nodes=[within(node) for node in graph.nodes])
+    graph = simplify(respell(graph, _SPELLED_FOR_LAST if last else _SPELLED_FOR_FIRST))
+    arranged = arrange(graph, last)
+    in_layout = all(node.attrs.get("channels_last", last) == last for node in graph.nodes)
+    return simplify(min(arranged, graph, key=_transposes) if in_layout else arranged)
+
+
+def _transposes(graph: Graph) -> int:
+    return sum(node.op == "Transpose" for node in graph.nodes)
+
+
+def _with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
     free, nodes = set(graph.producers()), [*graph.nodes]
     named: dict[Tensor, Tensor] = {}
-    for declared, y in zip(model.outputs, graph.outputs, strict=True):
-        if declared in named:
+    for like, y in zip(declared, graph.outputs, strict=True):
+        if like in named:
             continue
-        named[declared] = y
-        if declared in model.inputs and y in graph.inputs:
+        named[like] = y
+        if y in graph.inputs and y.name == like.name and not y.variable:
             continue
         if y not in free:
-            named[declared] = replace(y, constant=None, variable=False)
-            nodes.append(Node("Identity", [y], [named[declared]]))
+            named[like] = replace(y, constant=None, variable=False)
+            nodes.append(Node("Identity", [y], [named[like]]))
         free.discard(y)
-        _describe(named[declared], declared)
-    return replace(graph, outputs=[named[y] for y in model.outputs], nodes=nodes)
+        _describe(named[like], like)
+    return replace(graph, outputs=[named[y] for y in declared], nodes=nodes)
 
 
 def _describe(y: Tensor, declared: Tensor) -> None:
-    """The output takes the model's names for itself and for its open sizes."""
+    """The output takes the declared names for itself and for its open sizes."""
+
+    def size(found: Dim, named: Dim) -> Dim:
+        return found if isinstance(named, int) else best_known(named, found)
+
     y.name = declared.name
-    if y.shape and declared.shape and not shapes_differ(y.shape, declared.shape):
-        y.shape = tuple(map(best_known, y.shape, declared.shape))
+    if y.shape and declared.shape and y.rank == declared.rank:
+        y.shape = tuple(map(size, y.shape, declared.shape))

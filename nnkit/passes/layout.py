@@ -1,22 +1,33 @@
-"""Go channels-last, and cancel transposes.
+"""Go channels-last or channels-first, and cancel transposes.
 
 A Transpose is not performed but remembered. Operators that do not mind the order of axes then work
 on the untransposed tensor and pass the debt on, until another Transpose cancels it or some operator
-needs the real thing. Spatial operators ask for channels-last data and leave such a debt.
+needs the real thing. Spatial operators ask for data in the chosen layout and leave such a debt.
+
+Sizes may be symbolic, and tensors quantised.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import Any
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
-from nnkit.ops.indexing import gather_axes
+from nnkit.ops.indexing import gather_axes, static_pad_widths
 from nnkit.ops.reduction import REDUCTIONS, reduced_axes
-from nnkit.ops.shaping import permutation, to_channels_first, to_channels_last
-from nnkit.passes.rewrite import Rewriter
+from nnkit.ops.shaping import RESHAPES, permutation, to_channels_first, to_channels_last
+from nnkit.passes.images import FIRST, LAST, channel_axis, reordered
+from nnkit.passes.rewrite import Rewriter, reshape_target
 
 Order = tuple[int, ...]
+
+MOST_TRANSPOSED_AXES = 6  # LiteRT's limit; a debt is not passed on to a tensor of more
+_OPEN_SIZE = 64  # what a symbolic size counts as, where the largest operand is sought
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,11 @@ class _Owed:
 
 
 def channels_last(graph: Graph) -> Graph:
-    writer = _LayoutWriter()
+    return arrange(graph, last=True)
+
+
+def arrange(graph: Graph, last: bool) -> Graph:
+    writer = _LayoutWriter(last, graph.outputs)
     for node in graph.nodes:
         writer.visit(node)
     return writer.finish(graph)
@@ -38,9 +53,14 @@ def _inverse(order: Sequence[int]) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def _per_channel(x: Tensor) -> bool:
+    return x.quant is not None and x.quant.per_channel
+
+
 class _LayoutWriter(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, last: bool, outputs: Sequence[Tensor]) -> None:
         super().__init__()
+        self.last, self.outputs = last, set(outputs)
         self.owed: dict[Tensor, _Owed] = {}
         self.paid: dict[tuple[Tensor, Order], Tensor] = {}
 
@@ -52,104 +72,256 @@ class _LayoutWriter(Rewriter):
 
     def seen_as(self, old: Tensor, order: Sequence[int]) -> Tensor:
         """Transpose(old, order), broadcast up to that rank first."""
-        if old.rank < len(order):
+        if added := len(order) - old.rank:
+            x = self.get(old)
             if all(dim == 1 for dim in old.dims):
-                return self.get(old)
-            return self.transpose(
-                self.unsqueeze(self.get(old), *range(len(order) - old.rank)), order
-            )
+                return x
+            wide = self.unsqueeze(x, *range(added))
+            wide.quant = x.quant and replace(x.quant, axis=x.quant.axis + added * _per_channel(x))
+            return self._transposed(wide, tuple(order))
         debt = self.debt(old)
         key = debt.base, tuple(debt.order[axis] for axis in order)
         if key not in self.paid:
-            self.paid[key] = self.transpose(*key)
+            self.paid[key] = self._transposed(*key)
         return self.paid[key]
 
-    def owe(self, node: Node, base: Tensor, order: Sequence[int]) -> None:
-        if list(order) == sorted(order):
-            self.bind(node, [base])
+    def _transposed(self, x: Tensor, order: Order) -> Tensor:
+        """Where only axes of size 1 move, that is a Reshape."""
+        like, long = reordered(x, order), [axis for axis in order if x.dims[axis] != 1]
+        target = reshape_target(like.dims)
+        if list(order) != sorted(order) and long == sorted(long) and target is not None:
+            y = self.op("Reshape", x, self.ints(target))
         else:
-            self.owed[node.outputs[0]] = _Owed(base, tuple(order))
+            y = self.transpose(x, order)
+        y.shape, y.quant = like.shape, like.quant
+        return y
+
+    def owe(self, old: Tensor, base: Tensor, order: Sequence[int]) -> None:
+        if list(order) == sorted(order):
+            self.new[old] = base
+        else:
+            self.owed[old] = _Owed(base, tuple(order))
+
+    def redo(
+        self, node: Node, inputs: Sequence[Tensor | None], order: Sequence[int], **attrs: Any
+    ) -> bool:
+        """Emit the node on other inputs. Each old result is a new one transposed by `order`."""
+        results = [reordered(y, _inverse(order)) for y in node.outputs]
+        self.append(Node(node.op, [*inputs], results, {**node.attrs, **attrs}, origin=self.origin))
+        for old, base in zip(node.outputs, results, strict=True):
+            self.owe(old, base, order)
+            if old in self.outputs and old in self.owed:
+                base.name = ""
+        return True
+
+    def others(self, node: Node) -> list[Tensor | None]:
+        return [old and self.get(old) for old in node.inputs[1:]]
 
     def visit(self, node: Node) -> None:
         self.origin = node.source
         try:
-            handled = len(node.outputs) == 1 and self._pass_on(node)
+            handled = bool(node.operands) and self._pass_on(node)
         except Unknown:
             handled = False
         if not handled:
             self.copy(node)
 
     def _pass_on(self, node: Node) -> bool:
-        x, operator = node.operands[0], OPERATORS[node.op]
+        x, y, operator = node.operands[0], node.outputs[0], OPERATORS[node.op]
         if node.op == "Transpose":
-            debt, perm = self.debt(x), (*node.inputs, None)[1]
-            self.owe(node, debt.base, [debt.order[axis] for axis in permutation(x.rank, perm)])
+            debt, perm = self.debt(x), permutation(x.rank, (*node.inputs, None)[1])
+            if reordered(x, perm).quant != y.quant:
+                return False
+            self.owe(y, debt.base, [debt.order[axis] for axis in perm])
             return True
-        if node.attrs.get("channels_last") == 0:
-            data = self.seen_as(x, to_channels_last(x.rank))
-            others = [old and self.get(old) for old in node.inputs[1:]]
-            y = self.op(node.op, data, *others, **{**node.attrs, "channels_last": 1})
-            self.owe(node, y, to_channels_first(x.rank))
-            return True
-        if operator.kind == "elementwise" or node.op in ("Cast", "Where", "Concat"):
+        if "channels_last" in node.attrs:
+            is_wrong = bool(node.attrs["channels_last"]) != self.last
+            return is_wrong and len(node.outputs) == 1 and self._spatial(node)
+        if node.op == "Resize" and (axis := channel_axis(node)):
+            order = self._to_wanted(4)
+            wrong = FIRST if self.last else LAST
+            return axis == wrong and _resize(
+                self, node, _Owed(self.seen_as(x, order), _inverse(order))
+            )
+        if operator.kind == "elementwise" or node.op in ("Cast", "Requantize", "Where", "Concat"):
             return self._together(node)
         rule = _BY_AXIS.get(node.op)
         return x in self.owed and rule is not None and rule(self, node, self.owed[x])
 
+    def _to_wanted(self, rank: int) -> list[int]:
+        return to_channels_last(rank) if self.last else to_channels_first(rank)
+
+    def _spatial(self, node: Node) -> bool:
+        order = self._to_wanted(node.operands[0].rank)
+        inputs = [self.seen_as(node.operands[0], order), *self.others(node)]
+        if node.op == "ConvTranspose" and (shape := (*inputs, None, None)[3]) is not None:
+            inputs[3] = self.picked(shape, order)
+        return self.redo(node, inputs, _inverse(order), channels_last=int(self.last))
+
+    def picked(self, sizes: Tensor, axes: Sequence[int]) -> Tensor:
+        """Some entries of a shape."""
+        result = self.op("Gather", sizes, self.ints(axes), axis=0)
+        result.symbols = None if sizes.symbols is None else sizes.symbols[list(axes)]
+        return result
+
     def _together(self, node: Node) -> bool:
         """All operands take the order of the largest, if that one is owed."""
+
+        def weight(x: Tensor) -> tuple[int, bool]:
+            return math.prod(
+                n if isinstance(n, int) else _OPEN_SIZE for n in x.dims
+            ), x in self.owed
+
         rank = node.outputs[0].rank
-        live = [x for x in node.operands if x.constant is None and x.rank == rank]
-        largest = max(
-            live, key=lambda x: (x.size if x.is_static else 0, x in self.owed), default=None
-        )
+        live = [x for x in node.operands if x.rank == rank and x.constant is None]
+        largest = max(live, key=weight, default=None)
         if largest not in self.owed:
             return False
-        order, attrs = self.owed[largest].order, dict(node.attrs)
-        if node.op == "Concat":
-            attrs["axis"] = order[attrs["axis"]]
+        order = self.owed[largest].order
+        attrs = {"axis": order[node.attrs["axis"]]} if node.op == "Concat" else {}
         operands = [old and self.seen_as(old, _inverse(order)) for old in node.inputs]
-        self.owe(node, self.op(node.op, *operands, **attrs), order)
-        return True
+        return self.redo(node, operands, order, **attrs)
 
 
 def _along_axis(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    if node.op == "Gather":
-        x, indices = node.operands
-        if (
-            indices.rank != 1
-            or gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])[1]
-        ):
-            return False
-    attrs = {**node.attrs, "axis": debt.order[node.attrs["axis"]]}
-    others = [old and writer.get(old) for old in node.inputs[1:]]
-    writer.owe(node, writer.op(node.op, debt.base, *others, **attrs), debt.order)
-    return True
+    inputs = [debt.base, *writer.others(node)]
+    return writer.redo(node, inputs, debt.order, axis=debt.order[node.attrs["axis"]])
+
+
+def _softmax(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    """It is at its best on the last axis, and Circle has it on no other."""
+    axis, end = node.attrs["axis"] % len(debt.order), len(debt.order) - 1
+    return (axis != end or debt.order[end] == end) and _along_axis(writer, node, debt)
+
+
+def _gather(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    x, indices = node.operands
+    if indices.rank != 1:
+        return False
+    _, batch_dims = gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])
+    return not batch_dims and _along_axis(writer, node, debt)
+
+
+def _linear_quantization(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    if node.attrs["block_size"]:
+        return False
+    if node.operands[1].size == 1:
+        return writer.redo(node, [debt.base, *writer.others(node)], debt.order)
+    return _along_axis(writer, node, debt)
 
 
 def _slice(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
     _, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
     assert starts is not None
-    moved = writer.ints(
-        [debt.order[axis] for axis in (axes.ints() if axes else range(starts.size))]
-    )
-    bounds = [old and writer.get(old) for old in (starts, ends, steps)]
-    writer.owe(node, writer.op("Slice", debt.base, *bounds[:2], moved, bounds[2]), debt.order)
-    return True
+    moved = [debt.order[axis] for axis in (axes.ints() if axes else range(starts.size))]
+    starts, ends, steps = (old and writer.get(old) for old in (starts, ends, steps))
+    return writer.redo(node, [debt.base, starts, ends, writer.ints(moved), steps], debt.order)
+
+
+def _pad(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    _, pads, value, axes = (*node.inputs, None, None)[:4]
+    if pads is None or pads.constant is None:
+        return False
+    widths = static_pad_widths(len(debt.order), pads, axes)
+    moved = writer.ints([widths[axis][end] for end in (0, 1) for axis in _inverse(debt.order)])
+    return writer.redo(node, [debt.base, moved, value and writer.get(value)], debt.order)
+
+
+def _tile(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    repeats = writer.picked(writer.get(node.operands[1]), _inverse(debt.order))
+    return writer.redo(node, [debt.base, repeats], debt.order)
+
+
+def _resize(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    """Scales or sizes for all axes change their order. Where axes are named, the names change."""
+    named, others = node.attrs["axes"], writer.others(node)
+    if named or node.attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        axes = tuple(debt.order[axis] for axis in named or range(len(debt.order)))
+        return writer.redo(node, [debt.base, *others], debt.order, axes=axes)
+    targets = [writer.picked(x, _inverse(debt.order)) if x and x.size else None for x in others[1:]]
+    return writer.redo(node, [debt.base, None, *targets], debt.order)
+
+
+def _remaining(order: Order, gone: Sequence[int]) -> list[int]:
+    """The order of the axes that are left."""
+    kept = [place for axis, place in enumerate(order) if axis not in gone]
+    return [sorted(kept).index(place) for place in kept]
 
 
 def _reduce(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
     rank, attrs = len(debt.order), node.attrs
     gone = reduced_axes(rank, (*node.inputs, None)[1], attrs["noop_with_empty_axes"])
-    axes = writer.ints([debt.order[axis] for axis in gone])
-    y = writer.op(node.op, debt.base, axes, keepdims=attrs["keepdims"], noop_with_empty_axes=1)
-    kept = [debt.order[axis] for axis in range(rank) if attrs["keepdims"] or axis not in gone]
-    writer.owe(node, y, [sorted(kept).index(axis) for axis in kept])
+    axes = writer.ints(sorted(debt.order[axis] for axis in gone))
+    order = debt.order if attrs["keepdims"] else _remaining(debt.order, gone)
+    return writer.redo(node, [debt.base, axes], order, noop_with_empty_axes=int(not gone))
+
+
+def _extreme(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    axis = node.attrs["axis"] % len(debt.order)
+    order = debt.order if node.attrs["keepdims"] else _remaining(debt.order, [axis])
+    return writer.redo(node, [debt.base], order, axis=debt.order[axis])
+
+
+def _shape(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    axes = debt.order[node.attrs["start"] : node.attrs["end"]]
+    writer.bind(node, [writer.picked(writer.op("Shape", debt.base), axes)])
     return True
 
 
+def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The runs of axes that a Reshape turns into each other. Axes of size 1 are left out."""
+    sides = [[axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new)]
+    totals = [
+        list(accumulate((shape[axis] for axis in axes[:-1]), mul))
+        for shape, axes in zip((old, new), sides, strict=True)
+    ]
+    cuts = [(i + 1, totals[1].index(n) + 1) for i, n in enumerate(totals[0]) if n in totals[1]]
+    bounds = pairwise([(0, 0), *cuts, (len(sides[0]), len(sides[1]))])
+    return [(sides[0][a:c], sides[1][b:d]) for (a, b), (c, d) in bounds]
+
+
+def _reshape(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    """Axes can be split and joined in the base too, if those joined are neighbours there."""
+    x, y = node.operands[0], node.outputs[0]
+    if reshape_target(y.dims) is None or 0 in x.dims or _per_channel(x) or _per_channel(y):
+        return False
+    groups = sorted(_groups(x.dims, y.dims), key=lambda pair: [debt.order[a] for a in pair[0]])
+    places = [debt.order[axis] for old, _ in groups for axis in old]
+    axes = [axis for _, new in groups for axis in new]
+    is_costly = y.rank > MOST_TRANSPOSED_AXES or (debt.base, debt.order) in writer.paid
+    if places != sorted(places) or (is_costly and axes != sorted(axes)):
+        return False
+    for axis in (axis for axis, dim in enumerate(y.dims) if dim == 1):
+        axes.insert(axes.index(axis - 1) + 1 if axis else 0, axis)
+    target = writer.ints(reshape_target(reordered(y, axes).dims) or ())
+    plain = replace(node, op="Reshape", attrs={"allowzero": 0})
+    return writer.redo(plain, [debt.base, target], _inverse(axes))
+
+
+def _instance_norm(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+    """ONNX has it for channels-first images, and Circle for channels-last ones."""
+    x, scale, bias = node.operands
+    to_last = node.op == "InstanceNormalization"
+    owed = to_channels_first(4) if to_last else to_channels_last(4)
+    channels = (x.dims[FIRST if to_last else -1],)
+    if list(debt.order) != owed or not scale.shape == bias.shape == channels or x.quant:
+        return False
+    twin = replace(node, op="InstanceNorm" if to_last else "InstanceNormalization")
+    return writer.redo(twin, [debt.base, *writer.others(node)], debt.order)
+
+
 _BY_AXIS: dict[str, Callable[[_LayoutWriter, Node, _Owed], bool]] = {
-    **dict.fromkeys(("Softmax", "LogSoftmax", "Resample", "Gather"), _along_axis),
+    **dict.fromkeys(("Resample", "Split", "LpNormalization"), _along_axis),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _linear_quantization),
+    **dict.fromkeys(("InstanceNormalization", "InstanceNorm"), _instance_norm),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _extreme),
     **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(RESHAPES, _reshape),
+    "Gather": _gather,
+    "Pad": _pad,
+    "Resize": _resize,
+    "Shape": _shape,
     "Slice": _slice,
+    "Tile": _tile,
 }

@@ -1,10 +1,12 @@
 """Rebuild a graph node by node. Whatever is emitted from constants alone is folded."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import Array
@@ -33,6 +35,10 @@ class Rewriter(Tracer):
             return node.outputs
         if is_foldable(node):
             return fold(node)
+        return self.append(node)
+
+    def append(self, node: Node) -> list[Tensor]:
+        """Take the node as it is."""
         return super().place(node)
 
     def bind(self, node: Node, results: Sequence[Tensor]) -> None:
@@ -43,12 +49,21 @@ class Rewriter(Tracer):
                 new.name = old.name
 
     def copy(self, node: Node) -> None:
-        self.origin = node.source
-        self.bind(node, self.emit(node.op, self.operands(node), node.attrs, len(node.outputs)))
+        """The node on the new operands. Its results keep their types and quantisation."""
+        self.origin, outputs = node.source, [replace(y) for y in node.outputs]
+        self.append(Node(node.op, self.operands(node), outputs, node.attrs, origin=node.source))
+        self.bind(node, outputs)
 
     def finish(self, graph: Graph) -> Graph:
-        outputs = [self.get(old) for old in graph.outputs]
-        return Graph([self.get(old) for old in graph.inputs], outputs, self.nodes).pruned()
+        inputs, outputs = ([*map(self.get, side)] for side in (graph.inputs, graph.outputs))
+        state = {variable: self.get(value) for variable, value in graph.state.items()}
+        return Graph(inputs, outputs, self.nodes, graph.name, state=state).pruned()
+
+
+def reshape_target(shape: Shape) -> list[int] | None:
+    """The shape as a constant that means the same to every format, if it can be one."""
+    sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
+    return sizes if sizes.count(-1) <= 1 and 0 not in sizes else None
 
 
 def fold(node: Node) -> list[Tensor]:

@@ -1,19 +1,23 @@
 """Local rewrites that save work.
 
 Batch normalisation goes into weights, padding into convolutions, and a layer normalisation that an
-exporter spelled out becomes one node again.
+exporter spelled out becomes one node again. Sizes may be symbolic, and tensors quantised.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import is_float
+from nnkit.graph.types import is_float, is_narrow_float
+from nnkit.ops.indexing import static_pad_widths, zero_like
+from nnkit.ops.shaping import RESHAPES
 from nnkit.passes.patterns import match_standardize
-from nnkit.passes.rewrite import Rewriter
+from nnkit.passes.rewrite import Rewriter, reshape_target
 
 
 def simplify(graph: Graph) -> Graph:
@@ -26,19 +30,25 @@ def simplify(graph: Graph) -> Graph:
 class _Simplifier(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.readers = graph.readers()
+        self.readers = replace(graph, outputs=[*graph.outputs, *graph.state.values()]).readers()
         self.made_by: dict[Tensor, Node] = {}
         self.shared: set[Tensor] = set()  # new tensors that several nodes read
 
-    def place(self, node: Node) -> list[Tensor]:
-        results = super().place(node)
+    def append(self, node: Node) -> list[Tensor]:
         self.made_by.update(dict.fromkeys(node.outputs, node))
-        return results
+        return super().append(node)
 
-    def producer(self, tensor: Tensor, op: str) -> Node | None:
-        """The node that makes `tensor`, if it is an `op` that nothing else needs."""
-        node = self.made_by.get(tensor)
-        return node if node and node.op == op and tensor not in self.shared else None
+    def instead(
+        self, node: Node, op: str, inputs: list[Tensor | None], attrs: dict[str, Any]
+    ) -> Tensor:
+        """Emit another operator with the node's result."""
+        return self.append(Node(op, inputs, [replace(node.outputs[0])], attrs, origin=self.origin))[
+            0
+        ]
+
+    def producer(self, tensor: Tensor) -> Node | None:
+        """The node that makes `tensor`, if nothing else needs it."""
+        return None if tensor in self.shared else self.made_by.get(tensor)
 
     def visit(self, node: Node) -> None:
         self.origin, result = node.source, None
@@ -53,59 +63,104 @@ class _Simplifier(Rewriter):
         self.shared.update(self.get(y) for y in node.outputs if len(self.readers.get(y, ())) > 1)
 
 
+def _filter_axis(layer: Node) -> int | None:
+    """The axis of a layer's weights that runs over its output channels."""
+    attrs = layer.attrs
+    if layer.op == "Gemm":
+        return 1 - attrs["transB"] if attrs["alpha"] == attrs["beta"] == 1 else None
+    if layer.op == "ConvTranspose":
+        return 1 if attrs["group"] == 1 else None
+    return 0 if layer.op in ("Conv", "FullyConnected") else None
+
+
 def _into_weights(writer: _Simplifier, node: Node) -> Tensor | None:
-    """A constant factor or term for each channel joins the convolution before it."""
+    """A constant factor or term for each channel joins the layer before it."""
     x, other = node.operands
     x, other = (other, x) if x.constant is not None else (x, other)
-    conv = writer.producer(x, "Conv")
-    if conv is None or other.constant is None or node.outputs[0].shape != x.shape:
+    layer = writer.producer(x)
+    if layer is None or other.constant is None or (own := _filter_axis(layer)) is None:
         return None
-    data, weights, bias = (*conv.inputs, None)[:3]
+    data, weights, bias = (*layer.inputs, None)[:3]
     assert weights is not None
-    filters, axis = weights.sizes[0], -1 if conv.attrs["channels_last"] else 1 - x.rank
+    filters, axis = weights.sizes[own], -1 if layer.attrs.get("channels_last", 1) else 1 - x.rank
     if other.size != 1 and (other.rank < -axis or not other.size == other.sizes[axis] == filters):
         return None
-    constant = all(operand.constant is not None for operand in conv.operands[1:])
-    if not constant or not is_float(x.type) or not np.isfinite(other.data).all():
+    if other.rank > x.rank or not is_float(x.type) or is_narrow_float(x.type):
         return None
-    writer.origin = conv.origin
+    if any(tensor.quant for tensor in (*layer.operands, other, *node.outputs)):
+        return None
+    if any(operand and operand.constant is None for operand in (weights, bias)):
+        return None
+    if not np.isfinite(other.data).all():
+        return None
+    writer.origin = layer.origin
     each = Tensor.of(np.broadcast_to(other.data.ravel(), [filters]))
     if node.op == "Mul":
-        weights = writer.op("Mul", weights, writer.unsqueeze(each, *range(1, weights.rank)))
+        factors = writer.unsqueeze(each, *range(1, weights.rank - own))
+        weights = replace(writer.op("Mul", weights, factors), name=weights.name)
     if bias is not None or node.op == "Add":
         bias = each if bias is None else writer.op(node.op, bias, each)
-    return writer.op("Conv", data, weights, bias, **conv.attrs)
+    return writer.instead(node, layer.op, [data, weights, bias, *layer.inputs[3:]], layer.attrs)
 
 
-def _is_zero(x: Tensor) -> bool:
-    return x.constant is not None and not x.data.any()
+def _is_zero(x: Tensor, like: Tensor) -> bool:
+    zero = like.quant.zero_point[0] if like.quant else 0
+    return x.constant is not None and bool((x.data == zero).all())
+
+
+def _zeros_added(node: Node) -> tuple[Tensor, list[tuple[int, int]]] | None:
+    """The tensor that the node surrounds with zeros, and their number at the ends of each axis."""
+    y = node.outputs[0]
+    if node.op == "Concat" and len(node.inputs) == 3 and not y.quant:
+        (head, x, tail), axis = node.operands, node.attrs["axis"] % y.rank
+        if _is_zero(head, y) and _is_zero(tail, y):
+            ends = head.sizes[axis], tail.sizes[axis]
+            return x, [ends if i == axis else (0, 0) for i in range(y.rank)]
+    if node.op == "Pad" and node.attrs["mode"] == "constant":
+        x, pads = node.operands[:2]
+        value, axes = (*node.inputs, None, None)[2:4]
+        if pads.constant and x.quant == y.quant and _is_zero(value or zero_like(y), y):
+            return x, static_pad_widths(y.rank, pads, axes)
+    return None
 
 
 def _absorb_padding(writer: _Simplifier, node: Node) -> Tensor | None:
-    """Zeros joined to a spatial axis become the convolution's own padding."""
+    """Zeros around the spatial axes become the convolution's own padding."""
     x, attrs = node.operands[0], node.attrs
     rank, first = x.rank - 2, 1 if attrs["channels_last"] else 2
-    pads = (
-        list(attrs["pads"] or [0] * 2 * rank) if attrs["auto_pad"] == "NOTSET" else [0] * 2 * rank
-    )
     if attrs["auto_pad"].startswith("SAME"):
         return None
-    while (joined := writer.made_by.get(x)) and joined.op == "Concat" and len(joined.inputs) == 3:
-        (head, middle, tail), axis = joined.operands, joined.attrs["axis"] % x.rank
-        if not (0 <= axis - first < rank and _is_zero(head) and _is_zero(tail)):
+    pads = (attrs["auto_pad"] == "NOTSET" and attrs["pads"]) or (0,) * 2 * rank
+    while (before := writer.made_by.get(x)) and (found := _zeros_added(before)):
+        inner, widths = found
+        added = [widths[first + axis][end] for end in (0, 1) for axis in range(rank)]
+        if min(added) < 0 or any(map(any, [*widths[:first], *widths[first + rank :]])):
             break
-        pads[axis - first] += head.sizes[axis]
-        pads[axis - first + rank] += tail.sizes[axis]
-        x = middle
+        x, pads = inner, tuple(a + b for a, b in zip(pads, added, strict=True))
     if x is node.inputs[0]:
         return None
-    return writer.op(
-        "Conv", x, *node.inputs[1:], **{**attrs, "auto_pad": "NOTSET", "pads": (*pads,)}
-    )
+    attrs = {**attrs, "auto_pad": "NOTSET", "pads": pads}
+    return writer.instead(node, "Conv", [x, *node.inputs[1:]], attrs)
+
+
+def _one_reshape(writer: _Simplifier, node: Node) -> Tensor | None:
+    """Of two reshapes in a row only the second counts, and that only if it changes the shape."""
+    x, y = node.operands[0], node.outputs[0]
+    before = writer.made_by.get(x)
+    first = before.operands[0] if before and before.op in RESHAPES else x
+    if not first.quant == x.quant == y.quant or y.is_container:
+        return None
+    if first.shape == y.dims:
+        return first
+    if first is x or (target := reshape_target(y.dims)) is None:
+        return None
+    return writer.instead(node, "Reshape", [first, writer.ints(target)], {"allowzero": 0})
 
 
 def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
     x, exponent = node.operands
+    if x.quant:
+        return None
     if exponent.size != 1 or exponent.data.item() not in (2, 3) or node.outputs[0].shape != x.shape:
         return None
     square = writer.op("Mul", x, x)
@@ -123,4 +178,5 @@ _RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {
     "Div": [_standardize],
     "Conv": [_absorb_padding],
     "Pow": [_small_power],
+    **{op: [_one_reshape] for op in RESHAPES},
 }

@@ -16,7 +16,7 @@ from nnkit.ops.control import chosen_branch
 from nnkit.ops.expand import is_foldable, is_quantized
 from nnkit.ops.trace import Tracer
 from nnkit.passes.infer import Inference
-from nnkit.passes.rewrite import MOST_FOLDED_AT_ONCE, fold
+from nnkit.passes.rewrite import MOST_FOLDED_AT_ONCE, fold, reshape_target
 from nnkit.support.errors import InvalidModel, RuleError, Unsupported
 from nnkit.support.notes import note
 
@@ -68,7 +68,7 @@ class _Typer:
         return self.new.update(zip(old.outputs, self._place(node, found, inference), strict=True))
 
     def _place(self, node: Node, found: list[Tensor], inference: Inference) -> list[Tensor]:
-        if node.op == "Identity" and _stands_for(node.operands[0], node.outputs[0]):
+        if node.op in ("Identity", "Cast") and _stands_for(node.operands[0], node.outputs[0]):
             x, y = node.operands[0], node.outputs[0]
             return [x if x.constant is None else replace(x, name=y.name or x.name)]
         if constants := _folded(node, found):
@@ -79,7 +79,7 @@ class _Typer:
         elif node.op in ("Loop", "Scan"):
             self._body(node, inference)
         elif node.op == "Reshape":
-            _fix_target(node)
+            fix_target(node)
         self.nodes.append(node)
         return node.outputs
 
@@ -142,7 +142,8 @@ def _declared(old: Tensor) -> Tensor:
 
 
 def _stands_for(x: Tensor, y: Tensor) -> bool:
-    return x.quant == y.quant and x.kind == y.kind and (x.shape is not None or y.shape is None)
+    same = (x.dtype, x.quant, x.kind) == (y.dtype, y.quant, y.kind) and x.dtype is not None
+    return same and (x.shape is not None or y.shape is None)
 
 
 def _folded(node: Node, found: list[Tensor]) -> list[Tensor] | None:
@@ -171,13 +172,11 @@ def _folded(node: Node, found: list[Tensor]) -> list[Tensor] | None:
         raise InvalidModel(node.fault(error)) from None
 
 
-def _fix_target(node: Node) -> None:
+def fix_target(node: Node) -> None:
     """A computed shape with only one open size needs no computing."""
     target, shape = node.operands[1], node.outputs[0].shape
-    if target.symbols is not None and shape is not None and 0 not in shape:
-        sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
-        if sizes.count(-1) <= 1:
-            node.inputs[1] = Tensor.of(sizes, target.dtype)
+    if target.symbols is not None and shape is not None and (sizes := reshape_target(shape)):
+        node.inputs[1], node.attrs = Tensor.of(sizes, target.dtype), {"allowzero": 0}
 
 
 def _failing(node: Node, like: Graph) -> Graph:
