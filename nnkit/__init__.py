@@ -1,4 +1,4 @@
-"""Inspect, validate, run and benchmark ONNX, Circle and TFLite models.
+"""Inspect, validate, run, convert and benchmark ONNX, Circle and TFLite models.
 
 The names in `__all__` are the public API. Everything else may change between releases.
 """
@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nnkit.conversion.convert import Conversion, convert, save
     from nnkit.formats.builder import GraphBuilder
     from nnkit.formats.load import load
     from nnkit.graph.model import Model
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Conversion",
     "Error",
     "Fault",
     "GraphBuilder",
@@ -34,17 +36,22 @@ __all__ = [
     "Session",
     "Unsupported",
     "UsageError",
+    "convert",
     "load",
+    "save",
     "validate",
 ]
 
 # Each name is imported on first use, so that `nnkit --help` pays for none of them.
 _HOMES = {
+    "Conversion": "conversion.convert",
     "GraphBuilder": "formats.builder",
     "Model": "graph.model",
     "Report": "validation.validate",
     "Session": "runtime.session",
+    "convert": "conversion.convert",
     "load": "formats.load",
+    "save": "conversion.convert",
     "validate": "validation.validate",
 }
 

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from nnkit import __version__
-from nnkit.commands import bench, devices, inspect, run, terminal, validate
+from nnkit.commands import bench, compare, convert, devices, inspect, run, terminal, validate
 from nnkit.commands.options import examples
 from nnkit.support.errors import Error, Fault, Unsupported, UsageError
 
@@ -20,13 +20,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog=examples("inspect model.onnx", "run model.tflite --random", "bench model.circle"),
+    epilog=examples(
+        "inspect model.onnx", "run model.tflite --random", "convert model.onnx model.circle"
+    ),
 )
 for _name, _module in (
     ("inspect", inspect),
     ("validate", validate),
     ("run", run),
+    ("convert", convert),
     ("bench", bench),
+    ("compare", compare),
     ("devices", devices),
 ):
     app.command(_name, epilog=_module.EXAMPLES)(_module.command)
@@ -37,7 +41,7 @@ def program(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Inspect, validate, run and benchmark ONNX, Circle and TFLite models."""
+    """Inspect, validate, run, convert and benchmark ONNX, Circle and TFLite models."""
     if version:
         terminal.write(f"nnkit {__version__}")
         raise typer.Exit

@@ -1,15 +1,18 @@
-"""Find the default model of an nnpackage: a folder or zip with `metadata/MANIFEST`."""
+"""Read and write nnpackages: a folder or zip with `metadata/MANIFEST`, which names a model."""
 
 import io
 import json
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
+from nnkit.formats.encoded import Pieces
 from nnkit.support.errors import InvalidModel, Unsupported, UsageError
 from nnkit.support.files import contained, read_file
 from nnkit.support.machine import require_memory
 from nnkit.support.text import quote
 
 MANIFEST = "metadata/MANIFEST"
+_MODEL = "model.circle"
 
 
 def from_folder(folder: Path) -> memoryview:
@@ -63,3 +66,27 @@ def _default_model(text: bytes, name: str) -> str:
 
 def _broken(name: str, detail: str) -> InvalidModel:
     return InvalidModel.of("package", f"{quote(name)} has a faulty {MANIFEST}", details=[detail])
+
+
+def may_hold_package(path: Path) -> bool:
+    return path.is_dir() and ((path / MANIFEST).is_file() or not any(path.iterdir()))
+
+
+def members(circle: Pieces) -> dict[str, Pieces]:
+    """The files of a package that holds one Circle model."""
+    versions = {"major-version": "1", "minor-version": "2", "patch-version": "0"}
+    manifest = {**versions, "configs": [], "models": [_MODEL], "model-types": ["circle"]}
+    return {_MODEL: circle, MANIFEST: [json.dumps(manifest, indent=2).encode() + b"\n"]}
+
+
+def write_zip(file: BinaryIO, circle: Pieces) -> None:
+    """The members bear no date and are not compressed, so the bytes depend on the model alone."""
+    import zipfile
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, pieces in members(circle).items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16  # a plain Unix file
+            entry.file_size = sum(memoryview(piece).nbytes for piece in pieces)
+            with archive.open(entry, "w") as member:
+                member.writelines(pieces)

@@ -1,0 +1,175 @@
+"""nnkit convert"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+from typer import Argument, Option
+
+from nnkit.commands import options, terminal
+from nnkit.commands.gaps import show_accuracy, show_verification, verification_json
+from nnkit.support.errors import UsageError
+from nnkit.support.text import byte_size, count, quote
+
+if TYPE_CHECKING:
+    from nnkit.conversion.convert import Conversion
+
+EXAMPLES = options.examples(
+    "convert model.circle model.onnx",
+    "convert model.onnx model.tflite -i x.npy --static --layout nhwc",
+    "convert model.onnx small.tflite --dtype int8 --calibrate samples.npz",
+    "convert model.tflite backbone.onnx --until features",
+)
+
+
+def _text(name: str, metavar: str, text: str, *also: str) -> Any:
+    return Option(name, *also, metavar=metavar, help=text)
+
+
+def _tolerance(name: str, text: str) -> Any:
+    return Option(name, min=0, metavar="X", help=text)
+
+
+def command(
+    model_path: options.ModelPath,
+    out: Annotated[
+        str, Argument(metavar="OUT", help="A .onnx, .circle, .tflite or .nnpackage; - for stdout.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        _text("--input", "INPUT", "A sample to verify on, as for run. Others are made up.", "-i"),
+    ] = None,
+    shape: options.Shapes = None,
+    static: Annotated[
+        bool, Option("--static", help="Fix every size to that of the --input samples.")
+    ] = False,
+    layout: Annotated[
+        str | None, _text("--layout", "nhwc|nchw", "For the images among inputs and outputs.")
+    ] = None,
+    opset: Annotated[int | None, _text("--opset", "N", "The ONNX opset to write.")] = None,
+    dtype: Annotated[
+        str | None, _text("--dtype", "float16|int8|uint8", "Halve the weights, or quantise.")
+    ] = None,
+    calibrate: Annotated[
+        str | None, _text("--calibrate", "PATH", "Samples for int8 and uint8: a folder or a .npz.")
+    ] = None,
+    no_verify: Annotated[bool, Option("--no-verify", help="Do not run the models.")] = False,
+    start: Annotated[
+        list[str] | None, _text("--from", "TENSOR", "Make this an input. May be repeated.")
+    ] = None,
+    until: Annotated[
+        list[str] | None, _text("--until", "TENSOR", "Make this an output. May be repeated.")
+    ] = None,
+    to: Annotated[
+        str | None,
+        _text("--to", "FORMAT", "onnx, circle, tflite, nnpackage, textproto, json or onnxtxt."),
+    ] = None,
+    external_data: Annotated[
+        bool, Option("--external-data", help="Put an ONNX model's weights in a file beside it.")
+    ] = False,
+    atol: Annotated[float | None, _tolerance("--atol", "Absolute tolerance.")] = None,
+    rtol: Annotated[float | None, _tolerance("--rtol", "Relative tolerance.")] = None,
+    seed: options.Seed = 0,
+    signature: options.Signature = None,
+    backend: options.Backend = "ref",
+    device: options.Device = None,
+    threads: options.Threads = None,
+    no_fallback: options.NoFallback = False,
+    lenient: options.Lenient = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> int:
+    """Convert among ONNX, Circle and TFLite, and verify the result.
+
+    Both models are run. By default an output passes within 1e-3 of its largest magnitude (1e-2 for
+    float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
+    """
+    from nnkit.commands import feeding
+    from nnkit.conversion.convert import convert, part_of
+    from nnkit.formats.load import load
+    from nnkit.support.files import refuse_overwrite
+
+    if out == "-" and as_json:
+        raise UsageError.of("usage", "--json and the model cannot share standard output")
+    model, values = load(model_path), None
+    if inputs:
+        part = part_of(model, signature, start or (), until or (), lenient)
+        given = feeding.gather(inputs, part.inputs, part.inputs_by_name(), "input")
+        refuse_overwrite([Path(out)], given.files)
+        values = feeding.call_inputs(
+            part, given, shape, random_seed=None, padding=False, lenient=lenient
+        )
+    with _calibration_bar() as progress:
+        done = convert(
+            model,
+            out,
+            inputs=values,
+            shapes=shape,
+            static=static,
+            layout=layout,
+            opset=opset,
+            dtype=dtype,
+            calibrate=calibrate,
+            verify=not no_verify,
+            start=start or (),
+            until=until or (),
+            to=to,
+            external_data=external_data,
+            atol=atol,
+            rtol=rtol,
+            seed=seed,
+            signature=signature,
+            lenient=lenient,
+            backend=backend,
+            device=device,
+            threads=threads,
+            fallback=not no_fallback,
+            progress=progress,
+        )
+    if as_json:
+        verification = done.verification and verification_json(done.verification)
+        loss = done.accuracy and asdict(done.accuracy)
+        terminal.write_json(True, **{**vars(done), "verification": verification, "accuracy": loss})
+    else:
+        _show(done, sys.stderr if done.path is None else None)
+    return 0
+
+
+@contextmanager
+def _calibration_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """It appears with the first sample, and only on a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    def advance(done: int, total: int) -> None:
+        if not bar.tasks:
+            stack.enter_context(bar).add_task("calibrating")
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def _show(done: Conversion, to: TextIO | None) -> None:
+    if done.accuracy is not None:
+        terminal.write("before quantising:", to=to)
+    if done.verification is not None:
+        show_verification(done.verification, to)
+    if done.accuracy is not None:
+        show_accuracy(done.accuracy, to)
+    place = "standard output" if done.path is None else quote(done.path)
+    before = f" (from {byte_size(done.source_size)})" if done.source_size else ""
+    operators = count(sum(done.operators.values()), "operator")
+    facts = [done.format, byte_size(done.size) + before, operators]
+    facts += ["copied unchanged"] * done.copied
+    terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

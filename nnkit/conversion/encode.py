@@ -1,0 +1,128 @@
+"""The two ways to a target's bytes: copy the model as it is, or rebuild it from a typed graph."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnkit.conversion.calibration import Progress, Sample
+from nnkit.conversion.precision import DTYPES, LEAST_HALVED, change_precision
+from nnkit.conversion.prepare import cleaned, typed_graph
+from nnkit.conversion.target import ONNX_FORMS, Target
+from nnkit.conversion.verify import Orders
+from nnkit.formats.encoded import Encoded
+from nnkit.graph.dims import Shape
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT16, FLOAT32, DType
+from nnkit.passes.images import with_image_layout
+from nnkit.passes.quantized_tensors import to_quantized_tensors
+from nnkit.support.errors import UsageError
+from nnkit.support.notes import note
+from nnkit.support.text import quote, series, suggestion
+from nnkit.validation.validate import Checked
+
+_CHOICES = {"layout": ("nhwc", "nchw"), "dtype": DTYPES}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the caller wants to be different, besides the format."""
+
+    layout: str | None = None
+    opset: int | None = None
+    dtype: str | None = None
+    external_data: bool = False
+    shapes: Mapping[Tensor, Shape] = field(default_factory=dict)
+    samples: Sequence[Sample] = ()  # to calibrate on
+    lenient: bool = False
+
+    @property
+    def quantizes(self) -> bool:
+        return self.dtype in ("int8", "uint8")
+
+    def check(self, target: Target, has_samples: bool) -> None:
+        """No option is ever ignored."""
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                hint = f"{suggestion(str(value), choices)}choose {series(choices, 'or')}"
+                raise UsageError.of("usage", f"there is no {name} {quote(value)}", hint)
+        if target.family != "onnx" and (self.opset is not None or self.external_data):
+            option = "--external-data" if self.external_data else "--opset"
+            raise UsageError.of("usage", f"{option} is for ONNX, not for {target.format}")
+        if self.quantizes and not has_samples:
+            hint = "name a folder or a .npz file of typical inputs with --calibrate"
+            raise UsageError.of("usage", f"--dtype {self.dtype} needs samples", hint)
+        if has_samples and not self.quantizes:
+            raise UsageError.of("usage", "--calibrate is for --dtype int8 and uint8")
+
+
+def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
+    """The model with all that it holds, unless the format or the changes call for more."""
+    if changes.layout or changes.dtype or changes.shapes:
+        return None
+    if model.path is None or not (model.path.is_file() or model.path.is_dir()):
+        return None
+    if model.format == target.family == "onnx" and changes.opset in (None, model.opsets.get("")):
+        from nnkit.formats.onnx.write import copy_onnx
+
+        form = ONNX_FORMS[target.format]
+        return copy_onnx(model, name=target.name, form=form, external=changes.external_data)
+    if {model.format, target.family} <= {"circle", "tflite"}:
+        from nnkit.formats.circle.write import copy_circle
+
+        return copy_circle(model, tflite=target.family == "tflite")
+    return None
+
+
+def rebuilt(
+    checked: Checked, target: Target, changes: Changes, progress: Progress | None
+) -> tuple[Encoded, Orders]:
+    """Also says which inputs and outputs changed their layout."""
+    model = checked.model
+    checked.require_runnable()
+    if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
+        note(f"one signature is converted, and not {series(others)}; choose with --signature")
+    graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), target.family != "onnx"
+    if is_circle:
+        graph = to_quantized_tensors(graph)
+    layouts: Orders = {}
+    if changes.layout:
+        graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")
+    graph = cleaned(graph, channels_last=is_circle)
+    if dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
+        orders = [layouts.get(x.name) for x in model.inputs]
+        samples = [
+            [v.transpose(order) if order else v for v, order in zip(sample, orders, strict=True)]
+            for sample in changes.samples
+        ]
+        graph = change_precision(graph, dtype, samples, progress)
+    return _encoded(graph, model, target, changes), layouts
+
+
+def _had_half_weights(source: Graph, graph: Graph) -> bool:
+    """Whether the source stores its weights in float16, and folding has left them all that."""
+
+    def constants(nodes: Iterable[Node], dtype: DType) -> list[Tensor]:
+        operands = (x for node in nodes for x in node.operands)
+        return [x for x in operands if x.constant and x.dtype == dtype and x.size >= LEAST_HALVED]
+
+    if not constants((n for n in source.walk() if n.op in ("Cast", "Requantize")), FLOAT16):
+        return False
+    with np.errstate(over="ignore"):
+        return all(
+            (x.data.astype(FLOAT16) == x.data).all() for x in constants(graph.walk(), FLOAT32)
+        )
+
+
+def _encoded(graph: Graph, source: Model, target: Target, changes: Changes) -> Encoded:
+    if target.family == "onnx":
+        from nnkit.formats.onnx.write import encode_onnx
+
+        form, opset, external = ONNX_FORMS[target.format], changes.opset, changes.external_data
+        return encode_onnx(
+            graph, source, name=target.name, form=form, opset=opset, external=external
+        )
+    from nnkit.formats.circle.write import encode_circle
+
+    return encode_circle(graph, source, tflite=target.family == "tflite")

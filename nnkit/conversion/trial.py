@@ -1,0 +1,87 @@
+"""The inputs that a conversion is tried on, and the sizes that it fixes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnkit.analysis.samples import random_inputs
+from nnkit.conversion.calibration import Sample, load_samples
+from nnkit.graph.dims import Shape, best_known, shapes_differ
+from nnkit.graph.model import Graph, Model
+from nnkit.graph.tensor import Tensor
+from nnkit.runtime.inputs import described, fit, in_order
+from nnkit.support.errors import UsageError
+from nnkit.support.text import listing, quote
+from nnkit.validation.shapes import Sizes, chosen_shapes
+
+Inputs = Sequence[Any] | Mapping[str, Any] | np.ndarray[Any, Any]
+
+
+class Trial:
+    """What the caller has said of a model's inputs: values for some, and sizes."""
+
+    def __init__(
+        self, model: Model, inputs: Inputs | None, shapes: Sizes | None, seed: int, lenient: bool
+    ) -> None:
+        self.seed, self.lenient = seed, lenient
+        self.model, self.chosen = model, chosen_shapes(model, shapes)
+        listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
+        values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
+        self.given = {
+            x: self._fitted(x, value)
+            for x, value in zip(model.inputs, values, strict=True)
+            if value is not None
+        }
+
+    def _fitted(self, x: Tensor, value: Any) -> Any:
+        if x.is_container:
+            return value
+        array, chosen = fit(x, value, None, False), self.chosen.get(x)
+        if chosen is not None and shapes_differ(chosen, array.shape):
+            message = f"input {quote(x.name)} was given {listing(array.shape)}"
+            raise UsageError.of("input-shape", f"{message}, and its shape is {listing(chosen)}")
+        return array
+
+    def calibrate_on(self, path: Path) -> list[Sample]:
+        """The samples there, in batches of the chosen size. The first serves if none was given."""
+        inputs = self.model.inputs
+        sized = [replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs]
+        samples = load_samples(path, replace(self.model, graphs=[Graph(sized)]))
+        self.given = self.given or dict(zip(inputs, samples[0], strict=True))
+        return samples
+
+    def _known(self) -> dict[Tensor, Shape]:
+        """The sizes that were chosen or given, and those that share a symbol with them."""
+        given = {x: value.shape for x, value in self.given.items() if not x.is_container}
+        sole = {x.name: s for x, s in given.items() if self.model.inputs_by_name()[x.name] is x}
+        implied = chosen_shapes(self.model, sole)
+        pairs = ((x, shape, implied.get(x, shape)) for x, shape in self.chosen.items())
+        return {x: tuple(map(best_known, own, other)) for x, own, other in pairs} | given
+
+    def fixed_shapes(self, static: bool) -> dict[Tensor, Shape]:
+        """The inputs whose shapes the conversion changes."""
+        shapes = self._known() if static else self.chosen
+        tensors = [x for x in self.model.inputs if not x.is_container]
+        still_open = [x for x in tensors if not Tensor(shape=shapes.get(x)).is_static]
+        if static and still_open:
+            message = f"--static has no sizes for {described(still_open)}"
+            raise UsageError.of(
+                "input-shape", message, "give a sample with --input, or use --shape"
+            )
+        return {x: shapes[x] for x in tensors if shapes.get(x, x.shape) != x.shape}
+
+    @property
+    def missing(self) -> list[Tensor]:
+        return [x for x in self.model.inputs if x not in self.given and not x.is_optional]
+
+    def values(self) -> list[Any]:
+        """One for each input: as given, or else made up."""
+        values = dict(self.given)
+        if self.missing:
+            values |= random_inputs(
+                self.model, self.missing, self._known(), self.seed, self.lenient
+            )
+        return [values.get(x) for x in self.model.inputs]
