@@ -5,6 +5,7 @@ file is caught at one boundary.
 """
 
 import struct
+from dataclasses import dataclass
 from typing import Any
 
 from nnkit.formats import foreign
@@ -19,6 +20,13 @@ CUSTOM_DOMAIN = "custom"
 OPTIONS_TABLE = "options_table"  # the attribute that names the table the others came from
 INTERMEDIATES = "intermediates"  # the attribute with an integer LSTM's inner tensors, by index
 _CUSTOM_CODE = 32
+
+
+@dataclass(eq=False, repr=False)
+class StoredModel(Model):
+    """A model with its file's bytes, which hold more than any reader understands."""
+
+    data: memoryview | None = None
 
 
 def read_circle(data: memoryview, name: str) -> Model:
@@ -53,7 +61,7 @@ class _Reader:
         self.faults += [node.fault(error) for node, error in self.misread]
         if not graphs:
             self.faults.append(Fault("subgraph", "the model holds no graph"))
-        return Model(
+        return StoredModel(
             "circle" if self.is_circle else "tflite",
             graphs or [Graph()],
             self.root.Version(),
@@ -61,6 +69,7 @@ class _Reader:
             metadata=dict(map(self._metadata, _items(self.root, "Metadata"))),
             signatures=self._signatures(graphs),
             faults=self.faults,
+            data=self.data,
         )
 
     def _span(self, offset: int, size: int) -> memoryview:

@@ -59,6 +59,11 @@ def _snake_case(name: str) -> str:
     return re.sub("(?=[A-Z])", "_", name).lower()
 
 
+def option_enum(table: str, name: str) -> str | None:
+    """The enumeration that an option's values are from, if any."""
+    return _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}")
+
+
 def _as_attributes(table: str, options: Any) -> dict[str, Any]:
     attrs = {}
     for field, value in vars(options).items():

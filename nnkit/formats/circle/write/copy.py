@@ -5,12 +5,11 @@ import struct
 import zipfile
 from typing import Any
 
-from nnkit.formats import nnpackage
+from nnkit.formats.circle.read import StoredModel
 from nnkit.formats.circle.schema import bindings, enum_names
 from nnkit.formats.circle.write.container import lay_out, set_code
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.model import Model, Node
-from nnkit.support.files import read_file
 
 _SHARED_TYPES = range(19)
 _CIRCLE_UINT4, _TFLITE_UINT4 = -1, 20
@@ -22,7 +21,7 @@ _NEED_A_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
     """None if the model has something that the other format spells differently, or lacks."""
-    if model.format not in ("circle", "tflite") or (data := _stored(model)) is None:
+    if not isinstance(model, StoredModel) or (data := model.data) is None:
         return None
     if tflite == (model.format == "tflite"):
         return Encoded([data])
@@ -41,13 +40,6 @@ def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
         return None
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
     return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])
-
-
-def _stored(model: Model) -> memoryview | None:
-    if model.path is None:
-        return None
-    data = nnpackage.from_folder(model.path) if model.path.is_dir() else read_file(model.path)
-    return nnpackage.from_zip(data, str(model.path)) if bytes(data[:2]) == b"PK" else data
 
 
 def _travels(node: Node) -> bool:

@@ -119,7 +119,7 @@ def bias_type(x: Tensor) -> str:
 
 
 # The version in which an operator gained int8, if that is not its second.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TRANSPOSE_CONV": 3}
+_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TRANSPOSE_CONV": 2}
 _INT8_SINCE_2 = """ADD SUB MUL AVERAGE_POOL_2D MAX_POOL_2D CONCATENATION SOFTMAX LOGISTIC TANH PAD
     PADV2 MEAN SUM MAXIMUM MINIMUM TRANSPOSE GATHER SLICE STRIDED_SLICE RELU RELU6 DEQUANTIZE
     RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR BATCH_MATMUL"""
@@ -135,7 +135,7 @@ def version_of(node: Node) -> int:
         (op == "BROADCAST_TO", 2),  # its first was withdrawn
         (op == "DEPTHWISE_CONV_2D" and dilated, 2),
         (op == "DEQUANTIZE" and not node.operands[0].quant, 3),
-        (op == "TRANSPOSE_CONV", 3),
+        (op == "TRANSPOSE_CONV" and len(node.inputs) > 3, 3),
         (op == "CONV_2D" and node.operands[0].dims[3] != node.operands[1].dims[3], 6),
         (op == "FULLY_CONNECTED" and options.get("keep_num_dims"), 5),
         (options.get("half_pixel_centers") or options.get("align_corners"), 3),

@@ -16,7 +16,7 @@ from nnkit.ops.trace import Tracer
 from nnkit.passes.specialize import static_operands
 
 _INDIFFERENT = {
-    *("RNN", "GRU", "LSTM", "Einsum", "Attention", "RotaryEmbedding", "MultiHeadAttention"),
+    *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "MultiHeadAttention"),
     *("GroupNormalization", "InstanceNormalization", "SkipNormalization", "LRN", "Select"),
     *("QuantizeLinear", "DequantizeLinear", "MatMulNBits", "ReduceLogSumExp"),
     *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad"),
@@ -33,7 +33,7 @@ class _Open(Tensor):
         return self.dims
 
 
-def _opened(x: Tensor) -> Tensor:
+def opened(x: Tensor) -> Tensor:
     if x.is_static:
         return x
     view = _Open(*(getattr(x, field.name) for field in fields(x)))
@@ -41,11 +41,11 @@ def _opened(x: Tensor) -> Tensor:
     return view
 
 
-def _original(x: Tensor) -> Tensor:
+def original(x: Tensor) -> Tensor:
     return x.original if isinstance(x, _Open) else x
 
 
-class _OpenTracer(Tracer):
+class OpenTracer(Tracer):
     def __init__(self, writer: Tracer) -> None:
         super().__init__(writer.origin)
         self.writer = writer
@@ -53,8 +53,8 @@ class _OpenTracer(Tracer):
     def emit(
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
     ) -> list[Tensor]:
-        found = self.writer.emit(op, [x and _original(x) for x in inputs], attrs, count)
-        return [*map(_opened, found)]
+        found = self.writer.emit(op, [x and original(x) for x in inputs], attrs, count)
+        return [*map(opened, found)]
 
     def ints(self, values: Any) -> Tensor:
         if isinstance(values, Sequence):
@@ -68,10 +68,10 @@ class _OpenTracer(Tracer):
         sequences: Sequence[Tensor],
     ) -> list[Tensor]:
         def opened_step(inner: Tracer, *values: Tensor) -> list[Tensor]:
-            return [*map(_original, step(_OpenTracer(inner), *map(_opened, values)))]
+            return [*map(original, step(OpenTracer(inner), *map(opened, values)))]
 
-        operands = [*map(_original, states)], [*map(_original, sequences)]
-        return [*map(_opened, self.writer.scan(opened_step, *operands))]
+        operands = [*map(original, states)], [*map(original, sequences)]
+        return [*map(opened, self.writer.scan(opened_step, *operands))]
 
 
 def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
@@ -79,8 +79,8 @@ def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
     try:
         if node.op not in _INDIFFERENT:
             return decompose(writer, node)
-        opened = replace(node, inputs=[x and _opened(x) for x in node.inputs])
-        return [*map(_original, decompose(_OpenTracer(writer), opened))]
+        wide = replace(node, inputs=[x and opened(x) for x in node.inputs])
+        return [*map(original, decompose(OpenTracer(writer), wide))]
     except TypeError:
         settings = static_operands(node)
         if all(x.is_static for x in node.operands) and all(x.constant for x in settings):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.schema import _OPTION_ENUMS, bindings, enum_names
+from nnkit.formats.circle.schema import bindings, enum_names, option_enum
 from nnkit.formats.circle.table import BUILTINS
 from nnkit.formats.circle.write.container import lay_out, set_code
 from nnkit.formats.circle.write.kernels import version_of
@@ -132,7 +132,7 @@ class _Tables:
         return entry
 
     def _field(self, table: str, name: str, value: Any) -> tuple[str, Any]:
-        if enum := _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}"):
+        if enum := option_enum(table, name):
             value = _codes(enum)[value]
         elif isinstance(value, Graph):
             self.graphs.append(value)

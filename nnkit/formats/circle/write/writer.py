@@ -249,6 +249,10 @@ class Writer(Tracer):
     def write(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **options: Any) -> Tensor:
         return self.write_all(op, inputs, [y], **options)[0]
 
+    def avoids(self, x: Tensor) -> bool:
+        """Whether to do without a builtin operator that onert lacks: for floats, in Circle."""
+        return not self.job.tflite and x.dtype == FLOAT32
+
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
         """The same elements in a new tensor."""
         sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)

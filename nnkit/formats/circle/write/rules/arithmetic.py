@@ -16,7 +16,7 @@ from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.ops import OPERATORS
-from nnkit.ops.elementwise import affine
+from nnkit.ops.elementwise import affine, clamp
 from nnkit.ops.reduction import reduced_axes
 from nnkit.ops.spelled import reshaped, vector
 from nnkit.support.errors import NotSupported
@@ -100,9 +100,23 @@ def _sign(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
 
 @rule("PRelu")
 def _prelu(w: Writer, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
+    if w.avoids(x):
+        return w.op("Add", w.op("Relu", x), w.op("Mul", w.op("Min", x, w.like(0, x)), slope))
     if x.quant or (is_float(x.type) and y.rank <= 4):
         return _same(w, y, x, slope)
     return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Mul", x, slope), x)
+
+
+@rule("HardSwish")
+def _hard_swish(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    if w.avoids(x):
+        return w.op("Mul", x, affine(w, clamp(w, affine(w, x, 1, 3), 0, 6), 1 / 6, 0))
+    return _same(w, y, x)
+
+
+@rule("Ceil")
+def _ceil(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return w.op("Neg", w.op("Floor", w.op("Neg", x))) if w.avoids(x) else _same(w, y, x)
 
 
 @rule("LeakyRelu")
@@ -141,7 +155,7 @@ def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | N
         far if near is None else near
         for near, far in zip(given, (-math.inf, math.inf), strict=False)
     )
-    if (low, high) in _CLAMPS and (x.quant or is_float(x.type)):
+    if (low, high) in _CLAMPS and (x.quant or is_float(x.type)) and not (low and w.avoids(x)):
         return w.write(_CLAMPS[low, high], [x], y)
     if x.quant is None or y.quant is None or y.quant.per_channel:
         return None
@@ -291,6 +305,9 @@ def _reduce(
     name = _REDUCERS[w.node.op]
     if name == "MEAN" and not (x.quant or is_float(x.type)):
         return None
+    if name == "REDUCE_MIN" and w.avoids(x):
+        attrs = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+        return w.op("Neg", w.op("ReduceMax", w.op("Neg", x), axes, **attrs))
     if x.dtype == BOOL:
         name = "REDUCE_ANY" if name == "REDUCE_MAX" else "REDUCE_ALL"
     if axes is None or axes.constant is not None or not axes.size:

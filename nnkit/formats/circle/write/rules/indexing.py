@@ -21,8 +21,8 @@ def _from_the_start(w: Writer, indices: Tensor, sizes: Shape, negative: int) -> 
     if not negative or (indices.constant is not None and not (indices.data < 0).any()):
         return indices
     limits = w.reshape(w.vector(sizes), [len(sizes)] if len(sizes) > 1 else [])
-    behind = w.op("Less", indices, w.like(0, indices))
-    return w.op("Where", behind, w.op("Add", indices, limits), indices)
+    behind = w.cast(w.op("Less", indices, w.like(0, indices)), INT32)
+    return w.op("Add", indices, w.op("Mul", behind, limits))
 
 
 @rule("Gather")
@@ -31,7 +31,20 @@ def _gather(
 ) -> Tensor:
     axis, batch = gather_axes(x, indices, axis, batch_dims)
     indices = _from_the_start(w, indices, x.dims[axis : axis + 1], negative)
-    return w.write("GATHER", [x, indices], y, axis=axis, batch_dims=batch)
+    if w.job.tflite or (not batch and max(x.rank, y.rank) <= 4):
+        return w.write("GATHER", [x, indices], y, axis=axis, batch_dims=batch)
+    # onert ignores batch axes, and takes four axes at most.
+    dims, picked = x.dims, indices.dims[batch:]
+    if batch:
+        lines = product(dims[:axis])
+        starts = w.op("Mul", w.int32(positions(w, lines)), w.vector([dims[axis]]))
+        groups = product(dims[:batch])
+        starts = reshaped(w, starts, [groups, product(dims[batch:axis]), 1])
+        indices = w.op("Add", starts, reshaped(w, indices, [groups, 1, product(picked)]))
+    outer, inner = 1 if batch else product(dims[:axis]), product(dims[axis + 1 :])
+    rows = reshaped(w, x, [outer, product(dims[: axis + 1]) if batch else dims[axis], inner])
+    found = w.op("Gather", rows, w.reshape(indices, [-1]), axis=1, negative=0)
+    return reshaped(w, found, [*dims[:axis], *picked, *dims[axis + 1 :]])
 
 
 def _addresses(w: Writer, x: Tensor, indices: Tensor, batch_dims: int, negative: int) -> Tensor:

@@ -16,7 +16,12 @@ from nnkit.ops.indexing import pad_widths, slice_ranges
 from nnkit.ops.shaping import permutation, split_sizes, to_channels_first, to_channels_last
 from nnkit.ops.spelled import reshaped
 
-MOST_AXES = 5  # for the kernels that slice, pad and transpose
+MOST_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
+
+
+def _too_deep(w: Writer, x: Tensor) -> bool:
+    """onert slices and pads one axis fewer."""
+    return x.rank > MOST_AXES - (not w.job.tflite)
 
 
 @rule("Identity")
@@ -186,7 +191,7 @@ def _slice(
 ) -> Tensor:
     which = list(axes_of(range(starts.size) if axes is None else axes.ints(), x.rank))
     bounds = starts, ends, steps or w.ints([1] * len(which))
-    if x.rank > MOST_AXES:
+    if _too_deep(w, x):
         for i, axis in enumerate(which):
             start, end, step = (w.slice(b, 0, i, i + 1) for b in bounds)
             operands = start, end, w.ints([1]), step
@@ -235,7 +240,13 @@ def _pad(
             return x
         pairs = zip(x.dims, widths, strict=True)
         short = any(isinstance(dim, int) and 0 < max(pair) >= dim for dim, pair in pairs)
-        if x.rank > MOST_AXES or mode in ("edge", "wrap") or (mirrored and short):
+        if _too_deep(w, x) and mode == "constant":
+            for axis in np.flatnonzero(np.any(widths, axis=1)).tolist():
+                amounts = Tensor.of([(0, 0), widths[axis], (0, 0)])
+                x = along(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
+            return x
+        by_gather = short or (w.avoids(x) and x.is_static)
+        if x.rank > MOST_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
             return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
         paddings = Tensor.of(widths, INT32)
     if mirrored:

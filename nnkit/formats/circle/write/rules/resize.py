@@ -105,7 +105,12 @@ def _resize(
 ) -> Tensor | None:
     if attrs["keep_aspect_ratio_policy"] != "stretch":
         return None
-    if not x.quant and x.type.kind != "f" and x.is_static:
+    plain_integers = not x.quant and x.type.kind != "f"
+    if (
+        x.is_static
+        and y.is_static
+        and (plain_integers or (w.avoids(x) and attrs["mode"] == "nearest"))
+    ):
         return None
     axes = list(axes_of(attrs["axes"] or range(x.rank), x.rank))
     new = _new_sizes(w, x, y, given(scales), given(sizes), axes)

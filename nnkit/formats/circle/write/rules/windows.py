@@ -138,6 +138,10 @@ def _conv_transpose(
         return None
     (_, filters, *kernel), strides = weights.sizes, attrs["strides"] or (1, 1)
     operands = [w.transpose(weights, [1, 2, 3, 0]), x, bias_for(w, x, weights, bias, filters)]
+    if w.avoids(x):  # onert takes no bias
+        if bias is not None:
+            return w.op("Add", w.op("ConvTranspose", x, weights, None, shape, **attrs), bias)
+        operands.pop()
     write = partial(w.write, "TRANSPOSE_CONV", stride_h=strides[0], stride_w=strides[1])
     if shape is not None:
         padding = "VALID" if attrs["auto_pad"] == "VALID" else "SAME"
