@@ -68,7 +68,7 @@ def _as_attributes(table: str, options: Any) -> dict[str, Any]:
     attrs = {}
     for field, value in vars(options).items():
         name = _snake_case(field)
-        enum = _OPTION_ENUMS.get(name) or _OPTION_ENUMS.get(f"{table}.{name}")
+        enum = option_enum(table, name)
         if enum and isinstance(value, int):  # StableHLO's padding is a list
             value = enum_names(enum).get(value, str(value))
         if isinstance(value, bytes):

@@ -1,6 +1,7 @@
 """The last steps on a graph of builtin operators: drop what is unused, and fuse."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.graph.model import Graph, Node
@@ -15,38 +16,59 @@ _TAKE_AN_ACTIVATION = (
 )
 
 
-def tidy(graph: Graph) -> Graph:
+def needed_for(outputs: Sequence[Tensor], nodes: Sequence[Node]) -> list[Node]:
     """An operator without outputs is there for its effect, and stays."""
-    needed, kept = set(graph.outputs), []
-    for node in reversed(graph.nodes):
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
         if not node.outputs or not needed.isdisjoint(node.outputs):
             kept.append(node)
             needed.update(node.operands)
+    return kept[::-1]
+
+
+def tidy(graph: Graph) -> Graph:
+    kept = needed_for(graph.outputs, graph.nodes)
     reads = Counter([*graph.outputs, *(x for node in kept for x in node.operands)])
     nodes: list[Node] = []
     position: dict[Tensor, int] = {}  # of the node that makes each tensor
-    for node in reversed(kept):
-        for x in node.operands:
-            if x in position and reads[x] == 1 and (both := _joined(nodes[position[x]], node)):
-                nodes[position[x]], position[both.outputs[0]] = both, position[x]
-                break
-        else:
+
+    def maker(x: Tensor) -> Node | None:
+        """Of a tensor that has only one reader."""
+        return nodes[position[x]] if x in position and reads[x] == 1 else None
+
+    def absorbed(node: Node, x: Tensor) -> bool:
+        """Whether the node that makes `x`, perhaps before a RESHAPE, now does this one's work."""
+        view = first = maker(x)
+        if view is not None and view.op == "RESHAPE":
+            first = maker(view.operands[0])
+        if view is None or first is None or (both := _joined(first, node, x)) is None:
+            return False
+        if view is not first:
+            nodes[position[first.outputs[0]]], both = both, view
+            first.outputs[0].name = ""  # it no longer holds the model's tensor of that name
+        nodes[position[x]] = replace(both, outputs=node.outputs)
+        position[node.outputs[0]] = position[x]
+        return True
+
+    for node in kept:
+        if not any(absorbed(node, x) for x in node.operands):
             position.update(dict.fromkeys(node.outputs, len(nodes)))
             nodes.append(node)
     return replace(graph, nodes=nodes)
 
 
-def _joined(first: Node, second: Node) -> Node | None:
-    if first.op not in _TAKE_AN_ACTIVATION or _ACTIVATION in first.attrs or not second.outputs:
+def _joined(first: Node, second: Node, between: Tensor) -> Node | None:
+    if first.op not in _TAKE_AN_ACTIVATION or _ACTIVATION in first.attrs:
         return None
-    between, y = first.outputs[0], second.outputs[0]
-    if second.op in _CLAMPS and between.quant == y.quant:
-        return replace(first, outputs=[y], attrs={**first.attrs, _ACTIVATION: second.op})
-    if (first.op, second.op) == ("FULLY_CONNECTED", "ADD") and first.inputs[2] is None:
-        (bias,) = (x for x in second.operands if x is not between)
-        units = first.operands[1].dims[:1]
-        fits = bias.rank <= between.rank and bias.dims == (1,) * (bias.rank - 1) + units
-        if bias.constant is not None and bias.dtype == FLOAT32 and fits:
-            flat = replace(bias, shape=units, constant=Constant(bias.data.reshape(-1)))
-            return replace(first, inputs=[*first.inputs[:2], flat], outputs=[y])
-    return None
+    if second.op in _CLAMPS and first.outputs[0].quant == second.outputs[0].quant:
+        return replace(first, attrs={**first.attrs, _ACTIVATION: second.op})
+    if (first.op, second.op) != ("FULLY_CONNECTED", "ADD") or first.inputs[2] is not None:
+        return None
+    (bias,) = (x for x in second.operands if x is not between)
+    units = first.operands[1].dims[:1]
+    if bias.constant is None or bias.dtype != FLOAT32 or between.dims[-1:] != units:
+        return None
+    if bias.rank > between.rank or bias.dims != (1,) * (bias.rank - 1) + units:
+        return None
+    flat = replace(bias, shape=units, constant=Constant(bias.data.reshape(-1)))
+    return replace(first, inputs=[*first.inputs[:2], flat])

@@ -19,7 +19,7 @@ from nnkit.formats.circle.write import retype, sequences
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel
 from nnkit.formats.circle.write.open_sizes import decomposed
 from nnkit.formats.circle.write.patterns import with_gelu
-from nnkit.formats.circle.write.tidy import tidy
+from nnkit.formats.circle.write.tidy import needed_for, tidy
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
@@ -138,6 +138,8 @@ class Writer(Tracer):
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
         """Runtimes want each output to be a tensor of its own, which some operator makes."""
         free, ends = {y for node in self.nodes for y in node.outputs}, []
+        if not self.job.tflite:  # onert may reuse the memory of an output that is also read
+            free -= {x for node in needed_for(outputs, self.nodes) for x in node.operands}
         for y in outputs:
             ends.append(y if y in free else self.copy(y, y))
             free.discard(y)

@@ -147,7 +147,8 @@ def _split(
     axis %= x.rank
     if num_outputs == 1:
         return [x]
-    if x.type.kind in "bO" and x.is_static:
+    fixed = x.is_static and (sizes is None or sizes.constant is not None)
+    if fixed and (x.type.kind in "bO" or not w.job.tflite):  # onert's SPLIT_V gives zeros
         return None
     if given(sizes) is None and not isinstance(x.dims[axis], int):
         length = w.vector([x.dims[axis] + num_outputs - 1])

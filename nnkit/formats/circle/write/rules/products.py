@@ -37,7 +37,10 @@ def _fully_connected(
 ) -> Tensor:
     bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
     keeps = bool(keep_dims) and x.rank != 2
-    return w.write("FULLY_CONNECTED", [x, weights, bias], y, keep_num_dims=keeps)
+    if not keeps or w.job.tflite:
+        return w.write("FULLY_CONNECTED", [x, weights, bias], y, keep_num_dims=keeps)
+    rows = w.op("FullyConnected", x, weights, bias)  # onert ignores keep_num_dims
+    return reshaped(w, rows, [*x.dims[:-1], weights.dims[0]])
 
 
 @rule("Gemm")
