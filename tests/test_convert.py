@@ -17,9 +17,15 @@ from kit.image_nets import image_net
 from kit.onnx_nets import OnnxNet, declared, onnx_text
 
 import nnkit
+from nnkit.commands.main import dispatch
 from nnkit.conversion import encode
 
 FOREIGN = ["circle", "tflite"]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 def convert(*arguments):
@@ -101,9 +107,7 @@ def test_standard_output_gets_the_model_alone(tmp_path):
 
 
 def test_a_terminal_gets_no_model(monkeypatch):
-    monkeypatch.setattr(
-        sys, "stdout", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})()
-    )
+    monkeypatch.setattr(sys, "stdout", Terminal())
     with pytest.raises(nnkit.UsageError, match="terminal"):
         nnkit.convert(DIGITS, "-", to="onnx")
 
@@ -194,6 +198,39 @@ def test_the_targets_own_layout_needs_no_transposes(saved, tmp_path):
     assert back.operators == {"Conv": 2, "Relu": 1, "Tanh": 1}
 
 
+# Precision
+
+
+def test_float16_weights_stay_float16(saved, tmp_path):
+    net = OnnxNet()
+    case = net.case(net.op("Conv", data(1, 32, 4, 4), Const(data(32, 32, 3, 3))))
+    half = nnkit.convert(saved(case), tmp_path / "half.tflite", dtype="float16")
+    back = nnkit.convert(half.path, tmp_path / "half.onnx")
+    assert max(half.size, back.size) < 0.6 * half.source_size
+    assert_same(run(back.path, case.inputs), run(half.path, case.inputs))
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_calibration_samples_follow_the_layout_and_fix_the_sizes(suffix, saved, tmp_path):
+    case, out = two_layers(["n", 3, "h", "w"]), tmp_path / f"net.{suffix}"
+    samples = saved(np.concatenate([*case.inputs, data(7, 3, 6, 6)]))
+    options = "--dtype", "int8", "--calibrate", samples, "--layout", "nhwc", "--static", "--json"
+    found = convert(saved(case), out, *options).json
+    assert found["verification"]["verified"]
+    assert found["accuracy"]["samples"] == 8
+    assert interface(out)[0] == "x0 float32[1,6,6,3]"
+    (y,) = run(out, [case.inputs[0].transpose(0, 2, 3, 1).copy()])
+    assert np.abs(y.transpose(0, 3, 1, 2) - case.answer()[0]).mean() < 0.03
+
+
+def test_a_terminal_shows_the_calibration(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    options = "--dtype", "uint8", "--calibrate", str(SEVEN), "--no-verify"
+    assert dispatch(["convert", str(DIGITS), str(tmp_path / "net.tflite"), *options]) == 0
+    assert "calibrating" in screen.getvalue()
+
+
 # Cutting
 
 
@@ -261,6 +298,13 @@ def test_wrong_usage_writes_nothing(arguments, mention, saved, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     source, before = saved(two_layers(), "source"), contents(tmp_path)
     nnkit_command("convert", source, *arguments.split()).fails(2, mention)
+    assert contents(tmp_path) == before
+
+
+def test_the_sources_external_weights_are_never_replaced(saved, tmp_path):
+    convert(saved(two_layers()), tmp_path / "net.onnx", "--external-data")
+    old, before = (tmp_path / "net.onnx").rename(tmp_path / "old.onnx"), contents(tmp_path)
+    nnkit_command("convert", old, tmp_path / "net.onnx", "--external-data").fails(2, "inputs")
     assert contents(tmp_path) == before
 
 

@@ -145,3 +145,30 @@ def test_quantised_weights_keep_their_scales_through_a_change_of_layout():
     assert before.outputs[0].quant == x.quant
     assert layer.inputs[1].quant == filters.quant
     assert layer.outputs[0].quant == after.outputs[0].quant == b.build().outputs[0].quant
+
+
+@pytest.mark.parametrize(
+    ("body", "joined"),
+    [
+        ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(c, x)  y = Div(m, six)", True),
+        ("a = Add(three, x)  c = Clip(a, zero, six)  g = Div(c, six)  y = Mul(x, g)", True),
+        ("g = HardSigmoid<alpha=0.16666667>(x)  y = Mul(x, g)", True),
+        ("g = HardSigmoid(x)  y = Mul(x, g)", False),
+        ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(c, x)  y = Div(six, m)", False),
+        ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(c, a)  y = Div(m, six)", False),
+    ],
+)
+def test_a_spelled_out_hard_swish_is_one_operator(body, joined):
+    numbers = "<float zero = {0}, float three = {3}, float six = {6}>"
+    case = onnx_text(f"g (float[9] x) => (float[9] y) {numbers} {{ {body} }}", data(9) * 2)
+    assert (operators(case) == ["HardSwish"]) == joined
+
+
+def test_dequantised_weights_are_transposed_while_still_integers():
+    b, x = nnkit.GraphBuilder(), data(2, 3)
+    weights = b.constant(data(4, 3, dtype="int8"), scale=[0.1, 0.2, 0.3, 0.4])
+    real = b.op("Transpose", b.op("Requantize", weights, dtype="float32"))
+    b.output(b.op("MatMul", b.input("x", "float32", [2, 3]), real), "y")
+    graph = prepare(b.build(), channels_last=False)
+    assert [node.op for node in graph.nodes] == ["Requantize", "MatMul"]
+    assert_same(results(graph, [x]), nnkit.Session(b.build(), "ref").run([x]))

@@ -136,7 +136,8 @@ def command(
         loss = done.accuracy and asdict(done.accuracy)
         terminal.write_json(True, **{**vars(done), "verification": verification, "accuracy": loss})
     else:
-        _show(done, sys.stderr if done.path is None else None)
+        is_stream = done.path is None or not (done.path.is_file() or done.path.is_dir())
+        _show(done, sys.stderr if is_stream else None)
     return 0
 
 

@@ -8,7 +8,7 @@ from nnkit.graph.dims import Dim, Shape, best_known, unknown
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.layout import arrange
-from nnkit.passes.respell import respell
+from nnkit.passes.respell import join_activations, respell
 from nnkit.passes.simplify import simplify
 from nnkit.passes.typed import typed
 
@@ -58,7 +58,7 @@ def _clean(graph: Graph, last: bool) -> Graph:
         graphs = {name: _clean(g, last) for name, g in node.attrs.items() if isinstance(g, Graph)}
         return replace(node, attrs={**node.attrs, **graphs}) if graphs else node
 
-    graph = replace(graph, nodes=[within(node) for node in graph.nodes])
+    graph = join_activations(replace(graph, nodes=[within(node) for node in graph.nodes]))
     graph = simplify(respell(graph, _SPELLED_FOR_LAST if last else _SPELLED_FOR_FIRST))
     arranged = arrange(graph, last)
     in_layout = all(node.attrs.get("channels_last", last) == last for node in graph.nodes)

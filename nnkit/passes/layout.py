@@ -63,6 +63,7 @@ class _LayoutWriter(Rewriter):
         self.last, self.outputs = last, set(outputs)
         self.owed: dict[Tensor, _Owed] = {}
         self.paid: dict[tuple[Tensor, Order], Tensor] = {}
+        self.stored: dict[Tensor, Tensor] = {}  # dequantised weights: their constant
 
     def get(self, old: Tensor) -> Tensor:
         return self.seen_as(old, range(old.rank)) if old in self.owed else super().get(old)
@@ -86,10 +87,14 @@ class _LayoutWriter(Rewriter):
         return self.paid[key]
 
     def _transposed(self, x: Tensor, order: Order) -> Tensor:
-        """Where only axes of size 1 move, that is a Reshape."""
+        """Where only axes of size 1 move, that is a Reshape. Weights move while quantised."""
         like, long = reordered(x, order), [axis for axis in order if x.dims[axis] != 1]
-        target = reshape_target(like.dims)
-        if list(order) != sorted(order) and long == sorted(long) and target is not None:
+        if list(order) == sorted(order):
+            return x
+        if x in self.stored:
+            weights, like.name = self._transposed(self.stored[x], order), ""
+            return self.append(Node("Requantize", [weights], [like], origin=self.origin))[0]
+        if long == sorted(long) and (target := reshape_target(like.dims)) is not None:
             y = self.op("Reshape", x, self.ints(target))
         else:
             y = self.transpose(x, order)
@@ -125,6 +130,8 @@ class _LayoutWriter(Rewriter):
             handled = False
         if not handled:
             self.copy(node)
+        if node.op == "Requantize" and node.operands[0].constant is not None:
+            self.stored[self.get(node.outputs[0])] = node.operands[0]
 
     def _pass_on(self, node: Node) -> bool:
         x, y, operator = node.operands[0], node.outputs[0], OPERATORS[node.op]

@@ -1,12 +1,12 @@
 """Recognise what exporters spell out in primitives."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from nnkit.graph.model import Node
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.reduction import reduced_axes
 
 Producers = Mapping[Tensor, Node]
@@ -57,6 +57,61 @@ def _standardized(
         if _trailing_mean(mean, made_by) == (x, axis):
             return x, {**attrs, "center": 1}
     return deviation, {**attrs, "center": 0}
+
+
+def _beside(tensor: Tensor, op: str, value: float, made_by: Producers) -> Tensor:
+    """The other operand, if `tensor` is an `op` of something and this number."""
+    operands = _operands(tensor, op, made_by)
+    for x, other in (operands, operands[::-1])[: 1 + (op != "Div")]:
+        with suppress(_NoMatch):
+            if math.isclose(_scalar(other, x.rank), value, rel_tol=1e-6):
+                return x
+    raise _NoMatch
+
+
+def _sixfold(tensor: Tensor, made_by: Producers) -> Tensor:
+    with suppress(_NoMatch):
+        return _beside(tensor, "Div", 6, made_by)
+    return _beside(tensor, "Mul", 1 / 6, made_by)
+
+
+def _ramp(tensor: Tensor, made_by: Producers) -> Tensor:
+    """The x of clip(x + 3, 0, 6)."""
+    shifted, *bounds = _operands(tensor, "Clip", made_by)
+    if [_scalar(bound, shifted.rank) for bound in bounds] != [0, 6]:
+        raise _NoMatch
+    return _beside(shifted, "Add", 3, made_by)
+
+
+def _gate(tensor: Tensor, made_by: Producers) -> Tensor:
+    """The x of clip(x + 3, 0, 6) / 6."""
+    with suppress(_NoMatch):
+        return _ramp(_sixfold(tensor, made_by), made_by)
+    (x,), attrs = _operands(tensor, "HardSigmoid", made_by), made_by[tensor].attrs
+    if not math.isclose(attrs["alpha"], 1 / 6, rel_tol=1e-6) or attrs["beta"] != 0.5:
+        raise _NoMatch
+    return x
+
+
+def _times_own(
+    tensor: Tensor, argument: Callable[[Tensor, Producers], Tensor], made_by: Producers
+) -> Tensor:
+    """The x of x * f(x), where `argument` recognises f."""
+    operands = _operands(tensor, "Mul", made_by)
+    for x, other in (operands, operands[::-1]):
+        with suppress(_NoMatch):
+            if argument(other, made_by) is x:
+                return x
+    raise _NoMatch
+
+
+def match_hard_swish(y: Tensor, made_by: Producers) -> Tensor | None:
+    """The input, if `y` is x * clip(x + 3, 0, 6) / 6 in either order."""
+    with suppress(_NoMatch, Unknown):
+        return _times_own(y, _gate, made_by)
+    with suppress(_NoMatch, Unknown):
+        return _times_own(_sixfold(y, made_by), _ramp, made_by)
+    return None
 
 
 def match_standardize(node: Node, made_by: Producers) -> tuple[Tensor, dict[str, Any]] | None:

@@ -1,4 +1,4 @@
-"""Spell some operators of a typed graph in others, which the layout and folding passes know."""
+"""Spell some operators of a typed graph in others, which the later passes and the formats know."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import FLOAT32
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import decompose, is_narrow
+from nnkit.passes.patterns import match_hard_swish
 from nnkit.passes.rewrite import Rewriter
 from nnkit.passes.typed import fix_target
 from nnkit.support.errors import RuleError
@@ -31,6 +33,21 @@ def respell(graph: Graph, ops: Collection[str]) -> Graph:
                 zip([y for y in node.outputs if y in read], spelled.outputs, strict=True)
             )
     return writer.finish(graph)
+
+
+def join_activations(graph: Graph) -> Graph:
+    """A hard swish that an exporter spelled out becomes the one operator that all formats have."""
+
+    def is_real(node: Node) -> bool:
+        return all(x.dtype is not None and x.dtype == FLOAT32 for x in node.outputs)
+
+    made_by = {y: node for y, node in graph.producers().items() if is_real(node)}
+
+    def joined(node: Node) -> Node:
+        x = match_hard_swish(node.outputs[0], made_by)
+        return node if x is None else Node("HardSwish", [x], node.outputs, origin=node.origin)
+
+    return replace(graph, nodes=[*map(joined, graph.nodes)]).pruned()
 
 
 def _may_be_spelled(node: Node) -> bool:

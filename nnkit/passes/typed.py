@@ -17,7 +17,7 @@ from nnkit.ops.expand import is_foldable, is_quantized
 from nnkit.ops.trace import Tracer
 from nnkit.passes.infer import Inference
 from nnkit.passes.rewrite import MOST_FOLDED_AT_ONCE, fold, reshape_target
-from nnkit.support.errors import InvalidModel, RuleError, Unsupported
+from nnkit.support.errors import InvalidModel, NotSupported, RuleError, Unsupported
 from nnkit.support.notes import note
 
 _DEQUANTIZING = ("DequantizeLinear", "DequantizePacked")
@@ -62,6 +62,8 @@ class _Typer:
         inference.node(node)
         if inference.faults:
             raise InvalidModel(*inference.faults)
+        if reason := dict(inference.unsupported).get(node):
+            raise Unsupported(node.fault(NotSupported(reason)))
         found = [inference.of(y) for y in outputs]
         for y, like in zip(outputs, found, strict=True):
             y.dtype, y.shape, y.symbols, y.kind = like.dtype, like.shape, like.symbols, like.kind
@@ -189,7 +191,8 @@ def _failing(node: Node, like: Graph) -> Graph:
         raise Unsupported.of("unsupported", message, "leave the sizes open")
     t, inputs = Tracer(node.origin), [replace(x) for x in like.inputs]
     flag = t.reshape(t.cast(inputs[-1], INT32), [1])
-    value = t.op("Gather", Tensor.of([0], INT32), t.op("Add", flag, t.like(1, flag)), axis=0)
+    index = t.op("Add", flag, t.like(1, flag))
+    value = t.op("Gather", Tensor.of([0], INT32), index, axis=0, negative=0)
     outputs = []
     for y in like.outputs:
         sizes = [dim if isinstance(dim, int) else 1 for dim in y.shape or ()]
