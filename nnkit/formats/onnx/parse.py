@@ -16,12 +16,18 @@ from nnkit.support.text import quote
 MOST_BRACKETS = 200  # onnx's own text parser recurses without a limit
 
 
+def is_binary(data: memoryview) -> bool:
+    head = bytes(data[:4096])
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not is_wide and re.search(rb"[\x00-\x08\x0e-\x19]", head) is not None
+
+
 def parse(data: memoryview, name: str) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
     """The model, and the weights that were left in `data`, by initializer index."""
     head = bytes(data[:4096])
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return _parse_text(bytes(data).decode("utf-16", "replace"), name), {}
-    if not re.search(rb"[\x00-\x08\x0e-\x19]", head):
+    if not is_binary(data):
         return _parse_text(bytes(data).decode("utf-8-sig", "replace"), name), {}
     plausible = re.match(rb"\x08[\x01-\x20]([\x12\x1a\x22\x28\x32\x3a\x42]|\Z)", head)
     try:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,21 @@ from nnkit.support.text import quote
 
 Scope = ChainMap[str, Tensor | None]  # None: an operand that a function's caller leaves out
 
+_ABOUT = ("doc_string", "domain", "model_version")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OnnxModel(Model):
+    """It keeps what a writer needs and the common graph has no place for."""
+
+    data: memoryview  # the file
+    about: dict[str, Any]  # the ModelProto's fields that describe it to people
+
 
 def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
     proto, lifted = parse(data, name)
     reader = _Reader(path, [])
-    return Model(
+    return OnnxModel(
         "onnx",
         [reader.graph(proto.graph, ChainMap(), "", lifted)],
         proto.ir_version,
@@ -31,6 +42,8 @@ def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
         {text(entry.key): text(entry.value) for entry in proto.metadata_props},
         faults=reader.faults,
         functions=reader.functions(proto.functions),
+        data=data,
+        about={name: getattr(proto, name) for name in _ABOUT if proto.HasField(name)},
     )
 
 

@@ -37,7 +37,7 @@ def _edit(
     for key, start, body, end in _fields(message):
         if key == number << 3 | _DELIMITED:
             new = change(message[body:end])
-            parts += [message[copied:start], bytes([key]), _encode(len(new)), new]
+            parts += [message[copied:start], bytes([key]), varint(len(new)), new]
             copied = end
     return b"".join([*parts, message[copied:]])
 
@@ -70,6 +70,6 @@ def _decode(message: memoryview, position: int) -> tuple[int, int]:
     raise ValueError("it ends inside a number")
 
 
-def _encode(value: int) -> bytes:
+def varint(value: int) -> bytes:
     groups = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])

@@ -1,8 +1,12 @@
 """A typed core graph as an ONNX model, at the opset that is asked for or that the graph needs."""
 
+import re
+
 import onnx
 
 from nnkit.formats.encoded import Encoded
+from nnkit.formats.onnx.read import OnnxModel
+from nnkit.formats.onnx.tensors import text
 from nnkit.formats.onnx.write.export import Exporter
 from nnkit.formats.onnx.write.files import to_files
 from nnkit.formats.onnx.write.protos import ProtoWriter
@@ -15,6 +19,7 @@ from nnkit.support.notes import note
 from nnkit.support.text import count, quote
 
 OLDEST_OPSET, USUAL_OPSET = 13, 17
+_FLATBUFFER_KEYS = re.compile("min_runtime_version|CONVERSION_METADATA|TFLITE_METADATA|ONE_.*")
 
 import_all("nnkit.formats.onnx.write.operators")
 
@@ -39,10 +44,19 @@ def encode_onnx(
     model = onnx.ModelProto(producer_name="nnkit")
     model.opset_import.add(domain="", version=target.opset)
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
-    for key, value in source.metadata.items() if source.format in ("onnx", "nnkit") else ():
-        model.metadata_props.add(key=key, value=value)
+    _describe(model, source)
     writer = ProtoWriter(exported, target.opset, model.graph)
     return to_files(model, writer.write(), name=name, form=form, external=external)
+
+
+def _describe(model: onnx.ModelProto, source: Model) -> None:
+    """Of a flatbuffer's entries that are not text, the source holds only their size."""
+    for name, value in source.about.items() if isinstance(source, OnnxModel) else ():
+        setattr(model, name, text(value) if isinstance(value, bytes) else value)
+    for key, value in source.metadata.items():
+        is_stale = _FLATBUFFER_KEYS.fullmatch(key) or re.fullmatch(r"\(.*(bytes|B)\)", value)
+        if source.format not in ("circle", "tflite") or not is_stale:
+            model.metadata_props.add(key=key, value=value)
 
 
 def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Graph]:

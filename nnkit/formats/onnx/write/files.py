@@ -1,15 +1,17 @@
 """From a ModelProto to the bytes of its files. Large weights never pass through protobuf."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 from onnx import TensorProto
 
 from nnkit.formats.encoded import Encoded, Pieces
-from nnkit.formats.onnx.wire import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA
+from nnkit.formats.onnx.wire import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, varint
 from nnkit.formats.onnx.write.syntax import in_own_syntax
+from nnkit.graph.types import Array, stored_bits
 from nnkit.support.notes import note
 from nnkit.support.text import quote
 
@@ -20,6 +22,13 @@ PAGE, CACHE_LINE = 1 << 16, 64  # Windows maps files in steps of 64 kB
 
 # Tensors within a model that lack their `raw_data`, each with those bytes.
 Weights = list[tuple[TensorProto, memoryview]]
+
+
+def raw_bytes(array: Array) -> memoryview:
+    """A view of the array, unless it is strided or several elements share a byte."""
+    if stored_bits(array.dtype) < 8:
+        return memoryview(onnx.numpy_helper.from_array(array).raw_data)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def tensors_in(message: Message) -> Iterator[TensorProto]:
@@ -37,7 +46,7 @@ def to_files(
     """Uses `model` up."""
     beside: dict[str, Pieces] = {}
     location = f"{name}.data"
-    if not external and _size(model, weights) > MOST_BYTES:
+    if not external and not fits_one_file(_size(model, weights)):
         external = True
         note(f"an ONNX file holds at most 2 GB, so the weights go into {quote(location)}")
     if external:
@@ -48,6 +57,10 @@ def to_files(
     for tensor, raw in weights:
         tensor.raw_data = bytes(raw)
     return Encoded([_text(model, form).encode()], beside)
+
+
+def fits_one_file(size: int) -> bool:
+    return size <= MOST_BYTES
 
 
 def _size(model: onnx.ModelProto, weights: Weights) -> int:
@@ -118,14 +131,7 @@ def _serialized(message: Message) -> bytes:
 
 
 def _field(number: int, body: Pieces) -> Pieces:
-    return [bytes([number << 3 | 2, *_varint(sum(map(len, body)))]), *body]
-
-
-def _varint(value: int) -> Iterable[int]:
-    while value >= 0x80:
-        yield value & 0x7F | 0x80
-        value >>= 7
-    yield value
+    return [bytes([number << 3 | 2]) + varint(sum(map(len, body))), *body]
 
 
 def _text(model: onnx.ModelProto, form: str) -> str:

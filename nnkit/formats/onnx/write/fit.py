@@ -110,7 +110,7 @@ def _operands_to_attributes(
         if x is not None and x.constant is not None:
             attrs[name] = x.ints()[0] if schema.attributes[name] == "INT" else x.ints()
             inputs[position] = None
-    while inputs and inputs[-1] is None:
+    while len(inputs) > schema.input_counts[0] and inputs[-1] is None:
         inputs.pop()
     return inputs, attrs
 

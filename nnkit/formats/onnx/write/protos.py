@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 
 from nnkit.formats.onnx.rules import schema_of
-from nnkit.formats.onnx.write.files import Weights
+from nnkit.formats.onnx.write.files import Weights, raw_bytes
 from nnkit.graph.dims import Symbolic
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import STRING, Array, DType, stored_bits
+from nnkit.graph.types import STRING, DType
 
 MOST_SHARED = 256  # the elements of a nameless constant that is stored once for all its equals
 
@@ -103,7 +103,7 @@ class ProtoWriter:
             if x.type == STRING:
                 tensor.string_data.extend(_encoded(item) for item in x.data.flat)
             else:
-                self.weights.append((tensor, _raw(x.data)))
+                self.weights.append((tensor, raw_bytes(x.data)))
         return name
 
 
@@ -118,13 +118,6 @@ def _key(x: Tensor) -> object:
 
 def _encoded(item: str | bytes) -> bytes:
     return item if isinstance(item, bytes) else item.encode(errors="surrogateescape")
-
-
-def _raw(array: Array) -> memoryview:
-    """A view of the array, unless it is strided or several elements share a byte."""
-    if stored_bits(array.dtype) < 8:
-        return memoryview(onnx.numpy_helper.from_array(array).raw_data)
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def type_code(dtype: DType) -> int:

@@ -161,7 +161,7 @@ def _is_coarse(node: Node) -> bool:
             for a, b in pairs
         )
         return x.type != UINT8 and node.source.op == "RESIZE_BILINEAR" and any(drifts)
-    return node.op == "ReduceProd" or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
+    return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
 def _clamps_nothing(node: Node) -> bool:

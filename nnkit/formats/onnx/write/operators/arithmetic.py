@@ -40,6 +40,8 @@ def _cast(e: Exporter, x: Tensor, *, to: DType, **attrs: Any) -> Tensor | list[T
     """Its other attributes speak only of floats of one byte."""
     if x.dtype is not None and x.dtype == to:
         return x
+    if to.kind == "c":
+        raise NotSupported(COMPLEX)
     return e.keep(x, to=to, **(attrs if is_float(to) and to.itemsize == 1 else {}))
 
 

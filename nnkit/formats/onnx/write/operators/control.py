@@ -41,8 +41,7 @@ def _loop(e: Exporter, *operands: Tensor | None, body: Graph, carried: int) -> l
         steering.shape = steering.shape or ()
     if condition is not None and condition.shape is not None:
         condition = e.reshape(condition, own[1].sizes)
-    node = replace(e.node, inputs=[limit, condition, *values])
-    return e.write(replace(node, attrs={"body": e.subgraph(body, own, shared)}))
+    return e.keep(limit, condition, *values, body=e.subgraph(body, own, shared))
 
 
 @rewrites("Scan")
