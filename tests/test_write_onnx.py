@@ -21,7 +21,9 @@ from nnkit.passes.quantized_tensors import to_quantized_tensors
 
 TABLE, FAMILIES = cases.table(), draws.families()
 CIRCLE = [name for name, case in TABLE.items() if case.model[4:8] in (b"TFL3", b"CIR0")]
-COMPLEX = [f"circle_builtins: {name}" for name in ("RFFT2D", "CAST to complex", "CAST from complex")]
+COMPLEX = [
+    f"circle_builtins: {name}" for name in ("RFFT2D", "CAST to complex", "CAST from complex")
+]
 UNDEFINED = ("quantized: DIV by zero, and of small values",)
 NO_STEPS = ("control: Scan, no steps",)  # onnxruntime cannot run the source either
 MODULES = {name: draw.__module__.split(".")[-1] for name, draw in FAMILIES.items()}
@@ -115,7 +117,9 @@ def test_onnx_the_long_way(family, opset):
         assert opset in (None, opset_of(content))
 
 
-@pytest.mark.parametrize("name", [n for n in TABLE if n.startswith("control") and n not in NO_STEPS])
+@pytest.mark.parametrize(
+    "name", [n for n in TABLE if n.startswith("control") and n not in NO_STEPS]
+)
 def test_control_flow(name):
     case = TABLE[name]
     graph = prepare(model := case.load(), channels_last=False)

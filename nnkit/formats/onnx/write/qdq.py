@@ -52,6 +52,8 @@ def write(e: Exporter, node: Node) -> list[Tensor] | None:
         return spell_quantized(e, node, e.operands(node))
     if _is_coarse(node):
         with suppress(Unknown):
+            if node.op == "Resize":
+                return _resized_exactly(e, node)
             return spell_quantized(e, node, e.operands(node))
     if node.op in ("Relu", "Clip") and _clamps_nothing(node):
         return [e.get(x)]
@@ -162,6 +164,17 @@ def _is_coarse(node: Node) -> bool:
         )
         return x.type != UINT8 and node.source.op == "RESIZE_BILINEAR" and any(drifts)
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
+
+
+def _resized_exactly(e: Exporter, node: Node) -> list[Tensor]:
+    """The integer spelling resizes axes 1 and 2, wherever the layout has put them."""
+    x, y = node.operands[0], node.outputs[0]
+    kept = [axis for axis in range(x.rank) if x.sizes[axis] == y.sizes[axis]]
+    order = [kept[0], *(axis for axis in range(x.rank) if axis not in kept), *kept[1:]]
+    sizes = e.ints([y.sizes[axis] for axis in order])
+    operands = [e.transpose(e.get(x), order), None, None, sizes]
+    (result,) = spell_quantized(e, replace(node, attrs=node.attrs | {"axes": None}), operands)
+    return [e.transpose(result, np.argsort(order).tolist())]
 
 
 def _clamps_nothing(node: Node) -> bool:
