@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-
-import nnkit
 from kit.case import Const, assert_same, const, data
 from kit.circle_nets import VALID, CircleNet, Q
 from kit.cli import DIGITS, SEVEN, nnkit_command
 from kit.onnx_nets import OnnxNet, onnx_op
+
+import nnkit
 from nnkit.conversion.verify import verify
 
 IMAGE, FILTER = data(1, 4, 4, 4), data(4, 4, 1, 1)  # equal sizes, so that no shape tells a layout

@@ -1,8 +1,9 @@
 """What quantising a model has cost, measured on samples against the float model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from nnkit.conversion.calibration import Sample
 from nnkit.graph.model import Model
 from nnkit.graph.types import is_float
 from nnkit.runtime.session import Session
+from nnkit.support.notes import note
+from nnkit.support.text import quote
 
 MOST_SAMPLES = 64  # spread evenly over those given
 WORST_LAYERS = 5
+POOR_COSINE = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,39 +44,40 @@ def accuracy(
     lenient: bool = False,
 ) -> Accuracy:
     """`layouts` says, by name, how inputs and outputs were transposed in the written model."""
-    chosen = samples[:: -(-len(samples) // MOST_SAMPLES)]
     sessions = {model: Session(model, lenient=lenient) for model in (source, written)}
-    on_ref = partial(Session, backend="ref", lenient=lenient)
+
+    def session(model: Model) -> Session:
+        """A model that is opened up to show its layers runs once, which is not worth compiling."""
+        return sessions.get(model) or Session(model, backend="ref", lenient=lenient)
 
     def runs(sample: Sample) -> tuple[Run, Run]:
-        def session(model: Model) -> Session:
-            return sessions.get(model) or on_ref(model)
-
         pairs = zip(source.inputs, sample, strict=True)
         turned = [v.transpose(layouts[x.name]) if x.name in layouts else v for x, v in pairs]
         return Run(source, sample, session), Run(written, turned, session)
 
+    chosen = samples[:: math.ceil(len(samples) / MOST_SAMPLES)]
     orders = [layouts.get(y.name) for y in source.outputs]
     gaps: dict[str, list[Gap]] = {}
     agreements: dict[str, list[float]] = {}
     for first, second in map(runs, chosen):
         for gap in output_gaps(first, second, Tolerance(), orders):
             gaps.setdefault(gap.name, []).append(gap)
-        for y, a, b in zip(source.outputs, first.outputs, second.outputs, strict=True):
-            if (
-                isinstance(a, np.ndarray)
-                and a.ndim == 2
-                and a.shape == b.shape
-                and is_float(a.dtype)
-                and a.size > len(a)
-            ):
-                agreements.setdefault(y.name, []).append(float(np.mean(a.argmax(1) == b.argmax(1))))
-    layers = layer_gaps(*runs(chosen[0]), Tolerance(), forced=True)
-    worst = sorted(
-        (gap for gap in layers if gap.cosine is not None), key=lambda gap: gap.cosine or 0
-    )
+        for y, expected, found in zip(source.outputs, first.outputs, second.outputs, strict=True):
+            if _holds_classes(expected) and expected.shape == found.shape:
+                agreements.setdefault(y.name, []).extend(expected.argmax(1) == found.argmax(1))
     losses = [_loss(name, found, agreements.get(name)) for name, found in gaps.items()]
-    return Accuracy(len(chosen), losses, worst[:WORST_LAYERS])
+    for loss in losses:
+        if loss.mean_cosine < POOR_COSINE:
+            note(f"output {quote(loss.name)} suffers badly from quantising; try --dtype float16")
+    layers = layer_gaps(*runs(chosen[0]), Tolerance(), forced=True)
+    lossy = [gap for gap in layers if gap.max_error]
+    lossy.sort(key=lambda gap: gap.cosine or 0)
+    return Accuracy(len(chosen), losses, lossy[:WORST_LAYERS])
+
+
+def _holds_classes(value: Any) -> bool:
+    is_matrix = isinstance(value, np.ndarray) and value.ndim == 2
+    return is_matrix and is_float(value.dtype) and value.shape[1] > 1
 
 
 def _loss(name: str, gaps: list[Gap], agreements: list[float] | None) -> OutputLoss:

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.formats.arrays import read_values
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import Array
+from nnkit.graph.types import Array, is_float
 from nnkit.ops import OPERATORS
 from nnkit.runtime.backends import open_device
 from nnkit.runtime.inputs import described, fit, in_order
@@ -48,17 +48,19 @@ def _samples_in(file: Path, model: Model) -> Iterator[Sample]:
     ]
     count = max(map(len, stacks), default=0)
     if any(len(stack) not in (1, count) for stack in stacks):
-        raise UsageError.of(
-            "input-shape", f"the arrays in {quote(file)} differ in their sample counts"
-        )
+        message = f"the arrays in {quote(file)} hold different numbers of samples"
+        raise UsageError.of("input-shape", message)
     for n in range(count):
-        yield [
-            fit(x, stack[n % len(stack)], None, False)
-            for x, stack in zip(model.inputs, stacks, strict=True)
-        ]
+        pairs = zip(model.inputs, stacks, strict=True)
+        sample = [fit(x, stack[n % len(stack)], None, False) for x, stack in pairs]
+        if any(is_float(value.dtype) and np.isnan(value).any() for value in sample):
+            message = f"sample {n} of {quote(file)} holds NaN, so it has no range"
+            raise UsageError.of("usage", message)
+        yield sample
 
 
 def _unstacked(x: Tensor, array: Array) -> Sequence[Array]:
+    """Samples lie along an extra first axis or along the batch. One alone may lack its batch."""
     if x.shape is not None and array.ndim == x.rank + 1:
         return [np.asarray(item) for item in array]
     if x.shape is not None and array.ndim == x.rank - 1:
@@ -74,6 +76,8 @@ def ranges(
     graph: Graph, tensors: Sequence[Tensor], samples: Sequence[Sample], progress: Progress | None
 ) -> dict[Tensor, tuple[float, float]]:
     """The least and greatest value of each tensor over all samples. Either may be NaN."""
+    if not tensors:
+        return {}
     probes = [
         Node(op, [x], [Tensor()], OPERATORS[op].complete({"keepdims": 0}))
         for x in tensors

@@ -1,12 +1,13 @@
 """Between real numbers and a quantised tensor's integers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, Array, DType, Quantization, integer_range
+from nnkit.graph.types import FLOAT64, INT8, UINT8, Array, DType, Quantization, integer_range
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,13 @@ class Grid:
     def stored(self, real: Array) -> Array:
         steps = np.rint(real / self.step(real.ndim)) + self._along(self.quant.zero_point, real.ndim)
         return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
+
+    def signed(self) -> "Grid":
+        """The same real values, in int8 instead of uint8."""
+        if self.dtype != UINT8:
+            return self
+        zero_points = tuple(zero - 128 for zero in self.quant.zero_point)
+        return Grid(replace(self.quant, zero_point=zero_points), INT8)
+
+    def tensor(self, shape: Shape | None, name: str = "") -> Tensor:
+        return Tensor(name, self.dtype, shape, self.quant)

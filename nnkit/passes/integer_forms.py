@@ -1,0 +1,260 @@
+"""How each float operator is written on quantised tensors, as LiteRT's integer kernels take them.
+
+A form gets the float node and the grid that its result is wanted on. It returns the quantised
+result, on another grid if the kernel insists, or raises StaysFloat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit.graph.grid import Grid
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import INT8, INT16, INT32, INT64, UINT8, Array, Quantization, integer_range
+from nnkit.ops import OPERATORS
+from nnkit.ops.shaping import RESHAPES
+
+if TYPE_CHECKING:
+    from nnkit.passes.integer_nodes import Joiner
+
+# These give some of their first operand's values unchanged, so they need no scale of their own.
+MOVES = {
+    *RESHAPES,
+    *("Transpose", "Slice", "StridedSlice", "Split", "Gather", "Tile", "Expand"),
+    *("DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "ReduceMin"),
+}
+KEEP_THEIR_GRID = {*MOVES, "Pad", "Resize", "AveragePool"}
+CLAMPS = ("Relu", "Clip")
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+PRODUCTS = ("MatMul", "BatchMatMul", "Gemm", "FullyConnected")
+
+_FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
+_SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
+_FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output must have
+    **dict.fromkeys(("Softmax", "ScaledSoftmax", "Sigmoid"), (2.0**-8, -128)),
+    "Tanh": (2.0**-7, 0),
+}
+
+
+class StaysFloat(Exception):
+    """No integer kernel would give the operator's numbers."""
+
+
+def fixed_grid(node: Node, like: Grid) -> Grid | None:
+    """The output that LiteRT's kernel insists on, whatever the values."""
+    if node.op not in _FIXED_OUTPUTS:
+        return None
+    if like.dtype == INT16:
+        return Grid(Quantization((2.0**-15,), (0,)), INT16)
+    scale, zero = _FIXED_OUTPUTS[node.op]
+    return Grid(Quantization((scale,), (zero + 128 * (like.dtype == UINT8),)), like.dtype)
+
+
+def transposed_weights(x: Tensor, order: Sequence[int]) -> Tensor:
+    quant = Grid.of(x).quant
+    if quant.per_channel:
+        quant = replace(quant, axis=order.index(quant.axis))
+    return replace(Tensor.of(x.data.transpose(order), name=x.name), quant=quant)
+
+
+# Layers with weights
+
+
+def _layer_operands(
+    j: Joiner, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, grid: Grid
+) -> tuple[list[Tensor], Grid]:
+    """A layer's operands and output in types that go together. `axis` has the output channels."""
+    quant = Grid.of(weights).quant
+    if not weights.constant or x.constant or (quant.per_channel and quant.axis != axis):
+        raise StaysFloat
+    if quant.per_channel or not x.type == weights.type == grid.dtype == UINT8:
+        x, weights, grid = j.signed(x), j.signed(weights), grid.signed()
+        is_symmetric = not any(Grid.of(weights).quant.zero_point)
+        if not is_symmetric or weights.type.itemsize > 1 or x.type != grid.dtype:
+            raise StaysFloat
+    if bias is None:
+        return [x, weights], grid
+    scales = np.float32(Grid.of(x).quant.scale[0]) * np.array(quant.scale, np.float32)
+    sums = Quantization(tuple(scales.tolist()), (0,) * len(scales))
+    wide = INT64 if x.type == INT16 else INT32
+    return [x, weights, _bias(j, bias, Grid(sums, wide), weights.sizes[axis])], grid
+
+
+def _bias(j: Joiner, bias: Tensor, grid: Grid, channels: int) -> Tensor:
+    """A bias counts in the steps of the layer's sums. One that does so already is kept as it is."""
+    if bias.constant:
+        real = bias.data.astype(np.float64)
+    else:
+        bias = j.quantized(bias)
+        own = Grid.of(bias).quant
+        real = Grid.of(bias).real(bias.data)
+        fits = bias.shape == (channels,) and not any(own.zero_point)
+        fits &= len(own.scale) == len(grid.quant.scale) and bias.type.itemsize >= 4
+        if fits and np.allclose(own.scale, grid.quant.scale, rtol=1e-5, atol=0):
+            return replace(Tensor.of(bias.data, grid.dtype, bias.name), quant=own)
+    if real.size != 1 and not real.size == real.shape[-1] == channels:
+        raise StaysFloat
+    real = np.broadcast_to(real.ravel(), [channels])
+    if not (np.abs(real) / grid.step(1) < 2**31 - 1).all():
+        raise StaysFloat
+    return grid.constant(real, bias.name)
+
+
+def _convolution(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    x, weights, bias, shape = (*node.inputs, None, None)[:4]
+    is_transposed = node.op == "ConvTranspose"
+    if (is_transposed and node.attrs["group"] != 1) or node.outputs[0].rank > 4:
+        raise StaysFloat
+    axis = 1 if is_transposed else 0
+    operands, grid = _layer_operands(j, j.activation(x), j.quantized(weights), bias, axis, grid)
+    return j.like(node, [*(*operands, None)[:3], shape] if shape else operands, grid)
+
+
+def _product(j: Joiner, node: Node, grid: Grid, added: Tensor | None = None) -> Tensor:
+    """`added` is the bias that an Add after the node brings."""
+    attrs, x, weights = node.attrs, j.activation(node.inputs[0]), j.quantized(node.inputs[1])
+    if not weights.constant or weights.rank != 2:
+        if added:
+            raise StaysFloat
+        return _batch_product(j, node, grid)
+    if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
+        raise StaysFloat
+    if node.op != "FullyConnected" and not attrs.get("transB"):
+        weights = transposed_weights(weights, [1, 0])
+    bias = added or (*node.inputs, None)[2]
+    operands, grid = _layer_operands(j, x, weights, bias, 0, grid)
+    keep_dims = attrs.get("keep_dims", int(x.rank != 2))
+    y = grid.tensor(node.outputs[0].shape)
+    return j.emit("FullyConnected", operands, y, keep_dims=keep_dims)
+
+
+def _batch_product(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    if not node.op.endswith("MatMul") or min(x.rank for x in node.operands) < 2:
+        raise StaysFloat
+    sides = [j.signed(j.activation(x)) for x in node.inputs]
+    return j.emit("BatchMatMul", sides, grid.signed().tensor(node.outputs[0].shape), **node.attrs)
+
+
+# Operators that rescale their result to any grid
+
+
+def _add(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    for product, bias in (node.operands, node.operands[::-1]):
+        earlier = j.made_by.get(product)
+        if earlier and earlier.op == "MatMul" and product.shape == node.outputs[0].shape:
+            return _product(j, earlier, grid, bias)
+    return _arithmetic(j, node, grid)
+
+
+def _arithmetic(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    count = 1 if node.op.startswith("Reduce") else len(node.inputs)
+    operands = [j.activation(x) for x in node.inputs[:count]]
+    if node.op in _SIGNED_ONLY or any(x.type != grid.dtype for x in operands):
+        operands, grid = [*map(j.signed, operands)], grid.signed()
+    if any(x.type != grid.dtype for x in operands):
+        raise StaysFloat
+    return j.like(node, [*operands, *node.inputs[count:]], grid)
+
+
+def _global_mean(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    rank = node.outputs[0].rank
+    axes = range(1, rank - 1) if node.op == "ChannelMeans" else range(2, rank)
+    inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
+    attrs = OPERATORS["ReduceMean"].complete(attrs)
+    return _arithmetic(j, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), grid)
+
+
+# Operators that choose among their operands' values, so that rounding first changes nothing
+
+
+def _moved(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    x = j.computed(node.operands[0], grid)
+    return j.like(node, [x, *node.inputs[1:]], Grid.of(x))
+
+
+def _merged(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    return j.like(node, [j.on_grid(j.activation(x), grid) for x in node.inputs], grid)
+
+
+def _clamped(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    """A clamp that the grid's own ends make needless is dropped, unless a layer can fuse it."""
+    bounds = [0 if node.op == "Relu" else -np.inf, np.inf]
+    for position, bound in enumerate(node.inputs[1:]):
+        bounds[position] = bounds[position] if bound is None else bound.data.item()
+    x = j.computed(node.operands[0], grid)
+    saturates = tuple(grid.stored(np.array(bounds)).tolist()) == integer_range(grid.dtype)
+    if saturates and tuple(bounds) not in _FUSED_BOUNDS:
+        return j.on_grid(x, grid)
+    if x.type != grid.dtype:
+        x, grid = j.signed(x), grid.signed()
+    return j.like(node, [x, *node.inputs[1:]], grid)
+
+
+# Operators whose result's grid is fixed, or is their input's
+
+
+def _on_its_own_grid(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    """That grid must not be coarser than the one wanted, or steps would be lost."""
+    x, attrs = j.activation(node.inputs[0]), node.attrs
+    own = fixed_grid(node, Grid.of(x)) or Grid.of(x)
+    is_coarser = own.quant.scale[0] > 1.01 * grid.quant.scale[0]
+    if is_coarser and attrs.get("mode") != "nearest":
+        raise StaysFloat
+    if attrs.get("mode") == "cubic" or attrs.get("antialias"):
+        raise StaysFloat
+    return j.like(node, [x, *node.inputs[1:]], own)
+
+
+def _average_pool(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    """Onto a grid of its own, it is a depthwise convolution with filters of ones."""
+    x, attrs = j.activation(node.inputs[0]), node.attrs
+    is_padded = any(attrs["pads"] or ()) or "SAME" in attrs["auto_pad"]
+    is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not is_padded)
+    if Grid.of(x) == grid or not is_even or x.rank > 4:
+        return _on_its_own_grid(j, node, grid)
+    channels = Tensor(shape=x.dims[-1:] if attrs["channels_last"] else x.dims[1:2]).size
+    ones = Tensor.of(np.ones((channels, 1, *attrs["kernel_shape"])), INT8)
+    ones.quant = Quantization((float(np.float32(channels / ones.size)),), (0,))
+    operands, grid = _layer_operands(j, x, ones, None, 0, grid)
+    window = {
+        name: v for name, v in attrs.items() if name not in ("ceil_mode", "count_include_pad")
+    }
+    return j.emit("Conv", operands, grid.tensor(node.outputs[0].shape), group=channels, **window)
+
+
+def _padded(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    x, margins, value, *axes = (*node.inputs, None)[: max(len(node.inputs), 3)]
+    x, fill = j.activation(x), _fill(j, value)
+    if fill:  # the input's own grid may not reach it
+        x = j.on_grid(x, grid)
+    return j.like(node, [x, margins, Grid.of(x).constant(fill), *axes], Grid.of(x))
+
+
+def _fill(j: Joiner, value: Tensor | None) -> Array:
+    if value is None or not value.size:
+        return np.array(0.0)
+    if value.constant:
+        return value.data.astype(np.float64).reshape(())
+    stored = j.activation(value)
+    return Grid.of(stored).real(stored.data).reshape(())
+
+
+FORMS: dict[str, Callable[[Joiner, Node, Grid], Tensor]] = {
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
+    **dict.fromkeys(PRODUCTS, _product),
+    "Add": _add,
+    **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
+    **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
+    **dict.fromkeys(("GlobalAveragePool", "ChannelMeans"), _global_mean),
+    **dict.fromkeys(MOVES, _moved),
+    **dict.fromkeys(("Concat", "Max", "Min"), _merged),
+    **dict.fromkeys(CLAMPS, _clamped),
+    **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_grid),
+    "AveragePool": _average_pool,
+    "Pad": _padded,
+}
