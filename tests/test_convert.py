@@ -273,6 +273,11 @@ def test_a_copy_keeps_custom_operators_and_says_that_it_ran_nothing(saved, tmp_p
     assert onnx.load(tmp_path / "net.onnx") == model
 
 
+def test_a_copy_from_standard_input_is_exact():
+    model = with_custom_operators().SerializeToString()
+    assert nnkit_process("convert", "-", "-", "--to", "onnx", stdin=model, binary=True).out == model
+
+
 # Failures
 
 

@@ -86,7 +86,7 @@ def convert(
     sources = files_of(whole)
     target.check(sources)
     checked = _valid(part_of(whole, signature, start, until, lenient), lenient)
-    trial = Trial(checked.model, inputs, shapes, seed, lenient)
+    trial = Trial(checked, inputs, shapes, seed, lenient)
     samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate))
     changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
     session = partial(

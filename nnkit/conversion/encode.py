@@ -61,8 +61,6 @@ def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
     """The model with all that it holds, unless the format or the changes call for more."""
     if changes.layout or changes.dtype or changes.shapes:
         return None
-    if model.path is None or not (model.path.is_file() or model.path.is_dir()):
-        return None
     if model.format == target.family == "onnx" and changes.opset in (None, model.opsets.get("")):
         from nnkit.formats.onnx.write import copy_onnx
 

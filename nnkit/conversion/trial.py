@@ -10,12 +10,15 @@ import numpy as np
 from nnkit.analysis.samples import random_inputs
 from nnkit.conversion.calibration import Sample, load_samples
 from nnkit.graph.dims import Shape, best_known, shapes_differ
-from nnkit.graph.model import Graph, Model
+from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, fit, in_order
 from nnkit.support.errors import UsageError
-from nnkit.support.text import listing, quote
+from nnkit.support.notes import note
+from nnkit.support.text import listing, quote, series
 from nnkit.validation.shapes import Sizes, chosen_shapes
+from nnkit.validation.sizes import working_sizes
+from nnkit.validation.validate import Checked
 
 Inputs = Sequence[Any] | Mapping[str, Any] | np.ndarray[Any, Any]
 
@@ -24,9 +27,14 @@ class Trial:
     """What the caller has said of a model's inputs: values for some, and sizes."""
 
     def __init__(
-        self, model: Model, inputs: Inputs | None, shapes: Sizes | None, seed: int, lenient: bool
+        self,
+        checked: Checked,
+        inputs: Inputs | None,
+        shapes: Sizes | None,
+        seed: int,
+        lenient: bool,
     ) -> None:
-        self.seed, self.lenient = seed, lenient
+        model, self.lowered, self.seed, self.lenient = checked.model, checked.graph, seed, lenient
         self.model, self.chosen = model, chosen_shapes(model, shapes)
         listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
         values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
@@ -65,7 +73,7 @@ class Trial:
         """The inputs whose shapes the conversion changes."""
         shapes = self._known() if static else self.chosen
         tensors = [x for x in self.model.inputs if not x.is_container]
-        still_open = [x for x in tensors if not Tensor(shape=shapes.get(x)).is_static]
+        still_open = [x for x in tensors if x not in shapes or _is_open(shapes[x])]
         if static and still_open:
             message = f"--static has no sizes for {described(still_open)}"
             raise UsageError.of(
@@ -79,9 +87,19 @@ class Trial:
 
     def values(self) -> list[Any]:
         """One for each input: as given, or else made up."""
-        values = dict(self.given)
+        values, known = dict(self.given), self._known()
         if self.missing:
+            sized = working_sizes(self.lowered, known, self.lenient)
+            wanted = [x for x in self.missing if not x.is_container]
+            guessed = {x: sized.of(x).dims for x in wanted if _is_open(known.get(x))}
             values |= random_inputs(
-                self.model, self.missing, self._known(), self.seed, self.lenient
+                self.model, self.missing, known | guessed, self.seed, self.lenient
             )
+            if guessed:
+                sizes = series(f"{quote(x.name)} {listing(shape)}" for x, shape in guessed.items())
+                note(f"verifying with {sizes}, whose sizes stay open; try others with --input")
         return [values.get(x) for x in self.model.inputs]
+
+
+def _is_open(shape: Shape | None) -> bool:
+    return shape is not None and not all(isinstance(dim, int) for dim in shape)
