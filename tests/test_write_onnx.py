@@ -10,7 +10,7 @@ import onnx
 import pytest
 from kit import oracles
 from kit.case import Const, assert_same, const, data
-from kit.circle_nets import RELU, RELU6, SAME, CircleNet, Q, circle_op
+from kit.circle_nets import RELU, RELU6, SAME, TANH, CircleNet, Q, circle_op
 from kit.onnx_nets import OnnxNet, onnx_op
 
 import nnkit
@@ -198,6 +198,25 @@ def test_state_starts_afresh_with_a_note(caplog):
     with caplog.at_level(logging.WARNING, "nnkit"):
         assert_converts(case)
     assert "no longer carries state" in caplog.text
+
+
+@pytest.mark.parametrize(("time_major", "peeping"), [(True, False), (False, True)])
+def test_a_plain_lstm_stays_one_operator_of_any_length(time_major, peeping):
+    def each(count, *shape):
+        return [Const(data(*shape) / 3) for _ in range(count)]
+
+    net, x = CircleNet(), data(5, 2, 3) if time_major else data(2, 5, 3)
+    weights = [*each(4, 4, 3), *each(4, 4, 4), *(each(3, 4) if peeping else [None] * 3)]
+    states = [net.variable("float32", 2, 4) for _ in range(2)]
+    y = net.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        *(x, *weights, *each(4, 4), None, None, *states),
+        options="UnidirectionalSequenceLSTMOptions",
+        timeMajor=time_major,
+        fusedActivationFunction=TANH,
+    )
+    case = net.case(y)
+    assert operators(assert_converts(case, opened(case, 0 if time_major else 1)))["LSTM"] == 1
 
 
 def quantized_net(dtype="int8", activation=RELU6):

@@ -63,8 +63,8 @@ def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Gra
     if opset is not None and not OLDEST_OPSET <= opset <= CORE_OPSET:
         message = f"nnkit writes opsets {OLDEST_OPSET} to {CORE_OPSET}, and not {opset}"
         raise Unsupported.of("unsupported", message, "choose one of those with --opset")
-    if opset is not None and opset > NEWEST_OPSET:
-        note(f"onnxruntime 1.32 loads no opset after {NEWEST_OPSET}")
+    if opset is not None and opset >= NEWEST_OPSET:
+        note(f"onnxruntime 1.32 lacks kernels for opset {NEWEST_OPSET}, and loads no later one")
     target = Target(opset or USUAL_OPSET, opset is not None, source)
     exported = Exporter(target).main(graph)
     while target.wanted > target.opset:

@@ -256,19 +256,6 @@ def _mean_variance(e: Exporter, x: Tensor, **_: Any) -> list[Tensor]:
     return e.decomposed()
 
 
-@rewrites("RNN", "GRU", "LSTM")
-def _recurrent(e: Exporter, *operands: Any, **attrs: Any) -> list[Tensor]:
-    """onnxruntime needs hidden_size, and takes only the layout with time first."""
-    attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
-    if not attrs["layout"]:
-        return e.keep(*operands, **attrs)
-    swapped = [
-        x and e.transpose(x, [1, 0, 2]) if i in (0, 5, 6) else x for i, x in enumerate(operands)
-    ]
-    y, *states = e.emit(e.node.op, swapped, attrs | {"layout": 0}, len(e.node.outputs))
-    return [e.transpose(y, [2, 0, 1, 3]), *(e.transpose(state, [1, 0, 2]) for state in states)]
-
-
 @rewrites("LogCumSumExp")
 def _log_cum_sum_exp(e: Exporter, x: Tensor, *, axis: int) -> Tensor | None:
     """Each prefix by itself, since one greatest value for them all would underflow the first."""
