@@ -33,11 +33,12 @@ _ROWS = {
     "SUM REDUCE_MAX REDUCE_MIN": f"float32 int32 int64 {_QUANTIZED}",
     "REDUCE_PROD": "float32 int32 int64 q-int8 q-int16",
     "MEAN": f"float32 {_QUANTIZED}",
-    "ARG_MAX ARG_MIN": "float32 int8 uint8 int32 q-int8 q-uint8",
+    "ARG_MAX ARG_MIN": "float32 bool int8 uint8 int32 q-int8 q-uint8",
     "MAXIMUM MINIMUM PAD PADV2 MIRROR_PAD SPLIT_V TOPK_V2": _MOVABLE,
     "TRANSPOSE CONCATENATION SELECT_V2 BROADCAST_TO REVERSE_V2": f"{_MOVABLE} bool",
     "GATHER GATHER_ND SLICE STRIDED_SLICE": f"{_MOVABLE} bool string",
     "TILE": "float32 int8 uint8 int32 int64 bool string q-int8 q-uint8",
+    "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": _MOVABLE,
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": "float32 int8 uint8 int32 int64 q-int8 q-uint8",
     "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD": "float32 int32",
     "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN": "float32 int32",
@@ -82,6 +83,8 @@ def has_kernel(node: Node) -> bool:
         single = not any(t.quant and t.quant.per_channel for t in (x, y))
         mixed = x.type.itemsize == 2 and y.type.kind == "u"
         return f"q-{y.type.name}" in _TYPES[node.op] and (single or not x.quant) and not mixed
+    if node.op == "BATCH_MATMUL" and not (x.quant or y.quant):  # a hybrid
+        return node.operands[1].dtype == INT8
     return _fits_layer(node, x, y) if node.op in _WEIGHTED else _fits_scales(node, x, y)
 
 

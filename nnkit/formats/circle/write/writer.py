@@ -37,6 +37,9 @@ R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
 INT32_MOST = 2**31 - 1
 
+# Options of a source's own operator that choose how it rounds, and that core nodes do not hold.
+_INHERITED = ("pot_scale_int16", "asymmetric_quantize_inputs")
+
 
 def rule(*names: str) -> Callable[[R], R]:
     def register(function: R) -> R:
@@ -203,6 +206,9 @@ class Writer(Tracer):
                 raise NoKernel(scaled[0].type)
             if operator.decompose is None:
                 raise NotSupported(f"has no {self.job.format} form")
+            if operator.kind == "exact":
+                stored = [x.stored() if x and x.constant else x for x in node.inputs]
+                return decomposed(self, replace(node, inputs=stored))
             return decomposed(self, node)
         finally:
             self.node = outer
@@ -241,6 +247,10 @@ class Writer(Tracer):
                 raise NotSupported(f"needs {type_name(x.dtype)}, which {self.job.format} lacks")
             if any(isinstance(dim, int) and dim > INT32_MOST for dim in x.shape or ()):
                 raise NotSupported(f"has an axis too long for {self.job.format}")
+        if op in ("ADD", "SUB"):
+            options["pot_scale_int16"] = False
+        if self.origin and self.origin.op == op:
+            options |= {name: v for name, v in self.origin.attrs.items() if name in _INHERITED}
         outputs = [replace(y, name="", constant=None) for y in likes]
         node = Node(op, [x and self._at_run_time(x) for x in inputs], outputs, options)
         if not has_kernel(node):

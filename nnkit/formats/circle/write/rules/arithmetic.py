@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -156,7 +157,8 @@ def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | N
         for near, far in zip(given, (-math.inf, math.inf), strict=False)
     )
     if (low, high) in _CLAMPS and (x.quant or is_float(x.type)) and not (low and w.avoids(x)):
-        return w.write(_CLAMPS[low, high], [x], y)
+        with suppress(NoKernel):
+            return w.write(_CLAMPS[low, high], [x], y)
     if x.quant is None or y.quant is None or y.quant.per_channel:
         return None
     x = w.requantize(x, y)

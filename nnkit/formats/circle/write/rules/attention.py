@@ -1,41 +1,80 @@
-"""Attention for open sizes. Its decomposition needs fixed ones, for its constant masks."""
+"""Attention, for open sizes too.
+
+Kernels turn -inf into the lowest float, so the queries that see no key are told from the masks.
+"""
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 from nnkit.formats.circle.write.open_sizes import OpenTracer, opened, original
 from nnkit.formats.circle.write.writer import Writer, rule
-from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import BOOL
+from nnkit.graph.dims import differ
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import BOOL, INT32
 from nnkit.ops.attention import after, capped, grouped_product, merge_heads, scores_of, split_heads
-from nnkit.ops.spelled import filled
+from nnkit.ops.spelled import positions
+
+
+def _within_reach(
+    t: OpenTracer,
+    scores: Tensor,
+    past: Tensor | None,
+    lengths: Tensor | None,
+    attrs: dict[str, Any],
+) -> list[Tensor]:
+    """The conditions on a key's position, each shaped to broadcast against the scores."""
+    queries, keys = scores.dims[2:]
+    places, found = t.cast(positions(t, keys), INT32), []
+    start = t.cast(t.ints(past.dims[2] if past else 0), INT32)
+    if lengths is not None:
+        ends = t.reshape(t.cast(lengths, INT32), [-1, 1, 1, 1])
+        start = t.op("Sub", ends, t.cast(t.ints(queries), INT32))
+        found.append(t.op("Less", places, ends))
+    right = 0 if attrs["is_causal"] else attrs["right_window_size"]
+    for op, sign, reach in (
+        ("LessOrEqual", 1, right),
+        ("GreaterOrEqual", -1, attrs["left_window_size"]),
+    ):
+        if reach >= 0:
+            own = t.op("Add", t.cast(positions(t, queries, 1), INT32), start)
+            ahead = t.op("Sub", places, own)
+            found.append(t.op(op, ahead, t.like(sign * min(reach, 2**31 - 1), ahead)))
+    return found
 
 
 @rule("Attention")
 def _attention(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
-    if all(x.is_static for x in w.node.operands):
+    if any(x.quant for x in w.node.operands):
         return None
     given: list[Any] = [x and opened(x) for x in (*operands, None, None, None, None)]
     q, k, v, mask, past_key, past_value, lengths = given[:7]
-    windowed = max(attrs["left_window_size"], attrs["right_window_size"]) >= 0
-    if lengths or windowed or len(w.node.outputs) > 3:
-        raise Unknown
-    t = OpenTracer(w)
+    t, never = OpenTracer(w), w.like(-math.inf, q)
     keys = after(t, past_key, split_heads(t, k, attrs["kv_num_heads"]))
     values = after(t, past_value, split_heads(t, v, attrs["kv_num_heads"]))
     raw = scores_of(t, split_heads(t, q, attrs["q_num_heads"]), keys, attrs["scale"])
-    scores, never = capped(t, raw, attrs["softcap"]), t.like(-math.inf, q)
-    if mask and mask.type == BOOL:
-        scores = t.op("Where", mask, scores, never)
-    elif mask:
-        scores = t.op("Add", scores, t.cast(mask, q.type))
-    if attrs["is_causal"]:
-        earlier = t.ints(past_key.dims[2] if past_key else 0)
-        seen = t.op("Trilu", filled(t, scores.dims[2:], True, BOOL), earlier, upper=0)
-        scores = t.op("Where", seen, scores, never)
+    scores = bounded = capped(t, raw, attrs["softcap"])
+    limits = _within_reach(t, raw, past_key, lengths, attrs)
+    seen = [*limits]
+    if mask is not None:
+        mask = mask if mask.type == BOOL else t.cast(mask, q.type)
+        # A mask may stop short of the keys. With open sizes, only a padded cache suggests so.
+        if mask.rank and (lengths or differ(mask.dims[-1], raw.dims[3])):
+            pads = t.ints([0, raw.dims[3] - mask.dims[-1]])
+            mask = t.op("Pad", mask, pads, None if mask.type == BOOL else never, t.ints([-1]))
+        seen.append(mask if mask.type == BOOL else t.op("NotEqual", mask, never))
+        if mask.type == BOOL:
+            limits.append(mask)
+        else:
+            scores = t.op("Add", scores, mask)
+    if limits:
+        scores = t.op("Where", reduce(partial(t.op, "And"), limits), scores, never)
     weights = t.op("Softmax", scores)
-    if mask:  # a query that sees no key gives zeros
-        blind = t.op("ReduceMin", t.op("Equal", scores, never), t.ints([-1]))
-        weights = t.op("Where", blind, t.like(0, q), weights)
+    if seen:
+        visible = reduce(partial(t.op, "And"), seen)
+        sighted = t.op("ReduceMax", visible, t.ints([-1])) if visible.rank else visible
+        if sighted.constant is None or not sighted.data.all():
+            weights = t.op("Where", sighted, weights, t.like(0, q))
     found = grouped_product(t, weights, t.cast(values, q.type))
-    return [*map(original, (found if q.rank == 4 else merge_heads(t, found), keys, values))]
+    shown = (raw, bounded, scores, weights)[attrs["qk_matmul_output_mode"]]
+    return [*map(original, (found if q.rank == 4 else merge_heads(t, found), keys, values, shown))]

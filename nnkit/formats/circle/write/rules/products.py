@@ -16,6 +16,7 @@ from nnkit.ops.checks import broadcast
 from nnkit.ops.elementwise import affine
 from nnkit.ops.integer_products import EXACT_TERMS, LARGEST_FACTOR
 from nnkit.ops.spelled import reshaped, vector
+from nnkit.support.errors import NotSupported
 
 MOST_AXES = 5  # of BATCH_MATMUL
 
@@ -114,9 +115,11 @@ def _exact_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def _exact_conv(w: Writer, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
     """As ExactMatMul, with a convolution for each stretch of channels."""
     wide, (_, depth, *kernel) = _whole_weights(w, weights), weights.sizes
-    length = max(EXACT_TERMS // int(np.prod(kernel)), 1)
+    length = EXACT_TERMS // int(np.prod(kernel))
     if depth <= length or _is_exact(weights, tuple(range(1, weights.rank))):
         return w.cast(w.op("Conv", x, wide, **attrs), INT32)
+    if not length:
+        raise NotSupported(f"has a filter too large for exact sums in {w.job.format}")
     channels = np.arange(depth * attrs["group"]).reshape(-1, depth)
     parts = []
     for i in range(0, depth, length):

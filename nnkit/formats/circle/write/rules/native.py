@@ -1,0 +1,38 @@
+"""Core operators that came from Circle's own, and go back as they were."""
+
+from typing import Any
+
+from nnkit.formats.circle.table import BUILTINS
+from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.graph.tensor import Tensor
+
+_BUILTIN_OF = {row.core: name for name, row in BUILTINS.items() if row.core}
+
+
+@rule("SizedSlice", "BatchToSpace", "BroadcastShapes", "SegmentSum")
+def _same(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+    return w.write(_BUILTIN_OF[w.node.op], operands, y)
+
+
+@rule("StridedSlice")
+def _strided_slice(w: Writer, y: Tensor, *operands: Tensor, **masks: Any) -> Tensor:
+    return w.write("STRIDED_SLICE", operands, y, **masks)
+
+
+@rule("SpaceToBatch")
+def _space_to_batch(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+    """The builtin operator pads with the real number zero, as lowering has made explicit."""
+    return w.write("SPACE_TO_BATCH_ND", operands[:3], y)
+
+
+@rule("Stack")
+def _stack(w: Writer, y: Tensor, *parts: Tensor, axis: int) -> Tensor | None:
+    if y.quant or y.type.name not in ("float32", "int32", "int64") or y.rank > 4:
+        return None
+    return w.write("PACK", parts, y, axis=axis % y.rank, values_count=len(parts))
+
+
+@rule("ArgExtreme")
+def _arg_extreme(w: Writer, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
+    name = "ARG_MAX" if attrs["largest"] else "ARG_MIN"
+    return w.write(name, [x, axis], y, output_type=y.type.name.upper())
