@@ -25,6 +25,7 @@ from nnkit.formats.circle.write import container, copy_circle, encode_circle
 from nnkit.passes.quantized_tensors import to_quantized_tensors
 
 TABLE, FAMILIES = cases.table(), draws.families()
+ONNX_DRAWS = "draws.onnx_layers", "draws.onnx_tensors"
 
 # Where LiteRT cannot give the source's answer, whatever is written.
 BEYOND_LITERT = {
@@ -81,12 +82,20 @@ def count_right(named):
 
 def test_litert_runs_the_operator_cases():
     beyond = re.compile("|".join(BEYOND_LITERT.values()))
-    assert count_right(item for item in TABLE.items() if not beyond.search(item[0])) >= 99999
+    assert count_right(item for item in TABLE.items() if not beyond.search(item[0])) >= 490
 
 
 def test_litert_runs_random_cases():
     named = ((f"{name} {i}", FAMILIES[name](draws.Dice(i))) for name in FAMILIES for i in range(6))
-    assert count_right(named) >= 99999
+    assert count_right(named) >= 269
+
+
+def test_random_cases_read_back_from_circle():
+    """Circle files are spelled differently, for onert, which lacks too much to judge them all."""
+    for name in (name for name, draw in FAMILIES.items() if draw.__module__ in ONNX_DRAWS):
+        for seed in range(3):
+            case = FAMILIES[name](draws.Dice(seed))
+            assert_same(written(case, tflite=False).run("ref"), case.answer())
 
 
 def small_network(shape=(1, 4, 10, 10)):

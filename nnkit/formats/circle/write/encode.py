@@ -60,11 +60,13 @@ def _refusals(job: Job) -> Iterator[Fault]:
 
 def _check_interface(graph: Graph, job: Job) -> None:
     faults = []
+    # A type stays unknown after an operator that nnkit lacks, which is reported in its turn.
+    unknown = [type_name(None)] if any(node.op == "Opaque" for node in graph.walk()) else []
     for x in dict.fromkeys([*graph.inputs, *graph.outputs]):
         if x in graph.state and not x.is_static:
             message = f"{quote(x.name)} has no fixed size, so it cannot be written anew"
             faults.append(Fault("unsupported", message))
-        elif x.is_container or (x.dtype is not None and type_name(x.dtype) not in SCHEMA_TYPES):
+        elif x.is_container or type_name(x.dtype) not in (*SCHEMA_TYPES, *unknown):
             message = f"{quote(x.name)} is {x.type_text}, a type that {job.format} lacks"
             faults.append(Fault("unsupported", message))
     if faults:

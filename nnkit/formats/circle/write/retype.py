@@ -34,7 +34,8 @@ def in_another_type(w: Writer, node: Node, lacking: DType) -> list[Tensor]:
     ]
     if to is None or not any(holds_data):
         raise NotSupported(f"has no {w.job.format} kernel for {name}")
-    if name in _NARROWER:
+    are_sizes = all(x.symbols is not None or x.constant is not None for x in node.operands)
+    if name in _NARROWER and not are_sizes:
         w.job.narrowed.setdefault((name, to.name), {})[node.source.kind] = None
     pairs = zip(node.inputs, holds_data, strict=True)
     operands = [w.cast(x, to) if x and changes else x for x, changes in pairs]

@@ -13,10 +13,10 @@ from nnkit.formats.circle.write.rules.products import bias_for
 from nnkit.formats.circle.write.writer import INT32_MOST, Writer, rule
 from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import integer_range, is_float
+from nnkit.graph.types import INT64, integer_range, is_float
 from nnkit.ops.convolution import transposed_crops
 from nnkit.ops.spelled import filled
-from nnkit.ops.window import spans, window_settings
+from nnkit.ops.window import spans, tap_positions, window_settings
 from nnkit.support.errors import NotSupported
 
 Margins = list[tuple[int, int]]
@@ -184,10 +184,36 @@ def _divided_sums(w: Writer, x: Tensor, *, count_include_pad: int, **attrs: Any)
     return w.op("Div", w.op("SumPool", x, **attrs), w.op("SumPool", ones, **attrs))
 
 
-@rule("MaxPool", "AveragePool", "SumPool")
-def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | None:
-    if len(w.node.outputs) > 1:
+def _lowest(x: Tensor) -> float:
+    return -math.inf if is_float(x.type) else integer_range(x.type)[0]
+
+
+def _places_of_maxima(w: Writer, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
+    """Each window's cells are gathered. A tap in the padding repeats one that is not."""
+    if attrs["channels_last"]:
         raise NotSupported(f"has no {w.job.format} form that gives the indices")
+    batch, channels, *spatial = x.sizes
+    places = np.array(tap_positions(spans(spatial, attrs["kernel_shape"], attrs)))
+    inside = ((places >= 0) & (places < np.reshape(spatial, (-1, 1, 1)))).all(axis=0)
+    first = np.take_along_axis(places, inside.argmax(axis=0)[None, None], axis=1)
+    places = np.where(inside, places, first)
+    cells, numbers = (
+        np.ravel_multi_index(tuple(places), spatial, mode="clip", order=order)
+        for order in ("C", "F" if attrs["storage_order"] else "C")
+    )
+    planes, outputs = batch * channels, cells.shape[1]
+    taps = w.op("Gather", w.reshape(x, [planes, -1]), Tensor.of(cells), axis=1)
+    best = w.op("Mul", w.op("ArgMax", taps, axis=1, keepdims=0), w.ints(outputs))
+    entries = w.op("Add", best, w.ints(range(outputs)))
+    found = w.op("Gather", Tensor.of(numbers.ravel(), INT64), entries, negative=0)
+    starts = Tensor.of(np.arange(planes)[:, None] * math.prod(spatial), INT64)
+    return w.reshape(w.op("Add", found, starts), y.sizes)
+
+
+@rule("MaxPool", "AveragePool", "SumPool")
+def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | list[Tensor] | None:
+    if len(w.node.outputs) > 1:
+        return [w.op("MaxPool", x, **attrs), _places_of_maxima(w, x, y, attrs)]
     if not attrs["channels_last"]:
         return in_channels_last(w, x, **attrs)
     if x.rank == 3:
@@ -202,8 +228,7 @@ def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | None:
         if not (same or (builtin and counts_all)):
             return None if x.quant else _divided_sums(w, x, **attrs)
     if not same:
-        lowest = -math.inf if is_float(x.type) else integer_range(x.type)[0]
-        x = _padded(w, x, margins, lowest if op == "MaxPool" else None)
+        x = _padded(w, x, margins, _lowest(x) if op == "MaxPool" else None)
     if not builtin:
         return _by_taps(w, "Max" if op == "MaxPool" else "Add", x, attrs)
     found = w.write(
