@@ -11,7 +11,9 @@ import pytest
 from kit import oracles
 from kit.case import Const, assert_same, const, data
 from kit.circle_nets import RELU, RELU6, SAME, TANH, CircleNet, Q, circle_op
+from kit.circle_recurrent import DynamicRange, Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
 from kit.onnx_nets import OnnxNet, onnx_op
+from test_circle_state import call_once, strings
 
 import nnkit
 from nnkit.conversion.prepare import prepare
@@ -187,6 +189,39 @@ def test_symbols_and_descriptions_are_kept(saved):
     assert found.graph.output[0].type == source.graph.input[0].type
     assert (found.doc_string, found.model_version) == ("about", 7)
     assert found.metadata_props == source.metadata_props
+
+
+@pytest.mark.parametrize("form", [Floats, DynamicRange])
+@pytest.mark.parametrize("layer", [rnn, svdf, lstm])
+def test_recurrent_layers(layer, form):
+    for seed in range(6):
+        assert_converts(layer(form(draws.Dice(seed))))
+
+
+@pytest.mark.parametrize("layer", [integer_svdf, integer_lstm])
+def test_integer_recurrent_layers_are_exact(layer):
+    for seed in range(4):
+        case = layer(draws.Dice(seed))
+        assert_same(oracles.onnxruntime(written(case.load()), case.inputs), case.answer())
+
+
+def test_a_table_that_is_filled_once():
+    net = CircleNet()
+
+    def table():
+        options = {"options": "HashtableOptions", "tableId": 4, "keyDtype": 5, "valueDtype": 4}
+        return net.op("HASHTABLE", out=net.tensor("resource", [1]), **options)
+
+    def fill():
+        keys = strings(net, ["a", "b", "a"])
+        return net.op("HASHTABLE_IMPORT", table(), keys, const([1, 2, 3]), out=[])
+
+    call_once(net, net.function(fill))
+    wanted = net.tensor("string", [3])
+    net.graph.inputs.append(wanted)
+    found = net.op("HASHTABLE_FIND", table(), wanted, const([-1]), out=net.tensor("int64", [3]))
+    (y,) = oracles.onnxruntime(written(net.case(found).load()), [np.array(["b", "c", "a"], object)])
+    assert y.tolist() == [2, -1, 1]
 
 
 def test_state_starts_afresh_with_a_note(caplog):
