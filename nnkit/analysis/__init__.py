@@ -1,1 +1,1 @@
-"""What `inspect`, `bench` and `run --expect` do, as library calls."""
+"""What `inspect`, `compare`, `bench` and `run --expect` do, as library calls."""

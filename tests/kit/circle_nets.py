@@ -121,7 +121,7 @@ class CircleNet:
         operator.opcodeIndex = len(self.model.operatorCodes)
         if number == 32:
             code.customCode, operator.customOptions = name, list(options or b"")
-        elif options and hasattr(self.schema.BuiltinOptions2.BuiltinOptions2, options):
+        elif options and hasattr(circle.BuiltinOptions2.BuiltinOptions2, options):
             operator.builtinOptions2Type = getattr(
                 self.schema.BuiltinOptions2.BuiltinOptions2, options
             )
