@@ -135,6 +135,27 @@ def test_onnxruntime_runs_the_qdq_form(build, dtype, tmp_path):
     assert converted(build, dtype, "onnx", tmp_path)[1] < 0.05
 
 
+def normalization(net, x):
+    """One row is far quieter than the rest, so no 8-bit grid holds all their variances."""
+    x, last = net.op("Mul", x, Const(np.float32([0.1] + [1] * 7)[:, None])), Const(np.array([3]))
+    centred = net.op("Sub", x, net.op("ReduceMean", x, last))
+    variance = net.op("ReduceMean", net.op("Mul", centred, centred), last)
+    return net.op("Div", centred, net.op("Sqrt", net.op("Add", variance, number(1e-12))))
+
+
+def test_a_variance_is_not_rounded(tmp_path):
+    assert converted(normalization, "int8", "tflite", tmp_path)[1] < 0.15
+
+
+def test_a_sigmoids_input_is_measured_only_where_it_matters(tmp_path):
+    def steep(net, x):
+        return net.op("Sigmoid", net.op("Mul", x, Const(np.float32([1] * 7 + [255]))))
+
+    model, _ = converted(steep, "int8", "tflite", tmp_path)
+    (node,) = (node for node in model.graph.nodes if node.op == "LOGISTIC")
+    assert node.inputs[0].quant.scale == pytest.approx([16 / 255])
+
+
 def test_an_operator_without_an_integer_form_stays_float_with_a_note(tmp_path):
     net = OnnxNet()
     y = net.op(
@@ -150,17 +171,17 @@ def test_an_operator_without_an_integer_form_stays_float_with_a_note(tmp_path):
     assert "1 operator stayed in float32: Sin" in done.err
 
 
-def test_progress_counts_the_samples(digits, tmp_path):
+def test_many_samples_are_calibrated_compiled_with_progress(tmp_path):
     told = []
-    nnkit.convert(
+    done = nnkit.convert(
         DIGITS,
         tmp_path / "small.tflite",
         dtype="int8",
-        calibrate=digits,
-        verify=False,
+        calibrate=ROOT / "examples/held_out.npz",
         progress=lambda *counts: told.append(counts),
     )
-    assert told == [(n, 100) for n in range(1, 101)]
+    assert told == [(n, 500) for n in range(1, 501)]
+    assert done.accuracy.outputs[0].mean_cosine > 0.999
 
 
 @pytest.mark.parametrize(

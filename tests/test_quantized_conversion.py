@@ -120,6 +120,21 @@ def sixteen_bits(net):
     return layer(net, pair(net, Const(normal(4, 3, 3, 3)), 0.01), np.int16)
 
 
+def a_bias_that_fills_int32(net):
+    """onnxruntime writes these for filters that training has all but emptied."""
+    scales = np.float32([1e-8, 0.01])
+    filters = Const(np.full((2, 3, 1, 1), 100, np.int8))
+    filters = net.op("DequantizeLinear", filters, Const(scales), axis=0)
+    bias = Const(np.int32([2**31 - 9, 5]))
+    bias = net.op("DequantizeLinear", bias, Const(scales * np.float32(0.01)), axis=0)
+    return pair(net, net.op("Conv", pair(net, normal(1, 3, 5, 5), 0.01), filters, bias), 0.02)
+
+
+def divided_by_a_number(net):
+    x = pair(net, normal(2, 9) + 1, 0.02, 0, np.uint8)
+    return pair(net, net.op("Div", x, Const(np.float32(-3))), 0.01, 200, np.uint8)
+
+
 def weights_with_a_zero_point(net):
     return layer(net, pair(net, Const(normal(4, 3, 3, 3)), 0.01, 9))
 
@@ -143,13 +158,15 @@ def two_readings_of_one_tensor(net):
     [
         (symmetric_weights, "CONV_2D", True),
         (sixteen_bits, "CONV_2D", True),
+        (a_bias_that_fills_int32, "CONV_2D", True),
+        (divided_by_a_number, "MUL", True),
         (weights_with_a_zero_point, "CONV_2D", False),
         (scales_by_input_channel, "CONV_2D", False),
         (finer_than_the_kernel, "LOGISTIC", False),
         (two_readings_of_one_tensor, "ADD", False),
     ],
 )
-def test_what_no_integer_kernel_computes_stays_float(build, operator, is_integer, tmp_path):
+def test_only_what_no_integer_kernel_computes_stays_float(build, operator, is_integer, tmp_path):
     net, out = OnnxNet(), tmp_path / "net.tflite"
     case = net.case(build(net))
     assert operator in nnkit.convert(saved(case.model, tmp_path), out, inputs=case.inputs).operators

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.analysis.comparison import Gap, Run, Tolerance, layer_gaps, output_gaps
-from nnkit.conversion.calibration import Sample
+from nnkit.conversion.calibration import Sample, are_many
 from nnkit.graph.model import Model
 from nnkit.graph.types import is_float
 from nnkit.runtime.session import Session
@@ -44,11 +45,13 @@ def accuracy(
     lenient: bool = False,
 ) -> Accuracy:
     """`layouts` says, by name, how inputs and outputs were transposed in the written model."""
-    sessions = {model: Session(model, lenient=lenient) for model in (source, written)}
+    on_ref = partial(Session, backend="ref", lenient=lenient)
+    open_whole = partial(Session, lenient=lenient) if are_many(samples) else on_ref
+    sessions = {model: open_whole(model) for model in (source, written)}
 
     def session(model: Model) -> Session:
         """A model that is opened up to show its layers runs once, which is not worth compiling."""
-        return sessions.get(model) or Session(model, backend="ref", lenient=lenient)
+        return sessions.get(model) or on_ref(model)
 
     def runs(sample: Sample) -> tuple[Run, Run]:
         pairs = zip(source.inputs, sample, strict=True)

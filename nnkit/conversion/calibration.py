@@ -21,6 +21,8 @@ from nnkit.support.text import quote
 Sample = Sequence[Array]  # one value for each of the model's inputs
 Progress = Callable[[int, int], None]  # samples done, and their total
 
+FEW_SAMPLES, FEW_ELEMENTS = 256, 1 << 20
+
 
 def load_samples(path: Path, model: Model) -> list[Sample]:
     """A `.npy` or `.npz` file, or a folder of them. Each may hold one sample or a stack."""
@@ -72,6 +74,12 @@ def _unstacked(x: Tensor, array: Array) -> Sequence[Array]:
     return [array[start : start + batch] for start in range(0, len(array), batch)]
 
 
+def are_many(samples: Sequence[Sample]) -> bool:
+    """Whether running them all is worth compiling kernels for."""
+    elements = sum(value.size for sample in samples for value in sample)
+    return len(samples) > FEW_SAMPLES or elements > FEW_ELEMENTS
+
+
 def ranges(
     graph: Graph, tensors: Sequence[Tensor], samples: Sequence[Sample], progress: Progress | None
 ) -> dict[Tensor, tuple[float, float]]:
@@ -85,7 +93,7 @@ def ranges(
     ]
     outputs = [probe.outputs[0] for probe in probes]
     probed = replace(graph, outputs=outputs, nodes=[*graph.nodes, *probes]).pruned()
-    device = open_device("cpu", None, None, fallback=True)
+    device = open_device("cpu", None, None, fallback=True) if are_many(samples) else None
     program = (
         Compiled(probed, device, True, lambda nodes: None) if device else Interpreted(probed, True)
     )

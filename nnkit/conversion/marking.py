@@ -21,27 +21,33 @@ from nnkit.passes.integer_forms import (
     MOVES,
     PRODUCTS,
     fixed_grid,
+    is_global_pool,
 )
 
 LARGEST_VALUE = 1e8  # past this a tensor holds a mask's fill, which no scale can serve
 FINEST_STEP = 1e-12  # the product of two must still be a normal float32
 
 _LAYERS = (*CONVOLUTIONS, *PRODUCTS)
+_FLAT_BEYOND = {"Sigmoid": 8.0, "Tanh": 4.0}  # an input gains nothing from steps further out
 _ONE_DATA_OPERAND = (*KEEP_THEIR_GRID, *CLAMPS, "ReduceMean", "ReduceSum")
 
 
 def marked(
     graph: Graph, dtype: DType, samples: Sequence[Sample], progress: Progress | None
 ) -> Graph:
-    able, readers = [node for node in graph.nodes if _data_of(node)], graph.readers()
+    delicate, readers = _statistics(graph), graph.readers()
+    able = [node for node in graph.nodes if _data_of(node) and node not in delicate]
     inner = {node.outputs[0] for node in able if _runs_on(node, readers)}
     ends = dict.fromkeys(x for node in able for x in (*_data_of(node), *node.outputs))
     tensors = [x for x in ends if is_real(x) and not x.constant and x not in inner]
-    found = ranges(graph, tensors, samples, progress)
-    grids = {x: grid for x in tensors if (grid := _covering(*found[x], dtype))}
+    grids = {}
+    for x, (low, high) in ranges(graph, tensors, samples, progress).items():
+        reach = max(_FLAT_BEYOND.get(n.op, np.inf) if n else np.inf for n in readers.get(x, [None]))
+        if grid := _covering(max(low, -reach), min(high, reach), dtype):
+            grids[x] = grid
     marker = _Marker(graph, dtype, grids, inner)
     for node in graph.nodes:
-        marker.visit(node)
+        marker.visit(node, [] if node in delicate else _data_of(node))
     return replace(graph, nodes=marker.nodes)
 
 
@@ -51,9 +57,27 @@ def is_real(x: Tensor) -> bool:
 
 def _data_of(node: Node) -> list[Tensor]:
     """The operands that the node's integer form takes quantised, if it has such a form."""
-    if node.op not in FORMS or not is_real(node.outputs[0]):
+    if node.op not in FORMS or node.op == "Div" or not is_real(node.outputs[0]):
         return []
-    return node.operands[: 1 if node.op in _ONE_DATA_OPERAND else 2 if node.op in _LAYERS else None]
+    if node.op in _ONE_DATA_OPERAND:
+        return node.operands[:1]
+    return node.operands[:2] if node.op in _LAYERS else node.operands
+
+
+def _statistics(graph: Graph) -> set[Node]:
+    """The nodes of a spelled-out normalisation. A variance that rounds to zero would ruin it."""
+    found: set[Node] = set()
+    wanted: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        is_step = (
+            node.op in ("ReduceMean", "ReduceSum", "Sub")
+            or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+            or (node.op in ("Add", "Max") and any(x.constant for x in node.operands))
+        )
+        if node.op in ("Sqrt", "Rsqrt") or (is_step and node.outputs[0] in wanted):
+            found.add(node)
+            wanted.update(node.operands)
+    return found
 
 
 def _runs_on(node: Node, readers: dict[Tensor, list[Node | None]]) -> bool:
@@ -108,8 +132,7 @@ class _Marker:
         self.behind: dict[Tensor | None, Grid] = {}  # of each dequantised tensor
         self.nodes: list[Node] = []
 
-    def visit(self, node: Node) -> None:
-        data = _data_of(node)
+    def visit(self, node: Node, data: list[Tensor]) -> None:
         if not data or (node.op in MOVES and self._is_among_floats(data[0])):
             self.nodes.append(node)
             return
@@ -118,11 +141,10 @@ class _Marker:
             inputs[: len(data)] = [self._operand(node, position) for position in range(len(data))]
         outputs = [replace(y, name="") if y in self.grids else y for y in node.outputs]
         self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
-        kept = self.behind.get(inputs[0]) if node.op in KEEP_THEIR_GRID else None
+        kept = self.behind.get(inputs[0]) if _keeps_its_grid(node) else None
         for y, real in zip(node.outputs, outputs, strict=True):
             if y in self.grids:
-                own = self.grids[y] if _pads_with_a_value(node) else kept
-                self.grids[y] = own or fixed_grid(node, self.grids[y]) or self.grids[y]
+                self.grids[y] = kept or fixed_grid(node, self.grids[y]) or self.grids[y]
                 self._round_output(real, y)
 
     def _is_among_floats(self, x: Tensor) -> bool:
@@ -161,7 +183,8 @@ class _Marker:
         return self.restored.get(x, x)
 
 
-def _pads_with_a_value(node: Node) -> bool:
-    """Then the result may reach past its input's grid."""
-    value = (*node.inputs, None)[2] if node.op == "Pad" else None
-    return value is not None and (not value.constant or bool(value.data.any()))
+def _keeps_its_grid(node: Node) -> bool:
+    """A padding value may lie outside the input's range, and a whole image's mean far inside."""
+    if node.op == "Pad" and (value := (*node.inputs, None)[2]):
+        return value.constant is not None and not value.data.any()
+    return node.op in KEEP_THEIR_GRID and not is_global_pool(node)

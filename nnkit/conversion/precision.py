@@ -117,16 +117,19 @@ class _Folder(Tracer):
     def place(self, node: Node) -> list[Tensor]:
         if is_foldable(node):
             return fold(node)
+        if node.op == "Div" and is_real(node.outputs[0]):
+            with np.errstate(divide="ignore", over="ignore"):
+                return [self.op("Mul", node.operands[0], Tensor.of(1 / node.operands[1].data))]
         if node.op in FORMS and all(x.constant or x.symbols is None for x in node.operands):
             return super().place(node)
-        if node.op == "Div" and node.operands[1].constant and node.operands[1].data.all():
-            return [self.op("Mul", node.operands[0], Tensor.of(1 / node.operands[1].data))]
         return decompose(self, node)
 
 
 def _respelled(node: Node) -> list[Node] | None:
     """An operator without an integer form, such as HardSigmoid, in ones that all have one."""
-    if node.op in FORMS or node.subgraphs or not all(map(is_real, node.outputs)):
+    if node.subgraphs or not all(map(is_real, node.outputs)):
+        return None
+    if node.op in FORMS and node.op != "Div":
         return None
     t = _Folder(node.origin)
     try:

@@ -15,7 +15,17 @@ import numpy as np
 from nnkit.graph.grid import Grid
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT8, INT16, INT32, INT64, UINT8, Array, Quantization, integer_range
+from nnkit.graph.types import (
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    Array,
+    Quantization,
+    integer_range,
+)
 from nnkit.ops import OPERATORS
 from nnkit.ops.shaping import RESHAPES
 
@@ -79,30 +89,62 @@ def _layer_operands(
             raise StaysFloat
     if bias is None:
         return [x, weights], grid
-    scales = np.float32(Grid.of(x).quant.scale[0]) * np.array(quant.scale, np.float32)
-    sums = Quantization(tuple(scales.tolist()), (0,) * len(scales))
-    wide = INT64 if x.type == INT16 else INT32
-    return [x, weights, _bias(j, bias, Grid(sums, wide), weights.sizes[axis])], grid
+    real = _real_bias(j, bias, weights.sizes[axis])
+    weights = _with_room_for(real, x, weights, axis)
+    sums = _grid_of_sums(x, weights)
+    stored = bias if bias.constant else j.quantized(bias)
+    if stored.quant and _counts_in(stored, sums, len(real)):
+        sums = replace(sums, quant=replace(stored.quant, axis=0))  # to the last bit
+    return [x, weights, sums.constant(real, stored.name)], grid
 
 
-def _bias(j: Joiner, bias: Tensor, grid: Grid, channels: int) -> Tensor:
-    """A bias counts in the steps of the layer's sums. One that does so already is kept as it is."""
-    if bias.constant:
-        real = bias.data.astype(np.float64)
-    else:
-        bias = j.quantized(bias)
-        own = Grid.of(bias).quant
-        real = Grid.of(bias).real(bias.data)
-        fits = bias.shape == (channels,) and not any(own.zero_point)
-        fits &= len(own.scale) == len(grid.quant.scale) and bias.type.itemsize >= 4
-        if fits and np.allclose(own.scale, grid.quant.scale, rtol=1e-5, atol=0):
-            return replace(Tensor.of(bias.data, grid.dtype, bias.name), quant=own)
+def _real_bias(j: Joiner, bias: Tensor, channels: int) -> Array:
+    real = _real(j, bias)
     if real.size != 1 and not real.size == real.shape[-1] == channels:
         raise StaysFloat
-    real = np.broadcast_to(real.ravel(), [channels])
-    if not (np.abs(real) / grid.step(1) < 2**31 - 1).all():
+    if not np.isfinite(real).all():
         raise StaysFloat
-    return grid.constant(real, bias.name)
+    return np.broadcast_to(real.ravel(), [channels])
+
+
+def _real(j: Joiner, constant: Tensor) -> Array:
+    """The values of a float constant, or of a dequantised one."""
+    if constant.constant:
+        return constant.data.astype(np.float64)
+    stored = j.quantized(constant)
+    return Grid.of(stored).real(stored.data)
+
+
+def _grid_of_sums(x: Tensor, weights: Tensor) -> Grid:
+    """A layer adds up its products and its bias in these steps."""
+    scales = Grid.of(x).step(1).astype(FLOAT32) * np.array(Grid.of(weights).quant.scale, FLOAT32)
+    quant = Quantization(tuple(scales.tolist()), (0,) * scales.size)
+    return Grid(quant, INT64 if x.type == INT16 else INT32)
+
+
+def _counts_in(bias: Tensor, sums: Grid, channels: int) -> bool:
+    own, wanted = Grid.of(bias).quant, sums.quant
+    is_alike = bias.size == channels and own.zero_point == wanted.zero_point
+    return is_alike and np.allclose(own.scale, wanted.scale, rtol=1e-5, atol=0)
+
+
+def _with_room_for(bias: Array, x: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """A channel whose sums could overflow gets coarser weights.
+
+    Those are so small beside its bias that the change is far below a step of the result.
+    """
+    grid, sums = Grid.of(weights), _grid_of_sums(x, weights)
+    others = tuple(other for other in range(weights.rank) if other != axis)
+    steps = np.abs(weights.data.astype(INT16) - grid.quant.zero_point[0]).sum(others)
+    reach = np.abs(bias) / sums.step(1) + steps * 256.0**x.type.itemsize
+    excess = reach / integer_range(sums.dtype)[1]
+    if (excess < 1).all():
+        return weights
+    if len(grid.quant.scale) != len(bias) or not np.isfinite(excess).all():
+        raise StaysFloat
+    scales = grid.quant.scale * 2.0 ** np.frexp(excess)[1].clip(0)
+    coarser = replace(grid, quant=replace(grid.quant, scale=tuple(scales.tolist())))
+    return coarser.constant(grid.real(weights.data), weights.name)
 
 
 def _convolution(j: Joiner, node: Node, grid: Grid) -> Tensor:
@@ -161,9 +203,22 @@ def _arithmetic(j: Joiner, node: Node, grid: Grid) -> Tensor:
     return j.like(node, [*operands, *node.inputs[count:]], grid)
 
 
+def _divided(j: Joiner, node: Node, grid: Grid) -> Tensor:
+    """By one number, whose reciprocal is a single step of a scale of its own."""
+    x, divisor = j.activation(node.inputs[0]), _real(j, node.operands[1])
+    if divisor.size != 1 or not 1e-20 < abs(divisor.item()) < 1e20:
+        raise StaysFloat
+    if x.type != grid.dtype:
+        x, grid = j.signed(x), grid.signed()
+    quant = Quantization((float(np.float32(1 / abs(divisor.item()))),), (int(x.type == UINT8),))
+    factor = Grid(quant, x.type).constant(1 / divisor)
+    return j.emit("Mul", [x, factor], grid.tensor(node.outputs[0].shape))
+
+
 def _global_mean(j: Joiner, node: Node, grid: Grid) -> Tensor:
     rank = node.outputs[0].rank
-    axes = range(1, rank - 1) if node.op == "ChannelMeans" else range(2, rank)
+    is_last = node.op == "ChannelMeans" or node.attrs.get("channels_last")
+    axes = range(1, rank - 1) if is_last else range(2, rank)
     inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
     attrs = OPERATORS["ReduceMean"].complete(attrs)
     return _arithmetic(j, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), grid)
@@ -210,11 +265,23 @@ def _on_its_own_grid(j: Joiner, node: Node, grid: Grid) -> Tensor:
     return j.like(node, [x, *node.inputs[1:]], own)
 
 
+def _is_padded(pool: Node) -> bool:
+    return any(pool.attrs["pads"] or ()) or "SAME" in pool.attrs["auto_pad"]
+
+
+def is_global_pool(node: Node) -> bool:
+    if node.op != "AveragePool" or _is_padded(node) or (shape := node.operands[0].shape) is None:
+        return False
+    spatial = shape[1:-1] if node.attrs["channels_last"] else shape[2:]
+    return spatial == tuple(node.attrs["kernel_shape"])
+
+
 def _average_pool(j: Joiner, node: Node, grid: Grid) -> Tensor:
-    """Onto a grid of its own, it is a depthwise convolution with filters of ones."""
+    """Onto a grid of its own, it is a mean, or a depthwise convolution with filters of ones."""
     x, attrs = j.activation(node.inputs[0]), node.attrs
-    is_padded = any(attrs["pads"] or ()) or "SAME" in attrs["auto_pad"]
-    is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not is_padded)
+    if Grid.of(x) != grid and is_global_pool(node):
+        return _global_mean(j, node, grid)
+    is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not _is_padded(node))
     if Grid.of(x) == grid or not is_even or x.rank > 4:
         return _on_its_own_grid(j, node, grid)
     channels = Tensor(shape=x.dims[-1:] if attrs["channels_last"] else x.dims[1:2]).size
@@ -229,25 +296,18 @@ def _average_pool(j: Joiner, node: Node, grid: Grid) -> Tensor:
 
 def _padded(j: Joiner, node: Node, grid: Grid) -> Tensor:
     x, margins, value, *axes = (*node.inputs, None)[: max(len(node.inputs), 3)]
-    x, fill = j.activation(x), _fill(j, value)
+    x = j.activation(x)
+    fill = _real(j, value).reshape(()) if value and value.size else np.array(0.0)
     if fill:  # the input's own grid may not reach it
         x = j.on_grid(x, grid)
     return j.like(node, [x, margins, Grid.of(x).constant(fill), *axes], Grid.of(x))
-
-
-def _fill(j: Joiner, value: Tensor | None) -> Array:
-    if value is None or not value.size:
-        return np.array(0.0)
-    if value.constant:
-        return value.data.astype(np.float64).reshape(())
-    stored = j.activation(value)
-    return Grid.of(stored).real(stored.data).reshape(())
 
 
 FORMS: dict[str, Callable[[Joiner, Node, Grid], Tensor]] = {
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     **dict.fromkeys(PRODUCTS, _product),
     "Add": _add,
+    "Div": _divided,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
     **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "ChannelMeans"), _global_mean),
