@@ -159,3 +159,15 @@ def test_quantised_models_are_verified_layer_by_layer():
     assert found.outputs[0].steps == 16
     with pytest.raises(nnkit.Error, match='first differs at "layer2"'):
         verify(source.load(), doubling_chain(wrong_layer=2).load(), source.inputs)
+
+
+def test_verification_sees_a_transposed_output_of_a_quantised_model():
+    def quantising(order):
+        net = OnnxNet()
+        net.op("QuantizeLinear", net.op("Transpose", IMAGE, perm=order), const(0.02, "float32"))
+        return net.case(named(net, "y")).load()
+
+    source, turned = quantising([0, 1, 2, 3]), quantising([0, 2, 3, 1])
+    assert verify(source, turned, [IMAGE], layouts={"y": [0, 2, 3, 1]}).by_layer
+    with pytest.raises(nnkit.Error, match='first differs at "y"'):
+        verify(source, turned, [IMAGE])

@@ -81,7 +81,8 @@ def mobile_block(net, x):
 
 
 def decoder(net, x):
-    pooled = net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
+    pooled = net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], dilations=[1, 1])
+    pooled = net.op("AveragePool", pooled, kernel_shape=[2, 2], dilations=[2, 2])
     grown = net.op("ConvTranspose", pooled, weights(4, 3, 2, 2), weights(3), strides=[2, 2])
     resized = net.op("Resize", pooled, None, Const(np.float32([1, 1, 2, 2])), mode="linear")
     both = net.op("Concat", net.op("Tanh", grown), net.op("LeakyRelu", resized), axis=1)

@@ -143,6 +143,10 @@ def scales_by_input_channel(net):
     return layer(net, pair(net, Const(normal(4, 3, 3, 3)), [0.01, 0.02, 0.03], [0] * 3, axis=1))
 
 
+def sixteen_bits_with_a_zero_point(net):
+    return pair(net, net.op("Tanh", pair(net, normal(2, 9), 0.01, 7, np.int16)), 0.01, 7, np.int16)
+
+
 def finer_than_the_kernel(net):
     return pair(net, net.op("Sigmoid", pair(net, normal(2, 9), 0.01)), 0.003, 0, np.uint8)
 
@@ -162,6 +166,7 @@ def two_readings_of_one_tensor(net):
         (divided_by_a_number, "MUL", True),
         (weights_with_a_zero_point, "CONV_2D", False),
         (scales_by_input_channel, "CONV_2D", False),
+        (sixteen_bits_with_a_zero_point, "TANH", False),
         (finer_than_the_kernel, "LOGISTIC", False),
         (two_readings_of_one_tensor, "ADD", False),
     ],

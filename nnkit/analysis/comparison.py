@@ -1,7 +1,7 @@
 """Hold two runs against each other: their outputs, and their intermediates layer by layer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, permutations
@@ -178,10 +178,15 @@ def output_gaps(
             if position < len(orders) and (order := orders[position]) and len(order) == b.ndim:
                 b = b.transpose(np.argsort(order))
             sides = Observed(a, grids[0].get(x)), Observed(b, grids[1].get(y))
-            if not is_float(a.dtype) and not is_float(b.dtype) and not all(s.grid for s in sides):
-                sides = tuple(Observed(s.array, sides[0].grid or sides[1].grid) for s in sides)  # type: ignore[assignment]
-            gaps.append(measure_gap(x, kinds.get(x, ""), *sides, tolerance))
+            gaps.append(measure_gap(x, kinds.get(x, ""), *_on_a_known_grid(*sides), tolerance))
     return gaps
+
+
+def _on_a_known_grid(a: Observed, b: Observed) -> tuple[Observed, Observed]:
+    """Integers whose scale only one of the models states have that scale in both."""
+    if is_float(a.array.dtype) or is_float(b.array.dtype):
+        return a, b
+    return Observed(a.array, a.grid or b.grid), Observed(b.array, b.grid or a.grid)
 
 
 def _arrays(value: Any) -> list[Array]:
@@ -204,11 +209,18 @@ def namesakes(first: Model, second: Model) -> dict[Tensor, Tensor]:
     return {y: theirs[name] for name, y in by_name(first).items() if name in theirs}
 
 
-def layer_gaps(first: Run, second: Run, tolerance: Tolerance, forced: bool = False) -> list[Gap]:
+def layer_gaps(
+    first: Run,
+    second: Run,
+    tolerance: Tolerance,
+    forced: bool = False,
+    orders: Mapping[Tensor, Sequence[int] | None] | None = None,
+) -> list[Gap]:
     """The gap at each tensor that the two models share.
 
     With `forced`, each layer of the second is fed the first's values. A gap is then that layer's
-    own, and not what has built up before it.
+    own, and not what has built up before it. `orders` has the first's tensors whose layout in the
+    second is known: how they are transposed, or None. For the rest, the best fit is taken.
     """
     pairs = namesakes(first.model, second.model)
     expected, found = first.observe(list(pairs)), second.observe(list(pairs.values()))
@@ -234,8 +246,11 @@ def layer_gaps(first: Run, second: Run, tolerance: Tolerance, forced: bool = Fal
     gaps = []
     for x, y in pairs.items():
         ours = found[y]
-        if not same_model and (order := aligned(ours.real, expected[x].real)) is not None:
-            ours = _like(ours, order, expected[x])
+        if orders and x in orders:
+            if (order := orders[x]) and len(order) == ours.array.ndim:
+                ours = _like(ours, ours.real.transpose(np.argsort(order)), expected[x])
+        elif not same_model and (real := aligned(ours.real, expected[x].real)) is not None:
+            ours = _like(ours, real, expected[x])
         gaps.append(measure_gap(x, kinds[x], expected[x], ours, tolerance))
     return gaps
 

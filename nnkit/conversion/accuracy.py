@@ -73,7 +73,7 @@ def accuracy(
         if loss.mean_cosine < POOR_COSINE:
             note(f"output {quote(loss.name)} suffers badly from quantising; try --dtype float16")
     layers = layer_gaps(*runs(chosen[0]), Tolerance(), forced=True)
-    lossy = [gap for gap in layers if gap.max_error]
+    lossy = [gap for gap in layers if gap.steps]
     lossy.sort(key=lambda gap: gap.cosine or 0)
     return Accuracy(len(chosen), losses, lossy[:WORST_LAYERS])
 

@@ -75,11 +75,12 @@ def verify(
         if error.faults[0].code in ("no-device", "broken-device", "fallback", "compiler", "memory"):
             raise
         raise _failure("the converted model does not run", str(error).split("\n")) from None
-    outputs = output_gaps(first, second, tolerance, [layouts.get(y.name) for y in source.outputs])
+    orders = {y: layouts.get(y.name) for y in source.outputs}
+    outputs = output_gaps(first, second, tolerance, [orders[y] for y in source.outputs])
     outputs = [_retyped(gap, first, second) for gap in outputs]
     comparable = all(gap.max_error is not None or gap.ok for gap in outputs)
     if comparable and is_quantized_model(source):
-        layers = layer_gaps(first, second, tolerance, forced=True)
+        layers = layer_gaps(first, second, tolerance, forced=True, orders=orders)
         # An output that is no shared layer, such as a constant, must still be right as it is.
         judged = {gap.name for gap in layers}
         wrong = [

@@ -282,8 +282,11 @@ def _average_pool(j: Joiner, node: Node, grid: Grid) -> Tensor:
     if Grid.of(x) != grid and is_global_pool(node):
         return _global_mean(j, node, grid)
     is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not _is_padded(node))
-    if Grid.of(x) == grid or not is_even or x.rank > 4:
-        return _on_its_own_grid(j, node, grid)
+    is_dilated = max(attrs["dilations"] or (1,)) > 1
+    if (Grid.of(x) == grid and not is_dilated) or not is_even or x.rank > 4:
+        # onnxruntime cannot load a quantised pool that so much as mentions dilations.
+        plain = node if is_dilated else replace(node, attrs={**attrs, "dilations": None})
+        return _on_its_own_grid(j, plain, grid)
     channels = Tensor(shape=x.dims[-1:] if attrs["channels_last"] else x.dims[1:2]).size
     ones = Tensor.of(np.ones((channels, 1, *attrs["kernel_shape"])), INT8)
     ones.quant = Quantization((float(np.float32(channels / ones.size)),), (0,))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from nnkit.graph.grid import Grid
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT32, INT8, Quantization
+from nnkit.graph.types import FLOAT32, INT8, INT16, Quantization
 from nnkit.passes.integer_forms import MOVES
 from nnkit.passes.integer_nodes import integer_nodes
 from nnkit.passes.qlinear import as_qdq
@@ -56,7 +56,7 @@ def _stated(node: Node) -> Grid | None:
         return None
     if not scales or not all(0 < step < float("inf") for step in scales):
         return None
-    if len(scales) > 1 and not stored.constant:
+    if (len(scales) > 1 and not stored.constant) or (stored.type == INT16 and any(zeros)):
         return None
     return Grid(Quantization(scales, zeros * (len(scales) // len(zeros)), axis), stored.type)
 
