@@ -69,7 +69,8 @@ define("FFT", "F int?! int?! -> F")(transformed)  # the same, but never a matrix
 
 def _basis(inputs: int, size: int, inverse: int, onesided: int) -> Array:
     """What each input's two parts add to each output's: [inputs, 2, outputs, 1 or 2]."""
-    turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(size) / size).round(15)
+    # Left unrounded: with exact zeros, a bin of a steady signal is 0 + 0i, and its phase 0 / 0.
+    turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(size) / size)
     outputs = size // 2 + 1 if onesided > inverse else size
     factors = turns[np.outer(np.arange(inputs), np.arange(outputs)) % size] / size**inverse
     factors = np.stack([factors, 1j * factors], 1)
