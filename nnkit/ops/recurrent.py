@@ -65,6 +65,13 @@ def _activations(
     return found
 
 
+def _factor(t: Tracer, x: Tensor, attrs: dict[str, Any]) -> Tensor:
+    """What weights multiply. `byte_factors` rounds it to 256 levels over its own range."""
+    if not attrs.get("byte_factors"):
+        return x
+    return t.op("DequantizeLinear", *t.emit("DynamicQuantizeLinear", [x], {}, 3))
+
+
 @dataclass(frozen=True)
 class _Direction:
     """What a cell needs for one direction."""
@@ -81,7 +88,7 @@ class _Direction:
 
     def recur(self, t: Tracer, hidden: Tensor, first: int, last: int) -> Tensor:
         """The product with the recurrence weights of the gates from `first` up to `last`."""
-        width = self.recurrence.sizes[0]
+        hidden, width = _factor(t, hidden, self.attrs), self.recurrence.sizes[0]
         return t.op("MatMul", hidden, t.slice(self.recurrence, 1, first * width, last * width))
 
 
@@ -162,7 +169,7 @@ class _Family:
         (steps, batch, _), width = x.sizes, recurrence.sizes[2]
         activations = _activations(self.activations, count, attrs)
         active = lengths and _active_steps(t, lengths, steps)
-        results = []
+        x, results = _factor(t, x, attrs), []
         for index in range(count):
 
             def own(tensor: Tensor, index: int = index) -> Tensor:
@@ -243,4 +250,5 @@ _define(
     "F F F F? int? F? F? F? -> F? F? F?",
     _Family(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm_cell),
     input_forget=0,
+    byte_factors=0,
 )

@@ -39,6 +39,16 @@ def skipping(op, *operands):
     return net.case(y, total)
 
 
+def dynamic_lstm(direction, dtype, *columns):
+    count = 2 if direction == "bidirectional" else 1
+    scale = const(np.abs(data(count, *columns)) / 300 + 0.001, "float32")
+    zero = const(np.full((count, *columns), 0 if dtype == "int8" else 120), dtype)
+    codes = [Const(data(count, rows, 12, dtype=dtype) // 2) for rows in (5, 3)]
+    state = [weights(count, 24), None, data(count, 2, 3), data(count, 2, 3), None]
+    operands = [data(4, 2, 5), *codes, *state, scale, zero, scale, zero]
+    return contrib("DynamicQuantizeLSTM", *operands, hidden_size=3, direction=direction, outputs=3)
+
+
 x, row, image = data(2, 3, 10), weights(10), data(2, 4, 6, 5)
 ids, segments = np.int32([[4, 0, 8], [1, 1, 7]]), np.int32([[0, 0, 1], [0, 1, 1]])
 mask, tables = np.int32([[1, 1, 0], [1, 0, 0]]), [weights(rows, 10) for rows in (9, 5, 2)]
@@ -167,6 +177,8 @@ CASES = {
         *(const(120 + n, "uint8") for n in range(5)),
         outputs=2,
     ),
+    "DynamicQuantizeLSTM": dynamic_lstm("reverse", "uint8"),
+    "DynamicQuantizeLSTM, by column": dynamic_lstm("bidirectional", "int8", 12),
     "QLinearSigmoid": contrib("QLinearSigmoid", *left, *grid(1 / 256, 0)),
     "QLinearLeakyRelu": contrib("QLinearLeakyRelu", *left, *grid(0.0213, 40), alpha=0.2),
     "QLinearSoftmax": contrib("QLinearSoftmax", *left, *grid(1 / 256, 0), axis=1, opset=13),

@@ -62,6 +62,30 @@ def _dynamic_matmul(e: OnnxLowering, x: Tensor, b: Tensor, b_scale: Tensor, *oth
 
 
 @extension(
+    MICROSOFT + "DynamicQuantizeLSTM",
+    "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point "
+    "-> Y Y_h? Y_c?",
+    INT="hidden_size input_forget",
+    FLOAT="clip",
+    FLOATS="activation_alpha activation_beta",
+    STRING="direction",
+    STRINGS="activations",
+)
+def _dynamic_lstm(e: OnnxLowering, x: Tensor, *operands: Any, **attrs: Any) -> list[Tensor]:
+    """The weights are stored transposed, with a scale for each direction or for each column."""
+
+    def real(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        def by_row(values: Tensor) -> Tensor:
+            return e.op("Reshape", e.cast(values, FLOAT32), e.ints([0, -1, 1]))
+
+        rows = e.cast(e.transpose(codes, [0, 2, 1]), FLOAT32)
+        return e.op("Mul", e.op("Sub", rows, by_row(zero)), by_row(scale))
+
+    weights, recurrence = real(operands[0], *operands[7:9]), real(operands[1], *operands[9:])
+    return core("LSTM", byte_factors=1)(e, x, weights, recurrence, *operands[2:7], **attrs)
+
+
+@extension(
     MICROSOFT + "QAttention",
     "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
     "past? -> output present?",
