@@ -386,3 +386,12 @@ def test_the_manual_lists_every_code():
         for code in listed
         if f'"{code}"' not in source and not code.startswith(("unknown-", "output-", "input-count"))
     ] == []
+
+
+def test_a_range_whose_length_the_data_gives_is_no_fallback(saved):
+    net = OnnxNet()
+    count = net.op("ReduceSum", net.input(np.int64([2, 3])), keepdims=0)
+    path = saved(net.model(net.op("Range", const(0), count, const(1))))
+    session = nnkit.Session(path, "cpu")
+    assert session.run([np.int64([2, 3])])[0].tolist() == [0, 1, 2, 3, 4]
+    assert not session.fallbacks and not nnkit.validate(path, backend="cpu").faults

@@ -45,7 +45,8 @@ def _computed(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[N
             passed = zip(reversed(subgraph.inputs), reversed(node.inputs), strict=False)
             folded.update(inner for inner, outer in passed if node.op == "If" and outer in folded)
             yield from _computed(subgraph, sized, folded)
-        constant = all(x in folded or sized.of(x).constant for x in node.operands)
+        awaited = () if node.subgraphs else static_operands(node)  # a plan waits for their values
+        constant = all(x in folded or x in awaited or sized.of(x).constant for x in node.operands)
         if node.op in ("Shape", "Size") or (constant and not OPERATORS[node.op].random):
             folded.update(node.outputs)
         elif not (node.subgraphs or is_bookkeeping(node)):
