@@ -135,6 +135,17 @@ def test_random_inputs_are_seeded_and_fill_only_what_is_missing(pair, saved):
     assert "using the sizes" in nnkit_command("run", pair, "--random").err
 
 
+@pytest.mark.parametrize(("chosen", "total"), [([], 128), (["--shape", "past=0"], 64)])
+def test_a_random_mask_covers_the_cache_and_the_new_steps(saved, chosen, total):
+    net = OnnxNet()
+    new = net.op("Unsqueeze", net.input(A, "x", ["batch", "new", 3]), const([1]))
+    mask = net.op("Unsqueeze", net.input(A, "attention_mask", ["batch", "total"]), const([2]))
+    keys = net.op("Concat", net.input(A, "keys", ["batch", 1, "past", 3]), new, axis=2)
+    model = saved(net.model(net.op("Mul", keys, mask)))
+    (y,) = values(nnkit_command("run", model, "--random", "--json", *chosen))
+    assert y.shape == (1, 1, total, 3)
+
+
 def test_random_indices_are_in_range(saved):
     net = OnnxNet()
     ids = net.op("Unsqueeze", net.input(np.zeros(500, "int64"), "ids"), const([0]))

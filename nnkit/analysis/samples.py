@@ -14,7 +14,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.machine import require_memory
 from nnkit.support.notes import note
 from nnkit.support.text import listing, quote, series
-from nnkit.validation.sizes import working_sizes
+from nnkit.validation.sizes import is_mask, working_sizes
 from nnkit.validation.validate import check
 
 Readers = Mapping[Tensor, Sequence[Node | None]]
@@ -45,7 +45,7 @@ def _values(rng: np.random.Generator, x: Tensor, inference: Inference, readers: 
     dtype, shape = inference.of(x).type, inference.of(x).sizes
     if dtype == STRING:
         return rng.integers(0, 1000, shape).astype(str)
-    if "mask" in x.name.lower() and not x.quant:
+    if is_mask(x) and not x.quant:
         return np.ones(shape)
     if is_float(dtype):
         return rng.standard_normal(shape)

@@ -1,8 +1,8 @@
 """Pick sizes for the dimensions that a model leaves open."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from nnkit.graph.dims import Dim, Shape
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.infer import Inference, infer_shapes
@@ -19,13 +19,45 @@ def working_sizes(graph: Graph, known: Mapping[Tensor, Shape], lenient: bool = F
     stacked = (s for s in shapes.values() if len(s) == 3 and isinstance(s[0], int) and s[0] > 1)
     batch |= {shape[1] for shape in stacked}
 
-    def attempt(size: int) -> Inference:
-        def fixed(dim: Dim) -> int:
-            return dim if isinstance(dim, int) else 1 if dim in batch else size
+    def attempts() -> Iterator[Inference]:
+        for size in _CANDIDATES:
+            plain = {
+                x: tuple(d if isinstance(d, int) else 1 if d in batch else size for d in shape)
+                for x, shape in shapes.items()
+            }
+            if masks := _masks_over_cache(shapes, plain):
+                yield infer_shapes(graph, plain | masks, lenient)
+            yield infer_shapes(graph, plain, lenient)
 
-        return infer_shapes(graph, {x: (*map(fixed, s),) for x, s in shapes.items()}, lenient)
-
-    first = attempt(_CANDIDATES[0])
+    others = attempts()
+    first = next(others)
     is_open = any(not isinstance(dim, int) for shape in shapes.values() for dim in shape)
-    others = map(attempt, _CANDIDATES[1:]) if first.faults and is_open else iter(())
+    if not (first.faults and is_open):
+        return first
     return next((inference for inference in others if not inference.faults), first)
+
+
+def is_mask(x: Tensor) -> bool:
+    return "mask" in x.name.lower()
+
+
+def _is_cache(x: Tensor) -> bool:
+    """Whether an input is declared as [..., heads, past steps, head size]."""
+    fixed = [isinstance(dim, int) for dim in x.shape or ()]
+    return len(fixed) >= 4 and fixed[-3:] == [True, False, True] and not is_mask(x)
+
+
+def _masks_over_cache(
+    shapes: Mapping[Tensor, Shape], sized: Mapping[Tensor, Shape]
+) -> dict[Tensor, Shape]:
+    """A decoder's mask covers the cached steps and the new ones, unless its length is set."""
+    past = [shape[-2] for x, shape in sized.items() if _is_cache(x)]
+    new = [s[1] for x, s in sized.items() if len(s) in (2, 3) and not is_mask(x)]
+    if not (past and new):
+        return {}
+    taken = {dim for x, shape in shapes.items() if not is_mask(x) for dim in shape}
+    return {
+        x: (*sized[x][:-1], past[0] + new[0])
+        for x, shape in shapes.items()
+        if len(shape) > 1 and not isinstance(shape[-1], int) and shape[-1] not in taken
+    }
