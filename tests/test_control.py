@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from kit.case import data
+from kit.case import assert_same, data
 from kit.onnx_nets import onnx_op, onnx_text
 
 import nnkit
@@ -169,3 +169,24 @@ def test_complex_numbers_are_moved(name, backend):
     x = (data(2, 3) + 1j * data(2, 3)).astype(name)
     (y,) = onnx_text(text, x, np.array([4, 0]), np.array([True, False])).in_numpy().run(backend)
     np.testing.assert_array_equal(y, x.T[[1, 0]], strict=True)
+
+
+STEP_BODIES = {
+    "new states": "c = Add(a, x)  d = Mul(b, c)  y = Sub(c, b)",
+    "a transposed state": "s = Add(a, x)  c = Transpose(s)  d = MatMul(c, x)  y = MatMul(a, b)",
+    "a delayed state": "c = Add(b, x)  d = Identity(a)  y = Mul(b, x)",
+    "swapped states": "c = Identity(b)  d = Identity(a)  y = Add(a, x)",
+    "the item as a state": "c = Identity(x)  d = Add(a, b)  y = Identity(b)",
+    "one value as both states": "c = Add(a, x)  d = Identity(c)  y = Mul(a, b)",
+}
+
+
+@pytest.mark.parametrize("name", STEP_BODIES)
+def test_the_later_steps_of_a_scan_follow_from_the_first(name, compiled_backend):
+    text = f"""g (float[3,3] p, float[3,3] q, float[11,3,3] xs) => (u, v, ys) {{
+        u, v, ys = Scan <num_scan_inputs = 1, scan_input_directions = [1], body = step (
+            float[3,3] a, float[3,3] b, float[3,3] x
+        ) => (float[3,3] c, float[3,3] d, float[3,3] y) {{ {STEP_BODIES[name]} }}> (p, q, xs)
+    }}"""
+    case = onnx_text(text, data(3, 3), data(3, 3), data(11, 3, 3))
+    assert_same(case.run(compiled_backend), case.run("ref"))

@@ -108,19 +108,3 @@ def _pick(
 def _table(s: Scheduler, tensor: Tensor) -> View:
     """An embedding table can stay where it is, in its mapped file."""
     return s.constant(tensor, needs_slack=False) if tensor.constant else s.dense(s.view(tensor))
-
-
-@method("Scan", when=is_plain)
-def _scan(s: Scheduler, node: Node) -> list[View]:
-    """Every step gets launches of its own, so a whole sequence is still one native call."""
-    body, count = node.attrs["body"], node.attrs["states"]
-    views = [s.view(operand) for operand in node.operands]
-    states, sequences = views[:count], views[count:][: node.attrs["sequences"]]
-    shared = views[count + len(sequences) :]
-    stacks = [View.allocate(y.type, y.sizes) for y in node.outputs[count:]]
-    for step in range(sequences[0].shape[0]):
-        s.run(body, [*states, *(sequence.at(step) for sequence in sequences), *shared])
-        states = [s.view(y) for y in body.outputs[:count]]
-        for stack, y in zip(stacks, body.outputs[count:], strict=True):
-            s.copy(s.view(y), stack.at(step))
-    return [*states, *stacks]
