@@ -395,3 +395,12 @@ def test_a_range_whose_length_the_data_gives_is_no_fallback(saved):
     session = nnkit.Session(path, "cpu")
     assert session.run([np.int64([2, 3])])[0].tolist() == [0, 1, 2, 3, 4]
     assert not session.fallbacks and not nnkit.validate(path, backend="cpu").faults
+
+
+def test_joining_a_sequence_is_a_fallback(saved):
+    net = OnnxNet()
+    path = saved(net.model(net.op("ConcatFromSequence", net.op("SequenceConstruct", X, X), axis=0)))
+    session = nnkit.Session(path, "cpu")
+    session.run([X, X])
+    found = [f.message.split()[0] for f in nnkit.validate(path, backend="cpu").faults]
+    assert found == list(session.fallbacks) == ["ConcatFromSequence"]

@@ -64,6 +64,8 @@ def _leaves_work_to_numpy(node: Node, sized: Inference) -> bool:
             planned = specialize(graph, [replace(x) for x in inputs], has_kernel, lenient=True)
             on_host = any(not is_bookkeeping(step) for step in planned.host.nodes)
             return on_host or not all(map(has_kernel, planned.ready.nodes))
+        if node.op != "Identity" and any(x.stays_on_host for x in inputs):
+            return True
         typed = replace(
             node,
             inputs=[x and sized.of(x) for x in node.inputs],
