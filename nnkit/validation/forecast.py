@@ -45,7 +45,8 @@ def _computed(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[N
             passed = zip(reversed(subgraph.inputs), reversed(node.inputs), strict=False)
             folded.update(inner for inner, outer in passed if node.op == "If" and outer in folded)
             yield from _computed(subgraph, sized, folded)
-        constant = all(x in folded or sized.of(x).constant for x in node.operands)
+        awaited = () if node.subgraphs else static_operands(node)  # a plan waits for their values
+        constant = all(x in folded or x in awaited or sized.of(x).constant for x in node.operands)
         if node.op in ("Shape", "Size") or (constant and not OPERATORS[node.op].random):
             folded.update(node.outputs)
         elif not (node.subgraphs or is_bookkeeping(node)):
@@ -63,6 +64,8 @@ def _leaves_work_to_numpy(node: Node, sized: Inference) -> bool:
             planned = specialize(graph, [replace(x) for x in inputs], has_kernel, lenient=True)
             on_host = any(not is_bookkeeping(step) for step in planned.host.nodes)
             return on_host or not all(map(has_kernel, planned.ready.nodes))
+        if node.op != "Identity" and any(x.stays_on_host for x in inputs):
+            return True
         typed = replace(
             node,
             inputs=[x and sized.of(x) for x in node.inputs],
