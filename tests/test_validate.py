@@ -404,3 +404,11 @@ def test_joining_a_sequence_is_a_fallback(saved):
     session.run([X, X])
     found = [f.message.split()[0] for f in nnkit.validate(path, backend="cpu").faults]
     assert found == list(session.fallbacks) == ["ConcatFromSequence"]
+
+
+@pytest.mark.parametrize("bad", [0, np.nan, np.inf, -0.5])
+def test_quantising_needs_a_scale_to_divide_by(saved, bad):
+    scales = Const(np.float32([0.5, bad, 0.25]))
+    report = nnkit.validate(saved(onnx_op("QuantizeLinear", X, scales, axis=1).model))
+    errors = [fault.code for fault in report.faults if fault.severity == "error"]
+    assert errors == ([] if bad < 0 else ["quantization"])

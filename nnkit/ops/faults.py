@@ -16,7 +16,23 @@ from nnkit.support.errors import (
     Unsupported,
     UsageError,
 )
-from nnkit.support.text import quote
+from nnkit.support.text import count, quote
+
+
+def by_kind(code: str, reasons: dict[Node, str]) -> list[Fault]:
+    """One fault for all the operators of one kind that share a reason."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node, reason in reasons.items():
+        groups.setdefault((node.kind, reason), []).append(node)
+    return [
+        Fault(
+            code,
+            f"{first.label} {reason}",
+            operator=first.label,
+            details=(f"and {count(len(others), 'more operator')} of this kind",) * bool(others),
+        )
+        for (_, reason), (first, *others) in groups.items()
+    ]
 
 
 def run_error(node: Node, error: RuleError, types: Mapping[Tensor, Tensor] | None = None) -> Error:

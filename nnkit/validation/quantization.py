@@ -1,13 +1,20 @@
 """Scales and zero points that make sense for their tensors."""
 
 import math
+from collections.abc import Iterator
+
+import numpy as np
 
 from nnkit.graph.dims import differ
-from nnkit.graph.model import Model
+from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import integer_range, is_integer, type_name
+from nnkit.graph.types import FLOAT64, integer_range, is_integer, type_name
+from nnkit.passes.infer import Inference
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.text import count
+
+# The operand that an operator divides by.
+_DIVISOR = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 
 
 def quantization_faults(model: Model) -> dict[Tensor, Fault]:
@@ -17,6 +24,21 @@ def quantization_faults(model: Model) -> dict[Tensor, Fault]:
         for tensor in graph.tensors
         if tensor.quant and not tensor.damaged and (error := _fault_in(tensor))
     }
+
+
+def scale_faults(graph: Graph, inference: Inference) -> Iterator[Fault]:
+    """ONNX's scales are operands, and may be negative."""
+    for node in graph.walk():
+        position = _DIVISOR.get(node.op, len(node.inputs))
+        scale = node.inputs[position] if position < len(node.inputs) else None
+        known = scale and inference.of(scale)
+        if known and known.constant is not None and known.type.kind not in "OSUc":
+            values = known.data.astype(FLOAT64)
+            if (unusable := values[(values == 0) | ~np.isfinite(values)]).size:
+                summary = f"divides by the scale {unusable[0]:g}"
+                detail = "a scale must be finite and not 0"
+                error = RuleError("quantization", summary, detail, "quantise the model again")
+                yield node.fault(error, inference.types)
 
 
 def _fault_in(tensor: Tensor) -> RuleError | None:

@@ -7,12 +7,13 @@ from nnkit.formats.load import Source, load
 from nnkit.formats.lower import lowering_for
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.kernels.backends import check_backend
+from nnkit.ops.faults import by_kind
 from nnkit.passes.infer import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
-from nnkit.support.text import count, quote
+from nnkit.support.text import quote
 from nnkit.validation import hazards
 from nnkit.validation.portability import disagreements
-from nnkit.validation.quantization import quantization_faults
+from nnkit.validation.quantization import quantization_faults, scale_faults
 from nnkit.validation.shapes import Sizes, chosen_shapes
 from nnkit.validation.structure import check_structure
 from nnkit.validation.support import unsupported_nodes, unsupported_type
@@ -66,22 +67,6 @@ class Checked:
             raise Unsupported(*unsupported)
 
 
-def by_kind(code: str, reasons: dict[Node, str]) -> list[Fault]:
-    """One fault for all the operators of one kind that share a reason."""
-    groups: dict[tuple[str, str], list[Node]] = {}
-    for node, reason in reasons.items():
-        groups.setdefault((node.kind, reason), []).append(node)
-    return [
-        Fault(
-            code,
-            f"{first.label} {reason}",
-            operator=first.label,
-            details=(f"and {count(len(others), 'more operator')} of this kind",) * bool(others),
-        )
-        for (_, reason), (first, *others) in groups.items()
-    ]
-
-
 def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> Checked:
     """The errors, and the few warnings that come by the way. A session needs no more."""
     chosen = chosen_shapes(model, shapes)
@@ -90,7 +75,7 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     graph = lowering.main()  # first, as it gives the operands the names that messages use
     faults = [*model.faults, *check_structure(model), *misquantized.values()]
     inference = infer_shapes(graph, chosen, lenient)
-    faults += [*lowering.faults, *inference.faults]
+    faults += [*lowering.faults, *inference.faults, *scale_faults(graph, inference)]
     blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
         if (blamed and node.label in blamed) or not misquantized.keys().isdisjoint(
