@@ -1,8 +1,7 @@
 """A typed core graph as a Circle or TFLite file."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES
@@ -12,11 +11,12 @@ from nnkit.formats.encoded import Encoded
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
+from nnkit.ops.faults import by_kind
 from nnkit.ops.state import initial_value
 from nnkit.support.errors import Fault, Unsupported
 from nnkit.support.modules import import_all
 from nnkit.support.notes import note
-from nnkit.support.text import count, quote, series
+from nnkit.support.text import quote, series
 
 import_all("nnkit.formats.circle.operators")
 import_all("nnkit.formats.circle.write.rules")
@@ -35,7 +35,7 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     whole = replace(graph, outputs=[*graph.outputs, *graph.state.values()])
     results = w.inline(whole, [values[x] for x in graph.inputs])
     if job.refused:
-        raise Unsupported(*_refusals(job))
+        raise Unsupported(*by_kind("unsupported", job.refused))
     for number, value in enumerate(results[len(graph.outputs) :]):
         _assign(w, number, value)
     main = w.finish([*given.values()], results[: len(graph.outputs)])
@@ -47,15 +47,6 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
     key = signature.key if signature else "serving_default"
     return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
-
-
-def _refusals(job: Job) -> Iterator[Fault]:
-    alike = Counter((node.kind, reason) for node, reason in job.refused.items())
-    for node, reason in job.refused.items():
-        if total := alike.pop((node.kind, reason), 0):
-            details = [f"and {count(total - 1, 'more operator')} of this kind"] if total > 1 else []
-            message = f"{node.label} {reason}"
-            yield Fault("unsupported", message, operator=node.label, details=tuple(details))
 
 
 def _check_interface(graph: Graph, job: Job) -> None:

@@ -13,6 +13,7 @@ from nnkit.formats.onnx.write.protos import ProtoWriter
 from nnkit.formats.onnx.write.target import NEWEST_OPSET, Target
 from nnkit.graph.model import Graph, Model
 from nnkit.ops import CORE_OPSET
+from nnkit.ops.faults import by_kind
 from nnkit.support.errors import Unsupported
 from nnkit.support.modules import import_all
 from nnkit.support.notes import note
@@ -71,5 +72,5 @@ def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Gra
         target = Target(target.wanted, False, source)
         exported = Exporter(target).main(graph)
     if target.refused:
-        raise Unsupported(*target.faults())
+        raise Unsupported(*by_kind("unsupported", target.refused))
     return target, exported

@@ -1,14 +1,12 @@
 """What an export aims at, and the operators that do not go into ONNX as they are."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.support.errors import Fault, NotSupported
-from nnkit.support.text import count
+from nnkit.support.errors import NotSupported
 
 NEWEST_OPSET = 28  # that onnxruntime loads
 COMPLEX = "works on complex numbers, which no ONNX runtime computes with"
@@ -49,14 +47,3 @@ class Target:
         own = min(self.source.opsets.get("", 0), NEWEST_OPSET)
         is_quantization = op in ("QuantizeLinear", "DequantizeLinear")
         return not self.fixed and opset <= (NEWEST_OPSET if is_quantization else own)
-
-    def faults(self) -> list[Fault]:
-        """The refused operators. The first of each kind and reason speaks for the others."""
-        totals = Counter((node.kind, reason) for node, reason in self.refused.items())
-        found = []
-        for node, reason in self.refused.items():
-            if total := totals.pop((node.kind, reason), 0):
-                rest = (f"and {count(total - 1, 'more operator')} of this kind",) * (total > 1)
-                message = f"{node.label} {reason}"
-                found.append(Fault("unsupported", message, operator=node.label, details=rest))
-        return found
