@@ -328,3 +328,8 @@ def test_onert_runs_circle_files(tmp_path):
     subprocess.run([sys.executable, "-c", ONERT, *paths], check=True)
     for path, case in zip(paths, chosen, strict=True):
         assert_same([*np.load(f"{path}.out.npz").values()], case.answer())
+
+
+def test_a_constant_is_never_narrowed_past_its_value():
+    with pytest.raises(nnkit.Unsupported, match="past int32"):
+        written(onnx_op("Div", np.int64([2**40, 7]), const([2**33])))

@@ -34,6 +34,11 @@ def in_another_type(w: Writer, node: Node, lacking: DType) -> list[Tensor]:
     ]
     if to is None or not any(holds_data):
         raise NotSupported(f"has no {w.job.format} kernel for {name}")
+    data = [x for x, is_data in zip(node.inputs, holds_data, strict=True) if x and is_data]
+    if lacking == INT64 and any(
+        x.constant is not None and (x.data.astype(INT32) != x.data).any() for x in data
+    ):
+        raise NotSupported(f"has no {w.job.format} kernel for int64, and a constant past int32")
     are_sizes = all(x.symbols is not None or x.constant is not None for x in node.operands)
     if name in _NARROWER and not are_sizes:
         w.job.narrowed.setdefault((name, to.name), {})[node.source.kind] = None
