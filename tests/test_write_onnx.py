@@ -310,3 +310,10 @@ def test_dynamic_range_weights_stay_bytes():
     weights = Q(Const(data(64, 64, dtype="int8")), 0.01)
     case = circle_op("FULLY_CONNECTED", data(3, 64), weights, None, options="FullyConnectedOptions")
     assert len(assert_converts(case, opened(case, 0))) < 2 * 64 * 64
+
+
+def test_a_dynamic_range_convolution_keeps_an_open_batch():
+    operands = data(2, 5, 5, 3), Q(Const(data(4, 3, 3, 3, dtype="int8")), 0.01), Const(data(4))
+    window = {"padding": SAME, "strideW": 1, "strideH": 1}
+    case = circle_op("CONV_2D", *operands, options="Conv2DOptions", **window)
+    assert_converts(case, opened(case, 0))

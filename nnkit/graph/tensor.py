@@ -126,6 +126,11 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.sizes)
 
+    def size_at(self, axis: int) -> int:
+        if type(size := self.dims[axis]) is not int:
+            raise Unknown
+        return size
+
     @property
     def data(self) -> Array:
         if self.constant is None:

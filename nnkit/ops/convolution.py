@@ -38,7 +38,7 @@ def divides(groups: Dim, channels: Dim, what: str) -> None:
 
 
 def group_count(x: Tensor, weights: Tensor, attrs: dict[str, Any]) -> int:
-    channels = x.sizes[-1 if attrs["channels_last"] else 1]
+    channels = x.size_at(-1 if attrs["channels_last"] else 1)
     return attrs["group"] or max(channels // max(weights.sizes[1], 1), 1)
 
 

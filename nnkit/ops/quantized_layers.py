@@ -235,7 +235,7 @@ def _batch_matmul(
         return t.op("ExactMatMul", left, swapped(right, transB))
 
     a, output = swapped(a, transA), node.outputs[0]
-    layer = Layer(node, multiply, a.sizes[-1], b.rank - (2 if transB else 1))
+    layer = Layer(node, multiply, a.size_at(-1), b.rank - (2 if transB else 1))
     if is_float(a.type):
         return _dynamic(t, layer, (a, b, None), [-1], _is_asymmetric(node))
     sums = _sums(t, layer, a, b, None)
