@@ -1,5 +1,6 @@
 """Quantisation crosses between ONNX and Circle with its scales, zero points and weights."""
 
+import cases
 import numpy as np
 import onnx
 import pytest
@@ -178,3 +179,13 @@ def test_only_what_no_integer_kernel_computes_stays_float(build, operator, is_in
     assert (operator not in float_operators(out)) == is_integer
     found, expected = (oracles.run(model, case.inputs) for model in (out.read_bytes(), case.model))
     np.testing.assert_allclose(found, expected, atol=0.0201 if is_integer else 1e-6)
+
+
+@pytest.mark.parametrize("row", ["QLinearConv, channels last", "QGemm to floats"])
+def test_operands_that_are_left_out_or_shared_convert(row, tmp_path):
+    case, out = cases.table()[f"microsoft: {row}"], tmp_path / "out.tflite"
+    nnkit.convert(saved(case.model, tmp_path), out, inputs=case.inputs)
+    (found,) = oracles.litert(out.read_bytes(), case.inputs)
+    (wanted,) = oracles.onnxruntime(case.model, case.inputs)
+    step = 1 if wanted.dtype.kind in "iu" else 1e-4
+    np.testing.assert_allclose(found.astype(float), wanted, rtol=0, atol=step)

@@ -61,7 +61,7 @@ _RESULT_SCALE = {
 
 
 def _stated_grid(node: Node, position: int, held: dict[Tensor, Any]) -> Grid:
-    scale, zero = (x and held.get(x, x) for x in (*node.inputs, None)[position:][:2])
+    scale, zero = (x and held.get(x, x) for x in (*node.inputs[position:], None, None)[:2])
     if scale is None or node.attrs.get("block_size"):
         raise Unknown
     scales = tuple(scale.data.astype(FLOAT64).ravel().tolist())

@@ -56,6 +56,10 @@ def _layer(t: Tracer, op: str, operands: Operands, attrs: dict[str, Any]) -> Ten
         return None
     if any(scale.type != FLOAT32 for scale in (x_scale, w_scale, y_scale)):
         return None
+    if w_zero is not None and w_zero.size != w_scale.size:
+        if w_zero.size != 1:
+            return None
+        w_zero = Tensor.of(np.full(w_scale.sizes, w_zero.data.item()), w_zero.type)
     sum_scale = Tensor.of(x_scale.data.reshape(()) * w_scale.data)
     real = [
         t.op("DequantizeLinear", x, x_scale, x_zero),
