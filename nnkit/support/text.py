@@ -36,7 +36,7 @@ def count(number: int, noun: str) -> str:
 def byte_size(size: float) -> str:
     for unit in ("bytes", "KB", "MB", "GB"):
         if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+            return count(round(size), "byte") if unit == "bytes" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
 
