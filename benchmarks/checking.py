@@ -3,7 +3,7 @@
     python benchmarks/checking.py [MODEL...]
 
 With no models it makes chains of 10,000 to 100,000 operators in both formats, to show how time and
-memory grow. Each figure is the median of three runs.
+memory grow. Each figure is the median of three runs; set RUNS for another number.
 """
 
 import os
@@ -20,7 +20,7 @@ PEER = "import onnx, sys; onnx.checker.check_model(sys.argv[1], full_check=True)
 
 def measure(*arguments: str) -> str:
     times, peak = [], 0
-    for _ in range(3):
+    for _ in range(int(os.environ.get("RUNS", 3))):
         start = time.perf_counter()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen([sys.executable, *arguments], **quiet)
