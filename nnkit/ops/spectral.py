@@ -1,5 +1,6 @@
 """Fourier transforms. A complex number is a last axis of size 2, and a real one of size 1."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,15 @@ def transformed(
 
 dft = define("DFT", "F int?! int?! -> F")(transformed)
 define("FFT", "F int?! int?! -> F")(transformed)  # the same, but never a matrix product
+exact_dft = define("ExactDFT", "F int?! int?! -> F")(transformed)  # quarter turns are exact
 
 
-def _basis(inputs: int, size: int, inverse: int, onesided: int) -> Array:
+def _basis(inputs: int, size: int, inverse: int, onesided: int, exact: bool) -> Array:
     """What each input's two parts add to each output's: [inputs, 2, outputs, 1 or 2]."""
-    # Left unrounded: with exact zeros, a bin of a steady signal is 0 + 0i, and its phase 0 / 0.
     turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(size) / size)
+    # LiteRT's quarter turns are exact. ONNX models count on rounding noise: with exact zeros, a
+    # bin of a steady signal is 0 + 0i, and its phase, spelled Atan(imaginary / real), is NaN.
+    turns = turns.round(15) if exact else turns
     outputs = size // 2 + 1 if onesided > inverse else size
     factors = turns[np.outer(np.arange(inputs), np.arange(outputs)) % size] / size**inverse
     factors = np.stack([factors, 1j * factors], 1)
@@ -80,9 +84,14 @@ def _basis(inputs: int, size: int, inverse: int, onesided: int) -> Array:
     return np.stack([factors.real, factors.imag], -1)
 
 
-@dft.decomposition
-def _dft(
-    t: Tracer, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any
+def _by_product(
+    t: Tracer,
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | None = None,
+    *,
+    exact: bool,
+    **attrs: Any,
 ) -> Tensor:
     along, size = signal_axis(x, length, axis, **attrs)
     if size > LONGEST_BY_PRODUCT or not x.size:
@@ -90,10 +99,14 @@ def _dft(
     used = size // 2 + 1 if attrs["inverse"] and attrs["onesided"] else size
     x = moved(t, t.slice(x, along, 0, used), along, -2)
     *rows, inputs, parts = x.sizes
-    basis = _basis(inputs, size, **attrs)[:, :parts]
+    basis = _basis(inputs, size, exact=exact, **attrs)[:, :parts]
     matrix = Tensor.of(basis.reshape(inputs * parts, -1), x.type)
     y = t.op("MatMul", t.reshape(x, [-1, inputs * parts]), matrix)
     return moved(t, t.reshape(y, [*rows, *basis.shape[2:]]), -2, along)
+
+
+dft.decomposition(partial(_by_product, exact=False))
+exact_dft.decomposition(partial(_by_product, exact=True))
 
 
 def _frames(x: Tensor, step: Tensor, window: Tensor | None, length: Tensor | None) -> Any:

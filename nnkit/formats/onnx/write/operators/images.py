@@ -137,4 +137,4 @@ def _dft(
     return e.keep(x, length and e.reshape(length, ()), e.reshape(axis, ()), **attrs)
 
 
-rewrites("FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))
+rewrites("ExactDFT", "FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))
