@@ -122,13 +122,13 @@ class Scheduler:
             return [View.allocate(y.type, y.sizes) for y in node.outputs]
         head, *chain = node.attrs["body"].nodes if node.op == "Fused" else [node]
         if is_link(head):
-            return self._elementwise(Formula([head, *chain]))
+            return self.elementwise(Formula([head, *chain]))
         if not has_kernel(head):
             return self._on_host(node)
         found = METHODS[head.op]
         return found.run(self, head, *[Formula(chain, head.outputs[0])] * found.takes_epilogue)
 
-    def _elementwise(self, formula: Formula) -> View:
+    def elementwise(self, formula: Formula) -> View:
         y = View.allocate(formula.output.type, formula.output.sizes)
         operands = [self.view(operand).broadcast(y.shape) for operand in formula.operands]
         self.launch(*strided.elementwise(self.target, formula, operands, y))
