@@ -144,7 +144,8 @@ static void run_batch(Pool *pool, const Step *steps, int64_t count) {
 // Without a pool, or while another caller has it, the steps run on the calling thread.
 void pool_run(Pool *pool, const Step *steps, int64_t count) {
     if (pool && pthread_mutex_trylock(&pool->in_use) == 0) {
-        for (int64_t at = 0; at < count; at += BATCH) run_batch(pool, steps + at, count - at < BATCH ? count - at : BATCH);
+        for (int64_t at = 0; at < count; at += BATCH)
+            run_batch(pool, steps + at, count - at < BATCH ? count - at : BATCH);
         pthread_mutex_unlock(&pool->in_use);
         return;
     }

@@ -27,7 +27,8 @@ KERNEL void reduce(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *r
         const idx row = ALONG_ROWS ? cell : cell / vectors, column = ALONG_ROWS ? 0 : cell % vectors * LANES;
         GLOBAL const ELEMENT *first = x + row * length * columns + column;
 #if ALONG_ROWS
-        REDUCE(Value, lanes, splat(START), COMBINE, at, length, LANES, first_lanes(load(first + at), length - at, START))
+        REDUCE(Value, lanes, splat(START), COMBINE, at, length, LANES,
+               first_lanes(load(first + at), length - at, START))
         ELEMENT single;
         ACROSS_LANES(single, lanes, COMBINE_SCALARS);
         const Value total = splat(single);

@@ -23,6 +23,7 @@ KERNEL void standardize(idx task, GLOBAL const float *restrict x, GLOBAL float *
         ACROSS_LANES(spread, squares, SUM);
         const float gain = 1.0f / SQUARE_ROOT(spread / (float)columns + epsilon);
         for (idx at = 0; at < columns; at += LANES)
-            store_some(y + out.start + row * out.row + at, FORMULA((load(in + at) - mean) * gain, row, at), columns - at);
+            store_some(y + out.start + row * out.row + at,
+                       FORMULA((load(in + at) - mean) * gain, row, at), columns - at);
     }
 }

@@ -25,7 +25,9 @@ INLINE Pixel next_pixel(Window window, Pixel p) {
     return p;
 }
 
-INLINE idx tapped(Window span, idx output, idx tap) { return output * span->stride + tap * span->dilation - span->before; }
+INLINE idx tapped(Window span, idx output, idx tap) {
+    return output * span->stride + tap * span->dilation - span->before;
+}
 INLINE int inside(Window span, idx at) { return (u64)at < (u64)span->size; }
 
 INLINE idx pixel_number(Window window, Pixel p) {

@@ -37,7 +37,8 @@ KERNEL void winograd_output(idx task, GLOBAL const float *restrict x, GLOBAL flo
                 transform(lines[i], t);
                 for (idx j = 0; j < MIN(width - corner.x, OUTPUTS); j++) {
                     const idx row = (corner.batch * height + corner.y + i) * width + corner.x + j;
-                    store_some(y + out.start + row * out.row + channel, FORMULA(t[j], row, channel), channels - channel);
+                    store_some(y + out.start + row * out.row + channel,
+                               FORMULA(t[j], row, channel), channels - channel);
                 }
             }
         }
