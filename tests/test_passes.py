@@ -12,19 +12,17 @@ from kit.onnx_nets import OnnxNet
 import nnkit
 from nnkit.graph.dims import exact_quotient, symbol
 from nnkit.kernels.cpu.device import CpuDevice
-from nnkit.kernels.schedule import has_kernel
+from nnkit.kernels.device import Target
 from nnkit.kernels.views import Buffer
-from nnkit.passes.specialize import specialize
+from nnkit.passes.optimize import optimize
 from nnkit.runtime.memory import assign_slots
-from nnkit.runtime.program import optimize
 from nnkit.validation.validate import check
 
 
 def optimized(case):
     """Each node's operator, with a fused node's joined by +."""
     graph = check(case.load()).graph
-    ready = specialize(graph, [x.retyped() for x in graph.inputs], has_kernel, False).ready
-    nodes = optimize(ready).nodes
+    nodes = optimize(graph, [x.retyped() for x in graph.inputs], Target(8, 16, 2), False)[1].nodes
     return [
         "+".join(n.op for n in (node.attrs["body"].nodes if node.op == "Fused" else [node]))
         for node in nodes

@@ -24,6 +24,7 @@ class Target:
     lanes: int  # floats in a vector
     registers: int  # vector registers
     workers: int
+    gpu: bool = False  # whether it gets the schedules for GPUs
 
     def block(self, items: int, work_per_item: float) -> int:
         """How many items each task should take."""
@@ -38,6 +39,7 @@ class Launch:
     tasks: int
     arguments: Mapping[str, Any]  # by parameter: a View, a number or a list of integers
     node: Node  # what it computes
+    group: int = 0  # on a GPU, the work-items that share a task; 0 for one, in any grouping
 
     @property
     def views(self) -> list[View]:

@@ -13,6 +13,7 @@ from nnkit.graph.types import INT64, Array
 from nnkit.kernels.device import Device, Launch
 from nnkit.kernels.reference import evaluate
 from nnkit.kernels.schedule import HostStep, Schedule
+from nnkit.kernels.timeline import on_host
 from nnkit.kernels.views import Buffer, View
 from nnkit.ops.faults import run_error
 from nnkit.ops.indexing import index_error
@@ -119,7 +120,8 @@ def _compute(
         for x, read in zip(node.inputs, readers, strict=True)
     ]
     try:
-        results = evaluate(node, operands)
+        with on_host(node):
+            results = evaluate(node, operands)
     except RuleError as error:
         raise run_error(node, error) from None
     for memory, result in zip(outputs, results, strict=True):

@@ -9,32 +9,17 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.device import Device
 from nnkit.kernels.reference import run_graph
-from nnkit.kernels.schedule import HostStep, has_kernel, is_link, schedule, takes_epilogue
+from nnkit.kernels.schedule import HostStep, schedule
 from nnkit.ops.control import loop_operands, scan_operands
 from nnkit.ops.expand import is_bookkeeping
-from nnkit.passes.fuse import fuse
-from nnkit.passes.layout import channels_last
-from nnkit.passes.simplify import simplify
-from nnkit.passes.specialize import specialize, static_inputs
+from nnkit.passes.optimize import optimize
+from nnkit.passes.specialize import static_inputs
 from nnkit.runtime.plan import Plan
 from nnkit.runtime.values import exported, imported
 
 MOST_PLANS = 8  # kept for each graph; they share their weights
 
 Inputs = Sequence[Tensor | None]
-
-
-def optimize(graph: Graph) -> Graph:
-    """The passes that both compiled backends run on a specialised graph."""
-    nodes = [
-        replace(node, attrs={**node.attrs, "body": optimize(node.attrs["body"])})
-        if node.op == "Scan"
-        else node
-        for node in graph.nodes
-    ]
-    # Simplifying first lets padding join a convolution before a transpose comes between them.
-    graph = simplify(channels_last(simplify(replace(graph, nodes=nodes))))
-    return fuse(graph, is_link, takes_epilogue)
 
 
 class Interpreted:
@@ -114,8 +99,7 @@ class Compiled:
         for position in self._static:
             if (x := given[position]) is not None:
                 inputs[position] = Tensor.of(x.data.copy())
-        found = specialize(self.graph, inputs, has_kernel, self.lenient)
-        graph = optimize(found.ready)
+        found, graph = optimize(self.graph, inputs, self.device.target, self.lenient)
         steps = schedule(graph, self.device.target)
         in_numpy = [step.node for step in steps.steps if isinstance(step, HostStep)]
         in_numpy += [node for node in found.host.nodes if not is_bookkeeping(node)]

@@ -5,15 +5,17 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from nnkit.graph.types import INT64, Array
 from nnkit.kernels.cpu.compiler import Compiler
-from nnkit.kernels.device import Device, Launch, Target
+from nnkit.kernels.cpu.target import vector_target
+from nnkit.kernels.device import Device, Launch
 from nnkit.kernels.program import ENTRY, Kernel, source
+from nnkit.kernels.timeline import RECORDING, Event
 from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
 from nnkit.support.machine import processor_name, usable_cores
 
@@ -24,7 +26,7 @@ ALIGNMENT = 64
 def _pool_library(compiler: Compiler) -> ctypes.CDLL:
     library = compiler.load(Path(__file__).with_name("pool.c").read_text())
     library.pool_create.argtypes, library.pool_create.restype = [ctypes.c_int], ctypes.c_void_p
-    library.pool_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64]
+    library.pool_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
     library.pool_run.restype = None
     return library
 
@@ -34,14 +36,6 @@ _entries: dict[tuple[Compiler, Kernel], int] = {}  # libraries are never unloade
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)  # threads do not survive a fork
-
-
-def vector_target(compiler: Compiler, workers: int) -> Target:
-    if compiler.defines("__AVX512F__"):
-        return Target(16, 32, workers)
-    if compiler.defines("__AVX__"):
-        return Target(8, 16, workers)
-    return Target(4, 32 if compiler.defines("__aarch64__") else 16, workers)
 
 
 class CpuDevice(Device[Array]):
@@ -99,6 +93,12 @@ class CpuDevice(Device[Array]):
         def run(_alive: object = (arguments, steps)) -> None:
             if threads not in _pools:
                 _pools[threads] = library.pool_create(threads) if threads > 1 else None
-            library.pool_run(_pools[threads], first, count)
+            if (events := RECORDING.get()) is None:
+                library.pool_run(_pools[threads], first, count, None)
+                return
+            stamps = np.zeros(count + 1, INT64)
+            library.pool_run(_pools[threads], first, count, stamps.ctypes.data)
+            for launch, (start, end) in zip(launches, pairwise(stamps.tolist()), strict=True):
+                events.append(Event("kernel", start, end, launch.node, launch))
 
         return run

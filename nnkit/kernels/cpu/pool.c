@@ -32,6 +32,7 @@ typedef struct {
     pthread_cond_t wake;
     const Step *steps;
     int64_t count;
+    int64_t *stamps;     // if not null, gets the time at which each step ends
     Counter *counters;   // for each step: the tasks done, then those claimed of each thread's share
     Counter generation;  // odd while there is work
     Counter working, asleep;
@@ -76,6 +77,7 @@ static void work(Pool *pool, int self) {
         }
         if (finished) atomic_fetch_add(&done->value, finished);
         for (int spins = 0; atomic_load(&done->value) < step.tasks;) relax(&spins);
+        if (self == 0 && pool->stamps) pool->stamps[number] = now();
     }
 }
 
@@ -126,8 +128,8 @@ Pool *pool_create(int threads) {
     return pool;
 }
 
-static void run_batch(Pool *pool, const Step *steps, int64_t count) {
-    pool->steps = steps, pool->count = count;
+static void run_batch(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
+    pool->steps = steps, pool->count = count, pool->stamps = stamps;
     for (int64_t i = 0; i < count * (pool->threads + 1); i++)
         atomic_store_explicit(&pool->counters[i].value, 0, memory_order_relaxed);
     atomic_fetch_add(&pool->generation.value, 1);
@@ -142,13 +144,17 @@ static void run_batch(Pool *pool, const Step *steps, int64_t count) {
 }
 
 // Without a pool, or while another caller has it, the steps run on the calling thread.
-void pool_run(Pool *pool, const Step *steps, int64_t count) {
+// `stamps`, if not null, gets the time of the start and then that of each step's end.
+void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
+    if (stamps) *stamps++ = now();
     if (pool && pthread_mutex_trylock(&pool->in_use) == 0) {
         for (int64_t at = 0; at < count; at += BATCH)
-            run_batch(pool, steps + at, count - at < BATCH ? count - at : BATCH);
+            run_batch(pool, steps + at, count - at < BATCH ? count - at : BATCH, stamps ? stamps + at : NULL);
         pthread_mutex_unlock(&pool->in_use);
         return;
     }
-    for (const Step *step = steps; step < steps + count; step++)
+    for (const Step *step = steps; step < steps + count; step++) {
         for (int64_t task = 0; task < step->tasks; task++) step->kernel(step->arguments, task);
+        if (stamps) *stamps++ = now();
+    }
 }

@@ -1,12 +1,14 @@
-"""From a graph of fixed sizes to kernel launches. Both compiled backends run the same schedule."""
+"""From a graph of fixed sizes to kernel launches."""
 
+from nnkit.graph.model import Graph
+from nnkit.kernels.device import Target
 from nnkit.kernels.schedule.formula import is_link
 from nnkit.kernels.schedule.scheduler import (
     Guard,
     HostStep,
     Schedule,
+    Scheduler,
     has_kernel,
-    schedule,
     takes_epilogue,
 )
 from nnkit.support.modules import import_all
@@ -14,3 +16,7 @@ from nnkit.support.modules import import_all
 __all__ = ["Guard", "HostStep", "Schedule", "has_kernel", "is_link", "schedule", "takes_epilogue"]
 
 import_all(__name__)
+
+
+def schedule(graph: Graph, target: Target) -> Schedule:
+    return Scheduler(target).schedule(graph)

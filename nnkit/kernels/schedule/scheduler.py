@@ -90,17 +90,6 @@ def takes_epilogue(node: Node) -> bool:
     )
 
 
-def schedule(graph: Graph, target: Target) -> Schedule:
-    scheduler = Scheduler(target)
-    result = scheduler.result
-    result.inputs = [View.allocate(x.type, x.sizes) for x in graph.inputs]
-    scheduler.run(graph, result.inputs)
-    result.outputs = [
-        None if y.constant else scheduler.dense(scheduler.view(y)) for y in graph.outputs
-    ]
-    return result
-
-
 class Scheduler:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -108,6 +97,17 @@ class Scheduler:
         self.node = Node("Identity", [], [])  # the one being scheduled
         self._views: dict[Tensor, View] = {}
         self._copies: dict[View, View] = {}
+
+    def schedule(self, graph: Graph) -> Schedule:
+        result = self.result
+        result.inputs = [View.allocate(x.type, x.sizes) for x in graph.inputs]
+        self.run(graph, result.inputs)
+        result.outputs = [None if y.constant else self.dense(self.view(y)) for y in graph.outputs]
+        return result
+
+    def method(self, node: Node) -> Method:
+        """For a node that has a kernel."""
+        return METHODS[node.op]
 
     def run(self, graph: Graph, inputs: Sequence[View]) -> None:
         self._views.update(zip(graph.inputs, inputs, strict=True))
@@ -125,11 +125,11 @@ class Scheduler:
             return self.elementwise(Formula([head, *chain]))
         if not has_kernel(head):
             return self._on_host(node)
-        found = METHODS[head.op]
+        found = self.method(head)
         return found.run(self, head, *[Formula(chain, head.outputs[0])] * found.takes_epilogue)
 
     def elementwise(self, formula: Formula) -> View:
-        y = View.allocate(formula.output.type, formula.output.sizes)
+        y = self.output(formula.output)
         operands = [self.view(operand).broadcast(y.shape) for operand in formula.operands]
         self.launch(*strided.elementwise(self.target, formula, operands, y))
         return y
@@ -142,8 +142,12 @@ class Scheduler:
         self.result.steps.append(HostStep(node, inputs, outputs))
         return outputs
 
-    def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any]) -> None:
-        self.result.steps.append(Launch(kernel, tasks, arguments, self.node))
+    def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
+        self.result.steps.append(Launch(kernel, tasks, arguments, self.node, group))
+
+    def output(self, tensor: Tensor) -> View:
+        """Room for a result. Its last axis is contiguous, and the others merge into one."""
+        return View.allocate(tensor.type, tensor.sizes)
 
     def view(self, tensor: Tensor) -> View:
         if tensor not in self._views:
