@@ -1,17 +1,10 @@
 """nnkit run"""
 
-from __future__ import annotations
-
-import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from nnkit.commands import options, terminal
-
-if TYPE_CHECKING:
-    from nnkit.analysis.differences import Difference
-    from nnkit.graph.tensor import Tensor
+from nnkit.commands import options
 
 EXAMPLES = options.examples(
     "run model.onnx x.npy",
@@ -58,80 +51,26 @@ def command(
     debug: options.Debug = False,
 ) -> int:
     """Run a model once. Without -o, print a table of its outputs."""
-    from nnkit.analysis.intermediates import select_tensors, with_outputs
-    from nnkit.commands import feeding, results
-    from nnkit.formats.load import load
-    from nnkit.formats.signatures import with_signature
-    from nnkit.runtime.session import Session
+    from nnkit.commands.running import run
 
-    model = with_signature(load(model_path), signature)
-    if tensor:
-        model = with_outputs(model, select_tensors(model, tensor))
-    session = Session(
-        model, backend, device=device, threads=threads, fallback=not no_fallback, lenient=lenient
+    return run(
+        model_path,
+        inputs=[*(inputs or ()), *(more_inputs or ())],
+        random=random,
+        output=output,
+        tensor=tensor or (),
+        top=top,
+        expect=expect or (),
+        atol=atol,
+        rtol=rtol,
+        shape=shape or (),
+        seed=seed,
+        padding=padding,
+        signature=signature,
+        backend=backend,
+        device=device,
+        threads=threads,
+        no_fallback=no_fallback,
+        lenient=lenient,
+        as_json=as_json,
     )
-    arguments = [*(inputs or ()), *(more_inputs or ())]
-    given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
-    wanted = feeding.gather(
-        expect or (), model.outputs, {y.name: y for y in model.outputs}, "output"
-    )
-    read = [*filter(None, [model.path]), *given.files, *wanted.files]
-    destination = (
-        None if output is None else results.Destination(output, len(model.outputs), read, as_json)
-    )
-    values = feeding.call_inputs(
-        model, given, shape, random_seed=seed if random else None, padding=padding, lenient=lenient
-    )
-    outputs = session.run(values)
-    arrays = results.named_arrays(model.outputs, outputs)
-    if destination:
-        destination.write(arrays)
-    checks = _compared(dict(zip(model.outputs, outputs, strict=True)), wanted.values, atol, rtol)
-    ok = all(difference.ok for _, difference in checks)
-    if as_json:
-        terminal.write_json(
-            ok,
-            backend=backend,
-            device=session.device_name,
-            fallbacks=session.fallbacks,
-            outputs=[
-                results.output_row(name, y, not (destination or top), top)
-                for name, y in arrays.items()
-            ],
-            expected=[{"name": name, **vars(difference)} for name, difference in checks],
-        )
-        return 0 if ok else 1
-    if top and output != "-":
-        results.show_top(arrays, top)
-    elif not destination:
-        results.show_outputs(arrays)
-    for name, difference in checks:
-        verdict = ("matches", "green") if difference.ok else ("differs", "bold red")
-        terminal.write(
-            f"{name} ", verdict, f": {difference.summary}", to=sys.stderr if output == "-" else None
-        )
-    return 0 if ok else 1
-
-
-def _compared(
-    outputs: dict[Tensor, Any], expected: dict[Tensor, Any], atol: float | None, rtol: float | None
-) -> list[tuple[str, Difference]]:
-    import numpy as np
-
-    from nnkit.analysis.differences import compare_arrays
-    from nnkit.support.errors import UsageError
-    from nnkit.support.text import quote
-
-    checks = []
-    for tensor, value in expected.items():
-        found = outputs[tensor]
-        try:
-            if isinstance(value, memoryview):
-                value = np.frombuffer(value, found.dtype).reshape(found.shape)
-            checks.append(
-                (tensor.name, compare_arrays(np.asarray(found), np.asarray(value), atol, rtol))
-            )
-        except ValueError:
-            message = f"what is expected of output {quote(tensor.name)} is no array of its size"
-            raise UsageError.of("array-file", message) from None
-    return checks

@@ -1,6 +1,5 @@
 """Everything that commands print. Colour is for terminals only, and no text is ever markup."""
 
-import json
 import logging
 import sys
 from collections.abc import Iterable, Sequence
@@ -65,6 +64,8 @@ def show_fault(fault: Fault, to: TextIO | None = None) -> None:
 
 
 def write_json(ok: bool, **fields: Any) -> None:
+    import json
+
     document = {"version": JSON_VERSION, "ok": ok, **fields}
     indent = 2 if sys.stdout.isatty() else None
     try:
