@@ -1,50 +1,61 @@
-"""The examples in the manual work as written."""
+"""The examples in the manual work as written. kit/manual.py says how a page marks them."""
 
 import os
 import re
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from kit import operator_table
 from kit.cli import ROOT
+from kit.manual import PAGES, run_examples
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_and_links(page, checkout, opencl):
-    """Every block that uses only nnkit and the example files."""
-    for block in blocks(page, "sh"):
-        if block.startswith("nnkit") and "examples/" in block.splitlines()[0]:
-            done = subprocess.run(
-                ["bash", "-euo", "pipefail", "-c", block],
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-            assert done.returncode == 0, block + done.stderr
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists()
+@every_page
+def test_examples(page, folder, opencl):
+    run_examples(page.read_text())
 
 
-def test_python_examples(checkout):
-    names = {}
-    for block in blocks(ROOT / "docs/python.md", "python"):
-        exec(block, names)
-    assert "session" in names
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@every_page
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        "```sh\nfalse\ntrue\n```",
+        "```sh\nfalse | cat\n```",
+        "<!-- exit 1 -->\n```sh\ntrue\n```",
+        "<!-- setup: false -->",
+        "```console\n$ echo one two\none\n```",
+        "```console\n$ echo one; false\none\n```",
+        "```console\n$ echo one two\n... three\n```",
+        "```python\nassert 'this example' == 'right'\n```",
+    ],
+)
+def test_a_wrong_example_is_caught(markdown, folder):
+    with pytest.raises(AssertionError):
+        run_examples(markdown)
 
 
 def test_the_operator_table_is_current():
