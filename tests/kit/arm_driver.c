@@ -1,0 +1,33 @@
+// The far side of ArmDevice in arm.py, appended to pool.c. It serves requests from standard input.
+// A request is three int64 (what to do, and two operands) and maybe data. Each gets an int64 in reply.
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+enum { ALLOCATE, WRITE, READ, LOAD, CREATE_POOL, RUN };
+
+static int64_t load_entry(const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
+    void *entry = library ? dlsym(library, "entry") : NULL;
+    if (!entry) fprintf(stderr, "%s\n", dlerror()), exit(1);
+    return (int64_t)entry;
+}
+
+int main(void) {
+    Pool *pool = NULL;
+    for (int64_t request[3]; fread(request, sizeof request, 1, stdin) == 1;) {
+        void *address = (void *)request[1];
+        int64_t size = request[2], reply = 0;
+        switch (request[0]) {
+            case ALLOCATE: reply = ((int64_t)calloc(size + 64, 1) + 63) / 64 * 64; break;
+            case WRITE: reply = fread(address, 1, size, stdin); break;
+            case READ: reply = fwrite(address, 1, size, stdout); break;
+            case LOAD: reply = load_entry(address); break;
+            case CREATE_POOL: pool = pool_create(size); break;
+            case RUN: pool_run(pool, address, size, NULL); break;
+        }
+        fwrite(&reply, sizeof reply, 1, stdout);
+        fflush(stdout);
+    }
+    return 0;
+}
