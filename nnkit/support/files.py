@@ -1,19 +1,33 @@
 """Read files without copying them, and write them whole or not at all."""
 
+import errno
 import itertools
 import mmap
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote, suggestion
 
 # A mapping changes when its file is overwritten in place, so small files are copied instead.
 MAP_FROM_BYTES = 1 << 20
+
+Opener: TypeAlias = Callable[[Path], BinaryIO]
+
+_CURES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "free some space, or write to another disk"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "choose a folder that is writable"),
+    errno.EFBIG: "raise `ulimit -f`, or write to a disk that takes larger files",
+    errno.ENOENT: "make its folder first",
+}
+_partial: set[Path] = set()  # what this process is writing
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_partial.clear)
 
 
 def map_file(path: Path) -> memoryview:
@@ -45,37 +59,88 @@ def missing_file(path: Path) -> UsageError:
     return UsageError.of("missing-file", f"there is no file {quote(path)}", hint)
 
 
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            for entry in list(path.iterdir()):
+                _remove(entry)
+            path.rmdir()
+        else:
+            path.unlink()
+
+
+def remove_partial_files() -> None:
+    """For a process that is about to end without unwinding, as on a signal."""
+    for path in _partial.copy():
+        _remove(path)
+
+
+@contextmanager
+def partial_path(folder: Path) -> Iterator[Path]:
+    """An unused, hidden name in `folder`. A file or folder that is left under it is removed."""
+    path = folder / f".{os.urandom(8).hex()}.partial"
+    _partial.add(path)
+    try:
+        yield path
+    finally:
+        _remove(path)
+        _partial.discard(path)
+
+
+def move_over(new: Path, place: Path) -> None:
+    """Rename in one step. A file that is replaced passes its permissions on."""
+    with suppress(OSError):
+        new.chmod(stat.S_IMODE(place.stat().st_mode) & 0o777)
+    new.replace(place)
+
+
+@contextmanager
+def whole_files() -> Iterator[Opener]:
+    """Gives a function that opens a file to write. None takes its place until all are whole."""
+    moves: list[tuple[Path, Path]] = []
+
+    def create(path: Path) -> BinaryIO:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            return path.open("wb")
+        place = Path(os.path.realpath(path))
+        moves.append((partial := stack.enter_context(partial_path(place.parent)), place))
+        return partial.open("xb")
+
+    with ExitStack() as stack:
+        yield create
+        for partial, place in moves:
+            move_over(partial, place)
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that a failure leaves `path` as it was."""
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("wb") as stream:
-            yield stream
-        return
-    path = path.resolve()
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with whole_files() as create, create(path) as file:
+        yield file
 
 
 @contextmanager
-def output_file(path: Path) -> Iterator[BinaryIO]:
-    """`whole_file` for a path that the user named."""
+def writing(path: Path) -> Iterator[None]:
+    """Reports what the system refuses as a failure to write `path`, which the user named."""
     try:
-        with whole_file(path) as file:
-            yield file
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise unwritable(path, error) from None
 
 
+@contextmanager
+def output_file(path: Path) -> Iterator[BinaryIO]:
+    """`whole_file` for a path that the user named."""
+    with writing(path), whole_file(path) as file:
+        yield file
+
+
 def unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError.of("unwritable", f"cannot write {quote(path)}: {error.strerror or error}")
+    hint = _CURES.get(error.errno, "")
+    message = f"cannot write {quote(path)}: {error.strerror or error}"
+    return UsageError.of("unwritable", message, hint)
 
 
 def refuse_overwrite(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
