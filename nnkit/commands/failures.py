@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from nnkit.commands import terminal
+from nnkit.commands.interrupts import stop_on_signals
 from nnkit.support.errors import Error, Fault, Unsupported
 
 BUG, INTERRUPTED, CLOSED_PIPE = 4, 130, 141
@@ -17,6 +18,7 @@ Action = Callable[[], int]
 
 def as_program(action: Action, arguments: Sequence[str]) -> NoReturn:
     """Run a command as the whole life of this process."""
+    stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name may not fit the terminal's encoding
             stream.reconfigure(errors="backslashreplace")
