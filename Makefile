@@ -3,10 +3,11 @@
 PYTHON ?= python3
 DEMO := .venv/bin
 DEV := .venv-dev/bin
+FLOORS := .venv-floors
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
 
-.PHONY: demo test lint docs clean
+.PHONY: demo test lint docs floors clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -30,6 +31,17 @@ lint: .venv-dev/installed
 docs: .venv-dev/installed
 	PYTHONPATH=tests $(DEV)/python -m kit.operator_table
 
+# Installs the oldest dependencies that pyproject.toml allows, and tests them. It first runs without
+# the tests' own packages, which would hide a dependency that is not declared.
+floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/kit/floors.py | tee $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl]'
+	$(FLOORS)/bin/nnkit compare $(MODEL) $(SAMPLE) --backend cpu,cl
+	$(FLOORS)/bin/nnkit convert $(MODEL) $(FLOORS)/digits.tflite
+	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl,test]'
+	$(FLOORS)/bin/pytest -q $(or $(ARGS),-n auto)
+
 .venv/installed: EXTRAS := pocl
 .venv-dev/installed: EXTRAS := pocl,test,lint
 .venv/installed .venv-dev/installed: pyproject.toml
@@ -38,4 +50,4 @@ docs: .venv-dev/installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-dev .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf .venv .venv-dev $(FLOORS) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

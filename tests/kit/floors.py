@@ -1,0 +1,17 @@
+"""Prints the oldest release of each dependency that pyproject.toml allows, as pip constraints."""
+
+import re
+import tomllib
+from pathlib import Path
+
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+
+def floors():
+    """Each required package's floor. One that has none is an error."""
+    stated = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", line) for line in PROJECT["dependencies"])
+    return dict(found.groups() for found in stated)
+
+
+if __name__ == "__main__":
+    print(*(f"{name}=={version}" for name, version in floors().items()), sep="\n")
