@@ -7,6 +7,7 @@ from typing import Any
 
 from nnkit.formats.load import Source, load
 from nnkit.formats.signatures import find_signature, with_signature
+from nnkit.graph.interface import Interface
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array
@@ -51,7 +52,7 @@ class Session:
         check_choice(backend, device, threads)
         self._whole, self._lenient = load(model), lenient
         self.model, self.backend = with_signature(self._whole, signature), backend
-        self.signature = signature
+        self.signature, self.interface = signature, Interface.of(self.model)
         graph = self._lowered(self.model)
         self._fallbacks = _Fallbacks(backend == "cl", fallback)
         self._device = opened = open_device(backend, device, threads, fallback)

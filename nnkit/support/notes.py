@@ -1,17 +1,59 @@
 """Notes: things that the user should know and that stop nothing. They go to the `nnkit` logger."""
 
-import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from nnkit.support.text import plain
 
-LOGGER = logging.getLogger("nnkit")
+if TYPE_CHECKING:
+    from logging import Logger
+
+_HELD: ContextVar[list[str] | None] = ContextVar("held", default=None)
+_shown_by: list[Callable[[str], object]] = []
+
+
+def show_with(show: Callable[[str], object]) -> None:
+    """Let a program print the notes itself, and so spare the import of `logging`."""
+    _shown_by[:] = [show]
+
+
+def _logger() -> "Logger":
+    import logging
+
+    return logging.getLogger("nnkit")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "LOGGER":
+        raise AttributeError(name)
+    return _logger()
 
 
 def note(message: str) -> None:
-    LOGGER.warning("%s", plain(message))
+    if (held := _HELD.get()) is not None:
+        held.append(message)
+        return
+    for show in _shown_by:
+        show(plain(message))
+    if not _shown_by or ("logging" in sys.modules and _logger().hasHandlers()):
+        _logger().warning("%s", plain(message))
 
 
 @cache
 def note_once(message: str) -> None:
     note(message)
+
+
+@contextmanager
+def holding() -> Iterator[list[str]]:
+    """Collect the notes instead of giving them."""
+    held: list[str] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
