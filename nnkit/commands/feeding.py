@@ -1,20 +1,25 @@
 """From the INPUT arguments of a command line to the values for a call."""
 
+from __future__ import annotations
+
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nnkit.formats.arrays import Value, read_npy, read_values
 from nnkit.graph.dims import Shape, shapes_differ
-from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, fit, in_order
 from nnkit.support.errors import UsageError
 from nnkit.support.text import count, listing, quote
-from nnkit.validation.shapes import chosen_shapes
+
+if TYPE_CHECKING:
+    from nnkit.formats.pixels import Pixels
+    from nnkit.graph.model import Model
 
 _LITERAL = re.compile(
     r"\s*(\[.*\]|[-+]?[\d.]+(e[-+]?\d+)?|true|false|NaN|-?Infinity)\s*", re.S | re.I
@@ -30,12 +35,16 @@ class Given:
 
 
 def gather(
-    arguments: Sequence[str], tensors: Sequence[Tensor], by_name: Mapping[str, Tensor], noun: str
+    arguments: Sequence[str],
+    tensors: Sequence[Tensor],
+    by_name: Mapping[str, Tensor],
+    noun: str,
+    stdin: Callable[[], Value] | None = None,
 ) -> Given:
     """Named values go to their tensors, and the others to the remaining tensors in order."""
     given, unnamed = Given({}, []), []
     for argument in arguments:
-        for name, value in _entries(argument, tensors, by_name, noun, given.files):
+        for name, value in _entries(argument, tensors, by_name, noun, given.files, stdin):
             if name is None:
                 unnamed.append(value)
                 continue
@@ -57,6 +66,7 @@ def _entries(
     by_name: Mapping[str, Tensor],
     noun: str,
     files: list[Path],
+    stdin: Callable[[], Value] | None,
 ) -> Iterator[tuple[str | None, Value]]:
     # A name may itself hold "=", so the model's names decide where it ends.
     name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
@@ -68,7 +78,7 @@ def _entries(
         and not _LITERAL.fullmatch(argument)
     ):
         in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
-    value = _read(source, files)
+    value = stdin() if stdin and source == "-" else _read(source, files)
     if not isinstance(value, dict):
         yield name, value
     elif name is not None:
@@ -103,6 +113,13 @@ def _read(source: str, files: list[Path]) -> Value:
     return read_values(files[-1])
 
 
+def fitted_inputs(
+    tensors: Sequence[Tensor], given: Given, *, padding: bool, pixels: Pixels | None = None
+) -> list[Value]:
+    """`call_inputs` for a caller that has no model, and so no --shape or --random."""
+    return [given.values.get(x) for x in tensors]
+
+
 def call_inputs(
     model: Model,
     given: Given,
@@ -111,8 +128,11 @@ def call_inputs(
     random_seed: int | None,
     padding: bool,
     lenient: bool,
+    pixels: Pixels | None = None,
 ) -> list[Value]:
     """One value for each input: as given, else made up if there is a seed, else None."""
+    from nnkit.validation.shapes import chosen_shapes
+
     chosen, values = chosen_shapes(model, shapes), dict(given.values)
     known: dict[Tensor, Shape] = dict(chosen)
     for x, value in given.values.items():

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_RUNNING = "Running"
+_RUNNING, _IMAGES = "Running", "Images"
 
 ModelPath = Annotated[
     str,
     Argument(metavar="MODEL", help="An ONNX, Circle or TFLite file, an nnpackage, or - for stdin."),
 ]
 _INPUT_HELP = (
-    "In the model's order, or as NAME=...: a .npy, .npz, .pb, .json or raw .bin file, a literal "
-    "such as [1,2], or - for a .npy record on stdin."
+    "In the model's order, or as NAME=...: a .npy, .npz, .pb, .json, raw .bin or image file, a "
+    "test_data_set folder, a literal such as [1,2], or - for .npy records on stdin."
 )
 Inputs = Annotated[list[str] | None, Argument(metavar="INPUT", help=_INPUT_HELP)]
 MoreInputs = Annotated[
@@ -26,6 +26,38 @@ Shapes = Annotated[
 ]
 Padding = Annotated[
     bool, Option("--allow-padding", help="Accept raw inputs that are longer than their shape.")
+]
+Mean = Annotated[
+    str | None,
+    Option(
+        "--mean",
+        metavar="M",
+        help="Subtract from an image's pixels: one number, or one for each channel.",
+        rich_help_panel=_IMAGES,
+    ),
+]
+Std = Annotated[
+    str | None,
+    Option("--std", metavar="S", help="Then divide them by this.", rich_help_panel=_IMAGES),
+]
+PixelRange = Annotated[
+    str | None,
+    Option(
+        "--pixel-range",
+        metavar="1|255",
+        help="White, before --mean and --std. By default 1, or 255 if either is above 1.",
+        rich_help_panel=_IMAGES,
+    ),
+]
+Bgr = Annotated[
+    bool, Option("--bgr", help="Give an image as blue, green, red.", rich_help_panel=_IMAGES)
+]
+LabelFile = Annotated[
+    str | None,
+    Option("--labels", metavar="FILE", help="Class names for --top, as lines or JSON."),
+]
+Dequantize = Annotated[
+    bool, Option("--dequantize", help="Give quantised outputs as real values, in float32.")
 ]
 Signature = Annotated[
     str | None, Option("--signature", metavar="KEY", help="The Circle or TFLite signature to use.")

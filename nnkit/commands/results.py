@@ -1,20 +1,31 @@
 """A call's outputs, named and shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.statistics import statistics
 from nnkit.commands import terminal
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import Array, is_float, type_name
+from nnkit.graph.types import FLOAT32, Array, is_float, type_name
+from nnkit.support.notes import note_once
 from nnkit.support.text import listing
 
 FIRST_VALUES = 6
 
 
-def named_arrays(tensors: Sequence[Tensor], outputs: Sequence[Any]) -> dict[str, Array]:
+def real_values(tensor: Tensor, output: Any) -> Any:
+    """A quantised output in float32. Any other stays as it is."""
+    if tensor.quant is None or not isinstance(output, np.ndarray) or is_float(output.dtype):
+        return output
+    from nnkit.graph.grid import Grid
+
+    return Grid(tensor.quant, output.dtype).real(output).astype(FLOAT32)
+
+
+def named_arrays(
+    tensors: Sequence[Tensor], outputs: Sequence[Any], dequantize: bool = False
+) -> dict[str, Array]:
     """Each array under a name of its own. A sequence gives `name[0]`..., an empty optional none."""
 
     def leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -25,8 +36,11 @@ def named_arrays(tensors: Sequence[Tensor], outputs: Sequence[Any]) -> dict[str,
             yield name, value
 
     found: dict[str, Array] = {}
+    if dequantize and not any(tensor.quant for tensor in tensors):
+        note_once("no output has a scale and a zero point, so --dequantize changes nothing")
     for tensor, output in zip(tensors, outputs, strict=True):
-        for name, array in leaves(tensor.name, output):
+        value = real_values(tensor, output) if dequantize else output
+        for name, array in leaves(tensor.name, value):
             name = name.replace("\0", "\\0")  # a zip member's name would end there
             while name in found:
                 name += "'"
@@ -41,40 +55,60 @@ def _listed(array: Array) -> Any:
     return array.tolist()
 
 
-def output_row(name: str, array: Array, with_values: bool, top: int | None) -> dict[str, Any]:
+def output_row(
+    name: str,
+    array: Array,
+    with_values: bool,
+    top: int | None,
+    labels: Mapping[int, str] | None = None,
+) -> dict[str, Any]:
+    from nnkit.analysis.statistics import statistics
+
     row = {"name": name, "dtype": type_name(array.dtype), "shape": list(array.shape)}
     values = {"values": _listed(array)} if with_values else {}
     return {
         **row,
         **vars(statistics(array)),
         **values,
-        **({"top": _top(array, top)} if top else {}),
+        **({"top": _top(array, top, labels)} if top else {}),
     }
 
 
-def _top(array: Array, most: int) -> list[list[dict[str, Any]]]:
+def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list[dict[str, Any]]]:
     """For each sample along the first axis, its largest values and their flat indices in it."""
     if array.dtype.kind in "Oc" or not array.size:
         return []
     samples = array.reshape(len(array) if array.ndim > 1 else 1, -1)
     chosen = np.argsort(-samples.astype("float64"), axis=1, kind="stable")[:, :most]
     return [
-        [{"index": i, "value": v} for i, v in zip(order.tolist(), _listed(row[order]), strict=True)]
+        [
+            {"index": i, "value": v, **({"label": labels.get(i, "")} if labels else {})}
+            for i, v in zip(order.tolist(), _listed(row[order]), strict=True)
+        ]
         for row, order in zip(samples, chosen, strict=True)
     ]
 
 
-def show_top(arrays: dict[str, Array], most: int) -> None:
+def show_top(
+    arrays: dict[str, Array], most: int, labels: Mapping[str, Mapping[int, str]] | None = None
+) -> None:
+    """`labels` has the class names of some outputs."""
+    labels = labels or {}
     rows = [
         [name, str(sample), str(entry["index"]), terminal.number(entry["value"])]
+        + [entry.get("label", "")] * bool(labels)
         for name, array in arrays.items()
-        for sample, entries in enumerate(_top(array, most))
+        for sample, entries in enumerate(_top(array, most, labels.get(name)))
         for entry in entries
     ]
-    terminal.table(rows, ["output", "sample", "index", "value"], right=(1, 2))
+    terminal.table(
+        rows, ["output", "sample", "index", "value"] + ["label"] * bool(labels), right=(1, 2)
+    )
 
 
 def show_outputs(arrays: dict[str, Array]) -> None:
+    from nnkit.analysis.statistics import statistics
+
     rows = []
     for name, array in arrays.items():
         found = statistics(array)

@@ -5,17 +5,19 @@ import json
 import math
 import tokenize
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, is_float, is_integer
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT32, INT8, STRING, UINT8, Array, DType, is_float, is_integer
 from nnkit.support.errors import UsageError
 from nnkit.support.files import read_file
 from nnkit.support.machine import require_memory
-from nnkit.support.notes import note
+from nnkit.support.notes import note_once
 from nnkit.support.text import quote
 
 # An array, raw bytes, or nested Python lists, which take the type that the model asks for.
@@ -34,6 +36,42 @@ _NPY_ERRORS = (
 
 def _unreadable(name: str, reason: str, hint: str = "") -> UsageError:
     return UsageError.of("array-file", f"{quote(name)} {reason}", hint)
+
+
+class Items(list[Value]):
+    """The contents of an ONNX SequenceProto or OptionalProto, which are encoded alike."""
+
+
+def unwrapped(value: Value, tensor: Tensor) -> Value:
+    """For an optional, the value that it holds or None."""
+    if not (isinstance(value, Items) and tensor.is_optional):
+        return value
+    if len(value) == 1 and isinstance(value[0], Items) == tensor.is_sequence:
+        return value[0]
+    return value or None
+
+
+def from_lists(value: Value, like: DType | None) -> Array:
+    """JSON's lists as an array. Raises ValueError, with words for what they are instead."""
+    cells = np.array(value, object)
+    kinds = set(map(type, cells.reshape(-1)))
+    if list in kinds:
+        raise ValueError("lists of unequal lengths, or too deep")
+    if kinds == {str} and like == STRING:
+        return cells
+    if str in kinds:
+        words = {x for x in cells.reshape(-1) if isinstance(x, str)}
+        if like == STRING or not words <= {"nan", "inf", "-inf"}:  # as --json spells those
+            raise ValueError(f"values that include the text {quote(min(words)[:40])}")
+    if not kinds <= {bool, int, float, str}:
+        raise ValueError("null among its values" if type(None) in kinds else "no array")
+    if not kinds:
+        return cells.astype(FLOAT32 if like is None else like)
+    exact: list[Any] = [bool] if kinds == {bool} else [np.int64, np.uint64]
+    for dtype in (*exact * (kinds <= {bool, int}), np.float64):
+        with suppress(OverflowError):
+            return cells.astype(dtype)
+    raise ValueError("a number that no type can hold")
 
 
 def read_values(path: Path) -> Value | dict[str, Value]:
@@ -116,7 +154,7 @@ def storable(name: str, array: Array) -> Array:
     if dtype.isbuiltin == 1 or not (is_float(dtype) or is_integer(dtype)):
         return array
     wide = FLOAT32 if is_float(dtype) else UINT8 if dtype.name[0] == "u" else INT8
-    note(f"output {quote(name)} is written as {wide.name}, because .npy has no {dtype.name}")
+    note_once(f"output {quote(name)} is written as {wide.name}, because .npy has no {dtype.name}")
     return array.astype(wide)
 
 
