@@ -1,7 +1,7 @@
 """What the runtime needs of a place to run compiled kernels."""
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -77,11 +77,17 @@ class Device(Generic[Memory]):
         raise NotImplementedError
 
     def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
+        """The array must stay as it is until the next read."""
         raise NotImplementedError
 
     def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
         """Fill a contiguous array, once all that was launched has finished."""
         raise NotImplementedError
+
+    def read_all(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
+        """Several reads, with one wait for them all."""
+        for memory, array, offset in reads:
+            self.read(memory, array, offset)
 
     def build(self, kernels: set[Kernel]) -> None:
         """Compile kernels, or fetch them from the cache, ahead of `bind`."""

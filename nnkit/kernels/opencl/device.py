@@ -1,16 +1,17 @@
 """An OpenCL device, as a `Device`. Tensors stay on it from a call's inputs to its outputs."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.graph.types import INT64, Array
 from nnkit.kernels.device import Device, Launch, Target
+from nnkit.kernels.opencl.commands import Command, Queue
 from nnkit.kernels.opencl.discovery import Found, opencl
 from nnkit.kernels.opencl.probe import vector_shape
 from nnkit.kernels.program import ENTRY, Kernel, source
@@ -45,7 +46,7 @@ class OpenClDevice(Device[Memory]):
         lanes, registers = vector_shape(found)
         with self._reported():
             self._context, self._programs = _open(found.handle, threads if self._is_cpu else None)
-            self._queue = self._cl.CommandQueue(self._context)
+            self._queue = Queue(self._context)
         self._handle = self._context.devices[0]
         units = self._handle.max_compute_units
         if threads not in (None, units):
@@ -82,14 +83,22 @@ class OpenClDevice(Device[Memory]):
     def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
         if array.size:
             raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            enqueue = partial(self._cl.enqueue_copy, dst_offset=offset, is_blocking=False)
             with self._reported():
-                self._cl.enqueue_copy(self._queue, memory.buffer, raw, dst_offset=offset)
+                self._queue.transfer(Command("write", enqueue, (memory.buffer, raw), size=raw.size))
 
     def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
-        if array.size:
-            raw = array.reshape(-1).view(np.uint8)
-            with self._reported():
-                self._cl.enqueue_copy(self._queue, raw, memory.buffer, src_offset=offset)
+        self.read_all([(memory, array, offset)])
+
+    def read_all(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
+        with self._reported():
+            for memory, array, offset in reads:
+                if array.size:
+                    raw = array.reshape(-1).view(np.uint8)
+                    enqueue = partial(self._cl.enqueue_copy, src_offset=offset, is_blocking=False)
+                    arguments = raw, memory.buffer
+                    self._queue.transfer(Command("read", enqueue, arguments, size=raw.size))
+            self._queue.finish()
 
     def build(self, kernels: set[Kernel]) -> None:
         exact = (
@@ -120,12 +129,11 @@ class OpenClDevice(Device[Memory]):
                 buffers = [memory[view.buffer].buffer for view in launch.views]
                 for position, buffer in enumerate([self._counters, tables[-1], *buffers]):
                     kernel.set_arg(position, buffer)
-            calls.append((self._queue, kernel, *self._work_sizes(launch.tasks)))
-        enqueue = self._cl.enqueue_nd_range_kernel
+            arguments = kernel, *self._work_sizes(launch.tasks)
+            calls.append(Command("kernel", self._cl.enqueue_nd_range_kernel, arguments, launch))
 
         def run(_alive: object = tables) -> None:
             with self._reported():
-                for call in calls:
-                    enqueue(*call)
+                self._queue.launch(calls)
 
         return run
