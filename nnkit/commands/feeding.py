@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from nnkit.formats.arrays import Value, read_npy, read_values
 from nnkit.graph.dims import Shape, shapes_differ
@@ -19,6 +19,7 @@ from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:
     from nnkit.formats.pixels import Pixels
+    from nnkit.graph.interface import Interface
     from nnkit.graph.model import Model
 
 _LITERAL = re.compile(
@@ -113,15 +114,8 @@ def _read(source: str, files: list[Path]) -> Value:
     return read_values(files[-1])
 
 
-def fitted_inputs(
-    tensors: Sequence[Tensor], given: Given, *, padding: bool, pixels: Pixels | None = None
-) -> list[Value]:
-    """`call_inputs` for a caller that has no model, and so no --shape or --random."""
-    return [given.values.get(x) for x in tensors]
-
-
 def call_inputs(
-    model: Model,
+    model: Model | Interface,
     given: Given,
     shapes: Sequence[str] | None,
     *,
@@ -129,11 +123,19 @@ def call_inputs(
     padding: bool,
     lenient: bool,
     pixels: Pixels | None = None,
+    loaded: Callable[[], Model] | None = None,
 ) -> list[Value]:
-    """One value for each input: as given, else made up if there is a seed, else None."""
-    from nnkit.validation.shapes import chosen_shapes
+    """One value for each input: as given, else made up if there is a seed, else None.
 
-    chosen, values = chosen_shapes(model, shapes), dict(given.values)
+    An interface comes with `loaded`, which gives its model to the few calls that need it.
+    """
+    whole = loaded or (lambda: cast("Model", model))
+    chosen = {x: x.shape for x in model.inputs if x.shape is not None}
+    if shapes:
+        from nnkit.validation.shapes import chosen_shapes
+
+        chosen = chosen_shapes(cast("Model", model), shapes)  # it reads only the inputs
+    values = dict(given.values)
     known: dict[Tensor, Shape] = dict(chosen)
     for x, value in given.values.items():
         if x.kind != "tensor":
@@ -150,7 +152,7 @@ def call_inputs(
     if random_seed is not None and (missing := [x for x in model.inputs if x not in values]):
         from nnkit.analysis.samples import random_inputs
 
-        values |= random_inputs(model, missing, _shared_sizes(known), random_seed, lenient)
+        values |= random_inputs(whole(), missing, _shared_sizes(known), random_seed, lenient)
     return [values.get(x) for x in model.inputs]
 
 

@@ -1,19 +1,22 @@
 """Hold a call's inputs to what the model declares."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from nnkit.graph.dims import differ, shapes_differ
-from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import STRING, Array, DType, is_float, is_integer, type_name
-from nnkit.ops import OPERATORS
 from nnkit.support.errors import UsageError
 from nnkit.support.notes import note_once
 from nnkit.support.text import count, listing, quote, series, suggestion
+
+if TYPE_CHECKING:
+    from nnkit.graph.model import Graph
 
 V = TypeVar("V")
 
@@ -44,6 +47,8 @@ def in_order(
 
 def optional_inputs(graph: Graph) -> set[Tensor]:
     """The inputs that only optional operands read, which a caller may therefore leave out."""
+    from nnkit.ops import OPERATORS
+
     optional: set[Tensor | None] = set()
     needed: set[Tensor | None] = set(graph.outputs)
     for node in graph.nodes:
@@ -55,9 +60,10 @@ def optional_inputs(graph: Graph) -> set[Tensor]:
 
 
 class InputBinder:
-    def __init__(self, model: Model, graph: Graph) -> None:
-        self.tensors, self.by_name = model.inputs, model.inputs_by_name()
-        self.optional = optional_inputs(graph)
+    def __init__(
+        self, tensors: Sequence[Tensor], by_name: Mapping[str, Tensor], optional: set[Tensor]
+    ) -> None:
+        self.tensors, self.by_name, self.optional = tensors, by_name, optional
 
     def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Any]:
         if not isinstance(inputs, list | tuple | Mapping):

@@ -13,7 +13,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array
 from nnkit.ops.state import initial_value
 from nnkit.runtime.backends import check_choice, open_device
-from nnkit.runtime.inputs import InputBinder, in_order
+from nnkit.runtime.inputs import InputBinder, in_order, optional_inputs
 from nnkit.runtime.outputs import deliver
 from nnkit.runtime.program import Compiled, Interpreted
 from nnkit.support.errors import Fault, NotSupported, Unsupported
@@ -79,7 +79,8 @@ class Session:
         public = {n: y for s in model.signatures if s.graph == 0 for n, y in s.outputs.items()}
         names = {n: y for n, y in public.items() if y in model.outputs}
         names |= {y.name: y for y in model.outputs}
-        return _Entry(InputBinder(model, graph), model.outputs, names, variables, program)
+        binder = InputBinder(model.inputs, model.inputs_by_name(), optional_inputs(graph))
+        return _Entry(binder, model.outputs, names, variables, program)
 
     def _entry_for(self, signature: str | None) -> "_Entry":
         """Another signature is checked when it is first called."""
