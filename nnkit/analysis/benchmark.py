@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.kernels.timeline import Event, recording
 from nnkit.runtime.session import Session
 
 # With no count given, runs go on for this long, within these bounds.
 SECONDS, LEAST_RUNS, MOST_RUNS = 1.0, 10, 10_000
+MOST_RECORDED = 12
 
 
 @dataclass(frozen=True)
@@ -37,55 +39,93 @@ class Timing:
     fallbacks: list[str]
 
 
-def _seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+@dataclass(frozen=True)
+class Call:
+    """A recorded call. Its times are on the clock of its events."""
+
+    start: int
+    end: int
+    events: list[Event]
 
 
-def measure(
-    open_session: Callable[[], Session],
-    inputs: Sequence[Any],
-    runs: int | None,
-    warmup: int,
-    read_seconds: float = 0,
-) -> tuple[Timing, list[Any]]:
-    """The timing, and the first call's outputs. `read_seconds` is what the file took to read."""
-    gc.collect()
-    _reset_peak_memory()
-    start = time.perf_counter()
-    session = open_session()
-    opened = time.perf_counter()
-    outputs = session.run(inputs)
-    first = time.perf_counter() - opened
-    for _ in range(warmup):
-        session.run(inputs)
-    times: list[float] = []
-    deadline = time.perf_counter() + SECONDS if runs is None else math.inf
-    while len(times) < (runs or MOST_RUNS):
-        times.append(_seconds(lambda: session.run(inputs)) * 1e3)
-        if len(times) >= LEAST_RUNS and time.perf_counter() > deadline:
-            break
-    median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-    mean = sum(times) / len(times)
-    timing = Timing(
-        backend=session.backend,
-        device=session.device_name,
-        threads=session.threads,
-        warmup=warmup,
-        runs=len(times),
-        min_ms=min(times),
-        median_ms=median,
-        p90_ms=p90,
-        p99_ms=p99,
-        mean_ms=mean,
-        throughput=1e3 / mean,
-        load_ms=(read_seconds + opened - start) * 1e3,
-        first_run_ms=first * 1e3,
-        peak_memory_bytes=peak_memory(),
-        fallbacks=session.fallbacks,
-    )
-    return timing, outputs
+class Benchmark:
+    """A session with its first call behind it. `outputs` are that call's.
+
+    `inputs` is asked only once the model has proved valid. `read_seconds` is what its file took to
+    read.
+    """
+
+    def __init__(
+        self,
+        open_session: Callable[[], Session],
+        inputs: Callable[[], Sequence[Any]],
+        read_seconds: float = 0,
+    ) -> None:
+        gc.collect()
+        _reset_peak_memory()
+        start = time.perf_counter()
+        self._session = open_session()
+        self._load_seconds = read_seconds + time.perf_counter() - start
+        self._inputs = inputs()
+        start = time.perf_counter()
+        self.outputs = self._session.run(self._inputs)
+        self._first_seconds = time.perf_counter() - start
+
+    def measure(self, runs: int | None, warmup: int) -> Timing:
+        session, inputs = self._session, self._inputs
+        for _ in range(warmup):
+            session.run(inputs)
+        times: list[float] = []
+        deadline = time.perf_counter() + SECONDS if runs is None else math.inf
+        while len(times) < (runs or MOST_RUNS):
+            start = time.perf_counter()
+            session.run(inputs)
+            end = time.perf_counter()
+            times.append((end - start) * 1e3)
+            if len(times) >= LEAST_RUNS and end > deadline:
+                break
+        median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
+        mean = sum(times) / len(times)
+        return Timing(
+            backend=session.backend,
+            device=session.device_name,
+            threads=session.threads,
+            warmup=warmup,
+            runs=len(times),
+            min_ms=min(times),
+            median_ms=median,
+            p90_ms=p90,
+            p99_ms=p99,
+            mean_ms=mean,
+            throughput=1e3 / mean,
+            load_ms=self._load_seconds * 1e3,
+            first_run_ms=self._first_seconds * 1e3,
+            peak_memory_bytes=peak_memory(),
+            fallbacks=session.fallbacks,
+        )
+
+    def record(self, runs: int) -> list[Call]:
+        """Further calls with a timeline, which slows them. One more comes first, to set that up."""
+        calls = []
+        for _ in range(1 + min(runs, MOST_RECORDED)):
+            with recording() as events:
+                start = time.monotonic_ns()
+                self._session.run(self._inputs)
+                end = time.monotonic_ns()
+            calls.append(Call(start, end, _outermost(events)))
+        return calls[1:]
+
+
+def _outermost(events: list[Event]) -> list[Event]:
+    """In the order of their starts, without the steps that NumPy took within another."""
+    kept, busy_until = [], 0
+    for event in sorted(events, key=lambda event: (event.start, -event.end)):
+        if event.kind != "host":
+            kept.append(event)
+        elif event.end > busy_until:
+            kept.append(event)
+            busy_until = event.end
+    return kept
 
 
 def _reset_peak_memory() -> None:

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 import time
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from nnkit.commands import options, terminal
-from nnkit.support.errors import Error
-from nnkit.support.text import byte_size, listing, quote
+from nnkit.support.errors import Error, Fault, UsageError
+from nnkit.support.notes import note
+from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
-    from nnkit.analysis.benchmark import Timing
+    from nnkit.analysis.baseline import Earlier, Verdict
+    from nnkit.analysis.benchmark import Benchmark, Call, Timing
     from nnkit.graph.model import Model
+    from nnkit.graph.types import Array
+
+ATTEMPTS = 3  # a slowdown must show in this many measurements in a row
 
 EXAMPLES = options.examples(
     "bench model.onnx",
     "bench model.onnx x.npy --backend cpu,cl",
-    "bench model.tflite --shape batch=8 --threads 1 --runs 200 --json",
+    "bench model.tflite --shape batch=8 --threads 1 --runs 200",
+    "bench model.onnx --profile --trace trace.json",
+    "bench model.onnx --json > before.json",
+    "bench model.onnx --baseline before.json",
 )
 
 
@@ -35,11 +45,29 @@ def command(
     warmup: Annotated[
         int, Option("--warmup", min=0, metavar="N", help="Untimed runs after the first.")
     ] = 3,
+    profile: Annotated[
+        bool, Option("--profile", help="Show the time of each operator and each kind.")
+    ] = False,
+    trace: Annotated[
+        str | None, Option("--trace", metavar="FILE", help="Write a timeline for Perfetto.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option("--baseline", metavar="FILE", help="Exit 1 if slower than this --json result."),
+    ] = None,
+    max_slowdown: Annotated[
+        int,
+        Option("--max-slowdown", min=0, metavar="PERCENT", help="What --baseline lets pass."),
+    ] = 15,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    pixel_range: options.PixelRange = None,
+    bgr: options.Bgr = False,
     signature: options.Signature = None,
     backend: options.Backend = "cpu",
     device: options.Device = None,
@@ -53,81 +81,160 @@ def command(
 
     --backend cpu,cl measures several side by side, provided that their outputs agree.
     """
-    from nnkit.analysis.benchmark import measure
+    from nnkit.analysis.baseline import Baseline, fingerprint, machine
+    from nnkit.analysis.benchmark import Benchmark
     from nnkit.commands import feeding
+    from nnkit.commands.results import named_arrays
     from nnkit.formats.load import load
+    from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
-    from nnkit.runtime.backends import check_choice
     from nnkit.runtime.session import Session
-    from nnkit.validation.validate import check
 
-    backends = {name.strip(): device for name in backend.split(",")}
-    backends = {name: None if name != "cl" and "cl" in backends else device for name in backends}
-    for name, chosen in backends.items():
-        check_choice(name, chosen, threads)
+    backends = _backends(backend, device, threads)
+    pixels = chosen_pixels(mean, std, pixel_range, bgr)
+    earlier = None if baseline is None else Baseline(Path(baseline), [*backends])
     start = time.perf_counter()
     model = with_signature(load(model_path), signature)
     read_seconds = time.perf_counter() - start
-    check(model, lenient=lenient).require_runnable()
-    arguments = [*(inputs or ()), *(more_inputs or ())]
-    given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
-    random_seed = seed if random or not arguments else None
-    values = feeding.call_inputs(
-        model, given, shape, random_seed=random_seed, padding=padding, lenient=lenient
-    )
-    session = partial(Session, model, threads=threads, fallback=not no_fallback, lenient=lenient)
-    measured = [
-        measure(partial(session, name, device=chosen), values, runs, warmup, read_seconds)
-        for name, chosen in backends.items()
-    ]
-    _require_agreement(model, measured, atol, rtol)
-    timings = [timing for timing, _ in measured]
-    shapes = {
-        x.name: v.shape for x, v in zip(model.inputs, values, strict=True) if hasattr(v, "shape")
-    }
-    if as_json:
-        terminal.write_json(
-            True, model=model_path, inputs=shapes, results=[vars(t) for t in timings]
+
+    @cache
+    def values() -> list[Any]:
+        arguments = [*(inputs or ()), *(more_inputs or ())]
+        given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
+        if trace is not None:
+            named = map(Path, filter(None, [model_path, baseline]))
+            _check_trace(trace, model, [*named, *given.files])
+        seeded = seed if random or not arguments else None
+        return feeding.call_inputs(
+            model, given, shape, random_seed=seeded, padding=padding, lenient=lenient, pixels=pixels
         )
-    else:
-        terminal.write(", ".join([model_path, *(f"{n} {listing(s)}" for n, s in shapes.items())]))
-        columns = [_figures(timing) for timing in timings]
-        rows = ([label, *(column[label] for column in columns)] for label in columns[0])
-        terminal.table(rows, ["backend", *backends])
-    return 0
+
+    session = partial(Session, model, threads=threads, fallback=not no_fallback, lenient=lenient)
+    outputs, timings, recorded = {}, [], {}
+    verdicts: dict[str, Verdict] = {}
+    for name, chosen in backends.items():
+        benchmark = Benchmark(partial(session, name, device=chosen), values, read_seconds)
+        outputs[name] = named_arrays(model.outputs, benchmark.outputs)
+        _require_agreement(outputs, atol, rtol)
+        before = earlier.results.get(name) if earlier else None
+        timing, verdict = _measure(benchmark, runs, warmup, before, max_slowdown / 100)
+        timings.append(timing)
+        verdicts |= {name: verdict} if verdict else {}
+        if profile or trace is not None:
+            recorded[name] = benchmark.record(timing.runs)
+        del benchmark  # so that its memory does not count towards the next one's
+
+    pairs = zip(model.inputs, values(), strict=True)
+    shapes = {x.name: value.shape for x, value in pairs if hasattr(value, "shape")}
+    setting: dict[str, Any] = {"model": model_path, "inputs": shapes}
+    setting |= {"fingerprint": fingerprint(model), "machine": machine()}
+    if earlier is not None:
+        setting["baseline_differs"] = differences = earlier.differences(setting, timings)
+        for difference in differences:
+            note(difference)
+    if trace is not None:
+        _write_trace(Path(trace), model, recorded)
+    return _report(model, setting, timings, verdicts, recorded if profile else {}, as_json)
+
+
+def _backends(names: str, device: str | None, threads: int | None) -> dict[str, str | None]:
+    """Each with its device. Beside cl, the others ignore --device."""
+    from nnkit.runtime.backends import check_choice
+
+    listed = [name.strip() for name in names.split(",")]
+    backends = {name: None if name != "cl" and "cl" in listed else device for name in listed}
+    for name, chosen in backends.items():
+        check_choice(name, chosen, threads)
+    return backends
 
 
 def _require_agreement(
-    model: Model, measured: list[tuple[Timing, list[Any]]], atol: float | None, rtol: float | None
+    outputs: dict[str, dict[str, Array]], atol: float | None, rtol: float | None
 ) -> None:
-    """Times mean nothing unless every backend computed the same thing."""
+    """Times mean nothing unless the latest backend computed the same thing as the first."""
     from nnkit.analysis.differences import compare_arrays, scaled_tolerance
-    from nnkit.commands.results import named_arrays
 
-    (first, expected), *others = ((t.backend, named_arrays(model.outputs, y)) for t, y in measured)
-    for backend, found in others:
-        for name, wanted in expected.items():
-            allowed = scaled_tolerance(wanted) if atol is None else atol
-            if not (difference := compare_arrays(found[name], wanted, allowed, rtol)).ok:
-                message = f"{backend} and {first} disagree on output {quote(name)}"
-                hint = "allow more with --atol or --rtol, or time each backend alone"
-                raise Error.of("outputs-differ", message, hint, [difference.summary])
+    first, *others = outputs
+    for backend in others[-1:]:
+        expected, found = outputs[first], outputs[backend]
+        for name in expected | found:
+            summary = "only one of them has it"
+            if name in expected and name in found:
+                allowed = scaled_tolerance(expected[name]) if atol is None else atol
+                if (difference := compare_arrays(found[name], expected[name], allowed, rtol)).ok:
+                    continue
+                summary = difference.summary
+            message = f"{backend} and {first} disagree on output {quote(name)}"
+            hint = "allow more with --atol or --rtol, or time each backend alone"
+            raise Error.of("outputs-differ", message, hint, [summary])
 
 
-def _figures(timing: Timing) -> dict[str, str]:
-    def duration(ms: float) -> str:
-        return f"{ms:.3f} ms" if ms < 10 else f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
+def _measure(
+    benchmark: Benchmark, runs: int | None, warmup: int, before: Earlier | None, allowed: float
+) -> tuple[Timing, Verdict | None]:
+    from nnkit.analysis.baseline import judge
 
-    return {
-        "device": timing.device,
-        "threads": str(timing.threads),
-        "runs": f"{timing.runs:,} after {timing.warmup} to warm up",
-        "min": duration(timing.min_ms),
-        "median": duration(timing.median_ms),
-        "p90": duration(timing.p90_ms),
-        "p99": duration(timing.p99_ms),
-        "throughput": f"{timing.throughput:,.1f} runs/s",
-        "load": duration(timing.load_ms),
-        "first run": duration(timing.first_run_ms),
-        "peak memory": byte_size(timing.peak_memory_bytes) if timing.peak_memory_bytes else "-",
-    }
+    for _ in range(ATTEMPTS):
+        timing = benchmark.measure(runs, warmup)
+        verdict = None if before is None else judge(timing, before, allowed)
+        if verdict is None or verdict.verdict != "slower":
+            break
+    return timing, verdict
+
+
+def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:
+    """Before the model runs, so that no work is wasted."""
+    from nnkit.conversion.target import files_of
+    from nnkit.support.files import refuse_overwrite
+
+    path = Path(target)
+    if target == "-" or path.is_dir():
+        raise UsageError.of("usage", "--trace takes the name of a file, such as trace.json")
+    refuse_overwrite([path], [*inputs, *files_of(model)])
+
+
+def _write_trace(path: Path, model: Model, recorded: dict[str, list[Call]]) -> None:
+    import json
+
+    from nnkit.analysis.trace import trace
+    from nnkit.support.files import output_file
+
+    with output_file(path) as file:
+        file.write(json.dumps(trace(model, recorded)).encode())
+    note(f"wrote {quote(path)}; open it at https://ui.perfetto.dev")
+
+
+def _report(
+    model: Model,
+    setting: dict[str, Any],
+    timings: list[Timing],
+    verdicts: dict[str, Verdict],
+    recorded: dict[str, list[Call]],
+    as_json: bool,
+) -> int:
+    from nnkit.analysis.profile import profile
+    from nnkit.commands.timings import duration, show_profile, show_timings
+
+    medians = {timing.backend: timing.median_ms for timing in timings}
+    profiles = {name: profile(model, calls, medians[name]) for name, calls in recorded.items()}
+    slower = {backend: found for backend, found in verdicts.items() if found.verdict == "slower"}
+    if as_json:
+        results = {timing.backend: dict(vars(timing)) for timing in timings}
+        for backend, found in profiles.items():
+            results[backend]["profile"] = found
+        for backend, verdict in verdicts.items():
+            results[backend]["baseline"] = vars(verdict)
+        terminal.write_json(not slower, **setting, results=[*results.values()])
+    else:
+        shapes = (f"{name} {listing(shape)}" for name, shape in setting["inputs"].items())
+        terminal.write(", ".join([setting["model"], *shapes]))
+        show_timings(timings, verdicts)
+        for backend, found in profiles.items():
+            show_profile(backend, found)
+    sys.stdout.flush()
+    for backend, verdict in slower.items():
+        message = f"{backend} takes {verdict.ratio:.2f} times as long as in the baseline"
+        detail = f"a median of up to {duration(verdict.limit_ms)} would pass"
+        hint = "find the cause with --profile, or allow more with --max-slowdown"
+        terminal.show_fault(Fault("slower", message, hint, details=(detail,)), to=sys.stderr)
+    return Error.exit_code if slower else 0

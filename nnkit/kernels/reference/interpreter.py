@@ -1,5 +1,6 @@
 """Run core nodes one by one on constant tensors."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.reference.control import LOOPS, RunBody
 from nnkit.kernels.reference.registry import KERNELS, kernel
+from nnkit.kernels.timeline import RECORDING, Event
 from nnkit.ops.control import chosen_branch
 from nnkit.ops.expand import (
     decompose,
@@ -39,20 +41,32 @@ def run_graph(
     last_reader = {tensor: node for node in graph.nodes for tensor in node.operands}
     for tensor in graph.outputs:
         last_reader.pop(tensor, None)
+    events = RECORDING.get()
     for node in graph.nodes:
         operands = [
             None if x is None or x in absent else values.get(x) or x.stored() for x in node.inputs
         ]
+        start = time.monotonic_ns()
         try:
             results = evaluate(node, operands, lenient, run_body)
         except RuleError as error:
             raise run_error(node, error, values) from None
+        if events is not None and not node.subgraphs:  # a body's nodes are recorded instead
+            events.append(
+                Event("host", start, time.monotonic_ns(), _sized(node, operands, results))
+            )
         check_declared(node, results, values, lenient)
         values.update(zip(node.outputs, results, strict=True))
         for tensor in node.operands:
             if last_reader.get(tensor) is node:
                 values.pop(tensor, None)
     return [values.get(tensor) or tensor.stored() for tensor in graph.outputs]
+
+
+def _sized(node: Node, operands: Sequence[Tensor | None], results: Sequence[Tensor]) -> Node:
+    """The node with the sizes that it ran at, and without the data."""
+    inputs, outputs = [x and x.retyped() for x in operands], [y.retyped() for y in results]
+    return Node(node.op, inputs, outputs, node.attrs, origin=node.source)
 
 
 def evaluate(
