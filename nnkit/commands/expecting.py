@@ -7,7 +7,8 @@ import numpy as np
 
 from nnkit.analysis.differences import Difference, compare_arrays
 from nnkit.commands.results import real_values
-from nnkit.formats.arrays import Value, from_lists, unwrapped
+from nnkit.formats.arrays import Value
+from nnkit.formats.values import from_lists, unwrapped
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array, is_float, is_integer
 from nnkit.support.errors import UsageError

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-import json
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from nnkit.formats.arrays import Value, read_npy, read_values
-from nnkit.graph.dims import Shape, shapes_differ
-from nnkit.graph.tensor import Tensor
-from nnkit.runtime.inputs import described, fit, in_order
+from nnkit.formats.arrays import Value, read_npy
+from nnkit.formats.values import parse_json
+from nnkit.runtime.adapting import adapted, is_picture
+from nnkit.runtime.gathering import Gathering
+from nnkit.runtime.inputs import in_order, misfit
 from nnkit.support.errors import UsageError
-from nnkit.support.text import count, listing, quote
+from nnkit.support.notes import note_once
+from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
     from nnkit.formats.pixels import Pixels
+    from nnkit.graph.dims import Shape
     from nnkit.graph.interface import Interface
     from nnkit.graph.model import Model
+    from nnkit.graph.tensor import Tensor
 
-_LITERAL = re.compile(
-    r"\s*(\[.*\]|[-+]?[\d.]+(e[-+]?\d+)?|true|false|NaN|-?Infinity)\s*", re.S | re.I
+_LITERAL = (
+    r'(?si)\s*(\[.*\]|\{.*\}|".*"|([-+]?[\d.]+(e[-+]?\d+)?[\s,]*)+|true|false|NaN|-?Infinity)\s*'
 )
 
 
-@dataclass
 class Given:
     """The values that some arguments give to some tensors, and the files that they came from."""
 
-    values: dict[Tensor, Value]
-    files: list[Path]
+    def __init__(self, values: dict[Tensor, Value], files: list[Path]) -> None:
+        self.values, self.files = values, files
 
 
 def gather(
@@ -42,76 +45,37 @@ def gather(
     noun: str,
     stdin: Callable[[], Value] | None = None,
 ) -> Given:
-    """Named values go to their tensors, and the others to the remaining tensors in order."""
-    given, unnamed = Given({}, []), []
+    """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
+    found = Gathering(tensors, by_name, noun)
     for argument in arguments:
-        for name, value in _entries(argument, tensors, by_name, noun, given.files, stdin):
-            if name is None:
-                unnamed.append(value)
-                continue
-            in_order({name: value}, tensors, by_name, noun)
-            if given.values.setdefault(by_name[name], value) is not value:
-                raise UsageError.of(f"{noun}-count", f"{noun} {quote(name)} is given twice")
-    free = [tensor for tensor in tensors if tensor not in given.values]
-    if len(unnamed) > len(free):
-        total = len(unnamed) + len(given.values)
-        message = f"the model has {count(len(tensors), noun)}, and {total} were given"
-        raise UsageError.of(f"{noun}-count", message, f"its {noun}s: {described(tensors)}")
-    given.values.update(zip(free, unnamed, strict=False))
-    return given
+        # A name may itself hold "=", so the model's names decide where it ends.
+        name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
+        if name is not None and os.path.isfile(argument):  # noqa: PTH113 (it never raises)
+            name = None
+        source = argument if name is None else argument[len(name) + 1 :]
+        if source == "-":
+            found.add(stdin() if stdin else read_npy(sys.stdin.buffer, "standard input"), name)
+        elif os.path.exists(source):  # noqa: PTH110
+            found.add_path(Path(source), name)
+        elif not source.strip():
+            message = f"{quote(argument)} names no file" if name else f"an {noun} is empty text"
+            raise UsageError.of("usage", message, "is a shell variable unset?")
+        elif re.fullmatch(_LITERAL, source):
+            found.add(_literal(source), name, source[:60])
+        else:
+            if name is None and "=" in argument:
+                in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
+            # A shell leaves the tilde of NAME=~/x.npy alone, unless NAME could be a variable.
+            found.add_path(Path(os.path.expanduser(source)), name)  # noqa: PTH111
+    return Given(found.values(), found.files)
 
 
-def _entries(
-    argument: str,
-    tensors: Sequence[Tensor],
-    by_name: Mapping[str, Tensor],
-    noun: str,
-    files: list[Path],
-    stdin: Callable[[], Value] | None,
-) -> Iterator[tuple[str | None, Value]]:
-    # A name may itself hold "=", so the model's names decide where it ends.
-    name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
-    source = argument if name is None else argument[len(name) + 1 :]
-    if (
-        name is None
-        and "=" in argument
-        and not _exists(argument)
-        and not _LITERAL.fullmatch(argument)
-    ):
-        in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
-    value = stdin() if stdin and source == "-" else _read(source, files)
-    if not isinstance(value, dict):
-        yield name, value
-    elif name is not None:
-        if name not in value and len(value) != 1:
-            message = (
-                f"{quote(source)} holds {count(len(value), 'array')}, and none is {quote(name)}"
-            )
-            raise UsageError.of("array-file", message)
-        yield name, value[name] if name in value else next(iter(value.values()))
-    else:  # np.savez calls its unnamed arrays arr_0, arr_1...
-        for key, item in value.items():
-            yield (None if key not in by_name and re.fullmatch(r"arr_\d+", key) else key), item
-
-
-def _exists(path: str) -> bool:
+def _literal(text: str) -> Value:
     try:
-        return Path(path).exists()
-    except OSError:  # such as a literal too long to be a file's name
-        return False
-
-
-def _read(source: str, files: list[Path]) -> Value:
-    if source == "-":
-        return read_npy(sys.stdin.buffer, "standard input")
-    if _LITERAL.fullmatch(source) and not _exists(source):
-        try:
-            return json.loads(source)
-        except (ValueError, RecursionError) as error:
-            message = f"cannot read the literal {quote(source[:60])}: {error}"
-            raise UsageError.of("usage", message, "write it as JSON: [[1, 2.5], [3, 4]]") from None
-    files.append(Path(source))
-    return read_values(files[-1])
+        return parse_json(text)
+    except ValueError as error:
+        message = f"cannot read the literal {quote(text[:60])}: {error}"
+        raise UsageError.of("usage", message, "write it as JSON: [[1, 2.5], [3, 4]]") from None
 
 
 def call_inputs(
@@ -129,31 +93,54 @@ def call_inputs(
 
     An interface comes with `loaded`, which gives its model to the few calls that need it.
     """
-    whole = loaded or (lambda: cast("Model", model))
-    chosen = {x: x.shape for x in model.inputs if x.shape is not None}
+    whole, inputs = loaded or (lambda: cast("Model", model)), model.inputs
+    known = {x: x.shape for x in inputs if x.shape is not None}
     if shapes:
         from nnkit.validation.shapes import chosen_shapes
 
-        chosen = chosen_shapes(cast("Model", model), shapes)  # it reads only the inputs
-    values = dict(given.values)
-    known: dict[Tensor, Shape] = dict(chosen)
-    for x, value in given.values.items():
-        if x.kind != "tensor":
-            continue
-        wanted = Tensor(shape=chosen.get(x))
-        raw_shape = wanted.sizes if wanted.is_static and isinstance(value, memoryview) else None
-        values[x] = fit(x, value, raw_shape, padding)
-        known[x] = values[x].shape
-        if wanted.shape is not None and shapes_differ(wanted.shape, known[x]):
-            message = f"input {quote(x.name)} was given {listing(known[x])}"
-            raise UsageError.of(
-                "input-shape", f"{message}, and --shape says {listing(wanted.dims)}"
-            )
-    if random_seed is not None and (missing := [x for x in model.inputs if x not in values]):
+        known = chosen_shapes(cast("Model", model), shapes)  # it reads only the inputs
+    if pixels and not any(map(is_picture, given.values.values())):
+        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
+    values = {x: adapted(x, v, known.get(x), padding, pixels) for x, v in given.values.items()}
+    for x, value in values.items():
+        if x.kind == "tensor" and value is not None:
+            known[x] = value.shape
+            if _may_be_channels_last(x, value.shape):
+                _require_layout(whole(), x, value.shape, lenient)
+    if random_seed is not None and (missing := [x for x in inputs if x not in values]):
         from nnkit.analysis.samples import random_inputs
 
-        values |= random_inputs(whole(), missing, _shared_sizes(known), random_seed, lenient)
-    return [values.get(x) for x in model.inputs]
+        own = dict(zip(inputs, whole().inputs, strict=True))
+        sizes = {own[x]: shape for x, shape in _shared_sizes(known).items()}
+        made = random_inputs(whole(), [own[x] for x in missing], sizes, random_seed, lenient)
+        values |= {x: made[own[x]] for x in missing}
+    return [values.get(x) for x in inputs]
+
+
+def _may_be_channels_last(x: Tensor, shape: tuple[int, ...]) -> bool:
+    """Whether it looks like an NHWC image, and the input's declared shape cannot tell."""
+    is_open = x.shape is None or not any(isinstance(dim, int) for dim in x.shape[1::2])
+    return len(shape) == 4 and shape[3] <= 4 < shape[1] and is_open
+
+
+@lru_cache(maxsize=8)
+def _require_layout(model: Model, x: Tensor, shape: tuple[int, ...], lenient: bool) -> None:
+    """Refuse sizes that the operators cannot take, if they can take them with channels first."""
+    from nnkit.validation.validate import check
+
+    def works(*sizes: int) -> bool:
+        try:
+            faults = check(model, {x.name: sizes}, lenient).faults
+        except UsageError:
+            return False
+        return all(fault.severity != "error" for fault in faults)
+
+    batch, height, width, channels = shape
+    if not works(*shape) and works(batch, channels, height, width):
+        hint = "the model takes channels first (NCHW): use x.transpose(0, 3, 1, 2)"
+        raise misfit(
+            x, "input-shape", listing(shape), hint, "its operators cannot take those sizes"
+        )
 
 
 def _shared_sizes(known: dict[Tensor, Shape]) -> dict[Tensor, Shape]:

@@ -1,6 +1,6 @@
 """A call's outputs, named and shown."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,10 @@ def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list
 
 
 def show_top(
-    arrays: dict[str, Array], most: int, labels: Mapping[str, Mapping[int, str]] | None = None
+    arrays: dict[str, Array],
+    most: int,
+    labels: Mapping[str, Mapping[int, str]] | None = None,
+    show: Callable[..., None] = terminal.table,
 ) -> None:
     """`labels` has the class names of some outputs."""
     labels = labels or {}
@@ -101,12 +104,10 @@ def show_top(
         for sample, entries in enumerate(_top(array, most, labels.get(name)))
         for entry in entries
     ]
-    terminal.table(
-        rows, ["output", "sample", "index", "value"] + ["label"] * bool(labels), right=(1, 2)
-    )
+    show(rows, ["output", "sample", "index", "value"] + ["label"] * bool(labels), right=(1, 2))
 
 
-def show_outputs(arrays: dict[str, Array]) -> None:
+def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.table) -> None:
     from nnkit.analysis.statistics import statistics
 
     rows = []
@@ -125,4 +126,4 @@ def show_outputs(arrays: dict[str, Array]) -> None:
                 " ".join(first + ["..."] * (array.size > FIRST_VALUES)),
             ]
         )
-    terminal.table(rows, ["output", "type", "range", "first values"])
+    show(rows, ["output", "type", "range", "first values"])

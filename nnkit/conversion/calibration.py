@@ -1,77 +1,21 @@
-"""Calibration: sample inputs from files, and the range of each tensor on them."""
+"""Calibration: the range of each tensor on sample inputs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nnkit.formats.arrays import read_values
-from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import Array, is_float
+from nnkit.graph.types import Array
 from nnkit.ops import OPERATORS
 from nnkit.runtime.backends import open_device
-from nnkit.runtime.inputs import described, fit, in_order
 from nnkit.runtime.program import Compiled, Interpreted
-from nnkit.support.errors import UsageError
-from nnkit.support.text import quote
 
 Sample = Sequence[Array]  # one value for each of the model's inputs
 Progress = Callable[[int, int], None]  # samples done, and their total
 
 FEW_SAMPLES, FEW_ELEMENTS = 256, 1 << 20
-
-
-def load_samples(path: Path, model: Model) -> list[Sample]:
-    """A `.npy` or `.npz` file, or a folder of them. Each may hold one sample or a stack."""
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in path.iterdir() if f.suffix.lower() in (".npy", ".npz"))
-    samples = [sample for file in files for sample in _samples_in(file, model)]
-    if not samples:
-        hint = "give a .npz file, or a folder of .npy or .npz files"
-        raise UsageError.of("missing-input", f"{quote(path)} holds no samples", hint)
-    return samples
-
-
-def _samples_in(file: Path, model: Model) -> Iterator[Sample]:
-    values: Any = read_values(file)
-    if not isinstance(values, Mapping):
-        values = [values]
-    elif all(key.startswith("arr_") for key in values):
-        values = list(values.values())
-    arrays = in_order(values, model.inputs, model.inputs_by_name(), "input")
-    if missing := [x for x, array in zip(model.inputs, arrays, strict=True) if array is None]:
-        raise UsageError.of("missing-input", f"{quote(file)} has no value for {described(missing)}")
-    stacks = [
-        _unstacked(x, np.asarray(array)) for x, array in zip(model.inputs, arrays, strict=True)
-    ]
-    count = max(map(len, stacks), default=0)
-    if any(len(stack) not in (1, count) for stack in stacks):
-        message = f"the arrays in {quote(file)} hold different numbers of samples"
-        raise UsageError.of("input-shape", message)
-    for n in range(count):
-        pairs = zip(model.inputs, stacks, strict=True)
-        sample = [fit(x, stack[n % len(stack)], None, False) for x, stack in pairs]
-        if any(is_float(value.dtype) and np.isnan(value).any() for value in sample):
-            message = f"sample {n} of {quote(file)} holds NaN, so it has no range"
-            raise UsageError.of("usage", message)
-        yield sample
-
-
-def _unstacked(x: Tensor, array: Array) -> Sequence[Array]:
-    """Samples lie along an extra first axis or along the batch. One alone may lack its batch."""
-    if x.shape is not None and array.ndim == x.rank + 1:
-        return [np.asarray(item) for item in array]
-    if x.shape is not None and array.ndim == x.rank - 1:
-        return [array[None]]
-    batch = x.shape[0] if x.shape else 0
-    batch = batch if isinstance(batch, int) else 1
-    if not batch or not array.ndim or len(array) % batch:
-        return [array]
-    return [array[start : start + batch] for start in range(0, len(array), batch)]
 
 
 def are_many(samples: Sequence[Sample]) -> bool:

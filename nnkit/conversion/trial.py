@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.samples import random_inputs
-from nnkit.conversion.calibration import Sample, load_samples
+from nnkit.conversion.calibration import Sample
+from nnkit.conversion.sample_files import load_samples
+from nnkit.formats.pixels import Pixels
 from nnkit.graph.dims import Shape, best_known, shapes_differ
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
@@ -53,11 +55,11 @@ class Trial:
             raise UsageError.of("input-shape", f"{message}, and its shape is {listing(chosen)}")
         return array
 
-    def calibrate_on(self, path: Path) -> list[Sample]:
+    def calibrate_on(self, path: Path, pixels: Pixels | None = None) -> list[Sample]:
         """The samples there, in batches of the chosen size. The first serves if none was given."""
         inputs = self.model.inputs
         sized = [replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs]
-        samples = load_samples(path, replace(self.model, graphs=[Graph(sized)]))
+        samples = load_samples(path, replace(self.model, graphs=[Graph(sized)]), pixels)
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 

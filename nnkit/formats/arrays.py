@@ -1,149 +1,148 @@
-"""Array files: `.npy`, `.npz`, ONNX's TensorProto, JSON and raw bytes. Nothing is unpickled."""
+"""NumPy's files, `.npy` and `.npz`. Nothing is unpickled, and no header is taken at its word."""
 
 import io
-import json
 import math
-import tokenize
+import struct
+import warnings
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, STRING, UINT8, Array, DType, is_float, is_integer
-from nnkit.support.errors import UsageError
-from nnkit.support.files import read_file
+from nnkit.formats.archive import write_archive
+from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, DType, is_float, is_integer
+from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.machine import require_memory
 from nnkit.support.notes import note_once
-from nnkit.support.text import quote
+from nnkit.support.text import byte_size, count, quote
 
-# An array, raw bytes, or nested Python lists, which take the type that the model asks for.
+# An array, raw bytes, an image, or nested Python lists, which take the type of their tensor.
 Value: TypeAlias = Any
 
-_RAW_SUFFIXES = (".bin", ".raw")
-_NPY_ERRORS = (
-    ValueError,
-    TypeError,
-    SyntaxError,
-    OverflowError,
-    RecursionError,
-    tokenize.TokenError,
-)
+PLAIN_ARRAY = "save a plain numeric array: np.save(path, np.asarray(x, dtype=np.float32))"
+MOST_HEADER_BYTES = 10_240  # just above what NumPy reads
+# A compressed archive may pass one of these, but not both.
+MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO = 256_000_000, 200
 
 
-def _unreadable(name: str, reason: str, hint: str = "") -> UsageError:
+def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
     return UsageError.of("array-file", f"{quote(name)} {reason}", hint)
 
 
-class Items(list[Value]):
-    """The contents of an ONNX SequenceProto or OptionalProto, which are encoded alike."""
-
-
-def unwrapped(value: Value, tensor: Tensor) -> Value:
-    """For an optional, the value that it holds or None."""
-    if not (isinstance(value, Items) and tensor.is_optional):
-        return value
-    if len(value) == 1 and isinstance(value[0], Items) == tensor.is_sequence:
-        return value[0]
-    return value or None
-
-
-def from_lists(value: Value, like: DType | None) -> Array:
-    """JSON's lists as an array. Raises ValueError, with words for what they are instead."""
-    cells = np.array(value, object)
-    kinds = set(map(type, cells.reshape(-1)))
-    if list in kinds:
-        raise ValueError("lists of unequal lengths, or too deep")
-    if kinds == {str} and like == STRING:
-        return cells
-    if str in kinds:
-        words = {x for x in cells.reshape(-1) if isinstance(x, str)}
-        if like == STRING or not words <= {"nan", "inf", "-inf"}:  # as --json spells those
-            raise ValueError(f"values that include the text {quote(min(words)[:40])}")
-    if not kinds <= {bool, int, float, str}:
-        raise ValueError("null among its values" if type(None) in kinds else "no array")
-    if not kinds:
-        return cells.astype(FLOAT32 if like is None else like)
-    exact: list[Any] = [bool] if kinds == {bool} else [np.int64, np.uint64]
-    for dtype in (*exact * (kinds <= {bool, int}), np.float64):
-        with suppress(OverflowError):
-            return cells.astype(dtype)
-    raise ValueError("a number that no type can hold")
-
-
-def read_values(path: Path) -> Value | dict[str, Value]:
-    """One value, or several by name. The content decides, but raw bytes have only their suffix."""
-    data, name = read_file(path), str(path)
-    head = bytes(data[:64])
-    if head.startswith(npy.MAGIC_PREFIX):
-        return read_npy(io.BytesIO(data), name)
-    if path.suffix.lower() in _RAW_SUFFIXES:
-        return data
-    if head.startswith(b"PK"):
-        return _read_npz(data, name)
-    if head.startswith((b"\x08", b"\x10")) and (array := _read_tensor_proto(data)) is not None:
-        return array
+def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]:
+    """The array's shape and type, and whether it is in Fortran's order."""
     try:
-        return json.loads(bytes(data))
-    except (ValueError, RecursionError) as error:
-        if path.suffix.lower() == ".json":
-            raise _unreadable(name, f"is not valid JSON: {error}") from None
-        reason = "is not an array file" if head else "is empty"
-        hint = "give a .npy, .npz, .json or TensorProto .pb file, or raw bytes named .bin"
-        raise _unreadable(name, reason, hint) from None
-
-
-def read_npy(stream: IO[bytes], name: str) -> Array:
-    """One `.npy` record. It reads no further than the record's end, so a pipe can carry many."""
-    try:
-        first = npy.read_magic(stream) == (1, 0)
-        header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-        shape, fortran, dtype = header(stream)
-        if min(shape, default=0) < 0:
+        length_bytes = {(1, 0): 2, (2, 0): 4, (3, 0): 4}[npy.read_magic(stream)]
+        length = stream.read(length_bytes)
+        text = stream.read(min(int.from_bytes(length, "little"), MOST_HEADER_BYTES))
+        parse = npy.read_array_header_1_0 if length_bytes == 2 else npy.read_array_header_2_0
+        with warnings.catch_warnings(action="ignore"):  # of files from Python 2
+            shape, fortran, dtype = parse(io.BytesIO(length + text))
+        if min(shape, default=0) < 0 or not dtype.itemsize:
             raise ValueError
-    except _NPY_ERRORS:
-        raise _unreadable(name, "does not start with a whole .npy header") from None
+    except Exception:  # NumPy passes on whatever Python's tokeniser and parser raise
+        raise unreadable(name, "does not start with a whole .npy header") from None
     if dtype.hasobject:
-        hint = "save a plain numeric array: np.save(path, np.asarray(x, dtype=np.float32))"
-        raise _unreadable(name, "holds pickled objects, which nnkit never loads", hint)
-    size = math.prod(shape) * dtype.itemsize
-    require_memory(size, f"reading {quote(name)}")
-    if len(data := stream.read(size)) < size:
-        raise _unreadable(name, f"is cut short: it holds {len(data):,} of {size:,} bytes")
+        raise unreadable(name, "holds pickled objects, which nnkit never loads", PLAIN_ARRAY)
+    if dtype.kind in "mM" or dtype.names is not None or dtype.subdtype:
+        raise unreadable(name, "holds dates or records, not numbers", PLAIN_ARRAY)
+    return shape, dtype, fortran
+
+
+def _require_bytes(name: str, found: int, size: int) -> None:
+    if found < size:
+        claimed = f"{size:,}" if size < 1 << 64 else "over 2^64"
+        reason = f"is cut short: it holds {found:,} of {claimed} bytes"
+        raise unreadable(name, reason, "save or copy it again")
+
+
+def _array(
+    data: bytes | memoryview, shape: tuple[int, ...], dtype: DType, fortran: bool, name: str
+) -> Array:
     try:
-        return np.ndarray(shape, dtype, data, order="F" if fortran else "C")
-    except _NPY_ERRORS:
-        raise _unreadable(name, "has a .npy header that describes no array") from None
+        if not data and math.prod(filter(None, shape)) >> 31:  # even listing it would never end
+            raise ValueError
+        array = np.ndarray(shape, dtype, data, order="F" if fortran else "C")
+    except (ValueError, TypeError, OverflowError):
+        raise unreadable(name, "has a .npy header that describes no array") from None
+    if dtype.kind == "U" and np.frombuffer(data, dtype.byteorder + "u4").max(initial=0) > 0x10FFFF:
+        raise unreadable(name, "holds text that is not Unicode")
+    return np.asarray(array.view(UINT8) != 0) if dtype.kind == "b" else array
 
 
-def _read_npz(data: memoryview, name: str) -> dict[str, Array]:
+def read_npy(stream: IO[bytes], name: str, available: int | None = None) -> Array:
+    """One `.npy` record. It reads no further than the record's end, so a pipe can carry many."""
+    shape, dtype, fortran = _header(stream, name)
+    size = math.prod(shape) * dtype.itemsize
+    if available is not None:
+        _require_bytes(name, available - stream.tell(), size)
+    require_memory(size, f"reading {quote(name)}")
+    _require_bytes(name, len(data := stream.read(size)), size)
+    return _array(data, shape, dtype, fortran, name)
+
+
+def view_npy(data: memoryview, name: str) -> Array:
+    """A whole `.npy` file's array, without a copy."""
+    shape, dtype, fortran = _header(head := io.BytesIO(data[: 2 * MOST_HEADER_BYTES]), name)
+    body, size = data[head.tell() :], math.prod(shape) * dtype.itemsize
+    _require_bytes(name, len(body), size)
+    if bytes(body[size : size + npy.MAGIC_LEN]).startswith(npy.MAGIC_PREFIX):
+        hint = "pass it on standard input (- < FILE) for one inference for each record"
+        raise unreadable(name, "holds several .npy records", hint)
+    if len(body) > size:
+        reason = f"has {count(len(body) - size, 'byte')} more than its header describes"
+        raise unreadable(name, reason, "save or copy it again")
+    return _array(body, shape, dtype, fortran, name)
+
+
+def read_npz(data: memoryview, name: str) -> dict[str, Array]:
     import zipfile
     import zlib
 
+    arrays: dict[str, Array] = {}
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return {
-                member.removesuffix(".npy"): read_npy(archive.open(member), f"{name}:{member}")
-                for member in archive.namelist()
-            }
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise _unreadable(name, f"is a damaged .npz archive: {error}") from None
+            members = [m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")]
+            if any(member.filename.endswith(".pkl") for member in members):
+                reason = "is a PyTorch file, which is pickled, and nnkit never unpickles"
+                raise unreadable(name, reason, "save it with np.save(path, x.numpy())")
+            # The other methods unpack without a bound on a single read.
+            if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                reason = "is not compressed as NumPy does it"
+                raise unreadable(name, reason, "save it with np.savez or np.savez_compressed")
+            _require_sane_size(name, len(data), sum(member.file_size for member in members))
+            for member in members:
+                key, where = member.filename.removesuffix(".npy"), f"{name}:{member.filename}"
+                if key in arrays:
+                    raise unreadable(name, f"holds {quote(key)} twice")
+                with archive.open(member) as stream:
+                    arrays[key] = read_npy(stream, where, member.file_size)
+                    if stream.read(1):  # reading to the end is also what checks the CRC
+                        raise unreadable(where, "is longer than its header describes")
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        raise unreadable(name, f"is a damaged .npz archive: {error or 'it ends early'}") from None
+    return arrays
 
 
-def _read_tensor_proto(data: memoryview) -> Array | None:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    from nnkit.formats.onnx.tensors import ConstantReader
-
-    try:
-        tensor = ConstantReader(None, []).read(onnx.TensorProto.FromString(bytes(data)), "")
-    except DecodeError:
-        return None
-    return None if tensor.damaged else tensor.data
+def _require_sane_size(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * packed):
+        message = (
+            f"{quote(name)} would unpack from {byte_size(packed)} to {byte_size(unpacked)}, past "
+            f"the limit of {MOST_UNPACKED_RATIO} times its size"
+        )
+        raise Unsupported.of("limit", message, "if it is sound, save it uncompressed: np.savez")
+    require_memory(unpacked, f"reading {quote(name)}")
 
 
 def storable(name: str, array: Array) -> Array:
@@ -166,9 +165,4 @@ def write_npy(stream: IO[bytes], array: Array) -> None:
 
 
 def write_npz(stream: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    import zipfile
-
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                write_npy(member, array)
+    write_archive({name: partial(write_npy, array=y) for name, y in arrays.items()}, stream)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from nnkit.graph.dims import differ, shapes_differ
+from nnkit.graph.dims import Shape, differ, shapes_differ
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import STRING, Array, DType, is_float, is_integer, type_name
+from nnkit.graph.types import STRING, Array, DType, integer_range, is_float, is_integer, type_name
 from nnkit.support.errors import UsageError
 from nnkit.support.notes import note_once
 from nnkit.support.text import count, listing, quote, series, suggestion
@@ -90,7 +90,7 @@ def _fit_value(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding:
     if not tensor.is_sequence:
         return fit(tensor, value, shape, padding)
     if not isinstance(value, list | tuple):
-        raise _misfit(tensor, "input-type", f"a {type(value).__name__}", "pass a list of arrays")
+        raise misfit(tensor, "input-type", f"a {type(value).__name__}", "pass a list of arrays")
     item = Tensor(tensor.name, tensor.dtype)  # their shapes may differ, whatever is declared
     return [fit(item, array, None, padding) for array in value]
 
@@ -104,40 +104,65 @@ def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) 
         if array.dtype.kind in "OSUT" and (tensor.dtype is None or tensor.dtype == STRING):
             array = _strings(tensor, array)
         elif tensor.dtype is not None and array.dtype != tensor.dtype:
-            array = _converted(tensor, array, announce=hasattr(value, "dtype"))
+            array = converted(tensor, array, announce=hasattr(value, "dtype"))
         if shape is not None and tuple(shape) != array.shape:
             array = _from_bytes(tensor, np.ascontiguousarray(array).data, shape, padding)
-    if tensor.shape is not None and array.shape != tensor.shape:
-        _check_shape(tensor, array.shape)
+    if array.shape != tensor.shape:
+        check_shape(tensor, array.shape)
     return array
 
 
-def _misfit(tensor: Tensor, code: str, given: str, hint: str = "", *details: str) -> UsageError:
+def misfit(tensor: Tensor, code: str, given: str, hint: str = "", *details: str) -> UsageError:
     message = f"input {quote(tensor.name)} is {tensor.type_text}, and was given {given}"
     return UsageError.of(code, message, hint, details)
 
 
-def _check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
-    declared, hint = tensor.dims, ""
-    if not shapes_differ(declared, shape):
+def check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    declared = tensor.shape
+    if declared is None or not shapes_differ(declared, shape):
         return
     if len(declared) != len(shape):
         detail = f"it needs {len(declared)} axes, not {len(shape)}"
-        hint = "" if shapes_differ(declared, (1, *shape)) else "add a batch axis: x[None]"
     else:
         axis = next(i for i, size in enumerate(shape) if differ(declared[i], size))
         detail = f"axis {axis} must be {declared[axis]}, not {shape[axis]}"
-    for order, layout in (((0, 3, 1, 2), "first"), ((0, 2, 3, 1), "last")):
-        if len(shape) == 4 and not shapes_differ(declared, tuple(shape[axis] for axis in order)):
-            hint = f"the model seems to take channels {layout}: use x.transpose{order}"
-    raise _misfit(tensor, "input-shape", listing(shape), hint, detail)
+    raise misfit(tensor, "input-shape", listing(shape), _shape_cure(declared, shape), detail)
+
+
+def _shape_cure(declared: Shape, shape: tuple[int, ...]) -> str:
+    def fits(sizes: Iterable[int]) -> bool:
+        return not shapes_differ(declared, tuple(sizes))
+
+    if fits((1, *shape)):
+        return "add a batch axis: x[None]"
+    if shape[:1] == (1,) and fits(shape[1:]):
+        return "drop the first axis: x[0]"
+    batch = (1,) * (len(declared) - len(shape) == 1)
+    whole, rank = (*batch, *shape), len(declared)
+    if len(whole) == rank and rank in (3, 4, 5):
+        inner, space = range(2, rank), {3: "W", 4: "HW", 5: "DHW"}[rank]
+        for order, place, layout in (
+            ((0, rank - 1, *range(1, rank - 1)), "first", f"NC{space}"),
+            ((0, *inner, 1), "last", f"N{space}C"),
+        ):
+            if fits(whole[axis] for axis in order):
+                given = f"N{space}C" if place == "first" else f"NC{space}"
+                cure = f"x{'[None]' * len(batch)}.transpose{order}"
+                return (
+                    f"the model seems to take channels {place} ({layout}, not {given}): use {cure}"
+                )
+    if shape and declared and fits((1, *shape[1:])):
+        return "it takes one sample at a time: save them apart, for `nnkit run --each`"
+    if all(isinstance(dim, int) for dim in declared) and math.prod(declared) == math.prod(shape):
+        return f"if the values are in the model's order, use x.reshape({listing(declared)})"
+    return ""
 
 
 def _from_object(tensor: Tensor, value: Any) -> Array:
     try:
         return np.asarray(value)
     except (ValueError, TypeError):
-        raise _misfit(tensor, "input-type", "something that is no array") from None
+        raise misfit(tensor, "input-type", "something that is no array") from None
 
 
 def _strings(tensor: Tensor, array: Array) -> Array:
@@ -145,31 +170,36 @@ def _strings(tensor: Tensor, array: Array) -> Array:
     try:
         items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
     except UnicodeDecodeError:
-        raise _misfit(tensor, "input-type", "bytes that are not UTF-8") from None
+        raise misfit(tensor, "input-type", "bytes that are not UTF-8") from None
     if not all(isinstance(item, str) for item in items):
-        raise _misfit(tensor, "input-type", "objects that are not strings")
+        raise misfit(tensor, "input-type", "objects that are not strings")
     return np.array(items, STRING).reshape(array.shape)
 
 
-def _converted(tensor: Tensor, array: Array, announce: bool) -> Array:
+def converted(tensor: Tensor, array: Array, announce: bool) -> Array:
     """Rounding to a float type is accepted. Any other loss is refused."""
     dtype, source = tensor.type, array.dtype
     if source.newbyteorder("=") == dtype:
         return array.astype(dtype)
     given = f"{type_name(source)} data"
     if not (_is_number(source) and _is_number(dtype)):
-        raise _misfit(tensor, "input-type", given)
+        raise misfit(tensor, "input-type", given)
     if tensor.quant and (is_float(source) or (announce and source.itemsize == dtype.itemsize)):
         hint = f"quantise it to {dtype.name} first, with {tensor.quant}"
-        raise _misfit(tensor, "input-type", given, hint)
+        raise misfit(tensor, "input-type", given, hint)
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
         kept = np.isfinite(result) == np.isfinite(array) if is_float(dtype) else result == array
     if not kept.all():
-        detail = f"the value {array[~kept].flat[0]} does not fit {dtype.name}"
-        raise _misfit(
-            tensor, "input-type", given, f"convert it to {dtype.name} as you intend", detail
-        )
+        culprit = array[~kept].flat[0]
+        detail = f"the value {culprit} does not fit {dtype.name}"
+        hint = f"convert it to {dtype.name} as you intend"
+        if is_integer(dtype) and is_float(source) and 0 < float(culprit) % 1 < 1:
+            detail += ", as it is a fraction"
+            hint = f"round it as you intend, such as with np.rint(x).astype(np.{dtype.name})"
+        elif is_integer(dtype):
+            hint = "it holds whole numbers from {:,} to {:,}".format(*integer_range(dtype))
+        raise misfit(tensor, "input-type", given, hint, detail)
     if announce:
         note_once(f"input {quote(tensor.name)}: {given} was converted to {dtype.name}")
     return result
@@ -184,18 +214,20 @@ def _from_bytes(
 ) -> Array:
     if shape is None and not tensor.is_static:
         hint = "give its whole shape, with --shape or shapes="
-        raise _misfit(tensor, "input-shape", "raw bytes, which have no shape", hint)
+        raise misfit(tensor, "input-shape", "raw bytes, which have no shape", hint)
     sizes = tensor.sizes if shape is None else tuple(map(int, shape))
     if min(sizes, default=0) < 0 or tensor.dtype is None or tensor.dtype == STRING:
-        raise _misfit(tensor, "input-shape", f"raw bytes of shape {listing(sizes)}")
-    if tensor.shape is not None:
-        _check_shape(tensor, sizes)
+        raise misfit(tensor, "input-shape", f"raw bytes of shape {listing(sizes)}")
+    check_shape(tensor, sizes)
     needed = math.prod(sizes) * tensor.type.itemsize
     if data.nbytes < needed or (data.nbytes > needed and not padding):
-        hint = "allow padding (--allow-padding, padding=True) to ignore the rest" * (
-            data.nbytes > needed
-        )
+        hint = "allow padding (--allow-padding, padding=True) to ignore the rest"
+        hint *= data.nbytes > needed
+        each = data.nbytes / (math.prod(sizes) or math.inf)
+        if each in (1, 2, 4, 8):
+            cure = f"if each value takes {count(int(each), 'byte')}, save them as a .npy file"
+            hint = f"{cure}; else {hint}" if hint else cure
         detail = f"{listing(sizes)} takes {needed:,} bytes"
-        raise _misfit(tensor, "input-size", f"{data.nbytes:,} bytes", hint, detail)
+        raise misfit(tensor, "input-size", f"{data.nbytes:,} bytes", hint, detail)
     raw = np.frombuffer(data if data.c_contiguous else data.tobytes(), np.uint8, needed)
     return (raw != 0 if tensor.type.kind == "b" else raw.view(tensor.type)).reshape(sizes)

@@ -1,0 +1,99 @@
+"""Calibration samples, from a file or a folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nnkit.formats.arrays import Value
+from nnkit.formats.pixels import Pixels
+from nnkit.formats.values import from_lists
+from nnkit.graph.model import Model
+from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import Array, is_float
+from nnkit.runtime.adapting import adapted, is_picture
+from nnkit.runtime.gathering import Gathering
+from nnkit.runtime.inputs import described, misfit
+from nnkit.support.errors import UsageError
+from nnkit.support.notes import note, note_once
+from nnkit.support.text import quote, series
+
+_SUFFIXES = (
+    ".npy .npz .pb .json .bin .raw .png .jpg .jpeg .bmp .webp .gif .tif .tiff .ppm .pgm .avif"
+)
+
+
+def load_samples(path: Path, model: Model, pixels: Pixels | None = None) -> list[Sequence[Array]]:
+    """A file, or a folder of files or data sets. An array file may hold one sample or a stack."""
+    samples: list[Sequence[Array]] = []
+    for source in _sources(path):
+        try:
+            samples += _samples_in(source, model, pixels)
+        except UsageError as error:
+            fault = error.faults[0]
+            if str(source) in fault.message:
+                raise
+            message = f"in {quote(source)}, {fault.message}"
+            raise UsageError.of(fault.code, message, fault.hint, fault.details) from None
+    if not samples:
+        hint = "give a .npz file, or a folder of array files or images"
+        raise UsageError.of("missing-input", f"{quote(path)} holds no samples", hint)
+    return samples
+
+
+def _sources(path: Path) -> list[Path]:
+    try:
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    except OSError:  # a file, or else reading it will say what is wrong
+        return [path]
+    if sets := [entry for entry in entries if any(entry.glob("input_0.*"))]:
+        return sets
+    if path.name.startswith("test_data_set"):
+        return [path]
+    files = [file for file in entries if file.suffix.lower() in _SUFFIXES.split()]
+    if files and (others := [entry.name for entry in entries if entry not in files]):
+        note(f"not calibrating on {series(map(quote, others), most=3)}")
+    return files
+
+
+def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[Sequence[Array]]:
+    inputs = model.inputs
+    found = Gathering(inputs, model.inputs_by_name(), "input")
+    found.add_path(source)
+    values = found.values()
+    if missing := [x for x in inputs if values.get(x) is None]:
+        message = f"{quote(source)} has no value for {described(missing)}"
+        raise UsageError.of("missing-input", message)
+    if pixels and not any(map(is_picture, values.values())):
+        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
+    stacks = [_unstacked(x, values[x]) for x in inputs]
+    count = max(map(len, stacks), default=0)
+    if any(len(stack) not in (1, count) for stack in stacks):
+        message = f"the arrays in {quote(source)} hold different numbers of samples"
+        raise UsageError.of("input-shape", message)
+    for n in range(count):
+        pairs = zip(inputs, stacks, strict=True)
+        sample = [adapted(x, stack[n % len(stack)], x.shape, False, pixels) for x, stack in pairs]
+        if any(is_float(value.dtype) and np.isnan(value).any() for value in sample):
+            message = f"sample {n} of {quote(source)} holds NaN, so it has no range"
+            raise UsageError.of("usage", message)
+        yield sample
+
+
+def _unstacked(x: Tensor, value: Value) -> Sequence[Value]:
+    """Samples lie along an extra first axis or along the batch. One alone may lack its batch."""
+    if isinstance(value, memoryview) or is_picture(value):
+        return [value]
+    try:
+        array = value if isinstance(value, np.ndarray) else from_lists(value, x.dtype)
+    except ValueError as error:
+        raise misfit(x, "input-type", str(error)) from None
+    if x.shape is not None and array.ndim == x.rank + 1:
+        return [np.asarray(item) for item in array]
+    if x.shape is not None and array.ndim == x.rank - 1:
+        return [array[None]]
+    batch = x.shape[0] if x.shape else 0
+    batch = batch if isinstance(batch, int) else 1
+    if not batch or not array.ndim or len(array) % batch:
+        return [array]
+    return [array[start : start + batch] for start in range(0, len(array), batch)]
