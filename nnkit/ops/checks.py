@@ -72,6 +72,14 @@ def agree(a: Dim, b: Dim, detail: str) -> Dim:
     return best_known(a, b)
 
 
+def whole_blocks(size: Dim, block: Dim, what: str) -> Dim:
+    """How many blocks there are in `size`."""
+    if isinstance(size, int) and isinstance(block, int) and size % block:
+        detail = f"{what} is {size}, which is no multiple of {block}"
+        raise RuleError("shape", "has an input that does not divide into blocks", detail)
+    return size // block
+
+
 def broadcast(first: Shape, *others: Shape) -> Shape:
     """NumPy's broadcasting."""
     result = first

@@ -85,7 +85,7 @@ def _real_fft_2d(t: Tracer, x: Tensor, lengths: Tensor) -> Tensor:
     at_least("lengths", lengths.values(), 1, "operand-value")
     down, across = (vector([length]) for length in lengths.values())
     signal = t.unsqueeze(t.cast(x, FLOAT32), x.rank)
-    rows = t.op("ExactDFT", signal, across, t.ints(x.rank - 1), onesided=1)
+    rows = t.op("DFT", signal, across, t.ints(x.rank - 1), onesided=1, exact=True)
     trivial = x.dims[-2] == 1 and down.values() == [1]
-    spectrum = rows if trivial else t.op("ExactDFT", rows, down, t.ints(x.rank - 2))
+    spectrum = rows if trivial else t.op("DFT", rows, down, t.ints(x.rank - 2), exact=True)
     return t.op("Reinterpret", spectrum, to=np.dtype(np.complex64))

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.checks import agree, axis_of, has_rank, is_single
+from nnkit.ops.checks import agree, has_rank, is_single
 from nnkit.ops.operator import define
-from nnkit.ops.trace import Tracer
 
 
 @define("If", "bool! value?* -> value?*", "exact")
@@ -70,23 +68,6 @@ def scan_operands(
     values = [x for x in operands if x is not None]
     start, end = attrs["states"], attrs["states"] + attrs["sequences"]
     return values[:start], values[start:end], values[end:]
-
-
-def _moved(rank: int, source: int, destination: int) -> list[int]:
-    order = list(range(rank))
-    order.insert(axis_of(destination, rank), order.pop(axis_of(source, rank)))
-    return order
-
-
-@define("MoveAxis", "T -> T", "moves")
-def move_axis(x: Tensor, *, source: int, destination: int) -> Shape:
-    """A transposition for when the rank is not known, as that of a scanned tensor need not be."""
-    return tuple(x.dims[axis] for axis in _moved(x.rank, source, destination))
-
-
-@move_axis.decomposition
-def _move_axis(t: Tracer, x: Tensor, *, source: int, destination: int) -> Tensor:
-    return t.transpose(x, _moved(x.rank, source, destination))
 
 
 @define("Fused", "any?* -> any", "exact")

@@ -83,6 +83,7 @@ def index_error(index: int, size: int, negative: int) -> RuleError:
 
 
 def check_indices(indices: Array, size: int, negative: int = 1) -> None:
+    """Not for an operator whose result is empty: plans skip those, and all backends must agree."""
     if indices.size:
         for index in (int(indices.max()), int(indices.min())):
             if not (-size if negative else 0) <= index < size:
@@ -105,9 +106,10 @@ def gather(
     axis, batch = gather_axes(x, indices, axis, batch_dims)
     for a, b in zip(x.dims[:batch], indices.dims, strict=False):
         agree(a, b, "a batch axis is {} in the data and {} in the indices")
-    if indices.constant is not None and isinstance(size := x.dims[axis], int):
+    shape = (*x.dims[:axis], *indices.dims[batch:], *x.dims[axis + 1 :])
+    if indices.constant is not None and isinstance(size := x.dims[axis], int) and 0 not in shape:
         check_indices(indices.data, size, negative)
-    return (*x.dims[:axis], *indices.dims[batch:], *x.dims[axis + 1 :])
+    return shape
 
 
 @define("GatherND", "T int -> T", "moves")
@@ -119,10 +121,11 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, negative: int 
         raise RuleError("shape", "has indices that do not fit its data", detail)
     for a, b in zip(x.dims[:batch_dims], indices.dims, strict=False):
         agree(a, b, "a batch axis is {} in the data and {} in the indices")
+    shape = (*indices.dims[:-1], *x.dims[batch_dims + depth :])
     for part, size in enumerate(x.dims[batch_dims:][:depth]):
-        if indices.constant is not None and isinstance(size, int):
+        if indices.constant is not None and isinstance(size, int) and 0 not in shape:
             check_indices(indices.data[..., part], size, negative)
-    return (*indices.dims[:-1], *x.dims[batch_dims + depth :])
+    return shape
 
 
 def zero_like(x: Tensor) -> Tensor:

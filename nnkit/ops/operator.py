@@ -99,6 +99,13 @@ def _addressable(result: Tensor) -> Tensor:
 OPERATORS: dict[str, Operator] = {}
 
 
+def keywords_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its keyword-only parameters, each with its default or REQUIRED."""
+    code = function.__code__
+    names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    return {**dict.fromkeys(names, REQUIRED), **(function.__kwdefaults__ or {})}
+
+
 def define(
     name: str,
     signature: str,
@@ -115,10 +122,7 @@ def define(
     """
 
     def register(rule: Rule) -> Operator:
-        code = rule.__code__
-        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
-        defaults = {**dict.fromkeys(keywords, REQUIRED), **(rule.__kwdefaults__ or {})}
-        defaults.update(attrs or {})
+        defaults = {**keywords_of(rule), **(attrs or {})}
         operator = Operator(name, Signature(signature), rule, defaults, kind, random)
         OPERATORS[name] = operator
         return operator

@@ -5,6 +5,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.checks import agree, at_least, axis_of, given, has_rank, is_single, one_of, replaced
 from nnkit.ops.normalization import along_axis
 from nnkit.ops.operator import define
+from nnkit.ops.spelled import positions_along
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
 
@@ -21,17 +22,13 @@ define("ArgMax", "T -> int64")(extremum)
 define("ArgMin", "T -> int64")(extremum)
 
 
-def positions(t: Tracer, shape: tuple[int, ...], axis: int) -> Tensor:
-    """0, 1, 2... along one axis of `shape`, ready to broadcast."""
-    counted = t.op("Range", t.ints(0), t.ints(shape[axis]), t.ints(1))
-    return t.unsqueeze(counted, *range(1, len(shape) - axis % len(shape)))
-
-
 @define("Hardmax", "F -> F")(along_axis).decomposition
 def _hardmax(t: Tracer, x: Tensor, *, axis: int) -> Tensor:
     if not x.size:
         return x
-    return t.cast(t.op("Equal", t.op("ArgMax", x, axis=axis), positions(t, x.sizes, axis)), x.type)
+    return t.cast(
+        t.op("Equal", t.op("ArgMax", x, axis=axis), positions_along(t, x.sizes, axis)), x.type
+    )
 
 
 @define("TopK", "N int! -> N int64?")

@@ -19,15 +19,10 @@ from nnkit.ops.checks import (
 )
 from nnkit.ops.indexing import check_indices, gather_nd, zero_like
 from nnkit.ops.operator import define
-from nnkit.ops.ranking import positions
+from nnkit.ops.shaping import moved
+from nnkit.ops.spelled import positions_along
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
-
-
-def moved(t: Tracer, x: Tensor, axis: int, to: int) -> Tensor:
-    order = list(range(x.rank))
-    order.insert(to % x.rank, order.pop(axis))
-    return t.transpose(x, order)
 
 
 @define("GatherElements", "T int -> T", "moves")
@@ -60,6 +55,11 @@ def _check_reduction(x: Tensor, reduction: str) -> None:
         raise RuleError("type", f"cannot take the reduction {reduction} of {x.type_text}")
 
 
+def _as_used(indices: Tensor, x: Tensor) -> Tensor:
+    """An empty tensor is never written to, so the indices' values do not matter."""
+    return indices.retyped() if 0 in (x.shape or ()) else indices
+
+
 @define("ScatterND", "T int T -> T")
 def scatter_nd(
     x: Tensor,
@@ -73,7 +73,9 @@ def scatter_nd(
     """Writes where GatherND reads. Updates apply in order, so the last of equal indices wins."""
     _check_reduction(x, reduction)
     if indices.shape is not None and all(type(depth) is int for depth in indices.shape[-1:]):
-        read: Any = gather_nd.rule(x, indices, batch_dims=batch_dims, negative=negative)
+        read: Any = gather_nd.rule(
+            x, _as_used(indices, x), batch_dims=batch_dims, negative=negative
+        )
         has_shape(updates, "the updates", read)
     return x.dims
 
@@ -84,7 +86,7 @@ def scatter_elements(
 ) -> Shape:
     _check_reduction(x, reduction)
     if indices.shape is not None:
-        gather_elements.rule(x, indices, axis=axis)
+        gather_elements.rule(x, _as_used(indices, x), axis=axis)
         has_shape(updates, "the updates", indices.dims)
     return x.dims
 
@@ -110,7 +112,7 @@ def reverse_sequence(
 ) -> Shape:
     batch, time = axes_of((batch_axis, time_axis), len(has_rank(x, "the input", 2)))
     has_shape(lengths, "the list of lengths", (x.dims[batch],))
-    if lengths.constant is not None and isinstance(steps := x.dims[time], int):
+    if lengths.constant is not None and isinstance(steps := x.dims[time], int) and 0 not in x.dims:
         check_indices(lengths.data, steps + 1, negative=0)
     return x.dims
 
@@ -123,7 +125,7 @@ def _reverse_sequence(
     first = axes_of((batch_axis, time_axis), x.rank)
     order = [*first, *(axis for axis in range(x.rank) if axis not in first)]
     x, lengths = t.transpose(x, order), t.unsqueeze(t.cast(lengths, INT64), 1)
-    step = positions(t, x.sizes[:2], 1)
+    step = positions_along(t, x.sizes[:2], 1)
     mirrored = t.op("Sub", t.op("Sub", lengths, t.ints(1)), step)
     kept = t.op("Add", step, t.op("Min", lengths, t.ints(0)))
     source = t.op("Where", t.op("Less", step, lengths), mirrored, kept)
@@ -151,7 +153,7 @@ def _one_hot(
     t: Tracer, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int, negative: int
 ) -> Tensor:
     shape: Any = one_hot.rule(indices, depth, values, axis=axis)
-    chosen, classes = t.unsqueeze(t.cast(indices, INT64), axis), positions(t, shape, axis)
+    chosen, classes = t.unsqueeze(t.cast(indices, INT64), axis), positions_along(t, shape, axis)
     hot = t.op("Equal", chosen, classes)
     if negative:
         hot = t.op("Or", hot, t.op("Equal", chosen, t.op("Sub", classes, t.ints(shape[axis]))))
@@ -160,7 +162,7 @@ def _one_hot(
 
 def _diagonals(t: Tracer, x: Tensor) -> Tensor:
     """Each cell's column less its row."""
-    return t.op("Sub", positions(t, x.sizes, -1), positions(t, x.sizes, -2))
+    return t.op("Sub", positions_along(t, x.sizes, -1), positions_along(t, x.sizes, -2))
 
 
 @define("Trilu", "T int? -> T", "exact")

@@ -7,6 +7,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, Array, DType
 from nnkit.ops.checks import agree, at_least, axis_of, has_rank, is_single
+from nnkit.ops.indexing import zero_like
 from nnkit.ops.operator import define
 from nnkit.ops.spelled import axis_in, positions, single, spelled, vector
 from nnkit.ops.trace import Tracer
@@ -58,8 +59,7 @@ def _table_lookup(t: Tracer, wanted: Tensor, keys: Tensor, values: Tensor) -> li
     found = t.op("ReduceMax", marks, t.ints([1]), keepdims=0)
     hits = t.op("GreaterOrEqual", found, t.like(0, found))
     picked = t.op("Gather", values, found)
-    blank = Tensor.of("" if values.type.kind == "O" else 0, values.type)
-    chosen = t.op("Where", t.unsqueeze(hits, *range(1, values.rank)), picked, blank)
+    chosen = t.op("Where", t.unsqueeze(hits, *range(1, values.rank)), picked, zero_like(values))
     return [chosen, t.cast(hits, UINT8)]
 
 

@@ -19,7 +19,6 @@ from nnkit.ops.checks import (
     has_rank,
     has_shape,
     is_single,
-    one_of,
     replaced,
 )
 from nnkit.ops.operator import define
@@ -138,6 +137,25 @@ def transpose(x: Tensor, perm: Tensor | None = None) -> Shape:
             raise RuleError("permutation", "has an invalid permutation", detail)
         return unknown_shape(x.rank)
     return tuple(x.dims[axis] for axis in permutation(x.rank, perm))
+
+
+def _moving(rank: int, source: int, destination: int) -> list[int]:
+    order = list(range(rank))
+    order.insert(axis_of(destination, rank), order.pop(axis_of(source, rank)))
+    return order
+
+
+def moved(t: Tracer, x: Tensor, source: int, destination: int) -> Tensor:
+    return t.transpose(x, _moving(x.rank, source, destination))
+
+
+@define("MoveAxis", "T -> T", "moves")
+def move_axis(x: Tensor, *, source: int, destination: int) -> Shape:
+    """A transposition for when the rank is not known, as that of a scanned tensor need not be."""
+    return tuple(x.dims[axis] for axis in _moving(x.rank, source, destination))
+
+
+move_axis.decomposition(moved)
 
 
 @define("Expand", "T int! -> T", "moves")
@@ -271,54 +289,3 @@ def to_channels_last(rank: int) -> list[int]:
 
 def to_channels_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
-
-
-def _blocks(x: Tensor, blocksize: int, mode: str, channels_last: int) -> tuple[Dim, Dim, Shape]:
-    has_rank(x, "the input", 4, 4)
-    at_least("blocksize", [blocksize], 1)
-    one_of("mode", mode, ("DCR", "CRD"))
-    return channels_of(x, channels_last)
-
-
-def _divided(size: Dim, divisor: int, what: str) -> Dim:
-    if isinstance(size, int) and size % divisor:
-        detail = f"{what} {size} is no multiple of {divisor}"
-        raise RuleError("shape", "has an input that does not divide into blocks", detail)
-    return size // divisor
-
-
-@define("DepthToSpace", "T -> T", "moves")
-def depth_to_space(
-    x: Tensor, *, blocksize: int, mode: str = "DCR", channels_last: int = 0
-) -> Shape:
-    batch, channels, spatial = _blocks(x, blocksize, mode, channels_last)
-    depth = _divided(channels, blocksize**2, "the channel count")
-    return image(batch, depth, tuple(size * blocksize for size in spatial), channels_last)
-
-
-@define("SpaceToDepth", "T -> T", "moves")
-def space_to_depth(
-    x: Tensor, *, blocksize: int, mode: str = "DCR", channels_last: int = 0
-) -> Shape:
-    batch, channels, spatial = _blocks(x, blocksize, mode, channels_last)
-    coarse = tuple(_divided(size, blocksize, "the spatial size") for size in spatial)
-    return image(batch, channels * blocksize**2, coarse, channels_last)
-
-
-def _move_blocks(t: Tracer, x: Tensor, to_space: bool, attrs: dict[str, Any]) -> Tensor:
-    """Both directions, by naming the six axes: n, c, h, w, and y and x within a block."""
-    last, depth = attrs["channels_last"], "yxc" if attrs["mode"] == "DCR" else "cyx"
-    deep, wide = (f"nhw{depth}", "nhywxc") if last else (f"n{depth}hw", "nchywx")
-    result: Any = (depth_to_space if to_space else space_to_depth).rule(x, **attrs)
-    deep_shape, wide_shape = (x.sizes, result) if to_space else (result, x.sizes)
-    size = dict(
-        zip("nhw", deep_shape[:3] if last else deep_shape[:1] + deep_shape[2:], strict=True)
-    )
-    size |= {"c": wide_shape[3 if last else 1], "y": attrs["blocksize"], "x": attrs["blocksize"]}
-    old, new = (deep, wide) if to_space else (wide, deep)
-    cells = t.reshape(x, [size[axis] for axis in old])
-    return t.reshape(t.transpose(cells, [old.index(axis) for axis in new]), result)
-
-
-depth_to_space.decomposition(lambda t, x, **attrs: _move_blocks(t, x, True, attrs))
-space_to_depth.decomposition(lambda t, x, **attrs: _move_blocks(t, x, False, attrs))

@@ -2,7 +2,16 @@
 
 from nnkit.graph.dims import Dim, product, unknown
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.checks import agree, at_least, axes_of, axis_of, has_length, has_rank, has_shape
+from nnkit.ops.checks import (
+    agree,
+    at_least,
+    axes_of,
+    axis_of,
+    has_length,
+    has_rank,
+    has_shape,
+    whole_blocks,
+)
 from nnkit.ops.indexing import FAR, index_error
 from nnkit.ops.spelled import axis_in, exceeds, reshaped, spelled, vector
 from nnkit.ops.trace import Tracer
@@ -143,13 +152,6 @@ def _blocks(x: Tensor, block: Tensor, margins: Tensor, role: str) -> tuple[list[
     return block.ints(), margins.values()
 
 
-def _whole_blocks(size: Dim, block: Dim, what: str) -> Dim:
-    if isinstance(size, int) and isinstance(block, int) and size % block:
-        detail = f"{what} is {size}, which is no multiple of {block}"
-        raise RuleError("shape", "has an input that does not divide into blocks", detail)
-    return size // block
-
-
 @spelled("SpaceToBatch", "T int! int! T? -> T", "moves")
 def _space_to_batch(
     t: Tracer, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
@@ -158,7 +160,7 @@ def _space_to_batch(
     n, batch, rest = len(sizes), x.dims[0], x.dims[len(sizes) + 1 :]
     pads = vector([*margins[::2], *margins[1::2]])
     padded = t.op("Pad", x, pads, value, t.ints(range(1, n + 1)))
-    coarse = [_whole_blocks(padded.dims[1 + i], sizes[i], "a padded axis") for i in range(n)]
+    coarse = [whole_blocks(padded.dims[1 + i], sizes[i], "a padded axis") for i in range(n)]
     pairs = [size for pair in zip(coarse, sizes, strict=True) for size in pair]
     cells = reshaped(t, padded, [batch, *pairs, *rest])
     order = [*range(2, 2 * n + 1, 2), 0, *range(1, 2 * n, 2), *range(2 * n + 1, cells.rank)]
@@ -168,7 +170,7 @@ def _space_to_batch(
 @spelled("BatchToSpace", "T int! int! -> T", "moves")
 def _batch_to_space(t: Tracer, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
     sizes, margins = _blocks(x, block, crops, "crops")
-    n, batch = len(sizes), _whole_blocks(x.dims[0], product(sizes), "the batch size")
+    n, batch = len(sizes), whole_blocks(x.dims[0], product(sizes), "the batch size")
     cells = reshaped(t, x, [*sizes, batch, *x.dims[1:]])
     woven = [axis for i in range(n) for axis in (n + 1 + i, i)]
     y = t.transpose(cells, [n, *woven, *range(2 * n + 1, cells.rank)])

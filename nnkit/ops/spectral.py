@@ -1,6 +1,5 @@
 """Fourier transforms. A complex number is a last axis of size 2, and a real one of size 1."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, Array, DType
 from nnkit.ops.checks import agree, at_least, axis_of, has_rank, is_single, one_of, replaced
 from nnkit.ops.operator import define
-from nnkit.ops.scattering import moved
+from nnkit.ops.shaping import moved
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
 
@@ -52,7 +51,9 @@ def transformed(
     *,
     inverse: int = 0,
     onesided: int = 0,
+    exact: bool = False,
 ) -> Shape:
+    """With `exact`, the factors of quarter turns are exactly 0 and 1. See `_basis`."""
     one_of("inverse", inverse, (0, 1))
     one_of("onesided", onesided, (0, 1))
     has_rank(x, "the input", 2)
@@ -66,7 +67,6 @@ def transformed(
 
 dft = define("DFT", "F int?! int?! -> F")(transformed)
 define("FFT", "F int?! int?! -> F")(transformed)  # the same, but never a matrix product
-exact_dft = define("ExactDFT", "F int?! int?! -> F")(transformed)  # quarter turns are exact
 
 
 def _basis(inputs: int, size: int, inverse: int, onesided: int, exact: bool) -> Array:
@@ -84,13 +84,12 @@ def _basis(inputs: int, size: int, inverse: int, onesided: int, exact: bool) -> 
     return np.stack([factors.real, factors.imag], -1)
 
 
+@dft.decomposition
 def _by_product(
     t: Tracer,
     x: Tensor,
     length: Tensor | None = None,
     axis: Tensor | None = None,
-    *,
-    exact: bool,
     **attrs: Any,
 ) -> Tensor:
     along, size = signal_axis(x, length, axis, **attrs)
@@ -99,14 +98,10 @@ def _by_product(
     used = size // 2 + 1 if attrs["inverse"] and attrs["onesided"] else size
     x = moved(t, t.slice(x, along, 0, used), along, -2)
     *rows, inputs, parts = x.sizes
-    basis = _basis(inputs, size, exact=exact, **attrs)[:, :parts]
+    basis = _basis(inputs, size, **attrs)[:, :parts]
     matrix = Tensor.of(basis.reshape(inputs * parts, -1), x.type)
     y = t.op("MatMul", t.reshape(x, [-1, inputs * parts]), matrix)
     return moved(t, t.reshape(y, [*rows, *basis.shape[2:]]), -2, along)
-
-
-dft.decomposition(partial(_by_product, exact=False))
-exact_dft.decomposition(partial(_by_product, exact=True))
 
 
 def _frames(x: Tensor, step: Tensor, window: Tensor | None, length: Tensor | None) -> Any:

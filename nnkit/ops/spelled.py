@@ -1,13 +1,14 @@
 """Operators that a decomposition defines alone: tracing it gives their shapes and checks."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
-from nnkit.graph.dims import Dim, differ
+from nnkit.graph.dims import Dim, Symbolic, differ, symbol
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import INT64, DType
 from nnkit.ops.checks import axis_of, is_single
-from nnkit.ops.operator import REQUIRED, Kind, Spelling, define
+from nnkit.ops.operator import Kind, Spelling, define, keywords_of
 from nnkit.ops.shaping import holding
 from nnkit.ops.trace import Tracer
 
@@ -24,10 +25,7 @@ def spelled(name: str, signature: str, kind: Kind = "computes") -> Callable[[Spe
             results = [found] if isinstance(found, Tensor) else found
             return [Tensor("", result.dtype, result.shape) for result in results]
 
-        code = spelling.__code__
-        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
-        attrs = {**dict.fromkeys(keywords, REQUIRED), **(spelling.__kwdefaults__ or {})}
-        return define(name, signature, kind, attrs)(rule).decomposition(spelling)
+        return define(name, signature, kind, keywords_of(spelling))(rule).decomposition(spelling)
 
     return register
 
@@ -49,6 +47,28 @@ def positions(t: Tracer, count: Dim, trailing: int = 0) -> Tensor:
     """0, 1, 2... as int64, on an axis that has `trailing` axes of size 1 after it."""
     steps = t.op("Range", Tensor.of(0, INT64), holding((count,), ()), Tensor.of(1, INT64))
     return reshaped(t, steps, (count, *[1] * trailing))
+
+
+def positions_along(t: Tracer, shape: Sequence[Dim], axis: int) -> Tensor:
+    """The same along one axis of `shape`, ready to broadcast."""
+    return positions(t, shape[axis], len(shape) - 1 - axis % len(shape))
+
+
+def spread(t: Tracer, values: Tensor, axes: Sequence[int], others: Tensor) -> Tensor:
+    """The vector `others`, with `values` at the positions `axes`."""
+    if [*axes] == [*range(others.size)]:
+        return values
+    sources = [others.size + axes.index(i) if i in axes else i for i in range(others.size)]
+    return t.op("Gather", t.op("Concat", others, values, axis=0), t.ints(sources))
+
+
+def computed(t: Tracer, dim: Symbolic, size: Callable[[Dim], Tensor]) -> Tensor:
+    """A formula's value, from `size`, which gives that of a symbol or a number."""
+    terms = []
+    for names, factor in dim.terms.items():
+        parts: list[Dim] = [*map(symbol, names), *[factor] * (factor != 1 or not names)]
+        terms.append(reduce(partial(t.op, "Mul"), map(size, parts)))
+    return reduce(partial(t.op, "Add"), terms)
 
 
 def single(tensor: Tensor, role: str) -> Dim:

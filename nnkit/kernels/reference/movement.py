@@ -51,6 +51,8 @@ def gather(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, **_: Any) 
 @kernel("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int, **_: Any) -> Array:
     rows = indices.sizes[:-1]
+    if not x.size:
+        return np.empty(rows + x.sizes[batch_dims + indices.sizes[-1] :], x.type)
     batches = np.indices(rows, sparse=True)[:batch_dims]
     parts = np.moveaxis(indices.data.astype(np.intp), -1, 0)
     if not len(parts):  # an empty index selects everything
@@ -78,7 +80,7 @@ _COMBINE: dict[str, np.ufunc] = {
 def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str, batch_dims: int, **_: Any
 ) -> Any:
-    if not updates.size:
+    if not (updates.size and x.size):
         return x.data
     rows, addressed = indices.sizes[:-1], x.sizes[: batch_dims + indices.sizes[-1]]
     parts = [*np.indices(rows, sparse=True)[:batch_dims], *np.moveaxis(indices.data, -1, 0)]

@@ -11,7 +11,7 @@ from nnkit.ops.spectral import signal_axis
 from nnkit.support.errors import RuleError
 
 
-@kernel("DFT", "ExactDFT", "FFT")
+@kernel("DFT", "FFT")
 def dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any) -> Array:
     along, size = signal_axis(x, length, axis, **attrs)
     parts: Any = np.ascontiguousarray(x.data)

@@ -13,7 +13,13 @@ from nnkit.kernels.views import View
 
 WIDTH = 1024  # columns of a slice that stay with one task
 
-_COMBINE = {"none": "REPLACE", "add": "SUM", "mul": "PRODUCT", "max": "GREATEST", "min": "LEAST"}
+_COMBINE = {
+    "none": "REPLACE",
+    "add": "SUM",
+    "mul": "PRODUCT",
+    "max": "GREATEST_OF_SCALARS",
+    "min": "LEAST_OF_SCALARS",
+}
 
 
 def _can_scatter(node: Node) -> bool:

@@ -1,8 +1,7 @@
 // Running totals along each line, by COMBINE. With `exclusive`, they lag by one and begin with START.
 
+#include "combine.h"
 #include "lines.h"
-
-#define PRODUCT(a, b) ((a) * (b))
 
 // log(exp(a) + exp(b)). Equal values go apart, as they may be infinite.
 INLINE float log_of_sum(float a, float b) {

@@ -1,6 +1,7 @@
 // Reduces x[row][length][column] over its middle axis with COMBINE, from START.
 // ALONG_ROWS says that there is one column, so that the vectors lie along the reduced axis.
 
+#include "combine.h"
 #include "formula.h"
 #include "summation.h"
 
@@ -9,13 +10,6 @@ typedef ELEMENT Value;
 #else
 typedef vfloat Value;
 #endif
-
-// These two pass on a NaN from either side, and take scalars as well as vectors.
-#define GREATEST(a, b) pick(((a) > (b)) | ((a) != (a)), a, b)
-#define LEAST(a, b) pick(((a) < (b)) | ((a) != (a)), a, b)
-#define GREATEST_OF_SCALARS(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
-#define LEAST_OF_SCALARS(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
-#define PRODUCT(a, b) ((a) * (b))
 
 KERNEL void reduce(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *restrict y, Layout layout, idx rows,
                    idx length, idx columns, idx block_cells AND_OPERANDS) {

@@ -1,6 +1,5 @@
 """A typed core graph as a Circle or TFLite file."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from nnkit.formats.circle.write.kernels import SCHEMA_TYPES
 from nnkit.formats.circle.write.tables import pack
 from nnkit.formats.circle.write.writer import Job, Writer, loosened
 from nnkit.formats.encoded import Encoded
+from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
@@ -20,9 +20,6 @@ from nnkit.support.text import quote, series
 
 import_all("nnkit.formats.circle.operators")
 import_all("nnkit.formats.circle.write.rules")
-
-# These describe the source's own operators and tensors, so they would mislead.
-_STALE_METADATA = re.compile("ONE_.*|min_runtime_version|CONVERSION_METADATA|TFLITE_METADATA")
 
 
 def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
@@ -86,11 +83,5 @@ def _read_state(w: Writer, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
 
 
 def _metadata(source: Model) -> dict[str, bytes]:
-    """Of a flatbuffer's entries that are not text, the model holds only their size."""
-    binary = source.format in ("circle", "tflite")
-    return {
-        name: value.encode(errors="backslashreplace")
-        for name, value in source.metadata.items()
-        if not _STALE_METADATA.fullmatch(name)
-        and not (binary and re.fullmatch(r"\(.*(bytes|B)\)", value))
-    }
+    entries = lasting_metadata(source, for_flatbuffer=True)
+    return {name: value.encode(errors="backslashreplace") for name, value in entries.items()}

@@ -1,8 +1,11 @@
 """What LiteRT's kernels take: element types, scales and operator versions."""
 
+from nnkit.formats.circle.table import BUILTINS
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import INT8, type_name
+
+BUILTIN_OF = {row.core: name for name, row in BUILTINS.items() if row.core}
 
 _SIGNED = "int8 int16 int32 int64"
 _QUANTIZED = "q-int8 q-uint8 q-int16"

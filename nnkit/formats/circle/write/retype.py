@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from nnkit.graph.grid import Grid
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT8, INT32, INT64, UINT8, DType, type_name
@@ -52,7 +51,7 @@ def _signed(x: Tensor) -> Tensor:
     """A uint8 tensor's real values, as int8."""
     if x.quant is None or x.dtype != UINT8:
         return x
-    quant = replace(x.quant, zero_point=tuple(zero - 128 for zero in x.quant.zero_point))
+    quant = Grid.of(x).signed().quant
     if x.constant is None:
         return Tensor("", INT8, x.shape, quant)
     return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
@@ -78,9 +77,7 @@ def real_values(w: Writer, x: Tensor) -> Tensor:
         return x
     if x.constant is None or x.type.name in ("int4", "int8"):
         return w.requantize(x, Tensor("", FLOAT32))
-    shape = [-1] + [1] * (x.rank - x.quant.axis - 1) if x.quant.per_channel else []
-    steps = x.data.astype(INT64) - np.reshape(x.quant.zero_point, shape)
-    return Tensor.of(steps * np.reshape(x.quant.scale, shape), FLOAT32)
+    return Tensor.of(Grid.of(x).real(x.data), FLOAT32)
 
 
 def as_real(w: Writer, node: Node) -> list[Tensor]:

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import FLOAT16, FLOAT32, INT32, UINT8, DType, Quantization, type_name
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_foldable, is_narrow, widen
+from nnkit.ops.spelled import computed
 from nnkit.ops.trace import Tracer
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
@@ -339,16 +339,9 @@ class Writer(Tracer):
         if dim in self.seen:
             x, axis = self.seen[dim]
             return self.slice(self.sizes_of(x), 0, axis, axis + 1)
-        terms = []
-        for names, factor in dim.terms.items():
-            if not all(symbol(name) in self.seen for name in names):
-                raise Unknown
-            parts: list[Dim] = [
-                *map(symbol, names),
-                *([factor] if factor != 1 or not names else []),
-            ]
-            terms.append(reduce(lambda a, b: self.op("Mul", a, b), map(self._size, parts)))
-        return reduce(lambda a, b: self.op("Add", a, b), terms)
+        if not all(symbol(name) in self.seen for names in dim.terms for name in names):
+            raise Unknown
+        return computed(self, dim, self._size)
 
 
 def _is_empty(x: Tensor) -> bool:

@@ -1,10 +1,9 @@
 """A typed core graph as an ONNX model, at the opset that is asked for or that the graph needs."""
 
-import re
-
 import onnx
 
 from nnkit.formats.encoded import Encoded
+from nnkit.formats.metadata import lasting_metadata
 from nnkit.formats.onnx.read import OnnxModel
 from nnkit.formats.onnx.tensors import text
 from nnkit.formats.onnx.write.export import Exporter
@@ -20,7 +19,6 @@ from nnkit.support.notes import note
 from nnkit.support.text import count, quote
 
 OLDEST_OPSET, USUAL_OPSET = 13, 17
-_FLATBUFFER_KEYS = re.compile("min_runtime_version|CONVERSION_METADATA|TFLITE_METADATA|ONE_.*")
 
 import_all("nnkit.formats.onnx.write.operators")
 
@@ -51,13 +49,10 @@ def encode_onnx(
 
 
 def _describe(model: onnx.ModelProto, source: Model) -> None:
-    """Of a flatbuffer's entries that are not text, the source holds only their size."""
     for name, value in source.about.items() if isinstance(source, OnnxModel) else ():
         setattr(model, name, text(value) if isinstance(value, bytes) else value)
-    for key, value in source.metadata.items():
-        is_stale = _FLATBUFFER_KEYS.fullmatch(key) or re.fullmatch(r"\(.*(bytes|B)\)", value)
-        if source.format not in ("circle", "tflite") or not is_stale:
-            model.metadata_props.add(key=key, value=value)
+    for key, value in lasting_metadata(source, for_flatbuffer=False).items():
+        model.metadata_props.add(key=key, value=value)
 
 
 def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Graph]:

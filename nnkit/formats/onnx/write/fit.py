@@ -52,7 +52,7 @@ _VALUES_SINCE = {
     "mode": {"wrap": 19},
 }
 # These only narrow which indices and shapes are valid, or choose how precisely to compute.
-_IDLE = ("negative", "one_way", "even", "stash_type")
+_IDLE = ("negative", "one_way", "even", "stash_type", "exact")
 
 
 @dataclass

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable
-from functools import partial, reduce
 from itertools import groupby
 
 from nnkit.graph.dims import Dim, Symbolic, symbol
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import INT64
+from nnkit.ops.spelled import computed
 from nnkit.ops.trace import Tracer
 
 
@@ -64,12 +64,7 @@ class Sizes:
             x, index, in_values = self.places[dim]
             every = t.cast(t.reshape(x, [-1]), INT64) if in_values else t.op("Shape", x)
             return t.slice(every, 0, index, index + 1)
-        terms = []
-        for names, factor in dim.terms.items():
-            factors = [self._size(symbol(name)) for name in names]
-            factors += [t.ints([factor])] if factor != 1 or not names else []
-            terms.append(reduce(partial(t.op, "Mul"), factors))
-        return reduce(partial(t.op, "Add"), terms)
+        return computed(t, dim, self._size)
 
 
 def _places(x: Tensor) -> list[tuple[Dim, tuple[Tensor, int, bool]]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.table import BUILTINS
+from nnkit.formats.circle.write.kernels import BUILTIN_OF
 from nnkit.formats.circle.write.retype import real_values
 from nnkit.formats.circle.write.writer import RULES, NoKernel, Writer, rule
 from nnkit.graph.dims import product
@@ -23,7 +23,7 @@ from nnkit.ops.spelled import reshaped, vector
 from nnkit.support.errors import NotSupported
 
 _BUILTIN_OF = {
-    **{row.core: name for name, row in BUILTINS.items() if row.core},
+    **BUILTIN_OF,
     "Less": "LESS",
     "LessOrEqual": "LESS_EQUAL",
     "Greater": "GREATER",

@@ -14,7 +14,7 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.checks import axes_of, given, replaced
 from nnkit.ops.indexing import pad_widths, slice_ranges
 from nnkit.ops.shaping import permutation, split_sizes, to_channels_first, to_channels_last
-from nnkit.ops.spelled import reshaped
+from nnkit.ops.spelled import reshaped, spread
 
 MOST_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
 
@@ -171,13 +171,7 @@ def _per_axis(w: Writer, values: Tensor, axes: Sequence[int], defaults: Sequence
     """A vector with `values` at `axes`, saturated to int32."""
     if values.constant is None and values.dtype == INT64:
         values = w.op("Clip", values, w.ints(-INT32_MOST), w.ints(INT32_MOST))
-    rank = len(defaults)
-    if list(axes) == list(range(rank)):
-        return w.int32(values)
-    order = [rank + axes.index(axis) if axis in axes else axis for axis in range(rank)]
-    return w.op(
-        "Gather", w.op("Concat", w.vector(defaults), w.int32(values), axis=0), w.ints(order)
-    )
+    return spread(w, w.int32(values), axes, w.vector(defaults))
 
 
 @rule("Slice")

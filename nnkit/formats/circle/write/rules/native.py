@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from nnkit.formats.circle.table import BUILTINS
+from nnkit.formats.circle.write.kernels import BUILTIN_OF
 from nnkit.formats.circle.write.writer import Writer, rule
 from nnkit.graph.tensor import Tensor
-
-_BUILTIN_OF = {row.core: name for name, row in BUILTINS.items() if row.core}
 
 
 @rule("SizedSlice", "BatchToSpace", "BroadcastShapes", "SegmentSum")
 def _same(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
-    return w.write(_BUILTIN_OF[w.node.op], operands, y)
+    return w.write(BUILTIN_OF[w.node.op], operands, y)
 
 
 @rule("StridedSlice")

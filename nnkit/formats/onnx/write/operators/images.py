@@ -6,13 +6,13 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from nnkit.formats.onnx.write.numbers import Numbers, numbers, size_of
-from nnkit.formats.onnx.write.operators.movement import spread
 from nnkit.formats.onnx.write.target import Newer, rewrites
 from nnkit.graph.dims import exact_quotient
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT64, integer_range, is_float
 from nnkit.ops.checks import axes_of, axis_of, given
 from nnkit.ops.elementwise import clamp
+from nnkit.ops.spelled import spread
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.write.export import Exporter
@@ -137,4 +137,4 @@ def _dft(
     return e.keep(x, length and e.reshape(length, ()), e.reshape(axis, ()), **attrs)
 
 
-rewrites("ExactDFT", "FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))
+rewrites("FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))

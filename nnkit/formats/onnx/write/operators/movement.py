@@ -12,7 +12,7 @@ from nnkit.graph.types import INT64
 from nnkit.ops.checks import axes_of, axis_of, given
 from nnkit.ops.indexing import gather_axes, pad_widths
 from nnkit.ops.shaping import permutation, split_sizes
-from nnkit.ops.spelled import reshaped, vector
+from nnkit.ops.spelled import reshaped, spread, vector
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.write.export import Exporter
@@ -154,14 +154,6 @@ def _reverse_sequence(
 @rewrites("OneHot")
 def _one_hot(e: Exporter, *operands: Tensor, axis: int, negative: int) -> list[Tensor] | None:
     return None if negative else e.decomposed()
-
-
-def spread(e: Exporter, values: Tensor, axes: list[int], others: Tensor) -> Tensor:
-    """The vector `others`, with `values` at the positions `axes`."""
-    if axes == list(range(others.size)):
-        return values
-    sources = [others.size + axes.index(i) if i in axes else i for i in range(others.size)]
-    return e.op("Gather", e.op("Concat", others, values, axis=0), e.ints(sources))
 
 
 @rewrites("Pad")
