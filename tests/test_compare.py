@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from kit.case import Const, assert_same, const, data
-from kit.circle_nets import VALID, CircleNet, Q
+from kit.circle_nets import VALID, CircleNet, Q, circle_op
 from kit.cli import DIGITS, SEVEN, nnkit_command
 from kit.onnx_nets import OnnxNet, onnx_op
 
@@ -171,3 +171,11 @@ def test_verification_sees_a_transposed_output_of_a_quantised_model():
     assert verify(source, turned, [IMAGE], layouts={"y": [0, 2, 3, 1]}).by_layer
     with pytest.raises(nnkit.Error, match='first differs at "y"'):
         verify(source, turned, [IMAGE])
+
+
+@pytest.mark.parametrize(("shift", "code"), [(1e-6, 0), (0.1j, 1)])
+def test_complex_outputs_are_expected_within_a_tolerance(shift, code, saved):
+    x = data(3)
+    model = saved(circle_op("CAST", x, out="complex64"))
+    expected = saved((x + shift).astype("complex64"))
+    assert nnkit_command("run", model, saved(x), "--expect", expected).code == code

@@ -62,3 +62,19 @@ def test_the_phase_of_a_steady_signal_is_a_number(compiled_backend):
     (y,) = onnx_op("DFT", np.tile(levels, (1, 4, 1)), onesided=1).run(compiled_backend)
     np.testing.assert_allclose(y[:, 1:], 0, atol=1e-6)
     assert y.any(axis=-1).all()
+
+
+NOTHING, FAR = data(3, 2, 0), np.int64([9, 1])
+EMPTY_RESULTS = {
+    "ReverseSequence": [NOTHING, FAR],
+    "Gather": [NOTHING, FAR],
+    "GatherND": [NOTHING, FAR[:, None]],
+    "ScatterND": [data(0, 2), FAR[:, None], data(2, 2)],
+    "ScatterElements": [data(0), FAR, data(2)],
+}
+
+
+@pytest.mark.parametrize("op", EMPTY_RESULTS)
+def test_no_backend_checks_the_indices_of_an_empty_result(op, backend):
+    (y,) = onnx_op(op, *EMPTY_RESULTS[op]).run(backend)
+    assert y.size == 0

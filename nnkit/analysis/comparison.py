@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.analysis.differences import element_errors
 from nnkit.analysis.intermediates import computed_tensors, severed, with_outputs
 from nnkit.analysis.observation import Observed, grids_of
 from nnkit.graph.model import Model
@@ -76,10 +77,7 @@ def measure_gap(
     if len(grids) == 1:  # the other is about to be quantised, and has not saturated yet
         a, b = (_saturated(x, expected if expected.grid else found) for x in (a, b))
     with np.errstate(all="ignore"):
-        errors = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
-        errors = np.where(np.isnan(errors), np.inf, errors)
-        if not grids and expected.array.dtype.kind in "iu" and found.array.dtype.kind in "iu":
-            errors = np.maximum(errors, expected.array != found.array)  # past float64's reach
+        errors = element_errors(*((a, b) if grids else (expected.array, found.array)))
         finite = np.isfinite(a) & np.isfinite(b)
         largest, worst = float(np.abs(a).max(initial=0, where=finite)), float(errors.max(initial=0))
         step = max((float(grid.step(a.ndim).max()) for grid in grids), default=0)

@@ -25,7 +25,8 @@ def compare_arrays(
     found: Array, expected: Array, atol: float | None = None, rtol: float | None = None
 ) -> Difference:
     """Elements match within atol + rtol * |expected|. NaN matches NaN, and an infinity itself."""
-    defaults = DEFAULT_TOLERANCE[found.dtype.itemsize] if is_float(found.dtype) else (0.0, 0.0)
+    part = found.real.dtype if found.dtype.kind == "c" else found.dtype
+    defaults = DEFAULT_TOLERANCE[part.itemsize] if is_float(part) else (0.0, 0.0)
     atol, rtol = defaults[0] if atol is None else atol, defaults[1] if rtol is None else rtol
     if found.shape != expected.shape:
         summary = f"the shape is {listing(found.shape)}, and {listing(expected.shape)} was expected"
@@ -34,9 +35,9 @@ def compare_arrays(
         summary = f"it is {type_name(found.dtype)}, and {type_name(expected.dtype)} was expected"
         return Difference(False, summary, atol, rtol)
     got, wanted = found.ravel(), expected.ravel()
-    errors = _errors(got, wanted)
+    errors = element_errors(got, wanted)
     with np.errstate(all="ignore"):
-        allowed = atol + rtol * np.abs(wanted.astype(FLOAT64)) if _is_number(wanted) else 0
+        allowed = atol + rtol * np.abs(_widened(wanted)) if _is_number(wanted) else 0
         wrong = (errors > np.nan_to_num(allowed)) | np.isinf(errors)
     largest, count = float(errors.max(initial=0)), int(wrong.sum())
     if not count:
@@ -50,15 +51,19 @@ def compare_arrays(
 
 
 def _is_number(array: Array) -> bool:
-    return array.dtype.kind == "b" or is_float(array.dtype) or is_integer(array.dtype)
+    return array.dtype.kind in "bc" or is_float(array.dtype) or is_integer(array.dtype)
 
 
-def _errors(got: Array, wanted: Array) -> Array:
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else FLOAT64, copy=False)
+
+
+def element_errors(got: Array, wanted: Array) -> Array:
     """Each element's absolute error. It is infinite where no tolerance could cover it."""
     if not _is_number(got):
         return np.where(got.astype(str) == wanted.astype(str), 0, np.inf)
-    a, b = got.astype(FLOAT64), wanted.astype(FLOAT64)
     with np.errstate(all="ignore"):
+        a, b = _widened(got), _widened(wanted)
         errors = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
     if got.dtype.kind in "iu" and wanted.dtype.kind in "iu":  # float64 cannot tell large ones apart
         errors = np.maximum(errors, got != wanted)

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.graph.grid import Grid
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT64, UINT8, Array, Quantization, is_integer
+from nnkit.graph.types import FLOAT64, UINT8, Array, DType, Quantization, is_integer
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def grids_of(model: Model) -> dict[Tensor, Grid]:
             found[node.outputs[0]] = found[node.operands[0]]
         elif (position := _RESULT_SCALE.get(node.op)) is not None:
             with suppress(Unknown, IndexError, AttributeError):
-                grid = _stated_grid(node, position, held)
+                grid = _stated_grid(node, position, held, found)
                 found[node.outputs[0]] = grid
                 if node.op == "DequantizeLinear":
                     found[node.operands[0]] = grid
@@ -60,7 +60,9 @@ _RESULT_SCALE = {
 }
 
 
-def _stated_grid(node: Node, position: int, held: dict[Tensor, Any]) -> Grid:
+def _stated_grid(
+    node: Node, position: int, held: dict[Tensor, Any], earlier: dict[Tensor, Grid]
+) -> Grid:
     scale, zero = (x and held.get(x, x) for x in (*node.inputs[position:], None, None)[:2])
     if scale is None or node.attrs.get("block_size"):
         raise Unknown
@@ -68,9 +70,22 @@ def _stated_grid(node: Node, position: int, held: dict[Tensor, Any]) -> Grid:
     if zero is not None and not is_integer(zero.type):
         raise Unknown
     zeros = tuple(zero.ints()) if zero else (0,) * len(scales)
-    stored = node.operands[0].dtype if node.op == "DequantizeLinear" else None
-    dtype = zero.type if zero else UINT8 if stored is None else stored
+    dtype = zero.type if zero else _stored_type(node, earlier)
+    if not is_integer(dtype):
+        raise Unknown
     return Grid(Quantization(scales, zeros, node.attrs.get("axis", 1)), dtype)
+
+
+def _stored_type(node: Node, earlier: dict[Tensor, Grid]) -> DType:
+    """Of an operator that has no zero point to tell it."""
+    from nnkit.formats.onnx.tensors import dtype_of
+
+    if node.op == "DequantizeLinear":
+        x = node.operands[0]
+        stated = earlier[x].dtype if x in earlier else x.dtype
+    else:
+        stated = dtype_of(node.attrs.get("output_dtype", 0))
+    return UINT8 if stated is None else stated
 
 
 def is_quantized_model(model: Model) -> bool:

@@ -92,24 +92,35 @@ def _diagonal(t: Tracer, x: Tensor, zero: Tensor) -> Tensor:
     return t.op("Where", _on_diagonal(t, size, size), t.unsqueeze(x, x.rank), zero)
 
 
-@spelled("SetDiagonal", "T T -> T", "moves")
-def _set_diagonal(t: Tracer, x: Tensor, diagonal: Tensor) -> Tensor:
+@define("SetDiagonal", "T T -> T", "moves")
+def set_diagonal(x: Tensor, diagonal: Tensor) -> Shape:
     *batch, rows, columns = has_rank(x, "the input", 2)
-    tall = exceeds(rows, columns)
-    length = columns if tall else rows if isinstance(rows - columns, int) else unknown()
+    known = isinstance(rows - columns, int)
+    length = columns if exceeds(rows, columns) else rows if known else unknown()
     has_shape(diagonal, "the diagonal", (*batch, length))
-    spread = t.unsqueeze(diagonal, -2 if tall else -1)
+    return x.dims
+
+
+@set_diagonal.decomposition
+def _set_diagonal(t: Tracer, x: Tensor, diagonal: Tensor) -> Tensor:
+    rows, columns = x.size_at(-2), x.size_at(-1)
+    spread = t.unsqueeze(diagonal, -2 if rows > columns else -1)
     return reshaped(t, t.op("Where", _on_diagonal(t, rows, columns), spread, x), x.dims)
 
 
-@spelled("UpdateSlice", "T T int -> T", "moves")
-def _update_slice(t: Tracer, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+@define("UpdateSlice", "T T int -> T", "moves")
+def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Shape:
     """The starts are clamped so that the update fits. They are data: one plan serves them all."""
     has_shape(starts, "the list of starts", (x.rank,))
     if update.rank != x.rank or any(map(exceeds, update.dims, x.dims)):
         detail = f"the update is {listing(update.dims)} and the input {listing(x.dims)}"
         raise RuleError("shape", "has an update that does not fit in its input", detail)
-    if 0 in update.dims or not (x.is_static and update.is_static):
+    return x.dims
+
+
+@update_slice.decomposition
+def _update_slice(t: Tracer, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    if 0 in update.dims:
         return x
     masks = []
     for axis, (size, length) in enumerate(zip(x.sizes, update.sizes, strict=True)):

@@ -28,9 +28,9 @@ def render_page(inspection: Inspection, faults: list[Fault]) -> str:
     }
     # With "<" escaped, no name can end the script element or open a comment in it.
     text = json.dumps(strict_json(data), default=str, separators=(",", ":")).replace("<", "\\u003c")
-    page = (ASSETS / "page.html").read_text()
+    page = (ASSETS / "page.html").read_text("utf-8")
     for name in ("page.css", "page.js"):
-        page = page.replace(f"/* {name} */", (ASSETS / name).read_text())
+        page = page.replace(f"/* {name} */", (ASSETS / name).read_text("utf-8"))
     return page.replace("/* model */", text)
 
 

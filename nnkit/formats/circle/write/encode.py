@@ -18,7 +18,6 @@ from nnkit.support.modules import import_all
 from nnkit.support.notes import note
 from nnkit.support.text import quote, series
 
-import_all("nnkit.formats.circle.operators")
 import_all("nnkit.formats.circle.write.rules")
 
 

@@ -3,8 +3,10 @@
 from nnkit.formats.circle.table import BUILTINS
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT8, type_name
+from nnkit.graph.types import INT8, INT16, type_name
+from nnkit.support.modules import import_all
 
+import_all("nnkit.formats.circle.operators")  # which fill BUILTINS
 BUILTIN_OF = {row.core: name for name, row in BUILTINS.items() if row.core}
 
 _SIGNED = "int8 int16 int32 int64"
@@ -45,6 +47,8 @@ _ROWS = {
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": "float32 int8 uint8 int32 int64 q-int8 q-uint8",
     "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD": "float32 int32",
     "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN": "float32 int32",
+    "DYNAMIC_UPDATE_SLICE": "float32 bool int8 int32 int64 q-int8",
+    "MATRIX_SET_DIAG": "float32 int8 uint8 int32 int64 q-int8 q-uint8",
     "BITWISE_XOR RIGHT_SHIFT": "int8 uint8 int16 uint16 int32 uint32",
     "CAST": f"{_MOVABLE} bool uint16 uint32 float16 bfloat16 float64 complex64",
 }
@@ -80,6 +84,8 @@ def has_kernel(node: Node) -> bool:
         return False
     if node.op == "CAST":
         return type_name(y.dtype) in _TYPES["CAST"]
+    if node.op in ("QUANTIZE", "DEQUANTIZE") and _shifts_int16(x, y):
+        return False
     if node.op == "DEQUANTIZE" or not any(t.quant for t in (*node.operands, y)):
         return True
     if node.op == "QUANTIZE":
@@ -89,6 +95,15 @@ def has_kernel(node: Node) -> bool:
     if node.op == "BATCH_MATMUL" and not (x.quant or y.quant):  # a hybrid
         return node.operands[1].dtype == INT8
     return _fits_layer(node, x, y) if node.op in _WEIGHTED else _fits_scales(node, x, y)
+
+
+def is_shifted_int16(x: Tensor) -> bool:
+    return x.dtype == INT16 and x.quant is not None and any(x.quant.zero_point)
+
+
+def _shifts_int16(x: Tensor, y: Tensor) -> bool:
+    """An int16 tensor may have a zero point only on its way from floats, or to or from bytes."""
+    return x.dtype == INT16 and y.type.itemsize > 1 and any(map(is_shifted_int16, (x, y)))
 
 
 def _fits_scales(node: Node, x: Tensor, y: Tensor) -> bool:

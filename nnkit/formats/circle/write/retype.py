@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nnkit.graph.grid import Grid
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, INT32, INT64, UINT8, DType, type_name
+from nnkit.graph.types import FLOAT32, INT8, INT32, INT64, UINT8, DType, Quantization, type_name
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported
 
@@ -78,6 +80,18 @@ def real_values(w: Writer, x: Tensor) -> Tensor:
     if x.constant is None or x.type.name in ("int4", "int8"):
         return w.requantize(x, Tensor("", FLOAT32))
     return Tensor.of(Grid.of(x).real(x.data), FLOAT32)
+
+
+def real_by_steps(w: Writer, x: Tensor) -> Tensor:
+    """The same, where DEQUANTIZE does not take the zero point: it only widens the integers."""
+    grid = Grid.of(x)
+    if x.constant is not None:
+        return Tensor.of(grid.real(x.data), FLOAT32)
+    whole = w.copy(x, replace(x, quant=Quantization((1.0,), (0,))))
+    rank = x.rank if grid.quant.per_channel else 0
+    zero = np.reshape(grid.quant.zero_point, grid.step(rank).shape)
+    steps = w.op("Sub", real_values(w, whole), Tensor.of(zero, FLOAT32))
+    return w.op("Mul", steps, Tensor.of(grid.step(rank), FLOAT32))
 
 
 def as_real(w: Writer, node: Node) -> list[Tensor]:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnkit.formats.circle.write import retype, sequences
-from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel
+from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel, is_shifted_int16
 from nnkit.formats.circle.write.open_sizes import decomposed
 from nnkit.formats.circle.write.patterns import with_gelu
 from nnkit.formats.circle.write.tidy import needed_for, tidy
@@ -276,6 +276,8 @@ class Writer(Tracer):
         if x.quant == like.quant and x.dtype == like.dtype:
             return x
         y = Tensor("", like.dtype, x.shape, like.quant)
+        if is_shifted_int16(x) and not like.quant:
+            return self.cast(retype.real_by_steps(self, x), like.type)
         try:
             if like.quant:
                 return self.write("QUANTIZE", [x if x.quant else self.cast(x, FLOAT32)], y)

@@ -229,9 +229,15 @@ def _other_leg(w: Writer, x: Tensor) -> Tensor:
     return w.op("Sqrt", w.op("Mul", affine(w, x, -1, 1), affine(w, x, 1, 1)))
 
 
+def _area(w: Writer, x: Tensor, offset: int) -> Tensor:
+    """log(x + sqrt(x² + offset)). Far out, where x² could overflow, that is log(2x)."""
+    root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, offset))
+    near, far = w.op("Log", w.op("Add", x, root)), affine(w, w.op("Log", x), 1, math.log(2))
+    return w.op("Where", w.op("Less", w.op("Abs", x), w.like(1e3, x)), near, far)
+
+
 def _asinh(w: Writer, x: Tensor) -> Tensor:
-    root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, 1))
-    size = w.op("Log", w.op("Add", w.op("Abs", x), root))
+    size = _area(w, w.op("Abs", x), 1)
     return _near_zero(w, x, (1, 0, -1 / 6), _with_sign_of(w, x, size))
 
 
@@ -268,9 +274,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Cosh": lambda w, x: _halved(w, "Add", "Exp", x),
     "Atanh": lambda w, x: _halved(w, "Sub", "Log1p", x),
     "Asinh": _asinh,
-    "Acosh": lambda w, x: w.op(
-        "Log", w.op("Add", x, w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, -1)))
-    ),
+    "Acosh": lambda w, x: _area(w, x, -1),
     "Hypot": lambda w, a, b: w.op("Sqrt", w.op("Add", w.op("Mul", a, a), w.op("Mul", b, b))),
     "Modulo": lambda w, a, b: w.op("FloorMod", a, b),
     "Remainder": _remainder,

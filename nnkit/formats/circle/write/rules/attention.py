@@ -10,7 +10,7 @@ from typing import Any
 from nnkit.formats.circle.write.open_sizes import OpenTracer, opened, original
 from nnkit.formats.circle.write.writer import Writer, rule
 from nnkit.graph.dims import differ
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import BOOL, INT32
 from nnkit.ops.attention import after, capped, grouped_product, merge_heads, scores_of, split_heads
 from nnkit.ops.spelled import positions
@@ -52,7 +52,10 @@ def _attention(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> 
     t, never = OpenTracer(w), w.like(-math.inf, q)
     keys = after(t, past_key, split_heads(t, k, attrs["kv_num_heads"]))
     values = after(t, past_value, split_heads(t, v, attrs["kv_num_heads"]))
-    raw = scores_of(t, split_heads(t, q, attrs["q_num_heads"]), keys, attrs["scale"])
+    queries = split_heads(t, q, attrs["q_num_heads"])
+    if attrs["scale"] is None and not isinstance(queries.dims[3], int):
+        raise Unknown  # the scale follows from the heads' size
+    raw = scores_of(t, queries, keys, attrs["scale"])
     scores = bounded = capped(t, raw, attrs["softcap"])
     limits = _within_reach(t, raw, past_key, lengths, attrs)
     seen = [*limits]

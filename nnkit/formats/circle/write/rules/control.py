@@ -42,8 +42,7 @@ def _loop(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[
     def going(t: Writer, index: Tensor, flag: Tensor, *values: Tensor) -> Tensor:
         if limit is None:
             return flag
-        within = t.op("Less", t.cast(index, INT64), limit)
-        return within if condition is None else t.op("And", flag, within)
+        return t.op("And", flag, t.op("Less", t.cast(index, INT64), limit))
 
     def step(t: Writer, index: Tensor, flag: Tensor, *values: Tensor) -> Sequence[Tensor]:
         pairs = zip((t.cast(index, INT64), flag), body.inputs, strict=False)

@@ -12,7 +12,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import INT32, INT64, UINT8
 from nnkit.ops import OPERATORS
 from nnkit.ops.checks import axes_of, given, replaced
-from nnkit.ops.indexing import pad_widths, slice_ranges
+from nnkit.ops.indexing import pad_widths, slice_ranges, static_pad_widths
 from nnkit.ops.shaping import permutation, split_sizes, to_channels_first, to_channels_last
 from nnkit.ops.spelled import reshaped, spread
 
@@ -219,7 +219,7 @@ def _pad(
     mode: str,
 ) -> Tensor | None:
     mirrored = mode in ("reflect", "symmetric")
-    if pads.constant is None:
+    if pads.constant is None or (mode == "constant" and _may_crop_too_much(x, pads, axes)):
         if x.rank > MOST_AXES or not (mirrored or mode == "constant"):
             raise Unknown
         x, paddings = _cropped_at_run_time(w, x, pads, axes)
@@ -254,6 +254,13 @@ def _pad(
     filler = w.reshape(value, [1])
     filler = filler if filler.constant is None or not x.quant else replace(filler, quant=x.quant)
     return w.write("PADV2", [x, paddings, filler], y)
+
+
+def _may_crop_too_much(x: Tensor, pads: Tensor, axes: Tensor | None) -> bool:
+    """Whether an open axis is cut at one end, perhaps into what is added at the other."""
+    pairs = zip(x.dims, static_pad_widths(x.rank, pads, axes), strict=True)
+    crossed = (min(pair) < 0 < max(pair) for dim, pair in pairs if not isinstance(dim, int))
+    return pads.rank == 1 and any(crossed)
 
 
 def _cropped_at_run_time(

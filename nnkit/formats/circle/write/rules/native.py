@@ -12,6 +12,12 @@ def _same(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
     return w.write(BUILTIN_OF[w.node.op], operands, y)
 
 
+@rule("UpdateSlice", "SetDiagonal")
+def _if_open(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+    """onert lacks these, so fixed sizes take the decomposition."""
+    return None if all(x.is_static for x in operands) else _same(w, y, *operands)
+
+
 @rule("StridedSlice")
 def _strided_slice(w: Writer, y: Tensor, *operands: Tensor, **masks: Any) -> Tensor:
     return w.write("STRIDED_SLICE", operands, y, **masks)

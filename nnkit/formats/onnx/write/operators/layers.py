@@ -239,6 +239,8 @@ def _instance_norm(e: Exporter, x: Tensor, *parameters: Tensor, epsilon: float) 
     channels = x.dims[3 if x.rank == 4 else 1]
     if any(p.rank != 1 or differ(p.dims[0], channels) for p in parameters):
         return None
+    if channels != 1 and any(p.dims[0] == 1 for p in parameters):  # ONNX's do not broadcast
+        return None
     planes = e.transpose(x, to_channels_first(4)) if x.rank == 4 else x
     y = e.op("InstanceNormalization", planes, *parameters, epsilon=epsilon)
     return e.transpose(y, to_channels_last(4)) if x.rank == 4 else y

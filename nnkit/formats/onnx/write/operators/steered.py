@@ -98,10 +98,16 @@ def _strided_slice(e: Exporter, x: Tensor, *bounds: Tensor, offset: bool, **mask
             x = e.op("Gather", x, index, axis=axis)
         else:
             first = (step < 0).choose(-1, 0) if "begin" in marks else start
-            last = ends[i] + start if offset and "end" not in marks else ends[i]
+            last = ends[i] + _first_index(e, x, axis, first, step) if offset else ends[i]
             last = (step < 0).choose(-_END, _END) if "end" in marks else last
             x, axis = _python_slice(e, x, axis, first, last, step), axis + 1
     return x
+
+
+def _first_index(e: Exporter, x: Tensor, axis: int, first: Numbers, step: Numbers) -> Numbers:
+    """Where a slice really starts: counted from the front, and clamped."""
+    size, back = size_of(e, x, axis, axis + 1), (step < 0).choose(-1, 0)
+    return (first < 0).choose(first + size, first).at_least(back).at_most(size + back)
 
 
 def _python_slice(
