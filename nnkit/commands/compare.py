@@ -9,6 +9,7 @@ from typer import Option
 
 from nnkit.commands import options, terminal
 from nnkit.commands.gaps import show_gaps
+from nnkit.commands.streams import check_standard_input
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote
 
@@ -48,6 +49,10 @@ def command(
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    pixel_range: options.PixelRange = None,
+    bgr: options.Bgr = False,
     signature: options.Signature = None,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -65,11 +70,15 @@ def command(
     from nnkit.analysis.pairing import paired
     from nnkit.commands import feeding
     from nnkit.formats.load import load
+    from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.backends import check_choice
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
 
+    arguments = [*(inputs or ()), *(more_inputs or ())]
+    check_standard_input([model_path, other_path], arguments)
+    pixels = chosen_pixels(mean, std, pixel_range, bgr)
     backends = _backends(backend, two_models=other_path is not None)
     devices = [None if name != "cl" and "cl" in backends else device for name in backends]
     for name, chosen in zip(backends, devices, strict=True):
@@ -79,11 +88,16 @@ def command(
     other = with_signature(other, signature) if other is not model and other.signatures else other
     for each in dict.fromkeys([model, other]):
         check(each, lenient=lenient).require_runnable()
-    arguments = [*(inputs or ()), *(more_inputs or ())]
     given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
     random_seed = seed if random or not arguments else None
     values = feeding.call_inputs(
-        model, given, shape, random_seed=random_seed, padding=padding, lenient=lenient
+        model,
+        given,
+        shape,
+        random_seed=random_seed,
+        padding=padding,
+        lenient=lenient,
+        pixels=pixels,
     )
     session = partial(Session, threads=threads, fallback=not no_fallback, lenient=lenient)
     openers = [

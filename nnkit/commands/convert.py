@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -13,7 +11,8 @@ from typer import Argument, Option
 
 from nnkit.commands import options, terminal
 from nnkit.commands.gaps import show_accuracy, show_verification, verification_json
-from nnkit.support.errors import UsageError
+from nnkit.commands.progress import progress_bar
+from nnkit.commands.streams import check_binary_target, check_standard_input, is_standard_output
 from nnkit.support.text import byte_size, count, quote
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ EXAMPLES = options.examples(
     "convert model.onnx model.tflite -i x.npy --static --layout nhwc",
     "convert model.onnx small.tflite --dtype int8 --calibrate samples.npz",
     "convert model.tflite backbone.onnx --until features",
+    "convert model.onnx - --to tflite | gzip > model.tflite.gz",
 )
 
 
@@ -56,7 +56,12 @@ def command(
         str | None, _text("--dtype", "float16|int8|uint8", "Halve the weights, or quantise.")
     ] = None,
     calibrate: Annotated[
-        str | None, _text("--calibrate", "PATH", "Samples for int8 and uint8: a folder or a .npz.")
+        str | None,
+        _text(
+            "--calibrate",
+            "PATH",
+            "Samples to quantise on: a .npz, or a folder of arrays or images.",
+        ),
     ] = None,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not run the models.")] = False,
     start: Annotated[
@@ -75,6 +80,10 @@ def command(
     atol: Annotated[float | None, _tolerance("--atol", "Absolute tolerance.")] = None,
     rtol: Annotated[float | None, _tolerance("--rtol", "Relative tolerance.")] = None,
     seed: options.Seed = 0,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    pixel_range: options.PixelRange = None,
+    bgr: options.Bgr = False,
     signature: options.Signature = None,
     backend: options.Backend = "ref",
     device: options.Device = None,
@@ -92,19 +101,22 @@ def command(
     from nnkit.commands import feeding
     from nnkit.conversion.convert import convert, part_of
     from nnkit.formats.load import load
+    from nnkit.formats.pixels import chosen_pixels
     from nnkit.support.files import refuse_overwrite
 
-    if out == "-" and as_json:
-        raise UsageError.of("usage", "--json and the model cannot share standard output")
+    check_standard_input([model_path], inputs or ())
+    check_binary_target(out, "a model", as_json)
+    out = "-" if is_standard_output(out) else out
+    pixels = chosen_pixels(mean, std, pixel_range, bgr)
     model, values = load(model_path), None
     if inputs:
         part = part_of(model, signature, start or (), until or (), lenient)
         given = feeding.gather(inputs, part.inputs, part.inputs_by_name(), "input")
         refuse_overwrite([Path(out)], given.files)
         values = feeding.call_inputs(
-            part, given, shape, random_seed=None, padding=False, lenient=lenient
+            part, given, shape, random_seed=None, padding=False, lenient=lenient, pixels=pixels
         )
-    with _calibration_bar() as progress:
+    with progress_bar("calibrating") as progress:
         done = convert(
             model,
             out,
@@ -139,26 +151,6 @@ def command(
         is_stream = done.path is None or not (done.path.is_file() or done.path.is_dir())
         _show(done, sys.stderr if is_stream else None)
     return 0
-
-
-@contextmanager
-def _calibration_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """It appears with the first sample, and only on a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-
-    def advance(done: int, total: int) -> None:
-        if not bar.tasks:
-            stack.enter_context(bar).add_task("calibrating")
-        bar.update(bar.task_ids[0], completed=done, total=total)
-
-    with ExitStack() as stack:
-        yield advance
 
 
 def _show(done: Conversion, to: TextIO | None) -> None:

@@ -3,7 +3,9 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NoReturn
 
 from nnkit.commands import terminal
@@ -37,6 +39,16 @@ def guarded(action: Action, arguments: Sequence[str]) -> int:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return CLOSED_PIPE
+
+
+@contextmanager
+def blamed_on(place: str) -> Iterator[None]:
+    """Starts each message with the record or the sample that it is about."""
+    try:
+        yield
+    except Error as error:
+        error.faults = [replace(f, message=f"{place}: {f.message}") for f in error.faults]
+        raise
 
 
 def _attempt(action: Action, arguments: Sequence[str]) -> int:

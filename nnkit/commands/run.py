@@ -12,6 +12,9 @@ EXAMPLES = options.examples(
     "run model.tflite --random --shape batch=4 --backend cl",
     "run model.onnx x.npy --tensor 'layer1/*' -o layers.npz",
     "run model.circle x.npy --expect y.npy --atol 1e-5",
+    "run model.onnx photo.jpg --mean 127.5 --std 127.5 --top 5 --labels labels.txt",
+    "run a.onnx x.npy -o - | nnkit run b.circle - -o y.npy",
+    "run model.onnx --each samples/ -o results/ --shard 3/8",
 )
 
 
@@ -38,6 +41,20 @@ def command(
     ] = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
+    each: Annotated[
+        str | None,
+        Option("--each", metavar="FOLDER", help="Run each sample in it. -o names a folder."),
+    ] = None,
+    shard: Annotated[
+        str | None,
+        Option("--shard", metavar="K/N", help="With --each, do only the Kth of N parts."),
+    ] = None,
+    labels: options.LabelFile = None,
+    dequantize: options.Dequantize = False,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    pixel_range: options.PixelRange = None,
+    bgr: options.Bgr = False,
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
@@ -50,7 +67,10 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> int:
-    """Run a model once. Without -o, print a table of its outputs."""
+    """Run a model: once, for each record on stdin, or for each sample in a folder.
+
+    Without -o, print a table of its outputs.
+    """
     from nnkit.commands.running import run
 
     return run(
@@ -63,6 +83,14 @@ def command(
         expect=expect or (),
         atol=atol,
         rtol=rtol,
+        each=each,
+        shard=shard,
+        labels=labels,
+        dequantize=dequantize,
+        mean=mean,
+        std=std,
+        pixel_range=pixel_range,
+        bgr=bgr,
         shape=shape or (),
         seed=seed,
         padding=padding,

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
-from nnkit.commands import feeding, results, terminal
-from nnkit.commands.destination import Destination
+from nnkit.commands import feeding
+from nnkit.commands.destination import destination
+from nnkit.commands.job import Job, Recipe, Reporting
+from nnkit.commands.streams import STANDARD_INPUT, Slot, check_standard_input, is_standard_output
 from nnkit.runtime.session import Session
+from nnkit.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from nnkit.analysis.differences import Difference
     from nnkit.graph.model import Model
-    from nnkit.graph.tensor import Tensor
 
 
 def run(
@@ -27,6 +28,14 @@ def run(
     expect: Sequence[str] = (),
     atol: float | None = None,
     rtol: float | None = None,
+    each: str | None = None,
+    shard: str | None = None,
+    labels: str | None = None,
+    dequantize: bool = False,
+    mean: str | None = None,
+    std: str | None = None,
+    pixel_range: str | None = None,
+    bgr: bool = False,
     shape: Sequence[str] = (),
     seed: int = 0,
     padding: bool = False,
@@ -39,81 +48,73 @@ def run(
     as_json: bool = False,
 ) -> int:
     """The keywords are the command's options. Returns the exit code."""
-    source: str | Model = model_path
-    if tensor:
-        from nnkit.analysis.intermediates import select_tensors, with_outputs
-        from nnkit.formats.load import load
-        from nnkit.formats.signatures import with_signature
+    check_standard_input([model_path], [*inputs, *expect])
+    if each is not None:
+        from nnkit.commands.each import DataSet
 
-        model = with_signature(load(model_path), signature)
-        source, signature = with_outputs(model, select_tensors(model, tensor)), None
+        data_set = DataSet(each, output, shard, inputs, expect)
+    elif shard is not None:
+        raise UsageError.of("usage", "--shard splits the samples of --each", "add --each FOLDER")
+    pixels = classes = None
+    if bgr or (mean, std, pixel_range) != (None, None, None):
+        from nnkit.formats.pixels import chosen_pixels
+
+        pixels = chosen_pixels(mean, std, pixel_range, bgr)
+    if labels is not None:
+        from nnkit.commands.labels import DEFAULT_TOP, Labels
+
+        classes, top = Labels(labels), top or DEFAULT_TOP
     session = Session(
-        source,
+        _cut(model_path, signature, tensor) if tensor else model_path,
         backend,
         device=device,
         threads=threads,
         fallback=not no_fallback,
         lenient=lenient,
-        signature=signature,
+        signature=None if tensor else signature,
     )
-    model = session.model
-    given = feeding.gather(inputs, model.inputs, model.inputs_by_name(), "input")
-    wanted = feeding.gather(expect, model.outputs, {y.name: y for y in model.outputs}, "output")
-    read = [*filter(None, [model.path]), *given.files, *wanted.files]
-    destination = None if output is None else Destination(output, len(model.outputs), read, as_json)
-    values = feeding.call_inputs(
-        model, given, shape, random_seed=seed if random else None, padding=padding, lenient=lenient
+    made_up = seed if random else None
+    job = Job(
+        session,
+        Recipe(backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize),
+        Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or "")),
     )
-    outputs = session.run(values)
-    arrays = results.named_arrays(model.outputs, outputs)
-    if destination:
-        destination.write(arrays)
-    checks = _compared(dict(zip(model.outputs, outputs, strict=True)), wanted.values, atol, rtol)
-    ok = all(difference.ok for _, difference in checks)
-    if as_json:
-        terminal.write_json(
-            ok,
-            backend=backend,
-            device=session.device_name,
-            fallbacks=session.fallbacks,
-            outputs=[
-                results.output_row(name, y, not (destination or top), top)
-                for name, y in arrays.items()
-            ],
-            expected=[{"name": name, **vars(difference)} for name, difference in checks],
-        )
-        return 0 if ok else 1
-    if top and output != "-":
-        results.show_top(arrays, top)
-    elif not destination:
-        results.show_outputs(arrays)
-    for name, difference in checks:
-        verdict = ("matches", "green") if difference.ok else ("differs", "bold red")
-        terminal.write(
-            f"{name} ", verdict, f": {difference.summary}", to=sys.stderr if output == "-" else None
-        )
+    return _run_given(job, inputs, expect, output) if each is None else data_set.run(job)
+
+
+def _cut(model_path: str, signature: str | None, tensors: Sequence[str]) -> Model:
+    from nnkit.analysis.intermediates import select_tensors, with_outputs
+    from nnkit.formats.load import load
+    from nnkit.formats.signatures import with_signature
+
+    model = with_signature(load(model_path), signature)
+    return with_outputs(model, select_tensors(model, tensors))
+
+
+def _run_given(job: Job, inputs: Sequence[str], expect: Sequence[str], output: str | None) -> int:
+    """Once, or for each record if an argument is `-`."""
+    model, slots = job.interface, list[Slot]()
+
+    def slot() -> Slot:
+        slots.append(Slot(len(slots)))
+        return slots[-1]
+
+    given = feeding.gather(inputs, model.inputs, model.inputs_by_name(), "input", slot)
+    wanted = feeding.gather(expect, model.outputs, model.outputs_by_name(), "output", slot)
+    read = [*job.files(), *given.files, *wanted.files, STANDARD_INPUT]
+    with (
+        nullcontext()
+        if output is None
+        else destination(output, len(model.outputs), read, job.reporting.as_json)
+    ) as target:
+        if slots:
+            from nnkit.commands.records import run_records
+
+            ok = run_records(job, given.values, wanted.values, target, "-" in inputs)
+        else:
+            arrays = job.named(outputs := job.outputs(given.values))
+            if target:
+                target.add(arrays)
+                target.finish()
+            ok = job.report(outputs, arrays, target is not None, wanted.values)
     return 0 if ok else 1
-
-
-def _compared(
-    outputs: dict[Tensor, Any], expected: dict[Tensor, Any], atol: float | None, rtol: float | None
-) -> list[tuple[str, Difference]]:
-    import numpy as np
-
-    from nnkit.analysis.differences import compare_arrays
-    from nnkit.support.errors import UsageError
-    from nnkit.support.text import quote
-
-    checks = []
-    for tensor, value in expected.items():
-        found = outputs[tensor]
-        try:
-            if isinstance(value, memoryview):
-                value = np.frombuffer(value, found.dtype).reshape(found.shape)
-            checks.append(
-                (tensor.name, compare_arrays(np.asarray(found), np.asarray(value), atol, rtol))
-            )
-        except ValueError:
-            message = f"what is expected of output {quote(tensor.name)} is no array of its size"
-            raise UsageError.of("array-file", message) from None
-    return checks

@@ -1,12 +1,12 @@
 """Everything that commands print. Colour is for terminals only, and no text is ever markup."""
 
-import logging
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from nnkit.support.errors import Fault
-from nnkit.support.notes import LOGGER
+from nnkit.support.notes import show_with
 from nnkit.support.text import plain, strict_json
 
 JSON_VERSION = 1  # of the documents that --json prints; new fields do not change it
@@ -19,7 +19,7 @@ Piece = str | tuple[str, str]
 def write(*pieces: Piece, to: TextIO | None = None) -> None:
     stream = to or sys.stdout
     parts = [(plain(p), "") if isinstance(p, str) else (plain(p[0]), p[1]) for p in pieces]
-    if stream.isatty() and any(style for _, style in parts):
+    if any(style for _, style in parts) and stream.isatty() and not os.environ.get("NO_COLOR"):
         from rich.console import Console
         from rich.text import Text
 
@@ -37,20 +37,28 @@ def _width(text: str) -> int:
 
 
 def table(
-    rows: Iterable[Sequence[str]], header: Sequence[str] = (), right: Sequence[int] = ()
+    rows: Iterable[Sequence[str]],
+    header: Sequence[str] = (),
+    right: Sequence[int] = (),
+    *,
+    to: TextIO | None = None,
+    continued: bool = False,
 ) -> None:
-    """Aligned columns, a row to a line. `right` lists the columns to align that way."""
+    """Aligned columns, a row to a line. `right` lists the columns to align that way.
+
+    A `continued` table has shown its header already, which now only sets the columns' widths.
+    """
     lines = [[plain(cell) for cell in row] for row in ([header] if header else []) + list(rows)]
     widths = [
         max((width for width in map(_width, column) if width <= WIDEST_PADDED), default=0)
         for column in zip(*lines, strict=True)
     ]
-    for number, line in enumerate(lines):
+    for number, line in list(enumerate(lines))[continued:]:
         gaps = (" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
         cells = (
             g + c if i in right else c + g for i, (c, g) in enumerate(zip(line, gaps, strict=True))
         )
-        write(("  ".join(cells).rstrip(), "bold" if header and not number else ""))
+        write(("  ".join(cells).rstrip(), "bold" if header and not number else ""), to=to)
 
 
 def show_fault(fault: Fault, to: TextIO | None = None) -> None:
@@ -63,11 +71,11 @@ def show_fault(fault: Fault, to: TextIO | None = None) -> None:
         write(line, to=to)
 
 
-def write_json(ok: bool, **fields: Any) -> None:
+def write_json(ok: bool, *, one_line: bool = False, **fields: Any) -> None:
     import json
 
     document = {"version": JSON_VERSION, "ok": ok, **fields}
-    indent = 2 if sys.stdout.isatty() else None
+    indent = 2 if sys.stdout.isatty() and not one_line else None
     try:
         text = json.dumps(document, indent=indent, allow_nan=False, default=str)
     except ValueError:
@@ -79,13 +87,5 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        write(("note", "bold cyan"), f": {record.getMessage()}", to=sys.stderr)
-
-
-_NOTES = _Notes()
-
-
 def show_notes() -> None:
-    LOGGER.addHandler(_NOTES)
+    show_with(lambda text: write(("note", "bold cyan"), f": {text}", to=sys.stderr))

@@ -1,0 +1,183 @@
+"""`nnkit run --each`: a whole data set, with the model loaded once."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnkit import __version__
+from nnkit.commands import feeding, terminal
+from nnkit.commands.dataset import Sample, find_samples, identity, shard_of
+from nnkit.commands.destination import encoded
+from nnkit.commands.failures import blamed_on
+from nnkit.commands.progress import progress_bar
+from nnkit.commands.stamps import Stamps, fingerprint
+from nnkit.commands.streams import Slot, is_standard_output
+from nnkit.conversion.target import files_of
+from nnkit.support.cache import digest
+from nnkit.support.errors import Error, UsageError
+from nnkit.support.files import missing_file, writing
+from nnkit.support.notes import note
+from nnkit.support.text import count, quote
+
+if TYPE_CHECKING:
+    from nnkit.commands.job import Job, Values
+
+# Faults of the machine or of the options, which every other sample would meet as well.
+_FATAL = {"compiler", "fallback", "labels"}
+
+
+class DataSet:
+    """It checks its options at once, before the model is loaded."""
+
+    def __init__(
+        self,
+        folder: str,
+        output: str | None,
+        shard: str | None,
+        inputs: Sequence[str],
+        expect: Sequence[str],
+    ) -> None:
+        self._folder, self._shard, self._arguments = Path(folder), shard_of(shard), inputs
+        self._out = None if output is None else Path(output)
+        if expect:
+            hint = "write the results with -o, or give --expect one sample at a time"
+            raise UsageError.of("usage", "--expect cannot go with --each", hint)
+        if not self._folder.exists():
+            raise missing_file(self._folder)
+        if not self._folder.is_dir():
+            raise UsageError.of("usage", f"--each takes a folder, and {quote(folder)} is a file")
+        if output is not None:
+            _check_results_folder(output, self._folder)
+
+    def run(self, job: Job) -> int:
+        """Returns the highest exit code of any sample."""
+        fixed = self._fixed_inputs(job)
+        model_files = files_of(job.session.model)
+        others = [*job.files(), *model_files, *fixed.files]
+        names = [n for n, x in job.interface.inputs_by_name().items() if x not in fixed.values]
+        open_inputs = len(job.interface.inputs) - len(fixed.values)
+        skipped = [*others, *filter(None, [self._out])]
+        every = find_samples(self._folder, names, open_inputs, skipped)
+        folder = None
+        if self._out is not None:
+            common = fingerprint([*model_files, *fixed.files]) if model_files else None
+            if common is None:
+                note("the model or an input comes from a pipe, so no result counts as finished")
+            recipe = common and digest(__version__, common, repr((job.recipe, self._arguments)))
+            read = [*others, *(path for sample in every for path in sample.files())]
+            folder = _ResultsFolder(self._out, job, recipe, read)
+        return _run_samples(job, every[self._shard], fixed.values, folder)
+
+    def _fixed_inputs(self, job: Job) -> feeding.Given:
+        """Those that the command line gives. A sample comes before the unnamed ones."""
+        model = job.interface
+        given = feeding.gather(
+            ["-", *self._arguments], model.inputs, model.inputs_by_name(), "input", Slot
+        )
+        values = {x: value for x, value in given.values.items() if not isinstance(value, Slot)}
+        if len(given.values) > len(values) + 1:
+            raise UsageError.of("usage", "--each and standard input cannot both give the samples")
+        return feeding.Given(values, given.files)
+
+
+def _check_results_folder(output: str, samples: Path) -> None:
+    path = Path(output)
+    is_file = path.exists() or path.suffix.lower() in (".npy", ".npz")
+    if is_standard_output(output) or (is_file and not path.is_dir()):
+        message = f"--each writes a file for each sample, and {quote(output)} is no folder"
+        raise UsageError.of("usage", message, "name a folder with -o")
+    if identity(path) == identity(samples):
+        message = f"the results would mix with the samples in {quote(samples)}"
+        raise UsageError.of("usage", message, "name another folder with -o")
+
+
+class _ResultsFolder:
+    def __init__(self, path: Path, job: Job, recipe: str | None, inputs: list[Path]) -> None:
+        outputs = job.interface.outputs
+        self._path, self._job, self._recipe = path, job, recipe
+        self._suffix = ".npy" if [y.kind for y in outputs] == ["tensor"] else ".npz"
+        self._inputs = {identity(file) for file in inputs} - {None}
+        self._stamps = Stamps(path)
+
+    def complete(self, sample: Sample, fixed: Values) -> bool:
+        """Whether there was work to do. A stale result goes, even if no new one can be made."""
+        result = self._path / (sample.stem + self._suffix)
+        if identity(result) in self._inputs:
+            message = f"its result, {quote(result)}, is one of this command's inputs"
+            raise UsageError.of("usage", message, "name another folder with -o")
+        files = sample.files()
+        content = fingerprint(files)
+        source = digest(self._recipe or "", content or "", *(file.name for file in files))
+        made_from = self._stamps.source_of(result)
+        if made_from == source and self._recipe and content:
+            return False
+        if made_from is not None:
+            self._stamps.discard(result)
+        outputs = _outputs(self._job, sample, fixed)
+        arrays = self._job.named(outputs)
+        with writing(result):
+            result.parent.mkdir(parents=True, exist_ok=True)
+        self._stamps.write(result, encoded(arrays, self._suffix), source)
+        if self._job.reporting.top:
+            self._job.report(outputs, arrays, True, {}, ("file", sample.name))
+        return True
+
+
+def _outputs(job: Job, sample: Sample, fixed: Values) -> list[Any]:
+    """Each sample starts from the model's first state, so that no result depends on the order."""
+    model = job.interface
+    if sample.path.exists() and not (sample.path.is_file() or sample.path.is_dir()):
+        raise UsageError.of("unreadable", "it is a pipe or a device, not a file")
+    tensors = [x for x in model.inputs if x not in fixed]
+    # With "./" before it, no path is taken for a literal or for NAME=...
+    argument = f"{'' if sample.path.is_absolute() else './'}{sample.path}"
+    values = feeding.gather([argument], tensors, model.inputs_by_name(), "input").values
+    for x in values.keys() & fixed.keys():
+        raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")
+    job.session.reset()
+    return job.outputs(fixed | values)
+
+
+def _run_samples(
+    job: Job, samples: list[Sample], fixed: Values, folder: _ResultsFolder | None
+) -> int:
+    done, code, failures = 0, 0, []
+    prints_rows = folder is None or job.reporting.top
+    with progress_bar("samples", wanted=not (prints_rows and sys.stdout.isatty())) as advance:
+        for position, sample in enumerate(samples):
+            advance(position, len(samples))
+            try:
+                with blamed_on(f"sample {quote(sample.name)}"):
+                    if folder is None:
+                        outputs = _outputs(job, sample, fixed)
+                        job.report(outputs, job.named(outputs), False, {}, ("file", sample.name))
+                        done += 1
+                    else:
+                        done += folder.complete(sample, fixed)
+            except Error as error:
+                if any(fault.code in _FATAL for fault in error.faults):
+                    raise
+                for fault in error.faults:
+                    terminal.show_fault(fault, to=sys.stderr)
+                code = max(code, error.exit_code)
+                failures.append((sample.name, error.faults))
+    skipped = len(samples) - done - len(failures)
+    if job.reporting.as_json:
+        terminal.write_json(
+            not code,
+            one_line=True,
+            exit_code=code,
+            **job.machine(),
+            samples=len(samples),
+            done=done,
+            skipped=skipped,
+            failed=[name for name, _ in failures],
+            faults=[{"file": name, **f.as_json()} for name, faults in failures for f in faults],
+        )
+    else:
+        tally = f"{done:,} done, {skipped:,} skipped as finished, {len(failures):,} failed"
+        terminal.write(f"{count(len(samples), 'sample')}: {tally}", to=sys.stderr)
+    return code

@@ -1,0 +1,160 @@
+"""One inference of `nnkit run`: from the values given, to named outputs and their report."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnkit.commands import feeding, results, terminal
+
+if TYPE_CHECKING:
+    from nnkit.analysis.differences import Difference
+    from nnkit.commands.labels import Labels, Names
+    from nnkit.formats.arrays import Value
+    from nnkit.formats.pixels import Pixels
+    from nnkit.graph.tensor import Tensor
+    from nnkit.graph.types import Array
+    from nnkit.runtime.session import Session
+
+    Values = dict[Tensor, Value]
+    Checks = list[tuple[str, Difference]]
+
+
+class Recipe(NamedTuple):
+    """The options that decide the outputs' values, beside the model and the inputs."""
+
+    backend: str
+    signature: str | None
+    tensor: Sequence[str]
+    shape: Sequence[str]
+    random_seed: int | None
+    padding: bool
+    lenient: bool
+    pixels: Pixels | None
+    dequantize: bool
+
+
+class Reporting(NamedTuple):
+    top: int | None
+    labels: Labels | None
+    atol: float | None
+    rtol: float | None
+    as_json: bool
+    stdout_is_taken: bool  # by binary records
+
+
+class Job:
+    def __init__(self, session: Session, recipe: Recipe, reporting: Reporting) -> None:
+        self.session, self.recipe, self.reporting = session, recipe, reporting
+        self.interface = session.interface
+        self._has_header = False
+
+    def files(self) -> list[Path]:
+        """What the command reads, beside its inputs."""
+        labels = self.reporting.labels
+        return [path for path in (self.interface.path, labels.path if labels else None) if path]
+
+    def outputs(self, values: Values) -> list[Any]:
+        recipe = self.recipe
+        if recipe.shape or recipe.random_seed is not None:  # only these need the model itself
+            inputs = feeding.call_inputs(
+                self.session.model,
+                feeding.Given(self._for_model(values), []),
+                recipe.shape,
+                random_seed=recipe.random_seed,
+                padding=recipe.padding,
+                lenient=recipe.lenient,
+                pixels=recipe.pixels,
+            )
+        else:
+            inputs = feeding.fitted_inputs(
+                self.interface.inputs,
+                feeding.Given(values, []),
+                padding=recipe.padding,
+                pixels=recipe.pixels,
+            )
+        return self.session.run(inputs, padding=recipe.padding)
+
+    def _for_model(self, values: Values) -> Values:
+        """A session that started from the cache has copies of the model's tensors."""
+        pairs = zip(self.interface.inputs, self.session.model.inputs, strict=True)
+        return {own: values[x] for x, own in pairs if x in values}
+
+    def named(self, outputs: list[Any]) -> dict[str, Array]:
+        arrays = results.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
+        if self.reporting.labels:  # those that do not fit are refused before anything is written
+            self.reporting.labels.by_output(arrays)
+        return arrays
+
+    def report(
+        self,
+        outputs: list[Any],
+        arrays: dict[str, Array],
+        is_written: bool,
+        expected: Values,
+        place: tuple[str, int | str] | None = None,
+    ) -> bool:
+        """Whether they are as expected. `place` names a call among many: ("record", 3)."""
+        tensors, how, dequantize = self.interface.outputs, self.reporting, self.recipe.dequantize
+        labels = how.labels.by_output(arrays) if how.labels else {}
+        checks: Checks = []
+        if expected:
+            from nnkit.commands.expecting import compared
+
+            checks = compared(tensors, outputs, expected, how.atol, how.rtol, dequantize)
+        ok = all(difference.ok for _, difference in checks)
+        if how.as_json:
+            with_values = not (is_written or how.top)
+            rows = [
+                results.output_row(name, y, with_values, how.top, labels.get(name))
+                for name, y in arrays.items()
+            ]
+            terminal.write_json(
+                ok,
+                one_line=place is not None,
+                **dict([place] if place else []),
+                **self.machine(),
+                outputs=rows,
+                expected=[{"name": name, **vars(difference)} for name, difference in checks],
+            )
+        else:
+            self._show(arrays, labels, is_written, checks, place)
+        sys.stdout.flush()
+        return ok
+
+    def machine(self) -> dict[str, Any]:
+        return {
+            "backend": self.recipe.backend,
+            "device": self.session.device_name,
+            "fallbacks": self.session.fallbacks,
+        }
+
+    def _show(
+        self,
+        arrays: dict[str, Array],
+        labels: dict[str, Names],
+        is_written: bool,
+        checks: Checks,
+        place: tuple[str, int | str] | None,
+    ) -> None:
+        top, to = self.reporting.top, sys.stderr if self.reporting.stdout_is_taken else None
+
+        def table(
+            rows: Iterable[Sequence[str]], header: Sequence[str], right: Sequence[int] = ()
+        ) -> None:
+            if place:
+                rows, header = ([str(place[1]), *row] for row in rows), [place[0], *header]
+                right = [column + 1 for column in right]
+            terminal.table(rows, header, right, to=to, continued=self._has_header)
+            self._has_header = True
+
+        if top:
+            results.show_top(arrays, top, labels, show=table)
+        elif not is_written:
+            results.show_outputs(arrays, show=table)
+        where = f"{place[0]} {place[1]}: " if place else ""
+        for name, difference in checks:
+            verdict = ("matches", "green") if difference.ok else ("differs", "bold red")
+            terminal.write(f"{where}{name} ", verdict, f": {difference.summary}", to=to)
