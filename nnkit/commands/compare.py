@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from nnkit.commands import options, terminal
+from nnkit.commands import completion, options, terminal
 from nnkit.commands.gaps import show_gaps
 from nnkit.commands.streams import check_standard_input
 from nnkit.support.errors import UsageError
@@ -33,7 +33,12 @@ def command(
     ] = None,
     backend: Annotated[
         str | None,
-        Option("--backend", metavar="A,B", help="By default ref,cpu, or ref for two models."),
+        Option(
+            "--backend",
+            metavar="A,B",
+            help="By default ref,cpu, or ref for two models.",
+            autocompletion=completion.backends,
+        ),
     ] = None,
     isolate: Annotated[
         bool,
@@ -61,7 +66,7 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> int:
-    """Run one model on two backends, or two models, and show where they part.
+    """Show where two backends, or two models, part.
 
     With no inputs it makes them up. By default a tensor passes within 1e-3 of its largest magnitude
     (1e-2 for float16), or one step if it is quantised. Exit 1 if the outputs differ.

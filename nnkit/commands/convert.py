@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
-from nnkit.commands import options, terminal
+from nnkit.commands import completion, options, terminal
 from nnkit.commands.gaps import show_accuracy, show_verification, verification_json
 from nnkit.commands.progress import progress_bar
 from nnkit.commands.streams import check_binary_target, check_standard_input, is_standard_output
-from nnkit.support.text import byte_size, count, quote
+from nnkit.support.text import byte_size, count, quote, series
 
 if TYPE_CHECKING:
     from nnkit.conversion.convert import Conversion
@@ -25,10 +25,16 @@ EXAMPLES = options.examples(
     "convert model.tflite backbone.onnx --until features",
     "convert model.onnx - --to tflite | gzip > model.tflite.gz",
 )
+_FORMATS = "onnx|circle|tflite|nnpackage|textproto|json|onnxtxt"
 
 
 def _text(name: str, metavar: str, text: str, *also: str) -> Any:
     return Option(name, *also, metavar=metavar, help=text)
+
+
+def _choice(name: str, choices: str, text: str, metavar: str = "") -> Any:
+    complete = completion.one_of(*choices.split("|"))
+    return Option(name, metavar=metavar or choices, help=text, autocompletion=complete)
 
 
 def _tolerance(name: str, text: str) -> Any:
@@ -49,11 +55,11 @@ def command(
         bool, Option("--static", help="Fix every size to that of the --input samples.")
     ] = False,
     layout: Annotated[
-        str | None, _text("--layout", "nhwc|nchw", "For the images among inputs and outputs.")
+        str | None, _choice("--layout", "nhwc|nchw", "For the images among inputs and outputs.")
     ] = None,
     opset: Annotated[int | None, _text("--opset", "N", "The ONNX opset to write.")] = None,
     dtype: Annotated[
-        str | None, _text("--dtype", "float16|int8|uint8", "Halve the weights, or quantise.")
+        str | None, _choice("--dtype", "float16|int8|uint8", "Halve the weights, or quantise.")
     ] = None,
     calibrate: Annotated[
         str | None,
@@ -72,7 +78,7 @@ def command(
     ] = None,
     to: Annotated[
         str | None,
-        _text("--to", "FORMAT", "onnx, circle, tflite, nnpackage, textproto, json or onnxtxt."),
+        _choice("--to", _FORMATS, f"{series(_FORMATS.split('|'), 'or')}.", "FORMAT"),
     ] = None,
     external_data: Annotated[
         bool, Option("--external-data", help="Put an ONNX model's weights in a file beside it.")

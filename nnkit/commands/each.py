@@ -166,9 +166,8 @@ def _run_samples(
                 failures.append((sample.name, error.faults))
     skipped = len(samples) - done - len(failures)
     if job.reporting.as_json:
-        terminal.write_json(
+        terminal.write_json_line(
             not code,
-            one_line=True,
             exit_code=code,
             **job.machine(),
             samples=len(samples),

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from nnkit.commands import options, terminal
+from nnkit.commands.streams import check_standard_input
 from nnkit.support.text import byte_size, count, quote
 
 EXAMPLES = options.examples(
@@ -45,6 +46,7 @@ def command(
     from nnkit.formats.signatures import with_signature
     from nnkit.support.files import output_file, refuse_overwrite
 
+    check_standard_input([model_path])
     model = with_signature(load(model_path), signature)
     inspection = Inspection(model, shape)
     if html is not None:

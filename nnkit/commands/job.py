@@ -58,29 +58,17 @@ class Job:
 
     def outputs(self, values: Values) -> list[Any]:
         recipe = self.recipe
-        if recipe.shape or recipe.random_seed is not None:  # only these need the model itself
-            inputs = feeding.call_inputs(
-                self.session.model,
-                feeding.Given(self._for_model(values), []),
-                recipe.shape,
-                random_seed=recipe.random_seed,
-                padding=recipe.padding,
-                lenient=recipe.lenient,
-                pixels=recipe.pixels,
-            )
-        else:
-            inputs = feeding.fitted_inputs(
-                self.interface.inputs,
-                feeding.Given(values, []),
-                padding=recipe.padding,
-                pixels=recipe.pixels,
-            )
-        return self.session.run(inputs, padding=recipe.padding)
-
-    def _for_model(self, values: Values) -> Values:
-        """A session that started from the cache has copies of the model's tensors."""
-        pairs = zip(self.interface.inputs, self.session.model.inputs, strict=True)
-        return {own: values[x] for x, own in pairs if x in values}
+        inputs = feeding.call_inputs(
+            self.interface,
+            feeding.Given(values, []),
+            recipe.shape,
+            random_seed=recipe.random_seed,
+            padding=recipe.padding,
+            lenient=recipe.lenient,
+            pixels=recipe.pixels,
+            loaded=lambda: self.session.model,
+        )
+        return self.session.run(inputs)
 
     def named(self, outputs: list[Any]) -> dict[str, Array]:
         arrays = results.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
@@ -111,9 +99,9 @@ class Job:
                 results.output_row(name, y, with_values, how.top, labels.get(name))
                 for name, y in arrays.items()
             ]
-            terminal.write_json(
+            write = terminal.write_json_line if place else terminal.write_json
+            write(
                 ok,
-                one_line=place is not None,
                 **dict([place] if place else []),
                 **self.machine(),
                 outputs=rows,

@@ -3,17 +3,29 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from nnkit import __version__
 from nnkit.commands import bench, compare, convert, devices, inspect, run, terminal, validate
 from nnkit.commands.failures import as_program, guarded
 from nnkit.commands.options import examples
 from nnkit.support.errors import UsageError
+from nnkit.support.text import quote, series, suggestion
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in self.commands and not (ctx.resilient_parsing or args[0].startswith("-")):
+            hint = f"{suggestion(args[0], self.commands)}choose {series(self.commands, 'or')}"
+            raise UsageError.of("usage", f"there is no command {quote(args[0])}", hint)
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
+    cls=_Commands,
     name="nnkit",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -59,8 +71,19 @@ def invoke(arguments: Sequence[str]) -> int:
     except typer.Abort:
         raise KeyboardInterrupt from None
     except typer.TyperException as error:
-        where = getattr(getattr(error, "ctx", None), "command_path", "nnkit")
-        raise UsageError.of("usage", error.format_message(), f"see {where} --help") from None
+        raise _misuse(error) from None
+
+
+def _misuse(error: typer.TyperException) -> UsageError:
+    """In the words of nnkit's other messages."""
+    context, message, hint = getattr(error, "ctx", None), error.format_message(), ""
+    where = context.command_path if context else "nnkit"
+    if context and hasattr(error, "possibilities"):
+        flag = vars(error)["option_name"]
+        flags = [name for option in context.command.get_params(context) for name in option.opts]
+        message = f"{where} has no option {quote(flag)}"
+        hint = suggestion(flag, [name for name in flags if name.startswith("--")])
+    return UsageError.of("usage", message, f"{hint}see {where} --help")
 
 
 def dispatch(arguments: Sequence[str]) -> int:

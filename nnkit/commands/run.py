@@ -67,8 +67,9 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> int:
-    """Run a model: once, for each record on stdin, or for each sample in a folder.
+    """Run a model on files, a stream or a data set.
 
+    It runs once, for each .npy record on stdin, or for each sample of --each.
     Without -o, print a table of its outputs.
     """
     from nnkit.commands.running import run

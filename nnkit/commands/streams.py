@@ -41,7 +41,9 @@ def check_binary_target(target: str, what: str, as_json: bool) -> None:
 def _is_terminal(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_char_device():
-            with open(os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb") as device:
+            with os.fdopen(
+                os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb"
+            ) as device:
                 return device.isatty()
     return False
 

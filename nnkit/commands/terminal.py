@@ -71,11 +71,19 @@ def show_fault(fault: Fault, to: TextIO | None = None) -> None:
         write(line, to=to)
 
 
-def write_json(ok: bool, *, one_line: bool = False, **fields: Any) -> None:
+def write_json(ok: bool, **fields: Any) -> None:
+    _write_document(ok, fields, indent=2 if sys.stdout.isatty() else None)
+
+
+def write_json_line(ok: bool, **fields: Any) -> None:
+    """One of many documents, so on one line even for a terminal."""
+    _write_document(ok, fields, indent=None)
+
+
+def _write_document(ok: bool, fields: dict[str, Any], indent: int | None) -> None:
     import json
 
     document = {"version": JSON_VERSION, "ok": ok, **fields}
-    indent = 2 if sys.stdout.isatty() and not one_line else None
     try:
         text = json.dumps(document, indent=indent, allow_nan=False, default=str)
     except ValueError:

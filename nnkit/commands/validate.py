@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nnkit.commands import options, terminal
+from nnkit.commands import completion, options, terminal
+from nnkit.commands.streams import check_standard_input
 from nnkit.support.errors import Error, Fault
 from nnkit.support.text import count
 
@@ -21,7 +22,12 @@ def command(
     shape: options.Shapes = None,
     backend: Annotated[
         str | None,
-        Option("--backend", metavar="B", help="Also say what would fall back or not run on it."),
+        Option(
+            "--backend",
+            metavar="B",
+            help="Also say what would fall back or not run on it.",
+            autocompletion=completion.backends,
+        ),
     ] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     lenient: options.Lenient = False,
@@ -34,6 +40,7 @@ def command(
 
     if backend is not None:
         check_backend(backend)
+    check_standard_input(models)
     results, codes = [], []
     for path in models:
         try:
