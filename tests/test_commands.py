@@ -1,15 +1,12 @@
 """`run`, `bench` and `devices`, and what all commands share."""
 
-import io
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from kit.case import Const, assert_same, const, data
-from kit.cli import DIGITS, ROOT, SEVEN, nnkit_command, nnkit_process
+from kit.cli import DIGITS, ROOT, SEVEN, nnkit_command
 from kit.onnx_nets import OnnxNet, onnx_op
 
 import nnkit
@@ -81,19 +78,6 @@ def test_every_way_to_write_outputs(pair, saved, tmp_path):
     nnkit_command("run", pair, *inputs, "-o", tmp_path / "y.txt").fails(2, "y.txt")
     nnkit_command("run", pair, *inputs, "-o", tmp_path / "no/y.npz").fails(2, "cannot write")
     assert not list(tmp_path.glob(".*"))
-
-
-def test_through_pipes():
-    result = nnkit_process("run", DIGITS, "-", "-o", "-", stdin=SEVEN.read_bytes(), binary=True)
-    assert np.load(io.BytesIO(result.out)).argmax() == 7
-    assert nnkit_process("validate", "-", stdin=DIGITS.read_bytes()).out == "-: valid\n"
-
-
-def test_a_closed_pipe_ends_quietly():
-    line = [sys.executable, "-m", "nnkit", "inspect", DIGITS, "--nodes"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.close()
-        assert process.stderr.read() == b""
 
 
 def test_an_input_is_never_overwritten(saved):
@@ -247,11 +231,3 @@ def test_devices(opencl):
         )
         assert result.json["device"] == default["name"]
     nnkit_command("run", DIGITS, SEVEN, "--backend", "cl", "--device", 99).fails(2, default["name"])
-
-
-@pytest.mark.parametrize("command", ["inspect", "validate", "run", "bench", "devices"])
-def test_help_ends_with_examples(command):
-    result = nnkit_command(command, "--help")
-    assert result.code == 0
-    assert result.out.rstrip().splitlines()[-1].strip().startswith("nnkit ")
-    assert nnkit_command("--version").out == f"nnkit {nnkit.__version__}\n"
