@@ -1,4 +1,4 @@
-"""Attributes of older opsets that later became operands."""
+"""What changed between opsets: attributes that became operands, and values that came later."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT64
 from nnkit.ops.reduction import REDUCTIONS
+
+SCATTERS_SINCE = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
 # The attributes that stand for an operator's second and later operands.
 _OPERANDS: dict[str, tuple[str, ...]] = {

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT64, Array, is_narrow_float
+from nnkit.graph.types import FLOAT32, Array, is_narrow_float
 from nnkit.kernels.reference.registry import KERNELS, kernel
-from nnkit.ops.checks import given
 from nnkit.ops.indexing import check_indices
 
 
@@ -61,34 +60,3 @@ def unique(x: Tensor, *, axis: int | None, sorted: int) -> list[Array]:
     order = np.arange(len(first)) if sorted else np.argsort(first)
     which = np.argsort(order)[which.ravel()]
     return [np.take(data, first[order], axis), first[order], which, counts[order]]
-
-
-def suppress(low: Array, high: Array, order: Array, most: int, threshold: float) -> list[int]:
-    """Take boxes in `order`, but for those that overlap a taken one by more than `threshold`."""
-    areas = (high - low).prod(-1)
-    taken: list[int] = []
-    while order.size and len(taken) < most:
-        best, order = order[0], order[1:]
-        taken.append(best)
-        sides = np.minimum(high[best], high[order]) - np.maximum(low[best], low[order])
-        shared = np.maximum(sides, 0).prod(-1)
-        order = order[~(shared / (areas[best] + areas[order] - shared) > threshold)]
-    return taken
-
-
-@kernel("NonMaxSuppression")
-def non_max_suppression(
-    boxes: Tensor, scores: Tensor, *limits: Tensor | None, center_point_box: int
-) -> Array:
-    values: list[Any] = [x and x.data.item() for x in map(given, (*limits, None, None, None))]
-    most, overlap, least = values[:3]
-    a, b = boxes.data[..., :2], boxes.data[..., 2:]
-    low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
-    rows = []
-    for batch, label in np.ndindex(scores.sizes[:2]):
-        own = scores.data[batch, label]
-        order = np.arange(len(own)) if least is None else np.flatnonzero(own > least)
-        order = order[np.argsort(-own[order], kind="stable")]
-        taken = suppress(low[batch], high[batch], order, most or 0, overlap or 0)
-        rows += [(batch, label, box) for box in taken]
-    return np.array(rows, INT64).reshape(-1, 3)

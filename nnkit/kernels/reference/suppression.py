@@ -1,10 +1,13 @@
-"""Circle's non-maximum suppression. Of equal scores, the earlier box is chosen first."""
+"""Non-maximum suppression. Of equal scores, the earlier box is chosen first."""
+
+from typing import Any
 
 import numpy as np
 
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, INT32, Array
+from nnkit.graph.types import FLOAT64, INT32, INT64, Array
 from nnkit.kernels.reference.registry import kernel
+from nnkit.ops.checks import given
 from nnkit.ops.suppression import DetectionSettings
 
 
@@ -45,14 +48,35 @@ def _descending(scores: Array) -> Array:
     return np.argsort(-scores, axis=-1, kind="stable")
 
 
-def _suppress(boxes: Array, scores: Array, most: int, settings: DetectionSettings) -> list[int]:
-    left = np.flatnonzero(scores >= np.float32(settings.nms_score_threshold))
+def _greedy(boxes: Array, scores: Array, left: Array, most: int, limit: float) -> list[int]:
+    """The best of the boxes `left`, but for those that overlap a better one by over `limit`."""
     left, chosen = left[_descending(scores[left])], list[int]()
     while len(chosen) < most and len(left):
         chosen.append(int(left[0]))
-        overlaps = _overlaps(boxes[left[0]], boxes[left[1:]])
-        left = left[1:][~(overlaps > np.float32(settings.nms_iou_threshold))]
+        left = left[1:][~(_overlaps(boxes[left[0]], boxes[left[1:]]) > limit)]
     return chosen
+
+
+@kernel("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor, scores: Tensor, *limits: Tensor | None, center_point_box: int
+) -> Array:
+    values: list[Any] = [x and x.data.item() for x in map(given, (*limits, None, None, None))]
+    most, overlap, least = values[:3]
+    a, b = boxes.data[..., :2], boxes.data[..., 2:]
+    low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
+    corners, rows = np.concatenate([low, high], axis=-1), []
+    for batch, label in np.ndindex(scores.sizes[:2]):
+        own = scores.data[batch, label]
+        left = np.arange(len(own)) if least is None else np.flatnonzero(own > least)
+        taken = _greedy(corners[batch], own, left, most or 0, overlap or 0)
+        rows += [(batch, label, box) for box in taken]
+    return np.array(rows, INT64).reshape(-1, 3)
+
+
+def _suppress(boxes: Array, scores: Array, most: int, settings: DetectionSettings) -> list[int]:
+    left = np.flatnonzero(scores >= np.float32(settings.nms_score_threshold))
+    return _greedy(boxes, scores, left, most, float(np.float32(settings.nms_iou_threshold)))
 
 
 def _decoded(codes: Array, anchors: Array, settings: DetectionSettings) -> Array:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnkit.formats.circle.write.job import Job
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES
 from nnkit.formats.circle.write.tables import pack
-from nnkit.formats.circle.write.writer import Job, Writer, loosened
+from nnkit.formats.circle.write.writer import Writer, loosened
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.model import Graph, Model

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nnkit.formats.circle.write import retype, sequences
+from nnkit.formats.circle.write.job import RULES, Job, NoKernel
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel, is_shifted_int16
 from nnkit.formats.circle.write.open_sizes import decomposed
 from nnkit.formats.circle.write.patterns import with_gelu
@@ -22,7 +23,7 @@ from nnkit.formats.circle.write.tidy import needed_for, tidy
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT16, FLOAT32, INT32, UINT8, DType, Quantization, type_name
+from nnkit.graph.types import FLOAT16, FLOAT32, INT32, UINT8, Quantization, type_name
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_foldable, is_narrow, widen
 from nnkit.ops.spelled import computed
@@ -30,44 +31,10 @@ from nnkit.ops.trace import Tracer
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
 
-# rule(writer, output, *operands, **attrs). It returns None to leave the node to its decomposition.
-Rule = Callable[..., Tensor | Sequence[Tensor] | None]
-R = TypeVar("R", bound=Rule)
-
-RULES: dict[str, Rule] = {}
 INT32_MOST = 2**31 - 1
 
 # Options of a source's own operator that choose how it rounds, and that core nodes do not hold.
 _INHERITED = ("pot_scale_int16", "asymmetric_quantize_inputs")
-
-
-def rule(*names: str) -> Callable[[R], R]:
-    def register(function: R) -> R:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
-
-
-class NoKernel(Exception):
-    """The builtin operator does not take this type, or these scales."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
-
-
-@dataclass
-class Job:
-    """What the writers of all of a model's graphs share."""
-
-    tflite: bool
-    refused: dict[Node, str] = field(default_factory=dict)
-    narrowed: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # for notes
-    compact: dict[Tensor, DType] = field(default_factory=dict)  # float32 constant: how it is stored
-
-    @property
-    def format(self) -> str:
-        return "TFLite" if self.tflite else "Circle"
 
 
 def loosened(x: Tensor) -> Tensor:

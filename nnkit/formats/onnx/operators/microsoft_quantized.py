@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nnkit.formats.onnx.extension import MICROSOFT, core, extension
+from nnkit.formats.onnx.operators.standard import over_last_axes
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32
 from nnkit.ops.checks import one_of
@@ -184,13 +185,8 @@ def _embed(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
     INT="opset! axis",
 )
 def _softmax(e: OnnxLowering, *operands: Any, opset: int, axis: int = -1) -> Tensor:
-    """Before opset 13 all the axes from `axis` on count as one."""
     (x,) = _real(e, *operands[:3])
-    if opset >= 13:
-        y = e.op("Softmax", x, axis=axis)
-    else:
-        rows = e.op("Softmax", e.op("Flatten", x, axis=axis))
-        y = e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
+    y = e.op("Softmax", x, axis=axis) if opset >= 13 else over_last_axes(e, "Softmax", x, axis)
     return e.op("QuantizeLinear", y, *operands[3:])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nnkit.formats.onnx.table import named_type, special
-from nnkit.formats.onnx.upgrade import attributes_to_operands
+from nnkit.formats.onnx.upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT64, STRING
@@ -49,11 +49,14 @@ def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Ten
 
 @special("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
-    """Before opset 13 all the axes from `axis` on count as one."""
     if e.opset >= 13 or attrs.get("axis") == -1:
         return e.direct(node, attrs)
-    (x,) = node.inputs
-    rows = e.op(node.op, e.op("Flatten", x, axis=attrs.get("axis", 1)))
+    return over_last_axes(e, node.op, node.operands[0], attrs.get("axis", 1))
+
+
+def over_last_axes(e: OnnxLowering, op: str, x: Tensor, axis: int) -> Tensor:
+    """Softmax and its kin before opset 13, where all the axes from `axis` on count as one."""
+    rows = e.op(op, e.op("Flatten", x, axis=axis))
     return e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
 
 
@@ -106,8 +109,7 @@ def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]
 
 @special("Scatter", "ScatterElements", "ScatterND")
 def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
-    since = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
-    allowed = [name for name, opset in since.items() if opset <= e.opset]
+    allowed = [name for name, opset in SCATTERS_SINCE.items() if opset <= e.opset]
     one_of("reduction", attrs.get("reduction", "none"), allowed)
     return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.rules import Parameter, Schema, schema_of
-from nnkit.formats.onnx.upgrade import attributes_to_operands
+from nnkit.formats.onnx.upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.formats.onnx.write.target import NEWEST_OPSET, Newer
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
@@ -47,7 +47,7 @@ _WIDER = (UINT8, INT8, INT32, INT64, FLOAT32, FLOAT64)
 
 # Attributes' values that are newer than the attributes.
 _VALUES_SINCE = {
-    "reduction": {"add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29},
+    "reduction": SCATTERS_SINCE,
     "coordinate_transformation_mode": {"half_pixel_symmetric": 19},
     "mode": {"wrap": 19},
 }

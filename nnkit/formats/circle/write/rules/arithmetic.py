@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.circle.write.job import RULES, NoKernel, rule
 from nnkit.formats.circle.write.kernels import BUILTIN_OF
 from nnkit.formats.circle.write.retype import real_values
-from nnkit.formats.circle.write.writer import RULES, NoKernel, Writer, rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import BOOL, FLOAT32, INT32, integer_range, is_float, type_name

@@ -7,8 +7,9 @@ import math
 from functools import partial, reduce
 from typing import Any
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.open_sizes import OpenTracer, opened, original
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import differ
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import BOOL, INT32

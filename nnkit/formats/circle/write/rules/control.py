@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.loops import repeat, scan
-from nnkit.formats.circle.write.writer import Writer, loosened, rule
+from nnkit.formats.circle.write.writer import Writer, loosened
 from nnkit.graph.dims import unknown
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor

@@ -5,8 +5,9 @@ from dataclasses import asdict
 
 from flatbuffers import flexbuffers
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.loops import repeat
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import unknown
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT32, INT64

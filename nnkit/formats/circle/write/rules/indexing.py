@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.job import rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import Shape, product, unknown
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, INT32, INT64

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.write.writer import INT32_MOST, Writer, rule
+from nnkit.formats.circle.write.job import rule
+from nnkit.formats.circle.write.writer import INT32_MOST, Writer
 from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import INT32, INT64, UINT8

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.kernels import BUILTIN_OF
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.tensor import Tensor
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.kernels import bias_type
 from nnkit.formats.circle.write.rules.indexing import with_axis_last
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, Quantization, is_float

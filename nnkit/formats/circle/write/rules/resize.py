@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from nnkit.formats.circle.write.writer import Writer, rule
+from nnkit.formats.circle.write.job import rule
+from nnkit.formats.circle.write.writer import Writer
 from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.circle.write.job import rule
 from nnkit.formats.circle.write.rules.movement import in_channels_last
 from nnkit.formats.circle.write.rules.products import bias_for
-from nnkit.formats.circle.write.writer import INT32_MOST, Writer, rule
+from nnkit.formats.circle.write.writer import INT32_MOST, Writer
 from nnkit.graph.dims import Dim
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import INT64, integer_range, is_float
