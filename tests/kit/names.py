@@ -1,0 +1,19 @@
+"""Names that mean something to a path, a terminal, markup, a compiler or a format string."""
+
+AWKWARD_NAMES = [
+    "../x",
+    "/x",
+    "[bold]x[/bold][/]",
+    "</script><b>",
+    "*/ /* model */",
+    "\x1b[31mred\x1b]0;title\x07",
+    "\x9b31m",
+    "a\0b",
+    "a\r\nb",
+    "\u202egpj.exe\u2066",
+    '"q\\"',
+    "%s {0} $x",
+    "-o",
+    "名前 🙂",
+    "long" * 20_000,
+]
