@@ -176,8 +176,7 @@ def test_a_branch_must_take_the_operands(inputs):
     assert error_codes(net.case()) == ["subgraph"]
 
 
-def test_calls_that_multiply_without_end_are_refused(monkeypatch):
-    monkeypatch.setattr("nnkit.formats.circle.calls.MOST_CALLED", 500)
+def test_calls_that_multiply_without_end_are_refused():
     net = CircleNet()
     index = net.function(lambda x: [x], VECTOR)
     for _ in range(20):

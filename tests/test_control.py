@@ -77,8 +77,7 @@ def test_a_size_that_stays_is_known_after_the_loop():
     assert [fault.code for fault in nnkit.validate(onnx_text(text).load()).errors] == ["broadcast"]
 
 
-def test_functions_that_multiply_meet_a_limit(monkeypatch):
-    monkeypatch.setattr("nnkit.formats.onnx.lower.MOST_INLINED", 1000)
+def test_functions_that_multiply_meet_a_limit():
     names = ["F", *(f"F{n}" for n in range(40))]
     twice = [f"{a} (x) => (y) {{ h = local.{b}(x) y = local.{b}(h) }}" for a, b in pairwise(names)]
     with pytest.raises(nnkit.Unsupported, match="limit"):

@@ -23,6 +23,7 @@ from nnkit.graph.model import Model
 from nnkit.runtime.backends import check_choice
 from nnkit.runtime.session import Session
 from nnkit.support.errors import InvalidModel, UsageError
+from nnkit.support.files import partial_path
 from nnkit.validation.shapes import Sizes
 from nnkit.validation.validate import Checked, Report, check
 
@@ -97,9 +98,9 @@ def convert(
     if not (verify and changes.quantizes):
         return job.write(target, changes)
     # No tolerance tells a fault from what quantising loses, so the float model is proved first.
-    with tempfile.TemporaryDirectory() as folder:
+    with partial_path(Path(tempfile.gettempdir())) as path:
         floats = replace(changes, dtype=None, samples=())
-        proof = job.write(Target(Path(folder, "float"), target.family), floats).verification
+        proof = job.write(Target(path, target.family), floats).verification
     return replace(job.write(target, changes), verification=proof)
 
 

@@ -1,11 +1,12 @@
 """Where a converted model goes, and in which format. It arrives whole or not at all."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,15 @@ from nnkit.formats import nnpackage
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.model import Model
 from nnkit.support.errors import UsageError
-from nnkit.support.files import contained, read_file, refuse_overwrite, unwritable
+from nnkit.support.files import (
+    contained,
+    model_folders,
+    move_over,
+    partial_path,
+    read_file,
+    refuse_overwrite,
+    writing,
+)
 from nnkit.support.text import quote, series, suggestion
 
 ONNX_FORMS = {"onnx": "protobuf", "textproto": "textproto", "json": "json", "onnxtxt": "onnxtxt"}
@@ -110,29 +119,21 @@ class Target:
                 message = "weights in an external file cannot go to a stream"
                 raise UsageError.of("usage", message, "name a file to write")
             with self._writing():
-                files.extend(self._write(Path(folder), encoded))
+                files.extend(self._write(folder, encoded))
             if parent is not None:
                 refuse_overwrite([parent / file for file in files], sources)
-            return Path(folder, self.name)
+            return folder / self.name
 
         parent = None if self.is_stream else self._place.parent
-        with self._writing():
-            folder = tempfile.mkdtemp(".partial", ".", parent)
-        try:
+        with partial_path(parent or Path(tempfile.gettempdir())) as folder:
+            with self._writing():
+                folder.mkdir(0o700)
             yield write
             with self._writing():
-                self._deliver(Path(folder), files)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+                self._deliver(folder, files)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise unwritable(self.path or Path("-"), error) from None
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(self.path or Path("-"))
 
     def _write(self, folder: Path, encoded: Encoded) -> list[str]:
         """Returns the files' names. One that refers to another comes after it."""
@@ -157,11 +158,37 @@ class Target:
                 with self.path.open("wb") as stream:
                     return shutil.copyfileobj(file, stream)
         is_new_folder = self.is_folder and not self._place.exists()
-        for name in [self.name] if is_new_folder else files:
-            place = self._place.parent / name
-            place.parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).replace(place)
+        replaces_pair = not self.is_folder and len(files) > 1 and self._place.exists()
+        with self._bridged(folder, files[0]) if replaces_pair else nullcontext():
+            for name in [self.name] if is_new_folder else files:
+                place = self._place.parent / name
+                place.parent.mkdir(parents=True, exist_ok=True)
+                move_over(folder / name, place)
         return None
+
+    @contextmanager
+    def _bridged(self, folder: Path, weights: str) -> Iterator[None]:
+        """A kill between two renames would leave the old model on the new weights.
+
+        So the old model first gives way to a copy of the new one that has them under a spare name,
+        which is as long as the real one, since the binary format stores lengths.
+        """
+        spare = self._place.with_name(weights[:-4] + os.urandom(2).hex())
+        if spare.exists():
+            raise FileExistsError(0, f"{quote(spare)} is in the way")
+        ending = re.split(r"[^\w.-]", weights, flags=re.ASCII)[-1]  # which no text format escapes
+        stand_in = (folder / self.name).read_bytes()
+        stand_in = stand_in.replace(ending.encode(), spare.name[-len(ending) :].encode())
+        with partial_path(folder) as bridge:
+            bridge.write_bytes(stand_in)
+            try:
+                spare.hardlink_to(folder / weights)
+            except OSError:  # a file system without links
+                shutil.copyfile(folder / weights, copy := bridge.with_suffix(""))
+                copy.replace(spare)
+            move_over(bridge, self._place)
+        yield
+        spare.unlink()
 
 
 def files_of(model: Model) -> list[Path]:
@@ -178,5 +205,5 @@ def files_of(model: Model) -> list[Path]:
 
     tensors = tensors_in(parse(read_file(path), str(path))[0])
     names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
-    folders = path.parent, path.resolve().parent
+    folders = model_folders(path)
     return [path, *filter(None, (contained(str(name), *folders) for name in names))]

@@ -18,8 +18,8 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, FLOAT32, INT64, integer_range, is_integer
 from nnkit.ops import OPERATORS
 from nnkit.passes.infer import Inference
-from nnkit.support.errors import Fault, NotSupported, RuleError, Unsupported
-from nnkit.support.limits import MOST_NESTING
+from nnkit.support.errors import Fault, NotSupported, RuleError
+from nnkit.support.limits import MOST_NESTING, too_deep
 
 
 class Lowering(Emitter):
@@ -68,8 +68,7 @@ class Lowering(Emitter):
     def apart(self) -> Iterator[list[Node]]:
         """Collect what is emitted meanwhile in a list of its own, for a subgraph."""
         if len(self._enclosing) > 3 * MOST_NESTING:  # a Scan takes up to three levels
-            message = f"functions and subgraphs nest more than {MOST_NESTING} deep, the limit"
-            raise Unsupported.of("limit", message)
+            raise too_deep()
         self._enclosing.append(self.nodes)
         self.nodes, origin = [], self.origin
         try:

@@ -2,16 +2,18 @@
 
 import io
 import json
+import os
+import sys
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from nnkit.formats.encoded import Pieces
 from nnkit.support.errors import InvalidModel, Unsupported, UsageError
-from nnkit.support.files import contained, read_file
-from nnkit.support.machine import require_memory
+from nnkit.support.files import contained, model_folders, read_file
 from nnkit.support.text import quote
 
 MANIFEST = "metadata/MANIFEST"
+MOST_MANIFEST_BYTES = 1 << 20
 _MODEL = "model.circle"
 
 
@@ -19,33 +21,38 @@ def from_folder(folder: Path) -> memoryview:
     if not (folder / MANIFEST).is_file():
         message = f"{quote(folder)} is a folder, and not an nnpackage: it has no {MANIFEST}"
         raise UsageError.of("unreadable", message, "name the model file inside it")
-    member = _default_model(bytes(read_file(folder / MANIFEST)), str(folder))
-    path = contained(member, folder)
-    if path is None or not path.is_file():
-        raise _broken(str(folder), f"it names {quote(member)}, which is not in the package")
+    manifest = read_file(folder / MANIFEST)
+    member = _default_model(bytes(manifest[:MOST_MANIFEST_BYTES]), str(folder))
+    path = contained(member, folder, *model_folders(folder / MANIFEST))
+    if path is None or not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a long name)
+        raise _lacks(str(folder), member)
     return read_file(path)
 
 
 def from_zip(data: memoryview, name: str) -> memoryview | None:
-    """None if the archive is something else."""
+    """None if the archive is something else. Nothing is unpacked to the disk."""
     import zipfile
-    import zlib
 
-    def unpack(member: str) -> bytes:
-        require_memory(archive.getinfo(member).file_size, f"unpacking {quote(member)}")
-        return archive.read(member)
+    from nnkit.formats.archives import ZIP_ERRORS, check_members
+
+    def unpack(entry: str, most: int = sys.maxsize) -> bytes:
+        member = archive.getinfo(entry)
+        check_members([member], len(data), name)
+        with archive.open(member) as stream:
+            return stream.read(min(member.file_size, most))
 
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
-        found = [entry for entry in archive.namelist() if PurePosixPath(entry).match(MANIFEST)]
+        found = [entry for entry in archive.namelist() if f"/{entry}".endswith(f"/{MANIFEST}")]
         if not found:
             return None
         manifest = min(found, key=len)
-        member = _default_model(unpack(manifest), name)
-        return memoryview(unpack(str(PurePosixPath(manifest).parent.parent / member)))
-    except KeyError:
-        raise _broken(name, "it names a model that is not in the package") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        model = _default_model(unpack(manifest, MOST_MANIFEST_BYTES), name)
+        entry = manifest.removesuffix(MANIFEST) + str(inner := PurePosixPath(model))
+        if inner.anchor or ".." in inner.parts or entry not in archive.namelist():
+            raise _lacks(name, model)
+        return memoryview(unpack(entry))
+    except ZIP_ERRORS as error:
         message = f"{quote(name)} is a zip archive that cannot be read: {error}"
         raise InvalidModel.of("damaged-file", message, "download it again") from None
 
@@ -62,6 +69,10 @@ def _default_model(text: bytes, name: str) -> str:
         message = f"{quote(name)} connects several models, and nnkit runs one at a time"
         raise Unsupported.of("unsupported", message, "name one of the model files inside it")
     return models[0]
+
+
+def _lacks(name: str, member: str) -> InvalidModel:
+    return _broken(name, f"it names {quote(member)}, which is not in the package")
 
 
 def _broken(name: str, detail: str) -> InvalidModel:

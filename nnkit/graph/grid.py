@@ -29,7 +29,7 @@ class Grid:
 
     def _along(self, values: Sequence[float], rank: int) -> Array:
         shape = [-1] + [1] * (rank - self.quant.axis % max(rank, 1) - 1)
-        return np.array(values, FLOAT64).reshape(shape if self.quant.per_channel else ())
+        return np.array(values, FLOAT64).reshape(shape if len(values) != 1 else ())
 
     def step(self, rank: int) -> Array:
         return self._along(self.quant.scale, rank)

@@ -47,7 +47,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(base: Array, exponent: Array) -> Any:
     if is_float(base.dtype) or is_float(exponent.dtype):
         return np.power(base.astype(FLOAT64), exponent.astype(FLOAT64))
-    whole = np.power(base, np.abs(exponent), dtype=base.dtype, casting="unsafe")
+    whole = np.power(base.astype(np.uint64), exponent.astype(np.uint64)).astype(base.dtype)
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
 
 
@@ -202,6 +202,8 @@ def affine(t: Tracer, x: Tensor, scale: float, offset: float) -> Tensor:
 
 
 def clamp(t: Tracer, x: Tensor, low: float, high: float) -> Tensor:
+    if x.type.kind == "i":  # as for a result of uint64
+        high = min(high, np.iinfo(x.type).max)
     return t.op("Clip", x, t.like(low, x), t.like(high, x))
 
 

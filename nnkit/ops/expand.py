@@ -8,6 +8,7 @@ from nnkit.graph.types import FLOAT32, INT32, INT64, is_narrow_float
 from nnkit.ops.operator import OPERATORS
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
+from nnkit.support.machine import require_memory
 
 
 def is_quantized(node: Node) -> bool:
@@ -90,7 +91,16 @@ def decompose(t: Tracer, node: Node) -> list[Tensor]:
     spelling = OPERATORS[node.op].decompose
     if spelling is None:
         raise NotSupported("has no kernel")
+    _require_room(node)
     return _listed(spelling(t, *node.inputs, **node.attrs), node)
+
+
+def _require_room(node: Node) -> None:
+    """A decomposition may make tables that are as long as any axis."""
+    shapes = (x.shape or () for x in (*node.operands, *node.outputs))
+    longest = max((n for shape in shapes for n in shape if type(n) is int), default=0)
+    if longest > 1 << 20:
+        require_memory(longest * INT64.itemsize, node.label)
 
 
 def _listed(results: Tensor | Sequence[Tensor], node: Node) -> list[Tensor]:

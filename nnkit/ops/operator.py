@@ -86,12 +86,16 @@ class Operator:
         ]
 
 
-def _addressable(result: Tensor) -> Tensor:
+def is_addressable(shape: Shape) -> bool:
     """NumPy and the kernels count in int64. The steps of an empty tensor must fit it too."""
+    return math.prod(dim for dim in shape if type(dim) is int and dim) <= MOST_ELEMENTS
+
+
+def _addressable(result: Tensor) -> Tensor:
     shape = result.shape or ()
     if len(shape) > MOST_INNER_AXES:
         raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
-    if math.prod(dim for dim in shape if type(dim) is int and dim) > MOST_ELEMENTS:
+    if not is_addressable(shape):
         raise NotSupported(f"yields {result.type_text}, which is too large to address")
     return result
 

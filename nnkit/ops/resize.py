@@ -16,7 +16,10 @@ from nnkit.ops.indexing import zero_like
 from nnkit.ops.operator import define
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.machine import require_memory
 from nnkit.support.text import listing
+
+TABLE_BYTES = 48  # for each entry, while a table of places or taps is being made
 
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -159,6 +162,7 @@ def _taps(places: Array, old: int, scale: float, attrs: dict[str, Any]) -> tuple
     """Indices and weights, both [outputs, taps]."""
     stretch = min(scale, 1) if attrs["antialias"] else 1
     reach = math.ceil((1 if attrs["mode"] == "linear" else 2) / stretch)
+    require_memory(TABLE_BYTES * len(places) * 2 * reach, "the table of a Resize")
     indices = np.floor(places)[:, None] + np.arange(1 - reach, reach + 1)
     d, a = np.abs(indices - places[:, None]) * stretch, attrs["cubic_coeff_a"]
     if attrs["mode"] == "linear":
@@ -194,6 +198,9 @@ def _resize(
     for position, axis in sorted(enumerate(targets), key=lambda pair: -pair[1]):
         old, new, target = x.sizes[axis], shape[axis], targets[axis]
         crop = (0.0, 1.0) if corners is None else tuple(corners[position])
+        if old > 2**31 - 1:  # the tables hold int32
+            raise NotSupported(f"resizes an axis of over {2**31 - 1:,} cells, the limit")
+        require_memory(TABLE_BYTES * new, "the table of a Resize")
         places = _coordinates(old, new, target, mode, crop)
         if new == old and np.array_equal(places, np.arange(old)):
             continue

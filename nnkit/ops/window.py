@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.dims import Dim, Shape, Symbolic, unknown
+from nnkit.graph.dims import Dim, Shape, Symbolic, product, unknown
 from nnkit.graph.types import Array
 from nnkit.ops.checks import at_least, has_length, one_of
-from nnkit.support.errors import RuleError
+from nnkit.support.errors import NotSupported, RuleError
+
+MOST_SETTING = 2**31 - 1  # so that no position overflows in a kernel
+MOST_IDLE_TAPS = 65_536  # by which a pool's window may outnumber the cells of its input
 
 WINDOW_ATTRS: dict[str, Any] = {
     "auto_pad": "NOTSET",
@@ -56,6 +59,8 @@ def window_settings(
         at_least(name, values, 1)
     has_length("pads", pads, 2 * rank)
     at_least("pads", pads, 0)
+    if max((*kernel, *strides, *dilations, *pads), default=0) > MOST_SETTING:
+        raise NotSupported(f"has a window, stride or padding of over {MOST_SETTING:,}, the limit")
     if attrs["auto_pad"] != "NOTSET":
         pads = (0,) * 2 * rank
     return list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
@@ -91,7 +96,11 @@ def output_sizes(spatial: Shape, kernel: Sequence[int], attrs: dict[str, Any]) -
         return (size + before + after - (taps - 1) * dilation - 1) // stride + 1
 
     settings = window_settings(kernel, attrs)
-    return tuple(output(size, *setting) for size, setting in zip(spatial, settings, strict=True))
+    sizes = tuple(output(size, *setting) for size, setting in zip(spatial, settings, strict=True))
+    cells, is_pool = product(spatial), "ceil_mode" in attrs  # a filter's taps are in the file
+    if is_pool and isinstance(cells, int) and math.prod(kernel) > cells + MOST_IDLE_TAPS:
+        raise NotSupported(f"has over {MOST_IDLE_TAPS:,} more taps than input cells, the limit")
+    return sizes
 
 
 def _span(

@@ -12,6 +12,7 @@ from typing import BinaryIO, TypeAlias
 
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote, suggestion
+from nnkit.support.watch import watch
 
 # A mapping changes when its file is overwritten in place, so small files are copied instead.
 MAP_FROM_BYTES = 1 << 20
@@ -32,11 +33,25 @@ if hasattr(os, "register_at_fork"):
 
 def map_file(path: Path) -> memoryview:
     """The file's bytes, read-only and mapped when it is large. Raises OSError."""
+    watch(path)
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_size >= MAP_FROM_BYTES:
+        if not stat.S_ISREG(status.st_mode):
+            return read_stream(file, str(path))
+        if status.st_size >= MAP_FROM_BYTES:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return memoryview(file.read())
+
+
+def read_stream(stream: BinaryIO, name: str) -> memoryview:
+    """All that a pipe or a device gives. One that never ends is refused before memory does."""
+    from nnkit.support.machine import require_memory
+
+    data = bytearray()
+    while chunk := stream.read(MAP_FROM_BYTES):
+        data += chunk
+        require_memory(2 * len(data), f"reading {quote(name)}")  # growing may copy it
+    return memoryview(data).toreadonly()
 
 
 def read_file(path: Path) -> memoryview:
@@ -151,13 +166,26 @@ def refuse_overwrite(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
                 raise UsageError.of("usage", message, "write to another file")
 
 
+def model_folders(path: Path) -> list[Path]:
+    """Where a model's other files are named from, and then where links to them may lead.
+
+    In a Hugging Face cache the model and its weights are all links into one other folder. A model
+    that comes through a pipe has no folder, and /dev/stdin does not make /dev its own.
+    """
+    if not path.is_file():
+        return []
+    real = path.resolve().parent
+    return [real] if path.absolute().is_relative_to("/dev") else [path.parent, real]
+
+
 def contained(location: str, folder: Path, *also: Path) -> Path | None:
     """The file that a model names, if it lies in `folder`. A link may also lead into `also`."""
     relative = Path(location.replace("\\", "/"))
     if not location or "\0" in location or relative.anchor or ".." in relative.parts:
         return None
+    watch(folder / relative)
     try:
         path = (folder / relative).resolve()
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError, ValueError):
         return None
     return path if any(path.is_relative_to(root.resolve()) for root in (folder, *also)) else None

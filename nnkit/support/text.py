@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+LONGEST_QUOTED = 4096  # characters
+
 
 def plain(text: str) -> str:
     """The text with control characters, line breaks included, spelled as escapes."""
@@ -13,7 +15,8 @@ def plain(text: str) -> str:
 
 
 def quote(text: object) -> str:
-    return f'"{plain(str(text))}"'
+    whole = str(text)
+    return f'"{plain(whole[:LONGEST_QUOTED])}"' + "..." * (len(whole) > LONGEST_QUOTED)
 
 
 def listing(items: Iterable[object]) -> str:
@@ -45,7 +48,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """`did you mean "x"? ` for the nearest known name, or nothing."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(known), n=1)
+    nearest = get_close_matches(word, list(known), n=1) if len(word) <= LONGEST_QUOTED else []
     return f"did you mean {quote(nearest[0])}? " if nearest else ""
 
 

@@ -5,8 +5,8 @@ from collections.abc import Generator, Iterator
 from nnkit.formats.lowering import ordered
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.support.errors import Fault, RuleError, Unsupported
-from nnkit.support.limits import MOST_AXES, MOST_NESTING
+from nnkit.support.errors import Fault, RuleError
+from nnkit.support.limits import MOST_NESTING, check_axes, too_deep
 from nnkit.support.text import quote, series
 
 
@@ -16,7 +16,7 @@ def check_structure(model: Model) -> list[Fault]:
 
 def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterator[Fault]:
     if depth > MOST_NESTING:
-        raise Unsupported.of("limit", f"subgraphs nest more than {MOST_NESTING} deep, the limit")
+        raise too_deep()
     sources = yield from _sources(graph)
     reported: set[Tensor] = set()
 
@@ -47,8 +47,7 @@ def _sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:
     for tensor in graph.inputs:
         if tensor in sources:
             yield tensor.fault("input", RuleError("duplicate-producer", "is listed twice"))
-        if tensor.shape is not None and tensor.rank > MOST_AXES:
-            raise Unsupported.of("limit", f"input {quote(tensor.name)} has over {MOST_AXES} axes")
+        check_axes(len(tensor.shape or ()), f"input {quote(tensor.name)}")
         sources[tensor] = None
     for node in graph.nodes:
         for tensor in node.outputs:

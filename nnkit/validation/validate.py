@@ -12,6 +12,7 @@ from nnkit.passes.infer import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import quote
 from nnkit.validation import hazards
+from nnkit.validation.demands import oversized
 from nnkit.validation.portability import disagreements
 from nnkit.validation.quantization import quantization_faults, scale_faults
 from nnkit.validation.shapes import Sizes, chosen_shapes
@@ -110,6 +111,7 @@ def _findings(checked: Checked) -> Iterator[Fault]:
         yield replace(
             fault, severity="warning", details=details, hint="nnkit cannot run this model"
         )
+    yield from oversized(checked.graph, checked.inference)
     yield from hazards.non_finite_weights(checked.graph)
     yield from hazards.overloaded_symbols(checked.model.graph, checked.inference.types)
     yield from disagreements(checked.model, checked.sound, checked.inference.types)

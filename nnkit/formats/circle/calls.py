@@ -6,21 +6,33 @@ subgraph touches becomes one more of its inputs and outputs.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nnkit.graph.model import Graph
+from nnkit.formats.inlining import ONCE_INLINED, inlined_size
+from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
 from nnkit.support.errors import NotSupported, RuleError
-from nnkit.support.limits import MOST_NESTING
+from nnkit.support.limits import MOST_NESTING, check_operators, too_deep
 from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.lower import CircleLowering
 
-MOST_CALLED = 200_000  # operators in subgraphs, each counted once for every way to reach it
+
+def check_inlining(model: Model) -> None:
+    """Refuse subgraph calls that multiply past the limit, before any is lowered."""
+
+    def callees(graph: Graph) -> Iterator[Graph]:
+        for node in graph.nodes:
+            for name, index in node.attrs.items():
+                if name.endswith("subgraph_index") and 0 <= index < len(model.graphs):
+                    yield model.graphs[index]
+
+    size = inlined_size(model.graph, lambda graph: max(len(graph.nodes), 1), callees)
+    check_operators(size, ONCE_INLINED)
 
 
 def plain(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -83,11 +95,10 @@ def lower_callee(
         raise RuleError("subgraph", "makes a subgraph call itself", detail)
     _check_fit(role, "input", graph.inputs, inputs)
     _check_fit(role, "output", graph.outputs, outputs)
-    e.called += len(graph.nodes) + 1
+    e.called += len(graph.nodes)
     if len(e.callers) > MOST_NESTING:
-        raise NotSupported(f"nests subgraphs more than {MOST_NESTING} deep, the limit")
-    if e.called > MOST_CALLED:
-        raise NotSupported(f"calls subgraphs of over {MOST_CALLED:,} operators in all, the limit")
+        raise too_deep()
+    check_operators(e.called, ONCE_INLINED)  # the count beforehand passes over cycles
     outer = e.state, e.handles
     passed = zip(graph.inputs, inputs, strict=True)
     e.state, e.handles = {}, {new: e.handles[old] for new, old in passed if old in e.handles}

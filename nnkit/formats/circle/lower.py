@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle import rules
+from nnkit.formats.circle.calls import check_inlining
 from nnkit.formats.circle.read import INTERMEDIATES, OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options
 from nnkit.formats.circle.table import BUILTINS, Builtin
@@ -43,6 +44,8 @@ class CircleLowering(Lowering):
         self.called = 0  # how many operators of subgraphs have been
         self.handles: dict[Tensor, str] = {}  # the resource that each handle in scope names
         self._resources: dict[str, Tensor] = {}
+        if len(model.graphs) > 1:
+            check_inlining(model)
 
     def main(self) -> Graph:
         """The variables of subgraphs and resources are state too."""

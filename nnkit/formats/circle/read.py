@@ -13,13 +13,16 @@ from nnkit.formats.circle import schema
 from nnkit.formats.circle.tensors import describe, fill, numbers, text
 from nnkit.graph.model import Graph, Model, Node, Signature
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import STRING
 from nnkit.support.errors import Fault, RuleError
+from nnkit.support.limits import check_operators, check_unpacking
 from nnkit.support.text import byte_size, count
 
 CUSTOM_DOMAIN = "custom"
 OPTIONS_TABLE = "options_table"  # the attribute that names the table the others came from
 INTERMEDIATES = "intermediates"  # the attribute with an integer LSTM's inner tensors, by index
 _CUSTOM_CODE = 32
+_TABLE_BYTES, _NUMBER_BYTES = 2000, 64  # what each takes, roughly, once it is read and checked
 
 
 @dataclass(eq=False, repr=False)
@@ -39,10 +42,6 @@ def read_circle(data: memoryview, name: str) -> Model:
         raise foreign.damaged(name, kind, detail) from None
 
 
-def _items(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(i) for i in range(getattr(table, f"{field}Length")())]
-
-
 def _out_of_range(noun: str, index: int, total: int) -> RuleError:
     return RuleError("index", f"refers to {noun} {index}, of {count(total, noun)} counted from 0")
 
@@ -53,11 +52,14 @@ class _Reader:
         self.root = schema.bindings.Model.Model.GetRootAs(data, 0)
         self.faults: list[Fault] = []
         self.misread: list[tuple[Node, RuleError]] = []  # reported once their tensors are read
-        self.buffers = [self._buffer(buffer) for buffer in _items(self.root, "Buffers")]
-        self.kinds = [self._kind(code) for code in _items(self.root, "OperatorCodes")]
+        self.operators = self.unpacked = 0  # counts so far, of operators and of bytes
+        self.buffers = [self._buffer(buffer) for buffer in self._items(self.root, "Buffers")]
+        self.kinds = [self._kind(code) for code in self._items(self.root, "OperatorCodes")]
 
     def model(self) -> Model:
-        graphs = [self._graph(stored, i) for i, stored in enumerate(_items(self.root, "Subgraphs"))]
+        graphs = [
+            self._graph(stored, i) for i, stored in enumerate(self._items(self.root, "Subgraphs"))
+        ]
         self.faults += [node.fault(error) for node, error in self.misread]
         if not graphs:
             self.faults.append(Fault("subgraph", "the model holds no graph"))
@@ -66,11 +68,30 @@ class _Reader:
             graphs or [Graph()],
             self.root.Version(),
             producer=text(self.root.Description()),
-            metadata=dict(map(self._metadata, _items(self.root, "Metadata"))),
+            metadata=dict(map(self._metadata, self._items(self.root, "Metadata"))),
             signatures=self._signatures(graphs),
             faults=self.faults,
             data=self.data,
         )
+
+    def _spend(self, size: int) -> None:
+        """Tables may share their parts, so that a small file describes a vast model."""
+        self.unpacked += size
+        check_unpacking(len(self.data), self.unpacked, "the model's tables and sparse constants")
+
+    def _items(self, table: Any, field: str) -> list[Any]:
+        length = getattr(table, f"{field}Length")()
+        self._span(0, 4 * length)
+        self._spend(_TABLE_BYTES * length)
+        return [getattr(table, field)(i) for i in range(length)]
+
+    def _numbers(self, vector: Any) -> list[Any]:
+        self._spend(_NUMBER_BYTES * len(found := numbers(vector)))
+        return found
+
+    def _text(self, value: bytes | None) -> str:
+        self._spend(len(value or b""))
+        return text(value)
 
     def _span(self, offset: int, size: int) -> memoryview:
         if offset + size > len(self.data):
@@ -86,22 +107,27 @@ class _Reader:
         """An operator's name and domain. Old files have only the one-byte code, which is signed."""
         code = stored.BuiltinCode() or stored.DeprecatedBuiltinCode()
         if code == _CUSTOM_CODE:
-            return text(stored.CustomCode()), CUSTOM_DOMAIN
+            return self._text(stored.CustomCode()), CUSTOM_DOMAIN
         return schema.operator_name(code - 256 if 247 <= code <= 254 else code, self.is_circle), ""
 
     def _graph(self, stored: Any, number: int) -> Graph:
-        graph = Graph(name=text(stored.Name()))
+        self._span(0, 4 * stored.OperatorsLength())
+        self.operators += stored.OperatorsLength()
+        check_operators(self.operators)
+        graph = Graph(name=self._text(stored.Name()))
         scope = f"subgraph {number}" if number else ""
-        entries = _items(stored, "Tensors")
-        graph.tensors = [Tensor(text(entry.Name()) or f"#{i}") for i, entry in enumerate(entries)]
+        entries = self._items(stored, "Tensors")
+        graph.tensors = [
+            Tensor(self._text(entry.Name()) or f"#{i}") for i, entry in enumerate(entries)
+        ]
         graph.inputs = self._ends(
-            graph, numbers(stored.InputsAsNumpy()), f"an input of subgraph {number}"
+            graph, self._numbers(stored.InputsAsNumpy()), f"an input of subgraph {number}"
         )
         graph.outputs = self._ends(
-            graph, numbers(stored.OutputsAsNumpy()), f"an output of subgraph {number}"
+            graph, self._numbers(stored.OutputsAsNumpy()), f"an output of subgraph {number}"
         )
         graph.nodes = [
-            self._node(op, i, graph, scope) for i, op in enumerate(_items(stored, "Operators"))
+            self._node(op, i, graph, scope) for i, op in enumerate(self._items(stored, "Operators"))
         ]
         fed, made = set(graph.inputs), set(graph.producers())
         # Most writers leave has_rank unset, so an input with no shape is taken for a scalar.
@@ -109,6 +135,7 @@ class _Reader:
         for tensor, entry in zip(graph.tensors, entries, strict=True):
             try:
                 describe(tensor, entry, self.is_circle)
+                self._spend(_NUMBER_BYTES * len(tensor.quant.scale) if tensor.quant else 0)
                 self._contents(tensor, entry, tensor in fed or tensor in made)
             except RuleError as error:
                 self.faults.append(
@@ -127,6 +154,8 @@ class _Reader:
         empty = tensor.kind == "external tensor" or entry.Sparsity() or 0 in tensor.dims
         if not tensor.variable and (len(data) or (empty and not has_source)):
             fill(tensor, entry, data)
+            if entry.Sparsity() or tensor.dtype == STRING:  # each is decoded for itself
+                self._spend(len(data) + tensor.size * getattr(tensor.dtype, "itemsize", 0))
 
     def _ends(self, graph: Graph, indices: list[int], what: str) -> list[Tensor]:
         for index in indices:
@@ -144,13 +173,15 @@ class _Reader:
             errors.append(_out_of_range("tensor", position, len(tensors)))
             return Tensor(f"#{position}", damaged=True)
 
-        inputs = [None if i == -1 else tensor(i) for i in numbers(stored.InputsAsNumpy())]
-        outputs = [tensor(i) for i in numbers(stored.OutputsAsNumpy())]
+        inputs = [None if i == -1 else tensor(i) for i in self._numbers(stored.InputsAsNumpy())]
+        outputs = [tensor(i) for i in self._numbers(stored.OutputsAsNumpy())]
         if (code := stored.OpcodeIndex()) >= len(self.kinds):
             errors.append(_out_of_range("operator code", code, len(self.kinds)))
         op, domain = self.kinds[code] if code < len(self.kinds) else ("UNKNOWN", "")
         node = Node(op, inputs, outputs, self._options(stored), "", domain, index, scope)
-        if inner := numbers(stored.IntermediatesAsNumpy()):
+        sized = (value for value in node.attrs.values() if isinstance(value, bytes | str | tuple))
+        self._spend(sum(len(v) * (_NUMBER_BYTES if isinstance(v, tuple) else 1) for v in sized))
+        if inner := self._numbers(stored.IntermediatesAsNumpy()):
             errors += [
                 _out_of_range("tensor", i, len(tensors)) for i in inner if not 0 <= i < len(tensors)
             ]
@@ -174,7 +205,7 @@ class _Reader:
         return {}
 
     def _metadata(self, entry: Any) -> tuple[str, str]:
-        name, index = text(entry.Name()), entry.Buffer()
+        name, index = self._text(entry.Name()), entry.Buffer()
         if index >= len(self.buffers):
             error = _out_of_range("buffer", index, len(self.buffers))
             self.faults.append(Fault(error.code, f"metadata {name!r} {error.summary}"))
@@ -186,16 +217,16 @@ class _Reader:
 
     def _signatures(self, graphs: list[Graph]) -> list[Signature]:
         found = []
-        for stored in _items(self.root, "SignatureDefs"):
-            key, number = text(stored.SignatureKey()), stored.SubgraphIndex()
+        for stored in self._items(self.root, "SignatureDefs"):
+            key, number = self._text(stored.SignatureKey()), stored.SubgraphIndex()
             if number >= len(graphs):
                 error = _out_of_range("subgraph", number, len(graphs))
                 self.faults.append(Fault(error.code, f"signature {key!r} {error.summary}"))
                 continue
             inputs, outputs = (
                 {
-                    text(entry.Name()): tensor
-                    for entry in _items(stored, side)
+                    self._text(entry.Name()): tensor
+                    for entry in self._items(stored, side)
                     for tensor in self._ends(
                         graphs[number], [entry.TensorIndex()], f"signature {key!r}"
                     )

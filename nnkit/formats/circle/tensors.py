@@ -10,8 +10,9 @@ from nnkit.formats.circle.sparse import stored_positions
 from nnkit.graph.dims import Shape, unknown
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import STRING, Array, Quantization, is_integer, stored_bytes, unpack_bytes
+from nnkit.ops.operator import is_addressable
 from nnkit.support.errors import RuleError
-from nnkit.support.limits import MOST_AXES
+from nnkit.support.limits import check_axes
 from nnkit.support.machine import require_memory
 from nnkit.support.text import listing, quote
 
@@ -32,7 +33,7 @@ def describe(tensor: Tensor, stored: Any, is_circle: bool) -> None:
     label = type_label(stored.Type(), is_circle)
     if label is None:
         raise RuleError("type", f"has the element type {stored.Type()}, which the schema lacks")
-    tensor.dtype, tensor.shape = element_type(label), _shape(stored)
+    tensor.dtype, tensor.shape = element_type(label), _shape(stored, tensor.name)
     tensor.variable = stored.IsVariable()
     if tensor.dtype is None:
         tensor.kind = label
@@ -51,20 +52,19 @@ def describe(tensor: Tensor, stored: Any, is_circle: bool) -> None:
             tensor.kind = "compressed tensor" if is_circle else "external tensor"
 
 
-def _shape(stored: Any) -> Shape:
+def _shape(stored: Any, name: str) -> Shape:
+    check_axes(max(stored.ShapeLength(), stored.ShapeSignatureLength()), f"tensor {quote(name)}")
     sizes, signature = numbers(stored.ShapeAsNumpy()), numbers(stored.ShapeSignatureAsNumpy())
     if signature and len(signature) != len(sizes):
         detail = f"its shape is {listing(sizes)} and its shape_signature {listing(signature)}"
         raise RuleError("rank", "has two shapes of different rank", detail)
-    if len(sizes) > MOST_AXES:
-        raise RuleError("rank", f"has {len(sizes)} axes, and the limit is {MOST_AXES}")
     pairs = zip(sizes, signature or sizes, strict=True)
     return tuple(unknown() if min(size, general) < 0 else size for size, general in pairs)
 
 
 def fill(tensor: Tensor, stored: Any, data: memoryview) -> None:
     """Make the tensor a constant that holds `data`. Raises RuleError."""
-    if not tensor.is_static:
+    if not tensor.is_static or not is_addressable(tensor.dims):
         hint = "a constant's shape must be fully known"
         raise RuleError("constant-size", f"has the shape {listing(tensor.dims)}", hint=hint)
     if tensor.kind != "tensor":

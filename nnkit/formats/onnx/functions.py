@@ -1,19 +1,49 @@
 """Operators that are defined by a body: the model's own functions, and many standard operators."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, helper
 
+from nnkit.formats.inlining import ONCE_INLINED, inlined_size
 from nnkit.formats.lowering import ordered
-from nnkit.graph.model import Graph, Node
+from nnkit.formats.onnx.tensors import text
+from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.limits import check_operators, check_unpacking
 from nnkit.support.text import quote
 
 # Within a standard body, this operator applies a subgraph of the node that is being spelled out.
 APPLY_DOMAIN, APPLY = "nnkit", "Apply"
+
+
+def check_inlining(model: Model) -> None:
+    """Refuse functions that multiply past the limits, before any is inlined."""
+
+    def nodes_in(protos: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        for node in protos:
+            yield node
+            for attribute in node.attribute:
+                yield from nodes_in(attribute.g.node)
+
+    bodies = {key: [*nodes_in(function.node)] for key, function in model.functions.items()}
+    calls: dict[Any, list[Any]] = {
+        key: [(text(node.domain), text(node.op_type), text(node.overload)) for node in nodes]
+        for key, nodes in bodies.items()
+    }
+    calls[None] = [node.callee for node in model.graph.walk()]
+
+    def total(sizes: Mapping[Any, int]) -> int:
+        return inlined_size(None, lambda key: sizes.get(key, 0), callees)
+
+    def callees(key: Any) -> Iterator[Any]:
+        return filter(bodies.__contains__, calls[key])
+
+    check_operators(total({key: len(nodes) for key, nodes in calls.items()}), ONCE_INLINED)
+    stored = {key: function.ByteSize() for key, function in model.functions.items()}
+    check_unpacking(sum(stored.values()), total(stored), "the model's functions")
 
 
 def has_body(op: str, opset: int, domain: str) -> bool:

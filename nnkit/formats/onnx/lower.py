@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.formats.lowering import Lowering
 from nnkit.formats.onnx import functions, rules
 from nnkit.formats.onnx.read import opsets_of, read_call
@@ -19,12 +20,12 @@ from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import CORE_OPSET, OPERATORS
 from nnkit.ops.signature import check_count
-from nnkit.support.errors import Fault, NotSupported, RuleError, Unsupported
+from nnkit.support.errors import Fault, NotSupported, RuleError
+from nnkit.support.limits import check_operators
 from nnkit.support.modules import import_all
 from nnkit.support.text import quote, series
 
 OLDEST_OPSET = 7
-MOST_INLINED = 500_000  # operators that function calls may expand to
 
 import_all("nnkit.formats.onnx.operators")
 
@@ -44,6 +45,8 @@ class OnnxLowering(Lowering):
         self._schemas: dict[Node, rules.Schema] = {}
         self._calls: list[Node] = []  # those whose bodies are being lowered
         self._inlined = 0
+        if model.functions:
+            functions.check_inlining(model)
 
     @property
     def opset(self) -> int:
@@ -109,9 +112,7 @@ class OnnxLowering(Lowering):
         for inner in body.walk():
             self._inlined += 1
             inner.origin = inner.origin if inner in passed else origin
-        if self._inlined > MOST_INLINED:
-            message = f"the model's functions expand to over {MOST_INLINED:,} operators, the limit"
-            raise Unsupported.of("limit", message)
+        check_operators(self._inlined, ONCE_INLINED)  # a graph that is passed in can multiply too
         outer, self.opsets = self.opsets, self.opsets | opsets_of(function.opset_import)
         self._calls.append(node)
         self.nodes += self.graph(body).nodes

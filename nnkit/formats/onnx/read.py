@@ -15,6 +15,7 @@ from nnkit.graph.dims import shapes_differ
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
+from nnkit.support.limits import check_operators
 from nnkit.support.text import quote
 
 Scope = ChainMap[str, Tensor | None]  # None: an operand that a function's caller leaves out
@@ -77,6 +78,7 @@ class _Reader:
     def __init__(self, path: Path | None, faults: list[Fault]) -> None:
         self.faults, self.constants = faults, ConstantReader(path, faults)
         self.arguments: dict[str, Any] = {}  # what a function's attribute references stand for
+        self.operators = 0
 
     def functions(self, protos: Iterable[onnx.FunctionProto]) -> dict[tuple[str, str, str], Any]:
         found: dict[tuple[str, str, str], Any] = {}
@@ -90,6 +92,8 @@ class _Reader:
     def graph(
         self, proto: onnx.GraphProto, outer: Scope, label: str, lifted: dict[int, memoryview]
     ) -> Graph:
+        self.operators += len(proto.node)
+        check_operators(self.operators)
         own: dict[str, Any] = {}
         scope, graph = outer.new_child(own), Graph(name=text(proto.name))
         weights = [

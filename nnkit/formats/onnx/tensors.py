@@ -1,7 +1,7 @@
 """ONNX's types and constants, embedded or in external files."""
 
 import math
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,10 @@ import onnx
 from nnkit.graph.dims import Dim, symbol, unknown
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import STRING, Array, DType, stored_bytes, unpack_bytes
+from nnkit.ops.operator import is_addressable
 from nnkit.support.errors import Fault, RuleError
-from nnkit.support.files import contained, map_file
-from nnkit.support.limits import MOST_AXES
+from nnkit.support.files import contained, map_file, model_folders
+from nnkit.support.limits import check_axes, check_unpacking
 from nnkit.support.machine import require_memory
 from nnkit.support.text import listing, quote
 
@@ -56,6 +57,7 @@ class ConstantReader:
     def __init__(self, model_path: Path | None, faults: list[Fault]) -> None:
         self.model_path, self.faults = model_path, faults
         self.files: dict[Path, memoryview] = {}
+        self.packed = self.unpacked = 0  # the bytes of the sparse constants so far
 
     def read(self, proto: onnx.TensorProto, name: str, raw: memoryview | None = None) -> Tensor:
         tensor = Tensor(name, dtype_of(proto.data_type), tuple(proto.dims))
@@ -73,6 +75,9 @@ class ConstantReader:
         try:
             if not tensor.damaged:
                 tensor.constant = _sparse(_checked(tensor), values.data, places.data)
+                self.packed += values.data.nbytes + places.data.nbytes
+                self.unpacked += tensor.size * tensor.type.itemsize
+                check_unpacking(self.packed, self.unpacked, "the model's sparse constants")
         except RuleError as error:
             self._report(tensor, error)
         return tensor
@@ -94,13 +99,16 @@ class ConstantReader:
         tensor.check_stored_bytes(len(raw))
         return Constant(lambda: unpack_bytes(raw, dtype, count).reshape(shape))
 
+    @cached_property
+    def _folders(self) -> list[Path]:
+        return [] if self.model_path is None else model_folders(self.model_path)
+
     def _external(self, proto: onnx.TensorProto, needed: int) -> memoryview:
         entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
         location, problem = entries.get("location", ""), partial(RuleError, "external-data")
-        if self.model_path is None:
-            raise problem("is in an external file, which a model on standard input cannot name")
-        # In a Hugging Face cache both files are links into one other folder.
-        path = contained(location, self.model_path.parent, self.model_path.resolve().parent)
+        if not self._folders:
+            raise problem("is in an external file, which a model from a pipe cannot name")
+        path = contained(location, *self._folders)
         if path is None:
             hint = "put the file beside the model, and name it by a relative path"
             raise problem(
@@ -109,7 +117,8 @@ class ConstantReader:
         try:
             if path not in self.files:
                 if not path.is_file():
-                    raise FileNotFoundError(0, "there is no such file")
+                    is_other = path.exists()  # a folder, a device or a pipe, which might never end
+                    raise OSError(0, "it is no plain file" if is_other else "there is no such file")
                 self.files[path] = map_file(path)
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
         except OSError as error:
@@ -126,8 +135,9 @@ class ConstantReader:
 def _checked(tensor: Tensor) -> Tensor:
     if tensor.dtype is None:
         raise RuleError("type", "has no element type that ONNX defines")
-    if min(tensor.sizes, default=0) < 0 or tensor.rank > MOST_AXES:
-        hint = f"a constant's shape must be fully known, with at most {MOST_AXES} axes"
+    check_axes(tensor.rank, f"constant {quote(tensor.name)}")
+    if min(tensor.sizes, default=0) < 0 or not is_addressable(tensor.sizes):
+        hint = "a constant's shape must be fully known"
         raise RuleError("constant-size", f"has the shape {listing(tensor.dims)}", hint=hint)
     return tensor
 
@@ -161,7 +171,9 @@ def _sparse(tensor: Tensor, values: Array, places: Array) -> Constant:
 
     def dense() -> Array:
         require_memory(math.prod(shape) * values.itemsize, f"constant {quote(tensor.name)}")
-        array = np.zeros(shape, values.dtype)
+        array = (
+            np.full(shape, "", STRING) if tensor.type == STRING else np.zeros(shape, tensor.type)
+        )
         array.flat[places] = values
         return array
 

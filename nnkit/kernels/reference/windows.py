@@ -14,6 +14,7 @@ from nnkit.kernels.reference.registry import kernel
 from nnkit.ops.convolution import group_count, transposed_crops
 from nnkit.ops.pooling import pool_spans
 from nnkit.ops.window import Span, spans, window_settings
+from nnkit.support.machine import require_memory
 
 
 def _channels_last(x: Array, attrs: dict[str, Any]) -> Array:
@@ -24,9 +25,14 @@ def _own_layout(y: Array, attrs: dict[str, Any]) -> Array:
     return y if attrs["channels_last"] else np.moveaxis(y, -1, 1)
 
 
+def _require_room(shape: Sequence[int], like: Array) -> None:
+    require_memory(math.prod(n or 1 for n in shape) * like.itemsize, "a window's padded data")
+
+
 def _taps(x: Array, window: Sequence[Span], fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Each tap's position, and what it sees of channels-last `x` from every output."""
     widths = [(0, 0), *((span.before, span.overhang) for span in window), (0, 0)]
+    _require_room([n + sum(width) for n, width in zip(x.shape, widths, strict=True)], x)
     padded = np.pad(x, widths, constant_values=fill)
     for tap in np.ndindex(*(span.kernel for span in window)):
         seen = [
@@ -71,6 +77,7 @@ def conv_transpose(
     crops: Any = transposed_crops(tuple(spatial), tuple(kernel), shape, attrs)
     axes = list(zip(spatial, window_settings(kernel, attrs), crops, strict=True))
     room = [max(n * s[1] + s[0] * s[2], sum(crop)) for n, s, crop in axes]
+    _require_room([batch, *room, groups * filters], data)
     y = np.zeros((batch, *room, groups * filters), x.type)
     for tap in np.ndindex(*kernel):
         reached = [

@@ -16,6 +16,7 @@ from nnkit.formats.encoded import Pieces
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import HASHED_BYTES, Tensor
 from nnkit.graph.types import FLOAT32, INT32, INT64, STRING, UINT8, Array, type_name
+from nnkit.support.errors import Unsupported
 
 _EMPTY_OPTIONS = {"MAXIMUM": "MaximumMinimumOptions", "MINIMUM": "MaximumMinimumOptions"}
 
@@ -137,8 +138,11 @@ class _Tables:
         elif isinstance(value, Graph):
             self.graphs.append(value)
             value = len(self.graphs) - 1
-        elif isinstance(value, tuple):
-            value = np.array(value, INT32)
+        elif isinstance(value, int | tuple):
+            if any(abs(n) >= 2**31 for n in np.array(value, object).flat):
+                message = f"the option {name} of {table} has 32 bits, and cannot hold {value}"
+                raise Unsupported.of("unsupported", message)
+            value = np.array(value, INT32) if isinstance(value, tuple) else value
         return re.sub("_(.)", lambda found: found[1].upper(), name), value
 
 

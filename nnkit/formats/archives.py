@@ -1,0 +1,27 @@
+"""Open the members of a zip archive that may be damaged, or made to blow up."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable
+
+from nnkit.support.limits import check_unpacking
+from nnkit.support.machine import require_memory
+from nnkit.support.text import quote
+
+# What zipfile raises on a damaged archive.
+ZIP_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
+    *(RuntimeError, ValueError, OverflowError),
+)
+
+
+def check_members(members: Iterable[zipfile.ZipInfo], packed: int, name: str) -> None:
+    """Before any is read. Then read each by its size, since zipfile's `read()` knows no bound."""
+    size = 0
+    for member in members:
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # zipfile unpacks the others with no bound on the result.
+            raise ValueError("it is compressed by another method than deflate")
+        size += member.file_size
+    check_unpacking(packed, size, quote(name), "if it is sound, unpack it first")
+    require_memory(size, f"unpacking {quote(name)}")
