@@ -8,28 +8,23 @@ memory grow. Each figure is the median of three runs; set RUNS for another numbe
 
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import Failed, python_cost
 
 SIZES = (10_000, 30_000, 100_000)
 PEER = "import onnx, sys; onnx.checker.check_model(sys.argv[1], full_check=True)"
 
 
 def measure(*arguments: str) -> str:
-    times, peak = [], 0
-    for _ in range(int(os.environ.get("RUNS", 3))):
-        start = time.perf_counter()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([sys.executable, *arguments], **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        times.append(time.perf_counter() - start)
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        if status:
-            return "refused"
-    return f"{statistics.median(times):.2f} s, {peak / 1e6:.0f} MB"
+    try:
+        costs = [python_cost(*arguments) for _ in range(int(os.environ.get("RUNS", 3)))]
+    except Failed:
+        return "refused"
+    seconds, peak = map(statistics.median, zip(*costs, strict=True))
+    return f"{seconds:.2f} s, {peak / 1e6:.0f} MB"
 
 
 def write_chains(folder: Path) -> None:
@@ -62,15 +57,11 @@ def report(paths: list[Path]) -> None:
 
 
 def main() -> None:
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    if sys.argv[1:2] == ["--write"]:
-        write_chains(Path(sys.argv[2]))
-    elif sys.argv[1:]:
+    if sys.argv[1:]:
         report([Path(argument) for argument in sys.argv[1:]])
     else:
         with tempfile.TemporaryDirectory() as folder:
-            # In another process, since a child's peak memory starts from its parent's.
-            subprocess.run([sys.executable, __file__, "--write", folder], check=True)
+            write_chains(Path(folder))
             report(sorted(Path(folder).iterdir(), key=lambda path: (path.suffix, path.name)))
 
 
