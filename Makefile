@@ -7,7 +7,7 @@ FLOORS := .venv-floors
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
 
-.PHONY: demo test lint docs floors clean
+.PHONY: demo test lint docs picture floors clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -20,7 +20,7 @@ demo: .venv/installed
 	[ $$status -eq 0 -o $$status -eq 3 ] && $(DEMO)/nnkit bench $(MODEL) $(SAMPLE) --backend $$backends
 
 test: .venv-dev/installed
-	$(DEV)/pytest -q -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(DEV)/pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: .venv-dev/installed
 	$(DEV)/ruff check .
@@ -30,6 +30,9 @@ lint: .venv-dev/installed
 
 docs: .venv-dev/installed
 	PYTHONPATH=tests $(DEV)/python -m kit.operator_table
+
+picture: .venv-dev/installed
+	PYTHONPATH=tests $(DEV)/python -m kit.picture
 
 # Installs the oldest dependencies that pyproject.toml allows, and tests them. It first runs without
 # the tests' own packages, which would hide a dependency that is not declared.
@@ -46,7 +49,7 @@ floors:
 .venv-dev/installed: EXTRAS := pocl,test,lint
 .venv/installed .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	$(@D)/bin/pip install --quiet $(PIP_FLAGS) --editable '.[$(EXTRAS)]'
 	touch $@
 
 clean:

@@ -53,10 +53,9 @@ class Gap:
     def __str__(self) -> str:
         if self.max_error is None:
             return self.problem
-        size = f"{self.relative_error:.3g} of its largest magnitude"
+        size = f"{self.relative_error:.3g} of its peak"
         size = size if self.steps is None else f"{self.steps:.3g} steps"
-        cosine = f"the cosine similarity {self.cosine:.6f}"
-        return f"the largest error is {self.max_error:.3g} ({size}), and {cosine}"
+        return f"largest error {self.max_error:.3g} ({size}), cosine {self.cosine:.6f}"
 
 
 def measure_gap(
