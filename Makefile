@@ -45,7 +45,7 @@ floors:
 	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl,test]'
 	$(FLOORS)/bin/pytest -q $(or $(ARGS),-n auto)
 
-.venv/installed: EXTRAS := pocl
+.venv/installed: EXTRAS := pocl,images
 .venv-dev/installed: EXTRAS := pocl,test,lint
 .venv/installed .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)

@@ -8,8 +8,9 @@ PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text
 
 
 def floors():
-    """Each required package's floor. One that has none is an error."""
-    stated = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", line) for line in PROJECT["dependencies"])
+    """The floor of each package that nnkit imports. One that has none is an error."""
+    lines = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["images"]]
+    stated = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", line) for line in lines)
     return dict(found.groups() for found in stated)
 
 
