@@ -9,6 +9,7 @@ import pytest
 from kit.cli import DIGITS, nnkit_command
 from kit.onnx_nets import onnx_op
 
+import nnkit
 from nnkit.support import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -92,6 +93,14 @@ def test_hyper_threads_count_once(limits):
     assert limits(siblings=siblings, affinity=range(6))[0] == 4
     assert limits(siblings=siblings, affinity=[0, 4])[0] == 1
     assert limits(siblings=siblings, affinity=[0, 5])[0] == 2
+
+
+def test_what_is_held_already_counts(limits, tmp_path):
+    limits()
+    (tmp_path / "proc/self/statm").write_text("990000 800000 200000 1 0 1 0")
+    machine.require_more_memory(300 * MB, "a tensor")
+    with pytest.raises(nnkit.Unsupported, match=r"with the 600\.0 MB in use, needs 901\.0 MB"):
+        machine.require_more_memory(301 * MB, "a tensor")
 
 
 @pytest.mark.parametrize("flag", ["-v", "-d"])

@@ -93,6 +93,14 @@ def require_memory(size: int, purpose: str) -> None:
         raise Unsupported.of("memory", f"{purpose} needs {need}, and this machine has {have}")
 
 
+def require_more_memory(size: int, purpose: str) -> None:
+    """For one of many allocations that are alive together, and may each fit alone."""
+    require_memory(size, purpose)
+    if size > 1 << 26 and (pages := _numbers(ROOT / "proc/self", "statm")):
+        held = (pages[1] - pages[2]) * os.sysconf("SC_PAGE_SIZE")  # mapped files can be dropped
+        require_memory(size + held, f"{purpose}, with the {byte_size(held)} in use,")
+
+
 @cache
 def processor_name() -> str:
     with suppress(OSError), (ROOT / "proc/cpuinfo").open() as lines:

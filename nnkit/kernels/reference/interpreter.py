@@ -26,7 +26,7 @@ from nnkit.ops.faults import check_declared, run_error
 from nnkit.ops.shaping import RESHAPES
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import RuleError
-from nnkit.support.machine import require_memory
+from nnkit.support.machine import require_more_memory
 
 
 def run_graph(
@@ -86,9 +86,11 @@ def evaluate(
         return LOOPS[node.op](node, operands, run_body or run_graph)
     if is_quantized(node):
         return _run_spelling(node, lambda t: spell_quantized(t, node, operands))
+    if all(map(_is_empty, results)):  # a kernel might still walk their other axes, however long
+        return [Tensor.of(np.empty(result.sizes, result.type)) for result in results]
     for result in results:
         if result.is_static and result.dtype is not None:
-            require_memory(result.size * result.dtype.itemsize, node.label)
+            require_more_memory(result.size * result.dtype.itemsize, node.label)
     typed = Node(node.op, list(operands), results, node.attrs, origin=node.source)
     if node.op in RESHAPES:
         return [Tensor.of(typed.operands[0].data.reshape(results[0].sizes))]
@@ -100,6 +102,10 @@ def evaluate(
         found = KERNELS[node.op](*operands, **node.attrs)
         arrays = found if isinstance(found, list) else [found]
         return [_constant(array, result) for array, result in zip(arrays, results, strict=False)]
+
+
+def _is_empty(y: Tensor) -> bool:
+    return y.kind == "tensor" and y.dtype is not None and y.is_static and not y.size
 
 
 def _constant(found: Any, result: Tensor) -> Tensor:
