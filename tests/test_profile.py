@@ -108,8 +108,9 @@ def test_outliers_and_the_cost_of_recording_are_left_out():
     times = [(2000, 1000), (90_000, 50_000), (2000, 1000), (2000, 1000)]
     calls = [Call(0, whole, [Event("host", 0, kernel, node)]) for whole, kernel in times]
     found = profile(model, calls, median_ms=0.00125)
-    assert (found["total_ms"], found["overhead_ms"]) == (0.00125, 0.00075)
+    assert found["total_ms"] == 0.00125
     assert (found["operators"][0]["share"], found["outside"]["share"]) == (0.8, 0.2)
+    assert profile(model, calls, median_ms=9)["outside"]["ms"] == 0.001
 
 
 class Terminal(io.StringIO):

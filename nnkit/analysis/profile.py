@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from nnkit.analysis.attribution import Attribution
@@ -52,11 +53,25 @@ def described(node: Node) -> Row:
     return {"op": node.kind, "name": node.name, "output": output, **where}
 
 
+def _outside(calls: Sequence[Call], fastest: Call, median: float) -> float:
+    """A call's nanoseconds outside kernels, without those that recording adds.
+
+    That is the median less the kernels' time. As noise in long kernels would swamp such a
+    difference, it is kept within what the recorded calls show.
+    """
+
+    def inside(call: Call) -> int:
+        return sum(event.end - event.start for event in call.events)
+
+    most = fmean(call.end - call.start - inside(call) for call in calls)
+    least = min(fastest.end - fastest.start, median) - inside(fastest)
+    return max(min(max(median - fmean(map(inside, calls)), least), most), 0)
+
+
 def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
     """Means over the middle half of the calls by their time: robust, and the parts still add up.
 
-    `median_ms` is of calls that were not recorded. What even the fastest recorded one took beyond
-    that is put down to recording, and left out of the time outside kernels.
+    `median_ms` is of calls that were not recorded.
     """
     by_time, dropped = sorted(recorded, key=lambda call: call.end - call.start), len(recorded) // 4
     calls = by_time[dropped : len(by_time) - dropped]
@@ -81,10 +96,8 @@ def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
                 each.bytes += times * moved
 
     inside = sum(each.nanoseconds for each in (*rows.values(), *transfers.values()))
-    outside = max(sum(call.end - call.start for call in calls) - inside, 0)
-    excess = by_time[0].end - by_time[0].start - round(median_ms * 1e6)
-    overhead = min(max(excess, 0) * len(calls), outside)
-    total = inside + outside - overhead
+    outside = round(_outside(calls, by_time[0], median_ms * 1e6) * len(calls))
+    total = inside + outside
 
     def portion(nanoseconds: int) -> Row:
         return {"ms": nanoseconds / len(calls) / 1e6, "share": nanoseconds / max(total, 1)}
@@ -110,9 +123,8 @@ def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
     return {
         "calls": len(calls),
         "total_ms": portion(total)["ms"],
-        "overhead_ms": portion(overhead)["ms"],
         "operators": [operator_row(source) for source in operators],
         "kinds": sorted(by_kind, key=lambda row: -row["ms"]),
         "transfers": [{"direction": TRANSFERS[k], **figures(s)} for k, s in transfers.items()],
-        "outside": portion(outside - overhead),
+        "outside": portion(outside),
     }

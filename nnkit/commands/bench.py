@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from nnkit.commands import options, terminal
+from nnkit.commands import completion, options, terminal
 from nnkit.support.errors import Error, Fault, UsageError
 from nnkit.support.notes import note
 from nnkit.support.text import listing, quote
@@ -69,7 +69,15 @@ def command(
     pixel_range: options.PixelRange = None,
     bgr: options.Bgr = False,
     signature: options.Signature = None,
-    backend: options.Backend = "cpu",
+    backend: Annotated[
+        str,
+        Option(
+            "--backend",
+            metavar="B",
+            help="cpu, cl or ref, or several side by side: cpu,cl.",
+            autocompletion=completion.backends,
+        ),
+    ] = "cpu",
     device: options.Device = None,
     threads: options.Threads = None,
     no_fallback: options.NoFallback = False,
@@ -83,7 +91,7 @@ def command(
     """
     from nnkit.analysis.baseline import Baseline, fingerprint, machine
     from nnkit.analysis.benchmark import Benchmark
-    from nnkit.commands import feeding
+    from nnkit.commands import feeding, streams
     from nnkit.commands.results import named_arrays
     from nnkit.formats.load import load
     from nnkit.formats.pixels import chosen_pixels
@@ -91,6 +99,8 @@ def command(
     from nnkit.runtime.session import Session
 
     backends = _backends(backend, device, threads)
+    arguments = [*(inputs or ()), *(more_inputs or ())]
+    streams.check_standard_input([model_path], arguments)
     pixels = chosen_pixels(mean, std, pixel_range, bgr)
     earlier = None if baseline is None else Baseline(Path(baseline), [*backends])
     start = time.perf_counter()
@@ -99,7 +109,6 @@ def command(
 
     @cache
     def values() -> list[Any]:
-        arguments = [*(inputs or ()), *(more_inputs or ())]
         given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
         if trace is not None:
             named = map(Path, filter(None, [model_path, baseline]))

@@ -12,7 +12,7 @@ from nnkit.support.text import byte_size, count
 
 BAR_CELLS = 10
 MOST_SHOWN = 20  # operators, on a terminal
-WIDEST_NAME, WIDEST_FUSED = 28, 20  # likewise
+WIDEST_NAME, WIDEST_FUSED = 24, 26  # likewise
 FIGURES = ["time", "share", "GFLOP/s", "GB/s"]
 
 
@@ -53,7 +53,7 @@ def show_profile(backend: str, profile: Row) -> None:
     if on_terminal and len(operators) > MOST_SHOWN + 1:
         operators, others = operators[:MOST_SHOWN], operators[MOST_SHOWN:]
         rest = {figure: sum(row[figure] for row in others) for figure in ("ms", "share")}
-        operators.append({"op": f"{len(others)} more", **rest})
+        operators.append({"op": f"{len(others)} more", "rest": True, **rest})
     labels = [_operator_cells(row, on_terminal) for row in operators]
     terminal.write()
     terminal.write((f"{backend}: {duration(profile['total_ms'])} in all", "bold"))
@@ -78,14 +78,14 @@ def _operator_cells(row: Row, on_terminal: bool) -> list[str]:
 
 def _table(header: list[str], labels: list[list[str]], rows: list[Row], bars: bool) -> None:
     """The figures come before the names, whose lengths have no bound."""
-    longest = max((row["share"] for row in rows), default=0) or 1
+    longest = max((row["share"] for row in rows if not row.get("rest")), default=0) or 1
     finest, lines = max((row["ms"] for row in rows), default=0) < 1, []
     for (kind, *others), row in zip(labels, rows, strict=True):
         rates = (
             "-" if (r := row.get(key)) is None else f"{r:.1f}" for key in ("gflops", "gb_per_s")
         )
         time = f"{row['ms']:,.{4 if finest else 3}f} ms"
-        bar = [_bar(row["share"] / longest)] * bars
+        bar = ["" if row.get("rest") else _bar(row["share"] / longest)] * bars
         lines.append([kind, time, f"{row['share']:.1%}", *rates, *bar, *others])
     terminal.table(lines, [header[0], *FIGURES, *[""] * bars, *header[1:]], right=range(1, 5))
 
