@@ -1,4 +1,4 @@
-"""The com.microsoft operators that take quantised weights and give floats."""
+"""Operators that take quantised weights and give floats. Most are com.microsoft's."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT64, UINT8, is_float
+from nnkit.graph.types import FLOAT32, INT64, UINT8, Array, is_float
 from nnkit.ops.attention import filled
 from nnkit.ops.checks import (
     agree,
@@ -47,7 +47,7 @@ def _bytes(count: Dim, bits: int) -> Dim:
     return -(-count * bits // 8)
 
 
-def _unpacked(t: Tracer, x: Tensor, bits: int, count: int) -> Tensor:
+def unpacked(t: Tracer, x: Tensor, bits: int, count: int) -> Tensor:
     """The first `count` fields along the last axis of some bytes, low bits first."""
     if bits < 8:
         shifts = Tensor.of(np.arange(0, 8, bits), UINT8)
@@ -55,6 +55,16 @@ def _unpacked(t: Tracer, x: Tensor, bits: int, count: int) -> Tensor:
         fields = t.op("BitwiseAnd", fields, t.like(2**bits - 1, x))
         x = t.reshape(fields, [*x.sizes[:-1], x.sizes[-1] * 8 // bits])
     return t.slice(x, -1, 0, count)
+
+
+def pack_fields(codes: Array, bits: int) -> Array:
+    """The reverse of `unpacked`, for the low bits of a matrix of bytes."""
+    per_byte = 8 // bits
+    packed = np.zeros((len(codes), -(-codes.shape[1] // per_byte)), UINT8)
+    for field in range(per_byte):
+        part = codes[:, field::per_byte]
+        packed[:, : part.shape[1]] |= (part & (2**bits - 1)) << (field * bits)
+    return packed
 
 
 def _holds(x: Tensor | None, role: str, count: int) -> None:
@@ -94,6 +104,22 @@ def matmul_n_bits(
     return (*x.dims[:-1], N)
 
 
+@define("PackedMatMul", "F int F F? -> F")
+def packed_matmul(
+    x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor | None = None, *, block_size: int
+) -> Shape:
+    """x times a row of codes for each unit, with a scale and a zero point for each block of it."""
+    return (*x.dims[:-1], codes.dims[0])
+
+
+@packed_matmul.decomposition
+def _packed_matmul(t: Tracer, x: Tensor, codes: Tensor, *grid: Any, block_size: int) -> Tensor:
+    blocks = Tensor.of(np.arange(codes.sizes[1]) // block_size)
+    scales, zeros = (each and t.op("Gather", each, blocks, axis=1) for each in filled(grid, 2))
+    return t.op("MatMul", x, t.transpose(t.op("Mul", centred(t, codes, zeros), scales), [1, 0]))
+
+
+@packed_matmul.cost
 @matmul_n_bits.cost
 @matmul_integer_to_float.cost
 def _matmul_macs(y: Tensor, x: Tensor, *others: Tensor | None, **_: Any) -> Dim:
@@ -104,13 +130,13 @@ def _real_weights(
     t: Tracer, *operands: Tensor | None, K: int, N: int, block_size: int, bits: int
 ) -> Tensor:
     weights, scales, zeros, groups = filled(operands, 4)
-    codes = _unpacked(t, t.reshape(weights, [N, -1]), bits, K)
+    codes = unpacked(t, t.reshape(weights, [N, -1]), bits, K)
     scales = t.reshape(scales, [N, -1])
     if zeros is None:
         zeros = t.fill(scales.sizes, 2 ** (bits - 1), UINT8)
     else:
         zeros = t.reshape(zeros, [N, -1])
-        zeros = zeros if is_float(zeros.type) else _unpacked(t, zeros, bits, scales.sizes[1])
+        zeros = zeros if is_float(zeros.type) else unpacked(t, zeros, bits, scales.sizes[1])
     if groups is None and zeros.type == UINT8:
         return t.op("DequantizeLinear", codes, scales, zeros, block_size=block_size)
     groups = t.reshape(groups, [-1]) if groups else Tensor.of(np.arange(K) // block_size)
@@ -190,9 +216,9 @@ def _gather_block_quantized(
     scales = t.op("Gather", t.op("Expand", scales, t.ints(blocks)), of_block, axis=picked)
     zeros = zeros and t.op("Gather", zeros, of_block, axis=picked)
     if data.type == UINT8:
-        codes = _unpacked(t, codes, bits, codes.sizes[-1] * 8 // bits)
+        codes = unpacked(t, codes, bits, codes.sizes[-1] * 8 // bits)
         middle = t.fill(scales.sizes, 2 ** (bits - 1), UINT8)
-        zeros = _unpacked(t, zeros, bits, scales.sizes[-1]) if zeros else middle
+        zeros = unpacked(t, zeros, bits, scales.sizes[-1]) if zeros else middle
     grain = {"axis": blocked, "block_size": 1 if picked == blocked else block_size}
     y = t.op("DequantizeLinear", codes, scales, zeros, **grain)
     valid = t.unsqueeze(t.op("Equal", wanted, within), *range(1, data.rank - picked))

@@ -7,8 +7,13 @@ from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule import has_kernel, is_link, takes_epilogue
+from nnkit.passes.attention import fuse_attention
 from nnkit.passes.fuse import fuse
 from nnkit.passes.layout import channels_last
+from nnkit.passes.packed_weights import keep_weights_packed
+from nnkit.passes.qdq import integer_layers
+from nnkit.passes.reshapes import delay_reshapes
+from nnkit.passes.siblings import join_products
 from nnkit.passes.simplify import simplify
 from nnkit.passes.specialize import Specialized, specialize
 
@@ -17,17 +22,19 @@ def optimize(
     graph: Graph, inputs: Sequence[Tensor | None], target: Target, lenient: bool
 ) -> tuple[Specialized, Graph]:
     """The graph split for these inputs, and its `ready` part as the scheduler should get it."""
-    found = specialize(graph, inputs, has_kernel, lenient)
-    return found, _fused(found.ready)
+    found = specialize(integer_layers(graph), inputs, has_kernel, lenient)
+    return found, _fused(found.ready, target)
 
 
-def _fused(graph: Graph) -> Graph:
+def _fused(graph: Graph, target: Target) -> Graph:
     nodes = [
-        replace(node, attrs={**node.attrs, "body": _fused(node.attrs["body"])})
+        replace(node, attrs={**node.attrs, "body": _fused(node.attrs["body"], target)})
         if node.op == "Scan"
         else node
         for node in graph.nodes
     ]
     # Simplifying first lets padding join a convolution before a transpose comes between them.
-    graph = simplify(channels_last(simplify(replace(graph, nodes=nodes))))
+    graph = simplify(keep_weights_packed(replace(graph, nodes=nodes)))
+    graph = fuse_attention(graph, target)
+    graph = join_products(delay_reshapes(simplify(channels_last(graph)), takes_epilogue))
     return fuse(graph, is_link, takes_epilogue)

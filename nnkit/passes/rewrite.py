@@ -1,6 +1,6 @@
 """Rebuild a graph node by node. Whatever is emitted from constants alone is folded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -9,9 +9,10 @@ import numpy as np
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import Array
+from nnkit.graph.types import Array, DType
 from nnkit.kernels.reference import evaluate
 from nnkit.ops.expand import is_foldable
+from nnkit.ops.shaping import RESHAPES
 from nnkit.ops.trace import Tracer
 from nnkit.support.cache import digest
 
@@ -60,6 +61,99 @@ class Rewriter(Tracer):
         return Graph(inputs, outputs, self.nodes, graph.name, state=state).pruned()
 
 
+class Editor(Rewriter):
+    """Replace some nodes of a graph. All its tensors keep their identity."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.graph, self.readers, self.made_by = graph, graph.readers(), graph.producers()
+
+    def rule(self, node: Node) -> Tensor | None:
+        """The elements of the node's result, in any shape, if it is to be replaced."""
+        raise NotImplementedError
+
+    def edited(self) -> Graph:
+        changed = False
+        for node in self.graph.nodes:
+            self.origin = node.source
+            if (result := self.rule(node)) is not None:
+                node, changed = self.stand_in(result, node.outputs[0]), True
+            self.append(node)
+        return replace(self.graph, nodes=self.nodes).pruned() if changed else self.graph
+
+    def stand_in(self, result: Tensor, old: Tensor) -> Node:
+        inputs = [result, self.ints(old.sizes)]
+        return Node("Reshape", [*inputs], [old], {"allowzero": 1}, origin=self.origin)
+
+    def append(self, node: Node) -> list[Tensor]:
+        self.made_by.update(dict.fromkeys(node.outputs, node))
+        return super().append(node)
+
+    def op_of(self, x: Tensor) -> str:
+        return self.made_by[x].op if x in self.made_by else ""
+
+    def only_for_one(self, x: Tensor) -> Node | None:
+        """The node that makes x, if x is read just once."""
+        return self.made_by.get(x) if len(self.readers.get(x, ())) <= 1 else None
+
+    def before_reshapes(self, x: Tensor) -> Tensor:
+        while self.op_of(x) in RESHAPES:
+            x = self.made_by[x].operands[0]
+        return x
+
+    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.sizes == tuple(shape) else self.reshape(x, shape)
+
+
+class Folded(Constant):
+    """A result of a node on constants. Until it is computed, a pass can still see the node."""
+
+    __slots__ = ("node",)
+
+    def __init__(self, node: Node, compute: Callable[[], Array], key: str, depth: int) -> None:
+        super().__init__(compute, key, depth)
+        self.node: Node | None = node
+
+    @property
+    def array(self) -> Array:
+        self.node = None  # which frees its operands
+        return super().array
+
+
+def pending(x: Tensor) -> Node | None:
+    """The node that makes a large constant which nothing has computed yet."""
+    return x.constant.node if isinstance(x.constant, Folded) else None
+
+
+def peek(x: Tensor) -> Array:
+    """A constant's values, without keeping them, or any that they are computed from."""
+    node = pending(x)
+    if node is None or len(node.outputs) > 1:
+        return x.data
+    return evaluate(node, [operand and Tensor.of(peek(operand)) for operand in node.inputs])[0].data
+
+
+class _Passing(Constant):
+    __slots__ = ("compute",)
+
+    def __init__(self, compute: Callable[[], Array], key: str) -> None:
+        super().__init__(compute, key, 1)
+        self.compute = compute
+
+    @property
+    def array(self) -> Array:
+        return self.compute()
+
+
+def passing(
+    recipe: str, parts: Sequence[Tensor], compute: Callable[..., Array], dtype: DType, shape: Shape
+) -> Tensor:
+    """`compute(*arrays)` of other constants, made anew for each use: for weights to be packed."""
+    keys = [part.constant.key for part in parts if part.constant]
+    key = digest(recipe, str(shape), *keys)
+    return Tensor("", dtype, shape, None, _Passing(lambda: compute(*map(peek, parts)), key))
+
+
 def reshape_target(shape: Shape) -> list[int] | None:
     """The shape as a constant that means the same to every format, if it can be one."""
     sizes = [dim if isinstance(dim, int) else -1 for dim in shape]
@@ -89,9 +183,7 @@ def fold(node: Node) -> list[Tensor]:
     def compute(position: int) -> Array:
         return results()[position].data
 
-    return [
-        Tensor(
-            "", y.dtype, y.shape, None, Constant(partial(compute, i), f"{recipe}:{i}", depth + 1)
-        )
-        for i, y in enumerate(node.outputs)
-    ]
+    def lazy(position: int) -> Folded:
+        return Folded(node, partial(compute, position), f"{recipe}:{position}", depth + 1)
+
+    return [Tensor("", y.dtype, y.shape, None, lazy(i)) for i, y in enumerate(node.outputs)]

@@ -16,7 +16,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import is_float, is_narrow_float
 from nnkit.ops.indexing import static_pad_widths, zero_like
 from nnkit.ops.shaping import RESHAPES
-from nnkit.passes.patterns import match_standardize
+from nnkit.passes.norms import match_norm
 from nnkit.passes.rewrite import Rewriter, reshape_target
 
 
@@ -168,13 +168,19 @@ def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
 
 
 def _standardize(writer: _Simplifier, node: Node) -> Tensor | None:
-    found = match_standardize(node, writer.made_by)
-    return writer.op("Standardize", found[0], **found[1]) if found else None
+    found = match_norm(node, writer.made_by)
+    if found is None:
+        return None
+    y = writer.op("Standardize", found.x, **found.attrs)
+    for op, operand in found.then:
+        y = writer.op(op, y, operand)
+    return y
 
 
 _RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {
     "Mul": [_into_weights, _standardize],
-    "Add": [_into_weights],
+    "Add": [_into_weights, _standardize],
+    "Sub": [_standardize],
     "Div": [_standardize],
     "Conv": [_absorb_padding],
     "Pow": [_small_power],

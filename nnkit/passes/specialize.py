@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.types import FLOAT32
 from nnkit.ops import OPERATORS
 from nnkit.ops.control import chosen_branch, scan_operands
 from nnkit.ops.expand import (
@@ -81,6 +82,10 @@ def _closed(nodes: list[Node], outputs: list[Tensor]) -> Graph:
     return replace(graph, inputs=graph.captures())
 
 
+def _is_idle_cast(node: Node) -> bool:
+    return node.op == "Cast" and node.operands[0].dtype == node.attrs["to"] == FLOAT32
+
+
 class _NeedsHost(Exception):
     """The model's node that is being spelled out cannot be part of a plan."""
 
@@ -107,7 +112,7 @@ class _Specializer(Rewriter):
         return replace(new, name=old.name, quant=old.quant) if new.constant is not None else old
 
     def place(self, node: Node) -> list[Tensor]:
-        if node.op == "Identity":
+        if node.op == "Identity" or _is_idle_cast(node):
             return node.operands
         if all(y.constant is not None for y in node.outputs) or is_foldable(node):
             return super().place(node)

@@ -5,6 +5,7 @@ import numpy as np
 from kit.case import Const, const, data
 from kit.circle_nets import Q, circle_op
 from kit.onnx_nets import OnnxNet, onnx_op
+from kit.transformers import Spelling
 
 
 def then_added(op, *operands, shape, **attrs):
@@ -45,6 +46,16 @@ def samples():
             block_size=16,
             domain="com.microsoft",
         ),
+        "matmul, 4 bits, one row": onnx_op(
+            "MatMulNBits",
+            *(data(1, 27), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            K=27,
+            N=19,
+            block_size=16,
+            domain="com.microsoft",
+        ),
+        "attention": Spelling(1, 2, 1, keys=147, mask="where", guarded=True).case(data),
+        "attention, one query": Spelling(1, 2, 1, queries=1, keys=259).case(data),
         "convolution": then_added(
             "Conv", image, Const(data(7, 5, 3, 2)), shape=[7, 1, 1], **square
         ),

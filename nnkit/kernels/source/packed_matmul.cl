@@ -1,20 +1,72 @@
-// y = a @ b, where b stays packed: codes of BITS bits, with a scale and a zero point for each block of a column.
+// y = a @ b, where b stays packed: signed codes of BITS bits, with a scale for each block of a column, and with
+// ZEROS a zero point too.
 //
-// `codes`, `scales` and `zeros` are in panels. A word of `codes` holds the next codes of one column, low bits first.
-// A code under the bits of 2^23 reads as that much more than 2^23, so `zeros` holds 2^23 + the zero point.
+// `codes`, `scales` and `zeros` are in panels. A word of `codes` holds the next codes of one column, low bits first,
+// and each block starts a new word.
 
 #include "tile.h"
 
 #define PER_WORD (32 / BITS)
 
+INLINE vfloat code_in(vfloat word, int field) {
+    return TO_FLOATS((bits_of(word) << (32 - BITS - field * BITS)) >> (32 - BITS));
+}
+
+#if TILE_ROWS == 1
+// One row sums its products with the bare codes, and the block's scale and zero point apply to that sum.
+INLINE void add_block(Tile *sums, GLOBAL const float *lines[1], idx first, idx end, GLOBAL const float *words,
+                      GLOBAL const float *scale, GLOBAL const float *zero) {
+    GLOBAL const float *x = lines[0];
+    vfloat even[TILE_VECTORS], odd[TILE_VECTORS];
+    EACH_VECTOR(v) even[v] = odd[v] = splat(0.0f);
+    idx k = first;
+    for (; k + PER_WORD <= end; k += PER_WORD, words += TILE_COLUMNS) {
+        UNROLLED for (int field = 0; field < PER_WORD; field += 2) EACH_VECTOR(v) {
+            const vfloat word = load(words + v * LANES);
+            even[v] += x[k + field] * code_in(word, field);
+            odd[v] += x[k + field + 1] * code_in(word, field + 1);
+        }
+    }
+    for (int field = 0; k + field < end; field++)
+        EACH_VECTOR(v) even[v] += x[k + field] * code_in(load(words + v * LANES), field);
+#if ZEROS
+    vfloat partial = splat(0.0f);
+    for (k = first; k < end; k += LANES) partial += first_lanes(load(x + k), end - k, 0.0f);
+    float total;
+    ACROSS_LANES(total, partial, SUM);
+    EACH_VECTOR(v) odd[v] -= total * load(zero + v * LANES);
+#endif
+    EACH_VECTOR(v) sums->at[0][v] += (even[v] + odd[v]) * load(scale + v * LANES);
+}
+#else
+// Several rows share the work of making each weight, and have no registers to spare for the sums of a block.
+INLINE void add_block(Tile *sums, GLOBAL const float *lines[TILE_ROWS], idx first, idx end, GLOBAL const float *words,
+                      GLOBAL const float *scale, GLOBAL const float *zero) {
+    for (idx k = first; k < end; words += TILE_COLUMNS) {
+        const idx last = MIN(k + PER_WORD, end);
+        for (int field = 0; k < last; field++, k++) {
+            vfloat weights[TILE_VECTORS];
+            EACH_VECTOR(v) {
+                const vfloat code = code_in(load(words + v * LANES), field);
+                weights[v] = (ZEROS ? code - load(zero + v * LANES) : code) * load(scale + v * LANES);
+            }
+            EACH_ROW(r) {
+                const vfloat x = splat(lines[r][k]);
+                EACH_VECTOR(v) sums->at[r][v] += x * weights[v];
+            }
+        }
+    }
+}
+#endif
+
 KERNEL void packed_matmul(idx task, GLOBAL const float *restrict a, GLOBAL const float *restrict codes,
-                          GLOBAL const float *restrict scales, GLOBAL const float *restrict zeros,
-                          GLOBAL RESULT *restrict y, Layout layout, idx rows, idx columns, idx words,
-                          idx block_words, idx block_rows AND_OPERANDS) {
+                          GLOBAL const float *scales, GLOBAL const float *zeros, GLOBAL RESULT *restrict y,
+                          Layout layout, idx rows, idx columns, idx depth, idx block_size,
+                          idx block_rows AND_OPERANDS) {
     const Share share = share_of(task, rows, columns, block_rows);
     SEEK_OPERANDS(layout, share.outer)
     const Walk out = walk(layout, OWN(0), share.outer), left = walk(layout, OWN(1), share.outer);
-    const idx blocks = (words + block_words - 1) / block_words;
+    const idx blocks = (depth + block_size - 1) / block_size, block_words = (block_size + PER_WORD - 1) / PER_WORD;
 
     for (idx row = share.first_row; row < share.last_row; row += TILE_ROWS) {
         GLOBAL const float *lines[TILE_ROWS];
@@ -22,19 +74,9 @@ KERNEL void packed_matmul(idx task, GLOBAL const float *restrict a, GLOBAL const
         Tile sums;
         clear(&sums);
         for (idx block = 0; block < blocks; block++) {
-            GLOBAL const float *scale = scales + (share.panel * blocks + block) * TILE_COLUMNS;
-            GLOBAL const float *zero = zeros + (share.panel * blocks + block) * TILE_COLUMNS;
-            for (idx word = block * block_words; word < MIN((block + 1) * block_words, words); word++) {
-                GLOBAL const float *packed = codes + (share.panel * words + word) * TILE_COLUMNS;
-                for (int field = 0; field < PER_WORD; field++) {
-                    EACH_VECTOR(v) {
-                        const vint code = bits_of(load(packed + v * LANES)) >> (field * BITS) & ((1 << BITS) - 1);
-                        const vfloat steps = from_bits(code | 0x4b000000) - load(zero + v * LANES);
-                        const vfloat weight = steps * load(scale + v * LANES);
-                        EACH_ROW(r) sums.at[r][v] += splat(lines[r][word * PER_WORD + field]) * weight;
-                    }
-                }
-            }
+            const idx at = (share.panel * blocks + block) * TILE_COLUMNS, first = block * block_size;
+            add_block(&sums, lines, first, MIN(first + block_size, depth), codes + at * block_words, scales + at,
+                      zeros + at);
         }
         FINISH_TILE(sums, y, out, row, share, columns);
     }

@@ -8,6 +8,7 @@ INLINE vfloat kept(GLOBAL float *to, vfloat x) {
     return x;
 }
 
+INLINE vfloat greater_of_two(GLOBAL const float *x) { return at_least(load(x), load(x + LANES)); }
 INLINE vfloat below_one(vfloat x) { return pick(x < 1.0f, x, splat(0.0f)); }
 
 KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, idx rows, idx columns,
@@ -19,11 +20,14 @@ KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *rest
 
         // A NaN may be missed here, but it reaches every result through the sum.
         vfloat peaks = first_lanes(load(in + whole), rest, -INFINITY);
-        for (idx at = 0; at < whole; at += LANES) peaks = at_least(load(in + at), peaks);
+        idx seen = 0;
+        for (; seen + 4 * LANES <= whole; seen += 4 * LANES)
+            peaks = at_least(at_least(greater_of_two(in + seen), greater_of_two(in + seen + 2 * LANES)), peaks);
+        for (; seen < whole; seen += LANES) peaks = at_least(load(in + seen), peaks);
         float peak, total;
         ACROSS_LANES(peak, peaks, MAX);
 
-        const vfloat tail = first_lanes(exponential(load(in + whole) - peak), rest, 0.0f);
+        const vfloat tail = rest ? first_lanes(exponential(load(in + whole) - peak), rest, 0.0f) : splat(0.0f);
         REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, LANES, kept(out + at, exponential(load(in + at) - peak)))
         ACROSS_LANES(total, sums + tail, SUM);
 #if LOGARITHMIC
@@ -37,7 +41,7 @@ KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *rest
 #else
         const float scale = 1.0f / total;
         for (idx at = 0; at < whole; at += LANES) store(out + at, load(out + at) * scale);
-        store_some(out + whole, tail * scale, rest);
+        if (rest) store_some(out + whole, tail * scale, rest);
 #endif
     }
 }

@@ -3,27 +3,43 @@
 #include "formula.h"
 #include "summation.h"
 
-INLINE vfloat square(vfloat x) { return x * x; }
+INLINE vfloat raised(vfloat x, int squared) { return squared ? x * x : x; }
+
+// The sum of x - mean, or of its square. It takes four vectors at a step, so that few additions wait for another.
+INLINE float moment(GLOBAL const float *x, idx count, float mean, int squared) {
+#define TERM(n) raised(load(x + at + (n) * LANES) - mean, squared)
+    const idx whole = count / (4 * LANES) * (4 * LANES);
+    REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, 4 * LANES, (TERM(0) + TERM(1)) + (TERM(2) + TERM(3)))
+    for (idx at = whole; at < count; at += LANES) sums += first_lanes(TERM(0), count - at, 0.0f);
+    float sum;
+    ACROSS_LANES(sum, sums, SUM);
+    return sum;
+}
 
 KERNEL void standardize(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, Layout layout, idx rows,
                         idx columns, idx center, float epsilon, idx block_rows AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
     const Walk out = walk(layout, OWN(0), 0);
+    const idx last = MIN((task + 1) * block_rows, rows);
 
-    for (idx row = task * block_rows; row < MIN((task + 1) * block_rows, rows); row++) {
-        GLOBAL const float *in = x + row * columns;
-        float mean = 0.0f, spread;
-        if (center) {
-            REDUCE(vfloat, sums, splat(0.0f), SUM, at, columns, LANES, first_lanes(load(in + at), columns - at, 0.0f))
-            ACROSS_LANES(mean, sums, SUM);
-            mean /= (float)columns;
+    // Each stage of a row ends in a long wait for one number. The same stage of the next rows fills it.
+    for (idx first = task * block_rows; first < last; first += 4) {
+        const idx count = MIN(last - first, 4);
+        float means[4], gains[4];
+        for (idx r = 0; r < count; r++)
+            means[r] = center ? moment(x + (first + r) * columns, columns, 0.0f, 0) / (float)columns : 0.0f;
+        for (idx r = 0; r < count; r++) {
+            const float variance = moment(x + (first + r) * columns, columns, means[r], 1) / (float)columns;
+            gains[r] = 1.0f / SQUARE_ROOT(variance + epsilon);
         }
-        REDUCE(vfloat, squares, splat(0.0f), SUM, at, columns, LANES,
-               square(first_lanes(load(in + at) - mean, columns - at, 0.0f)))
-        ACROSS_LANES(spread, squares, SUM);
-        const float gain = 1.0f / SQUARE_ROOT(spread / (float)columns + epsilon);
-        for (idx at = 0; at < columns; at += LANES)
-            store_some(y + out.start + row * out.row + at,
-                       FORMULA((load(in + at) - mean) * gain, row, at), columns - at);
+        for (idx row = first; row < first + count; row++) {
+            GLOBAL const float *in = x + row * columns;
+            GLOBAL float *line = y + out.start + row * out.row;
+            const float mean = means[row - first], gain = gains[row - first];
+            idx at = 0;
+            for (; at + LANES <= columns; at += LANES)
+                store(line + at, FORMULA((load(in + at) - mean) * gain, row, at));
+            if (at < columns) store_some(line + at, FORMULA((load(in + at) - mean) * gain, row, at), columns - at);
+        }
     }
 }

@@ -1,0 +1,57 @@
+"""The heart of attention as one operator, which the passes make for the compiled CPU kernels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.dims import Dim, Shape, product
+from nnkit.graph.model import Graph
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.elementwise import Primitive, affine, primitives
+from nnkit.ops.operator import define
+from nnkit.ops.trace import Tracer
+
+# Where, with a condition of floats, so that it runs on whole vectors.
+primitives({"Choose": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {1}, {2})")})
+
+
+@define("Attend", "F F F F?* -> F")
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *masks: Tensor,
+    masking: Graph,
+    heads: tuple[int, ...],
+    scale: float = 1.0,
+    guarded: int = 0,
+    queries_at: int = -2,
+) -> Shape:
+    """softmax(masking(scale * q @ k^T, *masks)) @ v, as [*heads, queries, value size].
+
+    The leading axes of q, k, v and the scores each count the same heads, whatever their shapes.
+    `masking` is element-wise. With `guarded`, weights that are NaN count as 0. `queries_at` is the
+    place in memory that the result's axis of queries had best take.
+    """
+    return (*heads, q.dims[-2], v.dims[-1])
+
+
+@attend.cost
+def _attend_macs(y: Tensor, q: Tensor, k: Tensor, *others: Tensor, **_: Any) -> Dim:
+    return product(y.dims[:-1]) * k.dims[-2] * (q.dims[-1] + y.dims[-1])
+
+
+@attend.decomposition
+def _attend(t: Tracer, *operands: Tensor, masking: Graph, **attrs: Any) -> Tensor:
+    heads = math.prod(attrs["heads"])
+    q, k, v = (t.reshape(x, [heads, *x.sizes[-2:]]) for x in operands[:3])
+    scores = t.op("MatMul", affine(t, q, attrs["scale"], 0), t.transpose(k, [0, 2, 1]))
+    framed = t.reshape(scores, masking.inputs[0].sizes)
+    values = dict(zip(masking.inputs, [framed, *operands[3:]], strict=True))
+    for link in masking.nodes:
+        values[link.outputs[0]] = t.op(link.op, *(values[x] for x in link.operands), **link.attrs)
+    weights = t.op("Softmax", t.reshape(values[masking.outputs[0]], scores.sizes))
+    if attrs["guarded"]:
+        weights = t.op("Where", t.op("IsNaN", weights), t.like(0, weights), weights)
+    return t.reshape(t.op("MatMul", weights, v), [*attrs["heads"], q.sizes[1], v.sizes[2]])

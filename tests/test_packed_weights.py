@@ -1,0 +1,78 @@
+"""Quantised weights take no more room on a device than in the file."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from draws import Dice
+from draws.transformers import dequantized
+from kit.case import Const, assert_same, data
+from kit.circle_nets import CircleNet, Q
+from kit.launches import kernels, stored_bytes
+from kit.onnx_nets import OnnxNet, onnx_op
+
+SHAPE = 256, 128
+WEIGHTS = SHAPE[0] * SHAPE[1]
+
+
+def stays_packed(case, most_bytes):
+    assert stored_bytes(case) <= most_bytes
+    assert_same(case.run("cpu"), case.answer())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "axis", "block", "rows"),
+    [("int4", 0, 64, 1), ("uint4", 0, 100, 7), ("uint4", 1, 0, 1), ("int4", None, 0, 7)],
+)
+def test_onnx_products(dtype, axis, block, rows):
+    net = OnnxNet()
+    weights = dequantized(net, Dice(0), SHAPE, dtype, axis, block)
+    case = net.case(net.op("Relu", net.op("MatMul", data(rows, SHAPE[0]), weights)))
+    assert kernels(case) == ["packed_matmul"]
+    stays_packed(case, 0.75 * WEIGHTS)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_large_weights_of_8_bits(dtype):
+    net = OnnxNet()
+    weights = dequantized(net, Dice(0), (576, 515), dtype, 0)
+    stays_packed(net.case(net.op("Gemm", data(1, 515), weights, transB=1)), 1.05 * 576 * 515)
+
+
+def test_a_table_that_is_also_the_last_layer():
+    net = OnnxNet()
+    table = dequantized(net, Dice(0), SHAPE, "int4", 1, 64, zeros=False)
+    rows = net.op("Gather", table, np.array([[3, -1, 255]]))
+    stays_packed(net.case(net.op("MatMul", rows, net.op("Transpose", table))), 1.2 * WEIGHTS)
+
+
+def test_matmul_n_bits_with_a_ragged_depth_float_zero_points_and_a_bias():
+    codes, scales, zeros = data(128, 4, 32, dtype="uint8"), data(128, 4), data(128, 4) + 8
+    operands = data(1, 251), *map(Const, (codes, scales, zeros)), None, Const(data(128))
+    case = onnx_op("MatMulNBits", *operands, K=251, N=128, block_size=64, domain="com.microsoft")
+    assert kernels(case) == ["packed_matmul"]
+    stays_packed(case, 0.75 * WEIGHTS)
+
+
+def circle_int4(net, codes, scales):
+    pairs = codes.astype(ml_dtypes.int4).view("uint8").reshape(-1, 2) & 15
+    return net.tensor(Q("int4", scales), codes.shape, buffer=net.buffer(pairs @ np.uint8([1, 16])))
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 256), (7, 9000)])
+def test_circle_fully_connected_is_exact(rows, depth):
+    """The longer sums are too large for float32."""
+    net, codes = CircleNet(), data(64, depth, dtype="int8") >> 4
+    x = data(rows, depth, dtype="int8")
+    codes[0], x[0, 1:] = -8, 127
+    operands = Q(x, 0.05, -128), circle_int4(net, codes, 0.01)
+    y = net.op(
+        "FULLY_CONNECTED", *operands, out=Q("int8", depth / 100), options="FullyConnectedOptions"
+    )
+    stays_packed(net.case(y), 0.6 * codes.size)
+
+
+def test_circle_tables():
+    net, codes = CircleNet(), data(*SHAPE, dtype="int8") >> 4
+    table = circle_int4(net, codes, abs(data(SHAPE[0])) + 0.1)
+    case = net.case(net.op("EMBEDDING_LOOKUP", np.int32([5, 255, 0]), table))
+    stays_packed(case, 0.6 * WEIGHTS)
