@@ -199,6 +199,7 @@ def test_wrong_usage(tmp_path):
     each(folder="in/s1.npy").fails(2, "takes a folder")
     for out in ("-", "y.npz", "pair.onnx"):
         each(out=out).fails(2, "no folder")
+    each(out="").fails(2, "empty path")
     each("--expect", "in/s1.npy").fails(2, "--expect")
     each("b=-", model="pair.onnx").fails(2, "standard input")
     (tmp_path / "empty").mkdir()

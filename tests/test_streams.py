@@ -250,6 +250,10 @@ def test_a_conversion_that_fails_writes_nothing():
     nnkit_piped(b"", *line[:3]).fails(2, "--to")
 
 
+def test_a_page_on_standard_output():
+    assert nnkit_piped(b"", "inspect", DIGITS, "--html", "-").out.rstrip().endswith("</html>")
+
+
 def test_outputs_into_a_fifo(negate, tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
     with subprocess.Popen(["cat", fifo], stdout=subprocess.PIPE) as cat:

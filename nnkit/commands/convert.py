@@ -133,6 +133,7 @@ def command(
             opset=opset,
             dtype=dtype,
             calibrate=calibrate,
+            pixels=pixels,
             verify=not no_verify,
             start=start or (),
             until=until or (),

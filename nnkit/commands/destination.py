@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from nnkit.commands.streams import check_binary_target, is_pipe_or_device, is_standard_output
+from nnkit.formats.archive import write_archive
 from nnkit.formats.arrays import storable, write_npy
 from nnkit.support.errors import UsageError
 from nnkit.support.files import partial_path, refuse_overwrite, whole_files, writing
@@ -101,7 +102,7 @@ def _writers(arrays: dict[str, Array]) -> dict[str, Writer]:
 
 def _contents(writers: dict[str, Writer], suffix: str) -> list[Writer]:
     """One for each file."""
-    return [partial(_archive, writers)] if suffix == ".npz" else list(writers.values())
+    return [partial(write_archive, writers)] if suffix == ".npz" else list(writers.values())
 
 
 def encoded(arrays: dict[str, Array], suffix: str) -> bytes:
@@ -109,15 +110,6 @@ def encoded(arrays: dict[str, Array], suffix: str) -> bytes:
     (write,) = _contents(_writers(arrays), suffix)
     write(buffer := BytesIO())
     return buffer.getvalue()
-
-
-def _archive(writers: dict[str, Writer], stream: IO[bytes]) -> None:
-    import zipfile
-
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, write in writers.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                write(member)
 
 
 def destination(

@@ -1,15 +1,15 @@
 """The one place where a failure becomes a message and an exit code. It needs no typer."""
 
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn
 
 from nnkit.commands import terminal
 from nnkit.commands.interrupts import stop_on_signals
+from nnkit.commands.streams import prepare_standard_streams
 from nnkit.support.errors import Error, Fault, Unsupported
 
 BUG, INTERRUPTED, CLOSED_PIPE = 4, 130, 141
@@ -20,10 +20,8 @@ Action = Callable[[], int]
 
 def as_program(action: Action, arguments: Sequence[str]) -> NoReturn:
     """Run a command as the whole life of this process."""
+    prepare_standard_streams()
     stop_on_signals()
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a name may not fit the terminal's encoding
-            stream.reconfigure(errors="backslashreplace")
     sys.exit(guarded(action, arguments))
 
 
@@ -31,13 +29,12 @@ def guarded(action: Action, arguments: Sequence[str]) -> int:
     """The command's exit code, with any failure reported as its `arguments` ask."""
     terminal.show_notes()
     try:
-        try:
-            return _attempt(action, arguments)
-        finally:
-            sys.stdout.flush()
+        return _attempt(action, arguments)
     except BrokenPipeError:
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        with suppress(OSError, Error):
+            sys.stdout.flush()
+        if sys.stderr is sys.__stderr__:  # it may be the closed one, and is flushed again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         return CLOSED_PIPE
 
 
@@ -53,7 +50,10 @@ def blamed_on(place: str) -> Iterator[None]:
 
 def _attempt(action: Action, arguments: Sequence[str]) -> int:
     try:
-        return action()
+        try:
+            return action()
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
@@ -63,7 +63,9 @@ def _attempt(action: Action, arguments: Sequence[str]) -> int:
     for fault in faults:
         terminal.show_fault(fault, to=sys.stderr)
     if "--json" in arguments:
-        terminal.write_json(False, exit_code=code, faults=[fault.as_json() for fault in faults])
+        with suppress(Error):  # a full disk
+            terminal.write_json(False, exit_code=code, faults=[f.as_json() for f in faults])
+            sys.stdout.flush()
     return code
 
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from nnkit.commands import options, terminal
-from nnkit.commands.streams import check_standard_input
+from nnkit.commands.streams import check_standard_input, is_standard_output
+from nnkit.support.errors import UsageError
 from nnkit.support.text import byte_size, count, quote
 
 EXAMPLES = options.examples(
@@ -47,14 +48,20 @@ def command(
     from nnkit.support.files import output_file, refuse_overwrite
 
     check_standard_input([model_path])
+    is_piped = is_standard_output(str(html))
+    if is_piped and as_json:
+        raise UsageError.of("usage", "--json and the page cannot share standard output")
     model = with_signature(load(model_path), signature)
     inspection = Inspection(model, shape)
     if html is not None:
         from nnkit.analysis.page import render_page
         from nnkit.validation.validate import validate
 
-        refuse_overwrite([html], filter(None, [model.path]))
         page = render_page(inspection, validate(model, shapes=shape).faults)
+        if is_piped:
+            sys.stdout.buffer.write(page.encode())
+            return 0
+        refuse_overwrite([html], filter(None, [model.path]))
         with output_file(html) as file:
             file.write(page.encode())
     if as_json:

@@ -47,7 +47,6 @@ class _Output:
         with self.spool.open("rb") as file:
             for _ in range(self.records):
                 stream.write(read_npy(file, self.name).astype(self.dtype, copy=False).tobytes())
-        self.spool.unlink()
 
 
 class Joined:

@@ -49,6 +49,8 @@ def run(
 ) -> int:
     """The keywords are the command's options. Returns the exit code."""
     check_standard_input([model_path], [*inputs, *expect])
+    if "" in (output, each):  # as an unset variable gives; a Path would take it for "."
+        raise UsageError.of("usage", f"{'-o' if output == '' else '--each'} has an empty path")
     if each is not None:
         from nnkit.commands.each import DataSet
 

@@ -1,12 +1,15 @@
 """Standard input and output, pipes and devices, as the places that a command line names."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from nnkit.support.errors import UsageError
+from nnkit.support.files import unwritable
 from nnkit.support.text import quote
 
 STANDARD_INPUT = Path("/dev/stdin")
@@ -15,6 +18,36 @@ _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 class Slot(int):
     """Stands for a value that comes later. An inference reads its slots in rising order."""
+
+
+class _StandardOutput(io.FileIO):
+    """After a failure it takes everything and keeps nothing, since Python flushes it at exit."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise unwritable(Path("/dev/stdout"), error) from None
+
+
+def prepare_standard_streams() -> None:
+    """A closed one acts as /dev/null, and a name that does not fit the encoding is escaped.
+
+    Standard output always gets a buffer: without one, as under `python -u`, a write that the
+    system cuts short would lose data in silence.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            setattr(sys, name, os.fdopen(null, mode, errors="replace", closefd=False))
+    raw = _StandardOutput(sys.stdout.fileno(), "w", closefd=False)
+    by_line = raw.isatty() or getattr(sys.stdout, "write_through", False)
+    sys.stdout = io.TextIOWrapper(
+        io.BufferedWriter(raw), sys.stdout.encoding, "backslashreplace", line_buffering=by_line
+    )
 
 
 def is_standard_output(target: str) -> bool:

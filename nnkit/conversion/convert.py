@@ -18,6 +18,7 @@ from nnkit.conversion.trial import Inputs, Trial
 from nnkit.conversion.verify import Verification
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.formats.load import Source, load
+from nnkit.formats.pixels import Pixels
 from nnkit.formats.signatures import with_signature
 from nnkit.graph.model import Model
 from nnkit.runtime.backends import check_choice
@@ -55,6 +56,7 @@ def convert(
     opset: int | None = None,
     dtype: str | None = None,
     calibrate: str | os.PathLike[str] | None = None,
+    pixels: Pixels | None = None,
     verify: bool = True,
     start: Names = (),
     until: Names = (),
@@ -75,7 +77,8 @@ def convert(
 
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
-    `fallback` say how the written model is run; the source always runs on "ref".
+    `fallback` say how the written model is run; the source always runs on "ref". `pixels` says how
+    the images in `calibrate` are scaled.
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
@@ -88,7 +91,7 @@ def convert(
     target.check(sources)
     checked = _valid(part_of(whole, signature, start, until, lenient), lenient)
     trial = Trial(checked, inputs, shapes, seed, lenient)
-    samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate))
+    samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate), pixels)
     changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
     session = partial(
         Session, backend=backend, device=device, threads=threads, fallback=fallback, lenient=lenient

@@ -4,14 +4,11 @@ import io
 import math
 import struct
 import warnings
-from collections.abc import Mapping
-from functools import partial
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from nnkit.formats.archive import write_archive
 from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, DType, is_float, is_integer
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.machine import require_memory
@@ -162,7 +159,3 @@ def write_npy(stream: IO[bytes], array: Array) -> None:
     array = np.asarray(array, order="C")
     npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
     stream.write(array.reshape(-1).view(UINT8).data if array.nbytes else b"")
-
-
-def write_npz(stream: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    write_archive({name: partial(write_npy, array=y) for name, y in arrays.items()}, stream)

@@ -68,7 +68,7 @@ def nnkit_started(*arguments, env=None, **options):
     """A process to talk to. Its streams are unbuffered pipes, unless `options` say otherwise."""
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     line = [sys.executable, "-m", "nnkit", *map(str, arguments)]
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    env = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "", **(env or {})}
     return subprocess.Popen(line, bufsize=0, env=env, **pipes | options)
 
 
