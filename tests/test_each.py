@@ -58,10 +58,14 @@ def test_every_form_of_sample_gets_a_result_of_its_own(samples, tmp_path):
     write_proto(samples / "cats/input_0.pb", sample(6))
     write_proto(samples / "cats/input_1.pb", sample(7))
     (samples / "cats/loop").symlink_to(samples)
+    write_proto(samples / "dogs/x.pb", sample(8))
+    write_proto(samples / "dogs/other.pb", sample(9))
+    (samples / "earlier/.nnkit").mkdir(parents=True)
+    np.save(samples / "earlier/s1.npy", sample(-1))
     (samples / ".DS_Store").write_text("no sample")
     result = each()
     assert (result.code, result.out) == (0, "")
-    assert result.err == "8 samples: 8 done, 0 skipped as finished, 0 failed\n"
+    assert result.err == "10 samples: 10 done, 0 skipped as finished, 0 failed\n"
     assert firsts(tmp_path / "out") == {
         "s1.npy.npy": 2,
         "s2.npy": 4,
@@ -70,6 +74,8 @@ def test_every_form_of_sample_gets_a_result_of_its_own(samples, tmp_path):
         "test_data_set_0.npy": 10,
         "cats/input_0.npy": 12,
         "cats/input_1.npy": 14,
+        "dogs/x.npy": 16,
+        "dogs/other.npy": 18,
         "s10.npy": 20,
     }
 

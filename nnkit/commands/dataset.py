@@ -1,15 +1,17 @@
 """The samples in a folder, the names of their results, and a shard of them."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from nnkit.commands import stamps
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote
 
-_NUMBERED = re.compile(r"input_\d+", re.I)
+_INPUT, _OUTPUT = re.compile(r"input_\d+", re.I), re.compile(r"output_\d+", re.I)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def find_samples(
         paths = [path for path in _visible(parent) if identity(path) not in above]
         paths.sort(key=_natural)
         for path, stem in zip(paths, _stems(paths), strict=True):
+            if os.path.lexists(path / stamps.FOLDER):  # the results of another run
+                continue
             if path.is_dir() and not _is_one_sample(path, names, inputs):
                 yield from below(path, above | {identity(path)})
             else:
@@ -79,13 +83,12 @@ def _visible(folder: Path) -> list[Path]:
 
 def _is_one_sample(folder: Path, names: Collection[str], inputs: int) -> bool:
     try:
-        stems = [path.stem for path in _visible(folder) if not path.is_dir()]
+        stems = [path.stem for path in _visible(folder) if not _OUTPUT.fullmatch(path.stem)]
     except OSError:  # it is reported as a bad sample, and the others go on
         return True
-    numbered = sum(bool(_NUMBERED.fullmatch(stem)) for stem in stems)
-    if numbered > inputs:  # for a model with one input, input_0.npy and input_1.npy are two samples
-        return False
-    return numbered > 0 or any(stem in names for stem in stems)
+    given = sum(stem in names or bool(_INPUT.fullmatch(stem)) for stem in stems)
+    # Where any file could be a sample by itself, none may be passed over.
+    return given == len(stems) == 1 if inputs == 1 else given > 0
 
 
 def _natural(path: Path) -> tuple[list[str | int], str]:
