@@ -1,3 +1,3 @@
-from nnkit.commands.main import main
+from nnkit.commands.entry import main
 
 main()

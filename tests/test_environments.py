@@ -46,7 +46,7 @@ def test_the_cache_is_reused_and_rebuilt_when_damaged(saved, tmp_path):
 
     def entries():
         assert nnkit_process(*line, NNKIT_CACHE_DIR=cache).code == 0
-        return {path: path.stat().st_mtime_ns for path in cache.rglob("*") if path.is_file()}
+        return {path: path.stat().st_ino for path in cache.rglob("*") if path.is_file()}
 
     first = entries()
     assert first and entries() == first

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from nnkit import __version__
-from nnkit.commands import bench, compare, convert, devices, inspect, run, terminal, validate
+from nnkit.commands import bench, cache, compare, convert, devices, inspect, run, terminal, validate
 from nnkit.commands.failures import as_program, guarded
 from nnkit.commands.options import examples
 from nnkit.support.errors import UsageError
@@ -42,6 +42,7 @@ for _name, _module in (
     ("bench", bench),
     ("compare", compare),
     ("devices", devices),
+    ("cache", cache),
 ):
     app.command(_name, epilog=_module.EXAMPLES)(_module.command)
 

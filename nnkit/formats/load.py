@@ -8,30 +8,33 @@ from typing import TypeAlias
 from nnkit.formats import foreign, nnpackage
 from nnkit.graph.model import Model
 from nnkit.support.errors import UsageError
-from nnkit.support.files import read_file
+from nnkit.support.files import read_file, read_stream
 
-Source: TypeAlias = Model | str | os.PathLike[str]
+Source: TypeAlias = Model | bytes | str | os.PathLike[str]
 
 
 def load(model: Source) -> Model:
-    """Read an ONNX, Circle or TFLite file, or an nnpackage. `"-"` reads standard input.
+    """Read an ONNX, Circle or TFLite file, an nnpackage, or such bytes. `"-"` is standard input.
 
     A model with faults still loads, so that it can be examined; `validate` reports them. Raises
     InvalidModel if the file holds no model at all.
     """
     if isinstance(model, Model):
         return model
+    if isinstance(model, bytes):
+        return parse(memoryview(model), None, "the data")
     if not isinstance(model, str | os.PathLike):
-        message = f"a model is a path or an nnkit.Model, not a {type(model).__name__}"
+        message = f"a model is a path, bytes or an nnkit.Model, not a {type(model).__name__}"
         raise UsageError.of("usage", message)
     if model == "-":
-        return _parse(memoryview(sys.stdin.buffer.read()), None)
+        return parse(read_stream(sys.stdin.buffer, "standard input"), None)
     path = Path(model)
-    return _parse(nnpackage.from_folder(path) if path.is_dir() else read_file(path), path)
+    return parse(nnpackage.from_folder(path) if path.is_dir() else read_file(path), path)
 
 
-def _parse(data: memoryview, path: Path | None) -> Model:
-    name = "standard input" if path is None else str(path)
+def parse(data: memoryview, path: Path | None, name: str = "standard input") -> Model:
+    """`name` is for messages about data that has no path."""
+    name = name if path is None else str(path)
     if bytes(data[:4]) == b"PK\x03\x04":
         data = nnpackage.from_zip(data, name) or data
     if bytes(data[4:8]) in (b"CIR0", b"TFL3"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -12,6 +13,7 @@ Monomial: TypeAlias = tuple[str, ...]  # sorted symbol names; () is the constant
 MOST_TERMS = MOST_FACTORS = 8
 _ANONYMOUS = "\0"
 _serial = itertools.count()
+_PROCESS = os.urandom(6).hex()  # symbols from a pickle or the cache must equal no new one
 
 
 class Symbolic:
@@ -85,7 +87,7 @@ def symbol(name: str) -> Symbolic:
 
 def unknown() -> Symbolic:
     """A size that equals no other."""
-    return symbol(f"{_ANONYMOUS}{next(_serial)}")
+    return symbol(f"{_ANONYMOUS}{_PROCESS}{next(_serial)}")
 
 
 def unknown_shape(rank: int) -> Shape:

@@ -23,6 +23,7 @@ class Interface:
     ) -> None:
         self.inputs, self.outputs, self.path = inputs, outputs, path
         self._input_names, self._output_names = input_names, output_names
+        self.optional: set[Tensor] = set()  # the inputs that a session finds may be left out
 
     @classmethod
     def of(cls, model: Model) -> Interface:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Constant, Tensor
 from nnkit.support.errors import Fault, Operand, RuleError
 from nnkit.support.text import plain, quote
 
@@ -200,6 +200,15 @@ class Model:
     def all_graphs(self) -> list[Graph]:
         nested = [sub for top in self.graphs for node in top.walk() for sub in node.subgraphs]
         return [*self.graphs, *nested]
+
+    def constants(self) -> list[Constant]:
+        """Those of all graphs, in an order that depends on the file alone."""
+        tensors: list[Any] = []
+        for graph in self.all_graphs():
+            tensors += graph.tensors
+            tensors += [x for node in graph.nodes for x in (*node.inputs, *node.attrs.values())]
+        found = (x.constant for x in tensors if isinstance(x, Tensor) and x.constant is not None)
+        return list(dict.fromkeys(found))
 
     def __repr__(self) -> str:
         return f"<nnkit.Model: {self.format}, {len(self.graph.nodes)} operators>"

@@ -32,12 +32,13 @@ class Unknown(Exception):
 class Constant:
     """A constant's contents, which are decoded or computed on first use."""
 
-    __slots__ = ("_key", "_source", "depth", "sparse_bytes")
+    __slots__ = ("_is_lazy", "_key", "_source", "depth", "name", "sparse_bytes")
 
     def __init__(
         self, source: Array | Callable[[], Array], key: str | None = None, depth: int = 0
     ) -> None:
-        self._source, self._key = source, key
+        self._source, self._key, self._is_lazy = source, key, callable(source)
+        self.name: str | None = None  # the same in every process, for one of a model's file
         self.depth = depth  # how many other pending constants lie below this one
         self.sparse_bytes: int | None = None  # what its values take in a file that omits zeros
 
@@ -47,16 +48,29 @@ class Constant:
             self._source, self.depth = self._source(), 0
         return self._source
 
+    def peek(self) -> Array:
+        """The contents, which are not kept if they have to be decoded for this."""
+        return self._source if isinstance(self._source, np.ndarray) else self._source()
+
     @property
     def key(self) -> str:
         """Equal keys mean equal contents. It lets plans for different shapes share weights."""
         if self._key is None:
             data = self._source
-            if isinstance(data, np.ndarray) and data.nbytes <= HASHED_BYTES and data.dtype != "O":
-                self._key = digest(data.dtype.name, str(data.shape), data.tobytes())
+            if isinstance(data, np.ndarray) and self._is_worth_hashing(data):
+                raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+                self._key = digest(data.dtype.name, str(data.shape), raw.data)
             else:
-                self._key = os.urandom(16).hex()
+                self._key = self.name or os.urandom(16).hex()
         return self._key
+
+    def _is_worth_hashing(self, data: Array) -> bool:
+        """A large array that a pass has made has no other name that lasts."""
+        is_made = not self._is_lazy and self.name is None
+        return not data.dtype.hasobject and (is_made or data.nbytes <= HASHED_BYTES)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.array, self.key)
 
 
 @dataclass(eq=False, slots=True)

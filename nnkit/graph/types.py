@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
@@ -104,6 +103,9 @@ def unpack_bytes(data: memoryview | Array, dtype: DType, count: int) -> Array:
     if bits >= 8:
         values = np.frombuffer(data, dtype, count)
         return values.view(np.uint8) != 0 if dtype == BOOL else values
+    if bits == 4:
+        pairs = np.frombuffer(data, np.uint8, (count + 1) // 2)
+        return np.stack([pairs & 15, pairs >> 4], axis=1).ravel()[:count].view(dtype)
     stream = np.unpackbits(np.frombuffer(data, np.uint8), count=count * bits, bitorder="little")
     return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little")[:, 0].view(dtype)
 

@@ -1,12 +1,17 @@
 """Open the device behind a backend's name."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from nnkit.kernels.backends import check_backend
-from nnkit.kernels.device import Device
+from nnkit.runtime.forks import require_own_opencl
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.machine import usable_cores
 from nnkit.support.notes import note_once
+
+if TYPE_CHECKING:
+    from nnkit.kernels.device import Device
 
 MOST_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
@@ -26,6 +31,7 @@ def open_device(
 ) -> Device[Any] | None:
     """None means NumPy."""
     if backend == "cl":
+        require_own_opencl()
         from nnkit.kernels.opencl.device import OpenClDevice
         from nnkit.kernels.opencl.discovery import choose_device
 

@@ -1,26 +1,23 @@
 """A model, ready to run."""
 
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from __future__ import annotations
 
-from nnkit.formats.load import Source, load
-from nnkit.formats.signatures import find_signature, with_signature
-from nnkit.graph.interface import Interface
-from nnkit.graph.model import Graph, Model, Node
-from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import Array
-from nnkit.ops.state import initial_value
-from nnkit.runtime.backends import check_choice, open_device
-from nnkit.runtime.inputs import InputBinder, in_order, optional_inputs
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nnkit.runtime.backends import check_choice
+from nnkit.runtime.engine import Engine, Entry
+from nnkit.runtime.forks import Turns, require_own_opencl
+from nnkit.runtime.inputs import in_order
+from nnkit.runtime.origin import Origin, unpickled
 from nnkit.runtime.outputs import deliver
-from nnkit.runtime.program import Compiled, Interpreted
-from nnkit.support.errors import Fault, NotSupported, Unsupported
-from nnkit.support.machine import processor_name
-from nnkit.support.notes import note
-from nnkit.support.text import series
-from nnkit.validation.validate import check
+from nnkit.runtime.stages import NotStored
+from nnkit.support.errors import Unsupported
+
+if TYPE_CHECKING:
+    from nnkit.formats.load import Source
+    from nnkit.graph.model import Model
+    from nnkit.graph.types import Array
 
 
 class Session:
@@ -34,8 +31,9 @@ class Session:
     lenient   Trust computed shapes over those that the model declares.
     signature The key of the entry point to run, for a model that has several.
 
-    The first call with new input sizes makes a plan for them, and so takes longer. Calls from
-    several threads take turns.
+    The first call with new input sizes makes a plan for them, and so takes longer. For a
+    model that is given by its path, the disk cache keeps the plans. Calls from several threads take
+    turns. A session can be pickled, with its state.
     """
 
     def __init__(
@@ -50,56 +48,38 @@ class Session:
         signature: str | None = None,
     ) -> None:
         check_choice(backend, device, threads)
-        self._whole, self._lenient = load(model), lenient
-        self.model, self.backend = with_signature(self._whole, signature), backend
-        self.signature, self.interface = signature, Interface.of(self.model)
-        graph = self._lowered(self.model)
-        self._fallbacks = _Fallbacks(backend == "cl", fallback)
-        self._device = opened = open_device(backend, device, threads, fallback)
-        self.device_name = processor_name() if opened is None else opened.name
-        self.threads = 1 if opened is None else opened.target.workers
-        self._entries = {signature: self._entry(self.model, graph)}
-        self._state: dict[Tensor | str, Array] = {}  # of the variables that calls have set
-        self._lock = threading.Lock()
+        self.backend, self.signature = backend, signature
+        self._options = {
+            "device": device,
+            "threads": threads,
+            "fallback": fallback,
+            "lenient": lenient,
+            "signature": signature,
+        }
+        self.origin = Origin(model, cached=backend != "ref")
+        self._engine = Engine(self.origin, backend, device, threads, fallback, lenient)
+        self._entry = self._engine.entry(signature)
+        self._engine.open(self._entry)
+        self.interface = self._entry.record.interface
+        self.device_name, self.threads = self._engine.device_name, self._engine.threads
+        self._entries = {signature: self._entry}
+        self._state: dict[str, Array] = {}  # of the variables that calls have set
+        self._turns = Turns()
 
-    def _lowered(self, model: Model) -> Graph:
-        checked = check(model, lenient=self._lenient)
-        checked.require_runnable()
-        return checked.graph.pruned()
-
-    def _entry(self, model: Model, graph: Graph) -> "_Entry":
-        declared = {tensor for each in model.graphs for tensor in each.tensors}
-        variables = {x if x in declared else x.name: _initial(x) for x in graph.state}
-        graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
-        program = (
-            Interpreted(graph, self._lenient)
-            if self._device is None
-            else Compiled(graph, self._device, self._lenient, self._fallbacks.add)
-        )
-        public = {n: y for s in model.signatures if s.graph == 0 for n, y in s.outputs.items()}
-        names = {n: y for n, y in public.items() if y in model.outputs}
-        names |= {y.name: y for y in model.outputs}
-        binder = InputBinder(model.inputs, model.inputs_by_name(), optional_inputs(graph))
-        return _Entry(binder, model.outputs, names, variables, program)
-
-    def _entry_for(self, signature: str | None) -> "_Entry":
-        """Another signature is checked when it is first called."""
-        key = self.signature if signature is None else find_signature(self._whole, signature).key
-        with self._lock:
-            if key not in self._entries:
-                model = with_signature(self._whole, key)
-                self._entries[key] = self._entry(model, self._lowered(model))
-            return self._entries[key]
+    @property
+    def model(self) -> Model:
+        """The model, with the session's signature as its main graph. It may be loaded only now."""
+        return self._engine.model(self.signature)
 
     @property
     def fallbacks(self) -> list[str]:
         """The kinds of operator that calls so far have computed in NumPy, for want of a kernel."""
-        return list(self._fallbacks.kinds)
+        return list(self._engine.fallbacks.kinds)
 
     def reset(self) -> None:
         """Return a stateful model to its start. It does nothing to others."""
-        with self._lock:
-            self._state.clear()
+        with self._turns.lock:
+            self._state = {}
 
     def run(
         self,
@@ -118,63 +98,44 @@ class Session:
         padding    Accept raw inputs and output buffers that are longer than needed.
         signature  Run this entry point instead of the session's own. All share one state.
         """
-        entry = self._entry_for(signature)
-        arrays, tensors = entry.binder.bind(inputs, shapes, padding), entry.outputs
-        buffers = out and in_order(out, tensors, entry.outputs_by_name, "output")
-        with self._lock:
-            arrays += [self._state.get(key, first) for key, first in entry.variables.items()]
+        if self.backend == "cl":
+            require_own_opencl()
+        entry = self._entry if signature is None else self._entry_for(signature)
+        values, variables = entry.bind(inputs, shapes, padding), entry.record.variables
+        interface = entry.record.interface
+        buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
+        with self._turns.lock:
+            if variables:
+                values = [*values, *map(self._state.get, variables, variables.values())]
             try:
-                results = entry.program.run(arrays)
+                try:
+                    outputs = entry.program.run(values)
+                except NotStored:
+                    self._engine.complete(entry)
+                    outputs = entry.program.run(values)
             except MemoryError:
-                raise Unsupported.of(
-                    "memory", "there is not enough memory to run the model"
-                ) from None
-            outputs, state = results[: len(tensors)], results[len(tensors) :]
-            outputs = deliver(tensors, outputs, buffers, padding) if buffers else outputs
-            self._state.update(zip(entry.variables, state, strict=True))
+                message = "there is not enough memory to run the model"
+                raise Unsupported.of("memory", message) from None
+            if variables:
+                outputs, state = outputs[: -len(variables)], outputs[-len(variables) :]
+            if buffers:
+                outputs = deliver(interface.outputs, outputs, buffers, padding)
+            if variables:  # in one step, so that a fork or a pickle sees all of it or none
+                self._state = self._state | dict(zip(variables, state, strict=True))
         return outputs
 
+    def _entry_for(self, signature: str) -> Entry:
+        """Another signature is checked when it is first called."""
+        with self._turns.lock:
+            if signature not in self._entries:
+                self._engine.open(entry := self._engine.entry(signature))
+                self._entries[signature] = entry
+            return self._entries[signature]
 
-@dataclass(frozen=True)
-class _Entry:
-    """What running one signature takes."""
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.origin.pickled(), self.backend, self._options, self._state
 
-    binder: InputBinder
-    outputs: list[Tensor]
-    outputs_by_name: dict[str, Tensor]
-    variables: dict[Tensor | str, Array]  # their first values; a resource goes by its name
-    program: Interpreted | Compiled
-
-
-def _initial(variable: Tensor) -> Array:
-    try:
-        return initial_value(variable)
-    except NotSupported as error:
-        raise Unsupported(variable.fault("variable", error)) from None
-
-
-class _Fallbacks:
-    def __init__(self, leaves_device: bool, allowed: bool) -> None:
-        self.leaves_device, self.allowed = leaves_device, allowed
-        self.kinds: dict[str, None] = {}
-
-    def add(self, nodes: list[Node]) -> None:
-        first = {node.source.kind: node for node in reversed(nodes)}
-        if self.leaves_device and not self.allowed:
-            hint = "allow fallback to run it on the CPU"
-            raise Unsupported(
-                *(
-                    Fault(
-                        "fallback",
-                        f"{node.label} has no OpenCL kernel for its types",
-                        hint,
-                        "error",
-                        node.label,
-                    )
-                    for node in reversed(first.values())
-                )
-            )
-        new = sorted(first.keys() - self.kinds.keys())
-        self.kinds.update(dict.fromkeys(new))
-        if new and self.leaves_device:
-            note(f"{series(new, most=50)} ran on the CPU, for want of an OpenCL kernel")
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        origin, backend, options, state = pickled
+        Session.__init__(self, unpickled(origin), backend, **options)
+        self._state = state

@@ -17,10 +17,21 @@ def imported(declared: Tensor, value: Any) -> Tensor | None:
     return Tensor.of(value)
 
 
-def exported(result: Tensor) -> Any:
-    """A copy for the caller to keep."""
+def exported(result: Any) -> Any:
+    """A copy of a constant or an array, for the caller to keep."""
+    if not isinstance(result, Tensor):
+        return None if result is None else np.array(result, order="C")
     if result.is_optional:
         return None
     if result.is_sequence:
         return [exported(item) for item in result.items]
-    return np.array(result.data, order="C")
+    return exported(result.data)
+
+
+def as_value(constant: Tensor) -> Any:
+    """What passes between stages: a plain tensor is a bare array."""
+    return constant if constant.is_container else constant.data
+
+
+def as_tensor(value: Any) -> Tensor | None:
+    return value if value is None or isinstance(value, Tensor) else Tensor.of(value)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nnkit.support.text import plain
 
@@ -25,12 +25,6 @@ def _logger() -> "Logger":
     import logging
 
     return logging.getLogger("nnkit")
-
-
-def __getattr__(name: str) -> Any:
-    if name != "LOGGER":
-        raise AttributeError(name)
-    return _logger()
 
 
 def note(message: str) -> None:

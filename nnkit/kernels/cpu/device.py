@@ -1,41 +1,52 @@
 """Host memory, compiled kernels and the thread pool, as a `Device`."""
 
-import ctypes
-import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import accumulate, pairwise
-from pathlib import Path
+from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 
 from nnkit.graph.types import INT64, Array
 from nnkit.kernels.cpu.compiler import Compiler
+from nnkit.kernels.cpu.pool import Batch, BoundBatch, aligned_zeros, load_kernel, pool_library
 from nnkit.kernels.cpu.target import vector_target
 from nnkit.kernels.device import Device, Launch
-from nnkit.kernels.program import ENTRY, Kernel, source
+from nnkit.kernels.program import Kernel, source
 from nnkit.kernels.timeline import RECORDING, Event
-from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
+from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents, View
 from nnkit.support.machine import processor_name, usable_cores
-
-ALIGNMENT = 64
+from nnkit.support.parallel import in_parallel
+from nnkit.support.progress import progress
 
 
 @cache
-def _pool_library(compiler: Compiler) -> ctypes.CDLL:
-    library = compiler.load(Path(__file__).with_name("pool.c").read_text())
-    library.pool_create.argtypes, library.pool_create.restype = [ctypes.c_int], ctypes.c_void_p
-    library.pool_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
-    library.pool_run.restype = None
-    return library
+def _key(compiler: Compiler, kernel: Kernel) -> str:
+    return compiler.key(source(kernel, "c"))
 
 
-_pools: dict[int, int | None] = {}  # by thread count; all sessions share them
-_entries: dict[tuple[Compiler, Kernel], int] = {}  # libraries are never unloaded
+class _Place(int):
+    """An offset among a launch's arguments, which knows the number of its buffer."""
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)  # threads do not survive a fork
+    buffer: int
+
+
+class Bound:
+    """Runs launches. `batch` is what the cache keeps of them, and numbers these `buffers`."""
+
+    def __init__(
+        self, launches: Sequence[Launch], batch: Batch, buffers: list[Buffer], bound: BoundBatch
+    ) -> None:
+        self._launches, self.batch, self.buffers = launches, batch, buffers
+        self.unrecorded = bound.run  # it holds no node, and so none of their constants
+
+    def __call__(self) -> None:
+        if (events := RECORDING.get()) is None:
+            return self.unrecorded()
+        stamps = np.zeros(len(self._launches) + 1, INT64)
+        self.unrecorded(stamps.ctypes.data)
+        for launch, (start, end) in zip(self._launches, pairwise(stamps.tolist()), strict=True):
+            events.append(Event("kernel", start, end, launch.node, launch))
+        return None
 
 
 class CpuDevice(Device[Array]):
@@ -44,11 +55,11 @@ class CpuDevice(Device[Array]):
     def __init__(self, compiler: Compiler, threads: int) -> None:
         super().__init__()
         self.name, self.target = processor_name(), vector_target(compiler, threads)
-        self._compiler, self._library = compiler, _pool_library(compiler)
+        self._compiler = compiler
+        pool_library(compiler)
 
     def allocate(self, size: int) -> Array:
-        raw = np.zeros(size + SLACK_BYTES + ALIGNMENT, np.uint8)
-        return raw[-raw.ctypes.data % ALIGNMENT :]
+        return aligned_zeros(size + SLACK_BYTES)
 
     def upload(self, size: int, contents: Contents) -> Array:
         if contents.exact and (data := contents.exact()).flags.c_contiguous and data.flags.aligned:
@@ -64,41 +75,43 @@ class CpuDevice(Device[Array]):
         array[...] = np.ndarray(array.shape, array.dtype, memory.data, offset)
 
     def build(self, kernels: set[Kernel]) -> None:
-        def load(kernel: Kernel) -> None:
-            entry = getattr(self._compiler.load(source(kernel, "c")), ENTRY)
-            _entries[self._compiler, kernel] = ctypes.cast(entry, ctypes.c_void_p).value or 0
+        def compile_one(text: str) -> None:
+            load_kernel(self._compiler.key(text), self._compiler.load(text))
+            advance()
 
-        if missing := [kernel for kernel in kernels if (self._compiler, kernel) not in _entries]:
-            with ThreadPoolExecutor(usable_cores()) as builders:
-                list(builders.map(load, missing))
+        missing = {source(k, "c") for k in kernels if not load_kernel(_key(self._compiler, k))}
+        if missing:
+            longest_first = sorted(missing, key=len, reverse=True)
+            with progress("compiling kernels", len(missing)) as advance:
+                in_parallel([partial(compile_one, text) for text in longest_first], usable_cores())
 
     def bind(
         self, launches: Sequence[Launch], memory: Mapping[Buffer, Array]
     ) -> Callable[[], None]:
-        used = {view.buffer for launch in launches for view in launch.views}
-        address = {buffer: memory[buffer].ctypes.data for buffer in used}
-        rows = [launch.encoded(lambda v: address[v.buffer] + v.byte_offset) for launch in launches]
-        arguments = np.array([value for row in rows for value in row], INT64)
-        starts = accumulate((8 * len(row) for row in rows), initial=arguments.ctypes.data)
-        steps = np.array(
-            [
-                (_entries[self._compiler, launch.kernel], start, launch.tasks)
-                for launch, start in zip(launches, starts, strict=False)
-            ],
-            INT64,
+        batch, buffers = self._encoded(launches)
+        addresses = [memory[buffer].ctypes.data for buffer in buffers]
+        bound = BoundBatch(batch, addresses, self._compiler, self.target.workers)
+        return Bound(launches, batch, buffers, bound)
+
+    def _encoded(self, launches: Sequence[Launch]) -> tuple[Batch, list[Buffer]]:
+        buffers: dict[Buffer, int] = {}
+        kernels: dict[Kernel, int] = {}
+
+        def place(view: View) -> int:
+            offset = _Place(view.byte_offset)
+            offset.buffer = buffers.setdefault(view.buffer, len(buffers))
+            return offset
+
+        steps, arguments = [], list[int]()
+        for launch in launches:
+            kernel = kernels.setdefault(launch.kernel, len(kernels))
+            steps.append((kernel, len(arguments), launch.tasks))
+            arguments += launch.encoded(place)
+        places = [(at, value.buffer) for at, value in enumerate(arguments) if type(value) is _Place]
+        batch = Batch(
+            [_key(self._compiler, kernel) for kernel in kernels],
+            np.array(steps, INT64).reshape(-1, 3),
+            np.array(arguments, INT64),
+            np.array(places, INT64).reshape(-1, 2),
         )
-        threads = self.target.workers if any(launch.tasks > 1 for launch in launches) else 1
-        library, first, count = self._library, steps.ctypes.data, len(steps)
-
-        def run(_alive: object = (arguments, steps)) -> None:
-            if threads not in _pools:
-                _pools[threads] = library.pool_create(threads) if threads > 1 else None
-            if (events := RECORDING.get()) is None:
-                library.pool_run(_pools[threads], first, count, None)
-                return
-            stamps = np.zeros(count + 1, INT64)
-            library.pool_run(_pools[threads], first, count, stamps.ctypes.data)
-            for launch, (start, end) in zip(launches, pairwise(stamps.tolist()), strict=True):
-                events.append(Event("kernel", start, end, launch.node, launch))
-
-        return run
+        return batch, list(buffers)

@@ -1,0 +1,177 @@
+"""Give each of a model's signatures a program: from the cache if it can, else from the model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnkit.kernels.cpu.compiler import find_compiler
+from nnkit.kernels.cpu.pool import pool_library
+from nnkit.runtime.backends import open_device
+from nnkit.runtime.fallbacks import Fallbacks
+from nnkit.runtime.forks import preparing
+from nnkit.runtime.inputs import InputBinder
+from nnkit.runtime.origin import Origin
+from nnkit.runtime.packs import Packs
+from nnkit.runtime.records import Record
+from nnkit.runtime.stages import Program
+from nnkit.runtime.stored import StoredPlans
+from nnkit.support.cache import digest
+from nnkit.support.errors import Unsupported
+from nnkit.support.machine import processor_name, usable_cores
+from nnkit.support.notes import note
+
+if TYPE_CHECKING:
+    from nnkit.graph.model import Graph, Model
+    from nnkit.kernels.device import Device
+    from nnkit.runtime.program import Interpreted
+    from nnkit.runtime.weights import Weights
+
+MOST_KNOWN_FORMS = 256
+
+
+class Entry:
+    """What running one signature takes. It has no `graph` until the model has been checked."""
+
+    program: Program | Interpreted
+
+    def __init__(self, signature: str | None, record: Record, graph: Graph | None) -> None:
+        self.signature, self.record, self.graph = signature, record, graph
+        interface = record.interface
+        self._binder = InputBinder(interface.inputs, interface.inputs_by_name(), interface.optional)
+        self._names = list(dict.fromkeys(x.name for x in interface.inputs))
+        self._fitting: set[object] = set()  # shapes and types that the binder takes as they are
+
+    def bind(self, inputs: Any, shapes: Any, padding: bool) -> Sequence[Any]:
+        """A value for each input. It may be the caller's own list."""
+        given = inputs
+        if type(inputs) is dict and len(inputs) == len(self._names):
+            given = [*map(inputs.get, self._names)]
+        if shapes is not None or type(given) not in (list, tuple):
+            return self._binder.bind(inputs, shapes, padding)
+        forms = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in given])
+        if forms in self._fitting:
+            return given  # type: ignore[no-any-return]
+        values = self._binder.bind(inputs, shapes, padding)
+        if all(forms) and [*map(id, values)] == [*map(id, given)]:
+            if len(self._fitting) >= MOST_KNOWN_FORMS:
+                self._fitting.clear()
+            self._fitting.add(forms)
+        return values
+
+
+class Engine:
+    """What a session's signatures share. On `cpu`, the device is opened only to make a plan."""
+
+    device_name: str
+    threads: int
+
+    def __init__(
+        self,
+        origin: Origin,
+        backend: str,
+        device: int | str | None,
+        threads: int | None,
+        fallback: bool,
+        lenient: bool,
+    ) -> None:
+        self._origin, self._lenient = origin, lenient
+        self._choice = backend, device, threads, fallback
+        self.fallbacks = Fallbacks(backend == "cl", fallback)
+        self._packs = Packs(origin.shelf) if origin.shelf else None
+        self._setting = _setting()
+        self._models: dict[str | None, Model] = {}
+        self._stored: StoredPlans | None = None
+        self._weights: Weights | None = None
+        self._device: Device[Any] | None = None
+        self._is_open = self._has_device = False
+
+    def model(self, signature: str | None) -> Model:
+        if signature not in self._models:
+            from nnkit.formats.signatures import with_signature
+
+            self._models.setdefault(signature, with_signature(self._origin.model(), signature))
+        return self._models[signature]
+
+    def _name(self, signature: str | None) -> str:
+        return digest(repr((signature, bool(self._lenient))), self._setting)
+
+    def entry(self, signature: str | None) -> Entry:
+        """Raises what validation does, unless the cache knows that the model is valid."""
+        shelf, file = self._origin.shelf, f"{self._name(signature)}.record"
+        if shelf and (data := shelf.read(file)) is not None:
+            record, graph = Record.decoded(data, self._origin.path), None
+        else:
+            record, graph = self._checked(signature)
+            if shelf and (data := record.encoded()) is not None:
+                shelf.write(file, data)
+        for message in record.notes:
+            if self._is_open and message in self._origin.notes:
+                continue
+            note(message)
+        return Entry(signature, record, graph)
+
+    def _checked(self, signature: str | None) -> tuple[Record, Graph]:
+        with preparing(quietly=True) as notes:
+            from nnkit.runtime.checking import runnable
+
+            record, graph = runnable(self._origin.model(), self.model(signature), self._lenient)
+        record.notes = [*self._origin.notes, *notes]
+        return record, graph
+
+    def open(self, entry: Entry) -> None:
+        """Give an entry its first program. Raises Unsupported if the backend cannot be had."""
+        if not self._is_open:
+            self._open_stored_plans()
+            self._is_open = True
+        if self._stored and entry.graph is None:
+            entry.program = Program(entry.record.static, self._name(entry.signature), self._stored)
+        else:
+            self.complete(entry)
+
+    def _open_stored_plans(self) -> None:
+        backend, _, threads, _ = self._choice
+        shelf, packs = self._origin.shelf, self._packs
+        if backend == "cpu" and shelf and packs and (compiler := find_compiler()):
+            with suppress(Unsupported):  # opening the device reports it
+                pool_library(compiler)
+                self.device_name, self.threads = processor_name(), threads or usable_cores()
+                self._stored = StoredPlans(shelf, packs, compiler, self.threads, self._setting)
+
+    def complete(self, entry: Entry) -> None:
+        """Give an entry a program that serves any call."""
+        with preparing():
+            from nnkit.runtime.program import Compiled, Interpreted
+
+            self._open_device()
+            graph = entry.graph = entry.graph or self._checked(entry.signature)[1]
+            if self._device is None:
+                entry.program = Interpreted(graph, self._lenient)
+            else:
+                shared = self.fallbacks.add, self._weights, self._stored
+                name = self._name(entry.signature)
+                entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
+
+    def _open_device(self) -> None:
+        from nnkit.runtime.weights import Weights
+
+        if self._has_device:
+            return
+        backend, wanted, threads, fallback = self._choice
+        threads = self.threads if self._stored else threads  # the stored plans go by it
+        self._device = device = open_device(backend, wanted, threads, fallback)
+        self.device_name = processor_name() if device is None else device.name
+        self.threads = 1 if device is None else device.target.workers
+        if device is not None:
+            self._weights = Weights(device, self._packs, backend + self._setting)
+        self._has_device = True
+
+
+def _setting() -> str:
+    """The environment variables that may change a plan."""
+    own = (name for name in os.environ if name.startswith("NNKIT_"))
+    return repr(sorted((n, os.environ[n]) for n in own if not n.startswith("NNKIT_CACHE_")))
