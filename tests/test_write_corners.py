@@ -57,6 +57,15 @@ def test_litert_runs_updates_with_open_sizes(name):
     assert_same(resized(rebuilt_with_open_sizes(case, "tflite"), case.inputs), case.answer())
 
 
+@pytest.mark.parametrize(
+    "name", ["tensors: STFT", "tensors: Col2Im", "host_values: optional, absent"]
+)
+def test_what_an_old_opset_cannot_spell_is_refused(name):
+    model = opened(TABLE[name], 0, 1)
+    with pytest.raises(nnkit.Unsupported, match="needs opset"):
+        encode_onnx(prepare(model, channels_last=False), model, name="net.onnx", opset=13)
+
+
 def test_a_crop_that_reaches_into_the_padding():
     case = onnx_op("Pad", np.int32([1, 2, 3]), const([-4, 2]), const(-1, "int32"))
     assert_same(resized(rebuilt_with_open_sizes(case, "tflite"), case.inputs), [np.int32([-1])])

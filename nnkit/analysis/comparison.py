@@ -53,7 +53,7 @@ class Gap:
     def __str__(self) -> str:
         if self.max_error is None:
             return self.problem
-        size = f"{self.relative_error:.3g} of its peak"
+        size = f"{self.relative_error:.3g} of its largest magnitude"
         size = size if self.steps is None else f"{self.steps:.3g} steps"
         return f"largest error {self.max_error:.3g} ({size}), cosine {self.cosine:.6f}"
 

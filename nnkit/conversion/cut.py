@@ -52,7 +52,7 @@ def _find(model: Model, name: str) -> Tensor:
     if any(x.name == name for inner in model.all_graphs()[1:] for x in inner.producers()):
         message = f"{quote(name)} is inside a subgraph, where a model cannot be cut"
         raise UsageError.of("unknown-tensor", message, "cut before or after the branch or loop")
-    hint = f"{suggestion(str(name), known)}`nnkit inspect --tensors` lists them"
+    hint = f"{suggestion(str(name), known)}nnkit inspect --nodes lists them"
     raise UsageError.of("unknown-tensor", f"the model has no tensor {quote(name)}", hint)
 
 

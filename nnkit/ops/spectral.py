@@ -145,7 +145,7 @@ def _stft(
     *,
     onesided: int,
 ) -> Tensor:
-    frames, size, stride = _frames(x, step, window, length)
+    frames, size, stride = Tensor(shape=_frames(x, step, window, length)).sizes
     samples = Tensor.of(np.add.outer(np.arange(frames) * stride, np.arange(size)))
     cut = t.op("Gather", t.unsqueeze(x, *range(x.rank, 3)), samples, axis=1)
     if window is not None:

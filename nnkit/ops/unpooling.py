@@ -66,7 +66,7 @@ def col2im(x: Tensor, image: Tensor, block: Tensor, **attrs: Any) -> Shape:
 @col2im.decomposition
 def _col2im(t: Tracer, x: Tensor, image: Tensor, block: Tensor, **attrs: Any) -> Tensor:
     """What falls in the padding goes to one spare cell past the end."""
-    shape: Any = col2im.rule(x, image, block, **attrs)
+    shape = col2im.infer([x, image, block], attrs, 1)[0].sizes
     planes, cells = math.prod(shape[:2]), math.prod(shape[2:])
     places = tap_positions(spans(shape[2:], block.ints(), WINDOW_ATTRS | attrs))
     target, inside = np.zeros(1, int), np.ones(1, bool)

@@ -65,9 +65,9 @@ def _require_false(e: Exporter, x: Tensor, flag: Tensor, *, what: str) -> Tensor
 
 
 @rewrites("OptionalGetElement", "OptionalHasElement")
-def _optional(e: Exporter, x: Tensor | None = None) -> list[Tensor] | None:
-    """Before opset 18 they take nothing but an optional."""
-    return None if x is not None and (x.is_optional or x.dtype is None) else e.decomposed()
+def _optional(e: Exporter, x: Tensor | None = None) -> list[Tensor]:
+    """Before opset 18 they take nothing but an optional. Only a plain value may be decomposed."""
+    return e.keep(x) if x is not None and (x.is_optional or x.dtype is None) else e.decomposed()
 
 
 @rewrites("SequenceLength")

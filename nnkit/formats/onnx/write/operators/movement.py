@@ -41,6 +41,8 @@ def _reshape(e: Exporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor
     elif allowzero and e.opset < 14:  # it matters only to an empty tensor
         if shape.constant is not None:
             return e.fill(shape.ints(), 0, x.type)
+        if 0 in (e.node.outputs[0].shape or ()):
+            raise Newer(14)
         allowzero = 0
     return e.keep(x, shape if shape.shape != () else e.unsqueeze(shape, 0), allowzero=allowzero)
 
