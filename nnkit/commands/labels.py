@@ -54,7 +54,10 @@ class Labels:
             hint = 'if class 0 is the background, as is usual, add a first label "background"'
         elif shorter:
             hint = f"remove the one that is no class; the first is {quote(first)}"
-        found = series(f"output {quote(name)} has {size:,} classes" for name, size in sizes.items())
+        found = series(
+            f"output {quote(name)} has {size:,} class{'es' * (size != 1)}"
+            for name, size in sizes.items()
+        )
         raise self._refusal(f"has {count(self.count, 'label')}, and {found}", hint)
 
     def _refusal(self, reason: str, hint: str) -> UsageError:
@@ -64,7 +67,7 @@ class Labels:
 def _parsed(text: str) -> Names:
     """Raises ValueError, with the rest of a sentence about the file."""
     # A vocabulary may start with "[PAD]" or "{", and is no JSON.
-    is_document = re.match(r"""\s*(\[\s*["'\[{\]]|\{\s*["'\d}])""", text)
+    is_document = re.match(r"""\s*((```|//|#).*\n\s*)?(\[\s*["'\[{\]]|\{\s*["'\d}])""", text)
     names = _from_document(_document(text)) if is_document else _from_lines(text)
     if not any(names.values()) or min(names) < 0:
         raise ValueError("holds no labels")

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nnkit.commands import completion
+
 _RUNNING, _IMAGES = "Running", "Images"
 
 ModelPath = Annotated[
@@ -46,6 +48,7 @@ PixelRange = Annotated[
         "--pixel-range",
         metavar="1|255",
         help="White, before --mean and --std. By default 1, or 255 if either is above 1.",
+        autocompletion=completion.one_of("1", "255"),
         rich_help_panel=_IMAGES,
     ),
 ]
@@ -68,6 +71,7 @@ Backend = Annotated[
         "--backend",
         metavar="B",
         help="cpu (compiled kernels), cl (OpenCL) or ref (NumPy).",
+        autocompletion=completion.backends,
         rich_help_panel=_RUNNING,
     ),
 ]
@@ -77,6 +81,7 @@ Device = Annotated[
         "--device",
         metavar="D",
         help="For cl: an index from `nnkit devices`, gpu, cpu, or part of a name.",
+        autocompletion=completion.one_of("cpu", "gpu"),
         rich_help_panel=_RUNNING,
     ),
 ]

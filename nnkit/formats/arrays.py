@@ -2,7 +2,6 @@
 
 import io
 import math
-import struct
 import warnings
 from typing import IO, Any, TypeAlias
 
@@ -10,18 +9,16 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, DType, is_float, is_integer
-from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.errors import UsageError
 from nnkit.support.machine import require_memory
 from nnkit.support.notes import note_once
-from nnkit.support.text import byte_size, count, quote
+from nnkit.support.text import count, quote
 
 # An array, raw bytes, an image, or nested Python lists, which take the type of their tensor.
 Value: TypeAlias = Any
 
 PLAIN_ARRAY = "save a plain numeric array: np.save(path, np.asarray(x, dtype=np.float32))"
 MOST_HEADER_BYTES = 10_240  # just above what NumPy reads
-# A compressed archive may pass one of these, but not both.
-MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO = 256_000_000, 200
 
 
 def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
@@ -30,11 +27,11 @@ def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
 
 def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]:
     """The array's shape and type, and whether it is in Fortran's order."""
+    start = stream.read(npy.MAGIC_LEN).removeprefix(npy.MAGIC_PREFIX)
+    length = stream.read({b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}.get(start, 0))
+    text = stream.read(min(int.from_bytes(length, "little"), MOST_HEADER_BYTES))
+    parse = npy.read_array_header_1_0 if len(length) == 2 else npy.read_array_header_2_0
     try:
-        length_bytes = {(1, 0): 2, (2, 0): 4, (3, 0): 4}[npy.read_magic(stream)]
-        length = stream.read(length_bytes)
-        text = stream.read(min(int.from_bytes(length, "little"), MOST_HEADER_BYTES))
-        parse = npy.read_array_header_1_0 if length_bytes == 2 else npy.read_array_header_2_0
         with warnings.catch_warnings(action="ignore"):  # of files from Python 2
             shape, fortran, dtype = parse(io.BytesIO(length + text))
         if min(shape, default=0) < 0 or not dtype.itemsize:
@@ -96,7 +93,8 @@ def view_npy(data: memoryview, name: str) -> Array:
 
 def read_npz(data: memoryview, name: str) -> dict[str, Array]:
     import zipfile
-    import zlib
+
+    from nnkit.formats.archives import ZIP_ERRORS, check_members
 
     arrays: dict[str, Array] = {}
     try:
@@ -105,11 +103,7 @@ def read_npz(data: memoryview, name: str) -> dict[str, Array]:
             if any(member.filename.endswith(".pkl") for member in members):
                 reason = "is a PyTorch file, which is pickled, and nnkit never unpickles"
                 raise unreadable(name, reason, "save it with np.save(path, x.numpy())")
-            # The other methods unpack without a bound on a single read.
-            if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-                reason = "is not compressed as NumPy does it"
-                raise unreadable(name, reason, "save it with np.savez or np.savez_compressed")
-            _require_sane_size(name, len(data), sum(member.file_size for member in members))
+            check_members(members, len(data), name)
             for member in members:
                 key, where = member.filename.removesuffix(".npy"), f"{name}:{member.filename}"
                 if key in arrays:
@@ -118,28 +112,10 @@ def read_npz(data: memoryview, name: str) -> dict[str, Array]:
                     arrays[key] = read_npy(stream, where, member.file_size)
                     if stream.read(1):  # reading to the end is also what checks the CRC
                         raise unreadable(where, "is longer than its header describes")
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        ValueError,
-        OverflowError,
-    ) as error:
-        raise unreadable(name, f"is a damaged .npz archive: {error or 'it ends early'}") from None
+    except ZIP_ERRORS as error:
+        reason = f"is a damaged .npz archive: {str(error) or 'it ends early'}"
+        raise unreadable(name, reason, "save it again with np.savez") from None
     return arrays
-
-
-def _require_sane_size(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * packed):
-        message = (
-            f"{quote(name)} would unpack from {byte_size(packed)} to {byte_size(unpacked)}, past "
-            f"the limit of {MOST_UNPACKED_RATIO} times its size"
-        )
-        raise Unsupported.of("limit", message, "if it is sound, save it uncompressed: np.savez")
-    require_memory(unpacked, f"reading {quote(name)}")
 
 
 def storable(name: str, array: Array) -> Array:
