@@ -189,6 +189,15 @@ def test_every_command_takes_images(saved, png, tmp_path):
         assert "BGR" in result.err and "minus 9, divided by 2" in result.err
 
 
+def test_a_folder_of_images_gets_one_note(saved, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for side in (2, 3, 4):
+        (folder / f"{side}.png").write_bytes(encoded(RGB[:side]))
+    line = ["run", saved(echo(RGB[None])), "--each", folder, "-o", f"{tmp_path}/out/"]
+    result = nnkit_command(*line, "--backend", "ref")
+    assert result.code == 0 and result.err.count("an image was given") == 1
+
+
 def test_calibrating_on_images(saved, tmp_path):
     net = OnnxNet()
     model = saved(net.model(net.op("Conv", data(1, 3, 5, 6), Const(data(2, 3, 1, 1)))))

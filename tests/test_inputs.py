@@ -137,6 +137,8 @@ def test_other_types(saved, dtype, given, wanted, words):
         ("float32", '[1, "2,5"]', ['"2,5"']),
         ("float32", "1,2", ["write it as JSON"]),
         ("float32", '{"x": [1, 2], "x": [3, 4]}', ['"x" twice']),
+        ("float32", "x=[1,", ["in quotes"]),
+        ("float32", "x:a.npy", ["x=a.npy"]),
         ("float32", "x=", ["names no file"]),
     ],
 )
@@ -196,6 +198,7 @@ BAD_FILES = {
     "less deep JSON": (b"[" * 99 + b"]" * 99, 2, "too deeply"),
     "half JSON": (TEXT[:-9].encode(), 2, "not valid JSON"),
     "CSV": (b"1,2,3\r\n4,5,6\r\n", 2, "np.loadtxt"),
+    "a model": (DIGITS.read_bytes(), 2, "--with"),
     "empty": (b"", 2, "is empty"),
 }
 
@@ -344,6 +347,26 @@ def test_every_command_takes_these_forms(saved, tmp_path):
         result = nnkit_command(*line)
         assert result.code == 0, result.err
         assert result.err.count("batch axis") == result.err.count("converted to float32") == 1
+
+
+def test_calibrating_on_data_sets(saved, tmp_path):
+    model = saved(onnx_op("Add", X, X), "model.onnx")
+    for n in range(3):
+        data_set(tmp_path / f"test_data_set_{n}", "input", [X * n, X[0].astype("float64")])
+    line = ["convert", model, tmp_path / "out.tflite", "--dtype", "int8", "--calibrate"]
+    assert "on 3 calibration samples" in nnkit_command(*line, tmp_path).out
+    assert "on 1 calibration sample" in nnkit_command(*line, tmp_path / "test_data_set_1").out
+
+
+def test_a_text_model_in_another_encoding_gets_a_note(saved):
+    text = '<ir_version: 10, opset_import: ["": 21]>'
+    text += 'g () => (string y) { y = Constant <value_string = "é"> () }'
+    assert "not all UTF-8" in nnkit_command("validate", saved(text.encode("latin-1"))).err
+
+
+def test_a_text_model_that_nests_too_deeply(saved):
+    text = "g () => () {" + "y = If(x) <then_branch = g () => () {" * 300
+    nnkit_command("inspect", saved(text.encode())).fails(3, "nest more than")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, cast
 
 from nnkit.formats.arrays import Value, read_npy
 from nnkit.formats.values import parse_json
-from nnkit.runtime.adapting import adapted, is_picture
+from nnkit.runtime.adapting import adapted, note_unused
 from nnkit.runtime.gathering import Gathering
 from nnkit.runtime.inputs import in_order, misfit
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note_once
 from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
@@ -63,11 +62,23 @@ def gather(
         elif re.fullmatch(_LITERAL, source):
             found.add(_literal(source), name, source[:60])
         else:
+            if hint := _cure(source, by_name):
+                raise UsageError.of("missing-file", f"there is no file {quote(source)}", hint)
             if name is None and "=" in argument:
                 in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
             # A shell leaves the tilde of NAME=~/x.npy alone, unless NAME could be a variable.
             found.add_path(Path(os.path.expanduser(source)), name)  # noqa: PTH111
     return Given(found.values(), found.files)
+
+
+def _cure(source: str, by_name: Mapping[str, Tensor]) -> str:
+    """For an argument that names no file, and was hardly meant to."""
+    name, colon, rest = source.rpartition(":")
+    if re.match(r"\w+://", source):
+        return "nnkit reads local files only: download it first"
+    if re.match(r"\[+[-\d\s.,]*$", source):
+        return "put a literal in quotes, so that the shell keeps it whole: '[1, 2]'"
+    return f"to name a tensor, write {name}={rest}" if colon and name in by_name else ""
 
 
 def _literal(text: str) -> Value:
@@ -99,8 +110,7 @@ def call_inputs(
         from nnkit.validation.shapes import chosen_shapes
 
         known = chosen_shapes(cast("Model", model), shapes)  # it reads only the inputs
-    if pixels and not any(map(is_picture, given.values.values())):
-        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
+    note_unused(pixels, given.values.values())
     values = {x: adapted(x, v, known.get(x), padding, pixels) for x, v in given.values.items()}
     for x, value in values.items():
         if x.kind == "tensor" and value is not None:

@@ -11,22 +11,29 @@ from nnkit.formats.values import from_lists
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array, is_float
-from nnkit.runtime.adapting import adapted, is_picture
+from nnkit.runtime.adapting import adapted, is_picture, note_unused
 from nnkit.runtime.gathering import Gathering
 from nnkit.runtime.inputs import described, misfit
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note, note_once
+from nnkit.support.machine import require_memory
+from nnkit.support.notes import note
 from nnkit.support.text import quote, series
 
-_SUFFIXES = (
-    ".npy .npz .pb .json .bin .raw .png .jpg .jpeg .bmp .webp .gif .tif .tiff .ppm .pgm .avif"
+# A folder's samples are its files of the first kind that it has. The rest are labels and the like.
+_KINDS = (
+    (".npy", ".npz"),
+    (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"),
+    (".pb",),
+    (".bin", ".raw"),
+    (".json",),
 )
 
 
 def load_samples(path: Path, model: Model, pixels: Pixels | None = None) -> list[Sequence[Array]]:
     """A file, or a folder of files or data sets. An array file may hold one sample or a stack."""
     samples: list[Sequence[Array]] = []
-    for source in _sources(path):
+    sources = _sources(path)
+    for source in sources:
         try:
             samples += _samples_in(source, model, pixels)
         except UsageError as error:
@@ -35,6 +42,9 @@ def load_samples(path: Path, model: Model, pixels: Pixels | None = None) -> list
                 raise
             message = f"in {quote(source)}, {fault.message}"
             raise UsageError.of(fault.code, message, fault.hint, fault.details) from None
+        if len(samples) == 1 and source is sources[0]:
+            size = len(sources) * sum(value.nbytes for value in samples[0])
+            require_memory(size, f"calibrating on all {len(sources):,} samples")
     if not samples:
         hint = "give a .npz file, or a folder of array files or images"
         raise UsageError.of("missing-input", f"{quote(path)} holds no samples", hint)
@@ -46,14 +56,14 @@ def _sources(path: Path) -> list[Path]:
         entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     except OSError:  # a file, or else reading it will say what is wrong
         return [path]
-    if sets := [entry for entry in entries if any(entry.glob("input_0.*"))]:
-        return sets
-    if path.name.startswith("test_data_set"):
+    if path.name.startswith("test_data_set") or any(path.glob("output_0.*")):
         return [path]
-    files = [file for file in entries if file.suffix.lower() in _SUFFIXES.split()]
-    if files and (others := [entry.name for entry in entries if entry not in files]):
-        note(f"not calibrating on {series(map(quote, others), most=3)}")
-    return files
+    sets = [entry for entry in entries if any(entry.glob("input_0.*"))]
+    kinds = ([file for file in entries if file.suffix.lower() in kind] for kind in _KINDS)
+    sources = next(filter(None, (next(kinds), sets, *kinds)), [])
+    if sources and (others := sorted(set(entries) - set(sources))):
+        note(f"not calibrating on {series((quote(entry.name) for entry in others), most=3)}")
+    return sources
 
 
 def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[Sequence[Array]]:
@@ -64,8 +74,7 @@ def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[S
     if missing := [x for x in inputs if values.get(x) is None]:
         message = f"{quote(source)} has no value for {described(missing)}"
         raise UsageError.of("missing-input", message)
-    if pixels and not any(map(is_picture, values.values())):
-        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
+    note_unused(pixels, values.values())
     stacks = [_unstacked(x, values[x]) for x in inputs]
     count = max(map(len, stacks), default=0)
     if any(len(stack) not in (1, count) for stack in stacks):

@@ -32,7 +32,11 @@ _OTHERS = [
     (rb"\s*\Z", "is empty", _AGAIN),
     (rb"\x80[\x02-\x05].*\.\Z", "is pickled, and nnkit never unpickles", PLAIN_ARRAY),
     (rb"version https://git-lfs", "is a Git LFS pointer", "run `git lfs pull` in its repository"),
-    (rb".{4}(TFL3|CIR0)|\x08[\x01-\x20][\x12\x3a]", "seems to be a model, not an array", ""),
+    (
+        rb".{4}(TFL3|CIR0)|\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]",
+        "seems to be a model, not an array",
+        "a command takes one model; `compare` takes a second after --with",
+    ),
     (rb".{4}ftyp(hei|mif)", "is a HEIC image, which nnkit cannot read", "save it as JPEG or PNG"),
     (rb"\x1f\x8b\x08", "is compressed with gzip", "unpack it first"),
     (

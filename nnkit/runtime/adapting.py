@@ -6,6 +6,7 @@ input, and images. Each such change has a note, and no note names a sample, as t
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +29,11 @@ MANY_CLIPPED = 0.01  # a share of the values
 
 def is_picture(value: Value) -> bool:
     return hasattr(value, "pixels")  # without importing its class
+
+
+def note_unused(pixels: Pixels | None, values: Iterable[Value]) -> None:
+    if pixels and not any(map(is_picture, values)):
+        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
 
 
 def adapted(

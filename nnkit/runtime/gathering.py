@@ -49,7 +49,11 @@ class Gathering:
     def values(self) -> dict[Tensor, Value]:
         free = [tensor for tensor in self.tensors if tensor not in self._named]
         if len(self._unnamed) > len(free):
-            raise self._too_many(f"{len(self._unnamed) + len(self._named)} were given")
+            are_samples = self.noun == "input" and len(self.tensors) == 1 < len(self.files)
+            cure = "for many samples use `nnkit run --each`; " * are_samples
+            if isinstance(self._unnamed[-1], int | float):
+                cure = "join an option's numbers with commas, and write an array as [1,2]; "
+            raise self._too_many(f"{len(self._unnamed) + len(self._named)} were given", cure)
         claims = self._claims(self._unnamed, free)
         others = iter(tensor for tensor in free if tensor not in claims)
         places = [claim or next(others) for claim in claims]
@@ -77,9 +81,9 @@ class Gathering:
             raise UsageError.of(f"{self.noun}-count", message)
         self._named[tensor] = _bare(value)
 
-    def _too_many(self, given: str) -> UsageError:
+    def _too_many(self, given: str, cure: str = "") -> UsageError:
         message = f"the model has {count(len(self.tensors), self.noun)}, and {given}"
-        hint = f"its {self.noun}s: {described(self.tensors)}"
+        hint = f"{cure}its {self.noun}s: {described(self.tensors)}"
         return UsageError.of(f"{self.noun}-count", message, hint)
 
     def _claims(self, values: Sequence[Value], free: Sequence[Tensor]) -> list[Tensor | None]:

@@ -79,7 +79,10 @@ class InputBinder:
             if v is None and x not in self.optional and not x.is_optional
         ]
         if missing:
-            raise UsageError.of("missing-input", f"no value is given for {described(missing)}")
+            hint = "give a value for each input; on the command line, --random makes them up"
+            raise UsageError.of(
+                "missing-input", f"no value is given for {described(missing)}", hint
+            )
         return [
             None if value is None else _fit_value(tensor, value, shape, padding)
             for tensor, value, shape in zip(self.tensors, values, sizes, strict=True)
