@@ -134,6 +134,8 @@ def test_external_weights_and_fixed_inputs_count(tmp_path, saved):
     model.graph.initializer.append(weights)
     onnx.save(model, "big.onnx", save_as_external_data=True, location="k.bin", size_threshold=0)
     assert (tally(model="big.onnx"), tally(model="big.onnx")) == ((3, 0, 0), (0, 3, 0))
+    os.link("k.bin", "k.npy")
+    nnkit_command("run", "big.onnx", "in/s1.npy", "-o", "k.npy").fails(2, "inputs")
     np.float32([5, 5]).tofile("k.bin")
     assert tally(model="big.onnx") == (3, 0, 0)
     assert firsts(tmp_path / "out")["s2.npy"] == 10

@@ -103,6 +103,11 @@ def test_several_inputs(pair, saved):
     nnkit_piped(records(a, b, c), "run", pair, "-").fails(2, 'record 2 for "b"', "ends before")
 
 
+def test_a_lone_dash_leaves_optional_inputs_out(saved):
+    model = saved(onnx_text("g (float[n,3] x, float low) => (float[n,3] y) { y = Clip(x, low) }"))
+    assert_same(streamed(model, ROWS, "-"), ROWS)
+
+
 def test_files_get_the_records_joined(negate, pair, tmp_path):
     whole = np.concatenate(ROWS)
     assert nnkit_piped(records(*ROWS), "run", negate, "-", "-o", tmp_path / "y.npy").code == 0

@@ -15,7 +15,6 @@ from nnkit.commands.failures import blamed_on
 from nnkit.commands.progress import progress_bar
 from nnkit.commands.stamps import Stamps, fingerprint
 from nnkit.commands.streams import Slot, is_standard_output
-from nnkit.conversion.target import files_of
 from nnkit.support.cache import digest
 from nnkit.support.errors import Error, UsageError
 from nnkit.support.files import missing_file, writing
@@ -55,21 +54,24 @@ class DataSet:
     def run(self, job: Job) -> int:
         """Returns the highest exit code of any sample."""
         fixed = self._fixed_inputs(job)
-        model_files = files_of(job.session.model)
-        others = [*job.files(), *model_files, *fixed.files]
+        others = [*job.files(), *fixed.files]
         names = [n for n, x in job.interface.inputs_by_name().items() if x not in fixed.values]
         open_inputs = len(job.interface.inputs) - len(fixed.values)
         skipped = [*others, *filter(None, [self._out])]
         every = find_samples(self._folder, names, open_inputs, skipped)
         folder = None
         if self._out is not None:
-            common = fingerprint([*model_files, *fixed.files]) if model_files else None
-            if common is None:
-                note("the model or an input comes from a pipe, so no result counts as finished")
-            recipe = common and digest(__version__, common, repr((job.recipe, self._arguments)))
             read = [*others, *(path for sample in every for path in sample.files())]
-            folder = _ResultsFolder(self._out, job, recipe, read)
+            folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
         return _run_samples(job, every[self._shard], fixed.values, folder)
+
+    def _recipe(self, job: Job, fixed: feeding.Given) -> str | None:
+        """A digest of all that the samples' results have in common."""
+        model, inputs = job.origin.digest(), fingerprint(fixed.files)
+        if model is None or inputs is None:
+            note("the model or an input comes from a pipe, so no result counts as finished")
+            return None
+        return digest(__version__, model, inputs, repr(job.recipe), *self._arguments)
 
     def _fixed_inputs(self, job: Job) -> feeding.Given:
         """Those that the command line gives. A sample comes before the unnamed ones."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nnkit.formats.pixels import Pixels
     from nnkit.graph.tensor import Tensor
     from nnkit.graph.types import Array
+    from nnkit.runtime.origin import Origin
     from nnkit.runtime.session import Session
 
     Values = dict[Tensor, Value]
@@ -46,15 +47,17 @@ class Reporting(NamedTuple):
 
 
 class Job:
-    def __init__(self, session: Session, recipe: Recipe, reporting: Reporting) -> None:
+    def __init__(
+        self, session: Session, origin: Origin, recipe: Recipe, reporting: Reporting
+    ) -> None:
         self.session, self.recipe, self.reporting = session, recipe, reporting
-        self.interface = session.interface
+        self.interface, self.origin = session.interface, origin
         self._has_header = False
 
     def files(self) -> list[Path]:
         """What the command reads, beside its inputs."""
-        labels = self.reporting.labels
-        return [path for path in (self.interface.path, labels.path if labels else None) if path]
+        labels, origin = self.reporting.labels, self.origin
+        return [*origin.paths, *filter(None, [origin.path, labels.path if labels else None])]
 
     def outputs(self, values: Values) -> list[Any]:
         recipe = self.recipe

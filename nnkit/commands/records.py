@@ -20,6 +20,7 @@ from nnkit.support.text import quote, series
 if TYPE_CHECKING:
     from nnkit.commands.destination import Files, Records
     from nnkit.commands.job import Job, Values
+    from nnkit.graph.interface import Interface
     from nnkit.graph.tensor import Tensor
 
 
@@ -29,7 +30,7 @@ def run_records(
     """Whether all was as expected. With `takes_rest`, a lone slot feeds every input still open."""
     model, fed, checked = job.interface, _slots(given), _slots(wanted)
     if takes_rest and len(fed) == 1 and job.recipe.random_seed is None:
-        fed += [x for x in model.inputs if x not in given and not x.is_optional]
+        fed += [x for x in model.inputs if x not in given and not _may_lack(x, model)]
         if len(fed) > 1:
             names = series(quote(x.name) for x in fed)
             note(f"each inference reads {len(fed)} arrays from standard input: {names}")
@@ -49,6 +50,10 @@ def run_records(
     for share in shares.values():
         share.check_used_up()
     return ok
+
+
+def _may_lack(x: Tensor, model: Interface) -> bool:
+    return x.is_optional or x in model.optional
 
 
 def _slots(values: Values) -> list[Tensor]:

@@ -10,8 +10,10 @@ from nnkit.commands import feeding
 from nnkit.commands.destination import destination
 from nnkit.commands.job import Job, Recipe, Reporting
 from nnkit.commands.streams import STANDARD_INPUT, Slot, check_standard_input, is_standard_output
+from nnkit.runtime.origin import Origin
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
+from nnkit.support.notes import note
 
 if TYPE_CHECKING:
     from nnkit.graph.model import Model
@@ -66,8 +68,9 @@ def run(
         from nnkit.commands.labels import DEFAULT_TOP, Labels
 
         classes, top = Labels(labels), top or DEFAULT_TOP
+    origin = Origin(model_path, cached=False) if tensor else None
     session = Session(
-        _cut(model_path, signature, tensor) if tensor else model_path,
+        _cut(origin, signature, tensor) if origin else model_path,
         backend,
         device=device,
         threads=threads,
@@ -75,21 +78,23 @@ def run(
         lenient=lenient,
         signature=None if tensor else signature,
     )
-    made_up = seed if random else None
+    made_up, tensor, shape = seed if random else None, tuple(tensor), tuple(shape)
     job = Job(
         session,
+        origin or session.origin,
         Recipe(backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize),
         Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or "")),
     )
     return _run_given(job, inputs, expect, output) if each is None else data_set.run(job)
 
 
-def _cut(model_path: str, signature: str | None, tensors: Sequence[str]) -> Model:
+def _cut(origin: Origin, signature: str | None, tensors: Sequence[str]) -> Model:
     from nnkit.analysis.intermediates import select_tensors, with_outputs
-    from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
 
-    model = with_signature(load(model_path), signature)
+    model = with_signature(origin.model(), signature)
+    for text in origin.notes:
+        note(text)
     return with_outputs(model, select_tensors(model, tensors))
 
 

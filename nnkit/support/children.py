@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
 _groups: set[int] = set()
+_stopped = threading.Event()
 
 
 def run_child(
@@ -29,7 +31,9 @@ def run_child(
     ) as child:
         _groups.add(child.pid)
         try:
+            _halt_if_stopped()
             out, err = child.communicate(text, timeout)
+            _halt_if_stopped()
         except BaseException:
             _kill(child.pid)
             raise
@@ -38,7 +42,16 @@ def run_child(
     return CompletedProcess(line, child.returncode, out, err)
 
 
+def _halt_if_stopped() -> None:
+    """The caller must neither report a killed child as a failure, nor start the next one."""
+    if _stopped.is_set():
+        stop_children()
+        threading.Event().wait()
+
+
 def stop_children() -> None:
+    """For a process that is about to end."""
+    _stopped.set()
     for group in list(_groups):
         _kill(group)
 
