@@ -19,6 +19,12 @@ def agrees(case):
     assert_same(case.run("cpu"), case.answer())
 
 
+def interpreted(graph, case):
+    """The results of an optimised graph, by its operators' decompositions."""
+    inputs = [Tensor.of(case.inputs[int(x.name[1:])]) for x in graph.inputs]
+    return [y.data for y in run_graph(graph, inputs)]
+
+
 class Norms:
     """Each public method spells a normalisation, in the operators of either format."""
 
@@ -217,9 +223,22 @@ def test_near_misses_of_attention(monkeypatch):
     assert "Attend" not in operators(spelling.case(data))
 
 
-@pytest.mark.parametrize("guarded", [False, True])
+def guarded_softmax(net, scores, guard):
+    weights = net.op("Softmax", scores)
+    if guard == "IsNaN":
+        return net.op("Where", net.op("IsNaN", weights), real(0), weights)
+    if guard == "unequal":
+        return net.op("Where", net.op("Not", net.op("Equal", weights, weights)), real(0), weights)
+    if guard == "blind":
+        seen = net.op("Not", net.op("Equal", scores, real(-np.inf)))
+        blind = net.op("Not", net.op("ReduceMax", seen, const([-1])))
+        return net.op("Where", blind, real(0), weights)
+    return weights
+
+
+@pytest.mark.parametrize("guard", [None, "IsNaN", "unequal", "blind"])
 @pytest.mark.parametrize("queries", [3, 19])
-def test_attention_on_numbers_that_are_not_finite(queries, guarded):
+def test_attention_on_numbers_that_are_not_finite(queries, guard):
     """There are several blocks of keys, heads deeper than one block, and queries that see none."""
     net, keys = OnnxNet(), 300
     q, k, v = data(6, queries, 270) / 9, data(6, 270, keys), data(6, keys, 5)
@@ -227,15 +246,14 @@ def test_attention_on_numbers_that_are_not_finite(queries, guarded):
     mask[:, 1], mask[:, 2, :280] = -np.inf, -np.inf
     q[1, 0, 7], k[2, 3, 290], mask[3, 0, 5] = np.nan, np.inf, np.inf
     v[4, 10, 1], v[5, 299, 4] = np.inf, np.nan
-    weights = net.op("Softmax", net.op("Add", net.op("MatMul", q, k), mask))
-    weights = net.op("Where", net.op("IsNaN", weights), real(0), weights) if guarded else weights
+    weights = guarded_softmax(net, net.op("Add", net.op("MatMul", q, k), mask), guard)
     case = net.case(net.op("MatMul", weights, v))
     assert "Attend" in operators(case)
-    assert_same(case.run("cpu"), case.run("ref"))
+    expected, graph = case.run("ref"), optimized(case)
+    assert_same(case.run("cpu"), expected)
+    assert_same(interpreted(graph, case), expected)
 
 
 def test_the_decomposition_of_fused_attention():
     case = Spelling(groups=2, mask="where", guarded=True, capped=True).case(data)
-    graph = optimized(case)
-    inputs = [Tensor.of(case.inputs[int(x.name[1:])]) for x in graph.inputs]
-    assert_same([y.data for y in run_graph(graph, inputs)], case.answer())
+    assert_same(interpreted(optimized(case), case), case.answer())

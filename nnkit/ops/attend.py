@@ -1,6 +1,7 @@
 """The heart of attention as one operator, which the passes make for the compiled CPU kernels."""
 
 import math
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,14 @@ from nnkit.ops.trace import Tracer
 primitives({"Choose": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {1}, {2})")})
 
 
+class Guard(IntEnum):
+    """The queries whose weights are made 0. `source/attention.h` has these numbers too."""
+
+    NONE = 0
+    BLIND = 1  # those whose scores are all minus infinity
+    NAN = 2  # those and any others whose weights are NaN
+
+
 @define("Attend", "F F F F?* -> F")
 def attend(
     q: Tensor,
@@ -25,14 +34,14 @@ def attend(
     masking: Graph,
     heads: tuple[int, ...],
     scale: float = 1.0,
-    guarded: int = 0,
+    guard: int = Guard.NONE,
     queries_at: int = -2,
 ) -> Shape:
     """softmax(masking(scale * q @ k^T, *masks)) @ v, as [*heads, queries, value size].
 
     The leading axes of q, k, v and the scores each count the same heads, whatever their shapes.
-    `masking` is element-wise. With `guarded`, weights that are NaN count as 0. `queries_at` is the
-    place in memory that the result's axis of queries had best take.
+    `masking` is element-wise. `queries_at` is the place in memory that the result's axis of queries
+    had best take.
     """
     return (*heads, q.dims[-2], v.dims[-1])
 
@@ -51,7 +60,11 @@ def _attend(t: Tracer, *operands: Tensor, masking: Graph, **attrs: Any) -> Tenso
     values = dict(zip(masking.inputs, [framed, *operands[3:]], strict=True))
     for link in masking.nodes:
         values[link.outputs[0]] = t.op(link.op, *(values[x] for x in link.operands), **link.attrs)
-    weights = t.op("Softmax", t.reshape(values[masking.outputs[0]], scores.sizes))
-    if attrs["guarded"]:
-        weights = t.op("Where", t.op("IsNaN", weights), t.like(0, weights), weights)
+    scores = t.reshape(values[masking.outputs[0]], scores.sizes)
+    weights, nought = t.op("Softmax", scores), t.like(0, scores)
+    if attrs["guard"] == Guard.NAN:
+        weights = t.op("Where", t.op("IsNaN", weights), nought, weights)
+    elif attrs["guard"] == Guard.BLIND:
+        seen = t.op("NotEqual", scores, t.like(-math.inf, scores))
+        weights = t.op("Where", t.op("ReduceMax", seen, t.ints([-1])), weights, nought)
     return t.reshape(t.op("MatMul", weights, v), [*attrs["heads"], q.sizes[1], v.sizes[2]])

@@ -8,6 +8,8 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule import is_link
+from nnkit.ops.attend import Guard
+from nnkit.ops.reduction import reduced_axes
 from nnkit.ops.shaping import RESHAPES, permutation
 from nnkit.passes.reshapes import reframed
 from nnkit.passes.rewrite import Editor
@@ -48,6 +50,11 @@ def _scaling(node: Node) -> tuple[Tensor, float] | None:
     return None
 
 
+def _is_minus_infinity(x: Tensor, most_rank: int) -> bool:
+    single = x.constant is not None and x.size == 1 and x.rank <= most_rank
+    return single and x.data.item() == -math.inf
+
+
 def _order(node: Node) -> list[int]:
     return list(permutation(node.operands[0].rank, (*node.inputs, None)[1]))
 
@@ -68,9 +75,11 @@ class _Fuser(Editor):
     def rule(self, node: Node) -> Tensor | None:
         if node.op != "MatMul" or node.outputs[0].type != FLOAT32 or not node.outputs[0].size:
             return None
-        softmax, guarded = self._softmax(node.operands[0])
-        found = softmax and self._scores(softmax.operands[0], MOST_LINKS)
-        if not softmax or not found:
+        softmax, guard = self._softmax(node.operands[0])
+        if softmax is None:
+            return None
+        found = self._scores(softmax.operands[0], MOST_LINKS, tested=guard == Guard.BLIND)
+        if found is None:
             return None
         product, steps = found
         scores, weights = product.outputs[0], node.operands[0]
@@ -83,7 +92,7 @@ class _Fuser(Editor):
         if math.prod(node.outputs[0].sizes[:-2]) != math.prod(scores.sizes[:-2]):
             return None
         self.origin = softmax.source
-        return self._attend(product, steps, node, guarded)
+        return self._attend(product, steps, node, guard)
 
     def _inner(self, x: Tensor) -> Node | None:
         """The node before any reshapes, if nothing else reads what lies between."""
@@ -91,28 +100,62 @@ class _Fuser(Editor):
             x = node.operands[0]
         return node
 
-    def _softmax(self, weights: Tensor) -> tuple[Node | None, bool]:
-        """The softmax that gives the weights, and whether its NaNs become 0 on the way."""
-        node, guarded = self._inner(weights), False
+    def _softmax(self, weights: Tensor) -> tuple[Node | None, Guard]:
+        """The softmax that gives the weights, and which of them become 0 on the way."""
+        node, guard = self._inner(weights), Guard.NONE
         if node and node.op == "Where":
             condition, zero, kept = node.operands
-            test = self.only_for_one(condition)
-            if not test or test.op != "IsNaN" or test.operands != [kept]:
-                return None, False
             if not zero.constant or zero.data.any() or kept.shape != node.outputs[0].shape:
-                return None, False
-            node, guarded = self.made_by.get(kept), True
-            if len(self.readers[kept]) != 2:
-                return None, False
+                return None, guard
+            node = self.made_by.get(kept)
             node = self._inner(node.operands[0]) if node and node.op in RESHAPES else node
+            if self._is_nan(condition, kept):
+                guard = Guard.NAN
+            elif node and len(self.readers[kept]) == 1 and self._is_blind(condition, node, kept):
+                guard = Guard.BLIND
+            else:
+                return None, guard
         if node is None or node.op != "Softmax":
-            return None, False
+            return None, guard
         rank = node.outputs[0].rank
-        return node if node.attrs["axis"] % rank == rank - 1 else None, guarded
+        return node if node.attrs["axis"] % rank == rank - 1 else None, guard
 
-    def _scores(self, x: Tensor, most: int) -> tuple[Node, list[_Step]] | None:
-        """The product that `x` comes from, and the steps since."""
-        node = self._inner(x)
+    def _operands(self, x: Tensor | None, op: str) -> list[Tensor]:
+        """Those of the node that makes x, if it is an `op` and x is read just once."""
+        node = self.only_for_one(x) if x else None
+        return node.operands if node and node.op == op else []
+
+    def _negated(self, x: Tensor | None) -> Tensor | None:
+        return next(iter(self._operands(x, "Not")), None)
+
+    def _is_nan(self, condition: Tensor, x: Tensor) -> bool:
+        """Whether the condition tests x for that, and only one other node reads x."""
+        tested = self._operands(condition, "IsNaN")
+        tested = tested or self._operands(self._negated(condition), "Equal")
+        return set(tested) == {x} and len(self.readers[x]) == len(tested) + 1
+
+    def _is_blind(self, condition: Tensor, softmax: Node, weights: Tensor) -> bool:
+        """Whether it is not any(not (scores == -inf)) along each row, as PyTorch has it."""
+        scores, seen = softmax.operands[0], self._negated(condition)
+        reduction = self._inner(seen) if seen else None
+        if not reduction or reduction.op != "ReduceMax" or weights.shape != scores.shape:
+            return False
+        axes, noop = (*reduction.inputs, None)[1], reduction.attrs["noop_with_empty_axes"]
+        tested = self._operands(self._negated(reduction.operands[0]), "Equal")
+        return (
+            tested[:1] == [scores]
+            and _is_minus_infinity(tested[1], scores.rank)
+            and reduced_axes(scores.rank, axes, noop) == (scores.rank - 1,)
+            and condition.sizes == (*scores.sizes[:-1], 1)
+            and len(self.readers[scores]) == 2
+        )
+
+    def _scores(
+        self, x: Tensor, most: int, tested: bool = False
+    ) -> tuple[Node, list[_Step]] | None:
+        """The product that `x` comes from, and the steps since. A guard too reads a `tested` x."""
+        node = self.made_by.get(x) if tested else self.only_for_one(x)
+        node = self._inner(node.operands[0]) if node and node.op in RESHAPES else node
         if node is None or node.outputs[0].type != FLOAT32:
             return None
         if node.op == "MatMul":
@@ -125,9 +168,7 @@ class _Fuser(Editor):
                 return found[0], [*found[1], _Step(node, value)]
         return None
 
-    def _attend(
-        self, product: Node, steps: list[_Step], last: Node, guarded: bool
-    ) -> Tensor | None:
+    def _attend(self, product: Node, steps: list[_Step], last: Node, guard: Guard) -> Tensor | None:
         scale, shape = 1.0, product.outputs[0].sizes
         while steps and (found := _scaling(steps[0].node)):
             scale, steps = scale * found[1], steps[1:]
@@ -154,7 +195,7 @@ class _Fuser(Editor):
             masking=masking[0],
             heads=heads,
             scale=scale * q_scale * k_scale,
-            guarded=int(guarded),
+            guard=int(guard),
             queries_at=queries_at,
         )
 

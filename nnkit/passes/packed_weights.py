@@ -87,6 +87,13 @@ def _by_unit(codes: Tensor, swapped: bool, start: int = 0, end: int | None = Non
     )
 
 
+def _runs(count: int, length: int) -> Tensor:
+    """For each of `count` places, the run of this length that it lies in."""
+    return passing(
+        f"runs of {length}", [], lambda: np.arange(count, dtype=INT32) // length, INT32, (count,)
+    )
+
+
 class _Packer(Editor):
     def place(self, node: Node) -> list[Tensor]:
         if OPERATORS[node.op].decompose and not is_foldable(node) and not has_kernel(node):
@@ -117,9 +124,8 @@ class _Packer(Editor):
         def by_unit(each: Tensor) -> Tensor:
             grid = self.reshape(self.cast(each, FLOAT32), weights.patches)
             grid = grid if swapped else self.transpose(grid, [1, 0])
-            return grid if across == 1 else self.op("Gather", grid, self.ints(groups))
+            return grid if across == 1 else self.op("Gather", grid, _runs(units, across))
 
-        groups = (np.arange(units) // across).tolist()
         scales, zeros = by_unit(weights.scales), weights.zeros and by_unit(weights.zeros)
         if along * stored_bits(codes.type) >= 32 or along == depth:
             return self.op("PackedMatMul", x, codes, scales, zeros, block_size=along)
@@ -156,8 +162,7 @@ class _Packer(Editor):
             return self._rows(table, wanted, negative)
         codes, (height, width) = self._rows(found.codes, wanted, negative), found.patch
         if height > 1:
-            patch_of = Tensor.of(np.arange(table.sizes[0]) // height, INT32)
-            wanted = self.op("Gather", patch_of, wanted, negative=negative)
+            wanted = self.op("Gather", _runs(table.sizes[0], height), wanted, negative=negative)
         scales, zeros = (
             each and self.op("Gather", self.reshape(each, found.patches), wanted, negative=negative)
             for each in (found.scales, found.zeros)

@@ -129,7 +129,7 @@ def peek(x: Tensor) -> Array:
     """A constant's values, without keeping them, or any that they are computed from."""
     node = pending(x)
     if node is None or len(node.outputs) > 1:
-        return x.data
+        return x.constant.peek() if x.constant else x.data
     return evaluate(node, [operand and Tensor.of(peek(operand)) for operand in node.inputs])[0].data
 
 

@@ -13,6 +13,7 @@ from nnkit.kernels.schedule import HostStep, schedule
 from nnkit.ops.control import loop_operands, scan_operands
 from nnkit.ops.expand import is_bookkeeping
 from nnkit.passes.optimize import optimize
+from nnkit.passes.qdq import integer_layers
 from nnkit.passes.specialize import Specialized, static_inputs
 from nnkit.runtime.forks import preparing
 from nnkit.runtime.plan import bound_plan
@@ -27,7 +28,7 @@ Inputs = Sequence[Tensor | None]
 
 class Interpreted:
     def __init__(self, graph: Graph, lenient: bool) -> None:
-        self._graph, self._lenient = graph, lenient
+        self._graph, self._lenient = integer_layers(graph), lenient
 
     def run(self, values: Values) -> list[Any]:
         inputs = [*map(imported, self._graph.inputs, values)]

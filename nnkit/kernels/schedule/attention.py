@@ -84,6 +84,6 @@ def _attend(s: Scheduler, node: Node) -> View:
     )
     views = {"q": s.lines(q, q.shape), "k": k, "v": s.lines(v, v.shape), "y": y}
     arguments |= {f"{role}_layout": _layout(view) for role, view in views.items()}
-    arguments |= {"scale": attrs["scale"], "guarded": attrs["guarded"]}
+    arguments |= {"scale": attrs["scale"], "guard": attrs["guard"]}
     s.launch(kernel, tasks, {**arguments, **sizes, **views})
     return y

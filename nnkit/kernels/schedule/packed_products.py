@@ -1,7 +1,7 @@
 """Products with weights that stay packed, and so never take the room of floats."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,7 @@ WORD_BITS = 32
 
 
 @dataclass(frozen=True)
-class _Packed:
+class Packed:
     """Weights for `source/packed_matmul.cl`. Each function gives a row for each unit."""
 
     key: str
@@ -54,7 +54,65 @@ def _key(node: Node) -> str:
     return f"{keys} of {node.op} {sorted(node.attrs.items())}"
 
 
-def _multiply(s: Scheduler, x: Tensor, weights: _Packed, formula: Formula) -> View:
+def _has_stored_weights(node: Node) -> bool:
+    x, weights, *others = node.operands
+    stored = all(operand.constant is not None for operand in (weights, *others))
+    return x.type == FLOAT32 and weights.size > 0 and stored
+
+
+def _is_regular(node: Node) -> bool:
+    """Each block is a run of columns. The decomposition takes the rest, and splits a bias off."""
+    groups, bias = filled(node.inputs, 6)[4:]
+    if bias or not _has_stored_weights(node):
+        return False
+    runs = np.arange(node.attrs["K"]) // node.attrs["block_size"]
+    return groups is None or np.array_equal(groups.data.ravel()[: len(runs)], runs)
+
+
+def _of_matmul_n_bits(node: Node) -> Packed:
+    _, codes, scales, zeros = filled(node.inputs, 4)
+    depth, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
+
+    def zero_points() -> Array:
+        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(-(-depth // block))
+        if zeros.type != UINT8:
+            return rows.data
+        return unpack_codes(rows, blocks, radix=2**bits, group_size=1, axis=-1)
+
+    parts = (lambda: codes.data.reshape(units, -1), lambda: scales.data, zeros and zero_points)
+    return Packed(_key(node), depth, units, bits, block, False, *parts)
+
+
+def _as_bytes(codes: Array, bits: int, block_size: int) -> Array:
+    """Rows of one code to a byte as packed ones, with each block in whole words."""
+    units, depth = codes.shape
+    per_word, blocks = WORD_BITS // bits, -(-depth // block_size)
+    whole = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - depth)])
+    spaced = whole.reshape(units, blocks, block_size)
+    spaced = np.pad(spaced, [(0, 0), (0, 0), (0, -block_size % per_word)])
+    return pack_fields(spaced.reshape(units, -1), bits)
+
+
+def packed_weights(node: Node) -> Packed:
+    """Of a MatMulNBits or a PackedMatMul that has a kernel."""
+    if node.op == "MatMulNBits":
+        return _of_matmul_n_bits(node)
+    _, codes, scales, zeros = filled(node.inputs, 4)
+    (units, depth), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
+    signed = integer_range(codes.type)[0] < 0
+
+    def zero_points() -> Array:
+        return zeros.data if zeros else np.zeros(scales.sizes, FLOAT32)
+
+    parts = (lambda: _as_bytes(codes.data, bits, block), lambda: scales.data, zero_points)
+    found = Packed(_key(node), depth, units, bits, block, signed, *parts)
+    return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
+
+
+@method("MatMulNBits", when=_is_regular, epilogue=True)
+@method("PackedMatMul", when=_has_stored_weights, epilogue=True)
+def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
+    x, weights = node.operands[0], packed_weights(node)
     depth, units, blocks = weights.depth, weights.units, weights.blocks
     y = View.allocate(formula.output.type, formula.output.sizes)
     shape = (y.size // units, units)
@@ -84,61 +142,3 @@ def _multiply(s: Scheduler, x: Tensor, weights: _Packed, formula: Formula) -> Vi
     views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}
     s.launch(kernel, tasks, {**arguments, **sizes, **views})
     return y
-
-
-def _has_stored_weights(node: Node) -> bool:
-    x, weights, *others = node.operands
-    stored = all(operand.constant is not None for operand in (weights, *others))
-    return x.type == FLOAT32 and weights.size > 0 and stored
-
-
-def _is_regular(node: Node) -> bool:
-    """Each block is a run of columns. The decomposition takes the rest, and splits a bias off."""
-    groups, bias = filled(node.inputs, 6)[4:]
-    if bias or not _has_stored_weights(node):
-        return False
-    runs = np.arange(node.attrs["K"]) // node.attrs["block_size"]
-    return groups is None or np.array_equal(groups.data.ravel()[: len(runs)], runs)
-
-
-@method("MatMulNBits", when=_is_regular, epilogue=True)
-def _matmul_n_bits(s: Scheduler, node: Node, formula: Formula) -> View:
-    x, codes, scales, zeros = filled(node.inputs, 4)
-    depth, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
-
-    def zero_points() -> Array:
-        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(-(-depth // block))
-        if zeros.type != UINT8:
-            return rows.data
-        return unpack_codes(rows, blocks, radix=2**bits, group_size=1, axis=-1)
-
-    parts = (lambda: codes.data.reshape(units, -1), lambda: scales.data, zeros and zero_points)
-    return _multiply(s, x, _Packed(_key(node), depth, units, bits, block, False, *parts), formula)
-
-
-def _as_bytes(codes: Array, bits: int, block_size: int) -> Array:
-    """Rows of one code to a byte as packed ones, with each block in whole words."""
-    units, depth = codes.shape
-    per_word, blocks = WORD_BITS // bits, -(-depth // block_size)
-    whole = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - depth)])
-    spaced = whole.reshape(units, blocks, block_size)
-    spaced = np.pad(spaced, [(0, 0), (0, 0), (0, -block_size % per_word)])
-    return pack_fields(spaced.reshape(units, -1), bits)
-
-
-@method("PackedMatMul", when=_has_stored_weights, epilogue=True)
-def _packed_matmul(s: Scheduler, node: Node, formula: Formula) -> View:
-    x, codes, scales, zeros = filled(node.inputs, 4)
-    (units, depth), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
-    signed = integer_range(codes.type)[0] < 0
-
-    def zero_points() -> Array:
-        return zeros.data if zeros else np.zeros(scales.sizes, FLOAT32)
-
-    middle = 0 if signed else 1 << (bits - 1)
-    centred = (zero_points().astype(FLOAT32) == middle).all()
-    parts = (lambda: _as_bytes(codes.data, bits, block), lambda: scales.data)
-    layout = depth, units, bits, block, signed
-    return _multiply(
-        s, x, _Packed(_key(node), *layout, *parts, None if centred else zero_points), formula
-    )

@@ -2,7 +2,6 @@
 //
 // The lanes of the scores run along the queries. So only q is transposed, k is read a number at a time through
 // any strides, and the softmax never works across lanes. The formula sees the scores as [key][query].
-// With `guarded`, a query whose weights are NaN gets weights of 0.
 
 #include "attention.h"
 
@@ -12,19 +11,17 @@
 
 typedef union {
     vfloat whole[QUERY_VECTORS];
+    Quad quad[QUERIES / 4];
     float lane[QUERIES];
 } ByQuery;
 
 INLINE void transpose_queries(ByQuery *to, GLOBAL const float *q, Walk in, idx queries, idx depth, float scale) {
-    if (queries < QUERIES)
-        for (idx d = 0; d < depth; d++) EACH(c, QUERY_VECTORS) to[d].whole[c] = splat(0.0f);
-    for (idx query = 0; query < queries; query++) {
-        GLOBAL const float *line = q + query * in.row;
-        idx d = 0;
-        for (; d + 8 <= depth; d += 8) EACH(i, 8) to[d + i].lane[query] = line[d + i];
-        for (; d < depth; d++) to[d].lane[query] = line[d];
+    for (idx group = 0; group < QUERIES / 4; group++) {
+        GLOBAL const float *lines[4];
+        EACH(i, 4) lines[i] = q + MIN(4 * group + i, queries - 1) * in.row;
+        for (idx d = 0; d < depth; d++)
+            to[d].quad[group] = QUAD(lines[0][d], lines[1][d], lines[2][d], lines[3][d]) * scale;
     }
-    for (idx d = 0; d < depth; d++) EACH(c, QUERY_VECTORS) to[d].whole[c] *= scale;
 }
 
 // The scores of a tile of keys, added to those that are there unless they are the `first`.
@@ -64,7 +61,7 @@ INLINE void weigh(vfloat done[TILE_QUERIES][VALUE_VECTORS], const ByQuery *weigh
 KERNEL void attention(idx task, GLOBAL const float *restrict q, GLOBAL const float *restrict k,
                       GLOBAL const float *restrict v, GLOBAL float *restrict y, Layout q_layout, Layout k_layout,
                       Layout v_layout, Layout y_layout, Layout layout, idx queries, idx keys, idx depth,
-                      idx columns, float scale, idx guarded AND_OPERANDS) {
+                      idx columns, float scale, idx guard AND_OPERANDS) {
     const idx blocks = (queries + QUERIES - 1) / QUERIES, head = task / blocks;
     const idx first_query = task % blocks * QUERIES, own = MIN(queries - first_query, QUERIES);
     const Walk of_q = walk(q_layout, 0, head), of_k = walk(k_layout, 0, head);
@@ -112,6 +109,6 @@ KERNEL void attention(idx task, GLOBAL const float *restrict q, GLOBAL const flo
             }
         }
     }
-    for (idx query = 0; guarded && query < own; query++)
-        if (!(total.lane[query] > 0.0f)) store_unweighted(y + query * out.row, v, of_v.row, keys, columns);
+    for (idx query = 0; guard && query < own; query++)
+        if (is_guarded(guard, total.lane[query])) store_unweighted(y + query * out.row, v, of_v.row, keys, columns);
 }

@@ -2,6 +2,7 @@
 // greatest score so far, and the sum of the weights and of the weighted values relative to that peak.
 
 #include "formula.h"
+#include "quads.h"
 
 #define LOWEST -3.40282347e38f  // the first peak: scores of minus infinity then weigh 0, and are no NaN
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
@@ -12,9 +13,12 @@ INLINE vfloat decay(vfloat x) {
     const float shifter = 12582912.0f + 127.0f;  // adding it leaves the bits of the exponent of 2^n
     const vfloat shifted = x * 1.44269504f + shifter, f = x * 1.44269504f - (shifted - shifter);
     const vfloat tail = ((1.326472731e-3f * f + 9.671512640e-3f) * f + 5.550733743e-2f) * f + 2.402224209e-1f;
-    const vfloat power = from_bits((bits_of(shifted) & 255) << 23);
-    return pick(x < -86.0f, splat(0.0f), ((tail * f + 6.931469776e-1f) * f + 1.0f) * power);
+    const vfloat result = ((tail * f + 6.931469776e-1f) * f + 1.0f) * from_bits(bits_of(shifted) << 23);
+    return from_bits(bits_of(result) & ~(x < -86.0f));
 }
+
+// Whether a query's weights are made 0, by their total. Guard 1 is for a query that sees no key, and 2 for any NaN.
+INLINE int is_guarded(idx guard, float total) { return guard && (total == 0.0f || (guard == 2 && total != total)); }
 
 // Stores `count` results of a query whose weights are all taken as 0. A value that is not finite still shows.
 INLINE void store_unweighted(GLOBAL float *to, GLOBAL const float *values, idx step, idx keys, idx count) {

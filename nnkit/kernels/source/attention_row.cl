@@ -15,15 +15,13 @@ INLINE float scaled_dot(GLOBAL const float *q, GLOBAL const float *k, idx depth,
     idx d = 0;
     for (; d + LANES <= depth; d += LANES) sums += load(q + d) * load(k + d);
     if (d < depth) sums += first_lanes(load(q + d) * load(k + d), depth - d, 0.0f);
-    float sum;
-    ACROSS_LANES(sum, sums, SUM);
-    return sum * scale;
+    return lane_sum(sums) * scale;
 }
 
 KERNEL void attention_row(idx task, GLOBAL const float *restrict q, GLOBAL const float *restrict k,
                           GLOBAL const float *restrict v, GLOBAL float *restrict y, Layout q_layout, Layout k_layout,
                           Layout v_layout, Layout y_layout, Layout layout, idx queries, idx keys, idx depth,
-                          idx columns, float scale, idx guarded, idx rows, idx block_rows AND_OPERANDS) {
+                          idx columns, float scale, idx guard, idx rows, idx block_rows AND_OPERANDS) {
     for (idx row = task * block_rows; row < MIN((task + 1) * block_rows, rows); row++) {
         const idx head = row / queries, query = row % queries;
         const Walk of_q = walk(q_layout, 0, head), of_k = walk(k_layout, 0, head);
@@ -46,12 +44,11 @@ KERNEL void attention_row(idx task, GLOBAL const float *restrict q, GLOBAL const
                 scores.whole[c] = first_lanes(masked, count - c * LANES, -INFINITY);
                 peaks = at_least(peaks, scores.whole[c]);
             }
-            float highest, sum;
+            float highest;
             ACROSS_LANES(highest, peaks, MAX);
             for (idx c = 0; c < vectors; c++) sums += scores.whole[c] = decay(scores.whole[c] - highest);
-            ACROSS_LANES(sum, sums, SUM);
             const Lanes kept = {decay(splat(peak - highest))};
-            peak = highest, total = total * kept.lane[0] + sum;
+            peak = highest, total = total * kept.lane[0] + lane_sum(sums);
             const float gain = first + count < keys ? 1.0f : 1.0f / total;
 
             for (idx at = 0; at < columns; at += VALUE_COLUMNS) {
@@ -64,6 +61,6 @@ KERNEL void attention_row(idx task, GLOBAL const float *restrict q, GLOBAL const
                 merge_line(line + at, done, columns - at, !first, kept.lane[0], gain);
             }
         }
-        if (guarded && !(total > 0.0f)) store_unweighted(line, v + of_v.start, of_v.row, keys, columns);
+        if (is_guarded(guard, total)) store_unweighted(line, v + of_v.start, of_v.row, keys, columns);
     }
 }

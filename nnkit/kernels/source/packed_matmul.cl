@@ -4,6 +4,7 @@
 // `codes`, `scales` and `zeros` are in panels. A word of `codes` holds the next codes of one column, low bits first,
 // and each block starts a new word.
 
+#include "quads.h"
 #include "tile.h"
 
 #define PER_WORD (32 / BITS)
@@ -32,8 +33,7 @@ INLINE void add_block(Tile *sums, GLOBAL const float *lines[1], idx first, idx e
 #if ZEROS
     vfloat partial = splat(0.0f);
     for (k = first; k < end; k += LANES) partial += first_lanes(load(x + k), end - k, 0.0f);
-    float total;
-    ACROSS_LANES(total, partial, SUM);
+    const float total = lane_sum(partial);
     EACH_VECTOR(v) odd[v] -= total * load(zero + v * LANES);
 #endif
     EACH_VECTOR(v) sums->at[0][v] += (even[v] + odd[v]) * load(scale + v * LANES);

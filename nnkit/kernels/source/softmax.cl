@@ -1,6 +1,7 @@
 // Softmax along contiguous rows, or its logarithm with LOGARITHMIC.
 
 #include "math.h"
+#include "quads.h"
 #include "summation.h"
 
 INLINE vfloat kept(GLOBAL float *to, vfloat x) {
@@ -24,18 +25,17 @@ KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *rest
         for (; seen + 4 * LANES <= whole; seen += 4 * LANES)
             peaks = at_least(at_least(greater_of_two(in + seen), greater_of_two(in + seen + 2 * LANES)), peaks);
         for (; seen < whole; seen += LANES) peaks = at_least(load(in + seen), peaks);
-        float peak, total;
+        float peak;
         ACROSS_LANES(peak, peaks, MAX);
 
         const vfloat tail = rest ? first_lanes(exponential(load(in + whole) - peak), rest, 0.0f) : splat(0.0f);
         REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, LANES, kept(out + at, exponential(load(in + at) - peak)))
-        ACROSS_LANES(total, sums + tail, SUM);
+        const float total = lane_sum(sums + tail);
 #if LOGARITHMIC
         vfloat shift = splat(LOGARITHM(total));
         if (total < 1.5f) {  // the peak's own 1 swamps the other terms, so they are summed without it
             REDUCE(vfloat, others, splat(0.0f), SUM, at, whole, LANES, below_one(load(out + at)))
-            ACROSS_LANES(total, others + below_one(tail), SUM);
-            shift = LANEWISE(log1p, splat(total));
+            shift = LANEWISE(log1p, splat(lane_sum(others + below_one(tail))));
         }
         for (idx at = 0; at < columns; at += LANES) store_some(out + at, load(in + at) - peak - shift, columns - at);
 #else

@@ -1,6 +1,7 @@
 // (x - mean) / sqrt(variance + epsilon) along contiguous rows. The scale and bias are its epilogue.
 
 #include "formula.h"
+#include "quads.h"
 #include "summation.h"
 
 INLINE vfloat raised(vfloat x, int squared) { return squared ? x * x : x; }
@@ -11,9 +12,7 @@ INLINE float moment(GLOBAL const float *x, idx count, float mean, int squared) {
     const idx whole = count / (4 * LANES) * (4 * LANES);
     REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, 4 * LANES, (TERM(0) + TERM(1)) + (TERM(2) + TERM(3)))
     for (idx at = whole; at < count; at += LANES) sums += first_lanes(TERM(0), count - at, 0.0f);
-    float sum;
-    ACROSS_LANES(sum, sums, SUM);
-    return sum;
+    return lane_sum(sums);
 }
 
 KERNEL void standardize(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, Layout layout, idx rows,
