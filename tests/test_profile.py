@@ -61,6 +61,14 @@ def test_rows_are_the_files_operators(saved, backend):
     assert moved == ({"to the device": 432, "from the device": 20} if backend == "cl" else {})
 
 
+def test_both_products_of_attention_are_in_its_row(saved):
+    net = OnnxNet()
+    scores = net.op("Softmax", net.op("MatMul", data(1, 2, 16, 16), data(1, 2, 16, 16)))
+    mixed = net.op("MatMul", scores, data(1, 2, 16, 16))
+    found = profiled(saved(net.case(net.op("MatMul", mixed, Const(data(16, 5))))))
+    assert grouping(found) == [["MatMul", "Softmax", "MatMul"], ["MatMul"]]
+
+
 def test_a_tflite_file_keeps_its_own_names(saved):
     net = CircleNet()
     y = net.op("TANH", net.op("FULLY_CONNECTED", data(2, 16), Const(data(4, 16)), None))

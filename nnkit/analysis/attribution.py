@@ -4,6 +4,7 @@ A node knows the operator that it came from, and a fused one those of its parts.
 pass absorbed leave no trace, so they are placed by their neighbours in the file's graph.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from nnkit.analysis.work import parts
@@ -31,6 +32,7 @@ class Attribution:
         self._members: dict[Node, set[Node]] = {node.source: set() for node in nodes}
         for node in nodes:
             self._members[node.source].update(part.source for part in parts(node))
+        self._place_by_result(nodes)
         self._place([n for n in whole.nodes if n not in self._homes and n not in self._folded])
 
     def operators(self, node: Node) -> list[Node]:
@@ -61,6 +63,15 @@ class Attribution:
         """The operands that depend on a call's data."""
         computed = (x for x in node.operands if x.constant is None)
         return [x for x in computed if self._producers.get(x) not in self._folded]
+
+    def _place_by_result(self, nodes: list[Node]) -> None:
+        """A recognised pattern's result keeps the name that its last operator gave it."""
+        uses = Counter(y.name for y in self._producers)
+        makers = {y.name: n for y, n in self._producers.items() if y.name and uses[y.name] == 1}
+        for node in nodes:
+            for part in parts(node):
+                if (maker := makers.get(part.outputs[0].name)) is not None:
+                    self._join(maker, node.source)
 
     def _place(self, absorbed: list[Node]) -> None:
         for node in absorbed:
