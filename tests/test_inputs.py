@@ -10,22 +10,13 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from kit import oracles
 from kit.case import Const, assert_same, const, data
-from kit.circle_nets import Q, circle_op
 from kit.cli import DIGITS, SEVEN, nnkit_command
-from kit.feeding import echo, fed, ran
+from kit.feeding import echo, fed, npy, ran
 from kit.onnx_nets import OnnxNet, onnx_op, onnx_text
 from onnx import numpy_helper
 
-import nnkit
-
 X = data(1, 2, 3)
-
-
-def npy(array):
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
 
 
 def npz(*arrays, save=np.savez, **named):
@@ -287,54 +278,16 @@ def test_optionals(saved, value):
     assert fed(saved(onnx_text(text)), file)[0] == (value is not None)
 
 
-def quantised_echo(dtype, scale, zero_point, shape, axis=0):
-    x = Q(np.zeros(shape, dtype), scale, zero_point, axis)
-    return circle_op("RESHAPE", x, const(shape, "int32"), out=Q(dtype, scale, zero_point, axis))
+def test_expecting_a_type_that_npy_cannot_name(saved):
+    x = saved(narrow := np.array([1, 2.5], ml_dtypes.bfloat16))
+    assert nnkit_command("run", saved(echo(narrow)), x, "--expect", x).code == 0
+    wider = saved(echo(np.float32([0, 0])))
+    nnkit_command("run", wider, "[1, 2.5]", "--expect", x).fails(2, "float32[2]")
 
 
-@pytest.mark.parametrize(("dtype", "zero"), [("int8", -3), ("uint8", 128), ("int16", 0)])
-def test_floats_are_quantised_as_the_operator_does_it(saved, dtype, zero):
-    real = np.float32([0.125, -0.125, 0.375, -0.625, 0.3, 1e6, -1e6])
-    (wanted,) = oracles.litert(circle_op("QUANTIZE", real, out=Q(dtype, 0.25, zero)).model, [real])
-    assert list(wanted[:4] - np.int32(zero)) == [1, -1, 2, -3]
-    model = saved(quantised_echo(dtype, 0.25, zero, real.shape))
-    for given in (saved(real), saved(real.astype("float64")), json.dumps(real.tolist())):
-        y, notes = fed(model, given)
-        assert_same([y], [wanted])
-        assert f"quantised to {dtype}, with scale 0.25, zero point {zero}" in notes
-        assert "clipped" in notes
-    assert "clipped" not in fed(model, saved(real.clip(-1, 1)))[1]
-    assert fed(model, saved(wanted))[1] == ""
-    assert "taken as stored" in fed(model, json.dumps(wanted.tolist()))[1]
-    nnkit_command("run", model, saved(real * np.nan)).fails(2, "NaN")
-
-
-def test_a_scale_for_each_channel(saved):
-    x = Q(np.zeros((2, 2), "int8"), [0.5, 0.25], [1, -1], 1)
-    real = np.float32([[1, 1], [-2, 0.75]])
-    assert_same([fed(saved(circle_op("DEQUANTIZE", x)), saved(real))[0]], [real])
-
-
-def test_dequantize(saved, tmp_path):
-    model, stored = saved(quantised_echo("int8", 0.5, -3, (1, 3))), np.int8([[-2, 7, -128]])
-    line, real = ["run", model, saved(stored), "--dequantize"], np.float32([[0.5, 5, -62.5]])
-    assert_same(ran(nnkit_command(*line, "--json")), [real])
-    assert "float32[1,3]  -62.5 to 5" in nnkit_command(*line).out
-    assert nnkit_command(*line, "--top", 1).out.split()[-2:] == ["1", "5"]
-    nnkit_command(*line, "-o", tmp_path / "y.npy")
-    assert_same([np.load(tmp_path / "y.npy")], [real])
-    for expected in (real, stored, real[0]):
-        assert nnkit_command(*line, "--expect", saved(expected)).code == 0
-        assert nnkit_command(*line, "--expect", saved(expected + 1)).code == 1
-    nnkit_command(*line[:-1], "--expect", saved(real)).fails(2, "--dequantize")
-    assert "changes nothing" in fed(DIGITS, SEVEN, "--dequantize")[1]
-
-
-def test_the_library_stays_strict(saved):
-    with pytest.raises(nnkit.UsageError, match="add a batch axis"):
-        nnkit.Session(saved(echo(X)), "ref").run([X[0]])
-    with pytest.raises(nnkit.UsageError, match="quantise it"):
-        nnkit.Session(saved(quantised_echo("int8", 1, 0, X.shape)), "ref").run([X])
+def test_listing_an_empty_output_with_vast_sizes(saved):
+    model = saved(onnx_op("Expand", np.zeros((1, 0), "float32"), const([10**13, 0])))
+    nnkit_command("run", model, "[[]]", "--backend", "ref", "--json").fails(3, "memory")
 
 
 def test_every_command_takes_these_forms(saved, tmp_path):

@@ -10,10 +10,10 @@ from nnkit.commands.results import real_values
 from nnkit.formats.arrays import Value
 from nnkit.formats.values import from_lists, unwrapped
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import Array, is_float, is_integer
+from nnkit.graph.types import Array, is_float, is_integer, type_name
 from nnkit.support.errors import UsageError
 from nnkit.support.notes import note_once
-from nnkit.support.text import count, quote
+from nnkit.support.text import count, listing, quote
 
 
 def compared(
@@ -61,8 +61,15 @@ def _as_array(y: Tensor, found: Array, value: Value, dequantize: bool) -> Array:
             value = np.frombuffer(value, np.float32 if is_real else found.dtype)
             value = value.reshape(found.shape)
         wanted = value if isinstance(value, np.ndarray) else from_lists(value, found.dtype)
+        if wanted.dtype.type is np.void:  # np.save keeps only the size of types such as bfloat16
+            if found.dtype.isbuiltin == 1 or found.itemsize != wanted.itemsize:
+                raise ValueError
+            wanted = wanted.view(found.dtype)
     except ValueError:
-        raise UsageError.of("array-file", f"{subject} is no array of its size") from None
+        hint = f"the output is {type_name(found.dtype)}{listing(found.shape)}"
+        raise UsageError.of(
+            "array-file", f"{subject} is no array of its size and type", hint
+        ) from None
     if found.shape == (1, *wanted.shape):
         note_once(f"{subject} was given a batch axis of 1")
         wanted = wanted[None]

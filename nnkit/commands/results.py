@@ -1,5 +1,7 @@
 """A call's outputs, named and shown."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +10,9 @@ import numpy as np
 from nnkit.commands import terminal
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, Array, is_float, type_name
+from nnkit.support.machine import require_memory
 from nnkit.support.notes import note_once
-from nnkit.support.text import listing
+from nnkit.support.text import listing, quote
 
 FIRST_VALUES = 6
 
@@ -65,6 +68,9 @@ def output_row(
     from nnkit.analysis.statistics import statistics
 
     row = {"name": name, "dtype": type_name(array.dtype), "shape": list(array.shape)}
+    if with_values:  # an empty array's lists take room too
+        lists = math.prod(itertools.takewhile(bool, array.shape))
+        require_memory(64 * lists, f"listing the values of output {quote(name)}")
     values = {"values": _listed(array)} if with_values else {}
     return {
         **row,

@@ -1,9 +1,16 @@
 """See what a command line's inputs become."""
 
+import io
+
 import numpy as np
 
 from kit.cli import nnkit_command
 from kit.onnx_nets import OnnxNet
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
 
 
 def echo(like, shape=...):
