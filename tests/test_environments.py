@@ -32,9 +32,9 @@ def test_without_an_opencl_device(monkeypatch):
 
 def test_a_driver_that_aborts_does_not_take_nnkit_with_it(opencl, monkeypatch, tmp_path):
     monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
-    aborted = subprocess.CompletedProcess([], -6, b"", b"Final linking of kernel failed\n")
+    aborted = subprocess.CompletedProcess([], -6, "", "Final linking of kernel failed\n")
     with monkeypatch.context() as patch:
-        patch.setattr(probe.subprocess, "run", lambda *arguments, **options: aborted)
+        patch.setattr(probe, "run_child", lambda *arguments, **options: aborted)
         nnkit_command(*CHECKED_RUN, "--backend", "cl").fails(3, "Final linking")
     assert nnkit_command(*CHECKED_RUN, "--backend", "cl").code == 0
 

@@ -19,10 +19,11 @@ def simulate(tmp_path):
     if not shutil.which("oclgrind"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
 
-    def run(*arguments):
+    def run(*arguments, limits=()):
         log, path = tmp_path / "log", os.pathsep.join(map(str, [TESTS, TESTS.parent]))
         line = ["oclgrind", "--data-races", "--compute-units", "3", "--log", log]
         line += ["--build-options", "-Drestrict="]  # it cannot run what clang makes of `restrict`
+        line += limits
         done = subprocess.run(
             [*line, sys.executable, "-m", "kit.simulated", *arguments],
             env={**os.environ, "PYTHONPATH": path, "PYOPENCL_NO_CACHE": "1"},
@@ -35,22 +36,37 @@ def simulate(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("kind", "lanes"), [("gpu", "4"), ("cpu", "16")])
-def test_every_kernel_is_clean(simulate, kind, lanes):
-    done, log = simulate(kind, lanes)
+def cleanly_run(done, log):
+    """The names of the kernels."""
     assert not log
     assert done.returncode == 0, done.stdout + done.stderr
-    ran = done.stdout.splitlines()[-1].split()
-    assert ran == sorted(path.stem for path in SOURCES.glob("*.cl")), "add to kit/kernel_samples.py"
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_every_cpu_kernel_is_clean(simulate):
+    ran = cleanly_run(*simulate("cpu", "--lanes", "16"))
+    assert ran == {path.stem for path in SOURCES.glob("*.cl")}, "add to kit/kernel_samples.py"
+
+
+def test_every_gpu_kernel_is_clean(simulate):
+    bodies = {f"gpu/{path.stem}" for path in SOURCES.glob("gpu/*.cl")}
+    ran = cleanly_run(*simulate("gpu"))
+    assert ran == bodies | {"cumulate", "scatter", "top"}, "add to kit/gpu_samples.py"
+
+
+@pytest.mark.parametrize("limit", [("--max-wgsize", "24"), ("--local-mem-size", "1500")])
+def test_gpu_kernels_shrink_to_a_devices_limits(simulate, limit):
+    names = "transpose", "convolution", "softmax, apart", "extremum"
+    assert len(cleanly_run(*simulate("gpu", *names, limits=limit))) >= len(names)
 
 
 @pytest.mark.parametrize(("fault", "words"), [("overrun", "Invalid write"), ("race", "data race")])
 def test_oclgrind_finds_a_planted_fault(simulate, fault, words):
-    _, log = simulate("gpu", "4", "gather", "--plant", fault)
+    _, log = simulate("gpu", "gather", "--plant", fault)
     assert words in log
 
 
 def test_a_store_into_the_slack_is_found(simulate):
-    done, log = simulate("gpu", "4", "gather", "--plant", "slack")
+    done, log = simulate("gpu", "gather", "--plant", "slack")
     assert not log
     assert "stored into the slack" in done.stderr

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.kernels.cpu.compiler import find_compiler
+from nnkit.kernels.opencl.device import takes_gpu_schedules
 from nnkit.kernels.opencl.discovery import Found, choose_device, find_devices
-from nnkit.kernels.opencl.probe import vector_shape
+from nnkit.kernels.opencl.probe import abilities
 from nnkit.runtime.backends import open_cpu
 from nnkit.support.errors import Unsupported
 from nnkit.support.machine import processor_name, usable_cores, usable_memory
@@ -63,10 +64,9 @@ def _opencl() -> list[DeviceInfo]:
 def _described(device: Found, default: bool) -> DeviceInfo:
     units = count(device.compute_units, "compute unit")
     try:
-        works, details = (
-            True,
-            f"{units}, {32 * vector_shape(device)[0]}-bit vectors, {device.platform}",
-        )
+        vectors = f"{32 * abilities(device).lanes}-bit vectors"
+        how = "GPU schedules" if takes_gpu_schedules(device) else vectors
+        works, details = True, f"{units}, {how}, {device.platform}"
     except Unsupported as error:
         works, details = False, _why_not(error)
     sizes = device.compute_units, device.memory

@@ -1,6 +1,8 @@
 """Run the kernel samples on oclgrind's simulated device, and print the kernels that ran.
 
-    oclgrind python -m kit.simulated KIND LANES [--plant FAULT] [SAMPLE...]
+    oclgrind python -m kit.simulated KIND [--lanes N] [--plant FAULT] [SAMPLE...]
+
+KIND is cpu or gpu, each with its own schedules and samples.
 
 oclgrind sees an access outside a buffer, but every buffer ends in slack, which allows loads and not
 stores. So each buffer gets memory of its own here, and its slack a pattern that must last.
@@ -11,21 +13,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from kit import gpu_samples, kernel_samples
 from kit.case import assert_same
-from kit.kernel_samples import samples
 from nnkit.kernels import device, program
 from nnkit.kernels.opencl import device as opencl_device
-from nnkit.kernels.opencl import discovery
+from nnkit.kernels.opencl import discovery, probe, programs
 from nnkit.kernels.views import SLACK_BYTES
 from nnkit.runtime import memory, plan
 
 PATTERN = np.full(SLACK_BYTES, 0xFF, np.uint8)  # NaNs, which spoil any result that uses them
 
-# Each is a change to the text of gather.cl.
+# Each is a change to the text of gpu/gather.cl.
 PLANTS = {
-    "overrun": ("y[row * slice + at] =", "y[row * slice + at + 4096] ="),
-    "slack": ("at < slice; at++", "at < slice + (row == rows - 1); at++"),
-    "race": ("if (++i == count)", "fault[1] = row; if (++i == count)"),
+    "overrun": ("y[task] =", "y[task + 4096] ="),
+    "slack": ("y[task] =", "y[task + 1] ="),
+    "race": ("y[task] =", "fault[1] = task; y[task] ="),
 }
 
 
@@ -38,9 +40,9 @@ class CheckedDevice(opencl_device.OpenClDevice):
         self.buffers.append((self, result, size))
         return result
 
-    def build(self, kernels):
-        self.ran.update(kernel.name for kernel in kernels)
-        super().build(kernels)
+    def bind(self, launches, memory):
+        self.ran.update(launch.kernel.name for launch in launches)
+        return super().bind(launches, memory)
 
 
 def check_slack():
@@ -54,7 +56,7 @@ def check_slack():
 def simulate(kind, lanes):
     (found,) = [each for each in discovery.find_devices() if "Oclgrind" in each.platform]
     discovery.find_devices = lambda: [replace(found, kind=kind)]
-    opencl_device.vector_shape = lambda _: (lanes, 32 if lanes == 16 else 16)
+    opencl_device.abilities = lambda _: probe.Abilities(lanes, 32 if lanes == 16 else 16, False)
     opencl_device.OpenClDevice = CheckedDevice
     plan.assign_slots = lambda uses: {b: memory.Slot(b.size) for step in uses for b in step}
     device.LEAST_TASK_WORK = 1  # so that tiny sizes still make many tasks
@@ -63,23 +65,23 @@ def simulate(kind, lanes):
 def plant(old, new):
     def source(kernel, language):
         text = program.source(kernel, language)
-        assert kernel.name != "gather" or old in text
+        assert kernel.name != "gpu/gather" or old in text
         return text.replace(old, new)
 
-    opencl_device.source = source
+    programs.source = source
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kind", choices=["cpu", "gpu"])
-    parser.add_argument("lanes", type=int)
+    parser.add_argument("--lanes", type=int, default=4)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--plant", choices=PLANTS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     simulate(arguments.kind, arguments.lanes)
     if arguments.plant:
         plant(*PLANTS[arguments.plant])
-    cases = samples()
+    cases = (gpu_samples if arguments.kind == "gpu" else kernel_samples).samples()
     for name in arguments.names or cases:
         print(name, flush=True)
         outputs = cases[name].run("cl")

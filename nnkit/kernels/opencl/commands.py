@@ -1,68 +1,99 @@
-"""Commands for an OpenCL queue, and their times while a recording is open."""
+"""An OpenCL queue, and the times of its commands while a recording is open."""
 
+import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
+from nnkit.graph.types import Array
 from nnkit.kernels.device import Launch
 from nnkit.kernels.opencl.discovery import opencl
 from nnkit.kernels.timeline import RECORDING, Event
 
-MOST_PENDING = 64  # transfers that may wait in the queue, each holding on to its array
+MOST_PENDING = 256  # transfers and batches that may wait in the queue, holding on to their memory
 
 
 class Command(NamedTuple):
-    kind: Literal["kernel", "write", "read"]
-    enqueue: Callable[..., Any]  # takes the queue and then the arguments, and gives an event
-    arguments: tuple[Any, ...]
-    launch: Launch | None = None
-    size: int = 0
+    """A kernel with its arguments set."""
+
+    kernel: Any
+    items: tuple[int]
+    group: tuple[int]
+
+
+class Batch(NamedTuple):
+    commands: list[Command]
+    apart: list[tuple[Launch, Callable[[], Command]]]  # the same work, a launch at a time
+    held: list[Any]  # what must outlive the commands
 
 
 class Queue:
     """Commands run in order, and nothing waits for them until `finish`."""
 
     def __init__(self, context: Any) -> None:
-        self._context, self.handle = context, opencl().CommandQueue(context)
         self._pending: list[Any] = []  # pyopencl waits for a transfer whose event is dropped
+        self._cl, self._process = opencl(), os.getpid()
+        self._context, self._handle = context, self._cl.CommandQueue(context)
+
+    def __del__(self) -> None:
+        """After an interrupted call, kernels may still be using memory that is about to go."""
+        if self._pending and self._process == os.getpid():
+            with suppress(self._cl.Error):
+                self.finish()
+
+    def launch(self, batch: Batch) -> None:
+        if (events := RECORDING.get()) is not None:
+            times = self._timed([partial(self._enqueued, command()) for _, command in batch.apart])
+            for (launch, _), (start, end) in zip(batch.apart, times, strict=True):
+                events.append(Event("kernel", start, end, launch.node, launch))
+            return
+        self._hold(batch)
+        enqueue, handle = self._cl.enqueue_nd_range_kernel, self._handle
+        for kernel, items, group in batch.commands:
+            enqueue(handle, kernel, items, group)
+
+    def write(self, buffer: Any, raw: Array, offset: int) -> None:
+        self._transfer("write", raw.size, dest=buffer, src=raw, dst_offset=offset)
+
+    def read(self, buffer: Any, raw: Array, offset: int) -> None:
+        self._transfer("read", raw.size, dest=raw, src=buffer, src_offset=offset)
+
+    def finish(self) -> None:
+        self._handle.finish()
+        self._pending.clear()
+
+    def _transfer(self, kind: Any, size: int, **ends: Any) -> None:
+        if (events := RECORDING.get()) is None:
+            self._hold(self._cl.enqueue_copy(self._handle, is_blocking=False, **ends))
+            return
+        ((start, end),) = self._timed([partial(self._cl.enqueue_copy, is_blocking=False, **ends)])
+        events.append(Event(kind, start, end, size=size))
+
+    def _hold(self, thing: Any) -> None:
+        if len(self._pending) >= MOST_PENDING:
+            self.finish()
+        self._pending.append(thing)
+
+    def _enqueued(self, command: Command, queue: Any) -> Any:
+        return self._cl.enqueue_nd_range_kernel(queue, *command)
 
     @cached_property
     def _profiled(self) -> Any:
         """A queue apart, since profiling slows every command on some drivers."""
-        cl = opencl()
-        return cl.CommandQueue(self._context, None, cl.command_queue_properties.PROFILING_ENABLE)
+        properties = self._cl.command_queue_properties.PROFILING_ENABLE
+        return self._cl.CommandQueue(self._context, None, properties)
 
-    def launch(self, commands: Iterable[Command]) -> None:
-        if (events := RECORDING.get()) is not None:
-            events += self._timed(list(commands))
-            return
-        handle = self.handle
-        for command in commands:
-            command.enqueue(handle, *command.arguments)
-
-    def transfer(self, command: Command) -> None:
-        if (events := RECORDING.get()) is not None:
-            events += self._timed([command])
-            return
-        self._pending.append(command.enqueue(self.handle, *command.arguments))
-        if len(self._pending) > MOST_PENDING:
-            self.finish()
-
-    def finish(self) -> None:
-        self.handle.finish()
-        self._pending.clear()
-
-    def _timed(self, commands: Sequence[Command]) -> list[Event]:
+    def _timed(self, enqueues: Sequence[Callable[[Any], Any]]) -> list[tuple[int, int]]:
+        """Run commands to their end, and give each one's start and end on the host's clock."""
         self.finish()
         queue = self._profiled
-        marks = [(time.monotonic_ns(), c.enqueue(queue, *c.arguments)) for c in commands]
-        queue.finish()
+        try:
+            marks = [(time.monotonic_ns(), enqueue(queue)) for enqueue in enqueues]
+        finally:
+            queue.finish()
         # Each command was queued just after its reading of the host's clock, so the closest pair
         # gives the best measure of how far that clock is ahead of the device's.
         ahead = max((before - event.profile.queued for before, event in marks), default=0)
-        times = ((event.profile.start + ahead, event.profile.end + ahead) for _, event in marks)
-        return [
-            Event(c.kind, start, end, c.launch.node if c.launch else None, c.launch, c.size)
-            for c, (start, end) in zip(commands, times, strict=True)
-        ]
+        return [(event.profile.start + ahead, event.profile.end + ahead) for _, event in marks]

@@ -1,69 +1,82 @@
 """An OpenCL device, as a `Device`. Tensors stay on it from a call's inputs to its outputs."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from nnkit.graph.types import INT64, Array
+from nnkit.graph.types import INT32, INT64, Array
 from nnkit.kernels.device import Device, Launch, Target
-from nnkit.kernels.opencl.commands import Command, Queue
+from nnkit.kernels.opencl import chain
+from nnkit.kernels.opencl.commands import Batch, Command, Queue
 from nnkit.kernels.opencl.discovery import Found, opencl
-from nnkit.kernels.opencl.probe import vector_shape
-from nnkit.kernels.program import ENTRY, Kernel, source
+from nnkit.kernels.opencl.probe import abilities
+from nnkit.kernels.opencl.programs import Programs
+from nnkit.kernels.program import ENTRY, NARROW, Kernel
 from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
-from nnkit.support.errors import Unsupported
+from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.notes import note_once
 from nnkit.support.text import byte_size, quote
 
-GPU_GROUP = 64  # work-items
-GPU_ITEMS_PER_UNIT = 256
+GPU_ITEMS_PER_UNIT = 1024  # that keep a compute unit busy
+ALIGNMENT = 128  # of OpenCL's largest type
+COUNTER_BYTES = 64  # see `source/entry_opencl.h` and `chain.cl`
 
 
 @dataclass(eq=False)
 class Memory:
     buffer: Any
+    address: int = 0  # where the host holds it, if the device works on it in place
+
+
+def takes_gpu_schedules(found: Found) -> bool:
+    forced = os.environ.get("NNKIT_CL_SCHEDULES", "")
+    if forced not in ("", "gpu", "cpu"):
+        message = f"NNKIT_CL_SCHEDULES is {quote(forced)}"
+        raise UsageError.of("usage", message, "set it to gpu or cpu, or leave it unset")
+    return forced == "gpu" if forced else found.kind != "cpu"
 
 
 @cache
-def _open(handle: Any, threads: int | None) -> tuple[Any, dict[Kernel, Any]]:
+def _open(found: Found, threads: int | None) -> Programs:
     """A context and its programs, which all sessions on the device share."""
-    cl = opencl()
+    cl, handle = opencl(), found.handle
     if threads is not None and threads < handle.max_compute_units:
         with suppress(cl.Error):
             handle = handle.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
-    return cl.Context([handle]), {}
+    return Programs(cl.Context([handle]), found)
 
 
 class OpenClDevice(Device[Memory]):
     def __init__(self, found: Found, threads: int | None) -> None:
         super().__init__()
-        self.name, self._cl, self._is_cpu = found.name, opencl(), found.kind == "cpu"
-        lanes, registers = vector_shape(found)
-        with self._reported():
-            self._context, self._programs = _open(found.handle, threads if self._is_cpu else None)
-            self._queue = Queue(self._context)
-        self._handle = self._context.devices[0]
+        self.name, self._cl, gpu = found.name, opencl(), takes_gpu_schedules(found)
+        lanes, registers, in_place = abilities(found)
+        try:
+            self._programs = _open(found, threads if found.kind == "cpu" else None)
+            self._queue = Queue(self._programs.context)
+        except self._cl.Error as error:
+            raise self._failure(error) from None
+        self._handle = self._programs.context.devices[0]
         units = self._handle.max_compute_units
         if threads not in (None, units):
             note_once(f"{self.name} runs on its {units} compute units, whatever the thread count")
-        self.target = Target(
-            lanes, registers, units if self._is_cpu else units * GPU_ITEMS_PER_UNIT
-        )
-        self._counters = self._copied(np.zeros(16 * (units + 1), np.int32))
+        self._in_place = in_place and not gpu
+        self._chains: dict[frozenset[Kernel], Any] = {}
+        self.target = Target(lanes, registers, units)
+        if gpu:
+            self.target = Target(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
+        self._counters = self.allocate(COUNTER_BYTES * (1 + chain.MOST_AT_ONCE * (units + 1)))
 
-    @contextmanager
-    def _reported(self) -> Iterator[None]:
-        try:
-            yield
-        except self._cl.Error as error:
-            message = f"the OpenCL device {quote(self.name)} failed"
-            details = [line for line in str(error).splitlines() if line.strip()][:6]
-            raise Unsupported.of("device-error", message, "try --backend cpu", details) from None
+    def _failure(self, error: Exception) -> Unsupported:
+        message = f"the OpenCL device {quote(self.name)} failed"
+        details = [line for line in str(error).splitlines() if line.strip()][:6]
+        return Unsupported.of("device-error", message, "try --backend cpu", details)
 
     def allocate(self, size: int) -> Memory:
         return self.upload(size, Contents("", lambda raw: None))
@@ -72,68 +85,116 @@ class OpenClDevice(Device[Memory]):
         if size + SLACK_BYTES > (most := self._handle.max_mem_alloc_size):
             message = f"a tensor takes {byte_size(size)}, and {self.name} allows {byte_size(most)}"
             raise Unsupported.of("memory", message, "try --backend cpu")
-        raw = np.zeros(size + SLACK_BYTES, np.uint8)
+        room = np.zeros(size + SLACK_BYTES + ALIGNMENT, np.uint8)
+        raw = room[-room.ctypes.data % ALIGNMENT :][: size + SLACK_BYTES]
         contents.fill(raw[:size])
-        return Memory(self._copied(raw))
+        if self._in_place:
+            return Memory(self._buffer(raw, self._cl.mem_flags.USE_HOST_PTR), raw.ctypes.data)
+        return Memory(self._buffer(raw))
 
-    def _copied(self, array: Array) -> Any:
-        with self._reported():
-            return self._cl.Buffer(self._context, self._cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+    def _buffer(self, array: Array, flags: int = 0) -> Any:
+        flags = flags or self._cl.mem_flags.COPY_HOST_PTR
+        try:
+            return self._cl.Buffer(self._programs.context, flags, hostbuf=array)
+        except self._cl.Error as error:
+            raise self._failure(error) from None
 
     def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
         if array.size:
             raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            enqueue = partial(self._cl.enqueue_copy, dst_offset=offset, is_blocking=False)
-            with self._reported():
-                self._queue.transfer(Command("write", enqueue, (memory.buffer, raw), size=raw.size))
+            try:
+                self._queue.write(memory.buffer, raw, offset)
+            except self._cl.Error as error:
+                raise self._failure(error) from None
 
     def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
         self.read_all([(memory, array, offset)])
 
     def read_all(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
-        with self._reported():
+        try:
             for memory, array, offset in reads:
                 if array.size:
-                    raw = array.reshape(-1).view(np.uint8)
-                    enqueue = partial(self._cl.enqueue_copy, src_offset=offset, is_blocking=False)
-                    arguments = raw, memory.buffer
-                    self._queue.transfer(Command("read", enqueue, arguments, size=raw.size))
+                    self._queue.read(memory.buffer, array.reshape(-1).view(np.uint8), offset)
             self._queue.finish()
+        except self._cl.Error as error:
+            raise self._failure(error) from None
 
     def build(self, kernels: set[Kernel]) -> None:
-        exact = (
-            self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & self._handle.single_fp_config
-        )
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
-        options += ["-DSHARE_TASKS"] * self._is_cpu
-        for kernel in kernels - self._programs.keys():
-            with self._reported(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                program = self._cl.Program(self._context, source(kernel, "opencl"))
-                self._programs[kernel] = program.build(options)
-
-    def _work_sizes(self, tasks: int) -> tuple[tuple[int], tuple[int] | None]:
-        """Global and local. See `source/entry_opencl.h`. None leaves the groups to the driver."""
-        if self._is_cpu:
-            return (min(tasks, self.target.workers),), (1,)
-        return (-(-tasks // GPU_GROUP) * GPU_GROUP,), None
+        """Left to `bind`, which knows whether the kernels are to share a program."""
 
     def bind(
         self, launches: Sequence[Launch], memory: Mapping[Buffer, Memory]
     ) -> Callable[[], None]:
-        calls, tables = [], []
-        for launch in launches:
-            tables.append(self._copied(np.array(launch.encoded(lambda v: v.byte_offset), INT64)))
-            with self._reported():
-                kernel = self._cl.Kernel(self._programs[launch.kernel], ENTRY)
-                buffers = [memory[view.buffer].buffer for view in launch.views]
-                for position, buffer in enumerate([self._counters, tables[-1], *buffers]):
-                    kernel.set_arg(position, buffer)
-            arguments = kernel, *self._work_sizes(launch.tasks)
-            calls.append(Command("kernel", self._cl.enqueue_nd_range_kernel, arguments, launch))
+        try:
+            linked = self._linked(launches)
+            self._programs.build({x.kernel for x in launches} - linked, self.target.gpu)
+            batch = Batch([], [], [*memory.values(), self._counters])
+            for is_linked, run in groupby(launches, lambda launch: launch.kernel in linked):
+                if is_linked:
+                    self._add_chain(batch, self._chains[linked], list(run), memory)
+                    continue
+                for launch in run:
+                    self._add_single(batch, launch, memory)
+        except self._cl.Error as error:
+            raise self._failure(error) from None
+        return partial(self._run, batch)
 
-        def run(_alive: object = tables) -> None:
-            with self._reported():
-                self._queue.launch(calls)
+    def _run(self, batch: Batch) -> None:
+        try:
+            self._queue.launch(batch)
+        except self._cl.Error as error:
+            raise self._failure(error) from None
 
-        return run
+    def _linked(self, launches: Sequence[Launch]) -> frozenset[Kernel]:
+        """The kernels of the program that runs most of the launches in chains."""
+        if not self._in_place or len(launches) < chain.LEAST_CHAINED:
+            return frozenset()
+        needed = frozenset(launch.kernel for launch in launches)
+        if len(self._chains) < chain.MOST_LINKED and not any(map(needed.issubset, self._chains)):
+            with suppress(self._cl.Error):  # a driver that cannot link runs single kernels
+                self._chains[needed] = self._programs.linked(needed)
+        return max([frozenset(), *self._chains], key=lambda known: len(known & needed))
+
+    def _kernel(self, program: Any, *arguments: Any) -> Any:
+        kernel = self._cl.Kernel(program, ENTRY)
+        for position, argument in enumerate(arguments):
+            kernel.set_arg(position, argument)
+        return kernel
+
+    def _add_single(self, batch: Batch, launch: Launch, memory: Mapping[Buffer, Memory]) -> None:
+        program, group = self._programs.single(launch.kernel, self.target.gpu)
+        index_type = INT32 if NARROW in launch.kernel.defines else INT64
+        table = self._buffer(np.array(launch.encoded(lambda view: view.byte_offset), index_type))
+        buffers = [table, *(memory[view.buffer].buffer for view in launch.views)]
+        if self.target.gpu:
+            items = group * (launch.tasks if launch.group else -(-launch.tasks // group))
+        else:
+            items, buffers = (
+                min(launch.tasks, self.target.workers),
+                [self._counters.buffer, *buffers],
+            )
+        command = Command(self._kernel(program, *buffers), (max(items, group),), (group,))
+        batch.commands.append(command)
+        batch.apart.append((launch, lambda: command))
+        batch.held.append(table)
+
+    def _add_chain(
+        self,
+        batch: Batch,
+        program: Any,
+        launches: Sequence[Launch],
+        memory: Mapping[Buffer, Memory],
+    ) -> None:
+        rows = chain.launch_table(launches, lambda v: memory[v.buffer].address + v.byte_offset)
+        table, count = self._buffer(rows), len(launches)
+
+        def command(begin: int, end: int) -> Command:
+            span = np.int32(begin), np.int32(end)
+            items = min(max(x.tasks for x in launches[begin:end]), self.target.workers)
+            kernel = self._kernel(program, self._counters.buffer, table, *span)
+            return Command(kernel, (max(items, 1),), (1,))
+
+        starts = range(0, count, chain.MOST_AT_ONCE)
+        batch.commands.extend(command(n, min(n + chain.MOST_AT_ONCE, count)) for n in starts)
+        batch.apart.extend((x, partial(command, n, n + 1)) for n, x in enumerate(launches))
+        batch.held.append(table)

@@ -1,10 +1,12 @@
 """List the OpenCL devices, and choose one."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from nnkit.support.errors import Unsupported, UsageError
-from nnkit.support.text import quote, series
+from nnkit.support.machine import processor_name
+from nnkit.support.text import quote, series, suggestion
 
 INSTALL_HINT = (
     "install your GPU's OpenCL driver, or for OpenCL on the CPU: pip install 'pyopencl[pocl]' "
@@ -23,8 +25,15 @@ class Found:
     memory: int
     handle: Any
 
+    @property
+    def identity(self) -> str:
+        """What the driver's compiled code depends on."""
+        return f"{self.platform}, {self.name}, {self.version}, {processor_name()}"
+
 
 def opencl() -> Any:
+    # PoCL would compile each kernel twice: for the binary that is cached, and for its work-group.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     try:
         import pyopencl
     except ImportError as error:  # also when the system's OpenCL loader is missing
@@ -75,6 +84,8 @@ def choose_device(wanted: int | str | None) -> Found:
             by_name and word in f"{device.platform} {device.name}".lower()
         ):
             return device
-    hint = f"the devices are {series(f'{d.index} ({d.name}, {d.kind})' for d in devices)}"
+    words = [part for d in devices for part in f"{d.platform} {d.name}".lower().split()]
+    hint = suggestion(word, ["cpu", "gpu", *(d.name.lower() for d in devices), *words])
+    hint += f"the devices are {series(f'{d.index} ({d.name}, {d.kind})' for d in devices)}"
     kind = Unsupported if word in ("cpu", "gpu") else UsageError
     raise kind.of("no-device", f"no OpenCL device matches {quote(wanted)}", hint)

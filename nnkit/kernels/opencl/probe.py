@@ -1,25 +1,27 @@
 """Try a device once in a subprocess, and remember that it works.
 
 A broken driver aborts the process or returns wrong data. PoCL does so when it finds no linker. The
-trial also asks the driver's own compiler which vector instructions it will use.
+trial also asks the driver's own compiler which vector instructions it will use, and whether
+kernels see the host's memory at its own addresses.
 """
 
 import json
-import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
 from nnkit.support import cache
+from nnkit.support.children import run_child
 from nnkit.support.errors import Unsupported
-from nnkit.support.machine import processor_name
 from nnkit.support.text import quote
 
 TRIAL_SECONDS = 120
 _SOURCE = """
-__kernel void trial(__global float *x) {
+__kernel void trial(__global float *x, ulong address) {
+    x[3] = (ulong)x == address;
     x[0] = exp2(x[0]);
 #if defined(__AVX512F__)
     x[1] = 16, x[2] = 32;
@@ -34,32 +36,37 @@ __kernel void trial(__global float *x) {
 """
 
 
-def vector_shape(device: Found) -> tuple[int, int]:
-    """The vector lanes and registers. Raises Unsupported if the device is broken."""
-    key = cache.digest(
-        _SOURCE, device.platform, device.name, device.version, processor_name(), sys.prefix
-    )
+class Abilities(NamedTuple):
+    lanes: int  # floats in a vector
+    registers: int
+    in_place: bool  # whether it is PoCL's CPU, and works on a buffer where the host holds it
+
+
+def abilities(device: Found) -> Abilities:
+    """Raises Unsupported if the device is broken."""
+    key = cache.digest(_SOURCE, device.identity, sys.prefix)
     if entry := cache.find(key):
         verdict = entry.read_bytes()
     else:
         verdict = _in_subprocess(device)
         cache.store(key, verdict)
-    lanes, registers = json.loads(verdict)
-    return lanes, registers
+    lanes, registers, same_address = json.loads(verdict)
+    is_pocl_cpu = device.kind == "cpu" and "Portable" in device.platform
+    return Abilities(lanes, registers, bool(same_address) and is_pocl_cpu)
 
 
 def _in_subprocess(device: Found) -> bytes:
+    from subprocess import TimeoutExpired
+
     start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as probe"
     start += "; probe.trial(int(sys.argv[2]))"
     line = [sys.executable, "-P", "-c", start, str(Path(__file__).parents[3]), str(device.index)]
     try:
-        done = subprocess.run(
-            line, input=b"", capture_output=True, timeout=TRIAL_SECONDS, check=False
-        )
+        done = run_child(line, timeout=TRIAL_SECONDS)
         if done.returncode == 0:
-            return done.stdout.splitlines()[-1]
-        details = done.stderr.decode(errors="replace").splitlines()[-2:]
-    except subprocess.TimeoutExpired:
+            return done.stdout.splitlines()[-1].encode()
+        details = done.stderr.splitlines()[-2:]
+    except TimeoutExpired:
         details = [f"it did not answer in {TRIAL_SECONDS} s"]
     hint = "choose another with --device, or repair its driver"
     if "Portable" in device.platform:
@@ -71,10 +78,13 @@ def _in_subprocess(device: Found) -> bytes:
 def trial(index: int) -> None:
     cl = opencl()
     context = cl.Context([find_devices()[index].handle])
-    queue, values = cl.CommandQueue(context), np.array([3, 0, 0], np.float32)
-    buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    cl.Program(context, _SOURCE).build().trial(queue, (1,), (1,), buffer)
-    cl.enqueue_copy(queue, values, buffer)
-    if abs(values[0] - 8) > 1e-3:
+    queue, values = cl.CommandQueue(context), np.array([3, 0, 0, 0], np.float32)
+    buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=values)
+    cl.Program(context, _SOURCE).build().trial(
+        queue, (1,), (1,), buffer, np.uint64(values.ctypes.data)
+    )
+    results = np.empty_like(values)
+    cl.enqueue_copy(queue, results, buffer)
+    if abs(results[0] - 8) > 1e-3:
         sys.exit("it returned wrong data")
-    print(json.dumps([int(values[1]), int(values[2])]))
+    print(json.dumps([int(value) for value in results[1:]]))

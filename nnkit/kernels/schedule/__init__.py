@@ -19,4 +19,9 @@ import_all(__name__)
 
 
 def schedule(graph: Graph, target: Target) -> Schedule:
+    if target.gpu:
+        from nnkit.kernels.schedule.gpu.scheduler import GpuScheduler
+
+        import_all(f"{__name__}.gpu")
+        return GpuScheduler(target).schedule(graph)
     return Scheduler(target).schedule(graph)

@@ -1,7 +1,6 @@
-// The OpenCL entry point. BUFFERS are its buffer parameters, and RUN_TASK runs `task`.
-
-#ifdef SHARE_TASKS
-// On a CPU there is one work-item for each core. Each takes its own share of the tasks and then steals,
+// The entry point on an OpenCL CPU. BUFFERS are its buffer parameters, and RUN_TASK runs `task`.
+//
+// There is one work-item for each core. Each takes its own share of the tasks and then steals,
 // because PoCL's own split is static, and leaves cores idle whenever one of them is slow or wakes late.
 //
 // The counters lie a cache line apart: how many work-items have left, then the tasks claimed of each
@@ -18,9 +17,3 @@ __kernel void entry(volatile GLOBAL int *counters, GLOBAL const i64 *restrict ar
     if (atomic_inc(COUNTER(0)) == workers - 1)
         for (int n = 0; n <= workers; n++) atomic_xchg(COUNTER(n), 0);
 }
-#else
-__kernel void entry(volatile GLOBAL int *counters, GLOBAL const i64 *restrict arguments BUFFERS) {
-    const idx task = get_global_id(0);
-    if (task < arguments[0]) RUN_TASK;
-}
-#endif

@@ -12,13 +12,23 @@ typedef ulong u64;
 #define GLOBAL __global
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
-#define REINTERPRET(from, to, x) (((union { from in; to out; }){x}).out)
 #define SQUARE_ROOT sqrt
 #define LOGARITHM log
 #define LANEWISE(function, x) function(x)
 #define LANEWISE2(function, x, y) function(x, y)
 
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#ifdef GPU  // plain OpenCL C 1.2, with one lane
+#define LOCAL __local
+#define ITEM ((int)get_local_id(0))
+#define WAIT_FOR_GROUP barrier(CLK_LOCAL_MEM_FENCE)
+#define as_i32(x) as_int(x)
+#define as_u32(x) as_uint(x)
+#define REINTERPRET(from, to, x) as_##to((from)(x))
+#else
+#define REINTERPRET(from, to, x) (((union { from in; to out; }){x}).out)
+#endif
+
+#if !defined(GPU) && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define NATIVE_CPU
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
 #else

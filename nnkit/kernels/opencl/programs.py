@@ -1,0 +1,103 @@
+"""Build kernels for one OpenCL context. The driver's binaries are kept in the disk cache."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from nnkit.kernels.opencl import chain
+from nnkit.kernels.opencl.discovery import Found, opencl
+from nnkit.kernels.program import ENTRY, Kernel, source
+from nnkit.support import cache
+from nnkit.support.errors import Unsupported
+from nnkit.support.progress import progress
+from nnkit.support.text import quote
+
+LOOSE_GROUP = 64  # work-items, where each has a task of its own
+
+
+class Built(NamedTuple):
+    program: Any
+    group: int  # the work-items in a work-group
+
+
+class Programs:
+    def __init__(self, context: Any, found: Found) -> None:
+        self.context, self._found, self._device = context, found, context.devices[0]
+        exact = opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w"]
+        if exact & self._device.single_fp_config:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._built: dict[tuple[Kernel, bool], Built] = {}
+        self._linked: dict[frozenset[Kernel], Any] = {}
+
+    def build(self, kernels: Iterable[Kernel], gpu: bool) -> None:
+        """A program for each kernel."""
+        missing = [kernel for kernel in kernels if (kernel, gpu) not in self._built]
+        with progress("compiling kernels", len(missing)) as advance:
+            for kernel in missing:
+                if gpu:
+                    self._built[kernel, gpu] = self._fitted(kernel)
+                else:
+                    self._built[kernel, gpu] = Built(self._program([source(kernel, "opencl")]), 1)
+                advance()
+
+    def single(self, kernel: Kernel, gpu: bool) -> Built:
+        return self._built[kernel, gpu]
+
+    def linked(self, kernels: frozenset[Kernel]) -> Any:
+        """A program that runs chains of these kernels."""
+        if kernels not in self._linked:
+            self._linked[kernels] = self._program(chain.units(kernels))
+        return self._linked[kernels]
+
+    def most_items(self, program: Any) -> int:
+        """The largest work-group for a built kernel, or 0 if it needs too much local memory."""
+        cl, device = opencl(), self._device
+        ask, about = cl.Kernel(program, ENTRY).get_work_group_info, cl.kernel_work_group_info
+        if ask(about.LOCAL_MEM_SIZE, device) > device.local_mem_size:
+            return 0
+        return int(min(ask(about.WORK_GROUP_SIZE, device), device.max_work_item_sizes[0]))
+
+    def _fitted(self, kernel: Kernel) -> Built:
+        """With the largest work-group that the device allows. See `source/gpu/entry.h`."""
+        text, options = source(kernel, "gpu"), ["-cl-std=CL1.2"]
+        if not (group := int(dict(kernel.defines).get("ITEMS", 0))):
+            program = self._program([text], options)
+            return Built(program, min(self.most_items(program), LOOSE_GROUP))
+        allowed = min(self._device.max_work_group_size, self._device.max_work_item_sizes[0])
+        while group:
+            if group <= allowed:
+                program = self._program([f"#define GROUP {group}\n{text}"], options)
+                if group <= self.most_items(program):
+                    return Built(program, group)
+            group //= 2
+        message = f"the OpenCL device {quote(self._found.name)} has too little local memory"
+        raise Unsupported.of("device-error", message, "try --backend cpu")
+
+    def _program(self, units: Sequence[str], more_options: Iterable[str] = ()) -> Any:
+        cl, options = opencl(), [*self._options, *more_options]
+        key = cache.digest("opencl", self._found.identity, *options, *units)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # pyopencl passes on whatever a compiler prints
+            if entry := cache.find(key):
+                with suppress(cl.Error, OSError):  # a driver may refuse its own older binary
+                    return cl.Program(self.context, [self._device], [entry.read_bytes()]).build(
+                        options
+                    )
+            program = self._compiled(units, options)
+        with suppress(cl.Error):
+            if binary := program.binaries[0]:
+                cache.store(key, bytes(binary))
+        return program
+
+    def _compiled(self, units: Sequence[str], options: list[str]) -> Any:
+        cl = opencl()
+        if len(units) == 1:
+            return cl.Program(self.context, units[0]).build(options)
+        objects = []
+        with progress("compiling kernels", len(units) + 1) as advance:
+            for unit in units:
+                objects.append(cl.Program(self.context, unit).compile(options))
+                advance()
+            return cl.link_program(self.context, objects)

@@ -1,0 +1,1 @@
+"""Schedules for GPUs. Their kernel bodies are in `source/gpu/`."""

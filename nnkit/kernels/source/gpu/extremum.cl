@@ -1,0 +1,33 @@
+// The position of each line's greatest value, or with LARGEST 0 its least. A NaN is both.
+// Of equal values the first counts, or with `last`, the last.
+
+typedef struct {
+    idx position;  // or -1 for a member that has seen nothing
+    ELEMENT value;
+} Partial;
+
+#include "gpu/line.h"
+
+INLINE int beats(ELEMENT a, ELEMENT b) { return (LARGEST ? a > b : a < b) || (a != a && b == b); }
+
+INLINE int wins(Partial a, Partial b, idx last) {
+    if (a.position < 0 || b.position < 0) return b.position < 0;
+    return beats(a.value, b.value) || (!beats(b.value, a.value) && (a.position > b.position) == (last != 0));
+}
+
+#define BETTER(a, b) (wins(a, b, last) ? (a) : (b))
+
+KERNEL void extremum(idx task, LOCAL Shared *shared, GLOBAL const ELEMENT *restrict x, GLOBAL i64 *restrict y,
+                     Steps steps, idx cells, idx length, idx columns, idx last) {
+    EACH_TURN(turn) {
+        const Cell cell = own_cell(task, turn, cells);
+        const Line line = line_of(cell, steps, length, columns, 1, length);
+        Partial best = {-1, 0};
+        EACH_POSITION(at, line) {
+            const Partial next = {line.first + at, ELEMENT_AT(at)};
+            best = BETTER(next, best);
+        }
+        ACROSS_TEAM(best, BETTER)
+        if (cell.real && MEMBER == 0) y[cell.number] = best.position;
+    }
+}
