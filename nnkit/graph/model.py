@@ -210,5 +210,13 @@ class Model:
         found = (x.constant for x in tensors if isinstance(x, Tensor) and x.constant is not None)
         return list(dict.fromkeys(found))
 
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """A reader's subclass may hold a view of the file, and no view can be pickled."""
+        views = {name: bytes(x) for name, x in vars(self).items() if isinstance(x, memoryview)}
+        return {name: x for name, x in vars(self).items() if name not in views}, views
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes]]) -> None:
+        vars(self).update(state[0], **{name: memoryview(x) for name, x in state[1].items()})
+
     def __repr__(self) -> str:
         return f"<nnkit.Model: {self.format}, {len(self.graph.nodes)} operators>"

@@ -13,10 +13,11 @@ import numpy as np
 from nnkit.graph.dims import Dim, Shape, unknown_shape
 from nnkit.graph.types import Array, DType, Quantization, stored_bytes, type_name
 from nnkit.support.cache import digest
-from nnkit.support.errors import Fault, Operand, RuleError
+from nnkit.support.errors import Fault, NotSupported, Operand, RuleError
 from nnkit.support.text import listing, quote
 
 HASHED_BYTES = 1 << 16
+MOST_LISTED = 1 << 22  # elements that become Python's integers
 MOST_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
 
 # The kinds of value that hold tensors. Their `dtype` is that of those tensors. While a model runs,
@@ -157,6 +158,8 @@ class Tensor:
         return list(self.data)
 
     def ints(self) -> list[int]:
+        if self.constant is not None and self.is_static and self.size > MOST_LISTED:
+            raise NotSupported(f"takes a list of over {MOST_LISTED:,} sizes or indices, the limit")
         return [int(value) for value in self.data.ravel().tolist()]
 
     def values(self) -> list[Dim]:

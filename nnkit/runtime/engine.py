@@ -24,6 +24,7 @@ from nnkit.support.cache import digest
 from nnkit.support.errors import Unsupported
 from nnkit.support.machine import processor_name, usable_cores
 from nnkit.support.notes import note
+from nnkit.support.watch import watching
 
 if TYPE_CHECKING:
     from nnkit.graph.model import Graph, Model
@@ -82,7 +83,8 @@ class Engine:
         self._origin, self._lenient = origin, lenient
         self._choice = backend, device, threads, fallback
         self.fallbacks = Fallbacks(backend == "cl", fallback)
-        self._packs = Packs(origin.shelf) if origin.shelf else None
+        self._packs: Packs | None = None
+        self._said: set[str] = set()
         self._setting = _setting()
         self._models: dict[str | None, Model] = {}
         self._stored: StoredPlans | None = None
@@ -102,41 +104,44 @@ class Engine:
 
     def entry(self, signature: str | None) -> Entry:
         """Raises what validation does, unless the cache knows that the model is valid."""
-        shelf, file = self._origin.shelf, f"{self._name(signature)}.record"
-        if shelf and (data := shelf.read(file)) is not None:
-            record, graph = Record.decoded(data, self._origin.path), None
+        origin, file = self._origin, f"{self._name(signature)}.record"
+        if origin.shelf and (data := origin.shelf.read(file)) is not None:
+            record, graph = Record.decoded(data, origin.path), None
         else:
             record, graph = self._checked(signature)
-            if shelf and (data := record.encoded()) is not None:
-                shelf.write(file, data)
+            if origin.shelf and (data := record.encoded()) is not None:
+                origin.shelf.write(file, data)
         for message in record.notes:
-            if self._is_open and message in self._origin.notes:
-                continue
-            note(message)
+            if message not in self._said:
+                self._said.add(message)
+                note(message)
         return Entry(signature, record, graph)
 
     def _checked(self, signature: str | None) -> tuple[Record, Graph]:
-        with preparing(quietly=True) as notes:
+        with preparing(quietly=True) as notes, watching() as read:
             from nnkit.runtime.checking import runnable
 
             record, graph = runnable(self._origin.model(), self.model(signature), self._lenient)
+        self._origin.add_files(read)
         record.notes = [*self._origin.notes, *notes]
         return record, graph
 
     def open(self, entry: Entry) -> None:
         """Give an entry its first program. Raises Unsupported if the backend cannot be had."""
         if not self._is_open:
-            self._open_stored_plans()
+            self._open_cache()
             self._is_open = True
         if self._stored and entry.graph is None:
             entry.program = Program(entry.record.static, self._name(entry.signature), self._stored)
         else:
             self.complete(entry)
 
-    def _open_stored_plans(self) -> None:
+    def _open_cache(self) -> None:
         backend, _, threads, _ = self._choice
-        shelf, packs = self._origin.shelf, self._packs
-        if backend == "cpu" and shelf and packs and (compiler := find_compiler()):
+        if (shelf := self._origin.shelf) is None:
+            return
+        self._packs = packs = Packs(shelf)
+        if backend == "cpu" and (compiler := find_compiler()):
             with suppress(Unsupported):  # opening the device reports it
                 pool_library(compiler)
                 self.device_name, self.threads = processor_name(), threads or usable_cores()
@@ -167,7 +172,8 @@ class Engine:
         self.device_name = processor_name() if device is None else device.name
         self.threads = 1 if device is None else device.target.workers
         if device is not None:
-            self._weights = Weights(device, self._packs, backend + self._setting)
+            setting = backend + self._setting
+            self._weights = Weights(device, self._packs, setting, self._origin.release_pages)
         self._has_device = True
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import time
 from contextlib import suppress
@@ -15,6 +16,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.files import MAP_FROM_BYTES, read_file
 from nnkit.support.stamps import Stamp, is_rewritten, is_settled, stamp, status_stamp
 from nnkit.support.text import quote
+from nnkit.support.watch import watching
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
@@ -71,7 +73,6 @@ class Origin:
 
     def _loaded(self, path: Path) -> tuple[Model, list[Path]]:
         from nnkit.formats.load import load, parse
-        from nnkit.support.watch import watching
 
         with watching() as read:
             model = load(path) if self._data is None else parse(self._data, path)
@@ -96,6 +97,19 @@ class Origin:
                     self._take(model)
         assert self._model is not None
         return self._model
+
+    def add_files(self, paths: list[Path]) -> None:
+        """Those that lowering has read. A new one keeps the model out of the cache."""
+        new = [path for path in dict.fromkeys(map(Path.absolute, paths)) if path not in self.paths]
+        if new and self.paths:
+            self.paths, self._stamps = [*self.paths, *new], [*self._stamps, *map(stamp, new)]
+            self.shelf, self._is_settled = None, False
+
+    def release_pages(self) -> None:
+        """What has been read of a mapped file no longer counts as this process's memory."""
+        if self._data is not None and isinstance(mapping := self._data.obj, mmap.mmap):
+            with suppress(AttributeError, OSError):
+                mapping.madvise(mmap.MADV_DONTNEED)
 
     def _require_unchanged(self) -> None:
         for position, (path, old) in enumerate(zip(self.paths, self._stamps, strict=True)):

@@ -30,6 +30,7 @@ SUFFIX = ".weights"
 WORD = 8  # the bytes of the index's length, and those of the checksum
 SEALED_TIME = 10**18  # a pack's time of change, in nanoseconds; any write at all sets another
 ALWAYS_CHECKED = 1 << 18  # bytes
+MOST_SEALS = 64  # for as many machines that share the cache
 CHUNK = 1 << 21  # written at a time, so that the system can keep and map them as huge pages
 
 
@@ -61,7 +62,8 @@ class Packs:
 
     def _is_whole(self, name: str, file: BinaryIO, written: int | None) -> bool:
         status = os.fstat(file.fileno())
-        if self._shelf.read(f"{name}.seal") == _seal(status):
+        seals = (self._shelf.read(f"{name}.seal") or b"").split()
+        if _seal(status) in seals:
             return status.st_size > ALWAYS_CHECKED or _checksum_holds(file, status.st_size)
         if status.st_mtime_ns != SEALED_TIME:
             with suppress(OSError):
@@ -72,7 +74,7 @@ class Packs:
         if boot_stamp() is None:  # a restart would go unnoticed, so it must lose nothing
             os.fsync(file.fileno())
         if status.st_mtime_ns == SEALED_TIME:
-            self._shelf.write(f"{name}.seal", _seal(status))
+            self._shelf.write(f"{name}.seal", b" ".join([_seal(status), *seals][:MOST_SEALS]))
         return True
 
     def index(self, name: str) -> dict[str, int]:
@@ -96,7 +98,7 @@ class Packs:
         return self.mapped(name, inode) is not None
 
     def _write(self, path: Path, pieces: Iterable[Array], index: bytes) -> int:
-        checksum, pending = 0, bytearray()
+        checksum, pending = _first_checksum(path), bytearray()
         with whole_file(path) as file:
             for piece in pieces:
                 checksum = zlib.crc32(piece.data, checksum)
@@ -116,8 +118,13 @@ def _seal(status: os.stat_result) -> bytes:
     return cache.digest(repr(status_stamp(status)), boot_stamp() or "").encode()
 
 
+def _first_checksum(path: Path) -> int:
+    """So that one pack cannot pass for another."""
+    return zlib.crc32(path.name.encode())
+
+
 def _checksum_holds(file: BinaryIO, size: int) -> bool:
-    checksum, left = 0, size - WORD
+    checksum, left = _first_checksum(Path(file.name)), size - WORD
     while left > 0 and (chunk := file.read(min(left, CHUNK))):
         checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
     return size > 2 * WORD and file.read() == checksum.to_bytes(WORD, "little")

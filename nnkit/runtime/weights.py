@@ -23,10 +23,20 @@ MOST_PACKS_WRITTEN = 16  # by one session, however many sizes it meets
 
 
 class Weights:
-    """Without `packs`, they live on the device alone. `setting` names all that packing goes by."""
+    """Without `packs`, they live on the device alone.
 
-    def __init__(self, device: Device[Any], packs: Packs | None = None, setting: str = "") -> None:
-        self._device, self._packs = device, packs
+    setting  Names all that packing goes by, beside the device.
+    release  Called as large weights are packed, to let go of what they were packed from.
+    """
+
+    def __init__(
+        self,
+        device: Device[Any],
+        packs: Packs | None = None,
+        setting: str = "",
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._device, self._packs, self._release = device, packs, release
         self._prefix = digest(setting, device.name, repr(device.target))
         self._places: dict[str, tuple[str, int]] = {}  # by key: the pack, and the offset in it
         self._indexed: set[str] = set()
@@ -65,6 +75,8 @@ class Weights:
         def pieces() -> Iterator[Array]:
             for buffer, size in zip(buffers, sizes, strict=True):
                 yield from _pieces(buffer, size)
+                if size >= LEAST_WORTH_A_PACK:
+                    self._release()
                 advance()
 
         keys = [_key(buffer) for buffer in buffers]

@@ -18,13 +18,13 @@ FINE_TICK, COARSE_TICK = 25_000_000, 2_100_000_000  # of a file system's clock, 
 _IDLE_FOLDERS = ("__pycache__", "analysis", "commands", "conversion", "write")  # no plan needs them
 _LIBRARIES = ("numpy", "onnx", "ml_dtypes", "circle_schema")
 
-# A file's device, inode, size, the times at which its contents and its inode changed, and perhaps a
-# checksum. No program can set the second time back.
+# A file's inode, size, the times at which its contents and its inode changed, and perhaps a
+# checksum. No program can set the second time back. The device's number varies between mounts.
 Stamp = tuple[int, ...]
 
 
 def status_stamp(status: os.stat_result) -> Stamp:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def stamp(path: Path) -> Stamp | None:
@@ -47,13 +47,13 @@ def stamp(path: Path) -> Stamp | None:
 
 def is_settled(found: Stamp, moment: int) -> bool:
     """Whether any write after `moment`, on the clock of `time.time_ns`, changes this stamp."""
-    changed = found[4]
+    changed = found[3]
     return changed + (FINE_TICK if changed % 10_000_000 else COARSE_TICK) < moment
 
 
 def is_rewritten(old: Stamp, new: Stamp | None) -> bool:
     """Whether the same file has been written into, rather than replaced, renamed or removed."""
-    return new is not None and old[:2] == new[:2] and (old[2:4], old[5]) != (new[2:4], new[5])
+    return new is not None and old[0] == new[0] and (old[1:3], old[4]) != (new[1:3], new[4])
 
 
 @cache
@@ -74,7 +74,7 @@ def _files(folder: str) -> Iterator[tuple[str, Stamp]]:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.is_dir():
-                    yield entry.name, status_stamp(entry.stat())[2:]
+                    yield entry.name, status_stamp(entry.stat())[1:]
                 elif entry.name not in _IDLE_FOLDERS:
                     yield from _files(entry.path)
     except OSError:  # code that cannot be listed is never taken for the same
