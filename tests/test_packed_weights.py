@@ -1,5 +1,8 @@
 """Quantised weights take no more room on a device than in the file."""
 
+import gc
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from kit.case import Const, assert_same, data
 from kit.circle_nets import CircleNet, Q
 from kit.launches import kernels, stored_bytes
 from kit.onnx_nets import OnnxNet, onnx_op
+
+import nnkit
 
 SHAPE = 256, 128
 WEIGHTS = SHAPE[0] * SHAPE[1]
@@ -76,3 +81,24 @@ def test_circle_tables():
     table = circle_int4(net, codes, abs(data(SHAPE[0])) + 0.1)
     case = net.case(net.op("EMBEDDING_LOOKUP", np.int32([5, 255, 0]), table))
     stays_packed(case, 0.6 * WEIGHTS)
+
+
+def test_circle_weights_that_the_graph_dequantises():
+    net, codes = CircleNet(), data(*SHAPE, dtype="int8") >> 4
+    weights = net.op("DEQUANTIZE", circle_int4(net, codes, 0.02))
+    y = net.op("FULLY_CONNECTED", data(1, SHAPE[1]), weights, options="FullyConnectedOptions")
+    stays_packed(net.case(y), 0.6 * WEIGHTS)
+
+
+def test_a_run_leaves_no_unpacked_copy_on_the_host():
+    net, shape = OnnxNet(), (1024, 1024)
+    weights = dequantized(net, Dice(1), shape, "int4", 0, 128, zeros=False)
+    case = net.case(net.op("MatMul", data(1, shape[0]), weights))
+    session = nnkit.Session(case.load(), "cpu")
+    tracemalloc.start()
+    session.run(case.inputs)
+    gc.collect()
+    arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+    traces = tracemalloc.take_snapshot().filter_traces([arrays]).traces
+    tracemalloc.stop()
+    assert sum(trace.size for trace in traces) < 0.75 * shape[0] * shape[1]

@@ -219,7 +219,8 @@ class _Fuser(Editor):
                     self.conditions[x] = self.cast(x, FLOAT32)
                 masks.append(self.shaped(self.conditions.get(x, x), shapes[step.node, x] or ()))
                 inputs.append(operands.setdefault(x, masks[-1].retyped()))
-            op, value = step.node.op.replace("Where", "Choose"), Tensor("", FLOAT32, frame)
+            op = "Choose" if step.node.op == "Where" else step.node.op
+            value = Tensor("", FLOAT32, frame)
             inner = [operands[x] for x in step.node.operands]
             nodes.append(Node(op, [*inner], [value], step.node.attrs, origin=step.node.source))
         return Graph(inputs, [value], nodes), masks

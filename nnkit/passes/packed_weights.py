@@ -48,17 +48,36 @@ class _Dequantized:
 
 def _dequantized(weights: Tensor) -> _Dequantized | None:
     node = pending(weights)
-    if node is None or node.op != "DequantizeLinear" or weights.rank != 2:
+    if node is None or weights.rank != 2:
         return None
+    found = _of_onnx(node) if node.op == "DequantizeLinear" else _of_circle(weights)
+    if found is None or not is_integer(found.codes.type) or found.codes.type.itemsize > 1:
+        return None
+    return found if _is_narrow(found.codes) or found.codes.size > MOST_DEQUANTIZED else None
+
+
+def _of_onnx(node: Node) -> _Dequantized:
     codes, scales, zeros = filled(node.inputs, 3)
-    large = is_integer(codes.type) and codes.type.itemsize == 1 and codes.size > MOST_DEQUANTIZED
-    if not large and not _is_narrow(codes):
-        return None
     patch, block = list(codes.sizes), node.attrs["block_size"]
     if scales.size > 1:
         patch = [1, 1] if block else patch
         patch[node.attrs["axis"]] = min(block or 1, codes.sizes[node.attrs["axis"]])
     return _Dequantized(codes, scales, zeros, tuple(patch))
+
+
+def _of_circle(weights: Tensor) -> _Dequantized | None:
+    """DEQUANTIZE comes as float32(int32(codes) - zeros) * scales."""
+    x, others = weights, []
+    for op, dtype in (("Mul", FLOAT32), ("Cast", FLOAT32), ("Sub", INT32), ("Cast", INT32)):
+        node = pending(x)
+        if node is None or node.op != op or x.type != dtype:
+            return None
+        x, others = node.operands[0], [*others, *node.operands[1:]]
+    scales, zeros = others
+    if x.shape != weights.shape or scales.shape != zeros.shape:
+        return None
+    grid = zip(x.sizes, (1, 1, *scales.sizes)[-2:], strict=True)
+    return _Dequantized(x, scales, zeros, tuple(size // count for size, count in grid))
 
 
 def _stored(weights: Tensor) -> tuple[Tensor, bool]:
@@ -129,8 +148,8 @@ class _Packer(Editor):
         scales, zeros = by_unit(weights.scales), weights.zeros and by_unit(weights.zeros)
         if along * stored_bits(codes.type) >= 32 or along == depth:
             return self.op("PackedMatMul", x, codes, scales, zeros, block_size=along)
-        if across < units:
-            return None  # the scales would outweigh the codes
+        if across < units or along > 1:
+            return None  # blocks shorter than a word would take more room than they save
         # There is a scale for each column of x, which can take it instead.
         x = self.op("Mul", x, self.reshape(self.cast(weights.scales, FLOAT32), [depth]))
         y = self.op("PackedMatMul", x, codes, self.fill([units, 1], 1, FLOAT32), block_size=depth)
