@@ -13,6 +13,7 @@ from typing import Any
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import is_float
 from nnkit.ops.reduction import reduced_axes
 from nnkit.ops.shaping import RESHAPES
 from nnkit.passes.patterns import NoMatch, Producers, beside, operands_of, scalar
@@ -30,7 +31,7 @@ class Norm:
 
 def match_norm(node: Node, made_by: Producers) -> Norm | None:
     """For a Mul, Div, Add or Sub."""
-    if any(tensor.quant for tensor in (*node.operands, *node.outputs)):
+    if not is_float(node.outputs[0].type) or any(x.quant for x in (*node.operands, *node.outputs)):
         return None
     matcher = _Matcher(made_by)
     form = matcher.product if node.op in ("Mul", "Div") else matcher.shifted
