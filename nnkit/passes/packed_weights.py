@@ -67,7 +67,7 @@ def _of_onnx(node: Node) -> _Dequantized:
 
 def _of_circle(weights: Tensor) -> _Dequantized | None:
     """DEQUANTIZE comes as float32(int32(codes) - zeros) * scales."""
-    x, others = weights, []
+    x, others = weights, list[Tensor]()
     for op, dtype in (("Mul", FLOAT32), ("Cast", FLOAT32), ("Sub", INT32), ("Cast", INT32)):
         node = pending(x)
         if node is None or node.op != op or x.type != dtype:

@@ -28,6 +28,7 @@ from nnkit.ops.expand import (
 from nnkit.ops.faults import check_declared, run_error
 from nnkit.passes.rewrite import Rewriter
 from nnkit.support.errors import RuleError
+from nnkit.support.machine import require_memory
 
 HasKernel = Callable[[Node], bool]
 
@@ -118,6 +119,8 @@ class _Specializer(Rewriter):
             return super().place(node)
         if any(x.stays_on_host or not x.is_static for x in (*node.operands, *node.outputs)):
             raise _NeedsHost
+        if node.op == "Expand":  # as a view it takes no memory, but its readers walk all of it
+            require_memory(node.outputs[0].size * node.outputs[0].type.itemsize, node.label)
         if is_narrow(node):
             return widen(self, node)
         if OPERATORS[node.op].decompose is not None and not self.has_kernel(node):
