@@ -11,6 +11,7 @@ from nnkit.runtime.backends import open_cpu
 
 WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
 WITH_VECTORS += ("depthwise", "pool, bytes", "matmul, bytes")
+WITH_VECTORS += ("dot products", "dot products, stem", "residual, bytes", "requantised")
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
 
 

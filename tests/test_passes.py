@@ -74,7 +74,7 @@ def test_a_plan_is_one_native_call_and_new_sizes_reuse_its_weights(monkeypatch):
             return method(self, *arguments)
 
         monkeypatch.setattr(CpuDevice, name, counted)
-    session = nnkit.Session(DIGITS)
+    session = nnkit.Session(nnkit.load(DIGITS))
     session.run([data(1, 1, 8, 8)])
     uploads = calls["upload"]
     session.run([data(1, 1, 8, 8)])

@@ -13,7 +13,17 @@ from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, suggestion
 
-_INTERNAL = ("If", "Loop", "Scan", "Fused", "Opaque", "Resample")
+_INTERNAL = (
+    "If",
+    "Loop",
+    "Scan",
+    "Fused",
+    "Opaque",
+    "Resample",
+    "ResampleImage",
+    "ByteConv",
+    "ByteMatMul",
+)
 _ALIASES = {"Pack": "Stack"}
 
 

@@ -7,12 +7,13 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from nnkit.graph.model import Node
-from nnkit.graph.types import Array
+from nnkit.graph.types import Array, DType
 from nnkit.kernels.program import Kernel, parameters
 from nnkit.kernels.views import Buffer, Contents, View
 
 Memory = TypeVar("Memory")
 
+LEAST_LANES = 4
 TASKS_PER_WORKER = 8
 LEAST_TASK_WORK = 30_000  # in the time of scalar operations; less is not worth another thread
 
@@ -25,6 +26,14 @@ class Target:
     registers: int  # vector registers
     workers: int
     gpu: bool = False  # whether it gets the schedules for GPUs
+    dot_input: DType | None = None  # the bytes that it can multiply by int8 four to a lane, if any
+
+    def lanes_for(self, count: int) -> int:
+        """Narrower vectors are often faster, where the wide ones would be half empty."""
+        lanes = self.lanes
+        while lanes > LEAST_LANES and count <= lanes // 2:
+            lanes //= 2
+        return lanes
 
     def block(self, items: int, work_per_item: float) -> int:
         """How many items each task should take."""

@@ -42,6 +42,10 @@ def group_count(x: Tensor, weights: Tensor, attrs: dict[str, Any]) -> int:
     return attrs["group"] or max(channels // max(weights.sizes[1], 1), 1)
 
 
+def is_depthwise(x: Tensor, weights: Tensor, attrs: dict[str, Any]) -> bool:
+    return weights.sizes[1] == 1 and group_count(x, weights, attrs) > 1
+
+
 @define("Conv", "N N N? -> N", attrs=CONV_ATTRS)
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any) -> Shape:
     kernel = _kernel(x, weights, attrs)

@@ -46,6 +46,14 @@ def _rescale_double(x: Array, mantissa: Array, exponent: Array) -> Any:
     return np.clip(round_away(x * factor), -(2**30), 2**30)
 
 
+def _rescale_small(x: Array, high: Array, low: Array, exponent: Array) -> Any:
+    return _rescale_double(x, high.astype(INT64) << 27 | low, exponent)
+
+
+def _high_product(x: Array, multiplier: Array) -> Any:
+    return (x.astype(INT64) * multiplier + 2**30) >> 32
+
+
 def _shift(x: Array, places: Array) -> Any:
     doubled = np.clip(x.astype(INT64) << np.maximum(places, 0), -LARGEST - 1, LARGEST)
     return _halved(doubled, np.maximum(-places, 0))
@@ -65,6 +73,8 @@ primitives(  # source/fixed_point.h says what each computes
         "Rescale": _row("int32 int32 int32", _rescale, "rescale"),
         "RescaleLong": _row("int64 int32 int32", _rescale_long, "rescale_long"),
         "RescaleDouble": _row("int64 int64 int32", _rescale_double, "rescale_double"),
+        "RescaleSmall": _row("int32 int32 int32 int32", _rescale_small, "rescale_halves"),
+        "HighProduct": _row("int32 int32", _high_product, "high_product"),
         "ShiftRounded": _row("int32 int32", _shift, "shift_rounded"),
         "ShiftDown": _row("int32 int32", np.right_shift, "shift_down"),
         "LeadingZeros": _row("int32", _leading_zeros, "leading_zeros"),

@@ -24,6 +24,18 @@ exact_matmul = define("ExactMatMul", "float32 num -> int32")(matmul.rule)
 exact_conv = define("ExactConv", "float32 num -> int32", attrs=CONV_ATTRS)(conv.rule)
 
 
+# The same on stored bytes, for the compiled kernels alone. With `flip`, the data is read with its
+# top bit flipped, as the other 8-bit type. A convolution's padding holds its third operand.
+@define("ByteMatMul", "int int8 -> int32")
+def byte_matmul(a: Tensor, b: Tensor, *, flip: int) -> Any:
+    return matmul.rule(a, b)
+
+
+@define("ByteConv", "I num I -> int32", attrs=CONV_ATTRS)
+def byte_conv(x: Tensor, weights: Tensor, fill: Tensor, *, flip: int, **attrs: Any) -> Any:
+    return conv.rule(x, weights, **attrs)
+
+
 def _are_bytes(*operands: Tensor) -> None:
     for position, x in enumerate(operands):
         if x.dtype is not None and x.dtype.itemsize > 1:
@@ -72,13 +84,14 @@ def conv_integer(
     return shape
 
 
+@byte_matmul.cost
 @exact_matmul.cost
 @matmul_integer.cost
 def _matmul_macs(y: Tensor, a: Tensor, *others: Tensor | None) -> Dim:
     return product(y.dims) * a.dims[-1]
 
 
-exact_conv.count_macs = conv_integer.count_macs = conv.count_macs
+byte_conv.count_macs = exact_conv.count_macs = conv_integer.count_macs = conv.count_macs
 
 
 def _is_zero(zero_point: Tensor | None) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, INT64, DType, is_float
+from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType, is_float
 from nnkit.ops.convolution import conv_transpose, group_count
 from nnkit.ops.elementwise import clamp
 from nnkit.ops.fixed_point import Ints
@@ -122,15 +122,19 @@ def _quantized_now(t: Tracer, x: Tensor, axes: list[int], asymmetric: bool) -> l
     def unless_zero(values: Tensor) -> Tensor:
         return op("Where", op("Equal", values, 0), 1, values)
 
+    def through(dtype: DType, values: Tensor) -> Tensor:
+        """The values fit the type. Saying so lets a kernel multiply them as bytes."""
+        return t.cast(t.cast(values, dtype), FLOAT32)
+
     if not asymmetric:
         reach = unless_zero(extent(op("Abs", x)))
         steps = op("RoundAway", op("Mul", x, op("Div", 127, reach)))
-        return [clamp(t, steps, -127, 127), op("Div", reach, 127)]
+        return [through(INT8, clamp(t, steps, -127, 127)), op("Div", reach, 127)]
     below = extent(op("Neg", x))
     scale = unless_zero(op("Div", op("Add", extent(x), below), 255))
-    lowest = op("Sub", -128, op("RoundAway", op("Sub", op("Div", below, scale), 128)))
-    steps = op("RoundAway", op("Mul", x, op("Reciprocal", scale)))
-    return [op("Min", op("Max", steps, lowest), op("Add", lowest, 255)), scale]
+    zero = op("Add", op("RoundAway", op("Sub", op("Div", below, scale), 128)), 128)
+    stored = op("Add", op("RoundAway", op("Mul", x, op("Reciprocal", scale))), zero)
+    return [op("Sub", through(UINT8, clamp(t, stored, 0, 255)), through(UINT8, zero)), scale]
 
 
 def _dynamic(

@@ -56,6 +56,12 @@ def resample(x: Tensor, indices: Tensor, weights: Tensor, *, axis: int) -> Shape
     return replaced(x.dims, axis_of(axis, x.rank), indices.dims[0])
 
 
+@define("ResampleImage", "F int32 int32 F? F? -> F")
+def resample_image(x: Tensor, down: Tensor, across: Tensor, *weights: Tensor, axis: int) -> Shape:
+    """The same along `axis` and the next, for the compiled kernels alone. One tap has no weight."""
+    return (*x.dims[:axis], down.dims[0], across.dims[0], *x.dims[axis + 2 :])
+
+
 @dataclass(frozen=True)
 class _Target:
     """An axis's new size. The scale is `gain / loss`, kept apart so that ties stay exact."""

@@ -1,12 +1,11 @@
 """Group element-wise chains, and attach them to the node before them as its epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.types import FLOAT32
 
-MOST_FUSED = 32  # nodes in a group; this also bounds a kernel's argument count
+MOST_FUSED = 40  # nodes in a group; this also bounds a kernel's argument count
 
 
 @dataclass(eq=False)
@@ -14,13 +13,11 @@ class _Group:
     chain: list[Node] = field(default_factory=list)  # last node first
     head: Node | None = None
 
-    @property
-    def needs_head(self) -> bool:
-        return self.head is None and all(map(_all_float32, self.chain))
-
 
 def fuse(
-    graph: Graph, is_link: Callable[[Node], bool], takes_epilogue: Callable[[Node], bool]
+    graph: Graph,
+    is_link: Callable[[Node], bool],
+    takes_epilogue: Callable[[Node, Sequence[Node]], bool],
 ) -> Graph:
     """A node joins a group when that group alone reads its result, and at the same shape.
 
@@ -36,12 +33,11 @@ def fuse(
         if group and (y.shape != group.chain[0].outputs[0].shape or len(group.chain) >= MOST_FUSED):
             group = None
         if is_link(node):
-            # A head needs an all-float32 chain, so another type does not join one that has a head.
-            if group is None or (group.head and not _all_float32(node)):
+            if group is None or (group.head and not takes_epilogue(group.head, [node])):
                 group = _Group()
             group.chain.append(node)
             groups[node] = group
-        elif group and group.needs_head and takes_epilogue(node):
+        elif group and group.head is None and takes_epilogue(node, group.chain):
             group.head = node
             heads.add(node)
     nodes = []
@@ -52,10 +48,6 @@ def fuse(
         elif group is not None and node is group.chain[0]:
             nodes.append(_fused([*([group.head] if group.head else []), *group.chain[::-1]]))
     return Graph(graph.inputs, graph.outputs, nodes)
-
-
-def _all_float32(node: Node) -> bool:
-    return all(tensor.type == FLOAT32 for tensor in (*node.operands, *node.outputs))
 
 
 def _fused(nodes: list[Node]) -> Node:

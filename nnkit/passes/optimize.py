@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule import has_kernel, is_link, takes_epilogue
 from nnkit.passes.attention import fuse_attention
+from nnkit.passes.byte_products import byte_products
 from nnkit.passes.fuse import fuse
 from nnkit.passes.layout import channels_last
 from nnkit.passes.packed_weights import keep_weights_packed
 from nnkit.passes.qdq import integer_layers
+from nnkit.passes.ranges import shorten_integers
+from nnkit.passes.resampling import join_resampling
 from nnkit.passes.reshapes import delay_reshapes
 from nnkit.passes.siblings import join_products
 from nnkit.passes.simplify import simplify
@@ -22,7 +26,7 @@ def optimize(
     graph: Graph, inputs: Sequence[Tensor | None], target: Target, lenient: bool
 ) -> tuple[Specialized, Graph]:
     """The graph split for these inputs, and its `ready` part as the scheduler should get it."""
-    found = specialize(integer_layers(graph), inputs, has_kernel, lenient)
+    found = specialize(integer_layers(graph), inputs, partial(has_kernel, gpu=target.gpu), lenient)
     return found, _fused(found.ready, target)
 
 
@@ -33,8 +37,9 @@ def _fused(graph: Graph, target: Target) -> Graph:
         else node
         for node in graph.nodes
     ]
+    graph = byte_products(keep_weights_packed(replace(graph, nodes=nodes)), target)
     # Simplifying first lets padding join a convolution before a transpose comes between them.
-    graph = simplify(keep_weights_packed(replace(graph, nodes=nodes)))
-    graph = fuse_attention(graph, target)
-    graph = join_products(delay_reshapes(simplify(channels_last(graph)), takes_epilogue))
-    return fuse(graph, is_link, takes_epilogue)
+    graph = simplify(channels_last(fuse_attention(simplify(graph), target)))
+    can_end = partial(takes_epilogue, gpu=target.gpu)
+    graph = delay_reshapes(join_resampling(graph, target), lambda node: can_end(node, ()))
+    return fuse(join_products(shorten_integers(graph)), is_link, can_end)

@@ -1,6 +1,8 @@
 """Tiny models that between them run every kernel body, on sizes that leave a partial vector."""
 
 import numpy as np
+from draws import Dice
+from draws.fused_kernels import draw_quantized_block
 
 from kit.case import Const, const, data
 from kit.circle_nets import Q, circle_op
@@ -36,6 +38,12 @@ def samples():
         "softmax": onnx_op("Softmax", x),
         "standardize": onnx_op("LayerNormalization", x, data(19), data(19)),
         "resample": onnx_op("Resize", image, None, None, const([1, 5, 7, 9]), mode="linear"),
+        "resample one axis": onnx_op(
+            "Resize", image, None, None, const([1, 5, 6, 9]), mode="cubic"
+        ),
+        "resample, channels last": circle_op(
+            "RESIZE_BILINEAR", data(1, 3, 4, 19), const([5, 7], "int32")
+        ),
         "matmul": then_added("MatMul", x, data(3, 19, 5), shape=[5]),
         "matmul, packed": onnx_op("MatMul", data(9, 5), Const(data(5, 67))),
         "matmul, 4 bits": onnx_op(
@@ -73,6 +81,26 @@ def samples():
             "ConvInteger", byte(1, 31, 3, 3), Const(byte(5, 31, 3, 3)), byte(), **square
         ),
         "depthwise, bytes": onnx_op("ConvInteger", byte(1, 5, 4, 7), byte(5, 1, 3, 3), group=5),
+        "dot products": onnx_op(
+            "MatMulInteger",
+            byte(11, 37, dtype="int8"),
+            Const(byte(37, 67, dtype="int8")),
+            byte(dtype="int8"),
+        ),
+        "dot products, stem": onnx_op(
+            "ConvInteger", byte(1, 3, 5, 11), Const(byte(7, 3, 3, 3)), byte(), **square
+        ),
+        "dot products, deep": onnx_op(
+            "ConvInteger",
+            byte(1, 65, 2, 3, dtype="int8"),
+            Const(byte(17, 65, 2, 2, dtype="int8")),
+            **square,
+        ),
+        "depthwise, stored bytes": onnx_op(
+            "ConvInteger", byte(1, 19, 4, 13), Const(byte(19, 1, 3, 3)), byte(), group=19, **square
+        ),
+        "transposed": onnx_op("ConvTranspose", image, Const(data(5, 9, 3, 2)), strides=[2, 2]),
+        "residual, bytes": draw_quantized_block(Dice(2)),
         "requantised": circle_op(
             "FULLY_CONNECTED",
             Q(byte(3, 9, dtype="int8"), 0.05, 3),

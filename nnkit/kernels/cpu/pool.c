@@ -2,7 +2,11 @@
 //
 // Each thread takes its own share of a step's tasks, then steals from the others. A step is over when
 // its tasks are, not when every thread has arrived, so a thread that is late holds nobody up.
+//
+// All the tasks that a pool ever runs are numbered in one series. So its counters only grow, none is reset
+// between steps or calls, and a late thread sees from them that a step is gone.
 
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -11,7 +15,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define BATCH 256                 // steps for which there are counters at a time
+#define NEIGHBOURS 4              // the shares that a helping thread tries; the caller tries all
 #define SPINS_BEFORE_YIELD 2000
 #define AWAKE_NANOSECONDS 300000  // how long an idle thread waits for another call before it sleeps
 
@@ -33,7 +37,10 @@ typedef struct {
     const Step *steps;
     int64_t count;
     int64_t *stamps;     // if not null, gets the time at which each step ends
-    Counter *counters;   // for each step: the tasks done, then those claimed of each thread's share
+    int64_t first_task;  // the number of this call's first task
+    int caller_core;
+    Counter *claimed;    // for each thread: the end of what has been taken from its shares
+    Counter done;        // the tasks finished
     Counter generation;  // odd while there is work
     Counter working, asleep;
 } Pool;
@@ -57,29 +64,59 @@ static int64_t now(void) {
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
+static void await_tasks(Pool *pool, int64_t end) {
+    for (int spins = 0; atomic_load_explicit(&pool->done.value, memory_order_acquire) < end;) relax(&spins);
+}
+
+// Runs what is left of one thread's share of a step, whose first task has the number `base`.
+static void take_share(Pool *pool, Step step, int64_t base, int owner, int sharers) {
+    const int64_t first = base + step.tasks * owner / sharers, end = base + step.tasks * (owner + 1) / sharers;
+    atomic_int_fast64_t *claimed = &pool->claimed[owner].value;
+    int64_t finished = 0;
+    for (int_fast64_t seen = atomic_load(claimed); seen < end;) {
+        const int64_t task = seen < first ? first : seen;
+        if (!atomic_compare_exchange_weak(claimed, &seen, task + 1)) continue;
+        step.kernel(step.arguments, task - base);
+        finished++, seen = task + 1;
+    }
+    if (finished) atomic_fetch_add(&pool->done.value, finished);
+}
+
 static void work(Pool *pool, int self) {
-    const int threads = pool->threads;
-    for (int64_t number = 0; number < pool->count; number++) {
+    int64_t base = pool->first_task;
+    for (int64_t number = 0; number < pool->count; base += pool->steps[number++].tasks) {
         const Step step = pool->steps[number];
-        Counter *done = pool->counters + number * (threads + 1), *claimed = done + 1;
-        int64_t finished = 0;
+        const int sharers = step.tasks < pool->threads ? (int)step.tasks : pool->threads;
+        if (self >= sharers && self > 0) continue;
         if (step.tasks == 1) {  // these stay on the calling thread, with their data
-            if (self == 0) step.kernel(step.arguments, finished++);
+            step.kernel(step.arguments, 0);
+            atomic_store_explicit(&pool->done.value, base + 1, memory_order_release);
         } else {
-            for (int turn = 0; turn < threads; turn++) {
-                const int owner = (self + turn) % threads;
-                const int64_t first = step.tasks * owner / threads, size = step.tasks * (owner + 1) / threads - first;
-                int64_t next;
-                while (atomic_load(&claimed[owner].value) < size &&
-                       (next = atomic_fetch_add(&claimed[owner].value, 1)) < size)
-                    step.kernel(step.arguments, first + next), finished++;
-            }
+            await_tasks(pool, base);
+            for (int turn = 0; turn < sharers && (self == 0 || turn < NEIGHBOURS); turn++)
+                take_share(pool, step, base, (self + turn) % sharers, sharers);
+            if (self == 0) await_tasks(pool, base + step.tasks);
         }
-        if (finished) atomic_fetch_add(&done->value, finished);
-        for (int spins = 0; atomic_load(&done->value) < step.tasks;) relax(&spins);
         if (self == 0 && pool->stamps) pool->stamps[number] = now();
     }
 }
+
+#ifdef __linux__
+static int current_core(void) { return sched_getcpu(); }
+
+// Linux often wakes a thread on the core of its waker, and is slow to part two threads that both spin.
+static void leave_callers_core(Pool *pool) {
+    cpu_set_t allowed, others;
+    if (pool->caller_core < 0 || current_core() != pool->caller_core) return;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < pool->threads) return;
+    others = allowed;
+    CPU_CLR(pool->caller_core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int current_core(void) { return -1; }
+static void leave_callers_core(Pool *pool) {}
+#endif
 
 static int64_t await_work(Pool *pool, int64_t seen) {
     const int64_t deadline = now() + AWAKE_NANOSECONDS;
@@ -104,7 +141,7 @@ static void *serve(void *argument) {
         if (seen % 2 == 0) continue;
         // The caller does not touch the steps again until `working` is back at 0.
         atomic_fetch_add(&pool->working.value, 1);
-        if (atomic_load(&pool->generation.value) == seen) work(pool, self);
+        if (atomic_load(&pool->generation.value) == seen) leave_callers_core(pool), work(pool, self);
         atomic_fetch_sub(&pool->working.value, 1);
     }
     return NULL;
@@ -113,9 +150,10 @@ static void *serve(void *argument) {
 // A pool lasts as long as the process. If a thread cannot be had, the others steal its shares.
 Pool *pool_create(int threads) {
     Pool *pool = aligned_alloc(64, sizeof *pool);
-    Counter *counters = aligned_alloc(64, sizeof *counters * BATCH * (threads + 1));
-    if (!pool || !counters) return NULL;
-    *pool = (Pool){.threads = threads, .joined = 1, .counters = counters};
+    Counter *claimed = aligned_alloc(64, sizeof *claimed * threads);
+    if (!pool || !claimed) return NULL;
+    *pool = (Pool){.threads = threads, .joined = 1, .claimed = claimed};
+    for (int i = 0; i < threads; i++) atomic_init(&claimed[i].value, 0);
     pthread_mutex_init(&pool->in_use, NULL);
     pthread_mutex_init(&pool->sleeping, NULL);
     pthread_cond_init(&pool->wake, NULL);
@@ -128,10 +166,9 @@ Pool *pool_create(int threads) {
     return pool;
 }
 
-static void run_batch(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
+static void run_together(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
     pool->steps = steps, pool->count = count, pool->stamps = stamps;
-    for (int64_t i = 0; i < count * (pool->threads + 1); i++)
-        atomic_store_explicit(&pool->counters[i].value, 0, memory_order_relaxed);
+    pool->first_task = atomic_load(&pool->done.value), pool->caller_core = current_core();
     atomic_fetch_add(&pool->generation.value, 1);
     if (atomic_load(&pool->asleep.value)) {
         pthread_mutex_lock(&pool->sleeping);
@@ -148,8 +185,7 @@ static void run_batch(Pool *pool, const Step *steps, int64_t count, int64_t *sta
 void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
     if (stamps) *stamps++ = now();
     if (pool && pthread_mutex_trylock(&pool->in_use) == 0) {
-        for (int64_t at = 0; at < count; at += BATCH)
-            run_batch(pool, steps + at, count - at < BATCH ? count - at : BATCH, stamps ? stamps + at : NULL);
+        run_together(pool, steps, count, stamps);
         pthread_mutex_unlock(&pool->in_use);
         return;
     }

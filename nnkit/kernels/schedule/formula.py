@@ -16,6 +16,7 @@ from nnkit.graph.types import (
     is_integer,
     is_narrow_float,
 )
+from nnkit.kernels.schedule.lanes import lane_expression
 from nnkit.ops.elementwise import PRIMITIVES
 
 C_TYPES = {
@@ -27,6 +28,8 @@ C_TYPES = {
     **dict.fromkeys(("float16", "bfloat16"), "u16"),
     **dict.fromkeys((*MINIFLOATS, POWER_OF_TWO, "int4", "uint4", "int2", "uint2"), "u8"),
 }
+MOST_UNROLLED = 6
+_CHEAP = ("Add", "Sub", "Mul", "RoundedMul", "Max", "Min", "Relu", "PRelu", "Cast")
 _HALVES = {"float16": "half", "bfloat16": "bfloat"}
 _ROUNDS_UP_FROM = {"up": 1, "nearest": 1 << 22, "down": 1 << 23}  # float32's fraction bits
 _NAMES: dict[DType, str | None] = {}
@@ -67,9 +70,21 @@ class Formula:
             x.type == FLOAT32 for node in self.nodes for x in (*node.operands, *node.outputs)
         )
 
-    def text(self) -> str:
+    @property
+    def has_lanes(self) -> bool:
+        """Whether it can be computed on vectors."""
+        return all(map(lane_expression, self.nodes))
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it is short enough to be written out for each vector of a register tile."""
+        return len(self.nodes) <= MOST_UNROLLED and all(node.op in _CHEAP for node in self.nodes)
+
+    def text(self, in_lanes: bool = False) -> str:
         def declared(tensor: Tensor) -> str:
-            return "vfloat" if tensor.type == FLOAT32 else str(c_type(tensor.type))
+            if tensor.type == FLOAT32:
+                return "vfloat"
+            return "vint" if in_lanes else str(c_type(tensor.type))
 
         names = {operand: f"x{n}" for n, operand in enumerate(self.operands)}
         parameters = [f"{declared(operand)} {name}" for operand, name in names.items()]
@@ -77,7 +92,8 @@ class Formula:
         names |= {self.value: "value"} if self.value else {}
         lines = [f"INLINE {declared(self.output)} formula({', '.join(parameters)}) {{"]
         for n, node in enumerate(self.nodes):
-            value = str(expression(node)).format(*(names[x] for x in node.operands))
+            form = lane_expression(node, node is self.nodes[-1]) if in_lanes else expression(node)
+            value = str(form).format(*(names[x] for x in node.operands))
             names[node.outputs[0]] = f"t{n}"
             lines.append(f"    const {declared(node.outputs[0])} t{n} = {value};")
         return "\n".join([*lines, f"    return {names[self.output]};", "}"])

@@ -4,8 +4,20 @@ from collections.abc import Sequence
 
 from nnkit.ops.window import Span
 
+UNIT = Span(1, 1, output=1)
+
+
+def three_axes(window: Sequence[Span]) -> list[Span]:
+    return [*[UNIT] * (3 - len(window)), *window]
+
 
 def window_table(window: Sequence[Span]) -> list[int]:
     """See `source/window.h`."""
-    axes = [*[Span(1, 1, output=1)] * (3 - len(window)), *window]
+    axes = three_axes(window)
     return [n for s in axes for n in (s.size, s.kernel, s.stride, s.dilation, s.before, s.output)]
+
+
+def moving_axes(window: Sequence[Span]) -> list[Span]:
+    """Without the axes of one cell, which exporters add to make a 2-D window of a 1-D one."""
+    kept = [s for s in window if (s.size, s.kernel, s.output, s.before) != (1, 1, 1, 0)]
+    return kept or [UNIT]

@@ -45,14 +45,12 @@ def _slice(s: Scheduler, node: Node) -> View:
 
 @method("Concat", when=is_plain)
 def _concat(s: Scheduler, node: Node) -> View:
-    y, axis, start = (
-        View.allocate(node.outputs[0].type, node.outputs[0].sizes),
-        node.attrs["axis"],
-        0,
-    )
+    """A part that was computed in its place needs no copy."""
+    y, axis, start = s.joined(node, finished=True), node.attrs["axis"], 0
     for part in node.operands:
         end = start + part.sizes[axis]
-        s.copy(s.view(part), y.sliced(axis, range(start, end)))
+        if s.view(part) != (place := y.sliced(axis, range(start, end))):
+            s.copy(s.view(part), place)
         start = end
     return y
 

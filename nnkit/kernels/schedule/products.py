@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, Array, DType
+from nnkit.graph.types import FLOAT32, INT8, INT32, Array, DType
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule.formula import Formula
 from nnkit.kernels.schedule.scheduler import Scheduler, method
 from nnkit.kernels.schedule.strided import formula_kernel
-from nnkit.kernels.schedule.terms import fits_int32_lanes, term_defines
+from nnkit.kernels.schedule.terms import Bytes, fits_int32_lanes, product_defines
 from nnkit.kernels.views import View, dense_steps
 
 ROW_BLOCK_BYTES = 200_000  # the rows that one panel of weights meets stay in the L2 cache
@@ -23,6 +25,11 @@ _TILES = {
     16: ((2, 6, 1.0), (3, 4, 0.95), (1, 8, 0.6)),
     32: ((4, 6, 1.0), (3, 8, 0.98), (2, 8, 0.92), (1, 8, 0.6)),
 }
+# Without a dot-product instruction, a vector of bytes takes two registers.
+_WIDENED_TILES = {
+    16: ((2, 4, 1.0), (1, 8, 0.7)),
+    32: ((3, 6, 1.0), (2, 8, 0.95), (1, 8, 0.7)),
+}
 
 
 @dataclass(frozen=True)
@@ -32,24 +39,25 @@ class Tiling:
     columns: int
     tile_rows: int
     tile_vectors: int
+    lanes: int
+    of_bytes: bool = False
 
     @classmethod
-    def choose(cls, target: Target, rows: int, columns: int) -> "Tiling":
+    def choose(cls, target: Target, rows: int, columns: int, of_bytes: bool = False) -> "Tiling":
         """The width depends on the columns alone, so packed weights suit every input size."""
+        lanes = target.lanes_for(columns)
+        tiles = _WIDENED_TILES if of_bytes and target.dot_input is None else _TILES
 
-        def padded(count: int, unit: int) -> int:
-            return -(-count // unit) * unit
+        def cost(tile: tuple[int, int, float]) -> float:
+            return (columns + -columns % (tile[0] * lanes)) / tile[2]
 
-        vectors, most, _ = min(
-            _TILES[target.registers], key=lambda t: padded(columns, t[0] * target.lanes) / t[2]
-        )
-        heights = (most, most - 1) if rows >= most - 1 else (most, 4, 2, 1)
-        height = min(heights, key=lambda h: padded(rows, h) * (1 if h == most else 1.03))
-        return cls(target, rows, columns, height, vectors)
+        vectors, most, _ = min(tiles[target.registers], key=cost)
+        height = min((h for h in (1, 2, 4) if h >= rows), default=most)  # each can be one short
+        return cls(target, rows, columns, height, vectors, lanes, of_bytes)
 
     @property
     def width(self) -> int:
-        return self.tile_vectors * self.target.lanes
+        return self.tile_vectors * self.lanes
 
     @property
     def panels(self) -> int:
@@ -57,14 +65,14 @@ class Tiling:
 
     @property
     def defines(self) -> dict[str, int]:
-        lanes = self.target.lanes
-        return {"LANES": lanes, "TILE_ROWS": self.tile_rows, "TILE_VECTORS": self.tile_vectors}
+        return {"LANES": self.lanes, "TILE_ROWS": self.tile_rows, "TILE_VECTORS": self.tile_vectors}
 
     def split(self, outers: int, depth: int, row_floats: int) -> tuple[int, dict[str, int]]:
         """The task count and the size arguments. Each row reads `row_floats` new input values."""
         tiles, across = -(-self.rows // self.tile_rows), outers * self.panels
-        tile_work = self.tile_rows * self.width * (depth / 4 + 1)
-        in_cache = max(ROW_BLOCK_BYTES // (4 * max(row_floats, 1) * self.tile_rows), 12)
+        narrower = 4 if self.of_bytes else 1
+        tile_work = self.tile_rows * self.width * (depth / 4 / narrower + narrower)
+        in_cache = max(ROW_BLOCK_BYTES * narrower // (4 * max(row_floats, 1) * self.tile_rows), 12)
         blocks = -(-tiles // min(self.target.block(tiles * across, tile_work), in_cache))
         if across >= 3 * self.target.workers:  # enough tasks already, and weights are read but once
             blocks = -(-tiles // in_cache)
@@ -115,6 +123,30 @@ class Weights:
         steps = (*dense_steps(stored)[:axes], 0, 0)
         return cls(View(view.buffer, dtype, tuple(shape), steps), depth * width, width)
 
+    @classmethod
+    def of_bytes(
+        cls,
+        s: Scheduler,
+        key: str,
+        shape: Sequence[int],
+        data: Callable[[], Array],
+        tiling: Tiling,
+        run: int,
+    ) -> "Weights":
+        """The same for int8, four rows to a lane. Zeros fill up the last lane of each `run`."""
+        *outer, depth, columns = shape
+        runs, words = depth // run, -(-run // 4)
+
+        def in_words() -> Array:
+            whole = np.zeros((*outer, columns, runs, 4 * words), INT8)
+            whole[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
+            return whole.reshape(*outer, columns, -1).view(INT32).swapaxes(-1, -2)
+
+        key, stored = f"{key} in runs of {run}", (*outer, runs * words, columns)
+        packed = cls.packed(s, key, stored, in_words, tiling, INT32)
+        view = View(packed.view.buffer, INT8, tuple(shape), tuple(4 * n for n in packed.view.steps))
+        return cls(view, 4 * packed.panel_step, packed.depth_step)
+
     @property
     def arguments(self) -> dict[str, Any]:
         return {"b": self.view, "panel_step": self.panel_step, "depth_step": self.depth_step}
@@ -128,11 +160,12 @@ def multiply(
     tiling: Tiling,
     formula: Formula,
     operands: Sequence[View] = (),
+    in_bytes: Bytes | None = None,
 ) -> None:
     """y = formula(a @ weights). The rows of `a` and of `y` are contiguous."""
     outer, depth = y.shape[:-2], a.shape[-1]
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
-    defines = {**tiling.defines, **term_defines(a.dtype, weights.view.dtype, y.dtype)}
+    defines = {**tiling.defines, **product_defines(a.dtype, weights.view.dtype, formula, in_bytes)}
     kernel, arguments = formula_kernel("matmul", formula, operands, [y, *sides], **defines)
     tasks, sizes = tiling.split(math.prod(outer), depth, depth)
     s.launch(
@@ -150,27 +183,35 @@ def has_plain_weights(node: Node) -> bool:
     return node.operands[1].type == FLOAT32 or fits_int32_lanes(node.operands[1].type)
 
 
-@method("MatMul", "ExactMatMul", when=has_plain_weights, epilogue=True)
+@method(
+    "MatMul", "ExactMatMul", "ByteMatMul", when=has_plain_weights, epilogue=True, any_types=True
+)
 def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
-    left, right = node.operands
-    y = View.allocate(formula.output.type, formula.output.sizes)
-    depth = left.sizes[-1]
+    (left, right), result = node.operands, formula.output
+    depth, in_bytes = left.sizes[-1], Bytes.of(node) if node.op == "ByteMatMul" else None
     b_shape = right.sizes if right.rank > 1 else (depth, 1)
     if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]
-        a_shape: tuple[int, ...] = (y.size // b_shape[1], depth)
+        a_shape: tuple[int, ...] = (result.size // b_shape[1], depth)
     else:
         a_shape = left.sizes if left.rank > 1 else (1, depth)
-    outer = y.shape[: max(len(a_shape), len(b_shape)) - 2]
+    outer = result.sizes[: max(len(a_shape), len(b_shape)) - 2]
     shape = (*outer, a_shape[-2], b_shape[-1])
-    tiling = Tiling.choose(s.target, *shape[-2:])
-    if right.constant:
-        key, dtype = right.constant.key, packed_type(left.type, right)
-        weights = Weights.packed(
-            s, key, b_shape, lambda: right.data.reshape(b_shape), tiling, dtype
-        )
-    else:
+    y, tiling = (
+        s.output(result, shape),
+        Tiling.choose(s.target, shape[-2], shape[-1], bool(in_bytes)),
+    )
+
+    def data() -> Array:
+        return right.data.reshape(b_shape)
+
+    if right.constant is None:
         weights = Weights.plain(s, s.reshape(s.view(right), b_shape), tiling)
-    a = s.lines(s.view(left), a_shape)
-    multiply(s, a, weights, s.reshape(y, shape), tiling, formula, s.epilogue(formula, shape))
+    elif in_bytes:
+        weights = Weights.of_bytes(s, right.constant.key, b_shape, data, tiling, depth)
+    else:
+        dtype = packed_type(left.type, right)
+        weights = Weights.packed(s, right.constant.key, b_shape, data, tiling, dtype)
+    a, operands = s.lines(s.view(left), a_shape), s.epilogue(formula, shape)
+    multiply(s, a, weights, s.reshape(y, shape), tiling, formula, operands, in_bytes)
     return y

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT64, Array, DType
+from nnkit.graph.types import FLOAT32, INT32, INT64, Array, DType
 from nnkit.kernels.device import Launch, Target
 from nnkit.kernels.program import Kernel
 from nnkit.kernels.schedule import strided
@@ -57,6 +58,8 @@ class Method:
     run: Callable[..., View | Sequence[View]]
     applies: Callable[[Node], bool]
     takes_epilogue: bool
+    any_types: bool = False  # the epilogue may have integers in it, and not only float32
+    on_gpu: bool = True  # else a GPU takes the operator's decomposition
 
 
 METHODS: dict[str, Method] = {}
@@ -67,27 +70,33 @@ def all_float32(node: Node) -> bool:
 
 
 def method(
-    *ops: str, when: Callable[[Node], bool] = all_float32, epilogue: bool = False
+    *ops: str,
+    when: Callable[[Node], bool] = all_float32,
+    epilogue: bool = False,
+    any_types: bool = False,
+    on_gpu: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, formula)`."""
 
     def register(run: Callable[..., Any]) -> Callable[..., Any]:
-        METHODS.update(dict.fromkeys(ops, Method(run, when, epilogue)))
+        METHODS.update(dict.fromkeys(ops, Method(run, when, epilogue, any_types, on_gpu)))
         return run
 
     return register
 
 
-def has_kernel(node: Node) -> bool:
-    return is_link(node) or (node.op in METHODS and METHODS[node.op].applies(node))
-
-
-def takes_epilogue(node: Node) -> bool:
+def has_kernel(node: Node, gpu: bool = False) -> bool:
     found = METHODS.get(node.op)
-    return (
-        bool(found and found.takes_epilogue and found.applies(node))
-        and node.outputs[0].type == FLOAT32
-    )
+    return is_link(node) or bool(found and (found.on_gpu or not gpu) and found.applies(node))
+
+
+def takes_epilogue(node: Node, chain: Sequence[Node], gpu: bool = False) -> bool:
+    found, dtype = METHODS.get(node.op), node.outputs[0].type
+    if not (found and found.takes_epilogue and found.applies(node)):
+        return False
+    if found.any_types and not gpu:
+        return dtype in (FLOAT32, INT32) and Formula(chain).has_lanes
+    return dtype == FLOAT32 and Formula(chain).is_float32
 
 
 class Scheduler:
@@ -97,6 +106,8 @@ class Scheduler:
         self.node = Node("Identity", [], [])  # the one being scheduled
         self._views: dict[Tensor, View] = {}
         self._copies: dict[View, View] = {}
+        self._joins: dict[Tensor, tuple[Node, range]] = {}  # a Concat, and the tensor's place in it
+        self._joined: dict[Node, View] = {}
 
     def schedule(self, graph: Graph) -> Schedule:
         result = self.result
@@ -111,6 +122,7 @@ class Scheduler:
 
     def run(self, graph: Graph, inputs: Sequence[View]) -> None:
         self._views.update(zip(graph.inputs, inputs, strict=True))
+        self._joins.update(_joins(graph))
         for node in graph.nodes:
             self.node = node
             found = self._node(node)
@@ -145,9 +157,24 @@ class Scheduler:
     def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
         self.result.steps.append(Launch(kernel, tasks, arguments, self.node, group))
 
-    def output(self, tensor: Tensor) -> View:
-        """Room for a result. Its last axis is contiguous, and the others merge into one."""
+    def output(self, tensor: Tensor, seen_as: Sequence[int] | None = None) -> View:
+        """Room for a result: its place in a Concat that follows, if the kernel can write there.
+
+        That is so if the room can be `seen_as` this shape, with a contiguous last axis.
+        """
+        if tensor in self._joins and not self.target.gpu:
+            concat, place = self._joins[tensor]
+            room = self.joined(concat).sliced(concat.attrs["axis"], place)
+            seen = room.reshaped(seen_as or room.shape)
+            if seen is not None and seen.steps[-1] == 1:
+                return room
         return View.allocate(tensor.type, tensor.sizes)
+
+    def joined(self, concat: Node, finished: bool = False) -> View:
+        """Room for a Concat's result. It is `finished` when the node's own turn comes."""
+        if concat not in self._joined:
+            self._joined[concat] = self.output(concat.outputs[0])
+        return self._joined.pop(concat) if finished else self._joined[concat]
 
     def view(self, tensor: Tensor) -> View:
         if tensor not in self._views:
@@ -201,6 +228,11 @@ class Scheduler:
             return result
         return self.dense(result)
 
+    def pixels(self, image: View) -> tuple[View, int]:
+        """A channels-last image as [pixel, channel], and the step from one pixel to the next."""
+        result = self.lines(image, (math.prod(image.shape[:-1]), image.shape[-1]))
+        return result, result.steps[0]
+
     def epilogue(self, formula: Formula, shape: Sequence[int]) -> list[View]:
         """The formula's operands, as the kernel's result in this shape sees them."""
         full = formula.output.sizes
@@ -212,3 +244,13 @@ class Scheduler:
         self.result.guards.append(Guard(self.node, position))
         self.result.faults.size += FAULT_WORDS * INT64.itemsize
         return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
+
+
+def _joins(graph: Graph) -> Iterator[tuple[Tensor, tuple[Node, range]]]:
+    for node in reversed(graph.nodes):
+        if node.op == "Concat" and has_kernel(node) and node.outputs[0].size:
+            start = 0
+            for part in node.operands:
+                end = start + part.sizes[node.attrs["axis"]]
+                yield part, (node, range(start, end))
+                start = end

@@ -36,7 +36,8 @@ def formula_kernel(
         layout += [*view.steps[-2:], *(steps[position] for _, steps in outer)]
     kinds = tuple((str(c_type(view.dtype)), _access(view)) for view in operands)
     arguments = {"layout": layout, **{f"operand{n}": view for n, view in enumerate(operands)}}
-    return Kernel(name, named(**defines), kinds, formula.text()), arguments
+    text = formula.text(in_lanes=defines.get("LANES", 1) != 1)
+    return Kernel(name, named(**defines, LIGHT_FORMULA=formula.is_light), kinds, text), arguments
 
 
 def named(**defines: object) -> tuple[tuple[str, str], ...]:
@@ -47,7 +48,9 @@ def _access(view: View) -> str:
     moving = [size > 1 and step != 0 for size, step in zip(view.shape, view.steps, strict=True)]
     if not moving[-1]:
         return "PER_ROW" if any(moving) else "SCALAR"
-    return "DENSE" if view.steps[-1] == 1 else "STRIDED"
+    if view.steps[-1] != 1:
+        return "STRIDED"
+    return "DENSE" if moving[-2] else "PER_COLUMN"
 
 
 def elementwise(
@@ -62,7 +65,7 @@ def elementwise(
     )
     outers, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
     contiguous = all(step in (0, 1) for step in axes[-1][1])
-    lanes = target.lanes if contiguous and formula.is_float32 else 1
+    lanes = target.lanes_for(columns) if contiguous and formula.has_lanes else 1
     kernel, arguments = formula_kernel(
         "elementwise",
         formula,

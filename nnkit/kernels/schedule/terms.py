@@ -1,8 +1,24 @@
 """The element types of a product or a sliding window. See `source/terms.h`."""
 
-from nnkit.graph.types import FLOAT32, DType
-from nnkit.kernels.schedule.formula import c_type
+from dataclasses import dataclass
+
+from nnkit.graph.model import Node
+from nnkit.graph.types import FLOAT32, INT8, DType
+from nnkit.kernels.schedule.formula import Formula, c_type
 from nnkit.ops.integer_products import EXACT_TERMS
+
+
+@dataclass(frozen=True)
+class Bytes:
+    """How a product of bytes reads its input. See `source/bytes.h`."""
+
+    flip: bool
+    signed: bool  # once flipped
+
+    @classmethod
+    def of(cls, node: Node) -> "Bytes":
+        flip = bool(node.attrs["flip"])
+        return cls(flip, (node.operands[0].type == INT8) != flip)
 
 
 def fits_int32_lanes(dtype: DType) -> bool:
@@ -10,14 +26,25 @@ def fits_int32_lanes(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize <= 4
 
 
-def term_defines(x: DType, weights: DType, y: DType, uncarried: int = 0) -> dict[str, object]:
-    """`uncarried` is the number of terms in a sum, for a kernel that cannot split a long one."""
-    whole = y != FLOAT32
+def term_defines(
+    x: DType, weights: DType, y: DType, sums: DType | None = None
+) -> dict[str, object]:
+    """`sums` is the type before the epilogue, if that changes it."""
     return {
         "INPUT": c_type(x),
         "WEIGHT": c_type(weights),
         "RESULT": c_type(y),
-        "INTEGER_TERMS": x != FLOAT32 or (whole and uncarried > EXACT_TERMS),
-        "INTEGER_RESULT": whole,
+        "INTEGER_TERMS": x != FLOAT32,
+        "INTEGER_RESULT": (y if sums is None else sums) != FLOAT32,
         "EXACT_TERMS": EXACT_TERMS,
     }
+
+
+def product_defines(
+    x: DType, weights: DType, formula: Formula, in_bytes: Bytes | None
+) -> dict[str, object]:
+    assert formula.value is not None
+    defines = term_defines(x, weights, formula.output.type, formula.value.type)
+    if in_bytes:
+        defines |= {"BYTES": True, "FLIP": in_bytes.flip, "SIGNED_INPUT": in_bytes.signed}
+    return defines

@@ -1,185 +1,113 @@
-"""Convolution and pooling on channels-last data."""
+"""Which kernel a convolution gets. The layout pass has made it channels-last by now."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
 
 from nnkit.graph.model import Node
-from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, integer_range
+from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.schedule import winograd
+from nnkit.kernels.schedule.convolution import Image, as_product
 from nnkit.kernels.schedule.formula import Formula
-from nnkit.kernels.schedule.geometry import window_table
-from nnkit.kernels.schedule.products import (
-    Tiling,
-    Weights,
-    has_plain_weights,
-    multiply,
-    packed_type,
-)
+from nnkit.kernels.schedule.products import has_plain_weights
 from nnkit.kernels.schedule.scheduler import Scheduler, all_float32, method
-from nnkit.kernels.schedule.strided import formula_kernel
-from nnkit.kernels.schedule.terms import fits_int32_lanes, term_defines
+from nnkit.kernels.schedule.sliding import depthwise
+from nnkit.kernels.schedule.terms import Bytes
 from nnkit.kernels.views import View
-from nnkit.ops.convolution import group_count
-from nnkit.ops.pooling import pool_spans
-from nnkit.ops.window import Span, spans
+from nnkit.ops.convolution import is_depthwise, transposed_crops
+from nnkit.ops.window import Span, spans, window_settings
 
-RUN = 4  # as in source/sliding.cl
-FEW_CHANNELS = 8  # below this, a tap is too short a run for the product's inner loop
+MOST_PHASES = 16  # of a transposed convolution, since each is a launch
+LEAST_FILTERS = 8  # with fewer, all phases do better side by side in one vector
 
 
 def _fits(node: Node) -> bool:
-    """The layout pass makes these nodes channels-last before they are scheduled."""
-    x = node.operands[0]
-    if node.op == "ExactConv":
-        return has_plain_weights(node) and x.rank <= 5
-    pools_integers = node.op != "Conv" and fits_int32_lanes(x.type) and x.type != "uint32"
-    return (all_float32(node) or pools_integers) and len(node.outputs) == 1 and x.rank <= 5
+    is_typed = all_float32(node) if node.op == "Conv" else has_plain_weights(node)
+    return is_typed and node.operands[0].rank <= 5
 
 
-@method("Conv", "ExactConv", when=_fits, epilogue=True)
+def _with_bias(node: Node, formula: Formula) -> Formula:
+    if (bias := (*node.inputs, None)[2]) is None:
+        return formula
+    sums = node.outputs[0].retyped()
+    return Formula([Node("Add", [sums, bias], node.outputs), *formula.nodes], sums)
+
+
+@method("Conv", "ExactConv", "ByteConv", when=_fits, epilogue=True, any_types=True)
 def _conv(s: Scheduler, node: Node, formula: Formula) -> View:
     assert node.attrs["channels_last"]
-    data, weights, *bias = node.operands
-    if bias:
-        product = node.outputs[0].retyped()
-        formula = Formula([Node("Add", [product, *bias], node.outputs), *formula.nodes], product)
-    x, y = s.view(data), View.allocate(formula.output.type, formula.output.sizes)
-    window = spans(data.sizes[1:-1], weights.sizes[2:], node.attrs)
-    groups = group_count(data, weights, node.attrs)
-    if groups > 1 and weights.sizes[1] == 1:
-        _depthwise(s, x, weights, y, window, formula)
-    elif (
-        groups == 1
-        and y.dtype == FLOAT32
-        and (outputs := winograd.worthwhile(weights, window, x.shape[0]))
-    ):
-        winograd.convolve(s, s.dense(x), weights, y, window, formula, outputs)
+    data, weights = node.operands[:2]
+    image = Image(s.view(data), spans(data.sizes[1:-1], weights.sizes[2:], node.attrs))
+    if node.op == "ByteConv":
+        image = Image(image.x, image.window, s.view(node.operands[2]), Bytes.of(node))
     else:
-        _as_product(s, x, weights, y, window, groups, formula)
+        formula = _with_bias(node, formula)
+    if is_depthwise(data, weights, node.attrs):
+        return depthwise(s, image.x, weights, image.window, formula, image.fill)
+    filters, depth = weights.sizes[:2]
+    y = s.output(formula.output, (formula.output.size // filters, filters))
+    is_plain = node.op == "Conv" and depth == data.sizes[-1]
+    if is_plain and (outputs := winograd.worthwhile(weights, image.window, data.sizes[0])):
+        winograd.convolve(s, image.x, weights, y, image.window, formula, outputs)
+    else:
+        as_product(s, image, weights, y, formula)
     return y
 
 
-def _as_product(
-    s: Scheduler,
-    x: View,
-    weights: Tensor,
-    y: View,
-    window: list[Span],
-    groups: int,
-    formula: Formula,
-) -> None:
-    (filters, depth, *kernel), channels = weights.sizes, x.shape[-1]
-    rows, columns, taps = y.size // filters, filters // groups, math.prod(kernel)
-    tiling, shape = Tiling.choose(s.target, rows, columns), (groups, taps * depth, columns)
-    grouped, order = (groups, columns, depth, *kernel), (0, *range(3, 3 + len(kernel)), 2, 1)
-    if weights.constant:
-        key, dtype = f"{weights.constant.key} as a filter", packed_type(x.dtype, weights)
-        b = Weights.packed(
-            s, key, shape, lambda: weights.data.reshape(grouped).transpose(order), tiling, dtype
-        )
-    else:
-        ordered = s.reshape(s.view(weights), grouped).transposed(order)
-        b = Weights.plain(s, s.reshape(ordered, shape), tiling)
-    by_group = (rows, groups, columns)
-    operands = [view.moved(1, 0) for view in s.epilogue(formula, by_group)]
-    result = s.reshape(y, by_group).moved(1, 0)
-    if all(span.output == span.size and span.kernel == span.stride == 1 for span in window):
-        a = s.lines(x, (rows, groups, depth)).moved(1, 0)
-        return multiply(s, a, b, result, tiling, formula, operands)
-    last = window[-1]
-    side_by_side = groups == 1 and last.dilation == 1
-    if side_by_side and depth < FEW_CHANNELS:
-        x, window = _padded(s, x, window)
-        last = window[-1]
-    if side_by_side and not (last.before or last.overhang):  # a row of taps is one run of memory
-        window, depth = [*window[:-1], replace(last, kernel=1)], depth * last.kernel
-    padded = any(span.before or span.overhang for span in window)
-    defines = {**tiling.defines, **term_defines(x.dtype, b.view.dtype, y.dtype)}
-    kernel_of, arguments = formula_kernel(
-        "convolution", formula, operands, [result, b.view], PADDED=padded, **defines
+def _goes_by_phases(node: Node) -> bool:
+    x, weights = node.operands[:2]
+    return (
+        all_float32(replace(node, inputs=node.inputs[:3]))
+        and x.rank <= 5
+        and x.size > 0
+        and weights.constant is not None
+        and all(shape.constant for shape in filter(None, node.inputs[3:]))
+        and node.attrs["group"] == 1
+        and weights.sizes[1] >= LEAST_FILTERS
+        and math.prod(node.attrs["strides"] or ()) <= MOST_PHASES
     )
-    tasks, sizes = tiling.split(groups, shape[1], weights.sizes[1] * last.stride)
-    views = {"x": s.dense(x), "zeros": s.zeros(depth), "y": result, **b.arguments}
-    geometry = {"window": window_table(window), "channels": channels, "depth": depth}
-    return s.launch(kernel_of, tasks, {**arguments, **sizes, **views, **geometry})
 
 
-def _padded(s: Scheduler, x: View, window: list[Span]) -> tuple[View, list[Span]]:
-    """A copy of the input with its padding written out."""
-    if not any(span.before or span.overhang for span in window):
-        return x, window
-    whole = [replace(w, size=w.before + w.size + w.overhang, before=0, after=0) for w in window]
-    inner = result = View.allocate(FLOAT32, (x.shape[0], *(w.size for w in whole), x.shape[-1]))
-    for axis, span in enumerate(window, 1):
-        end = span.before + span.size
-        for border in (range(span.before), range(end, end + span.overhang)):
-            s.copy(s.zeros(1), inner.sliced(axis, border))
-        inner = inner.sliced(axis, range(span.before, end))
-    s.copy(x, inner)
-    return result, whole
-
-
-def _depthwise(
-    s: Scheduler, x: View, weights: Tensor, y: View, window: list[Span], formula: Formula
-) -> None:
-    """With several filters to a channel, the channels are repeated first."""
-    filters, channels = weights.sizes[0], x.shape[-1]
-    each = s.reshape(x, (*x.shape, 1)).broadcast((*x.shape, filters // channels))
-    x = s.reshape(each, (*x.shape[:-1], filters))
-    if weights.constant:
-        by_tap = Tensor.of(weights.data.reshape(filters, -1).T, FLOAT32)
-        taps = s.constant(by_tap)
-    else:
-        taps = s.dense(s.reshape(s.view(weights), (filters, weights.size // filters)).moved(0, 1))
-    _slide(s, x, taps, y, window, formula, "(sum) + (x) * (weight)", "0")
-
-
-@method("MaxPool", "SumPool", when=_fits, epilogue=True)
-def _pool(s: Scheduler, node: Node, formula: Formula) -> View:
+@method("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
+def _conv_transpose(s: Scheduler, node: Node, formula: Formula) -> View:
+    """The outputs at one phase of the stride are an ordinary convolution with some of the taps."""
     assert node.attrs["channels_last"]
-    (x,), y = node.operands, View.allocate(formula.output.type, formula.output.sizes)
-    lowest = "-INFINITY" if x.type == FLOAT32 else f"{integer_range(x.type)[0]}"
-    how = ("GREATER_TERM(x, sum)", lowest) if node.op == "MaxPool" else ("(sum) + (x)", "0")
-    _slide(s, s.view(x), None, y, pool_spans(x, node.attrs), formula, *how)
+    (data, weights), formula = node.operands[:2], _with_bias(node, formula)
+    filters, spatial, kernel = weights.sizes[1], data.sizes[1:-1], weights.sizes[2:]
+    y = s.output(formula.output, (formula.output.size // filters, filters))
+    x = s.reshape(s.pixels(s.view(data))[0], data.sizes)
+    crops: Any = transposed_crops(spatial, kernel, (*node.inputs, None, None)[3], node.attrs)
+    axes = zip(spatial, window_settings(kernel, node.attrs), crops, strict=True)
+    phases = [_phases(size, *setting[:3], *crop) for size, setting, crop in axes]
+    for chosen in product(*phases):
+        taps, window, places = zip(*chosen, strict=True)
+        as_product(s, Image(x, window), _some_taps(weights, taps), y, formula, places)
     return y
 
 
-def _slide(
-    s: Scheduler,
-    x: View,
-    weights: View | None,
-    y: View,
-    window: Sequence[Span],
-    formula: Formula,
-    combine: str,
-    start: str,
-) -> None:
-    channels, width = y.shape[-1], window[-1].output
-    shape = (y.size // channels, channels)
-    taps = math.prod(span.kernel for span in window)
-    defines = {
-        "COMBINE(sum, x, weight)": f"({combine})",
-        "START": start,
-        **term_defines(x.dtype, (weights or x).dtype, y.dtype, taps),
-    }
-    kernel, arguments = formula_kernel(
-        "sliding",
-        formula,
-        s.epilogue(formula, shape),
-        [s.reshape(y, shape)],
-        LANES=s.target.lanes,
-        WEIGHTED=weights is not None,
-        **defines,
-    )
-    runs = shape[0] // width * -(-width // RUN)
-    block = s.target.block(runs, RUN * channels * taps)
-    views = {"x": s.dense(x), "weights": weights or s.zeros(1), "y": y}
-    sizes = {
-        "window": window_table(window),
-        "channels": channels,
-        "runs": runs,
-        "block_runs": block,
-    }
-    s.launch(kernel, -(-runs // block), {**arguments, **views, **sizes})
+def _phases(
+    size: int, kernel: int, stride: int, dilation: int, cropped: int, output: int
+) -> list[tuple[list[int], Span, Span]]:
+    """For each phase along an axis: its taps, its window on the input, and its outputs' places."""
+    found = []
+    for phase in range(min(stride, output)):
+        taps = [k for k in range(kernel)[::-1] if (phase + cropped - k * dilation) % stride == 0]
+        before = (taps[0] * dilation - phase - cropped) // stride if taps else 0
+        count, apart = len(range(phase, output, stride)), dilation // math.gcd(dilation, stride)
+        window = Span(size, len(taps), 1, apart, before, 0, count)
+        found.append((taps, window, Span(output, 1, stride, before=-phase, output=count)))
+    return found
+
+
+def _some_taps(weights: Tensor, taps: Sequence[list[int]]) -> Tensor:
+    """Part of a transposed convolution's filter, as an ordinary one."""
+    assert weights.constant is not None
+    channels, filters = weights.sizes[:2]
+    cells: Any = (..., *np.ix_(*(np.array(each, np.intp) for each in taps)))
+    key = f"{weights.constant.key} at the taps {taps}"
+    constant = Constant(lambda: weights.data.swapaxes(0, 1)[cells], key)
+    return Tensor("", weights.dtype, (filters, channels, *map(len, taps)), constant=constant)

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, Array
 from nnkit.kernels.program import Kernel
-from nnkit.kernels.schedule.formula import Formula
+from nnkit.kernels.schedule.formula import Formula, c_type
 from nnkit.kernels.schedule.geometry import window_table
 from nnkit.kernels.schedule.products import Tiling, Weights, multiply
 from nnkit.kernels.schedule.scheduler import Scheduler
@@ -90,7 +90,8 @@ def convolve(
     block = s.target.block(patches, 4 * points * min(channels, filters))
     tasks, defines = -(-patches // block), {"LANES": lanes, "OUTPUTS": outputs}
     spectrum, arguments = room(channels)
-    views = {"x": x, "zeros": s.zeros(channels), "y": spectrum}
+    x, pixel_step = s.pixels(x)
+    views = {"x": x, "pixel_step": pixel_step, "zeros": s.zeros(channels), "y": spectrum}
     s.launch(Kernel("winograd_input", named(**defines)), tasks, {**arguments, **views})
 
     products, arguments = room(filters)
@@ -100,5 +101,7 @@ def convolve(
 
     shape = (y.size // filters, filters)
     operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, strided = formula_kernel("winograd_output", formula, operands, own, **defines)
+    kernel, strided = formula_kernel(
+        "winograd_output", formula, operands, own, RESULT=c_type(y.dtype), **defines
+    )
     s.launch(kernel, tasks, {**arguments, **strided, "x": products, "y": y})

@@ -4,6 +4,8 @@
 
 #include "formula.h"
 
+#define RESULT_AT(row, column) FORMULA(splat(0.0f), row, column)
+
 KERNEL void elementwise(idx task, GLOBAL RESULT *restrict y, Layout layout, idx outers, idx rows, idx columns,
                         idx block_outers, idx block_rows, idx block_columns AND_OPERANDS) {
     const idx across = (columns + block_columns - 1) / block_columns, down = (rows + block_rows - 1) / block_rows;
@@ -19,9 +21,9 @@ KERNEL void elementwise(idx task, GLOBAL RESULT *restrict y, Layout layout, idx 
             GLOBAL RESULT *line = y + out.start + row * out.row;
             idx column = first_column;
             for (; column + LANES <= last_column; column += LANES)
-                store(line + column * step, FORMULA(splat(0.0f), row, column));
+                STORE_LANES(RESULT, line + column * step, RESULT_AT(row, column), LANES);
             if (LANES > 1 && column < last_column)
-                store_some(line + column, FORMULA(splat(0.0f), row, column), last_column - column);
+                STORE_LANES(RESULT, line + column, RESULT_AT(row, column), last_column - column);
         }
     }
 }

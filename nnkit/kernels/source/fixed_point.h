@@ -21,7 +21,9 @@ INLINE i32 rescale(i32 x, i32 multiplier, i32 shift) {
     return halved((i32)((u64)product >> 31), MAX(-shift, 0));
 }
 
-// The same for a 48-bit x: the multiplier keeps 16 bits, and the product is rounded once.
+INLINE i32 high_product(i32 x, i32 multiplier) { return (i32)(((i64)x * multiplier + (1 << 30)) >> 32); }
+
+// `rescale` for a 48-bit x: the multiplier keeps 16 bits, and the product is rounded once.
 INLINE i32 rescale_long(i64 x, i32 multiplier, i32 shift) {
     const i64 product = x * MIN(((i64)multiplier + 0x8000) >> 16, 0x7fff);
     return (i32)(((product >> (14 - shift)) + 1) >> 1);
@@ -54,4 +56,9 @@ INLINE i32 rescale_double(i64 x, i64 mantissa, i32 exponent) {
     const u64 halves = places >= 64 ? high >> (places - 64) : high << (64 - places) | low >> places;
     const i32 rounded = length - places > 31 ? 1 << 30 : (i32)((halves + 1) >> 1);
     return x < 0 ? -rounded : rounded;
+}
+
+// The same for a factor under 1/2, whose mantissa is high * 2^27 + low.
+INLINE i32 rescale_halves(i32 x, i32 high, i32 low, i32 exponent) {
+    return rescale_double(x, (i64)high << 27 | low, exponent);
 }

@@ -1,6 +1,7 @@
 // The functions that formulas call. All of them pass a NaN on, as NumPy does.
 
 #include "fixed_point.h"
+#include "fixed_point_lanes.h"
 #include "narrow.h"
 
 // Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
@@ -20,14 +21,27 @@ INLINE u64 whole_power(u64 base, u64 exponent, int negative) {
     return result;
 }
 
-INLINE vfloat at_least(vfloat x, vfloat bound) { return pick(x < bound, bound, x); }  // keeps a NaN in x only
+// These two keep a NaN in x only.
+#ifdef X86
+INLINE vfloat at_least(vfloat x, vfloat bound) { return X86_BINARY(vfloat, "vmaxps", bound, x); }
+INLINE vfloat at_most(vfloat x, vfloat bound) { return X86_BINARY(vfloat, "vminps", bound, x); }
+#else
+INLINE vfloat at_least(vfloat x, vfloat bound) { return pick(x < bound, bound, x); }
 INLINE vfloat at_most(vfloat x, vfloat bound) { return pick(x > bound, bound, x); }
+#endif
+
 INLINE vfloat maximum(vfloat a, vfloat b) { return pick(b != b, b, at_least(a, b)); }
 INLINE vfloat minimum(vfloat a, vfloat b) { return pick(b != b, b, at_most(a, b)); }
 INLINE vfloat clamped(vfloat x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
 INLINE vfloat relu(vfloat x) { return at_least(x, splat(0.0f)); }
 INLINE vfloat absolute(vfloat x) { return from_bits(bits_of(x) & 0x7fffffff); }
 INLINE vfloat signum(vfloat x) { return pick(x > 0.0f, splat(1.0f), pick(x < 0.0f, splat(-1.0f), x)); }
+
+// Adding the float just under 1/2 moves a tie, and nothing smaller, on to the next whole number.
+INLINE vfloat rounded_away(vfloat x) {
+    const vfloat nudged = x + from_bits((bits_of(x) & ~0x7fffffff) | 0x3effffff);
+    return LANEWISE(trunc, nudged);
+}
 
 // The remainder that has the sign of b, even where it is 0.
 INLINE vfloat modulo(vfloat a, vfloat b) {

@@ -14,12 +14,13 @@ KERNEL void matmul(idx task, GLOBAL const INPUT *restrict a, GLOBAL const WEIGHT
     GLOBAL const WEIGHT *panel = b + walk(layout, OWN(2), share.outer).start + share.panel * panel_step;
     Lookahead ahead = look_ahead(panel + panel_step, share);
 
-    for (idx row = share.first_row; row < share.last_row; row += TILE_ROWS) {
+    for (idx row = share.first_row, height; row < share.last_row; row += height) {
+        height = tile_height(share.last_row - row);
         GLOBAL const INPUT *lines[TILE_ROWS];
-        EACH_ROW(r) lines[r] = a + left.start + MIN(row + r, rows - 1) * left.row;
+        EACH_ROW(r) lines[r] = a + left.start + (row + (r < height ? r : 0)) * left.row;
         Tile sums;
         clear(&sums);
-        accumulate(&sums, lines, panel, depth_step, depth, &ahead);
-        FINISH_TILE(sums, y, out, row, share, columns);
+        accumulate(&sums, lines, panel, depth_step, depth, &ahead, height);
+        STORE_TILE(sums, y, out, row + r, height, share, columns)
     }
 }

@@ -11,7 +11,7 @@ typedef __UINT64_TYPE__ u64;
 
 #define GLOBAL
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #define INFINITY __builtin_inff()
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #define REINTERPRET(from, to, x) (((union { from in; to out; }){x}).out)

@@ -1,62 +1,82 @@
 // Windows that keep channels apart: depthwise convolution and pooling.
 //
-// COMBINE(sum, x, weight) adds one tap to a sum that began as START. WEIGHTED says that there are
-// weights, [tap][channel]. A task takes `block_runs` runs of RUN pixels along the last spatial axis.
+// A task takes `block_runs` runs of RUN pixels along the last spatial axis. From its first tap to its last,
+// a run spans `reach` pixels.
+//
+//   COMBINE(sum, x, weight)  adds one tap to a sum that began as START
+//   WEIGHTED                 there are weights, [tap][channel]
+//   FILLED                   the padding reads `fill`. Otherwise it adds nothing.
+//   TAPS, STRIDE             along the last axis, or 0 if they are left to run time. When they are known,
+//                            each input is loaded once for all the pixels that need it.
+//   VOLUME                   the first of the three spatial axes is in use
 
 #include "terms.h"
 #include "window.h"
 
-#define RUN 4
 #define EACH_PIXEL(p) UNROLLED for (int p = 0; p < RUN; p++)
+#define WEIGHT_AT(tap) (WEIGHTED ? LOAD_TERMS(WEIGHT, weights + (tap) * channels) : splat_term(1))
+#define INPUT_AT(column, from) (!checked || (u64)(column) < (u64)size ? LOAD_TERMS(INPUT, from) : padding)
 
-// One vector of channels for a run of pixels. Unless `checked`, no tap leaves the last axis.
-INLINE void slide(vterm sums[RUN], GLOBAL const INPUT *x, GLOBAL const WEIGHT *weights, Window window, Pixel at,
-                  idx channels, const int checked) {
-    const Span across = window[2];
-    EACH_PIXEL(p) sums[p] = splat_term(START);
-    for (idx kz = 0; kz < window[0].taps; kz++)
-        for (idx ky = 0; ky < window[1].taps; ky++) {
-            const Pixel line = {at.batch, tapped(window, at.z, kz), tapped(window + 1, at.y, ky), 0};
-            if (!inside(window, line.z) || !inside(window + 1, line.y)) continue;
-            const idx line_start = pixel_number(window, line), first_tap = (kz * window[1].taps + ky) * across.taps;
-            for (idx kx = 0; kx < across.taps; kx++) {
-                const idx first = at.x * across.stride + kx * across.dilation - across.before;
-                const vterm weight =
-                    WEIGHTED ? LOAD_TERMS(WEIGHT, weights + (first_tap + kx) * channels) : splat_term(1);
-                EACH_PIXEL(p) {
-                    const idx column = first + p * across.stride;
-                    if (checked && (u64)column >= (u64)across.size) continue;
-                    const vterm seen = LOAD_TERMS(INPUT, x + (line_start + column) * channels);
-                    sums[p] = COMBINE(sums[p], seen, weight);
-                }
-            }
+// One line of taps, for one vector of channels. `x` is at the column `first`, in a line of `size` pixels.
+// Unless `checked`, no tap leaves the line.
+INLINE void slide(vterm sums[RUN], GLOBAL const INPUT *x, GLOBAL const WEIGHT *weights, Span across, idx first,
+                  idx size, idx pixel_step, idx channels, vterm padding, const int checked) {
+#if TAPS
+    vterm w[TAPS];
+    UNROLLED for (int k = 0; k < TAPS; k++) w[k] = WEIGHT_AT(k);
+    UNROLLED for (int j = 0; j < (RUN - 1) * STRIDE + TAPS; j++, x += pixel_step) {
+        const vterm seen = INPUT_AT(first + j, x);
+        EACH_PIXEL(p) {
+            const int k = j - p * STRIDE;
+            if (k >= 0 && k < TAPS) sums[p] = COMBINE(sums[p], seen, w[k]);
         }
+    }
+#else
+    for (idx k = 0; k < across.taps; k++, first += across.dilation, x += across.dilation * pixel_step) {
+        const vterm weight = WEIGHT_AT(k);
+        EACH_PIXEL(p) {
+            const vterm seen = INPUT_AT(first + p * across.stride, x + p * across.stride * pixel_step);
+            sums[p] = COMBINE(sums[p], seen, weight);
+        }
+    }
+#endif
 }
 
 KERNEL void sliding(idx task, GLOBAL const INPUT *restrict x, GLOBAL const WEIGHT *restrict weights,
-                    GLOBAL RESULT *restrict y, Layout layout, Window window, idx channels, idx runs,
-                    idx block_runs AND_OPERANDS) {
+                    GLOBAL const INPUT *restrict fill, GLOBAL RESULT *restrict y, Layout layout, Window window,
+                    idx channels, idx pixel_step, idx reach, idx runs, idx block_runs AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
     const Walk out = walk(layout, OWN(0), 0);
-    const idx width = window[2].output, runs_in_line = (width + RUN - 1) / RUN, first_run = task * block_runs;
-    idx row = first_run / runs_in_line * width + first_run % runs_in_line * RUN;
+    const Span deep = window[0], down = window[1], across = window[2];
+    const idx line_step = across.size * pixel_step, plane_step = down.size * line_step;
+    const idx runs_in_line = (across.output + RUN - 1) / RUN, first_run = task * block_runs;
+    const vterm padding = FILLED ? splat_term(*fill) : splat_term(START);
+    idx row = first_run / runs_in_line * across.output + first_run % runs_in_line * RUN;
     Pixel at = output_pixel(window, row);
 
     for (idx run = first_run; run < MIN(first_run + block_runs, runs); run++) {
-        const idx pixels = MIN(width - at.x, RUN);
-        const int clear = tapped(window + 2, at.x, 0) >= 0 &&
-                          tapped(window + 2, at.x + RUN - 1, window[2].taps - 1) < window[2].size;
+        const idx pixels = MIN(across.output - at.x, RUN);
+        const Pixel first = first_tap(window, at);
+        const int clear = first.x >= 0 && first.x < across.size - reach;
+        GLOBAL const INPUT *corner = x + pixel_number(window, first) * pixel_step;
         for (idx channel = 0; channel < channels; channel += LANES) {
             vterm sums[RUN];
-            vresult done[RUN];
-            if (clear)
-                slide(sums, x + channel, weights + channel, window, at, channels, 0);
-            else
-                slide(sums, x + channel, weights + channel, window, at, channels, 1);
-            EACH_PIXEL(p) done[p] = RESULT_OF(sums[p]);
-            for (idx p = 0; p < pixels; p++)
-                STORE_RESULT(y + out.start + (row + p) * out.row + channel, done[p], row + p, channel,
-                             channels - channel);
+            EACH_PIXEL(p) sums[p] = splat_term(START);
+            GLOBAL const WEIGHT *taps = weights + channel;
+            for (idx kz = 0, z = 0; kz < (VOLUME ? deep.taps : 1); kz++, z += deep.dilation) {
+                GLOBAL const INPUT *line = corner + channel + z * plane_step;
+                const idx height = !VOLUME || (u64)(first.z + z) < (u64)deep.size ? down.size : 0;
+                for (idx ky = 0, line_y = first.y; ky < down.taps; ky++, line_y += down.dilation) {
+                    const int real = (u64)line_y < (u64)height;
+                    const idx size = real ? across.size : 0;
+                    if (real && clear)
+                        slide(sums, line, taps, across, 0, 0, pixel_step, channels, padding, 0);
+                    else if (real || FILLED)
+                        slide(sums, line, taps, across, first.x, size, pixel_step, channels, padding, 1);
+                    line += down.dilation * line_step, taps += across.taps * channels;
+                }
+            }
+            STORE_BLOCK(RUN, 1, RESULT_OF(sums[r]), row + r, pixels, y, out, channel, channels - channel)
         }
         row += pixels;
         at.x += pixels - 1;

@@ -1,19 +1,29 @@
 // Long reductions work in pieces of pieces, so that a sum's rounding error grows slowly with its length.
+// Each piece is four chains, which do not wait for one another.
 
 #define PIECE 64
 
 // Sets `total` to TERM combined over `at`, from 0 up to `length` in steps of `step`.
-#define REDUCE(Type, total, start, COMBINE, at, length, step, TERM)                              \
-    Type total = start;                                                                          \
-    for (idx at = 0; at < (length);) {                                                           \
-        Type large = start;                                                                      \
-        for (int piece = 0; piece < PIECE && at < (length); piece++) {                           \
-            Type small = start;                                                                  \
-            for (const idx end = MIN(at + PIECE * (step), length); at < end; at += (step)) {     \
-                const Type term = TERM;                                                          \
-                small = COMBINE(small, term);                                                    \
-            }                                                                                    \
-            large = COMBINE(large, small);                                                       \
-        }                                                                                        \
-        total = COMBINE(total, large);                                                           \
+#define REDUCE(Type, total, start, COMBINE, at, length, step, TERM)                                 \
+    Type total = start;                                                                             \
+    for (idx at = 0; at < (length);) {                                                              \
+        Type large = start;                                                                         \
+        for (int piece = 0; piece < PIECE && at < (length); piece++) {                              \
+            const idx end = MIN(at + 2 * PIECE * (step), length);                                   \
+            Type chains[4] = {start, start, start, start};                                          \
+            while (at + 3 * (step) < end) {                                                         \
+                UNROLLED for (int chain = 0; chain < 4; chain++, at += (step)) {                    \
+                    const Type term = TERM;                                                         \
+                    chains[chain] = COMBINE(chains[chain], term);                                   \
+                }                                                                                   \
+            }                                                                                       \
+            ROLLED for (; at < end; at += (step)) {                                                 \
+                const Type term = TERM;                                                             \
+                chains[0] = COMBINE(chains[0], term);                                               \
+            }                                                                                       \
+            const Type front = COMBINE(chains[0], chains[1]), back = COMBINE(chains[2], chains[3]); \
+            const Type small = COMBINE(front, back);                                                \
+            large = COMBINE(large, small);                                                          \
+        }                                                                                           \
+        total = COMBINE(total, large);                                                              \
     }

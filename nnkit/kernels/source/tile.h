@@ -1,6 +1,14 @@
 // The register tile of a matrix product: TILE_ROWS rows by TILE_VECTORS vectors of sums.
+//
+// With BYTES, both sides are 8 bits wide, and each step takes four terms. See bytes.h.
 
 #include "terms.h"
+#if BYTES
+#include "bytes.h"
+#define TERMS_PER_STEP 4
+#else
+#define TERMS_PER_STEP 1
+#endif
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < TILE_ROWS; r++)
@@ -38,9 +46,14 @@ typedef struct {
 
 INLINE Lookahead look_ahead(GLOBAL const WEIGHT *next_panel, Share share) {
     const idx tiles = (share.last_row - share.first_row + TILE_ROWS - 1) / TILE_ROWS;
-    const Lookahead ahead = {next_panel, MIN((TILE_COLUMNS + tiles - 1) / tiles, 64 / (idx)sizeof(WEIGHT))};
+    const idx each_step = TILE_COLUMNS * TERMS_PER_STEP;
+    const Lookahead ahead = {next_panel, MIN((each_step + tiles - 1) / tiles, 64 / (idx)sizeof(WEIGHT))};
     return ahead;
 }
+
+// How many of the rows that are left the next tile takes. Tiles that are one short use up a remainder,
+// so that no multiplication is wasted.
+INLINE idx tile_height(idx left) { return left % TILE_ROWS ? MIN(left, TILE_ROWS - 1) : TILE_ROWS; }
 
 INLINE void clear(Tile *sums) {
     EACH_ROW(r) EACH_VECTOR(v) sums->at[r][v] = splat_term(0);
@@ -50,19 +63,31 @@ INLINE void clear(Tile *sums) {
 #endif
 }
 
-// sums[r] += rows[r][k] * weights[k], for each k from `first` up to `end`.
+// sums[r] += rows[r][k] * weights[k], for each r below `height` and each k from `first` up to `end`.
 INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
-                         idx first, idx end, Lookahead *ahead) {
+                         idx first, idx end, Lookahead *ahead, const int height) {
     weights += first * step;
+#if BYTES
+    for (idx k = first; k < end; k += 4, weights += 4 * step, ahead->at += ahead->step) {
+        PREFETCH(ahead->at);
+        Quads w[TILE_VECTORS];
+        EACH_VECTOR(v) w[v] = weight_quads(load_i32((GLOBAL const i32 *)weights + v * LANES));
+        EACH_ROW(r) if (r < height) {
+            const Quads x = input_quads(rows[r] + k);
+            EACH_VECTOR(v) sums->at[r][v] = dot(sums->at[r][v], x, w[v]);
+        }
+    }
+#else
     for (idx k = first; k < end; k++, weights += step, ahead->at += ahead->step) {
         PREFETCH(ahead->at);
         vterm w[TILE_VECTORS];
         EACH_VECTOR(v) w[v] = LOAD_TERMS(WEIGHT, weights + v * LANES);
-        EACH_ROW(r) {
+        EACH_ROW(r) if (r < height) {
             const vterm x = splat_term(rows[r][k]);
             EACH_VECTOR(v) sums->at[r][v] += x * w[v];
         }
     }
+#endif
 }
 
 #if CARRIES
@@ -73,7 +98,7 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
 
 // The same for each k below `depth`.
 INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
-                       idx depth, Lookahead *ahead) {
+                       idx depth, Lookahead *ahead, idx height) {
 #if CARRIES
     for (idx first = 0; first < depth; first += EXACT_TERMS) {
         const idx count = MIN(depth - first, EXACT_TERMS);
@@ -82,23 +107,20 @@ INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL c
             sums->terms = 0;
         }
         sums->terms += count;
-        multiply_add(sums, rows, weights, step, first, first + count, ahead);
+        multiply_add(sums, rows, weights, step, first, first + count, ahead, TILE_ROWS);
     }
 #else
-    multiply_add(sums, rows, weights, step, 0, depth, ahead);
+    if (TILE_ROWS == 1 || height == TILE_ROWS)
+        multiply_add(sums, rows, weights, step, 0, depth, ahead, TILE_ROWS);
+    else
+        multiply_add(sums, rows, weights, step, 0, depth, ahead, TILE_ROWS - 1);
 #endif
 }
 
-// Applies the epilogue and stores the tile. It works on a copy, in a loop: `sums` stays in registers
-// only while all its indices are constants, and an unrolled epilogue would take long to compile.
-#define FINISH_TILE(sums, y, out, first_row, share, columns)                                                     \
-    do {                                                                                                         \
-        vresult done[TILE_ROWS][TILE_VECTORS];                                                                   \
-        EACH_ROW(r) EACH_VECTOR(v) done[r][v] = TOTAL(sums, r, v);                                               \
-        const idx start = share.panel * TILE_COLUMNS, width = MIN(columns - start, TILE_COLUMNS);                \
-        for (idx r = 0; r < MIN(share.last_row - first_row, TILE_ROWS); r++) {                                   \
-            GLOBAL RESULT *line = y + out.start + (first_row + r) * out.row + start;                             \
-            for (idx v = 0; v * LANES < width; v++)                                                              \
-                STORE_RESULT(line + v * LANES, done[r][v], first_row + r, start + v * LANES, width - v * LANES); \
-        }                                                                                                        \
-    } while (0)
+// Applies the epilogue and stores the tile. ROW, an expression in `r`, is where each of its rows goes.
+#define STORE_TILE(sums, y, out, ROW, height, share, columns)                                                \
+    STORE_BLOCK(TILE_ROWS, TILE_VECTORS, TOTAL(sums, r, v), ROW, height, y, out, share.panel * TILE_COLUMNS, \
+                columns - share.panel * TILE_COLUMNS)
+
+#define FINISH_TILE(sums, y, out, first_row, share, columns) \
+    STORE_TILE(sums, y, out, first_row + r, MIN(share.last_row - first_row, TILE_ROWS), share, columns)

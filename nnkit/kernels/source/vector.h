@@ -3,11 +3,20 @@
 // Every buffer ends with slack, so a kernel may load whole vectors, even a whole tile row, past the
 // end of its data. It must ignore those lanes, and must never store them.
 
+#include "native.h"
+
 typedef i64 idx;
 
 #define KERNEL INLINE
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+#if defined(__clang__) && !defined(GPU)
+#define ROLLED _Pragma("nounroll")
+#elif defined(__OPENCL_VERSION__)
+#define ROLLED
+#else
+#define ROLLED _Pragma("GCC unroll 1")
+#endif
 #define FLOAT_ARGUMENT(bits) REINTERPRET(i32, float, (i32)(bits))
 
 #if LANES == 1
@@ -30,6 +39,12 @@ typedef union {
 
 // Stores the first `count` lanes, or all of them if there are fewer.
 INLINE void store_some(GLOBAL float *to, vfloat x, idx count) {
+#if MASKED_STORES
+    if (!__builtin_constant_p(count >= LANES)) {
+        if (count > 0) X86_STORE_SOME("vmovups", to, x, count);
+        return;
+    }
+#endif
     if (count >= LANES) {
         store(to, x);
         return;

@@ -33,3 +33,9 @@ INLINE int inside(Window span, idx at) { return (u64)at < (u64)span->size; }
 INLINE idx pixel_number(Window window, Pixel p) {
     return ((p.batch * window[0].size + p.z) * window[1].size + p.y) * window[2].size + p.x;
 }
+
+// Where an output pixel's window starts in the input.
+INLINE Pixel first_tap(Window window, Pixel p) {
+    const Pixel first = {p.batch, tapped(window, p.z, 0), tapped(window + 1, p.y, 0), tapped(window + 2, p.x, 0)};
+    return first;
+}

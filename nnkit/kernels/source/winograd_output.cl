@@ -17,7 +17,7 @@ INLINE void transform(const vfloat m[POINTS], vfloat t[OUTPUTS]) {
 #endif
 }
 
-KERNEL void winograd_output(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, Layout layout,
+KERNEL void winograd_output(idx task, GLOBAL const float *restrict x, GLOBAL RESULT *restrict y, Layout layout,
                             Window window, idx channels, idx patches, idx point_step, idx patch_step,
                             idx block_patches AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
@@ -33,12 +33,13 @@ KERNEL void winograd_output(idx task, GLOBAL const float *restrict x, GLOBAL flo
                 transform(m, t);
                 EACH(i, OUTPUTS) lines[i][j] = t[i];
             }
+            HOLD_OPERANDS(channel)
             for (idx i = 0; i < MIN(height - corner.y, OUTPUTS); i++) {
                 transform(lines[i], t);
                 for (idx j = 0; j < MIN(width - corner.x, OUTPUTS); j++) {
                     const idx row = (corner.batch * height + corner.y + i) * width + corner.x + j;
-                    store_some(y + out.start + row * out.row + channel,
-                               FORMULA(t[j], row, channel), channels - channel);
+                    STORE_LANES(RESULT, y + out.start + row * out.row + channel, HELD_FORMULA(t[j], row, channel),
+                                channels - channel);
                 }
             }
         }

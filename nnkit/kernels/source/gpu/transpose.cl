@@ -7,7 +7,7 @@
 #define PIECES (SQUARE / SIDE)
 #define NUMBERED(name, n) JOINED(name, n)
 #define JOINED(a, b) a##b
-#define STAGED(data, at, r, c) shared->square[(c) - left][(r) - top]
+#define STAGED(type, data, at, r, c) shared->square[(c) - left][(r) - top]
 
 typedef struct {
     ELEMENT square[SIDE][SIDE + 1];  // the odd length spreads a column over the memory banks

@@ -1,0 +1,69 @@
+// The commonest functions of fixed_point.h, on vectors and with the same results.
+
+#include "integers.h"
+
+#if LANES >= 4
+// The same bits as a vint, in half as many lanes.
+#ifndef __OPENCL_VERSION__
+typedef u64 vpairs __attribute__((vector_size(4 * LANES)));
+typedef i64 vlong __attribute__((vector_size(4 * LANES)));
+#elif LANES == 4
+typedef ulong2 vpairs;
+typedef long2 vlong;
+#elif LANES == 8
+typedef ulong4 vpairs;
+typedef long4 vlong;
+#else
+typedef ulong8 vpairs;
+typedef long8 vlong;
+#endif
+
+// The signed products of the pairs' low halves.
+INLINE vpairs low_products(vpairs a, vpairs b) {
+#if defined(X86)
+    return X86_BINARY(vpairs, "vpmuldq", a, b);
+#elif defined(ARM)
+    vpairs x, y;
+    __asm__("xtn %0.2s, %1.2d" : "=w"(x) : "w"(a));
+    __asm__("xtn %0.2s, %1.2d" : "=w"(y) : "w"(b));
+    __asm__("smull %0.2d, %1.2s, %2.2s" : "=w"(a) : "w"(x), "w"(y));
+    return a;
+#else
+    const vlong x = REINTERPRET(vpairs, vlong, a << 32) >> 32, y = REINTERPRET(vpairs, vlong, b << 32) >> 32;
+    return REINTERPRET(vlong, vpairs, x * y);
+#endif
+}
+
+// (a * b + 2^30) >> places, for 31 or 32 places.
+INLINE vint high_products(vint a, vint b, const int places) {
+    const vpairs x = REINTERPRET(vint, vpairs, a), y = REINTERPRET(vint, vpairs, b);
+    const u64 nudge = 1 << 30, low = 0xffffffff;
+    const vpairs even = low_products(x, y) + nudge, odd = low_products(x >> 32, y >> 32) + nudge;
+    return REINTERPRET(vpairs, vint, (even >> places & low) | (odd << (32 - places) & ~low));
+}
+
+INLINE vint rescale_lanes(vint x, vint multiplier, vint shift) {
+    const vint zero = splat_integer(0), places = least(greatest(-shift, zero), splat_integer(31));
+    const vint high = high_products(x << greatest(shift, zero), multiplier & (shift >= -31), 31);
+    const vint dropped = ~(splat_integer(-1) << places), rest = (high & dropped) + (high >> 31);
+    return (high >> places) - ((dropped >> 1) - rest >> 31);
+}
+
+// `rescale_halves`, in real doubles where the device has them.
+INLINE vint rescale_small(vint x, vint high, vint low, vint exponent) {
+#if !defined(__OPENCL_VERSION__) || (defined(NATIVE_CPU) && defined(cl_khr_fp64))
+    typedef double vdouble __attribute__((vector_size(8 * LANES)));
+#define DOUBLES(x) __builtin_convertvector(x, vdouble)
+    const vdouble twice = (DOUBLES(high) * 0x1p-25 + DOUBLES(low) * 0x1p-52) * DOUBLES(from_bits(exponent + 127 << 23));
+    const vint halves = TO_INTEGERS(DOUBLES(x) * twice);
+    return (halves >> 1) + (halves & 1 & ~(halves >> 31));
+#else
+    union {
+        vint whole;
+        i32 lane[LANES];
+    } y = {x}, h = {high}, l = {low}, e = {exponent};
+    for (int i = 0; i < LANES; i++) y.lane[i] = rescale_halves(y.lane[i], h.lane[i], l.lane[i], e.lane[i]);
+    return y.whole;
+#endif
+}
+#endif
