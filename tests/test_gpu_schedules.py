@@ -1,5 +1,8 @@
 """The GPU schedules, forced on whatever OpenCL device there is. test_oclgrind.py has more sizes."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 from kit.case import Const, assert_same, data
@@ -10,7 +13,8 @@ from kit.onnx_nets import onnx_op
 import nnkit
 from nnkit.graph.types import FLOAT32
 from nnkit.kernels.device import Target
-from nnkit.kernels.program import NARROW, Kernel
+from nnkit.kernels.opencl.device import OpenClDevice
+from nnkit.kernels.program import NARROW, Kernel, source
 from nnkit.kernels.schedule.gpu import products, scheduler
 from nnkit.kernels.views import View
 
@@ -69,6 +73,29 @@ def test_indices_are_32_bits_where_sizes_allow(size, is_narrow):
 )
 def test_the_tile_suits_the_shape(shape, tile):
     assert products.best_tile(LARGE_GPU, shape)[:2] == tile
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+def test_the_kernels_are_standard_opencl_c(forced, monkeypatch, tmp_path):
+    """For a 32-bit device with no extensions, and so without doubles."""
+    kernels = {}
+
+    def bind(self, launches, memory):
+        kernels.update({launch.kernel.name: launch.kernel for launch in launches})
+        return lambda: None
+
+    monkeypatch.setattr(OpenClDevice, "bind", bind)
+    for case in SAMPLES.values():
+        case.run("cl")
+    for number, kernel in enumerate(kernels.values()):
+        group = dict(kernel.defines).get("ITEMS")
+        text = f"#define GROUP {group}\n" * bool(group) + source(kernel, "gpu")
+        (tmp_path / f"{number}.cl").write_text(text)
+    line = ["clang", "-fsyntax-only", "--target=spir", "-cl-std=CL1.2", "-Xclang", "-cl-ext=-all"]
+    line += ["-pedantic-errors", "-Wno-newline-eof", *tmp_path.glob("*.cl")]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert len(kernels) > len(ONE_FOR_EACH_BODY)
 
 
 def test_the_variable_is_checked_and_shown(forced, monkeypatch):

@@ -61,8 +61,13 @@ class Queue:
         self._transfer("read", raw.size, dest=raw, src=buffer, src_offset=offset)
 
     def finish(self) -> None:
-        self._handle.finish()
-        self._pending.clear()
+        try:
+            self._handle.finish()
+            for each in self._pending:
+                if not isinstance(each, Batch):
+                    each.wait()  # raises if the transfer failed, which the queue need not report
+        finally:
+            self._pending.clear()
 
     def _transfer(self, kind: Any, size: int, **ends: Any) -> None:
         if (events := RECORDING.get()) is None:
