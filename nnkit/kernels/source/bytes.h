@@ -15,7 +15,11 @@ INLINE i32 four_inputs(GLOBAL const INPUT *from) {
 }
 
 INLINE vint spread_inputs(GLOBAL const INPUT *from) {
-    return splat_integer(four_inputs(from)) ^ (FLIP ? (i32)0x80808080 : 0);
+    vint words = splat_integer(four_inputs(from));
+#ifdef X86
+    __asm__("" : "+v"(words));  // or gcc flips the scalar, and then cannot broadcast straight from memory
+#endif
+    return words ^ (FLIP ? (i32)0x80808080 : 0);
 }
 
 #if defined(X86) && !SIGNED_INPUT && ((defined(__AVX512VNNI__) && defined(__AVX512VL__)) || defined(__AVXVNNI__))

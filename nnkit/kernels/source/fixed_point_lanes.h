@@ -39,6 +39,13 @@ INLINE vint high_products(vint a, vint b, const int places) {
     const vpairs x = REINTERPRET(vint, vpairs, a), y = REINTERPRET(vint, vpairs, b);
     const u64 nudge = 1 << 30, low = 0xffffffff;
     const vpairs even = low_products(x, y) + nudge, odd = low_products(x >> 32, y >> 32) + nudge;
+#if defined(X86) && LANES == 16
+    if (places == 32) {
+        vint high = (vint)odd;
+        __asm__("vpshufd $0xf5, %1, %0%{%2%}" : "+v"(high) : "v"(even), "Yk"((u16)0x5555));
+        return high;
+    }
+#endif
     return REINTERPRET(vpairs, vint, (even >> places & low) | (odd << (32 - places) & ~low));
 }
 
