@@ -1,5 +1,6 @@
 """The examples in the manual work as written. kit/manual.py says how a page marks them."""
 
+import html
 import os
 import re
 import shutil
@@ -7,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from kit import operator_table
+from kit import operator_table, picture
 from kit.cli import ROOT
 from kit.manual import PAGES, run_examples
 
@@ -56,6 +57,16 @@ def test_links(page):
 def test_a_wrong_example_is_caught(markdown, folder):
     with pytest.raises(AssertionError):
         run_examples(markdown)
+
+
+def test_the_picture_shows_what_the_commands_print():
+    def words(svg):
+        """Without the figures, which differ among processors."""
+        return re.findall(
+            "[A-Za-z]{2,}", html.unescape(" ".join(re.findall(">([^<>]*)</text>", svg)))
+        )
+
+    assert words(picture.PICTURE.read_text()) == words(picture.record()), "run make picture"
 
 
 def test_the_operator_table_is_current():
