@@ -25,7 +25,6 @@ from nnkit.runtime.weights import Weights
 from nnkit.support.errors import RuleError
 from nnkit.support.machine import require_memory
 from nnkit.support.parallel import in_parallel
-from nnkit.support.progress import progress
 
 Guards = list[tuple[Node, int, int]]  # a node, whether it takes negative indices, and its position
 Source = tuple[Any, View]  # with its memory
@@ -102,7 +101,7 @@ def _bytes(views: Iterable[View]) -> int:
 def _allocated(
     layout: _Layout, launches: list[Launch], device: Device[Any], weights: Weights, to_store: bool
 ) -> dict[Buffer, Any]:
-    """The kernels are built meanwhile."""
+    """The kernels are built too: on the CPU, while the weights are packed."""
     allocated = {slot: device.allocate(slot.size) for slot in set(layout.slots.values())}
     memory = {buffer: allocated[slot] for buffer, slot in layout.slots.items()}
     kernels = {launch.kernel for launch in launches}
@@ -110,15 +109,8 @@ def _allocated(
     def fetch_weights() -> None:
         memory.update(weights.memory(layout.constants, to_store))
 
-    if isinstance(device, CpuDevice):  # its compilers are other processes
-        workers = 2 if layout.constants and kernels else 1
-        in_parallel([fetch_weights, partial(device.build, kernels)], workers)
-        return memory
-    fetch_weights()
-    with progress("building kernels", len(kernels)) as advance:
-        for kernel in kernels:
-            device.build({kernel})
-            advance()
+    is_parallel = isinstance(device, CpuDevice) and layout.constants
+    in_parallel([fetch_weights, partial(device.build, kernels)], 2 if is_parallel else 1)
     return memory
 
 
