@@ -56,7 +56,6 @@ def record():
         console = Console(file=nowhere, record=True, width=COLUMNS)
         shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
         for command in COMMANDS:
-            on_a_terminal(command, folder)  # a first run shows its progress in compiling
             console.print(Text.assemble(("$ ", "green"), (command, "bold")))
             console.print(Text.from_ansi(on_a_terminal(command, folder).rstrip()))
             console.line(command != COMMANDS[-1])
