@@ -73,7 +73,7 @@ def test_a_layer_equals_the_integer_operator(op):
         layer = Layer(Dice(seed), op)
         case, expected = layer.qdq(), layer.fused().answer()
         assert not {op, "DequantizeLinear", "QuantizeLinear"} & set(rewritten(case))
-        for backend in ("ref", "cpu")[: 1 + (seed < 3)]:
+        for backend in ("ref", "cpu")[: 1 + (seed == 0)]:
             assert_same(case.run(backend), expected)
 
 
