@@ -33,7 +33,7 @@ def from_zip(data: memoryview, name: str) -> memoryview | None:
     """None if the archive is something else. Nothing is unpacked to the disk."""
     import zipfile
 
-    from nnkit.formats.archives import ZIP_ERRORS, check_members
+    from nnkit.formats.unzip import ZIP_ERRORS, check_members
 
     def unpack(entry: str, most: int = sys.maxsize) -> bytes:
         member = archive.getinfo(entry)

@@ -70,6 +70,7 @@ def spell_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) ->
     spelling = OPERATORS[node.op].decompose_quantized
     if spelling is None:
         raise NotSupported("is not supported on quantised tensors")
+    _require_room(node)
     return _listed(spelling(t, node, *operands, **node.attrs), node)
 
 
@@ -96,11 +97,14 @@ def decompose(t: Tracer, node: Node) -> list[Tensor]:
 
 
 def _require_room(node: Node) -> None:
-    """A decomposition may make tables that are as long as any axis."""
+    """A spelling may make tables that are as long as any axis, or as large as a result."""
     shapes = (x.shape or () for x in (*node.operands, *node.outputs))
-    longest = max((n for shape in shapes for n in shape if type(n) is int), default=0)
-    if longest > 1 << 20:
-        require_memory(longest * INT64.itemsize, node.label)
+    entries = max((n for shape in shapes for n in shape if type(n) is int), default=0)
+    results = (
+        y.size * y.dtype.itemsize for y in node.outputs if y.is_static and y.dtype is not None
+    )
+    if (size := max([entries * INT64.itemsize, *results])) > 1 << 20:
+        require_memory(size, node.label)
 
 
 def _listed(results: Tensor | Sequence[Tensor], node: Node) -> list[Tensor]:

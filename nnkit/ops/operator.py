@@ -22,6 +22,7 @@ C = TypeVar("C", bound=Callable[..., Dim])
 
 MOST_INNER_AXES = 64  # NumPy's; a decomposition may double the axes that a model has
 MOST_ELEMENTS = 2**58  # so that offsets in bytes fit int64, whatever the type
+MOST_EMPTY = 2**32  # the product of an empty tensor's other axes, which loops may still walk
 
 REQUIRED: Any = object()  # the default of an attribute that has none
 
@@ -95,6 +96,10 @@ def _addressable(result: Tensor) -> Tensor:
     shape = result.shape or ()
     if len(shape) > MOST_INNER_AXES:
         raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
+    if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MOST_EMPTY:
+        raise NotSupported(
+            f"yields an empty tensor spanning over {MOST_EMPTY:,} cells, the limit"
+        )
     if not is_addressable(shape):
         raise NotSupported(f"yields {result.type_text}, which is too large to address")
     return result

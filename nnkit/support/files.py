@@ -66,11 +66,12 @@ def read_file(path: Path) -> memoryview:
 
 
 def missing_file(path: Path) -> UsageError:
+    """The mistyped part may be a folder on the way."""
     try:
-        neighbours = [entry.name for entry in path.parent.iterdir()]
-    except OSError:
-        neighbours = []
-    hint = suggestion(path.name, neighbours).strip()
+        lacking = next(each for each in (path, *path.parents) if each.parent.exists())
+        hint = suggestion(lacking.name, [entry.name for entry in lacking.parent.iterdir()]).strip()
+    except (OSError, StopIteration):
+        hint = ""
     return UsageError.of("missing-file", f"there is no file {quote(path)}", hint)
 
 

@@ -17,10 +17,12 @@ import argparse
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from kit import sanitized
 
+from fuzz import samples
 from fuzz.supervisor import Supervisor
 
 
@@ -32,6 +34,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--backend", default="cpu", help="for most runs; the others use ref")
+    parser.add_argument("--only", default="", metavar="TEXT", help="mutate the cases so named")
     parser.add_argument("--sanitize", action="store_true", help="kernels under AddressSanitizer")
     parser.add_argument("--compile-all", action="store_true", help="however long that takes")
     parser.add_argument("--replay", type=int, nargs="+", metavar="SEED", help="show its evidence")
@@ -47,7 +50,7 @@ def main():
         supervisor = Supervisor(
             Path(scratch),
             options.keep,
-            options.backend,
+            partial(samples.make, backend=options.backend, only=options.only),
             ration_compiling=not (options.compile_all or options.replay),
             verbose=bool(options.replay),
         )

@@ -30,19 +30,21 @@ class Sample:
 
 
 @cache
-def corpus():
+def corpus(only):
+    """The cases whose names hold this text."""
     every = cases.table() | {f"kernel: {name}": case for name, case in kernel_samples().items()}
     every["examples: digits"] = Case(DIGITS.read_bytes(), [np.load(SEVEN)])
-    return [(name, case) for name, case in every.items() if _bytes(case) <= MOST_SEED_BYTES]
+    small = ((name, case) for name, case in every.items() if _bytes(case) <= MOST_SEED_BYTES)
+    return [(name, case) for name, case in small if only in name]
 
 
 def _bytes(case):
     return len(case.model) + sum(getattr(array, "nbytes", 0) for array in case.inputs)
 
 
-def make(seed, backend):
+def make(seed, backend, only=""):
     rng = random.Random(seed)
-    source, case = rng.choice(corpus())
+    source, case = rng.choice(corpus(only))
     sample, arrays = Sample(source), list(case.inputs)
     is_onnx = case.model[4:8] not in (b"CIR0", b"TFL3")
     kinds = {"structure": 56, "bytes": 14, "values": 6, "array file": 10}

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from multiprocessing.connection import wait
 
-from fuzz import samples, worker
+from fuzz import worker
 
 STUCK_SECONDS = 300  # by the clock, for a worker that waits and so uses no CPU time
 QUEUED = 4  # seeds for each worker, so that none waits for the supervisor
@@ -19,7 +19,7 @@ QUEUED = 4  # seeds for each worker, so that none waits for the supervisor
 class _Job:
     """A worker's process. What it prints, as it dies, goes to a log."""
 
-    def __init__(self, folder, backend, ration_compiling):
+    def __init__(self, folder, make, ration_compiling):
         self.log, self.seeds, self.heard = folder.with_suffix(".log"), deque(), time.monotonic()
         self.pipe, theirs = multiprocessing.Pipe()
 
@@ -29,7 +29,7 @@ class _Job:
                 os.dup2(log.fileno(), 2)
             worker.prepare(ration_compiling)
             while True:
-                sample = samples.make(theirs.recv(), backend)
+                sample = make(theirs.recv())
                 theirs.send((sample.kind, worker.examine(sample, folder)))
 
         self.process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
@@ -51,11 +51,13 @@ class _Job:
 
 
 class Supervisor:
-    def __init__(self, scratch, keep, backend, ration_compiling, verbose):
-        self.scratch, self.keep, self.backend = scratch, keep, backend
+    """`make` gives the sample for a seed."""
+
+    def __init__(self, scratch, keep, make, ration_compiling, verbose):
+        self.scratch, self.keep, self.make = scratch, keep, make
         self.ration_compiling, self.verbose = ration_compiling, verbose
         self.kinds, self.ends, self.faults = Counter(), Counter(), Counter()
-        samples.corpus()  # once, for all the workers
+        make(0)  # the corpus is built once, for all the workers
 
     def run(self, seeds, count):
         waiting, jobs = deque(seeds), [self._start(number) for number in range(count)]
@@ -76,14 +78,14 @@ class Supervisor:
             job.process.join()
 
     def _start(self, number):
-        return _Job(self.scratch / str(number), self.backend, self.ration_compiling)
+        return _Job(self.scratch / str(number), self.make, self.ration_compiling)
 
     def _hear(self, job):
         """Take one result, and say whether the worker lives."""
         seed, job.heard, answer = job.seeds.popleft(), time.monotonic(), None
         with suppress(EOFError, OSError):
             answer = job.pipe.recv() if job.pipe.poll() else None
-        kind, outcome = answer or (samples.make(seed, self.backend).kind, job.death())
+        kind, outcome = answer or (self.make(seed).kind, job.death())
         self.kinds[kind] += 1
         self.ends.update(outcome.ends)
         for summary, line, evidence in outcome.faults:
@@ -93,7 +95,7 @@ class Supervisor:
         return answer is not None
 
     def _keep(self, seed, summary, line, evidence):
-        sample, folder = samples.make(seed, self.backend), self.keep / str(seed)
+        sample, folder = self.make(seed), self.keep / str(seed)
         worker.write_files(sample, folder)
         lines = [f"nnkit {shlex.join(each)}" for each in ([line] if line else sample.commands)]
         account = "\n".join([*lines, evidence])

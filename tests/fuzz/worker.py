@@ -5,7 +5,6 @@ import gc
 import io
 import json
 import os
-import re
 import resource
 import shutil
 import signal
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import typer.main
 from kit import sanitized
+from kit.names import CONTROL_CHARACTER
 
 from nnkit.commands.failures import BUG, guarded
 from nnkit.commands.main import invoke
@@ -31,8 +31,6 @@ HEADROOM = 768 << 20  # what it can in fact allocate; to run out means that a ch
 HANG_SECONDS = 10  # of CPU time, for one command
 MOST_ITERATIONS = 200  # an endless Loop is a valid model, so the fuzzer ends it as Ctrl-C would
 COMPILING_SHARE = 0.15  # of the CPU time, at the most
-
-_CONTROL_CHARACTER = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Stopped(BaseException):
@@ -134,7 +132,7 @@ def _faults(line, end, error, out, err):
         last = [frame for frame in frames if f"{os.sep}nnkit{os.sep}" in frame.filename][-1]
         summary = f"{type(cause).__name__} at {_place(last.filename, last.lineno)}"
         yield summary, "".join(traceback.format_exception(cause))
-    if found := _CONTROL_CHARACTER.search(out + err):
+    if found := CONTROL_CHARACTER.search(out + err):
         yield "a control character in the output", repr(found[0])
     if end in (2, 3) and "error[" not in err:
         yield "a failure without a message", out + err

@@ -1,54 +1,71 @@
-"""Run command lines in a process with caps on its memory, CPU time and file size."""
+"""Run command lines, each in a process with caps on its memory, CPU time and file size."""
 
+import ctypes
 import json
 import os
+import resource
+import signal
 import subprocess
 import sys
+from itertools import count
 
 from kit.cli import ROOT, Result, nnkit_command
 
 MEMORY = 2 << 30
-CPU_SECONDS = 60  # for them all; it only keeps a hang from stalling the tests
+CPU_SECONDS = 20  # only so that a hang does not stall the tests
 
 
-def confined(*lines, file_bytes=None, unprivileged=False):
-    """A Result for each line. Root may write anywhere, unless it is `unprivileged`."""
-    job = json.dumps([[list(map(str, line)) for line in lines], file_bytes, unprivileged])
+def confined(*jobs):
+    """A Result for each job: a command line, or that and a dict of `_confine`'s keywords."""
+    pairs = [job if isinstance(job, tuple) else (job, {}) for job in jobs]
     path = os.pathsep.join(map(str, [ROOT / "tests", ROOT]))
     done = subprocess.run(
         [sys.executable, "-m", "kit.confined"],
-        input=job,
+        input=json.dumps(pairs, default=str),
         env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         check=False,
     )
-    results = [Result(*json.loads(line)) for line in done.stdout.splitlines()]
-    assert len(results) == len(lines), f"{lines[len(results)]} ended the process: {done.stderr}"
-    return results
+    assert done.returncode == 0, done.stderr
+    return [Result(*json.loads(line)) for line in done.stdout.splitlines()]
 
 
-def _drop_capabilities():
-    import ctypes
-
-    header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-    assert ctypes.CDLL(None).capset(header, none) == 0
-
-
-def main():
-    import resource
-
-    lines, file_bytes, unprivileged = json.load(sys.stdin)
-    caps = {resource.RLIMIT_AS: MEMORY, resource.RLIMIT_CPU: CPU_SECONDS}
-    if file_bytes is not None:  # a longer write fails half-way, as on a full disk
+def _confine(file_bytes=None, killed_writing=False, killed_at_rename=None, unprivileged=False):
+    """Past `file_bytes` a write fails, as on a full disk. Root, unprivileged, obeys permissions."""
+    caps = {resource.RLIMIT_AS: MEMORY, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
+    if file_bytes is not None:
         sys.dont_write_bytecode, caps[resource.RLIMIT_FSIZE] = True, file_bytes
     for kind, cap in caps.items():
         resource.setrlimit(kind, (cap, cap))
-    if unprivileged and os.geteuid() == 0:
-        _drop_capabilities()
-    for line in lines:
-        result = nnkit_command(*line)
-        print(json.dumps([result.code, result.out, result.err]), flush=True)
+    if killed_writing:
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if unprivileged:
+        header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(header, none) == 0
+    renames = count()
+
+    def watch(event, _arguments):
+        if event == "os.rename" and next(renames) == killed_at_rename:
+            signal.raise_signal(signal.SIGKILL)
+
+    if killed_at_rename is not None:
+        sys.dont_write_bytecode = True
+        sys.addaudithook(watch)
+
+
+def main():
+    for module in ("circle.lower", "onnx.lower", "circle.write.encode", "onnx.write.encode"):
+        __import__(f"nnkit.formats.{module}")  # once, for all the children
+    __import__("nnkit.conversion.convert")
+    for line, limits in json.load(sys.stdin):
+        if (child := os.fork()) == 0:
+            _confine(**limits)
+            result = nnkit_command(*line)
+            print(json.dumps([result.code, result.out, result.err]), flush=True)
+            os._exit(0)
+        if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            print(json.dumps([code, "", "the process died"]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
 """Names that mean something to a path, a terminal, markup, a compiler or a format string."""
 
+import re
+
+CONTROL_CHARACTER = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 AWKWARD_NAMES = [
     "../x",
     "/x",

@@ -16,6 +16,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import DType
 from nnkit.ops.checks import one_of
 from nnkit.ops.circle_recurrent import CLAMPS, check_activation
+from nnkit.ops.operator import keywords_of
 from nnkit.ops.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.modules import import_all
@@ -86,7 +87,7 @@ class CircleLowering(Lowering):
             raise NotSupported(
                 "is not an operator that nnkit knows" if unknown else "is not supported"
             )
-        options, wanted = _options(node, row), _keywords(row)
+        options, wanted = _options(node, row), keywords_of(row.spell)
         defaults = default_options(row.options)
         for name in options.keys() - {*wanted, *_REDUNDANT, _ACTIVATION}:
             if options[name] != defaults.get(name):
@@ -128,11 +129,6 @@ class CircleLowering(Lowering):
         if name in CLAMPS:
             return self.op("Clip", x, *(scalar_like(bound, self.output) for bound in CLAMPS[name]))
         return x if name == "NONE" else self.op(name.title(), x)
-
-
-def _keywords(row: Builtin) -> tuple[str, ...]:
-    code = row.spell.__code__
-    return code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
 
 
 def _operands(node: Node, row: Builtin) -> list[Tensor | None]:

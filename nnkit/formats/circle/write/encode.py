@@ -14,7 +14,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
 from nnkit.ops.faults import by_kind
 from nnkit.ops.state import initial_value
-from nnkit.support.errors import Fault, Unsupported
+from nnkit.support.errors import Fault, NotSupported, Unsupported
 from nnkit.support.modules import import_all
 from nnkit.support.notes import note
 from nnkit.support.text import quote, series
@@ -33,9 +33,12 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     results = w.inline(whole, [values[x] for x in graph.inputs])
     if job.refused:
         raise Unsupported(*by_kind("unsupported", job.refused))
-    for number, value in enumerate(results[len(graph.outputs) :]):
-        _assign(w, number, value)
-    main = w.finish([*given.values()], results[: len(graph.outputs)])
+    try:
+        for number, value in enumerate(results[len(graph.outputs) :]):
+            _assign(w, number, value)
+        main = w.finish([*given.values()], results[: len(graph.outputs)])
+    except NotSupported as error:
+        raise Unsupported.of("unsupported", f"an output {error.summary}") from None
     for old, new in zip(graph.outputs, main.outputs, strict=True):
         new.name = old.name
     for (old_type, new_type), kinds in job.narrowed.items():

@@ -1,0 +1,104 @@
+"""A quick run of the fuzzer, proof that it sees faults, and the faults that it has found."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from kit.case import Const, const, data
+from kit.circle_nets import Q, circle_op
+from kit.cli import ROOT, nnkit_command
+from kit.onnx_nets import onnx_op
+
+# Each takes the place of `validate`, in the worker of one seed.
+PLANTED = """
+import ctypes, sys
+from fuzz import __main__, samples, worker
+from nnkit.validation import validate
+
+def hang():
+    while True:
+        pass
+
+def make(seed, **_):
+    return samples.Sample("a plant", commands=[["validate", str(seed)]])
+
+faults = [lambda: 1 / 0, lambda: ctypes.string_at(0), hang, lambda: bytes(1 << 40)]
+validate.validate = lambda path, **_: faults[int(path)]()
+samples.make, worker.HANG_SECONDS = make, 0.5
+sys.exit(__main__.main())
+"""
+
+
+def python(*arguments):
+    path = os.pathsep.join(map(str, [ROOT / "tests", ROOT]))
+    line, env = [sys.executable, *map(str, arguments)], {**os.environ, "PYTHONPATH": path}
+    return subprocess.run(line, env=env, capture_output=True, text=True, check=False)
+
+
+def test_a_quick_run_finds_nothing(tmp_path):
+    done = python("-m", "fuzz", "--count", 400, "--keep", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"validate +exit 0: (\d+)", done.stdout)[1]) > 100
+    assert int(re.search(r"run cpu +exit 0: (\d+)", done.stdout)[1]) > 10
+
+
+def test_it_outlives_and_keeps_what_it_finds(tmp_path):
+    done = python("-c", PLANTED, "--count", 4, "--keep", tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    for seed, words in enumerate(["ZeroDivisionError", "a crash", "a hang", "MemoryError"]):
+        assert (tmp_path / str(seed) / "fault.txt").read_text().startswith(words)
+
+
+@pytest.mark.parametrize("backend", ["ref", "cpu"])
+def test_an_exponent_may_be_wider_than_its_base(backend):
+    exponents = np.array([2**31, 2**40 + 1, -(2**63), -(2**63)])
+    (found,) = onnx_op("Pow", np.int32([3, -1, -1, 2]), exponents).run(backend)
+    assert found.tolist() == [pow(3, 2**31, 2**32), -1, 1, 0]
+
+
+def package(method):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("metadata/MANIFEST", json.dumps({"models": ["net.circle"]}))
+    return file.getvalue()
+
+
+IMAGE = data(1, 1, 3, 3)
+FOUND = {
+    "an archive that is not deflated": (package(zipfile.ZIP_LZMA), "validate", 1),
+    "padding that outgrows memory": (
+        onnx_op("Conv", IMAGE, Const(IMAGE), dilations=[2**30] * 2, auto_pad="SAME_UPPER"),
+        "run --random --backend ref",
+        3,
+    ),
+    "a result of quantised uint64": (
+        circle_op("RELU", Q(data(3, dtype="uint64"), 0.1), out=Q("uint64", 0.2)),
+        "validate",
+        0,
+    ),
+    "no scales, for no channels": (
+        onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
+        "convert out.tflite",
+        0,
+    ),
+    "an output that TFLite cannot hold": (
+        onnx_op("Range", const(0), const(2**40), const(1)),
+        "convert out.tflite --no-verify",
+        3,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_what_it_has_found(name, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, line, code = FOUND[name]
+    command, *options = line.split()
+    result = nnkit_command(command, saved(model), *options)
+    assert result.code == code, result.err
+    assert "not enough memory" not in result.err
