@@ -81,6 +81,11 @@ FOUND = {
         "validate",
         0,
     ),
+    "a result of quantised int64": (
+        circle_op("QUANTIZE", Q(data(3, dtype="uint8"), 0.1), out=Q("int64", 0.2)),
+        "run --random --backend ref",
+        0,
+    ),
     "no scales, for no channels": (
         onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
         "convert out.tflite",

@@ -94,7 +94,7 @@ def view_npy(data: memoryview, name: str) -> Array:
 def read_npz(data: memoryview, name: str) -> dict[str, Array]:
     import zipfile
 
-    from nnkit.formats.archives import ZIP_ERRORS, check_members
+    from nnkit.formats.unzip import ZIP_ERRORS, check_members
 
     arrays: dict[str, Array] = {}
     try:

@@ -39,7 +39,9 @@ class Grid:
         return np.asarray((stored.astype(FLOAT64) - zero) * self.step(stored.ndim))
 
     def stored(self, real: Array) -> Array:
-        steps = np.rint(real / self.step(real.ndim)) + self._along(self.quant.zero_point, real.ndim)
+        with np.errstate(over="ignore"):  # it saturates
+            scaled = real / self.step(real.ndim)
+        steps = np.rint(scaled) + self._along(self.quant.zero_point, real.ndim)
         return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
 
     def signed(self) -> "Grid":

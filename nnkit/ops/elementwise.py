@@ -202,8 +202,8 @@ def affine(t: Tracer, x: Tensor, scale: float, offset: float) -> Tensor:
 
 
 def clamp(t: Tracer, x: Tensor, low: float, high: float) -> Tensor:
-    if x.type.kind == "i":  # as for a result of uint64
-        high = min(high, np.iinfo(x.type).max)
+    if x.type.kind == "i":  # the bounds may be those of a wider type
+        low, high = max(low, np.iinfo(x.type).min), min(high, np.iinfo(x.type).max)
     return t.op("Clip", x, t.like(low, x), t.like(high, x))
 
 

@@ -97,9 +97,7 @@ def _addressable(result: Tensor) -> Tensor:
     if len(shape) > MOST_INNER_AXES:
         raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
     if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MOST_EMPTY:
-        raise NotSupported(
-            f"yields an empty tensor spanning over {MOST_EMPTY:,} cells, the limit"
-        )
+        raise NotSupported(f"yields an empty tensor spanning over {MOST_EMPTY:,} cells, the limit")
     if not is_addressable(shape):
         raise NotSupported(f"yields {result.type_text}, which is too large to address")
     return result
