@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from nnkit.formats.arrays import Value, read_npy
+from nnkit.formats.arrays import Value, as_key, read_npy
 from nnkit.formats.values import parse_json
 from nnkit.runtime.adapting import adapted, note_unused
 from nnkit.runtime.gathering import Gathering
@@ -45,7 +45,8 @@ def gather(
     stdin: Callable[[], Value] | None = None,
 ) -> Given:
     """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
-    found = Gathering(tensors, by_name, noun)
+    keys = {as_key(name): tensor for name, tensor in by_name.items()}
+    found = Gathering(tensors, {**keys, **by_name}, noun)
     for argument in arguments:
         # A name may itself hold "=", so the model's names decide where it ends.
         name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.commands import terminal
+from nnkit.formats.arrays import as_key
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, Array, is_float, type_name
 from nnkit.support.machine import require_memory
@@ -44,7 +45,7 @@ def named_arrays(
     for tensor, output in zip(tensors, outputs, strict=True):
         value = real_values(tensor, output) if dequantize else output
         for name, array in leaves(tensor.name, value):
-            name = name.replace("\0", "\\0")  # a zip member's name would end there
+            name = as_key(name)
             while name in found:
                 name += "'"
             found[name] = array

@@ -135,3 +135,8 @@ def write_npy(stream: IO[bytes], array: Array) -> None:
     array = np.asarray(array, order="C")
     npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
     stream.write(array.reshape(-1).view(UINT8).data if array.nbytes else b"")
+
+
+def as_key(name: str) -> str:
+    """A tensor's name in a `.npz` file, where a NUL would end it."""
+    return name.replace("\0", "\\0")

@@ -14,9 +14,10 @@ from nnkit.graph.types import FLOAT32, INT32, INT64, UINT8, Array
 from nnkit.ops.fixed_point import Ints, round_away
 from nnkit.ops.pooling import window_counts
 from nnkit.ops.quantized import parameters, quantized
-from nnkit.ops.resize import resize
+from nnkit.ops.resize import TABLE_BYTES, resize
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
+from nnkit.support.machine import require_memory
 
 UNIT = 1024  # integer interpolation's steps from one cell to the next
 
@@ -48,6 +49,7 @@ def _average_pool(t: Tracer, node: Node, x: Tensor, **attrs: Any) -> Tensor:
 
 def _stride(old: int, new: int, transform: str) -> tuple[int, int]:
     """The distance between two outputs, in input cells, as a fraction."""
+    require_memory(TABLE_BYTES * new, "the table of a resize")
     return (old - 1, new - 1) if "align_corners" in transform and new > 1 else (old, new)
 
 

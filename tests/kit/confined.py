@@ -1,14 +1,18 @@
 """Run command lines, each in a process with caps on its memory, CPU time and file size."""
 
 import ctypes
+import gc
+import importlib
 import json
 import os
+import pkgutil
 import resource
 import signal
 import subprocess
 import sys
 from itertools import count
 
+import nnkit
 from kit.cli import ROOT, Result, nnkit_command
 
 MEMORY = 2 << 30
@@ -55,9 +59,10 @@ def _confine(file_bytes=None, killed_writing=False, killed_at_rename=None, unpri
 
 
 def main():
-    for module in ("circle.lower", "onnx.lower", "circle.write.encode", "onnx.write.encode"):
-        __import__(f"nnkit.formats.{module}")  # once, for all the children
-    __import__("nnkit.conversion.convert")
+    for module in pkgutil.walk_packages(nnkit.__path__, "nnkit."):  # once, for all the children
+        if "opencl" not in module.name and "__main__" not in module.name:
+            importlib.import_module(module.name)
+    gc.freeze()
     for line, limits in json.load(sys.stdin):
         if (child := os.fork()) == 0:
             _confine(**limits)
