@@ -79,7 +79,7 @@ def measure_gap(
         errors = element_errors(*((a, b) if grids else (expected.array, found.array)))
         finite = np.isfinite(a) & np.isfinite(b)
         largest, worst = float(np.abs(a).max(initial=0, where=finite)), float(errors.max(initial=0))
-        step = max((float(grid.step(a.ndim).max()) for grid in grids), default=0)
+        step = max((float(grid.step(a.ndim).max(initial=0)) for grid in grids), default=0)
         if tolerance.atol is None and tolerance.rtol is None:
             allowed: Any = max(_share(expected, found, tolerance) * largest, step * 1.001)
         else:
