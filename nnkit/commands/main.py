@@ -84,6 +84,11 @@ def _misuse(error: typer.TyperException) -> UsageError:
         flags = [name for option in context.command.get_params(context) for name in option.opts]
         message = f"{where} has no option {quote(flag)}"
         hint = suggestion(flag, [name for name in flags if name.startswith("--")])
+        if flag[1:2].isdigit():
+            hint = "write a negative number as NAME=-1.5; "
+    elif "extra argument" in message and where.endswith("convert"):
+        hint = "give a sample with -i; "
+    message = message.replace(": Input should", ": it should")
     return UsageError.of("usage", message, f"{hint}see {where} --help")
 
 

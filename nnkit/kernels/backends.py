@@ -4,9 +4,11 @@ from nnkit.support.errors import UsageError
 from nnkit.support.text import quote, series, suggestion
 
 BACKENDS = ("cpu", "cl", "ref")
+_ALIASES = {"gpu": "cl", "cuda": "cl", "opencl": "cl", "numpy": "ref", "reference": "ref"}
 
 
 def check_backend(backend: str) -> None:
     if backend not in BACKENDS:
-        hint = f"{suggestion(str(backend), BACKENDS)}choose {series(BACKENDS, 'or')}"
+        meant = _ALIASES.get(word := str(backend).lower(), word)
+        hint = f"{suggestion(meant, BACKENDS)}choose {series(BACKENDS, 'or')}"
         raise UsageError.of("usage", f"there is no backend {quote(backend)}", hint)
