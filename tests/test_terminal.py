@@ -243,6 +243,7 @@ def test_completion_in_bash(tmp_path):
 def test_help_ends_with_examples(command):
     result = nnkit_command(*command.split(), "--help")
     assert result.code == 0
+    assert "str>" not in result.out and "{MODEL}" not in result.out
     examples = result.out.partition("Examples:")[2].strip().splitlines()
     assert examples and all(line.strip().startswith("nnkit ") for line in examples)
 

@@ -1,12 +1,13 @@
 """The program and its commands."""
 
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from nnkit import __version__
 from nnkit.commands import bench, cache, compare, convert, devices, inspect, run, terminal, validate
@@ -22,6 +23,23 @@ class _Commands(TyperGroup):
             hint = f"{suggestion(args[0], self.commands)}choose {series(self.commands, 'or')}"
             raise UsageError.of("usage", f"there is no command {quote(args[0])}", hint)
         return super().resolve_command(ctx, args)
+
+
+class _Command(TyperCommand):
+    """Its help shows arguments as the manual does: without braces, and without Python's types."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                title = f"{parameter.param_type_name.title()}s"
+                sections.setdefault(title, []).append((record[0].partition(" <")[0], record[1]))
+        for title, rows in sorted(sections.items()):
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
@@ -44,7 +62,7 @@ for _name, _module in (
     ("devices", devices),
     ("cache", cache),
 ):
-    app.command(_name, epilog=_module.EXAMPLES)(_module.command)
+    app.command(_name, cls=_Command, epilog=_module.EXAMPLES)(_module.command)
 
 
 @app.callback(invoke_without_command=True)
