@@ -1,5 +1,6 @@
 """The OpenCL device itself: its queue, its clock and its programs."""
 
+import json
 import time
 from dataclasses import replace
 from itertools import pairwise
@@ -11,12 +12,13 @@ from kit.case import assert_same, const, data
 from kit.onnx_nets import OnnxNet
 
 import nnkit
-from nnkit.kernels.opencl import chain, device, programs
+from nnkit.kernels.opencl import apart, chain, device, programs
 from nnkit.kernels.opencl.device import OpenClDevice
 from nnkit.kernels.opencl.discovery import choose_device
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
 from nnkit.kernels.timeline import recording
+from nnkit.support.children import run_child
 
 
 def two_launches():
@@ -97,3 +99,13 @@ def test_a_second_process_parses_no_source_and_survives_a_refused_binary(opencl,
     monkeypatch.setattr(programs, "cache", mock.Mock(find=lambda key: Path(__file__)))
     assert_same(case.run("cl"), expected)
     assert compiled.call_count == 2
+
+
+def test_another_process_compiles_into_the_drivers_cache(opencl, monkeypatch, tmp_path):
+    if not abilities(found := choose_device(None)).in_place:
+        pytest.skip("only PoCL's kernels are linked")
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
+    line = apart.command_line(apart.compile_ahead, found)
+    done = run_child(line, json.dumps([["void nothing() {}"], []]))
+    assert done.returncode == 0, done.stderr
+    assert list(tmp_path.rglob("*.bc"))

@@ -7,11 +7,11 @@ kernels see the host's memory at its own addresses.
 
 import json
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.kernels.opencl.apart import command_line
 from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
 from nnkit.support import cache
 from nnkit.support.children import run_child
@@ -58,11 +58,8 @@ def abilities(device: Found) -> Abilities:
 def _in_subprocess(device: Found) -> bytes:
     from subprocess import TimeoutExpired
 
-    start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as probe"
-    start += "; probe.trial(int(sys.argv[2]))"
-    line = [sys.executable, "-P", "-c", start, str(Path(__file__).parents[3]), str(device.index)]
     try:
-        done = run_child(line, timeout=TRIAL_SECONDS)
+        done = run_child(command_line(trial, device), timeout=TRIAL_SECONDS)
         if done.returncode == 0:
             return done.stdout.splitlines()[-1].encode()
         details = done.stderr.splitlines()[-2:]

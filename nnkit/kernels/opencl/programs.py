@@ -1,19 +1,25 @@
 """Build kernels for one OpenCL context. The driver's binaries are kept in the disk cache."""
 
+import json
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
-from nnkit.kernels.opencl import chain
+from nnkit.kernels.opencl import apart, chain
 from nnkit.kernels.opencl.discovery import Found, opencl
 from nnkit.kernels.program import ENTRY, Kernel, source
 from nnkit.support import cache
+from nnkit.support.children import run_child
 from nnkit.support.errors import Unsupported
+from nnkit.support.machine import usable_cores
+from nnkit.support.parallel import in_parallel
 from nnkit.support.progress import progress
 from nnkit.support.text import quote
 
 LOOSE_GROUP = 64  # work-items, where each has a task of its own
+UNITS_PER_PROCESS = 5  # at the least, to pay for starting it
 
 
 class Built(NamedTuple):
@@ -95,9 +101,22 @@ class Programs:
         cl = opencl()
         if len(units) == 1:
             return cl.Program(self.context, units[0]).build(options)
-        objects = []
-        with progress("compiling kernels", len(units) + 1) as advance:
-            for unit in units:
-                objects.append(cl.Program(self.context, unit).compile(options))
+        objects: dict[str, Any] = {}
+
+        def here(some: Sequence[str]) -> None:
+            for unit in some:
+                objects[unit] = cl.Program(self.context, unit).compile(options)
                 advance()
-            return cl.link_program(self.context, objects)
+
+        def elsewhere(some: Sequence[str]) -> None:
+            with suppress(OSError):  # whatever is left undone is compiled here
+                line = apart.command_line(apart.compile_ahead, self._found)
+                run_child(line, json.dumps([some, options]))
+
+        # PoCL compiles one unit at a time in a process, but all processes share its cache.
+        count = max(min(usable_cores(), len(units) // UNITS_PER_PROCESS), 1)
+        shares = [partial(elsewhere if n else here, units[n::count]) for n in range(count)]
+        with progress("compiling kernels", len(units) + 1) as advance:
+            in_parallel(shares, count)
+            here([unit for unit in units if unit not in objects])
+            return cl.link_program(self.context, [objects[unit] for unit in units])
