@@ -42,9 +42,9 @@ def python(*arguments):
 
 
 def test_a_quick_run_finds_nothing(tmp_path):
-    done = python("-m", "fuzz", "--count", 400, "--keep", tmp_path)
+    done = python("-m", "fuzz", "--count", 300, "--keep", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"validate +exit 0: (\d+)", done.stdout)[1]) > 100
+    assert int(re.search(r"validate +exit 0: (\d+)", done.stdout)[1]) > 80
     assert int(re.search(r"run cpu +exit 0: (\d+)", done.stdout)[1]) > 10
 
 

@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 
 from kit import sanitized
+from kit.cli import ROOT
 
 from fuzz import samples
 from fuzz.supervisor import Supervisor
@@ -44,6 +45,8 @@ def main():
         environment = sanitized.environment()
         environment["ASAN_OPTIONS"] += ":max_allocation_size_mb=768"
         os.execve(sys.executable, sys.orig_argv, environment)
+    # Compiled kernels are kept with those of the tests, apart from the user's own.
+    os.environ.setdefault("NNKIT_CACHE_DIR", str(ROOT / ".pytest_cache/nnkit"))
     seeds = options.replay or range(options.first, options.first + options.count)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="nnkit-fuzz-") as scratch:

@@ -154,4 +154,5 @@ def _commands(rng, inputs, backend):
     convert += [*(word for name in inputs for word in ("-i", name)), *lenient]
     others = "--static", "--dtype float16", "--layout nhwc", "--opset 13", "--json"
     convert += [*sometimes(*others, share=0.3), *sometimes("--no-verify", share=0.3)]
-    return [validate, inspect, run, convert]
+    again = [run] * (rng.random() < 0.1)  # from the cache
+    return [validate, inspect, run, *again, convert]

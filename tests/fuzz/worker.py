@@ -23,6 +23,7 @@ from kit.names import CONTROL_CHARACTER
 from nnkit.commands.failures import BUG, guarded
 from nnkit.commands.main import invoke
 from nnkit.kernels.reference import control
+from nnkit.runtime import origin
 from nnkit.support import machine
 from nnkit.support.errors import Error
 
@@ -58,6 +59,7 @@ def prepare(ration_compiling):
     if sanitized.is_active():  # it reserves terabytes of addresses, so it has a cap of its own
         sanitized.instrument()
     else:
+        origin.is_settled = lambda *_: True  # or the cache would pass over files so new
         faulthandler.enable(sys.__stderr__)
         pages = int(Path("/proc/self/statm").read_text().split()[0])
         cap = pages * resource.getpagesize() + HEADROOM

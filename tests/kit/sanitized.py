@@ -21,9 +21,10 @@ from kit.case import assert_same
 from nnkit.kernels import device, program
 from nnkit.kernels.cpu.device import CpuDevice
 from nnkit.kernels.views import SLACK_BYTES
-from nnkit.runtime import memory, plan
+from nnkit.runtime import memory, origin, plan
 
 FLAG = "-fsanitize=address"
+QUICKER = "--param=asan-instrumentation-with-call-threshold=0"  # to compile: a check is a call
 # Python leaks by design. The other options keep its many allocations cheap.
 OPTIONS = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=16"
 PATTERN = 0xFF  # NaNs, which spoil any result that uses them
@@ -51,7 +52,7 @@ def environment():
     return {
         **os.environ,
         "CC": "gcc",
-        "NNKIT_CFLAGS": f"{os.environ.get('NNKIT_CFLAGS', '')} {FLAG}".strip(),
+        "NNKIT_CFLAGS": f"{os.environ.get('NNKIT_CFLAGS', '')} {FLAG} {QUICKER}".strip(),
         # It looks for C++'s exceptions as it starts, and onnx throws them.
         "LD_PRELOAD": f"{library('libasan.so')} {library('libstdc++.so.6')}",
         "ASAN_OPTIONS": OPTIONS,
@@ -100,6 +101,7 @@ def instrument():
     os.environ.pop("LD_PRELOAD")  # the compiler is slower under it
     CpuDevice.allocate, CpuDevice.upload, CpuDevice.build = _allocate, _upload, build
     plan.assign_slots = lambda uses: {b: memory.Slot(b.size) for step in uses for b in step}
+    origin.is_settled = lambda *_: False  # the cache would keep many buffers in one mapping
     device.LEAST_TASK_WORK = 1  # so that tiny sizes still make many tasks
 
 
