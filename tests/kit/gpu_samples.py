@@ -81,7 +81,7 @@ def samples():
         "matvec": then_added("MatMul", data(2, 67), Const(data(67, 37)), shape=[37]),
         "matvec, one column": onnx_op("MatMul", data(2, 5, 67), data(67)),
         "matvec, 4 bits": packed(1, 88, 5, 4, zero_points=True),
-        "matvec, 2 bits": packed(2, 32, 5, 2, zero_points=False),
+        "matvec, 2 bits and one unit": packed(3, 32, 1, 2, zero_points=False),
         "convolution": then_added(
             "Conv", image, Const(data(7, 5, 3, 2)), shape=[7, 1, 1], **square
         ),

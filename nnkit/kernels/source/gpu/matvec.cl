@@ -19,7 +19,7 @@ KERNEL void matvec(idx task, LOCAL Shared *shared, GLOBAL const INPUT *a, GLOBAL
         GLOBAL const INPUT *in = a + left.start + row * left.row;
         Term sum = 0;
 #if BITS
-        for (idx at = MEMBER; at < right.at.column; at += TEAM) {
+        for (idx at = MEMBER; at < blocks * block_words(right); at += TEAM) {
             const idx block = at / block_words(right), end = MIN((block + 1) * block_size, depth);
             const idx k = block * block_size + at % block_words(right) * PER_WORD;
             const i32 word = b[column * right.at.column + at];
