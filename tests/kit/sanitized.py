@@ -17,6 +17,7 @@ import weakref
 
 import numpy as np
 
+import nnkit
 from kit.case import assert_same
 from nnkit.kernels import device, program
 from nnkit.kernels.cpu.device import CpuDevice
@@ -115,9 +116,9 @@ def plant(old, new):
 
 def chosen_cases(names, draws):
     if not draws:
-        from kit.kernel_samples import samples
+        from kit import extreme_samples, kernel_samples
 
-        every = samples()
+        every = kernel_samples.samples() | extreme_samples.samples()
         return ((name, every[name]) for name in names or every)
     from draws import Dice, families
 
@@ -127,6 +128,14 @@ def chosen_cases(names, draws):
         for name in names or every
         for seed in range(draws)
     )
+
+
+def outcome(case, backend):
+    """The outputs, or the code of the error."""
+    try:
+        return case.run(backend)
+    except nnkit.Error as error:
+        return error.faults[0].code
 
 
 def main():
@@ -142,9 +151,12 @@ def main():
         plant(*PLANTS[arguments.plant])
     for name, case in chosen_cases(arguments.names, arguments.draws):
         print(name, flush=True)
-        outputs = case.run("cpu")
+        found, expected = outcome(case, "cpu"), outcome(case, "ref")
         check_slack()
-        assert_same(outputs, case.run("ref"))
+        if isinstance(found, str):
+            assert (found, expected) == ("index-range", "index-range")
+        elif expected != "memory":  # only `ref` lays out a window's padding
+            assert_same(found, expected)
     print(*sorted(ran))
 
 
