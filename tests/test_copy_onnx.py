@@ -8,10 +8,10 @@ import pytest
 from kit import oracles
 from kit.case import Const, assert_same, data
 from kit.onnx_nets import OnnxNet, declared
+from kit.prepared import prepare
 from onnx import helper, numpy_helper
 
 import nnkit
-from nnkit.conversion.prepare import prepare
 from nnkit.formats.onnx.write import copy_onnx, encode_onnx, files
 
 FORMS = ("protobuf", "textproto", "json", "onnxtxt")

@@ -8,9 +8,9 @@ import pytest
 from kit.case import Const, assert_same, const, data
 from kit.image_nets import image_net
 from kit.onnx_nets import OnnxNet, onnx_text
+from kit.prepared import prepare
 
 import nnkit
-from nnkit.conversion.prepare import prepare
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.reference.interpreter import run_graph
 

@@ -18,9 +18,9 @@ from kit import oracles
 from kit.case import Case, Const, assert_same, const, data
 from kit.circle_nets import VALID, CircleNet, Q, circle_op, table
 from kit.onnx_nets import OnnxNet, onnx_op, onnx_text
+from kit.prepared import prepare
 
 import nnkit
-from nnkit.conversion.prepare import prepare
 from nnkit.formats.circle.write import container, copy_circle, encode_circle
 from nnkit.passes.quantized_tensors import to_quantized_tensors
 

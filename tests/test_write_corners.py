@@ -9,11 +9,11 @@ from kit import oracles
 from kit.case import assert_same, const, data
 from kit.circle_nets import Q, circle_op
 from kit.onnx_nets import OnnxNet, onnx_op, onnx_text
+from kit.prepared import prepare
 from test_write_circle import resized, written
 from test_write_onnx import opened
 
 import nnkit
-from nnkit.conversion.prepare import prepare
 from nnkit.formats.circle.write import encode_circle
 from nnkit.formats.onnx.write import encode_onnx
 

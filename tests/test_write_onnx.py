@@ -13,10 +13,10 @@ from kit.case import Const, assert_same, const, data
 from kit.circle_nets import RELU, RELU6, SAME, TANH, CircleNet, Q, circle_op
 from kit.circle_recurrent import DynamicRange, Floats, integer_lstm, integer_svdf, lstm, rnn, svdf
 from kit.onnx_nets import OnnxNet, onnx_op
+from kit.prepared import prepare
 from test_circle_state import call_once, strings
 
 import nnkit
-from nnkit.conversion.prepare import prepare
 from nnkit.formats.onnx.write import encode_onnx
 from nnkit.graph.dims import unknown
 from nnkit.passes.quantized_tensors import to_quantized_tensors

@@ -18,17 +18,6 @@ _SPELLED_FOR_LAST = (*_ALWAYS_SPELLED, "GlobalAveragePool", "GlobalMaxPool")
 _SPELLED_FOR_FIRST = (*_ALWAYS_SPELLED, "ScaledSoftmax", "SizedSlice", "StridedSlice", "SplitAlong")
 
 
-def prepare(
-    model: Model,
-    *,
-    channels_last: bool,
-    shapes: Mapping[Tensor, Shape] | None = None,
-    lenient: bool = False,
-) -> Graph:
-    """A valid model as a clean, typed graph. `shapes` fixes sizes of the model's inputs."""
-    return cleaned(typed_graph(model, shapes or {}, lenient), channels_last)
-
-
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
     """The model in the core vocabulary, with its own names for its outputs and their sizes."""
     lowered = lowering_for(model).main()
