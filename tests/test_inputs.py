@@ -286,7 +286,7 @@ def test_expecting_a_type_that_npy_cannot_name(saved):
 
 
 def test_listing_an_empty_output_with_vast_sizes(saved):
-    model = saved(onnx_op("Expand", np.zeros((1, 0), "float32"), const([10**13, 0])))
+    model = saved(onnx_op("Expand", np.zeros((1, 0), "float32"), const([4 * 10**9, 0])))
     nnkit_command("run", model, "[[]]", "--backend", "ref", "--json").fails(3, "memory")
 
 
