@@ -138,7 +138,18 @@ def test_a_name_is_only_a_name(make, saved, tmp_path, monkeypatch):
         ["run", model, *given, "-o", "y.npz"],
         ["run", model, *given, "--expect", "y.npz"],
         ["compare", model, *given, "--backend", "ref,cpu"],
-        ["bench", model, *given, "--runs", "1", "--profile", "--trace", "trace.json"],
+        [
+            "bench",
+            model,
+            *given,
+            "--runs",
+            "1",
+            "--warmup",
+            "0",
+            "--profile",
+            "--trace",
+            "trace.json",
+        ],
         *(["convert", model, name, "--static", *(f"-i{x}" for x in given)] for name in copies),
     ]
     for line in [*lines, ["run", model]]:  # the last lists every name in its error

@@ -59,7 +59,7 @@ def test_a_terabyte_is_refused_before_it_is_asked_for(saved, tmp_path):
     lines += [[name, paths["folded"]] for name in ("bench", "compare")]
     for line, result in zip(lines, confined(*lines), strict=True):
         assert result.code == 3, (line, result.err)
-        assert "this machine has 2.1 GB" in result.err or "too long" in result.err, (
+        assert "this machine has 1.0 GB" in result.err or "too long" in result.err, (
             line,
             result.err,
         )

@@ -34,7 +34,18 @@ def writers(model, folder):
             for name in ("n.tflite", "n.nnpackage", "n.zip")
         ),
         ["inspect", model, "--html", folder / "page.html"],
-        ["bench", model, "--backend", "ref", "--runs", "1", "--trace", folder / "trace.json"],
+        [
+            "bench",
+            model,
+            "--backend",
+            "ref",
+            "--runs",
+            "1",
+            "--warmup",
+            "0",
+            "--trace",
+            folder / "trace.json",
+        ],
     ]
 
 
@@ -51,7 +62,7 @@ def written(saved, tmp_path):
     return folder, writers(saved(layer()), folder)
 
 
-def test_a_full_disk_or_an_unwritable_folder_changes_nothing(written):
+def test_no_failure_changes_an_earlier_file(written):
     folder, lines = written
     before = contents(folder)
     for result in confined(*((line, {"file_bytes": ROOM}) for line in lines)):
@@ -65,11 +76,6 @@ def test_a_full_disk_or_an_unwritable_folder_changes_nothing(written):
     for result in results:
         result.fails(2, "error[unwritable]", "Permission denied", "hint: ")
     assert contents(folder) == before
-
-
-def test_a_kill_during_a_write_changes_no_earlier_file(written):
-    folder, lines = written
-    before = contents(folder)
     results = confined(*((line, {"file_bytes": ROOM, "killed_writing": True}) for line in lines))
     assert {result.code for result in results} == {-signal.SIGXFSZ}
     assert before.items() <= contents(folder).items()

@@ -17,6 +17,7 @@ import argparse
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def main():
             ration_compiling=not (options.compile_all or options.replay),
             verbose=bool(options.replay),
         )
-        supervisor.run(seeds, options.jobs)
+        with suppress(KeyboardInterrupt):  # what has been tried is still reported
+            supervisor.run(seeds, options.jobs)
     supervisor.report(time.monotonic() - started)
     return bool(supervisor.faults)
 

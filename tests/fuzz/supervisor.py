@@ -25,6 +25,7 @@ class _Job:
 
         def serve():
             self.pipe.close()
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor ends it
             with self.log.open("w") as log:
                 os.dup2(log.fileno(), 2)
             worker.prepare(ration_compiling)
@@ -60,7 +61,15 @@ class Supervisor:
         make(0)  # the corpus is built once, for all the workers
 
     def run(self, seeds, count):
-        waiting, jobs = deque(seeds), [self._start(number) for number in range(count)]
+        jobs = [self._start(number) for number in range(count)]
+        try:
+            self._feed(jobs, deque(seeds))
+        finally:
+            for job in jobs:
+                job.process.kill()
+                job.process.join()
+
+    def _feed(self, jobs, waiting):
         while waiting or any(job.seeds for job in jobs):
             for job in jobs:
                 while waiting and len(job.seeds) < QUEUED:
@@ -73,9 +82,6 @@ class Supervisor:
                 if (job.pipe in ready or stuck) and not self._hear(job):
                     waiting.extendleft(reversed(job.seeds))
                     jobs[number] = self._start(number)
-        for job in jobs:
-            job.process.kill()
-            job.process.join()
 
     def _start(self, number):
         return _Job(self.scratch / str(number), self.make, self.ration_compiling)

@@ -1,4 +1,4 @@
-"""Run command lines, each in a process with caps on its memory, CPU time and file size."""
+"""Run command lines, in a process with caps on its memory, CPU time and file size."""
 
 import ctypes
 import gc
@@ -15,8 +15,8 @@ from itertools import count
 import nnkit
 from kit.cli import ROOT, Result, nnkit_command
 
-MEMORY = 2 << 30
-CPU_SECONDS = 20  # only so that a hang does not stall the tests
+MEMORY = 10**9
+CPU_SECONDS = 60  # only so that a hang does not stall the tests
 
 
 def confined(*jobs):
@@ -37,11 +37,9 @@ def confined(*jobs):
 
 def _confine(file_bytes=None, killed_writing=False, killed_at_rename=None, unprivileged=False):
     """Past `file_bytes` a write fails, as on a full disk. Root, unprivileged, obeys permissions."""
-    caps = {resource.RLIMIT_AS: MEMORY, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
     if file_bytes is not None:
-        sys.dont_write_bytecode, caps[resource.RLIMIT_FSIZE] = True, file_bytes
-    for kind, cap in caps.items():
-        resource.setrlimit(kind, (cap, cap))
+        sys.dont_write_bytecode = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
     if killed_writing:
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     if unprivileged:
@@ -58,18 +56,27 @@ def _confine(file_bytes=None, killed_writing=False, killed_at_rename=None, unpri
         sys.addaudithook(watch)
 
 
+def _run(line):
+    result = nnkit_command(*line)
+    print(json.dumps([result.code, result.out, result.err]), flush=True)
+
+
 def main():
     for module in pkgutil.walk_packages(nnkit.__path__, "nnkit."):  # once, for all the children
         if "opencl" not in module.name and "__main__" not in module.name:
             importlib.import_module(module.name)
     gc.freeze()
+    caps = {resource.RLIMIT_AS: MEMORY, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
+    for kind, cap in caps.items():
+        resource.setrlimit(kind, (cap, cap))
     for line, limits in json.load(sys.stdin):
-        if (child := os.fork()) == 0:
+        if not limits:
+            _run(line)
+        elif (child := os.fork()) == 0:
             _confine(**limits)
-            result = nnkit_command(*line)
-            print(json.dumps([result.code, result.out, result.err]), flush=True)
+            _run(line)
             os._exit(0)
-        if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        elif code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
             print(json.dumps([code, "", "the process died"]), flush=True)
 
 
