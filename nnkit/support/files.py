@@ -176,7 +176,8 @@ def model_folders(path: Path) -> list[Path]:
     if not path.is_file():
         return []
     real = path.resolve().parent
-    return [real] if path.absolute().is_relative_to("/dev") else [path.parent, real]
+    is_open_file = path.absolute().parent in (Path("/dev"), Path("/dev/fd"))
+    return [real] if is_open_file else [path.parent, real]
 
 
 def contained(location: str, folder: Path, *also: Path) -> Path | None:

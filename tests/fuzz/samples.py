@@ -25,6 +25,7 @@ MODEL = "model"
 class Sample:
     source: str
     kind: str = ""  # of mutation
+    thorough: bool = True  # it meets the cache, and every command even if it is invalid
     files: dict = field(default_factory=dict)
     commands: list = field(default_factory=list)
 
@@ -45,7 +46,7 @@ def _bytes(case):
 def make(seed, backend, only=""):
     rng = random.Random(seed)
     source, case = rng.choice(corpus(only))
-    sample, arrays = Sample(source), list(case.inputs)
+    sample, arrays = Sample(source, thorough=seed % 8 == 0), list(case.inputs)
     is_onnx = case.model[4:8] not in (b"CIR0", b"TFL3")
     kinds = {"structure": 56, "bytes": 14, "values": 6, "array file": 10}
     kinds |= {"text": 9, "external data": 3} if is_onnx else {"nnpackage": 6, "bytes": 20}
@@ -70,7 +71,7 @@ def make(seed, backend, only=""):
         inputs[at] = array_files.mutated(rng, arrays[at])
     names = [f"x{n}{suffix}" for n, (suffix, _) in enumerate(inputs)]
     sample.files |= {name: data for name, (_, data) in zip(names, inputs, strict=True)}
-    sample.commands = _commands(rng, names, backend)
+    sample.commands = _commands(rng, names, backend, sample.thorough)
     if sample.kind in ("values", "array file"):  # the model is the seed itself
         del sample.commands[:2]
     return sample
@@ -138,7 +139,7 @@ _REWRITES = {
 }
 
 
-def _commands(rng, inputs, backend):
+def _commands(rng, inputs, backend, thorough):
     def sometimes(*choices, share=0.5):
         return rng.choice(choices).split() if rng.random() < share else []
 
@@ -154,5 +155,5 @@ def _commands(rng, inputs, backend):
     convert += [*(word for name in inputs for word in ("-i", name)), *lenient]
     others = "--static", "--dtype float16", "--layout nhwc", "--opset 13", "--json"
     convert += [*sometimes(*others, share=0.3), *sometimes("--no-verify", share=0.3)]
-    again = [run] * (rng.random() < 0.1)  # from the cache
+    again = [run] * thorough  # from the cache
     return [validate, inspect, run, *again, convert]

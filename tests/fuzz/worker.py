@@ -59,7 +59,6 @@ def prepare(ration_compiling):
     if sanitized.is_active():  # it reserves terabytes of addresses, so it has a cap of its own
         sanitized.instrument()
     else:
-        origin.is_settled = lambda *_: True  # or the cache would pass over files so new
         faulthandler.enable(sys.__stderr__)
         pages = int(Path("/proc/self/statm").read_text().split()[0])
         cap = pages * resource.getpagesize() + HEADROOM
@@ -90,8 +89,13 @@ def examine(sample, folder):
     write_files(sample, folder)
     os.chdir(folder)
     outcome, given = Outcome(), set(Path().iterdir())
+    if not sanitized.is_active():  # left alone, the cache goes by how new a file is
+        origin.is_settled = lambda *_: sample.thorough
     for line in sample.commands:
-        if _attempt(line, outcome) == "not compiled":
+        is_invalid = ("validate", "1") in outcome.ends
+        if is_invalid and line[0] != "inspect" and not sample.thorough:
+            outcome.ends.append((line[0], "skipped as invalid"))  # it starts with the same check
+        elif _attempt(line, outcome) == "not compiled":
             _attempt([*line, "--backend", "ref"], outcome)
     left = Path("out").rglob(".*")
     if strays := [*set(Path().iterdir()) - given, *left]:
