@@ -86,6 +86,11 @@ FOUND = {
         "run --random --backend ref",
         0,
     ),
+    "scales that do not fit a computed shape": (
+        circle_op("QUANTIZE", data(3, 4), out=Q("int8", [0.1, 0.2])),
+        "validate",
+        1,
+    ),
     "no scales, for no channels": (
         onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
         "convert out.tflite",

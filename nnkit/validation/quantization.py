@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,15 @@ def quantization_faults(model: Model) -> dict[Tensor, Fault]:
         for tensor in graph.tensors
         if tensor.quant and not tensor.damaged and (error := _fault_in(tensor))
     }
+
+
+def channel_faults(graph: Graph, inference: Inference) -> Iterator[Fault]:
+    """Scales that do not fit the shape which a result turns out to have."""
+    for y in (y for node in graph.walk() for y in node.outputs if y.name):
+        if y.quant and y.quant.per_channel and not y.damaged and not _fault_in(y):
+            found = replace(y, shape=inference.of(y).shape)
+            if error := _fault_in(found):
+                yield found.fault("tensor", error)
 
 
 def scale_faults(graph: Graph, inference: Inference) -> Iterator[Fault]:

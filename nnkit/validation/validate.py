@@ -14,7 +14,7 @@ from nnkit.support.text import quote
 from nnkit.validation import hazards
 from nnkit.validation.demands import oversized
 from nnkit.validation.portability import disagreements
-from nnkit.validation.quantization import quantization_faults, scale_faults
+from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
 from nnkit.validation.shapes import Sizes, chosen_shapes
 from nnkit.validation.structure import check_structure
 from nnkit.validation.support import unsupported_nodes, unsupported_type
@@ -77,6 +77,7 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     faults = [*model.faults, *check_structure(model), *misquantized.values()]
     inference = infer_shapes(graph, chosen, lenient)
     faults += [*lowering.faults, *inference.faults, *scale_faults(graph, inference)]
+    faults += channel_faults(graph, inference)
     blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
         if (blamed and node.label in blamed) or not misquantized.keys().isdisjoint(
