@@ -11,9 +11,9 @@ import zipfile
 import numpy as np
 import pytest
 from kit.case import Const, const, data
-from kit.circle_nets import Q, circle_op
+from kit.circle_nets import CircleNet, Q, circle_op
 from kit.cli import ROOT, nnkit_command
-from kit.onnx_nets import onnx_op
+from kit.onnx_nets import OnnxNet, onnx_op
 
 # Each takes the place of `validate`, in the worker of one seed.
 PLANTED = """
@@ -68,6 +68,18 @@ def package(method):
     return file.getvalue()
 
 
+def resource_with_data():
+    net = CircleNet()
+    return net.case(net.op("DENSIFY", net.tensor("resource", [6], buffer=net.buffer(data(2)))))
+
+
+def optional_of_no_type():
+    net = OnnxNet()
+    model = net.model(net.op("LeakyRelu", data(3)))
+    model.graph.input[0].type.optional_type.SetInParent()
+    return model
+
+
 IMAGE = data(1, 1, 3, 3)
 FOUND = {
     "an archive that is not deflated": (package(zipfile.ZIP_LZMA), "validate", 1),
@@ -91,6 +103,8 @@ FOUND = {
         "validate",
         1,
     ),
+    "a resource that holds data": (resource_with_data(), "validate", 1),
+    "an optional of no type": (optional_of_no_type(), "run --backend ref", 2),
     "no scales, for no channels": (
         onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
         "convert out.tflite",

@@ -67,6 +67,8 @@ def fill(tensor: Tensor, stored: Any, data: memoryview) -> None:
     if not tensor.is_static or not is_addressable(tensor.dims):
         hint = "a constant's shape must be fully known"
         raise RuleError("constant-size", f"has the shape {listing(tensor.dims)}", hint=hint)
+    if tensor.kind == "RESOURCE" and len(data):
+        raise RuleError("type", "is a resource, and yet holds data")
     if tensor.kind != "tensor":
         tensor.constant = Constant(np.frombuffer(data, np.uint8))
     elif tensor.type == STRING:

@@ -97,6 +97,8 @@ def evaluate(
     if is_narrow(typed):
         return _run_spelling(node, partial(widen, node=typed))
     if node.op not in KERNELS:
+        if any(x.is_optional and x.dtype is None for x in typed.operands):
+            raise RuleError("type", "is given an optional that holds no value")
         return _run_spelling(node, partial(decompose, node=typed))
     with np.errstate(all="ignore"):
         found = KERNELS[node.op](*operands, **node.attrs)
