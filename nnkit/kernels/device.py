@@ -1,5 +1,6 @@
 """What the runtime needs of a place to run compiled kernels."""
 
+import math
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ Memory = TypeVar("Memory")
 
 LEAST_LANES = 4
 TASKS_PER_WORKER = 8
-LEAST_TASK_WORK = 30_000  # in the time of scalar operations; less is not worth another thread
+LEAST_TASK_WORK = 4_000  # in the time of scalar operations; less is not worth another thread
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class Target:
     def block(self, items: int, work_per_item: float) -> int:
         """How many items each task should take."""
         most = self.workers * TASKS_PER_WORKER if self.workers > 1 else 1
-        tasks = int(min(max(items * work_per_item // LEAST_TASK_WORK, 1), most))
+        least = LEAST_TASK_WORK * max(math.log2(self.workers), 1)  # more threads take longer to meet
+        tasks = int(min(max(items * work_per_item // least, 1), most))
+        if tasks > self.workers:  # equal shares, so that each thread meets its own data again
+            tasks -= tasks % self.workers
         return max(-(-items // tasks), 1)
 
 

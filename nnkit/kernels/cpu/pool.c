@@ -194,3 +194,35 @@ void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
         if (stamps) *stamps++ = now();
     }
 }
+
+// A short plan may be faster on one thread: when calls are far apart and the others must be woken, when
+// the cores share no cache, or when other work has them. That changes over time, and results do not depend
+// on it. So now and then a few calls try the other way, and the faster one stays.
+#define SHORT_NANOSECONDS 2000000
+#define TRIAL_CALLS 4
+#define LEAST_REST 64  // calls between trials
+#define REST_FACTOR 32  // the rest also takes this many times as long as a trial has lost
+
+// Zeros at first. Each round times the usual way, tries the other, and rests.
+typedef struct {
+    int64_t alone, call, rest, usual, other;
+} Pace;
+
+void pool_run_paced(Pool *pool, const Step *steps, int64_t count, Pace *pace) {
+    if (pace->rest > 0 || !pool) {
+        pace->rest--;
+        pool_run(pace->alone ? NULL : pool, steps, count, NULL);
+        return;
+    }
+    const int is_trial = pace->call >= TRIAL_CALLS;
+    const int64_t start = now();
+    pool_run(pace->alone != is_trial ? NULL : pool, steps, count, NULL);
+    const int64_t taken = now() - start + 1;
+    int64_t *best = is_trial ? &pace->other : &pace->usual;
+    if (pace->call++ % TRIAL_CALLS == 0 || taken < *best) *best = taken;
+    if (pace->call == TRIAL_CALLS && !pace->alone && pace->usual > SHORT_NANOSECONDS) pace->call = 0;
+    if (pace->call < 2 * TRIAL_CALLS) return;
+    const int wins = 20 * pace->other < 19 * pace->usual;
+    const int64_t lost = wins ? 0 : REST_FACTOR * TRIAL_CALLS * (pace->other - pace->usual) / pace->usual;
+    pace->alone ^= wins, pace->call = 0, pace->rest = lost > LEAST_REST ? lost : LEAST_REST;
+}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nnkit.graph.types import Array
 
 ALIGNMENT = 64
+PACE_WORDS = 5  # of `Pace` in pool.c, whose first says that the plan now runs on one thread
 
 _pools: dict[int, int | None] = {}  # by thread count; all sessions share them
 _entries: dict[str, int] = {}  # by the library's key; none is ever unloaded
@@ -30,8 +31,9 @@ def pool_library(compiler: Compiler) -> ctypes.CDLL:
     """Raises Unsupported if the compiler turns out not to work."""
     library = compiler.load(Path(__file__).with_name("pool.c").read_text())
     library.pool_create.argtypes, library.pool_create.restype = [ctypes.c_int], ctypes.c_void_p
-    library.pool_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
-    library.pool_run.restype = None
+    for run in (library.pool_run, library.pool_run_paced):
+        run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p]
+        run.restype = None
     return library
 
 
@@ -77,10 +79,14 @@ class BoundBatch:
         self._threads = workers if (steps[:, 2] > 1).any() else 1
         library = pool_library(compiler)
         self._create, self._run = library.pool_create, library.pool_run
+        self._run_paced, self._pace = library.pool_run_paced, (ctypes.c_int64 * PACE_WORDS)()
         self._first, self._count = ctypes.c_void_p(steps.ctypes.data), ctypes.c_int64(len(steps))
 
     def run(self, stamps: int | None = None) -> None:
         """`stamps` is the address of room for the time of the start, and of each launch's end."""
         if (threads := self._threads) not in _pools:
             _pools[threads] = self._create(threads) if threads > 1 else None
-        self._run(_pools[threads], self._first, self._count, stamps)
+        if stamps is None:
+            self._run_paced(_pools[threads], self._first, self._count, self._pace)
+        else:
+            self._run(None if self._pace[0] else _pools[threads], self._first, self._count, stamps)

@@ -67,15 +67,20 @@ class Tiling:
     def defines(self) -> dict[str, int]:
         return {"LANES": self.lanes, "TILE_ROWS": self.tile_rows, "TILE_VECTORS": self.tile_vectors}
 
-    def split(self, outers: int, depth: int, row_floats: int) -> tuple[int, dict[str, int]]:
-        """The task count and the size arguments. Each row reads `row_floats` new input values."""
+    def split(self, outers: int, depth: int, row_floats: int, links: int = 0) -> tuple[int, dict[str, int]]:
+        """The task count and the size arguments. 
+
+        Each row reads `row_floats` new input values, and the epilogue has `links` nodes.
+        """
         tiles, across = -(-self.rows // self.tile_rows), outers * self.panels
         narrower = 4 if self.of_bytes else 1
-        tile_work = self.tile_rows * self.width * (depth / 4 / narrower + narrower)
+        tile_work = self.tile_rows * self.width * (depth / 4 / narrower + 1 + links / 2)
         in_cache = max(ROW_BLOCK_BYTES * narrower // (4 * max(row_floats, 1) * self.tile_rows), 12)
         blocks = -(-tiles // min(self.target.block(tiles * across, tile_work), in_cache))
         if across >= 3 * self.target.workers:  # enough tasks already, and weights are read but once
             blocks = -(-tiles // in_cache)
+        elif blocks > self.target.workers:
+            blocks += -blocks % self.target.workers
         block_rows = -(-tiles // blocks) * self.tile_rows
         sizes = {"rows": self.rows, "columns": self.columns, "block_rows": block_rows}
         return across * -(-self.rows // block_rows), sizes
@@ -167,7 +172,7 @@ def multiply(
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
     defines = {**tiling.defines, **product_defines(a.dtype, weights.view.dtype, formula, in_bytes)}
     kernel, arguments = formula_kernel("matmul", formula, operands, [y, *sides], **defines)
-    tasks, sizes = tiling.split(math.prod(outer), depth, depth)
+    tasks, sizes = tiling.split(math.prod(outer), depth, depth, len(formula.nodes))
     s.launch(
         kernel, tasks, {**arguments, **sizes, **weights.arguments, "a": a, "y": y, "depth": depth}
     )
