@@ -39,7 +39,7 @@ class Target:
     def block(self, items: int, work_per_item: float) -> int:
         """How many items each task should take."""
         most = self.workers * TASKS_PER_WORKER if self.workers > 1 else 1
-        least = LEAST_TASK_WORK * max(math.log2(self.workers), 1)  # more threads take longer to meet
+        least = LEAST_TASK_WORK * max(math.log2(self.workers), 1)  # more threads meet slower
         tasks = int(min(max(items * work_per_item // least, 1), most))
         if tasks > self.workers:  # equal shares, so that each thread meets its own data again
             tasks -= tasks % self.workers

@@ -78,7 +78,9 @@ def as_product(
         "SCATTERED": bool(phase),
     }
     found, arguments = formula_kernel("convolution", formula, operands, [result, b.view], **defines)
-    tasks, sizes = tiling.split(groups, depth * math.prod(kernel), depth * last.stride, len(formula.nodes))
+    tasks, sizes = tiling.split(
+        groups, depth * math.prod(kernel), depth * last.stride, len(formula.nodes)
+    )
     fill = s.zeros(run)
     if image.fill and image.is_padded:
         fill = s.dense(image.fill.broadcast([run]))

@@ -137,7 +137,7 @@ def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
     defines |= {"BITS": weights.bits, "ZEROS": given is not None}
     operands = s.epilogue(formula, shape)
     kernel, arguments = formula_kernel("packed_matmul", formula, operands, [rows, a], **defines)
-    tasks, sizes = tiling.split(1, depth, depth)
+    tasks, sizes = replace(tiling, short_tiles=False).split(1, depth, depth)
     sizes |= {"depth": depth, "block_size": weights.block_size}
     views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}
     s.launch(kernel, tasks, {**arguments, **sizes, **views})

@@ -41,6 +41,7 @@ class Tiling:
     tile_vectors: int
     lanes: int
     of_bytes: bool = False
+    short_tiles: bool = True  # whether its kernel can leave out a tile's last row
 
     @classmethod
     def choose(cls, target: Target, rows: int, columns: int, of_bytes: bool = False) -> "Tiling":
@@ -67,8 +68,10 @@ class Tiling:
     def defines(self) -> dict[str, int]:
         return {"LANES": self.lanes, "TILE_ROWS": self.tile_rows, "TILE_VECTORS": self.tile_vectors}
 
-    def split(self, outers: int, depth: int, row_floats: int, links: int = 0) -> tuple[int, dict[str, int]]:
-        """The task count and the size arguments. 
+    def split(
+        self, outers: int, depth: int, row_floats: int, links: int = 0
+    ) -> tuple[int, dict[str, int]]:
+        """The task count and the size arguments.
 
         Each row reads `row_floats` new input values, and the epilogue has `links` nodes.
         """
@@ -81,7 +84,8 @@ class Tiling:
             blocks = -(-tiles // in_cache)
         elif blocks > self.target.workers:
             blocks += -blocks % self.target.workers
-        block_rows = -(-tiles // blocks) * self.tile_rows
+        even = -(-self.rows // blocks)
+        block_rows = max(even, -(-even // self.tile_rows) * (self.tile_rows - self.short_tiles))
         sizes = {"rows": self.rows, "columns": self.columns, "block_rows": block_rows}
         return across * -(-self.rows // block_rows), sizes
 

@@ -45,6 +45,7 @@ KERNEL void convolution(idx task, GLOBAL const INPUT *restrict x, GLOBAL const W
                 if (next.x == 0) next_start = pixel_number(window, first_tap(window, next)) * pixel_step;
             }
         }
+        if (!SCATTERED) FETCH_FOR_EPILOGUE(y, out, row, share)
         Tile sums;
         clear(&sums);
         GLOBAL const WEIGHT *weights = panel;

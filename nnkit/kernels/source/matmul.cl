@@ -18,6 +18,7 @@ KERNEL void matmul(idx task, GLOBAL const INPUT *restrict a, GLOBAL const WEIGHT
         height = tile_height(share.last_row - row);
         GLOBAL const INPUT *lines[TILE_ROWS];
         EACH_ROW(r) lines[r] = a + left.start + (row + (r < height ? r : 0)) * left.row;
+        FETCH_FOR_EPILOGUE(y, out, row, share)
         Tile sums;
         clear(&sums);
         accumulate(&sums, lines, panel, depth_step, depth, &ahead, height);

@@ -78,6 +78,6 @@ KERNEL void packed_matmul(idx task, GLOBAL const float *restrict a, GLOBAL const
             add_block(&sums, lines, first, MIN(first + block_size, depth), codes + at * block_words, scales + at,
                       zeros + at);
         }
-        FINISH_TILE(sums, y, out, row, share, columns);
+        STORE_TILE(sums, y, out, row + r, MIN(share.last_row - row, TILE_ROWS), share, columns)
     }
 }

@@ -11,6 +11,8 @@
 #endif
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
+#define LINE_BYTES 64
+#define FETCHED_LINES (TILE_COLUMNS > 32 ? 2 : 1)  // at each step
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < TILE_ROWS; r++)
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
@@ -46,10 +48,28 @@ typedef struct {
 
 INLINE Lookahead look_ahead(GLOBAL const WEIGHT *next_panel, Share share) {
     const idx tiles = (share.last_row - share.first_row + TILE_ROWS - 1) / TILE_ROWS;
-    const idx each_step = TILE_COLUMNS * TERMS_PER_STEP;
-    const Lookahead ahead = {next_panel, MIN((each_step + tiles - 1) / tiles, 64 / (idx)sizeof(WEIGHT))};
+    const idx used = TILE_COLUMNS * TERMS_PER_STEP, most = FETCHED_LINES * LINE_BYTES / sizeof(WEIGHT);
+    const Lookahead ahead = {next_panel, MIN((used + tiles - 1) / tiles, most)};
     return ahead;
 }
+
+INLINE void fetch_ahead(Lookahead *ahead) {
+    UNROLLED for (int i = 0; i < FETCHED_LINES; i++) PREFETCH((GLOBAL const u8 *)ahead->at + i * LINE_BYTES);
+    ahead->at += ahead->step;
+}
+
+// Fetches the lines that a tile's epilogue will read and write, so that they arrive while it multiplies.
+#define FETCH_FOR_EPILOGUE(y, out, first_row, share)                                                       \
+    if (share.panels > 1) {                                                                                      \
+        const idx first_column = share.panel * TILE_COLUMNS;                                               \
+        ROLLED for (idx r = first_row; r < first_row + TILE_ROWS; r++) {                                   \
+            FETCH_LINES(y + out.start + r * out.row + first_column)                                        \
+            OPERANDS(FETCH_DENSE_OPERAND, r, first_column)                                                 \
+        }                                                                                                  \
+    }
+#define FETCH_LINES(at) UNROLLED for (int i = 0; i < TILE_COLUMNS; i += LINE_BYTES / sizeof *(at)) PREFETCH(at + i);
+#define FETCH_DENSE_OPERAND(n, type, access, r, c) \
+    if (!IS_HELD_##access) FETCH_LINES(operand##n + walk##n.start + (r) * walk##n.row + (c) * walk##n.column)
 
 // How many of the rows that are left the next tile takes. Tiles that are one short use up a remainder,
 // so that no multiplication is wasted.
@@ -68,8 +88,8 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
                          idx first, idx end, Lookahead *ahead, const int height) {
     weights += first * step;
 #if BYTES
-    for (idx k = first; k < end; k += 4, weights += 4 * step, ahead->at += ahead->step) {
-        PREFETCH(ahead->at);
+    for (idx k = first; k < end; k += 4, weights += 4 * step) {
+        fetch_ahead(ahead);
         Quads w[TILE_VECTORS];
         EACH_VECTOR(v) w[v] = weight_quads(load_i32((GLOBAL const i32 *)weights + v * LANES));
         EACH_ROW(r) if (r < height) {
@@ -78,8 +98,8 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
         }
     }
 #else
-    for (idx k = first; k < end; k++, weights += step, ahead->at += ahead->step) {
-        PREFETCH(ahead->at);
+    for (idx k = first; k < end; k++, weights += step) {
+        fetch_ahead(ahead);
         vterm w[TILE_VECTORS];
         EACH_VECTOR(v) w[v] = LOAD_TERMS(WEIGHT, weights + v * LANES);
         EACH_ROW(r) if (r < height) {
@@ -121,6 +141,3 @@ INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL c
 #define STORE_TILE(sums, y, out, ROW, height, share, columns)                                                \
     STORE_BLOCK(TILE_ROWS, TILE_VECTORS, TOTAL(sums, r, v), ROW, height, y, out, share.panel * TILE_COLUMNS, \
                 columns - share.panel * TILE_COLUMNS)
-
-#define FINISH_TILE(sums, y, out, first_row, share, columns) \
-    STORE_TILE(sums, y, out, first_row + r, MIN(share.last_row - first_row, TILE_ROWS), share, columns)
