@@ -127,3 +127,18 @@ def draw_joined_branches(d):
     y = net.op("Concat", *parts, axis=axis)
     y = net.op("Concat", branch(parts[0]), y, axis=axis) if d.flip() else y
     return net.case(y, *d.one([], [net.op("Neg", parts[0])], parts[1:2]))
+
+
+def draw_narrow_groups(d):
+    kernel, sizes, attrs = window(d, d.one(1, 2))
+    groups, depth, each = d.one(2, 4, 6, 7, 8, 32), d.int(2, 9), d.int(1, 8)
+    x, w = d.data(1, groups * depth, *sizes), Const(d.data(groups * each, depth, *kernel))
+    return onnx_op("Conv", x, w, group=groups, **attrs)
+
+
+def draw_gather_in_runs(d):
+    shape = d.ints(3, 2, 9)
+    axis, runs = d.int(0, 2), []
+    for _ in range(d.int(1, 5)):
+        runs += range(shape[axis])[d.int(0, shape[axis] - 1) :: d.one(1, 1, 2, -1, -3)]
+    return onnx_op("Gather", d.data(*shape), const(runs), axis=axis)

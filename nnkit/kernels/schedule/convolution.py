@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nnkit.graph.tensor import Tensor
+import numpy as np
+
+from nnkit.graph.tensor import Constant, Tensor
 from nnkit.graph.types import Array
 from nnkit.kernels.program import Kernel
 from nnkit.kernels.schedule.formula import Formula, c_type
@@ -43,7 +45,9 @@ def as_product(
     phase: Sequence[Span] = (),
 ) -> None:
     """With a `phase`, the pixels go to the places in `y` that it taps."""
-    (filters, depth, *kernel), channels = weights.sizes, image.x.shape[-1]
+    channels = image.x.shape[-1]
+    weights = _wider_groups(weights, channels, s.target.lanes)
+    filters, depth, *kernel = weights.sizes
     groups = channels // depth if depth else 1
     rows = image.x.shape[0] * math.prod(span.output for span in image.window)
     tiling = Tiling.choose(s.target, rows, filters // groups, image.in_bytes is not None)
@@ -93,6 +97,27 @@ def as_product(
     }
     views = {"x": x, "fill": fill, "y": result, **b.arguments}
     return s.launch(found, tasks, {**arguments, **sizes, **views, **geometry})
+
+
+def _wider_groups(weights: Tensor, channels: int, lanes: int) -> Tensor:
+    """Neighbouring groups that fit one vector become one, with zeros between their channels."""
+    filters, depth, *kernel = weights.sizes
+    groups = channels // depth if depth else 1
+    each = filters // groups
+    joined = next((n for n in range(lanes // each, 1, -1) if groups % n == 0), 1)
+    if joined == 1 or weights.constant is None:
+        return weights
+
+    def spread() -> Array:
+        parts = weights.data.reshape(groups // joined, joined, each, depth, *kernel)
+        whole = np.zeros((*parts.shape[:3], joined, depth, *kernel), weights.type)
+        for n in range(joined):
+            whole[:, n, :, n] = parts[:, n]
+        return whole.reshape(shape)
+
+    shape = (filters, joined * depth, *kernel)
+    key = f"{weights.constant.key} with {groups} groups in {joined}s"
+    return Tensor("", weights.dtype, shape, constant=Constant(spread, key))
 
 
 def _filter(

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import INT64
 from nnkit.kernels.program import Kernel
 from nnkit.kernels.schedule.formula import c_type
 from nnkit.kernels.schedule.scheduler import Scheduler, method
@@ -12,6 +15,8 @@ from nnkit.kernels.schedule.strided import named
 from nnkit.kernels.views import View
 from nnkit.ops.indexing import gather_axes, slice_ranges
 from nnkit.ops.shaping import RESHAPES, permutation
+
+MOST_RUNS = 4  # each is a launch
 
 
 def is_plain(node: Node) -> bool:
@@ -45,14 +50,35 @@ def _slice(s: Scheduler, node: Node) -> View:
 
 @method("Concat", when=is_plain)
 def _concat(s: Scheduler, node: Node) -> View:
+    parts = [s.view(part) for part in node.operands]
+    return _joined(s, parts, s.joined(node, finished=True), node.attrs["axis"])
+
+
+def _joined(s: Scheduler, parts: Sequence[View], y: View, axis: int) -> View:
     """A part that was computed in its place needs no copy."""
-    y, axis, start = s.joined(node, finished=True), node.attrs["axis"], 0
-    for part in node.operands:
-        end = start + part.sizes[axis]
-        if s.view(part) != (place := y.sliced(axis, range(start, end))):
-            s.copy(s.view(part), place)
+    start = 0
+    for part in parts:
+        end = start + part.shape[axis]
+        if part != (place := y.sliced(axis, range(start, end))):
+            s.copy(part, place)
         start = end
     return y
+
+
+def _runs(indices: Tensor, size: int) -> list[range] | None:
+    """Constant indices as a few evenly spaced runs, as a mirrored padding's are, if they are so."""
+    if indices.constant is None or indices.rank != 1:
+        return None
+    left, runs = indices.data.astype(INT64), list[range]()
+    if left.min() < 0 or left.max() >= size:
+        return None
+    while left.size and len(runs) < MOST_RUNS:
+        steps = np.diff(left)
+        step = int(steps[0]) if steps.size and steps[0] else 1
+        length = int(np.append(steps != step, True).argmax()) + 1
+        runs.append(range(int(left[0]), int(left[0]) + length * step, step))
+        left = left[length:]
+    return None if left.size else runs
 
 
 def _can_gather(node: Node) -> bool:
@@ -66,6 +92,9 @@ def _gather(s: Scheduler, node: Node) -> View:
     if indices.constant and indices.size == 1:
         chosen = indices.ints()[0] % x.sizes[axis]
         return s.reshape(s.view(x).sliced(axis, range(chosen, chosen + 1)), node.outputs[0].sizes)
+    if not batch and x.constant is None and (runs := _runs(indices, x.sizes[axis])):
+        parts = [s.view(x).sliced(axis, run) for run in runs]
+        return parts[0] if len(parts) == 1 else _joined(s, parts, s.output(node.outputs[0]), axis)
     return _pick(s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:])
 
 
