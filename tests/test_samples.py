@@ -30,6 +30,8 @@ IN_A_BRANCH = """g (int64[200] i, bool c) => (float[200] y) <float[3] t = {1, 2,
                else_branch = b () => (float[200] q) { q = Cast<to = 1>(i) }>
 }"""
 LSTM = Const(data(6, 2, 3)), Const(data(1, 8, 3)), Const(data(1, 8, 2)), None, np.int32([1, 1])
+EMBEDDINGS = [Const(data(*shape)) for shape in ((9, 4), (50, 4), (2, 4), (4,), (4,))]
+EMBEDDINGS += [{"domain": "com.microsoft"}]
 
 # The model, and the least and the greatest value of its first input.
 CASES = {
@@ -55,6 +57,14 @@ CASES = {
         ),
         0,
         2,
+    ),
+    "segments": (
+        chain(
+            np.zeros((1, 50), np.int32),
+            ("EmbedLayerNormalization", const([[0] * 50], "int32"), ..., *EMBEDDINGS),
+        ),
+        0,
+        1,
     ),
     "plain numbers": (chain(integers(2, 100), ("Neg", ...)), 1, 9),
 }

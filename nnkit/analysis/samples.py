@@ -21,6 +21,8 @@ from nnkit.validation.sizes import is_mask, working_sizes
 Readers = Mapping[Tensor, Sequence[Node | None]]
 
 _OWN_OPERANDS = {"If": 1, "Loop": 2}  # conditions and counts, which a subgraph does not get
+# The operands that index a table, each with the table's position.
+_TABLES = {("EmbedLayerNormalization", ids): table for ids, table in ((0, 2), (1, 4), (8, 3))}
 # The operands that hold sequences' lengths, each with the attribute that gives the axis of time.
 _LENGTHS = {("ReverseSequence", 1): "time_axis"} | {
     (op, 4): "layout" for op in ("RNN", "GRU", "LSTM")
@@ -128,6 +130,10 @@ def _accepted(use: _Use, x: Tensor, inference: Inference) -> tuple[int, int] | N
     if node.op == "OneHot" and position == 0:
         depth = inference.of(node.operands[1])
         return (0, depth.ints()[0] - 1 - offset) if depth.constant and depth.size else None
+    if table := _TABLES.get((node.op, position)):
+        rows = [inference.of(each) for each in node.inputs[table : table + 1] if each]
+        is_known = rows and rows[0].is_static and rows[0].rank
+        return (max(-offset, 0), rows[0].sizes[0] - 1 - offset) if is_known else None
     if not (first.is_static and first.rank):
         return None
     if node.op.startswith(("Gather", "Scatter")) and position == 1:
@@ -153,4 +159,4 @@ def _masks(use: _Use, inference: Inference) -> bool:
         return _other_scalar(use, inference) in (0, 1)
     if node.op == "Sub":
         return position == 1 and _other_scalar(use, inference) == 1
-    return "Attention" in node.op
+    return "Attention" in node.op or node.op == "EmbedLayerNormalization"
