@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from nnkit.graph.model import Node
-from nnkit.graph.types import Array, DType
+from nnkit.graph.types import INT16, Array, DType
 from nnkit.kernels.program import Kernel, parameters
 from nnkit.kernels.views import Buffer, Contents, View
 
@@ -27,7 +27,7 @@ class Target:
     registers: int  # vector registers
     workers: int
     gpu: bool = False  # whether it gets the schedules for GPUs
-    dot_input: DType | None = None  # the bytes that it can multiply by int8 four to a lane, if any
+    dot_input: DType | None = INT16  # what it multiplies int8 by best; None for any bytes
 
     def lanes_for(self, count: int) -> int:
         """Narrower vectors are often faster, where the wide ones would be half empty."""

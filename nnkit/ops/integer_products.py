@@ -24,8 +24,9 @@ exact_matmul = define("ExactMatMul", "float32 num -> int32")(matmul.rule)
 exact_conv = define("ExactConv", "float32 num -> int32", attrs=CONV_ATTRS)(conv.rule)
 
 
-# The same on stored bytes, for the compiled kernels alone. With `flip`, the data is read with its
-# top bit flipped, as the other 8-bit type. A convolution's padding holds its third operand.
+# The same on stored bytes, which may be widened to int16, for the compiled kernels alone. With
+# `flip`, the data is read with its top bit flipped, as the other 8-bit type. A convolution's
+# padding holds its third operand.
 @define("ByteMatMul", "int int8 -> int32")
 def byte_matmul(a: Tensor, b: Tensor, *, flip: int) -> Any:
     return matmul.rule(a, b)

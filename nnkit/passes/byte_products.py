@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT8, INT32, UINT8, Array, DType, integer_range
+from nnkit.graph.types import INT8, INT16, INT32, UINT8, Array, DType, integer_range
 from nnkit.kernels.device import Target
 from nnkit.ops.convolution import group_count, is_depthwise
 from nnkit.passes.rewrite import Editor
@@ -47,6 +47,7 @@ class _Editor(Editor):
         if zero.size != 1 and (is_conv or zero.sizes[-1] != 1 or zero.rank > x.rank):
             return None
         zero = self.reshape(zero, ()) if zero.size == 1 else zero
+        x = self.cast(x, INT16) if not apart and self.wanted == INT16 else x
         flip = not apart and self.wanted is not None and self.wanted != x.type
         fill = [self.cast(zero, x.type)] if is_conv else []
 

@@ -50,7 +50,9 @@ def as_product(
     filters, depth, *kernel = weights.sizes
     groups = channels // depth if depth else 1
     rows = image.x.shape[0] * math.prod(span.output for span in image.window)
-    tiling = Tiling.choose(s.target, rows, filters // groups, image.in_bytes is not None)
+    tiling = Tiling.choose(
+        s.target, rows, filters // groups, image.in_bytes.terms if image.in_bytes else 1
+    )
     by_group = (y.size // filters, groups, filters // groups)
     operands = [view.moved(1, 0) for view in s.epilogue(formula, by_group)]
     result = s.reshape(y, by_group).moved(1, 0)
@@ -68,13 +70,13 @@ def as_product(
         shape = (image.x.shape[0], *(span.size for span in window), channels)
         image = replace(image, x=s.reshape(image.x, shape), window=window)
     side_by_side = groups == 1 and image.window[-1].dilation == 1 and 0 not in kernel
-    if side_by_side and depth < SHORT_TAP * (4 if image.in_bytes else 1):
+    if side_by_side and depth < SHORT_TAP * tiling.terms:
         image = _padded(s, image)
     (x, pixel_step), (*outer, last), run = s.pixels(image.x), image.window, depth
     if side_by_side and pixel_step == depth and not (last.before > 0 or last.overhang):
         last, run = replace(last, kernel=1), depth * last.kernel  # a line of taps is one run
     b = _filter(s, image, weights, tiling, groups, run)
-    run += -run % 4 * bool(image.in_bytes)
+    run += -run % tiling.terms
     defines = {
         **tiling.defines,
         **product_defines(x.dtype, b.view.dtype, formula, image.in_bytes),

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, INT32, Array, DType
+from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, DType
 from nnkit.kernels.device import Target
 from nnkit.kernels.schedule.formula import Formula
 from nnkit.kernels.schedule.scheduler import Scheduler, method
@@ -25,9 +25,9 @@ _TILES = {
     16: ((2, 6, 1.0), (3, 4, 0.95), (1, 8, 0.6)),
     32: ((4, 6, 1.0), (3, 8, 0.98), (2, 8, 0.92), (1, 8, 0.6)),
 }
-# Without a dot-product instruction, a vector of bytes takes two registers.
+# For bytes without a dot-product instruction, where a step needs more registers.
 _WIDENED_TILES = {
-    16: ((2, 4, 1.0), (1, 8, 0.7)),
+    16: ((2, 6, 1.0), (1, 8, 0.7)),
     32: ((3, 6, 1.0), (2, 8, 0.95), (1, 8, 0.7)),
 }
 
@@ -40,21 +40,21 @@ class Tiling:
     tile_rows: int
     tile_vectors: int
     lanes: int
-    of_bytes: bool = False
+    terms: int = 1  # at each step
     short_tiles: bool = True  # whether its kernel can leave out a tile's last row
 
     @classmethod
-    def choose(cls, target: Target, rows: int, columns: int, of_bytes: bool = False) -> "Tiling":
+    def choose(cls, target: Target, rows: int, columns: int, terms: int = 1) -> "Tiling":
         """The width depends on the columns alone, so packed weights suit every input size."""
         lanes = target.lanes_for(columns)
-        tiles = _WIDENED_TILES if of_bytes and target.dot_input is None else _TILES
+        tiles = _WIDENED_TILES if terms > 1 and target.dot_input not in (INT8, UINT8) else _TILES
 
         def cost(tile: tuple[int, int, float]) -> float:
             return (columns + -columns % (tile[0] * lanes)) / tile[2]
 
         vectors, most, _ = min(tiles[target.registers], key=cost)
         height = min((h for h in (1, 2, 4) if h >= rows), default=most)  # each can be one short
-        return cls(target, rows, columns, height, vectors, lanes, of_bytes)
+        return cls(target, rows, columns, height, vectors, lanes, terms)
 
     @property
     def width(self) -> int:
@@ -76,9 +76,10 @@ class Tiling:
         Each row reads `row_floats` new input values, and the epilogue has `links` nodes.
         """
         tiles, across = -(-self.rows // self.tile_rows), outers * self.panels
-        narrower = 4 if self.of_bytes else 1
-        tile_work = self.tile_rows * self.width * (depth / 4 / narrower + 1 + links / 2)
-        in_cache = max(ROW_BLOCK_BYTES * narrower // (4 * max(row_floats, 1) * self.tile_rows), 12)
+        tile_work = self.tile_rows * self.width * (depth / 4 / self.terms + 1 + links / 2)
+        in_cache = max(
+            ROW_BLOCK_BYTES * self.terms // (4 * max(row_floats, 1) * self.tile_rows), 12
+        )
         blocks = -(-tiles // min(self.target.block(tiles * across, tile_work), in_cache))
         if across >= 3 * self.target.workers:  # enough tasks already, and weights are read but once
             blocks = -(-tiles // in_cache)
@@ -142,19 +143,22 @@ class Weights:
         tiling: Tiling,
         run: int,
     ) -> "Weights":
-        """The same for int8, four rows to a lane. Zeros fill up the last lane of each `run`."""
+        """The same for int8, with a step's terms side by side. Zeros fill up each `run` of rows."""
         *outer, depth, columns = shape
-        runs, words = depth // run, -(-run // 4)
+        terms, runs, steps = tiling.terms, depth // run, -(-run // tiling.terms)
+        word = np.dtype(f"i{terms}")
 
         def in_words() -> Array:
-            whole = np.zeros((*outer, columns, runs, 4 * words), INT8)
+            whole = np.zeros((*outer, columns, runs, terms * steps), INT8)
             whole[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
-            return whole.reshape(*outer, columns, -1).view(INT32).swapaxes(-1, -2)
+            return whole.reshape(*outer, columns, -1).view(word).swapaxes(-1, -2)
 
-        key, stored = f"{key} in runs of {run}", (*outer, runs * words, columns)
-        packed = cls.packed(s, key, stored, in_words, tiling, INT32)
-        view = View(packed.view.buffer, INT8, tuple(shape), tuple(4 * n for n in packed.view.steps))
-        return cls(view, 4 * packed.panel_step, packed.depth_step)
+        key, stored = f"{key} in runs of {run}", (*outer, runs * steps, columns)
+        packed = cls.packed(s, key, stored, in_words, tiling, word)
+        view = View(
+            packed.view.buffer, INT8, tuple(shape), tuple(terms * n for n in packed.view.steps)
+        )
+        return cls(view, terms * packed.panel_step, packed.depth_step)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -208,7 +212,7 @@ def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
     shape = (*outer, a_shape[-2], b_shape[-1])
     y, tiling = (
         s.output(result, shape),
-        Tiling.choose(s.target, shape[-2], shape[-1], bool(in_bytes)),
+        Tiling.choose(s.target, shape[-2], shape[-1], in_bytes.terms if in_bytes else 1),
     )
 
     def data() -> Array:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nnkit.graph.model import Node
-from nnkit.graph.types import FLOAT32, INT8, DType
+from nnkit.graph.types import FLOAT32, DType
 from nnkit.kernels.schedule.formula import Formula, c_type
 from nnkit.ops.integer_products import EXACT_TERMS
 
@@ -14,11 +14,13 @@ class Bytes:
 
     flip: bool
     signed: bool  # once flipped
+    terms: int  # at each step: as many as fill 32 bits
 
     @classmethod
     def of(cls, node: Node) -> "Bytes":
         flip = bool(node.attrs["flip"])
-        return cls(flip, (node.operands[0].type == INT8) != flip)
+        dtype = node.operands[0].type
+        return cls(flip, (dtype.kind == "i") != flip, 4 // dtype.itemsize)
 
 
 def fits_int32_lanes(dtype: DType) -> bool:
@@ -47,4 +49,5 @@ def product_defines(
     defines = term_defines(x, weights, formula.output.type, formula.value.type)
     if in_bytes:
         defines |= {"BYTES": True, "FLIP": in_bytes.flip, "SIGNED_INPUT": in_bytes.signed}
+        defines["TERMS_PER_STEP"] = in_bytes.terms
     return defines

@@ -45,6 +45,10 @@ INLINE vint high_products(vint a, vint b, const int places) {
         __asm__("vpshufd $0xf5, %1, %0%{%2%}" : "+v"(high) : "v"(even), "Yk"((u16)0x5555));
         return high;
     }
+#elif defined(X86)
+    vint high;
+    __asm__("vpblendd $0xaa, %2, %1, %0" : "=x"(high) : "x"(even >> places), "x"(odd << (32 - places)));
+    return high;
 #endif
     return REINTERPRET(vpairs, vint, (even >> places & low) | (odd << (32 - places) & ~low));
 }

@@ -29,12 +29,28 @@ typedef union {
     i32 lane[LANES];
 } IntegerLanes;
 
+#if defined(X86) && LANES == 8
+// Stores a whole vector as bytes, if that is the `size` wanted. gcc takes a dozen instructions over it.
+INLINE int store_bytes(void *to, vint x, idx size) {
+    if (size != 1) return 0;
+    const vint low_bytes = splat_integer(0x0c080400), both_halves = {0, 4};
+    const vint picked = X86_BINARY(vint, "vpshufb", x, low_bytes);
+    const vint packed = X86_BINARY(vint, "vpermd", both_halves, picked);
+    const i64 word = ((i64 __attribute__((vector_size(32))))packed)[0];
+    __builtin_memcpy(to, &word, sizeof word);
+    return 1;
+}
+#else
+#define store_bytes(to, x, size) 0
+#endif
+
 #define NARROWED(type, instruction, to, x, count)                             \
-    const IntegerLanes lanes = {x};                                           \
-    if (count >= LANES) {                                                     \
-        UNROLLED for (int i = 0; i < LANES; i++) to[i] = (type)lanes.lane[i]; \
-    } else {                                                                  \
+    if (count < LANES) {                                                      \
+        const IntegerLanes lanes = {x};                                       \
         for (int i = 0; i < count; i++) to[i] = (type)lanes.lane[i];          \
+    } else if (!store_bytes(to, x, sizeof(type))) {                           \
+        const IntegerLanes lanes = {x};                                       \
+        UNROLLED for (int i = 0; i < LANES; i++) to[i] = (type)lanes.lane[i]; \
     }
 #endif
 

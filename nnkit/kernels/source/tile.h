@@ -1,11 +1,10 @@
 // The register tile of a matrix product: TILE_ROWS rows by TILE_VECTORS vectors of sums.
 //
-// With BYTES, both sides are 8 bits wide, and each step takes four terms. See bytes.h.
+// With BYTES, the weights are 8 bits wide, and each step takes TERMS_PER_STEP terms. See bytes.h.
 
 #include "terms.h"
 #if BYTES
 #include "bytes.h"
-#define TERMS_PER_STEP 4
 #else
 #define TERMS_PER_STEP 1
 #endif
@@ -88,12 +87,12 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
                          idx first, idx end, Lookahead *ahead, const int height) {
     weights += first * step;
 #if BYTES
-    for (idx k = first; k < end; k += 4, weights += 4 * step) {
+    for (idx k = first; k < end; k += TERMS_PER_STEP, weights += TERMS_PER_STEP * step) {
         fetch_ahead(ahead);
-        Quads w[TILE_VECTORS];
-        EACH_VECTOR(v) w[v] = weight_quads(load_i32((GLOBAL const i32 *)weights + v * LANES));
+        Factors w[TILE_VECTORS];
+        EACH_VECTOR(v) w[v] = weight_factors(weights + v * LANES * TERMS_PER_STEP);
         EACH_ROW(r) if (r < height) {
-            const Quads x = input_quads(rows[r] + k);
+            const Factors x = input_factors(rows[r] + k);
             EACH_VECTOR(v) sums->at[r][v] = dot(sums->at[r][v], x, w[v]);
         }
     }
