@@ -23,6 +23,14 @@ def opencl():
         (pytest.fail if has_wheel else pytest.skip)("no OpenCL device: install the pocl extra")
 
 
+@pytest.fixture(autouse=True)
+def unlinked(monkeypatch):
+    """Linking a long OpenCL plan takes seconds, and serves one test. test_opencl.py does it."""
+    from nnkit.kernels.opencl import chain
+
+    monkeypatch.setattr(chain, "LEAST_CHAINED", sys.maxsize)
+
+
 def _backend(request):
     if request.param == "cl":
         request.getfixturevalue("opencl")

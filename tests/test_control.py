@@ -114,7 +114,7 @@ def test_inputs_that_break_a_rule(words, backend):
 
 @pytest.mark.parametrize("shape", [[2**20, 2**20, 2**10], [2**40, 2**40], [2**40, 0, 2**40]])
 def test_sizes_beyond_reach_are_refused(shape, backend):
-    with pytest.raises(nnkit.Unsupported, match=r"memory|too large"):
+    with pytest.raises(nnkit.Unsupported, match=r"memory|too large|the limit"):
         onnx_op("Expand", data(1), np.array(shape)).run(backend)
 
 

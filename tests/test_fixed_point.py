@@ -58,6 +58,8 @@ def rescalings():
     net.output(net.op("Rescale", x, multiplier, between(-40, 4)))
     net.output(net.op("Rescale", x, between(-(2**31) + 1, 2**31), between(-2, 1)))
     net.output(net.op("RescaleSmall", x, between(2**25, 2**26), between(0, 2**27), between(-30, 0)))
+    net.output(net.op("ShiftRounded", x, between(-40, 32)))
+    net.output(net.op("LeadingZeros", x))
     for lowest in (-31, -12):  # a clamp lets ties round upwards, and the zero point move early
         steps = net.op("Rescale", x, multiplier, between(lowest, -1))
         net.output(net.op("Max", net.op("Add", steps, net.constant(floor)), net.constant(floor)))

@@ -45,6 +45,11 @@ def test_a_recording_has_kernels_and_transfers_on_the_hosts_clock(opencl):
     assert len(events) == 4
 
 
+@pytest.fixture(autouse=True)
+def unlinked():
+    """Here long plans are linked, as they are for users."""
+
+
 def long_chain(rows):
     """More launches than one enqueue takes, of one task and of many, and of only two kernels."""
     net = OnnxNet()

@@ -27,8 +27,8 @@ def round_away(x: Any) -> Any:
 
 
 def _halved(x: Array, times: Array) -> Any:
-    """x / 2**times, with ties away from zero."""
-    return np.sign(x) * ((np.abs(x) + ((1 << times.astype(INT64)) >> 1)) >> times)
+    """x / 2**times, with ties away from zero. More than 31 times gives 0."""
+    return (times <= 31) * np.sign(x) * ((np.abs(x) + ((1 << times.astype(INT64)) >> 1)) >> times)
 
 
 def _rescale(x: Array, multiplier: Array, shift: Array) -> Any:

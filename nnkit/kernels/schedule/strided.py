@@ -15,6 +15,7 @@ from nnkit.kernels.program import Kernel
 from nnkit.kernels.schedule.formula import Formula, c_type
 from nnkit.kernels.views import Axis, View, merged_axes
 
+WORTH_A_VARIANT = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
 TRANSPOSE_BLOCK = 256  # columns at a time, so that a strided operand's cache lines are used again
 
 
@@ -65,7 +66,8 @@ def elementwise(
     )
     outers, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
     contiguous = all(step in (0, 1) for step in axes[-1][1])
-    lanes = target.lanes_for(columns) if contiguous and formula.has_lanes else 1
+    lanes = target.lanes_for(columns) if y.size >= WORTH_A_VARIANT else target.lanes
+    lanes = lanes if contiguous and formula.has_lanes else 1
     kernel, arguments = formula_kernel(
         "elementwise",
         formula,

@@ -53,11 +53,32 @@ INLINE vint high_products(vint a, vint b, const int places) {
     return REINTERPRET(vpairs, vint, (even >> places & low) | (odd << (32 - places) & ~low));
 }
 
+// For 0 to 31 `times`.
+INLINE vint halved_lanes(vint x, vint times) {
+    const vint dropped = ~(splat_integer(-1) << times), rest = (x & dropped) + (x >> 31);
+    return (x >> times) - ((dropped >> 1) - rest >> 31);
+}
+
+INLINE vint within_word(vint places) { return least(greatest(places, splat_integer(0)), splat_integer(31)); }
+
 INLINE vint rescale_lanes(vint x, vint multiplier, vint shift) {
-    const vint zero = splat_integer(0), places = least(greatest(-shift, zero), splat_integer(31));
-    const vint high = high_products(x << greatest(shift, zero), multiplier & (shift >= -31), 31);
-    const vint dropped = ~(splat_integer(-1) << places), rest = (high & dropped) + (high >> 31);
-    return (high >> places) - ((dropped >> 1) - rest >> 31);
+    const vint high = high_products(x << within_word(shift), multiplier & (shift >= -31), 31);
+    return halved_lanes(high, within_word(-shift));
+}
+
+INLINE vint shift_rounded_lanes(vint x, vint places) {
+    const vint up = within_word(places), doubled = x << up;
+    const vint saturated = pick_integers(doubled >> up == x, doubled, x >> 31 ^ 0x7fffffff);
+    return halved_lanes(saturated, within_word(-places)) & (places >= -31);
+}
+
+INLINE vint leading_zeros_lanes(vint x) {
+    vint rest = x & ~(x >> 31), count = splat_integer(32);
+    UNROLLED for (int half_width = 16; half_width > 0; half_width /= 2) {
+        const vint step = (rest >> half_width != 0) & half_width;
+        count -= step, rest >>= step;
+    }
+    return count - rest & ~(x >> 31);
 }
 
 // `rescale_halves`, in real doubles where the device has them.

@@ -21,12 +21,6 @@ typedef struct {
     Term a[SLAB][TILE_ROWS + 1], b[SLAB][TILE_COLUMNS + 1];  // odd lengths spread a column over the memory banks
 } Shared;
 
-INLINE Pixel corner_of(Window window, idx row) {
-    const Pixel p = output_pixel(window, row);
-    const Pixel corner = {p.batch, tapped(window, p.z, 0), tapped(window + 1, p.y, 0), tapped(window + 2, p.x, 0)};
-    return corner;
-}
-
 // How far a tap is from the first.
 INLINE Pixel shift_of(Window window, idx tap) {
     const idx line = WINDOW_AXES > 1 ? tap / window[2].taps : 0, plane = WINDOW_AXES > 2 ? line / window[1].taps : 0;
@@ -72,7 +66,8 @@ KERNEL void product(idx task, LOCAL Shared *shared, GLOBAL const INPUT *a, GLOBA
     const Walk in = walk(layout, OWN(1), outer);
     const Weights right = {b, scales, zeros, walk(layout, OWN(2), outer), block_size, blocks};
 #if WINDOW_AXES
-    for (int r = ITEM; r < TILE_ROWS; r += GROUP) shared->corners[r] = corner_of(window, MIN(top + r, rows - 1));
+    for (int r = ITEM; r < TILE_ROWS; r += GROUP)
+        shared->corners[r] = first_tap(window, output_pixel(window, MIN(top + r, rows - 1)));
     WAIT_FOR_GROUP;
 #endif
 
