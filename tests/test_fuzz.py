@@ -13,7 +13,7 @@ import pytest
 from kit.case import Const, const, data
 from kit.circle_nets import CircleNet, Q, circle_op
 from kit.cli import ROOT, nnkit_command
-from kit.onnx_nets import OnnxNet, onnx_op
+from kit.onnx_nets import OnnxNet, onnx_op, onnx_text
 
 # Each takes the place of `validate`, in the worker of one seed.
 PLANTED = """
@@ -108,6 +108,24 @@ FOUND = {
     "no scales, for no channels": (
         onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
         "convert out.tflite",
+        0,
+    ),
+    "an input that TFLite cannot hold": (
+        onnx_text("g (float[2147483648, 3] x, int64[2] s) => (float[a, b] y) { y = Expand(x, s) }"),
+        "convert out.tflite --no-verify",
+        3,
+    ),
+    "an input too large to transpose": (
+        onnx_text(
+            """g (float[2, 5, 9223372036854775807, 7] x) => (float[2, 5, 9, 4] y)
+            <int64[4] s = {2, 5, 9, 4}> { y = Resize(x, , , s) }"""
+        ),
+        "convert out.tflite --no-verify",
+        3,
+    ),
+    "a signalling NaN": (
+        onnx_op("Identity", Const(np.uint32([0x7F800001, 0]).view("float32"))),
+        "run --top 1 --backend ref",
         0,
     ),
     "an output that TFLite cannot hold": (

@@ -86,7 +86,8 @@ def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list
     if array.dtype.kind in "Oc" or not array.size:
         return []
     samples = array.reshape(len(array) if array.ndim > 1 else 1, -1)
-    chosen = np.argsort(-samples.astype("float64"), axis=1, kind="stable")[:, :most]
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        chosen = np.argsort(-samples.astype("float64"), axis=1, kind="stable")[:, :most]
     return [
         [
             {"index": i, "value": v, **({"label": labels.get(i, "")} if labels else {})}

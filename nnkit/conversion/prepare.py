@@ -11,6 +11,7 @@ from nnkit.passes.layout import arrange
 from nnkit.passes.respell import join_activations, respell
 from nnkit.passes.simplify import simplify
 from nnkit.passes.typed import typed
+from nnkit.support.errors import NotSupported, Unsupported
 
 # Operators that would stand in the way of folding or of the layout, and that the target lacks.
 _ALWAYS_SPELLED = ("BatchNormalization", "Dropout")
@@ -31,7 +32,10 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
 
 def cleaned(graph: Graph, channels_last: bool) -> Graph:
     """Each output of the result is a tensor of its own, and no constant."""
-    return _with_outputs(_clean(graph, channels_last), graph.outputs)
+    try:
+        return _with_outputs(_clean(graph, channels_last), graph.outputs)
+    except NotSupported as error:  # an input is declared past a limit, which moving it shows
+        raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
 
 
 def _apart(shape: Shape) -> Shape:

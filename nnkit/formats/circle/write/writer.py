@@ -93,6 +93,8 @@ class Writer(Tracer):
             )
         except RuleError as error:
             reason = error.summary
+        except OverflowError:
+            reason = f"has a size past {INT32_MOST:,}, the most that {self.job.format} holds"
         self.job.refused.setdefault(node.source, reason)
         return [self.enter(y) for y in node.outputs]
 
