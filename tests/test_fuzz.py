@@ -73,6 +73,12 @@ def resource_with_data():
     return net.case(net.op("DENSIFY", net.tensor("resource", [6], buffer=net.buffer(data(2)))))
 
 
+def variant_with_data():
+    net = CircleNet()
+    raw = net.tensor("variant", [2, 3], buffer=net.buffer(data(5)))
+    return net.case(net.op("TRANSPOSE", raw, const([1, 0], "int32"), out="variant"))
+
+
 def optional_of_no_type():
     net = OnnxNet()
     model = net.model(net.op("LeakyRelu", data(3)))
@@ -123,6 +129,15 @@ FOUND = {
         "convert out.tflite --no-verify",
         3,
     ),
+    "an unused input that TFLite cannot hold": (
+        onnx_text(
+            """g (float[0, 1099511627776] x) => (float[3, 0] y)
+            <int64[2] s = {3, 0}> { y = Reshape<allowzero = 1>(x, s) }"""
+        ),
+        "convert out.tflite --no-verify",
+        3,
+    ),
+    "a constant that cannot be decoded": (variant_with_data(), "run", 3),
     "a signalling NaN": (
         onnx_op("Identity", Const(np.uint32([0x7F800001, 0]).view("float32"))),
         "run --top 1 --backend ref",

@@ -49,7 +49,7 @@ class Inference:
         return [self.of(tensor) for tensor in graph.outputs]
 
     def node(self, node: Node) -> None:
-        operands = [tensor and self.of(tensor) for tensor in node.inputs]
+        operands = [tensor and _readable(self.of(tensor)) for tensor in node.inputs]
         try:
             results = infer_node(node, operands)
             if node.op == "If":
@@ -206,6 +206,12 @@ def _refined(found: Tensor, declared: Shape | None) -> Tensor:
     if found.shape is not None and not shapes_differ(found.shape, declared):
         declared = tuple(map(best_known, found.shape, declared))
     return replace(found, shape=declared)
+
+
+def _readable(x: Tensor) -> Tensor:
+    """A constant of a kind that nnkit cannot decode holds its file's bytes, and not its values."""
+    is_raw = x.constant is not None and x.kind != "tensor" and not x.is_container
+    return replace(x, constant=None) if is_raw else x
 
 
 def _with_values(node: Node, operands: list[Tensor | None], results: list[Tensor]) -> list[Tensor]:

@@ -17,6 +17,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import HASHED_BYTES, Tensor
 from nnkit.graph.types import FLOAT32, INT32, INT64, STRING, UINT8, Array, type_name
 from nnkit.support.errors import Unsupported
+from nnkit.support.text import quote
 
 _EMPTY_OPTIONS = {"MAXIMUM": "MaximumMinimumOptions", "MINIMUM": "MaximumMinimumOptions"}
 
@@ -92,6 +93,9 @@ class _Tables:
         entry = _new("Tensor", name=name, type=_codes("TensorType")[label])
         dims, entry.hasRank = tensor.shape or (), tensor.shape is not None
         entry.shape = [dim if isinstance(dim, int) else 1 for dim in dims]
+        if max(entry.shape, default=0) >= 2**31:
+            message = f"tensor {quote(name)} is {tensor.type_text}, and sizes must fit int32"
+            raise Unsupported.of("unsupported", message)
         if dims and not tensor.is_static:
             entry.shapeSignature = [dim if isinstance(dim, int) else -1 for dim in dims]
         if quant := tensor.quant:
