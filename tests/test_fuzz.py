@@ -79,9 +79,9 @@ def variant_with_data():
     return net.case(net.op("TRANSPOSE", raw, const([1, 0], "int32"), out="variant"))
 
 
-def optional_of_no_type():
+def optional_of_no_type(op="LeakyRelu"):
     net = OnnxNet()
-    model = net.model(net.op("LeakyRelu", data(3)))
+    model = net.model(net.op(op, data(3)))
     model.graph.input[0].type.optional_type.SetInParent()
     return model
 
@@ -111,6 +111,7 @@ FOUND = {
     ),
     "a resource that holds data": (resource_with_data(), "validate", 1),
     "an optional of no type": (optional_of_no_type(), "run --backend ref", 2),
+    "the same, for a kernel": (optional_of_no_type("Exp"), "run --backend ref", 2),
     "no scales, for no channels": (
         onnx_op("DequantizeLinear", data(2, 0, dtype="uint8"), Const(data(0))),
         "convert out.tflite",

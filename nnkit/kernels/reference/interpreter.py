@@ -12,6 +12,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.kernels.reference.control import LOOPS, RunBody
 from nnkit.kernels.reference.registry import KERNELS, kernel
 from nnkit.kernels.timeline import RECORDING, Event
+from nnkit.ops import OPERATORS
 from nnkit.ops.control import chosen_branch
 from nnkit.ops.expand import (
     decompose,
@@ -84,6 +85,9 @@ def evaluate(
         return run_graph(chosen_branch(operands[0], node.attrs), operands[1:], lenient)
     if node.op in LOOPS:
         return LOOPS[node.op](node, operands, run_body or run_graph)
+    takes_tensors = not OPERATORS[node.op].signature.has_containers
+    if takes_tensors and any(x is not None and x.is_optional for x in operands):
+        raise RuleError("type", "is given an optional that holds no value")
     if is_quantized(node):
         return _run_spelling(node, lambda t: spell_quantized(t, node, operands))
     if all(map(_is_empty, results)):  # a kernel might still walk their other axes, however long
@@ -97,8 +101,6 @@ def evaluate(
     if is_narrow(typed):
         return _run_spelling(node, partial(widen, node=typed))
     if node.op not in KERNELS:
-        if any(x.is_optional and x.dtype is None for x in typed.operands):
-            raise RuleError("type", "is given an optional that holds no value")
         return _run_spelling(node, partial(decompose, node=typed))
     with np.errstate(all="ignore"):
         found = KERNELS[node.op](*operands, **node.attrs)
