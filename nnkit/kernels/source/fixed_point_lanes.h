@@ -72,15 +72,6 @@ INLINE vint shift_rounded_lanes(vint x, vint places) {
     return halved_lanes(saturated, within_word(-places)) & (places >= -31);
 }
 
-INLINE vint leading_zeros_lanes(vint x) {
-    vint rest = x & ~(x >> 31), count = splat_integer(32);
-    UNROLLED for (int half_width = 16; half_width > 0; half_width /= 2) {
-        const vint step = (rest >> half_width != 0) & half_width;
-        count -= step, rest >>= step;
-    }
-    return count - rest & ~(x >> 31);
-}
-
 // `rescale_halves`, in real doubles where the device has them.
 INLINE vint rescale_small(vint x, vint high, vint low, vint exponent) {
 #if !defined(__OPENCL_VERSION__) || (defined(NATIVE_CPU) && defined(cl_khr_fp64))
