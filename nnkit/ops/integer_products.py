@@ -88,7 +88,7 @@ def conv_integer(
 @byte_matmul.cost
 @exact_matmul.cost
 @matmul_integer.cost
-def _matmul_macs(y: Tensor, a: Tensor, *others: Tensor | None) -> Dim:
+def _matmul_macs(y: Tensor, a: Tensor, *others: Tensor | None, **_: Any) -> Dim:
     return product(y.dims) * a.dims[-1]
 
 
