@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 
-from nnkit.graph.dims import Dim, Shape, unknown_shape
+from nnkit.graph.dims import Dim, Shape, shapes_differ, unknown_shape
 from nnkit.graph.types import Array, DType, Quantization, stored_bytes, type_name
 from nnkit.support.cache import digest
 from nnkit.support.errors import Fault, NotSupported, Operand, RuleError
@@ -74,6 +74,22 @@ class Constant:
         return Constant, (self.array, self.key)
 
 
+@dataclass(frozen=True, eq=False)
+class Advisory:
+    """Marks a declared shape that the file's own runtime does not rely on, and may be stale.
+
+    The shape still has to be right for a call whose inputs have `stored_sizes`, if there are any.
+    """
+
+    stored_sizes: Mapping[Tensor, Shape] = field(default_factory=dict)
+
+    def is_binding(self, actual: Mapping[Tensor, Tensor]) -> bool:
+        """Whether the inputs, as `actual` has them, may be at their stored sizes."""
+        shapes = [(actual.get(x, Tensor()).shape, sizes) for x, sizes in self.stored_sizes.items()]
+        fits = (shape is not None and not shapes_differ(shape, sizes) for shape, sizes in shapes)
+        return bool(shapes) and all(fits)
+
+
 @dataclass(eq=False, slots=True)
 class Tensor:
     """A value in a graph. Tensors are told apart by identity; a name is only a label."""
@@ -87,6 +103,11 @@ class Tensor:
     variable: bool = False  # state that lasts from one call to the next
     damaged: bool = False  # its reader has reported it, so later checks pass over it
     kind: str = "tensor"  # or what else it is, in its format's words: "sequence", "GGML_Q4_0"
+    advisory: Advisory | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Unpickle the tensor. A field that an older release lacks takes its default."""
+        Tensor.__init__(self, **state[1])
 
     @classmethod
     def of(cls, value: Any, dtype: DType | None = None, name: str = "") -> Tensor:

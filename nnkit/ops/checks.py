@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from nnkit.graph.dims import Dim, Shape, best_known, differ, product
+from nnkit.graph.dims import Dim, Shape, Symbolic, best_known, differ, product, unknown
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing, quote, series
@@ -96,8 +96,22 @@ def broadcast(first: Shape, *others: Shape) -> Shape:
                 )
                 raise RuleError("broadcast", "cannot broadcast its inputs", detail)
         pairs = zip(left, right, strict=True)
-        result = tuple(b if a == 1 else a if b == 1 else best_known(a, b) for a, b in pairs)
+        result = tuple(_broadcast_size(a, b) for a, b in pairs)
     return result
+
+
+def _broadcast_size(a: Dim, b: Dim) -> Dim:
+    """The size of an axis along which `a` and `b` broadcast.
+
+    Either of two dynamic sizes may turn out as 1, so the result is a new one. A size that the model
+    names is kept, as it is only shown: a conversion works with no names.
+    """
+    if a == 1 or a == b:
+        return b
+    if b == 1:
+        return a
+    size = best_known(a, b)
+    return unknown() if isinstance(size, Symbolic) and size.anonymous else size
 
 
 def broadcasts_to(tensor: Tensor | None, role: str, shape: Shape) -> None:

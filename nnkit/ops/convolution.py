@@ -1,9 +1,15 @@
 """Convolution and its transpose, at any spatial rank."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import INT64
 from nnkit.ops.checks import agree, at_least, has_length, has_rank, has_shape
 from nnkit.ops.operator import define
 from nnkit.ops.shaping import channels_of, image, to_channels_first, to_channels_last
@@ -122,27 +128,70 @@ def _conv_transpose_macs(y: Tensor, x: Tensor, weights: Tensor, *others: Any, **
     return product(x.dims) * product(weights.dims[1:])
 
 
-def _phase_filter(
-    t: Tracer, weights: Tensor, groups: int, strides: list[int], dilations: list[int]
+@dataclass(frozen=True)
+class _Phases:
+    """Phases of the stride along one axis that are convolutions with the same window."""
+
+    taps: dict[int, list[int]]  # by phase: the filter's taps, in the order that the window has
+    dilation: int
+    before: int
+    after: int
+
+
+def _phase_classes(kernel: int, stride: int, dilation: int) -> list[_Phases]:
+    """The phases that any tap reaches, grouped by their windows."""
+    by_phase: dict[int, list[int]] = {}
+    for tap in reversed(range(kernel)):
+        by_phase.setdefault(tap * dilation % stride, []).append(tap)
+    by_window: dict[tuple[int, int], dict[int, list[int]]] = {}
+    for phase, taps in sorted(by_phase.items()):
+        ends = taps[0] * dilation // stride, taps[-1] * dilation // stride
+        by_window.setdefault(ends, {})[phase] = taps
+    reach, gap = (kernel - 1) * dilation // stride, dilation // math.gcd(dilation, stride)
+    return [_Phases(taps, gap, far, reach - near) for (far, near), taps in by_window.items()]
+
+
+def _convolve_phases(
+    t: Tracer, x: Tensor, weights: Tensor, groups: int, chosen: Sequence[_Phases]
 ) -> Tensor:
-    """[C, M, k...] as a convolution's filter, with M outputs for each phase of the stride."""
-    channels, filters, *kernel = weights.sizes
-    rank, spatial = len(kernel), range(len(kernel))
-    extents = [(taps - 1) * d + 1 for taps, d in zip(kernel, dilations, strict=True)]
-    lengths = [-(-extent // stride) for extent, stride in zip(extents, strides, strict=True)]
-    apart = t.unsqueeze(weights, *(3 + 2 * axis for axis in spatial))
-    gaps = [0, 0, *(n for d in dilations for n in (0, d - 1))]
-    apart = t.op("Pad", apart, t.ints([0] * len(gaps) + gaps))
-    spread = [taps * d for taps, d in zip(kernel, dilations, strict=True)]
-    dilated = t.reshape(apart, [channels, filters, *spread])
-    rest = [lengths[axis] * strides[axis] - spread[axis] for axis in spatial]
-    whole = t.op("Pad", dilated, t.ints([0] * (rank + 4) + rest))
-    pairs = [n for pair in zip(lengths, strides, strict=True) for n in pair]
-    cells = t.reshape(whole, [groups, channels // groups, filters, *pairs])
-    taps, phases = [3 + 2 * axis for axis in spatial], [4 + 2 * axis for axis in spatial]
-    ordered = t.transpose(t.flip(cells, *taps), [0, *phases, 2, 1, *taps])
-    count = Tensor(shape=(groups, *strides, filters)).size
-    return t.reshape(ordered, [count, channels // groups, *lengths])
+    """One convolution for a class of phases on each axis: [N, pixels..., group, phases..., M]."""
+    (channels, filters), rank = weights.sizes[:2], len(chosen)
+    tables = [np.array([*phases.taps.values()]) for phases in chosen]
+    for axis, table in enumerate(tables):
+        weights = t.op("Gather", weights, Tensor.of(table.ravel(), INT64), axis=2 + axis)
+    pairs = [size for table in tables for size in table.shape]
+    counts, lengths = pairs[::2], pairs[1::2]
+    cells = t.reshape(weights, [groups, channels // groups, filters, *pairs])
+    phase_axes, tap_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
+    ordered = t.transpose(cells, [0, *phase_axes, 2, 1, *tap_axes])
+    shape = [groups * math.prod(counts) * filters, channels // groups, *lengths]
+    y = t.op(
+        "Conv",
+        x,
+        t.reshape(ordered, shape),
+        group=groups,
+        pads=(*(phases.before for phases in chosen), *(phases.after for phases in chosen)),
+        dilations=tuple(phases.dilation for phases in chosen),
+        channels_last=1,
+    )
+    return t.reshape(y, [*y.sizes[:-1], groups, *counts, filters])
+
+
+def _joined_phases(
+    t: Tracer, parts: Sequence[Tensor], classes: Sequence[_Phases], stride: int, axis: int
+) -> Tensor:
+    """The classes' results with all phases in order along `axis`. One without taps is zeros."""
+    y = t.op("Concat", *parts, axis=axis) if len(parts) > 1 else parts[0]
+    computed = [phase for phases in classes for phase in phases.taps]
+    is_in_order = computed == list(range(len(computed)))
+    if len(computed) < stride:
+        added = stride - len(computed) if is_in_order else 1
+        y = t.op("Pad", y, t.ints([0, added]), None, t.ints([axis]))
+    if is_in_order:
+        return y
+    places = np.full(stride, len(computed), INT64)
+    places[computed] = np.arange(len(computed))
+    return t.op("Gather", y, Tensor.of(places), axis=axis)
 
 
 @conv_transpose.decomposition
@@ -154,16 +203,24 @@ def _conv_transpose(
     shape: Tensor | None = None,
     **attrs: Any,
 ) -> Tensor:
-    """One dense convolution computes every phase of the stride; the phases are then interleaved."""
+    """Convolutions compute the phases of the stride, which are then interleaved.
+
+    No filter is filled up with zeros, since those would spread an infinity or a NaN.
+    """
     groups, rank, kernel = attrs["group"], x.rank - 2, weights.sizes[2:]
     x = x if attrs["channels_last"] else t.transpose(x, to_channels_last(x.rank))
     settings = window_settings(kernel, attrs)
-    strides, dilations = [s[1] for s in settings], [s[2] for s in settings]
-    phased = _phase_filter(t, weights, groups, strides, dilations)
-    pads = [taps - 1 for taps in phased.sizes[2:]] * 2
-    y = t.op("Conv", x, phased, group=groups, pads=tuple(pads), channels_last=1)
-    batch, *coarse, _ = y.sizes
-    y = t.reshape(y, [batch, *coarse, groups, *strides, weights.sizes[1]])
+    strides = [setting[1] for setting in settings]
+    classes = [_phase_classes(*setting[:3]) for setting in settings]
+
+    def all_phases(*chosen: _Phases) -> Tensor:
+        if (axis := len(chosen)) == rank:
+            return _convolve_phases(t, x, weights, groups, chosen)
+        parts = [all_phases(*chosen, phases) for phases in classes[axis]]
+        return _joined_phases(t, parts, classes[axis], strides[axis], 2 + rank + axis)
+
+    y = all_phases()
+    batch, *coarse = y.sizes[: 1 + rank]
     woven = [n for axis in range(rank) for n in (1 + axis, 2 + rank + axis)]
     y = t.transpose(y, [0, *woven, 1 + rank, 2 + 2 * rank])
     fine = [size * stride for size, stride in zip(coarse, strides, strict=True)]

@@ -136,6 +136,8 @@ class _Fuser(Editor):
 
     def _is_blind(self, condition: Tensor, softmax: Node, weights: Tensor) -> bool:
         """Whether it is not any(not (scores == -inf)) along each row, as PyTorch has it."""
+        if softmax.op != "Softmax":
+            return False
         scores, seen = softmax.operands[0], self._negated(condition)
         reduction = self._inner(seen) if seen else None
         if not reduction or reduction.op != "ReduceMax" or weights.shape != scores.shape:

@@ -9,12 +9,13 @@ import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT8, INT16, INT32, UINT8, Array, DType, integer_range
+from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, integer_range
 from nnkit.kernels.device import Target
 from nnkit.ops.convolution import group_count, is_depthwise
 from nnkit.passes.rewrite import Editor
 
 BYTES = (INT8, UINT8)
+_WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
 
 
 def byte_products(graph: Graph, target: Target) -> Graph:
@@ -72,7 +73,7 @@ class _Editor(Editor):
     def _uncast(self, x: Tensor) -> Tensor:
         """What `x` was before it was widened."""
         node = self.made_by.get(x)
-        is_widened = node and node.op == "Cast" and x.type.itemsize == 4
+        is_widened = node and node.op == "Cast" and x.type in _WIDE
         if node and is_widened and (source := self._uncast(node.operands[0])).type in BYTES:
             return source
         return x
@@ -84,7 +85,7 @@ class _Editor(Editor):
         node = self.made_by.get(steps)
         if node and node.op == "Cast" and node.operands[0].type == INT32:
             node = self.made_by.get(node.operands[0])
-        if node is None or node.op != "Sub" or node.outputs[0].type.itemsize != 4:
+        if node is None or node.op != "Sub" or node.outputs[0].type not in _WIDE:
             return None
         x, zero = map(self._uncast, node.operands)
         if x.type not in BYTES or x.shape != steps.shape:

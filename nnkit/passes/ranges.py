@@ -12,7 +12,7 @@ import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT8, INT16, INT32, INT64, UINT8, Array, integer_range
+from nnkit.graph.types import INT8, INT16, INT32, INT64, UINT8, Array, integer_range, is_integer
 from nnkit.ops.expand import is_foldable
 from nnkit.passes.rewrite import Rewriter
 
@@ -83,6 +83,8 @@ class _Writer(Rewriter):
 
     def wider(self, x: Tensor) -> Tensor | None:
         """The same values, if `x` was cast from another integer type without loss."""
+        if not is_integer(x.type):
+            return None
         for source in self.before(x, "Cast"):
             if source.type in _TYPES and _within(self.range(source), integer_range(x.type)):
                 return source

@@ -46,7 +46,7 @@ class _Joiner(Editor):
         if node.op != "MatMul" or node.outputs[0].type != FLOAT32 or not node.outputs[0].size:
             return None
         found, y = _Projection(node, None, node), node.outputs[0]
-        if found.weights.constant is None or found.weights.rank != 2:
+        if found.weights.constant is None or found.weights.rank != 2 or not found.weights.size:
             return None
         add, *others = self.readers[y]
         if add and add.op == "Add" and not others and add.outputs[0].shape == y.shape:

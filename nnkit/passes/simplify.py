@@ -67,7 +67,7 @@ def _filter_axis(layer: Node) -> int | None:
     """The axis of a layer's weights that runs over its output channels."""
     attrs = layer.attrs
     if layer.op == "Gemm":
-        return 1 - attrs["transB"] if attrs["alpha"] == attrs["beta"] == 1 else None
+        return int(not attrs["transB"]) if attrs["alpha"] == attrs["beta"] == 1 else None
     if layer.op == "ConvTranspose":
         return 1 if attrs["group"] == 1 else None
     return 0 if layer.op in ("Conv", "FullyConnected") else None

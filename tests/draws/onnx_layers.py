@@ -53,6 +53,16 @@ def draw_conv_transpose(d):
     return onnx_op("ConvTranspose", x, w, bias, group=groups, **attrs)
 
 
+def draw_conv_transpose_of_nan(d):
+    """It must reach only the outputs that it feeds, whether or not the stride divides the taps."""
+    rank, groups = d.int(1, 2), d.one(1, 1, 2)
+    x = d.data(1, groups * d.int(1, 3), *d.ints(rank, 1, 5))
+    x.flat[d.int(0, x.size - 1)] = np.nan
+    w = d.weights(x.shape[1], d.one(1, 3, 9) if groups == 1 else 9, *d.ints(rank, 1, 5))
+    attrs = {"strides": d.ints(rank, 1, 4), "dilations": d.ints(rank, 1, 3)}
+    return onnx_op("ConvTranspose", x, w, group=groups, **attrs)
+
+
 def draw_pool(d):
     op = d.one("MaxPool", "AveragePool")
     kernel, sizes, attrs = window(d, d.one(1, 2, 2, 3))

@@ -84,3 +84,9 @@ def draw_deform_conv(d):
     operands += [d.one(None, d.data(filters)), d.one(None, d.data(batch, taps, *sizes))]
     attrs = {"strides": strides, "dilations": dilations, "pads": pads}
     return onnx_op("DeformConv", x, *operands, group=groups, offset_group=offset_groups, **attrs)
+
+
+def draw_affine_grid(d):
+    batch, rank = d.int(1, 2), d.int(2, 3)
+    size = const([batch, d.int(1, 3), *d.ints(rank, 1, 4)])
+    return onnx_op("AffineGrid", d.data(batch, rank, rank + 1), size, align_corners=d.flip())

@@ -25,6 +25,9 @@ def litert(model, *calls):
     custom = b"Convolution2DTransposeBias" in model
     kernels = OpResolverType.AUTO if custom else OpResolverType.BUILTIN_REF
     net = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
+    for detail, value in zip(net.get_input_details(), calls[0], strict=True):
+        if -1 in detail["shape_signature"]:
+            net.resize_tensor_input(detail["index"], value.shape, strict=True)
     net.allocate_tensors()
     for inputs in calls:
         for detail, value in zip(net.get_input_details(), inputs, strict=True):

@@ -14,7 +14,7 @@ from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.formats.lowering import Lowering
 from nnkit.formats.onnx import functions, rules
 from nnkit.formats.onnx.read import opsets_of, read_call
-from nnkit.formats.onnx.table import SPECIAL
+from nnkit.formats.onnx.table import EXPERIMENTAL, SPECIAL
 from nnkit.formats.onnx.upgrade import attributes_to_operands
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
@@ -54,20 +54,25 @@ class OnnxLowering(Lowering):
         return self.opsets[""]
 
     def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
-        is_standard = not node.domain and rules.first_opset(node.op) is not None
-        if node.callee in self.model.functions and not is_standard:
+        since = None if node.domain else rules.first_opset(node.op)
+        if since is None and node.callee in self.model.functions:
             return self._call_local(node)
         if node.origin and (node.domain, node.op) == (functions.APPLY_DOMAIN, functions.APPLY):
             return self._apply(node)
-        if node.kind in SPECIAL and not is_standard:  # it checks itself, having no schema
-            return SPECIAL[node.kind](self, node, dict(node.attrs))
+        attrs = dict(node.attrs)
+        if attrs.get("auto_pad") == "":  # some exporters write that for the default
+            del attrs["auto_pad"]
+        if since is None and node.kind in SPECIAL:  # it checks itself, having no schema
+            return SPECIAL[node.kind](self, node, attrs)
+        if since is not None and self.opset < since and EXPERIMENTAL + node.op in SPECIAL:
+            return SPECIAL[EXPERIMENTAL + node.op](self, node, attrs)
         schema = self._schemas[node] = self._schema(node)
         node.roles = schema.roles
         rules.check_node(node, schema)
         if node.kind in SPECIAL:
-            return SPECIAL[node.kind](self, node, dict(node.attrs))
+            return SPECIAL[node.kind](self, node, attrs)
         if node.kind in OPERATORS:
-            return self.direct(node, dict(node.attrs))
+            return self.direct(node, attrs)
         return self.standard_body(node)
 
     def direct(self, node: Node, attrs: dict[str, Any]) -> list[Tensor]:

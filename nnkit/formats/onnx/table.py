@@ -17,6 +17,7 @@ Special = Callable[["OnnxLowering", Node, dict[str, Any]], Tensor | Sequence[Ten
 
 # By Node.kind. An operator that onnx has no schema for must check its own operands and attributes.
 SPECIAL: dict[str, Special] = {}
+EXPERIMENTAL = "experimental "  # prefixes the form that an operator had before it was standard
 
 
 def special(*names: str) -> Callable[[Special], Special]:

@@ -120,7 +120,8 @@ class ConstantReader:
                     is_other = path.exists()  # a folder, a device or a pipe, which might never end
                     raise OSError(0, "it is no plain file" if is_other else "there is no such file")
                 self.files[path] = map_file(path)
-            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+            offset = int(entries.get("offset") or 0)
+            length = int(entries.get("length") or 0) or needed  # onnxruntime takes 0 as not given
         except OSError as error:
             hint = "copy the weights file along with the model, into the same folder"
             raise problem(f"is in {quote(location)}: {error.strerror}", hint=hint) from None

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nnkit.formats.onnx.table import named_type, special
 from nnkit.formats.onnx.upgrade import SCATTERS_SINCE, attributes_to_operands
+from nnkit.graph.dims import unknown
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT64, STRING
-from nnkit.ops.checks import one_of
+from nnkit.ops.checks import has_shape, one_of
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
 
 if TYPE_CHECKING:
     from nnkit.formats.onnx.lower import OnnxLowering
+
+_LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
 
 
 @special("Constant")
@@ -41,6 +46,8 @@ def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
     """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
     one_of("mode", attrs.get("mode", "constant"), ("constant", "reflect", "edge", "wrap"))
+    if node.op == "Clip" and e.opset < 11:
+        attrs = {"min": -_LARGEST_FLOAT, "max": _LARGEST_FLOAT, **attrs}
     x, *others = attributes_to_operands(node.op, node.inputs, attrs)
     if e.opset < 11:
         others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
@@ -125,6 +132,45 @@ def _grid_sample(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Ten
         one_of("mode", attrs["mode"], ("bilinear", "nearest", "bicubic"))
         attrs["mode"] = attrs["mode"].removeprefix("bi")
     return e.direct(node, attrs)
+
+
+@special("AffineGrid")
+def _affine_grid(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    """The standard's function body is not used, since it squeezes a batch of 1 away."""
+    theta, size = node.operands
+    rank = _grid_rank(e.inferred(theta), e.inferred(size))
+    axes = [Tensor.of(axis, INT64) for axis in range(rank + 1, 1, -1)]  # x, y and z
+    lengths = [e.op("Gather", size, axis) for axis in axes]
+    columns = e.split(e.unsqueeze(theta, *range(1, rank + 1)), -1, rank + 1)
+    *gains, grid = (e.op("Squeeze", column, e.ints([-1])) for column in columns)
+    for place, (length, gain) in enumerate(zip(lengths, gains, strict=True)):
+        centres = e.op("CastLike", _centres(e, length, attrs.get("align_corners", 0)), theta)
+        grid = e.op("Add", grid, e.op("Mul", e.unsqueeze(centres, *range(1, place + 2)), gain))
+    return grid
+
+
+def _grid_rank(theta: Tensor, size: Tensor) -> int:
+    """How many spatial axes an AffineGrid has: 2 or 3."""
+    for rank in (2, 3):
+        if size.shape == (rank + 2,) or (theta.shape or ())[1:] == (rank, rank + 1):
+            has_shape(size, "the size", (rank + 2,))
+            has_shape(theta, "theta", (unknown(), rank, rank + 1))
+            return rank
+    if size.is_static:
+        raise RuleError("shape", "needs a size of 4 or 5 values", f"it is {size.type_text}")
+    raise NotSupported("is not supported unless the model shows whether it is 2-D or 3-D")
+
+
+def _centres(e: OnnxLowering, length: Tensor, align_corners: int) -> Tensor:
+    """The positions of an axis's pixels, from -1 to 1. As in onnxruntime, one alone is last."""
+    from_end = e.op("Range", e.op("Sub", length, e.ints(1)), e.ints(-1), e.ints(-1))
+    halves = e.op("Mul", from_end, e.ints(2))
+    if align_corners:
+        length = e.op("Max", e.op("Sub", length, e.ints(1)), e.ints(1))
+    else:
+        halves = e.op("Add", halves, e.ints(1))
+    offsets = e.op("Sub", length, halves)
+    return e.op("Div", e.cast(offsets, FLOAT32), e.cast(length, FLOAT32))
 
 
 @special("RoiAlign")

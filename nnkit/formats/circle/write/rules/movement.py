@@ -204,8 +204,17 @@ def _slice(
         last = w.vector([-INT32_MOST if r.stop < 0 else r.stop for r in ranges])
         return w.write("STRIDED_SLICE", [x, first, last, w.vector([r.step for r in ranges])], y)
     pairs = zip(bounds, (0, INT32_MOST, 1), strict=True)
-    vectors = [_per_axis(w, values, which, [default] * x.rank) for values, default in pairs]
-    return w.write("STRIDED_SLICE", [x, *vectors], y)
+    first, *others = (_per_axis(w, values, which, [default] * x.rank) for values, default in pairs)
+    if _may_start_before_axis(starts, bounds[2]):
+        first = w.op("Max", first, w.op("Neg", w.sizes_of(x)))
+    return w.write("STRIDED_SLICE", [x, first, *others], y)
+
+
+def _may_start_before_axis(starts: Tensor, steps: Tensor) -> bool:
+    """Whether a backward slice could. ONNX then takes the first element, and TFLite none."""
+    is_backward = steps.constant is None or steps.data < 0
+    is_far = starts.constant is None or starts.data < -1
+    return bool(np.any(is_backward & is_far))
 
 
 @rule("Pad")
