@@ -2,6 +2,7 @@
 
 The C expressions use the helpers of `kernels/source/math.h`. `real` must hold for a float and for a
 vector of them, unless the operator takes or gives another type. None means no compiled form.
+Integer arithmetic is unsigned where it may overflow, which OpenCL takes signed never to do.
 """
 
 import math
@@ -61,23 +62,23 @@ def _round_away(x: Array) -> Any:
 
 
 PRIMITIVES = {
-    "Add": _both("N N -> N", np.add, "{0} + {1}"),
-    "Sub": _both("N N -> N", np.subtract, "{0} - {1}"),
-    "Mul": _both("N N -> N", np.multiply, "{0} * {1}"),
+    "Add": Primitive("N N -> N", np.add, "{0} + {1}", "(u64){0} + {1}"),
+    "Sub": Primitive("N N -> N", np.subtract, "{0} - {1}", "(u64){0} - {1}"),
+    "Mul": Primitive("N N -> N", np.multiply, "{0} * {1}", "(u64){0} * {1}"),
     "Div": Primitive("N N -> N", _divide, "{0} / {1}", "DIVIDE({0}, {1})"),
     "Pow": Primitive("N num -> N", _power, "LANEWISE2(pow, {0}, {1})"),
     "WholePow": Primitive("I int -> I", _power, integer="whole_power({0}, {1}, {1} < 0)"),
     "Max": Primitive("N N?* -> N", np.maximum, "maximum({0}, {1})", "MAX({0}, {1})"),
     "Min": Primitive("N N?* -> N", np.minimum, "minimum({0}, {1})", "MIN({0}, {1})"),
-    "Neg": _both("N -> N", np.negative, "-{0}"),
-    "Abs": Primitive("N -> N", np.abs, "absolute({0})", "{0} < 0 ? -{0} : {0}"),
+    "Neg": Primitive("N -> N", np.negative, "-{0}", "-(u64){0}"),
+    "Abs": Primitive("N -> N", np.abs, "absolute({0})", "{0} < 0 ? -(u64){0} : {0}"),
     "Sign": Primitive("N -> N", np.sign, "signum({0})", "({0} > 0) - ({0} < 0)"),
     "Relu": Primitive("N -> N", lambda x: np.maximum(x, 0), "relu({0})", "MAX({0}, 0)"),
     "PRelu": Primitive(
         "N N -> N",
         lambda x, slope: np.where(x < 0, x * slope, x),
         "pick({0} < 0.0f, {0} * {1}, {0})",
-        "{0} < 0 ? {0} * {1} : {0}",
+        "{0} < 0 ? (u64){0} * {1} : {0}",
     ),
     "Reciprocal": Primitive("F -> F", lambda x: 1 / x, "1.0f / {0}"),
     "Sqrt": library(np.sqrt, "sqrt"),

@@ -85,7 +85,9 @@ class _Fuser(Editor):
         scores, weights = product.outputs[0], node.operands[0]
         if min(x.rank for x in (*product.operands, *node.operands)) < 2:
             return None
-        if not product.operands[0].size or scores.sizes[-2:] != weights.sizes[-2:]:
+        if not product.operands[0].size or not scores.size:
+            return None
+        if scores.sizes[-2:] != weights.sizes[-2:]:
             return None
         if softmax.outputs[0].sizes[-1] != scores.sizes[-1]:
             return None

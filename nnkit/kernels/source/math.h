@@ -5,7 +5,7 @@
 #include "narrow.h"
 
 // Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
-#define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? 0 - (a) : (a) / (b))
+#define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? -(u64)(a) : (a) / (b))
 #define REMAINDER(a, b) ((b) == 0 || ((b) < 0 && (b) == -1) ? 0 : (a) % (b))
 #define MODULO(a, b) (REMAINDER(a, b) + (REMAINDER(a, b) != 0 && ((a) < 0) != ((b) < 0) ? (b) : 0))
 
