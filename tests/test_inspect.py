@@ -182,3 +182,16 @@ def test_the_page_in_a_browser(saved, tmp_path):
         page.fill("#search", "cos")
         assert page.locator(".box.operator").count() == 1
         assert trouble == []
+
+
+@pytest.mark.parametrize("rows", ["n", "n + 1", "n//2", "2*n - 3", "max(n, 9)", "(n + 1)//(n - 3)"])
+def test_a_size_that_is_named_by_an_expression_keeps_its_meaning(saved, rows):
+    net = OnnxNet()
+    x = net.input(data(2, 3), "x", [rows, "m - 1"])
+    product = net.op(
+        "MatMul", net.op("Concat", x, x, axis=0), net.input(data(3, 4), "w", ["m - 1", 4])
+    )
+    found, sizes = summary(saved(net.model(product))), {"n": 7, "m": 4}
+    assert found["inputs"][0]["shape"] == [rows, "m - 1"]
+    assert eval(found["outputs"][0]["shape"][0], sizes) == 2 * eval(rows, sizes)
+    assert eval(found["macs"], sizes) == 2 * eval(rows, sizes) * 3 * 4

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -70,9 +71,12 @@ class Symbolic:
     def __repr__(self) -> str:
         if self.anonymous:
             return "?"
+        if self.name is not None:
+            return self.name
         text = ""
         for term, factor in sorted(self.terms.items(), key=lambda item: (-len(item[0]), item[0])):
-            parts = term if abs(factor) == 1 and term else (str(abs(factor)), *term)
+            names = [name if _is_atom(name) else f"({name})" for name in term]
+            parts = names if abs(factor) == 1 and term else [str(abs(factor)), *names]
             text += ("-" if factor < 0 else "+" if text else "") + "*".join(parts)
         return text
 
@@ -130,6 +134,19 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim:
             return unknown()
         quotient.append((tuple(sorted(left.elements())), factor // scale))
     return _collect(quotient)
+
+
+def _is_atom(name: str) -> bool:
+    """Whether a symbol's name can stand in a formula without parentheses.
+
+    Exporters name sizes by expressions. `h` and `floor(h/2)` can, and `h//2` and `h + 1` cannot.
+    """
+    depth, outside = 0, ""
+    for character in name:
+        depth -= character == ")"
+        outside += "" if depth > 0 else character
+        depth += character == "("
+    return re.fullmatch(r"[\w.]*(\(\))?", outside) is not None
 
 
 def _terms(dim: Dim) -> dict[Monomial, int]:
