@@ -9,7 +9,7 @@ import onnx
 
 from nnkit.graph.dims import Dim, symbol, unknown
 from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import STRING, Array, DType, stored_bytes, unpack_bytes
+from nnkit.graph.types import BOOL, STRING, Array, DType, stored_bytes, unpack_bytes
 from nnkit.ops.operator import is_addressable
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.files import contained, map_file, model_folders
@@ -152,6 +152,8 @@ def _from_typed_fields(proto: onnx.TensorProto, tensor: Tensor) -> Array:
             return np.array([text(item) for item in proto.string_data], STRING).reshape(
                 tensor.sizes
             )
+        if tensor.type == BOOL:  # onnx would keep each number's low byte as it is
+            return np.array(proto.int32_data, BOOL).reshape(tensor.sizes)
         return onnx.numpy_helper.to_array(proto)
     except (ValueError, TypeError, OverflowError):
         summary = f"is {tensor.type_text} and holds {found:,} values, not {tensor.size:,}"
