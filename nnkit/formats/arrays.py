@@ -8,7 +8,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.lib import format as npy
 
-from nnkit.graph.types import FLOAT32, INT8, UINT8, Array, DType, is_float, is_integer
+from nnkit.graph.types import BOOL, FLOAT32, INT8, UINT8, Array, DType, is_float, is_integer
 from nnkit.support.errors import UsageError
 from nnkit.support.machine import require_memory
 from nnkit.support.notes import note_once
@@ -19,6 +19,7 @@ Value: TypeAlias = Any
 
 PLAIN_ARRAY = "save a plain numeric array: np.save(path, np.asarray(x, dtype=np.float32))"
 MOST_HEADER_BYTES = 10_240  # just above what NumPy reads
+MAX_SCANNED_AS_BYTES = 1024  # below this, scanning bytes is quicker than a NumPy reduction
 
 
 def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
@@ -63,7 +64,21 @@ def _array(
         raise unreadable(name, "has a .npy header that describes no array") from None
     if dtype.kind == "U" and np.frombuffer(data, dtype.byteorder + "u4").max(initial=0) > 0x10FFFF:
         raise unreadable(name, "holds text that is not Unicode")
-    return np.asarray(array.view(UINT8) != 0) if dtype.kind == "b" else array
+    return normalize_bools(array)
+
+
+def normalize_bools(array: Array) -> Array:
+    """The array, or a copy of a bool array that stores True as a byte other than 1.
+
+    NumPy takes any byte but 0 for True, and Pillow writes 255. The kernels compute with the byte.
+    """
+    if array.dtype != BOOL:
+        return array
+    if array.size <= MAX_SCANNED_AS_BYTES:
+        is_normal = not array.tobytes().strip(b"\0\1")
+    else:
+        is_normal = array.view(UINT8).max() <= 1
+    return array if is_normal else array.view(UINT8).astype(BOOL)
 
 
 def read_npy(stream: IO[bytes], name: str, available: int | None = None) -> Array:

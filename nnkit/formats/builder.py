@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nnkit.formats.arrays import normalize_bools
 from nnkit.graph.dims import Dim, Shape, shapes_differ, symbol, unknown
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
@@ -63,7 +64,7 @@ class GraphBuilder:
         axis: int = 0,
     ) -> Tensor:
         """A copy of `value`. Python floats become float32. `shape` declares another shape."""
-        array = np.array(value, None if dtype is None else _dtype(dtype))
+        array = normalize_bools(np.array(value, None if dtype is None else _dtype(dtype)))
         if dtype is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
             array = array.astype(np.float32)
         tensor = self._declare(Tensor.of(array, STRING if array.dtype.kind == "U" else None, name))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit.formats.arrays import normalize_bools
 from nnkit.kernels.cpu.compiler import find_compiler
 from nnkit.kernels.cpu.pool import pool_library
 from nnkit.runtime.backends import open_device
@@ -45,7 +46,8 @@ class Entry:
         interface = record.interface
         self._binder = InputBinder(interface.inputs, interface.inputs_by_name(), interface.optional)
         self._names = list(dict.fromkeys(x.name for x in interface.inputs))
-        self._fitting: set[object] = set()  # shapes and types that the binder takes as they are
+        # The shapes and types that the binder takes as they are, each with its bools' positions.
+        self._fitting: dict[object, list[int]] = {}
 
     def bind(self, inputs: Any, shapes: Any, padding: bool) -> Sequence[Any]:
         """A value for each input. It may be the caller's own list."""
@@ -55,13 +57,17 @@ class Entry:
         if shapes is not None or type(given) not in (list, tuple):
             return self._binder.bind(inputs, shapes, padding)
         forms = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in given])
-        if forms in self._fitting:
-            return given  # type: ignore[no-any-return]
+        if (bools := self._fitting.get(forms)) is not None:
+            for position in bools:
+                if normalize_bools(given[position]) is not given[position]:
+                    break
+            else:
+                return given  # type: ignore[no-any-return]
         values = self._binder.bind(inputs, shapes, padding)
         if all(forms) and [*map(id, values)] == [*map(id, given)]:
             if len(self._fitting) >= MOST_KNOWN_FORMS:
                 self._fitting.clear()
-            self._fitting.add(forms)
+            self._fitting[forms] = [i for i, x in enumerate(given) if x.dtype.kind == "b"]
         return values
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from nnkit.formats.arrays import normalize_bools
 from nnkit.graph.dims import Shape, differ, shapes_differ
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import STRING, Array, DType, integer_range, is_float, is_integer, type_name
@@ -103,7 +104,7 @@ def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) 
     if isinstance(value, bytes | bytearray | memoryview):
         array = _from_bytes(tensor, memoryview(value), shape, padding)
     else:
-        array = value if type(value) is np.ndarray else _from_object(tensor, value)
+        array = normalize_bools(value if type(value) is np.ndarray else _from_object(tensor, value))
         if array.dtype.kind in "OSUT" and (tensor.dtype is None or tensor.dtype == STRING):
             array = _strings(tensor, array)
         elif tensor.dtype is not None and array.dtype != tensor.dtype:
@@ -233,4 +234,4 @@ def _from_bytes(
         detail = f"{listing(sizes)} takes {needed:,} bytes"
         raise misfit(tensor, "input-size", f"{data.nbytes:,} bytes", hint, detail)
     raw = np.frombuffer(data if data.c_contiguous else data.tobytes(), np.uint8, needed)
-    return (raw != 0 if tensor.type.kind == "b" else raw.view(tensor.type)).reshape(sizes)
+    return normalize_bools(raw.view(tensor.type)).reshape(sizes)
