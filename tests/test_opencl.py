@@ -12,12 +12,13 @@ from kit.case import assert_same, const, data
 from kit.onnx_nets import OnnxNet
 
 import nnkit
-from nnkit.kernels.opencl import apart, chain, device, programs
+from nnkit.kernels.opencl import apart, chain, device, probe, programs
 from nnkit.kernels.opencl.device import OpenClDevice
 from nnkit.kernels.opencl.discovery import choose_device
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
 from nnkit.kernels.timeline import recording
+from nnkit.support import cache
 from nnkit.support.children import run_child
 
 
@@ -114,3 +115,30 @@ def test_another_process_compiles_into_the_drivers_cache(opencl, monkeypatch, tm
     done = run_child(line, json.dumps([["void nothing() {}"], []]))
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.rglob("*.bc"))
+
+
+def test_what_a_driver_prints_is_not_taken_for_the_verdict(opencl, monkeypatch, tmp_path):
+    found = choose_device(None)
+    wanted = abilities(found)
+
+    def talkative(line, **options):
+        done = run_child(line, **options)
+        done.stdout = f"driver 2.1 [1, 2, 3] {done.stdout}goodbye"
+        return done
+
+    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(probe, "run_child", talkative)
+    assert abilities(found) == wanted
+    (entry,) = tmp_path.glob("*/*/*")
+    entry.unlink()
+    cache.store(entry.parent.name, b"goodbye")
+    assert abilities(found) == wanted
+    assert [*entry.parent.iterdir()] == [entry]
+
+
+def test_a_trial_that_gives_no_verdict_is_not_remembered(opencl, monkeypatch, tmp_path):
+    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(probe, "command_line", lambda *_: ["echo", "driver 2.1"])
+    with pytest.raises(nnkit.Unsupported, match="no sound answer"):
+        abilities(choose_device(None))
+    assert not [*tmp_path.glob("*/*/*")]

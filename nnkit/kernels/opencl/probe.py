@@ -5,8 +5,9 @@ trial also asks the driver's own compiler which vector instructions it will use,
 kernels see the host's memory at its own addresses.
 """
 
-import json
+import re
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from nnkit.support.errors import Unsupported
 from nnkit.support.text import quote
 
 TRIAL_SECONDS = 120
+_MARK = "nnkit trial: "  # starts the verdict, since a driver may print whatever it likes around it
+_VERDICT = r"\[(4|8|16), (16|32), ([01])\]"  # lanes, registers, and whether addresses are shared
 _SOURCE = """
 __kernel void trial(__global float *x, ulong address) {
     x[3] = (ulong)x == address;
@@ -45,24 +48,32 @@ class Abilities(NamedTuple):
 def abilities(device: Found) -> Abilities:
     """Raises Unsupported if the device is broken."""
     key = cache.digest(_SOURCE, device.identity, sys.prefix)
-    if entry := cache.find(key):
-        verdict = entry.read_bytes()
-    else:
+    if (verdict := _cached_verdict(key)) is None:
         verdict = _in_subprocess(device)
-        cache.store(key, verdict)
-    lanes, registers, same_address = json.loads(verdict)
+        cache.store(key, verdict.encode())
+    lanes, registers, same_address = map(int, re.findall(r"\d+", verdict))
     is_pocl_cpu = device.kind == "cpu" and "Portable" in device.platform
     return Abilities(lanes, registers, bool(same_address) and is_pocl_cpu)
 
 
-def _in_subprocess(device: Found) -> bytes:
+def _cached_verdict(key: str) -> str | None:
+    """What an earlier trial found. An entry that holds no verdict is removed."""
+    with suppress(OSError):
+        if entry := cache.find(key):
+            if re.fullmatch(_VERDICT, verdict := entry.read_text(errors="replace")):
+                return verdict
+            entry.unlink()
+    return None
+
+
+def _in_subprocess(device: Found) -> str:
     from subprocess import TimeoutExpired
 
     try:
         done = run_child(command_line(trial, device), timeout=TRIAL_SECONDS)
-        if done.returncode == 0:
-            return done.stdout.splitlines()[-1].encode()
-        details = done.stderr.splitlines()[-2:]
+        if done.returncode == 0 and (found := re.search(f"{_MARK}({_VERDICT})", done.stdout)):
+            return found[1]
+        details = done.stderr.splitlines()[-2:] or ["it gave no sound answer"]
     except TimeoutExpired:
         details = [f"it did not answer in {TRIAL_SECONDS} s"]
     hint = "choose another with --device, or repair its driver"
@@ -84,4 +95,4 @@ def trial(index: int) -> None:
     cl.enqueue_copy(queue, results, buffer)
     if abs(results[0] - 8) > 1e-3:
         sys.exit("it returned wrong data")
-    print(json.dumps([int(value) for value in results[1:]]))
+    sys.stdout.write(f"{_MARK}{[int(value) for value in results[1:]]}\n")
