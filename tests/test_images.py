@@ -13,7 +13,7 @@ from kit.circle_nets import Q, circle_op
 from kit.cli import nnkit_command
 from kit.feeding import echo, fed
 from kit.onnx_nets import OnnxNet, onnx_op
-from PIL import Image
+from PIL import Image, ImageOps
 
 import nnkit
 
@@ -282,3 +282,70 @@ def test_labels_go_to_the_output_that_has_the_classes(saved):
     result = nnkit_command("run", model, SCORES, "--labels", saved(b"a\nb\nc"), "--json")
     other, classes = (y["top"][0][0] for y in result.json["outputs"])
     assert "label" not in other and classes["label"] == "c"
+
+
+def tiff(width, bits, strips, **tags):
+    """One row of pixels, uncompressed. `tags` override the usual ones by their numbers: t262=0."""
+    starts = np.cumsum([8, *map(len, strips)]).tolist()
+    fields = {256: [width], 257: [1], 258: [bits] * len(strips), 262: [1], 273: starts[:-1]}
+    fields |= {277: [len(strips)], 279: [*map(len, strips)]}
+    fields |= {int(name[1:]): [value] for name, value in tags.items()}
+    body, entries = b"".join(strips), b""
+    for tag, values in sorted(fields.items()):
+        entries += struct.pack(
+            "<HHII", tag, 4, len(values), 8 + len(body) if values[1:] else values[0]
+        )
+        body += struct.pack(f"<{len(values)}I", *values)
+    table = struct.pack("<H", len(fields)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(body)) + body + table
+
+
+THIRDS = np.uint16([0, 0x5555, 0xFFFF])
+BLACK_GREY_WHITE = {
+    "4 bits": tiff(3, 4, [b"\x05\xf0"]),
+    "12 bits": tiff(3, 12, [b"\x00\x05\x55\xff\xf0"]),
+    "16 bits": tiff(3, 16, [THIRDS.tobytes()]),
+    "8 bits, white is zero": tiff(3, 8, [b"\xff\xaa\x00"], t262=0),
+    "16 bits, white is zero": tiff(3, 16, [(~THIRDS).tobytes()], t262=0),
+    "12 bits, upside down": tiff(3, 12, [b"\xff\xf5\x55\x00\x00"], t274=3),
+    "10 bits in a PGM": b"P2 3 1 1023 0 341 1023",
+    "16 bits with a transparent grey": encoded(np.uint16([[0, 0x5555, 7]]), transparency=7),
+}
+
+
+@pytest.mark.parametrize("kind", BLACK_GREY_WHITE)
+def test_every_depth_spans_black_to_white(saved, kind):
+    y, _ = fed(
+        saved(echo(np.zeros((1, 1, 3, 1), "uint8"), [1, "h", "w", 1])),
+        saved(BLACK_GREY_WHITE[kind]),
+    )
+    assert y.ravel().tolist() == [0, 85, 255]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (tiff(2, 8, [b"\x80\x7f"], t339=2), "range is not known"),
+        (tiff(1, 16, [b"\x80\x7f"], t339=2), "range is not known"),
+        (tiff(1, 32, [bytes(4)]), "range is not known"),
+        (tiff(3, 16, [THIRDS.tobytes()] * 3, t262=2, t284=2), "separate planes"),
+    ],
+)
+def test_pixels_that_would_be_misread_are_refused(saved, content, words):
+    nnkit_command("run", saved(echo(RGB[None])), saved(content)).fails(2, words)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_bad_exif_tag_does_not_hide_the_orientation(saved, orientation):
+    (sound := Image.Exif())[274] = orientation
+    wanted = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(RGB, exif=sound))))
+    # The resolution, which should be a fraction, is text.
+    tags = struct.pack(">HHHIHH", 2, 274, 3, 1, orientation, 0) + struct.pack(">HHI", 283, 2, 4)
+    photo = encoded(RGB, exif=b"MM\0*\0\0\0\x08" + tags + b"300\0" + bytes(4))
+    y, _ = fed(saved(echo(RGB[None], [1, "h", "w", 3])), saved(photo))
+    np.testing.assert_array_equal(y[0], wanted)
+
+
+def test_unreadable_exif_data_is_passed_over_with_a_note(saved):
+    y, notes = fed(saved(echo(RGB[None])), saved(encoded(RGB, exif=b"not EXIF at all")))
+    assert (y[0] == RGB).all() and "EXIF data is damaged" in notes

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _RAW_SUFFIXES = (".bin", ".raw")
 _NPY, _ZIP = b"\x93NUMPY", (b"PK\3\4", b"PK\5\6")
 _IMAGE = (
-    rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|BM.{12}.\0\0\0|RIFF.{4}WEBP|II\*\0|MM\0\*"
+    rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|BM.{12}.\0\0\0|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]"
     rb"|P[1-6]\s+[\d#]|.{4}ftypavi[fs]"
 )
 _AGAIN = "save or copy it again"
