@@ -213,3 +213,45 @@ def test_wrong_usage(tmp_path):
     (tmp_path / "empty").mkdir()
     each(folder="empty").fails(2, "no samples")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_result_whose_name_changes_leaves_no_old_one(samples, saved, tmp_path):
+    each()
+    saved(onnx_text(SCALE.format(3.0)), "model.onnx")
+    (samples / "s1.json").write_text("[[5, 1]]")
+    assert 'names have changed: "out/s1.npy"' in each().err
+    assert firsts(tmp_path / "out") == {
+        "s1.npy.npy": 3,
+        "s1.json.npy": 15,
+        "s2.npy": 6,
+        "s10.npy": 30,
+    }
+    (samples / "s1.json").unlink()
+    assert 'are left: "out/s1.json.npy"' in each().err
+    assert firsts(tmp_path / "out") == {"s1.npy": 3, "s1.json.npy": 15, "s2.npy": 6, "s10.npy": 30}
+
+
+def test_results_of_another_number_of_outputs_replace_the_old_ones(tmp_path):
+    each()
+    np.save(tmp_path / "out/s2.npy", sample(77))
+    result = each("--tensor", "y", "--tensor", "k")
+    assert result.code == 0 and 'are left: "out/s2.npy"' in result.err
+    assert firsts(tmp_path / "out") == {"s2.npy": 77}
+    assert np.load(tmp_path / "out/s10.npz")["y"].tolist() == [[20, 2]]
+
+
+def test_a_file_in_the_place_of_a_failed_result_is_mentioned(samples, tmp_path):
+    each()
+    shutil.rmtree(tmp_path / "out/.nnkit")
+    np.save(samples / "s2.npy", data(1, 3))
+    each().fails(2, '"out/s2.npy" is left as it was')
+    assert firsts(tmp_path / "out")["s2.npy"] == 4
+
+
+def test_renaming_a_file_in_a_folder_of_inputs_renews_the_results(tmp_path):
+    (fixed := tmp_path / "fixed").mkdir()
+    np.save(fixed / "b.npy", sample(100))
+    each("fixed", model="pair.onnx")
+    (fixed / "b.npy").rename(fixed / "a.npy")
+    each("fixed", model="pair.onnx")
+    assert np.load(tmp_path / "out/s1.npz")["d"].tolist() == [[99, 0]]

@@ -20,6 +20,12 @@ class Sample:
     name: str  # its path within the data set
     stem: str  # its result's path within the output folder, less the suffix
 
+    def possible_stems(self) -> set[str]:
+        """Those that it could have had beside other neighbours."""
+        if self.path.is_dir():
+            return {self.name}
+        return {self.name, self.name.removesuffix(self.path.suffix)}
+
     def files(self) -> list[Path]:
         try:
             return sorted(_visible(self.path))

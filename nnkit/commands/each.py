@@ -19,13 +19,14 @@ from nnkit.support.cache import digest
 from nnkit.support.errors import Error, UsageError
 from nnkit.support.files import missing_file, writing
 from nnkit.support.notes import note
-from nnkit.support.text import count, quote
+from nnkit.support.text import count, quote, series
 
 if TYPE_CHECKING:
     from nnkit.commands.job import Job, Values
 
 # Faults of the machine or of the options, which every other sample would meet as well.
 _FATAL = {"compiler", "fallback", "labels"}
+_SUFFIXES = (".npy", ".npz")
 
 
 class DataSet:
@@ -63,6 +64,7 @@ class DataSet:
         if self._out is not None:
             read = [*others, *(path for sample in every for path in sample.files())]
             folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
+            folder.clear_former_results(every)
         return _run_samples(job, every[self._shard], fixed.values, folder)
 
     def _recipe(self, job: Job, fixed: feeding.Given) -> str | None:
@@ -71,7 +73,10 @@ class DataSet:
         if model is None or inputs is None:
             note("the model or an input comes from a pipe, so no result counts as finished")
             return None
-        return digest(__version__, model, inputs, repr(job.recipe), *self._arguments)
+        folders = {Path(argument) for argument in self._arguments}
+        # Within a folder, a file's name says which input it is for.
+        names = [file.name for file in fixed.files if file.parent in folders]
+        return digest(__version__, model, inputs, str(job.recipe), *self._arguments, *names)
 
     def _fixed_inputs(self, job: Job) -> feeding.Given:
         """Those that the command line gives. A sample comes before the unnamed ones."""
@@ -87,7 +92,7 @@ class DataSet:
 
 def _check_results_folder(output: str, samples: Path) -> None:
     path = Path(output)
-    is_file = path.exists() or path.suffix.lower() in (".npy", ".npz")
+    is_file = path.exists() or path.suffix.lower() in _SUFFIXES
     if is_standard_output(output) or (is_file and not path.is_dir()):
         message = f"--each writes a file for each sample, and {quote(output)} is no folder"
         raise UsageError.of("usage", message, "name a folder with -o")
@@ -104,9 +109,34 @@ class _ResultsFolder:
         self._inputs = {identity(file) for file in inputs} - {None}
         self._stamps = Stamps(path)
 
+    def _result(self, sample: Sample) -> Path:
+        return self._path / (sample.stem + self._suffix)
+
+    def clear_former_results(self, samples: list[Sample]) -> None:
+        """Remove the results that the samples had under other names, and tell of any others.
+
+        A result's name changes with the sample's neighbours and with the number of outputs. One
+        that no sample accounts for may belong to another data set, so it stays.
+        """
+        current = {identity(self._result(sample)) for sample in samples} | self._inputs
+        stems = {self._path / stem for sample in samples for stem in sample.possible_stems()}
+        wanted, removed, left = set(map(self._result, samples)), [], []
+        for result in self._stamps.results():
+            if result in wanted or identity(result) in current:
+                continue
+            if result.with_suffix("") in stems and self._stamps.source_of(result) is not None:
+                self._stamps.discard(result)
+                removed.append(quote(result))
+            else:
+                left.append(quote(result))
+        if removed:
+            note(f"removed earlier results whose names have changed: {series(removed, most=3)}")
+        if left:
+            note(f"earlier results that this run does not renew are left: {series(left, most=3)}")
+
     def complete(self, sample: Sample, fixed: Values) -> bool:
         """Whether there was work to do. A stale result goes, even if no new one can be made."""
-        result = self._path / (sample.stem + self._suffix)
+        result = self._result(sample)
         if identity(result) in self._inputs:
             message = f"its result, {quote(result)}, is one of this command's inputs"
             raise UsageError.of("usage", message, "name another folder with -o")
@@ -118,8 +148,13 @@ class _ResultsFolder:
             return False
         if made_from is not None:
             self._stamps.discard(result)
-        outputs = _outputs(self._job, sample, fixed)
-        arrays = self._job.named(outputs)
+        try:
+            outputs = _outputs(self._job, sample, fixed)
+            arrays = self._job.named(outputs)
+        except Error:
+            if identity(result):  # no stamp vouches for it, so it may be the user's own
+                note(f"{quote(result)} is left as it was, and is no result of this run")
+            raise
         with writing(result):
             result.parent.mkdir(parents=True, exist_ok=True)
         self._stamps.write(result, encoded(arrays, self._suffix), source)

@@ -35,6 +35,18 @@ class Recipe(NamedTuple):
     lenient: bool
     pixels: Pixels | None
     dequantize: bool
+    device: str | None = None
+    signature_names: bool = False
+
+    def __str__(self) -> str:
+        """The text that stamps are made from. An option with a default is in it only if set."""
+        defaults = self._field_defaults
+        options = [
+            f"{name}={value!r}"
+            for name, value in self._asdict().items()
+            if name not in defaults or value != defaults[name]
+        ]
+        return f"Recipe({', '.join(options)})"
 
 
 class Reporting(NamedTuple):

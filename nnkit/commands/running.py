@@ -82,7 +82,9 @@ def run(
     job = Job(
         session,
         origin or session.origin,
-        Recipe(backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize),
+        Recipe(
+            backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize, device
+        ),
         Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or "")),
     )
     return _run_given(job, inputs, expect, output) if each is None else data_set.run(job)

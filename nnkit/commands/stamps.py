@@ -51,6 +51,11 @@ class Stamps:
                 return str(stamp["source"])
         return None
 
+    def results(self) -> list[Path]:
+        """The files that some run has written here, whether or not they have changed since."""
+        with writing(self._results):
+            return sorted(p for p in self._results.rglob("*.np[yz]") if self._path(p).exists())
+
     def write(self, result: Path, data: bytes, source: str) -> None:
         content = digest(hashlib.sha256(data).digest())
         stamp = json.dumps({"version": VERSION, "source": source, "result": content})
