@@ -88,8 +88,7 @@ class Writer(Tracer):
             return [self._as_declared(y, declared) for y, declared in pairs]
         except Unknown:
             reason = (
-                f"can be written as {self.job.format} only with fixed sizes and constant settings; "
-                "--static or --shape fixes the sizes"
+                f"can be written as {self.job.format} only with fixed sizes and constant settings"
             )
         except RuleError as error:
             reason = error.summary

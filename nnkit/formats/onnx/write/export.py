@@ -133,7 +133,7 @@ class Exporter(Rewriter):
         elif all(x.is_static for x in node.operands):
             reason = "can be written as ONNX only if the operands that steer it are constants"
         else:
-            reason = "can be written as ONNX only at fixed sizes: use --static or --shape"
+            reason = "can be written as ONNX only at fixed sizes"
         self.target.refused.setdefault(self.origin or node, reason)
 
     def plain(self, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
