@@ -154,7 +154,7 @@ def test_unclear_scales_are_refused(saved, png, like, options, words):
 
 def test_mean_says_that_it_leaves_arrays_alone(saved):
     y, notes = fed(saved(echo(FLOAT)), "[3]", "--mean", 1)
-    assert y == 3 and "images only" in notes
+    assert y == 3 and "no effect from --mean" in notes
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("uint8", 128), ("int8", 0)])

@@ -55,7 +55,7 @@ def test_dequantize(saved, tmp_path):
         assert nnkit_command(*line, "--expect", saved(expected)).code == 0
         assert nnkit_command(*line, "--expect", saved(expected + 1)).code == 1
     nnkit_command(*line[:-1], "--expect", saved(real)).fails(2, "--dequantize")
-    assert "changes nothing" in fed(DIGITS, SEVEN, "--dequantize")[1]
+    assert "no effect from --dequantize" in fed(DIGITS, SEVEN, "--dequantize")[1]
 
 
 def test_a_stream_of_floats_gets_one_note(saved):

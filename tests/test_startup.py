@@ -130,7 +130,8 @@ def test_a_kill_while_weights_are_written(first_run, tmp_path):
 PLAIN = [
     "run m",
     "run - x.npy a=- -o -",
-    "run -o out.npz -i b m a --input c d --output other/",
+    "run -o out.npz -i b m a --input c d --signature-names",
+    "run m --output other/",
     "run m --backend cl --threads 03 --top 5 --signature serve --labels l.txt --mean 1,2 --std 3",
     "run m --json --no-fallback --lenient --dequantize --random --json",
     "run m --expect a --shape n=1 --expect b --shape 1x2",
@@ -143,6 +144,7 @@ UNUSUAL += [
     "run m -o --json",
     "run m --output=y",
     "run m -oy",
+    "run m -o a --output b",
 ]
 
 

@@ -51,14 +51,13 @@ class Call:
 class Benchmark:
     """A session with its first call behind it. `outputs` are that call's.
 
-    `inputs` is asked only once the model has proved valid. `read_seconds` is what its file took to
-    read.
+    `read_seconds` is what the model's file took to read.
     """
 
     def __init__(
         self,
         open_session: Callable[[], Session],
-        inputs: Callable[[], Sequence[Any]],
+        inputs: Sequence[Any],
         read_seconds: float = 0,
     ) -> None:
         gc.collect()
@@ -66,7 +65,7 @@ class Benchmark:
         start = time.perf_counter()
         self._session = open_session()
         self._load_seconds = read_seconds + time.perf_counter() - start
-        self._inputs = inputs()
+        self._inputs = inputs
         start = time.perf_counter()
         self.outputs = self._session.run(self._inputs)
         self._first_seconds = time.perf_counter() - start

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkit.analysis.statistics import Statistics, statistics
 from nnkit.graph.dims import Dim, unknown
+from nnkit.graph.interface import NamePair
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.types import is_float, stored_bytes, type_name
@@ -28,8 +29,12 @@ def shown(size: Dim) -> int | str | None:
 
 
 class Inspection:
-    def __init__(self, model: Model, shapes: Sizes | None = None) -> None:
-        self.model, self.checked = model, check(model, shapes)
+    def __init__(self, model: Model, shapes: Sizes | None = None, lenient: bool = False) -> None:
+        self.model, self.checked = model, check(model, shapes, lenient)
+        ends = zip(
+            [*model.inputs, *model.outputs], [*model.input_names, *model.output_names], strict=True
+        )
+        self._signature_names = {x: names.signature_name for x, names in reversed([*ends])}
         self.graphs = model.all_graphs()
         self.nodes = [node for graph in self.graphs for node in graph.nodes]
         # Where only the batch size is open, costs are counted for one sample.
@@ -47,7 +52,9 @@ class Inspection:
             t.is_static for t in inputs.values()
         )
         self._sized = (
-            infer_shapes(self.checked.graph, fixed) if self.at_batch_1 else self.checked.inference
+            infer_shapes(self.checked.graph, fixed, lenient)
+            if self.at_batch_1
+            else self.checked.inference
         )
 
     def type_of(self, tensor: Tensor) -> Tensor:
@@ -58,11 +65,19 @@ class Inspection:
         found, quant = self.type_of(tensor), tensor.quant
         return {
             "name": tensor.name,
+            "signature_name": self._signature_names.get(tensor),
             "type": found.type_text,
             "dtype": None if found.dtype is None else type_name(found.dtype),
             "shape": None if found.shape is None else [shown(dim) for dim in found.shape],
             "quantization": quant and {**vars(quant), "text": str(quant)},
         }
+
+    def _end_rows(self, tensors: list[Tensor], pairs: list[NamePair]) -> list[Row]:
+        """A tensor that is listed twice has another signature name each time."""
+        return [
+            self.tensor_row(x) | {"signature_name": names.signature_name}
+            for x, names in zip(tensors, pairs, strict=True)
+        ]
 
     @cached_property
     def weights(self) -> dict[Tensor, Tensor]:
@@ -162,8 +177,12 @@ class Inspection:
             "format_version": model.version,
             "opsets": {domain or "ai.onnx": n for domain, n in model.opsets.items()},
             "producer": model.producer,
-            "inputs": [self.tensor_row(x) for x in model.inputs],
-            "outputs": [self.tensor_row(y) for y in model.outputs],
+            "inputs": self._end_rows(model.inputs, model.input_names),
+            "overridable_inputs": [
+                self.tensor_row(x) | {"default": _attribute(constant)}
+                for x, constant in model.defaults.items()
+            ],
+            "outputs": self._end_rows(model.outputs, model.output_names),
             "graph_count": len(self.graphs),
             "operator_count": len(self.nodes),
             "operators": dict(Counter(node.kind for node in self.nodes).most_common()),
@@ -174,7 +193,14 @@ class Inspection:
             "peak_activation_bytes": self.peak_activation_bytes(model.graph),
             "metadata": model.metadata,
             "signatures": [
-                {"key": s.key, "subgraph": s.graph, "inputs": [*s.inputs], "outputs": [*s.outputs]}
+                {
+                    "key": s.key,
+                    "subgraph": s.graph,
+                    "inputs": [*s.inputs],
+                    "outputs": [*s.outputs],
+                    "input_tensors": {name: x.name for name, x in s.inputs.items()},
+                    "output_tensors": {name: y.name for name, y in s.outputs.items()},
+                }
                 for s in model.signatures
             ],
             "valid": not errors,

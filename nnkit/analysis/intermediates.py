@@ -16,13 +16,18 @@ def computed_tensors(model: Model) -> list[Tensor]:
 
 
 def select_tensors(model: Model, patterns: Iterable[str]) -> list[Tensor]:
-    """By name or by glob. An exact name wins, since names hold brackets too."""
-    computed, graph = computed_tensors(model), model.graph
-    by_name = {x.name: x for x in (*graph.tensors, *graph.inputs, *computed)}
+    """By name or by glob. An exact name wins, since names hold brackets too.
+
+    A glob is tried on the signature's names for the outputs only if it matches no tensor's own.
+    """
+    computed, by_name = computed_tensors(model), model.tensors_by_name()
+    outputs = model.outputs_by_name()
     chosen: list[Tensor] = []
     for pattern in patterns:
         found = [by_name[pattern]] if pattern in by_name else []
-        if not (found := found or [y for y in computed if fnmatchcase(y.name, pattern)]):
+        found = found or [y for y in computed if fnmatchcase(y.name, pattern)]
+        found = found or [y for name, y in outputs.items() if fnmatchcase(name, pattern)]
+        if not found:
             hint = f"{suggestion(pattern, by_name)}nnkit inspect --nodes lists them"
             message = f"the model's main graph has no tensor {quote(pattern)}"
             raise UsageError.of("unknown-tensor", message, hint)

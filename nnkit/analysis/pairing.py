@@ -1,6 +1,7 @@
 """Line up a second model's inputs and outputs with a first's, across layout and quantisation."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from nnkit.analysis.comparison import Run
 from nnkit.analysis.intermediates import with_outputs
 from nnkit.analysis.observation import Observed, grids_of
+from nnkit.formats.variants import with_overrides, with_resized
 from nnkit.graph.dims import Shape, shapes_differ
 from nnkit.graph.grid import Grid
+from nnkit.graph.interface import NamePair, resized_axes
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import is_integer
@@ -24,24 +27,32 @@ Order = Sequence[int] | None
 
 
 def paired(
-    first: Run, other: Model, open_other: Callable[[Model], Session]
+    first: Run, other: Model, open_other: Callable[[Model], Session], resize: bool = False
 ) -> tuple[Run, list[Order]]:
-    """The other model's run on the same inputs, and how each of its outputs is transposed."""
+    """The other model's run on the same inputs, and how each of its outputs is transposed.
+
+    With `resize`, its resizable inputs take the sizes of the values.
+    """
     model = first.model
     if other is model:
         return Run(model, first.inputs, open_other), []
+    other = with_overrides(other, [x.name for x in model.inputs])
     ours, theirs = grids_of(model), grids_of(other)
     values = {
         y: _fed(value, ours.get(x), y, theirs.get(y))
         for x, y, value in zip(
             model.inputs,
-            _counterparts(model.inputs, other.inputs, "input"),
+            _counterparts(model, other, "input"),
             first.inputs,
             strict=True,
         )
     }
-    outputs = _counterparts(model.outputs, other.outputs, "output")
-    second = Run(with_outputs(other, outputs), [values[y] for y in other.inputs], open_other)
+    inputs = [values[y] for y in other.inputs]
+    if resize:
+        shapes = {y: getattr(value, "shape", None) for y, value in values.items()}
+        other = with_resized(other, resized_axes(other, shapes))
+    outputs = _counterparts(model, other, "output")
+    second = Run(with_outputs(other, outputs), inputs, open_other)
     orders = [
         _order(a.shape, b.shape, f"output {quote(y.name)}")
         if hasattr(a, "shape") and hasattr(b, "shape")
@@ -51,14 +62,26 @@ def paired(
     return second, orders
 
 
-def _counterparts(ours: list[Tensor], theirs: list[Tensor], noun: str) -> list[Tensor]:
-    """By name if the names are the same, else by position."""
+def _counterparts(model: Model, other: Model, noun: str) -> list[Tensor]:
+    """The other's inputs or outputs in the model's order: by name if they can, else by position."""
+    (ours, our_names), (theirs, their_names) = (
+        (each.inputs, each.input_names) if noun == "input" else (each.outputs, each.output_names)
+        for each in (model, other)
+    )
     if len(ours) != len(theirs):
         details = [f"one has {described(ours)}", f"the other has {described(theirs)}"]
         raise UsageError.of(f"{noun}-count", f"the models differ in their {noun}s", details=details)
-    by_name = {y.name: y for y in theirs}
-    same_names = len(by_name) == len(theirs) and by_name.keys() == {x.name for x in ours}
-    return [by_name[x.name] for x in ours] if same_names else theirs
+    for wanted, offered in product(_namings(our_names), _namings(their_names)):
+        by_name = dict(zip(offered, theirs, strict=True))
+        if len(by_name) == len(theirs) and by_name.keys() == set(wanted):
+            return [by_name[name] for name in wanted]
+    return theirs
+
+
+def _namings(pairs: list[NamePair]) -> list[list[str]]:
+    """The signature's names come first, since a converter numbers the tensors as it likes."""
+    own = [pair.tensor_name for pair in pairs]
+    return [[pair.signature_name or pair.tensor_name for pair in pairs], own]
 
 
 def _order(shape: tuple[int, ...], wanted: Shape | None, what: str) -> Order:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +12,8 @@ from typer import Option
 
 from nnkit.commands import completion, options, terminal
 from nnkit.support.errors import Error, Fault, UsageError
-from nnkit.support.notes import note
+from nnkit.support.hints import advise, is_given, join_hints
+from nnkit.support.notes import note, note_no_effect
 from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
@@ -96,9 +97,17 @@ def command(
     from nnkit.formats.load import load
     from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
+    from nnkit.runtime.backends import session_options
     from nnkit.runtime.session import Session
+    from nnkit.validation.validate import check
 
-    backends = _backends(backend, device, threads)
+    listed = [name.strip() for name in backend.split(",")]
+    backends = session_options(listed, device, threads, not no_fallback)
+    if len(backends) == 1:
+        reason = "one backend's outputs are compared with no others"
+        note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
+    if baseline is None:
+        note_no_effect("there is no --baseline", max_slowdown=is_given("max_slowdown"))
     arguments = [*(inputs or ()), *(more_inputs or ())]
     streams.check_standard_input([model_path], arguments)
     pixels = chosen_pixels(mean, std, pixel_range, bgr)
@@ -107,22 +116,23 @@ def command(
     model = with_signature(load(model_path), signature)
     read_seconds = time.perf_counter() - start
 
-    @cache
-    def values() -> list[Any]:
-        given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
-        if trace is not None:
-            named = map(Path, filter(None, [model_path, baseline]))
-            _check_trace(trace, model, [*named, *given.files])
-        seeded = seed if random or not arguments else None
-        return feeding.call_inputs(
-            model, given, shape, random_seed=seeded, padding=padding, lenient=lenient, pixels=pixels
-        )
-
-    session = partial(Session, model, threads=threads, fallback=not no_fallback, lenient=lenient)
+    check(model, lenient=lenient).require_runnable()
+    model, values, files = feeding.model_and_inputs(
+        model,
+        arguments,
+        shape,
+        random_seed=seed if random or not arguments else None,
+        padding=padding,
+        lenient=lenient,
+        pixels=pixels,
+    )
+    if trace is not None:
+        _check_trace(trace, model, [*map(Path, filter(None, [model_path, baseline])), *files])
     outputs, timings, recorded = {}, [], {}
     verdicts: dict[str, Verdict] = {}
     for name, chosen in backends.items():
-        benchmark = Benchmark(partial(session, name, device=chosen), values, read_seconds)
+        session = partial(Session, model, lenient=lenient, **chosen)
+        benchmark = Benchmark(session, values, read_seconds)
         outputs[name] = named_arrays(model.outputs, benchmark.outputs)
         _require_agreement(outputs, atol, rtol)
         before = earlier.results.get(name) if earlier else None
@@ -133,7 +143,7 @@ def command(
             recorded[name] = benchmark.record(timing.runs)
         del benchmark  # so that its memory does not count towards the next one's
 
-    pairs = zip(model.inputs, values(), strict=True)
+    pairs = zip(model.inputs, values, strict=True)
     shapes = {x.name: value.shape for x, value in pairs if hasattr(value, "shape")}
     setting: dict[str, Any] = {"model": model_path, "inputs": shapes}
     setting |= {"fingerprint": fingerprint(model), "machine": machine()}
@@ -144,17 +154,6 @@ def command(
     if trace is not None:
         _write_trace(Path(trace), model, recorded)
     return _report(model, setting, timings, verdicts, recorded if profile else {}, as_json)
-
-
-def _backends(names: str, device: str | None, threads: int | None) -> dict[str, str | None]:
-    """Each with its device. Beside cl, the others ignore --device."""
-    from nnkit.runtime.backends import check_choice
-
-    listed = [name.strip() for name in names.split(",")]
-    backends = {name: None if name != "cl" and "cl" in listed else device for name in listed}
-    for name, chosen in backends.items():
-        check_choice(name, chosen, threads)
-    return backends
 
 
 def _require_agreement(
@@ -244,6 +243,10 @@ def _report(
     for backend, verdict in slower.items():
         message = f"{backend} takes {verdict.ratio:.2f} times as long as in the baseline"
         detail = f"a median of up to {duration(verdict.limit_ms)} would pass"
-        hint = "find the cause with --profile, or allow more with --max-slowdown"
+        hint = join_hints(
+            advise("profile", "find the cause with {}"),
+            "allow more with --max-slowdown",
+            separator=", or ",
+        )
         terminal.show_fault(Fault("slower", message, hint, details=(detail,)), to=sys.stderr)
     return Error.exit_code if slower else 0

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nnkit.commands import completion, options, terminal
-from nnkit.commands.gaps import show_gaps
+from nnkit.commands.gaps import gap_json, show_gaps
 from nnkit.commands.streams import check_standard_input
 from nnkit.support.errors import UsageError
+from nnkit.support.notes import note_no_effect
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.analysis.comparison import Gap
+    from nnkit.graph.interface import NamePair
 
 EXAMPLES = options.examples(
     "compare model.onnx x.npy",
@@ -77,7 +79,7 @@ def command(
     from nnkit.formats.load import load
     from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
-    from nnkit.runtime.backends import check_choice
+    from nnkit.runtime.backends import session_options
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
 
@@ -85,34 +87,30 @@ def command(
     check_standard_input([model_path, other_path], arguments)
     pixels = chosen_pixels(mean, std, pixel_range, bgr)
     backends = _backends(backend, two_models=other_path is not None)
-    devices = [None if name != "cl" and "cl" in backends else device for name in backends]
-    for name, chosen in zip(backends, devices, strict=True):
-        check_choice(name, chosen, threads)
+    chosen = session_options(backends, device, threads, not no_fallback)
     model = with_signature(load(model_path), signature)
-    other = model if other_path is None else load(other_path)
-    other = with_signature(other, signature) if other is not model and other.signatures else other
-    for each in dict.fromkeys([model, other]):
+    other = None if other_path is None else load(other_path)
+    other = with_signature(other, signature) if other and other.signatures else other
+    for each in filter(None, [model, other]):
         check(each, lenient=lenient).require_runnable()
-    given = feeding.gather(arguments, model.inputs, model.inputs_by_name(), "input")
-    random_seed = seed if random or not arguments else None
-    values = feeding.call_inputs(
+    model, values, _ = feeding.model_and_inputs(
         model,
-        given,
+        arguments,
         shape,
-        random_seed=random_seed,
+        random_seed=seed if random or not arguments else None,
         padding=padding,
         lenient=lenient,
         pixels=pixels,
     )
-    session = partial(Session, threads=threads, fallback=not no_fallback, lenient=lenient)
-    openers = [
-        partial(session, backend=b, device=d) for b, d in zip(backends, devices, strict=True)
-    ]
+    openers = [partial(Session, lenient=lenient, **chosen[name]) for name in backends]
     first = Run(model, values, openers[0])
-    second, orders = paired(first, other, openers[1])
+    second, orders = paired(first, other or model, openers[1], resize=lenient and bool(shape))
     tolerance = Tolerance(atol, rtol)
     outputs = output_gaps(first, second, tolerance, orders)
     layers = layer_gaps(first, second, tolerance, forced=isolate)
+    if not layers:
+        note_no_effect("the two runs share no layer", isolate=isolate)
+    names = {y.name: pair for y, pair in zip(model.outputs, model.output_names, strict=True)}
     ok = all(gap.ok for gap in outputs)
     culprit = next((gap for gap in layers if not gap.ok), None)
     nan = next((gap for gap in layers if gap.has_nan), None)
@@ -120,13 +118,13 @@ def command(
         terminal.write_json(
             ok,
             backends=backends,
-            outputs=[vars(gap) for gap in outputs],
-            layers=[vars(gap) for gap in layers],
+            outputs=[gap_json(gap, names) for gap in outputs],
+            layers=[gap_json(gap, names) for gap in layers],
             first_difference=culprit and culprit.name,
             first_nan=nan and nan.name,
         )
     else:
-        _show(layers, outputs, culprit, nan)
+        _show(layers, outputs, names, culprit, nan)
     return 0 if ok else 1
 
 
@@ -137,11 +135,17 @@ def _backends(chosen: str | None, two_models: bool) -> list[str]:
     return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
 
 
-def _show(layers: list[Gap], outputs: list[Gap], culprit: Gap | None, nan: Gap | None) -> None:
+def _show(
+    layers: list[Gap],
+    outputs: list[Gap],
+    names: dict[str, NamePair],
+    culprit: Gap | None,
+    nan: Gap | None,
+) -> None:
     if layers:
-        show_gaps(layers, "layer")
+        show_gaps(layers, "layer", names)
         terminal.write()
-    show_gaps(outputs, "output")
+    show_gaps(outputs, "output", names)
     terminal.write()
     if nan:
         terminal.write(f"the first NaN is in {quote(nan.name)}, from {nan.operator}")

@@ -16,7 +16,9 @@ from nnkit.commands.streams import check_binary_target, check_standard_input, is
 from nnkit.support.text import byte_size, count, quote, series
 
 if TYPE_CHECKING:
-    from nnkit.conversion.convert import Conversion
+    from nnkit.conversion.convert import Conversion, NameRow
+    from nnkit.formats.pixels import Pixels
+    from nnkit.graph.model import Model
 
 EXAMPLES = options.examples(
     "convert model.circle model.onnx",
@@ -91,6 +93,7 @@ def command(
     pixel_range: options.PixelRange = None,
     bgr: options.Bgr = False,
     signature: options.Signature = None,
+    signature_names: options.SignatureNames = False,
     backend: options.Backend = "ref",
     device: options.Device = None,
     threads: options.Threads = None,
@@ -104,11 +107,9 @@ def command(
     Both models are run. By default an output passes within 1e-3 of its largest magnitude (1e-2 for
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
-    from nnkit.commands import feeding
     from nnkit.conversion.convert import convert, part_of
     from nnkit.formats.load import load
     from nnkit.formats.pixels import chosen_pixels
-    from nnkit.support.files import refuse_overwrite
 
     check_standard_input([model_path], inputs or ())
     check_binary_target(out, "a model", as_json)
@@ -116,12 +117,9 @@ def command(
     pixels = chosen_pixels(mean, std, pixel_range, bgr)
     model, values = load(model_path), None
     if inputs:
-        part = part_of(model, signature, start or (), until or (), lenient)
-        given = feeding.gather(inputs, part.inputs, part.inputs_by_name(), "input")
-        refuse_overwrite([Path(out)], given.files)
-        values = feeding.call_inputs(
-            part, given, shape, random_seed=None, padding=False, lenient=lenient, pixels=pixels
-        )
+        part = part_of(model, signature, start or (), until or (), lenient, signature_names)
+        values, has_image = _samples(part, inputs, shape, lenient, pixels, Path(out))
+        pixels = None if has_image and calibrate is None else pixels
     with progress_bar("calibrating") as progress:
         done = convert(
             model,
@@ -143,6 +141,7 @@ def command(
             rtol=rtol,
             seed=seed,
             signature=signature,
+            signature_names=signature_names,
             lenient=lenient,
             backend=backend,
             device=device,
@@ -160,7 +159,54 @@ def command(
     return 0
 
 
+def _samples(
+    part: Model,
+    arguments: list[str],
+    shapes: list[str] | None,
+    lenient: bool,
+    pixels: Pixels | None,
+    out: Path,
+) -> tuple[list[Any] | dict[str, Any], bool]:
+    """The values of --input, as `convert` takes them, and whether one was an image."""
+    from nnkit.commands import feeding
+    from nnkit.formats.variants import with_overrides
+    from nnkit.runtime.adapting import is_picture
+    from nnkit.support.files import refuse_overwrite
+    from nnkit.validation.shapes import adapt_to_shapes
+
+    model = adapt_to_shapes(part, shapes, lenient)
+    given = feeding.gather_inputs(arguments, model)
+    refuse_overwrite([out], given.files)
+    model = with_overrides(model, given.overridden(model))
+    has_image = any(map(is_picture, given.values.values()))
+    pixels = pixels if has_image else None  # they may be meant for --calibrate
+    values = feeding.call_inputs(
+        model, given, shapes, random_seed=None, padding=False, lenient=lenient, pixels=pixels
+    )
+    if len(model.inputs) == len(part.inputs):
+        return values, has_image
+    # A default can be overridden by name only.
+    return {x.name: value for x, value in zip(model.inputs, values, strict=True)}, has_image
+
+
+def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
+    """A line for each input or output that has more than one name."""
+    for row in rows:
+        others = [
+            f"{quote(row[field])} {place}"
+            for field, place in (
+                ("tensor_name", "among the source's tensors"),
+                ("signature_name", "in the signature"),
+            )
+            if row[field] not in (None, row["name"])
+        ]
+        if others:
+            terminal.write(f"{noun} {quote(row['name'])} is {series(others)}", to=to)
+
+
 def _show(done: Conversion, to: TextIO | None) -> None:
+    _show_names("input", done.inputs, to)
+    _show_names("output", done.outputs, to)
     if done.accuracy is not None:
         terminal.write("before quantising:", to=to)
     if done.verification is not None:

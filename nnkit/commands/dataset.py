@@ -43,12 +43,17 @@ def shard_of(text: str | None) -> slice:
 
 
 def find_samples(
-    folder: Path, names: Collection[str], inputs: int, skipped: Collection[Path]
+    folder: Path,
+    names: Collection[str],
+    inputs: int,
+    skipped: Collection[Path],
+    overridable: Collection[str],
 ) -> list[Sample]:
     """Every file below `folder`, by name, but for the hidden and the `skipped` ones.
 
     A subfolder is one sample if it has a file such as input_0.pb, or one with one of the `names`.
-    `inputs` is the number of values that a sample must give.
+    `inputs` is the number of values that a sample must give. Beside them, it may have files for
+    the `overridable` inputs.
     """
     left_out = {identity(path) for path in skipped} - {None}
 
@@ -58,7 +63,7 @@ def find_samples(
         for path, stem in zip(paths, _stems(paths), strict=True):
             if os.path.lexists(path / stamps.FOLDER):  # the results of another run
                 continue
-            if path.is_dir() and not _is_one_sample(path, names, inputs):
+            if path.is_dir() and not _is_one_sample(path, names, inputs, overridable):
                 yield from below(path, above | {identity(path)})
             else:
                 name = path.relative_to(folder)
@@ -87,11 +92,14 @@ def _visible(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if not path.name.startswith(".")]
 
 
-def _is_one_sample(folder: Path, names: Collection[str], inputs: int) -> bool:
+def _is_one_sample(
+    folder: Path, names: Collection[str], inputs: int, overridable: Collection[str]
+) -> bool:
     try:
         stems = [path.stem for path in _visible(folder) if not _OUTPUT.fullmatch(path.stem)]
     except OSError:  # it is reported as a bad sample, and the others go on
         return True
+    stems = [stem for stem in stems if stem not in overridable]
     given = sum(stem in names or bool(_INPUT.fullmatch(stem)) for stem in stems)
     # Where any file could be a sample by itself, none may be passed over.
     return given == len(stems) == 1 if inputs == 1 else given > 0

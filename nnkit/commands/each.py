@@ -43,7 +43,7 @@ class DataSet:
         self._folder, self._shard, self._arguments = Path(folder), shard_of(shard), inputs
         self._out = None if output is None else Path(output)
         if expect:
-            hint = "write the results with -o, or give --expect one sample at a time"
+            hint = "leave it out, or run one sample at a time"
             raise UsageError.of("usage", "--expect cannot go with --each", hint)
         if not self._folder.exists():
             raise missing_file(self._folder)
@@ -56,10 +56,11 @@ class DataSet:
         """Returns the highest exit code of any sample."""
         fixed = self._fixed_inputs(job)
         others = [*job.files(), *fixed.files]
-        names = [n for n, x in job.interface.inputs_by_name().items() if x not in fixed.values]
-        open_inputs = len(job.interface.inputs) - len(fixed.values)
+        open_inputs = [x for x in job.interface.inputs if x not in fixed.values]
+        names = [n for n, x in job.interface.inputs_by_name().items() if x in open_inputs]
+        overridable = {x.name for x in job.interface.overridable}
         skipped = [*others, *filter(None, [self._out])]
-        every = find_samples(self._folder, names, open_inputs, skipped)
+        every = find_samples(self._folder, names, len(open_inputs), skipped, overridable)
         folder = None
         if self._out is not None:
             read = [*others, *(path for sample in every for path in sample.files())]
@@ -80,10 +81,7 @@ class DataSet:
 
     def _fixed_inputs(self, job: Job) -> feeding.Given:
         """Those that the command line gives. A sample comes before the unnamed ones."""
-        model = job.interface
-        given = feeding.gather(
-            ["-", *self._arguments], model.inputs, model.inputs_by_name(), "input", Slot
-        )
+        given = feeding.gather_inputs(["-", *self._arguments], job.interface, Slot)
         values = {x: value for x, value in given.values.items() if not isinstance(value, Slot)}
         if len(given.values) > len(values) + 1:
             raise UsageError.of("usage", "--each and standard input cannot both give the samples")
@@ -171,7 +169,9 @@ def _outputs(job: Job, sample: Sample, fixed: Values) -> list[Any]:
     tensors = [x for x in model.inputs if x not in fixed]
     # With "./" before it, no path is taken for a literal or for NAME=...
     argument = f"{'' if sample.path.is_absolute() else './'}{sample.path}"
-    values = feeding.gather([argument], tensors, model.inputs_by_name(), "input").values
+    values = feeding.gather(
+        [argument], tensors, model.inputs_by_name(), "input", None, model.overridable
+    ).values
     for x in values.keys() & fixed.keys():
         raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")
     job.session.reset()

@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+from nnkit.commands import terminal
 from nnkit.commands.failures import as_program
+from nnkit.support.hints import called_by
 from nnkit.support.progress import show_progress
 
 # The options that scripts commonly give, and their keywords. Any other sends the line to typer.
@@ -18,7 +20,12 @@ _TEXTS |= {"--signature": "signature", "--mean": "mean", "--std": "std"}
 _COUNTS = {"--threads": "threads", "--top": "top"}
 _FLAGS = {"--json": "as_json", "--no-fallback": "no_fallback", "--lenient": "lenient"}
 _FLAGS |= {"--dequantize": "dequantize", "--random": "random"}
+_FLAGS |= {"--signature-names": "signature_names"}
 _LISTS = {"-i": "inputs", "--input": "inputs", "--expect": "expect", "--shape": "shape"}
+# The command's other options, which a message may advise.
+_OTHERS = ["--tensor", "--atol", "--rtol", "--each", "--shard", "--pixel-range", "--bgr", "--seed"]
+_OTHERS += ["--allow-padding", "--device", "--debug"]
+RUN_FLAGS = [x for x in (*_TEXTS, *_COUNTS, *_FLAGS, *_LISTS, *_OTHERS) if x.startswith("--")]
 
 
 def plain_run(arguments: Sequence[str]) -> dict[str, Any] | None:
@@ -33,11 +40,11 @@ def plain_run(arguments: Sequence[str]) -> dict[str, Any] | None:
             found[_FLAGS[word]] = True
         elif _is_option(value := next(words, "--")):
             return None
-        elif word in _TEXTS:
+        elif word in _TEXTS and _TEXTS[word] not in found:
             found[_TEXTS[word]] = value
         elif word in _LISTS:
             found.setdefault(_LISTS[word], []).append(value)
-        elif word in _COUNTS and _is_count(value):
+        elif word in _COUNTS and _COUNTS[word] not in found and _is_count(value):
             found[_COUNTS[word]] = int(value)
         else:
             return None
@@ -55,7 +62,7 @@ def _is_count(word: str) -> bool:
     return word.isascii() and word.isdigit() and len(word) < 10 and int(word) > 0
 
 
-def _run(keywords: dict[str, Any]) -> int:
+def _run(keywords: dict[str, Any], arguments: Sequence[str]) -> int:
     # NumPy's BLAS starts its threads as it loads, and they spin on the cores that the kernels need.
     spares_blas = keywords.get("backend") != "ref" and "OPENBLAS_NUM_THREADS" not in os.environ
     if spares_blas:
@@ -67,7 +74,8 @@ def _run(keywords: dict[str, Any]) -> int:
     gc.enable()
     if spares_blas:
         del os.environ["OPENBLAS_NUM_THREADS"]
-    return run(**keywords)
+    with called_by(terminal.command_line(RUN_FLAGS, set(RUN_FLAGS).intersection(arguments))):
+        return run(**keywords)
 
 
 def _parse_and_run(arguments: Sequence[str]) -> int:
@@ -93,7 +101,7 @@ def main() -> NoReturn:
     if keywords.get("backend", "cpu") == "cpu":  # an OpenCL driver may have work to finish
         atexit.register(_end, codes)
     try:
-        as_program(partial(_run, keywords), arguments)
+        as_program(partial(_run, keywords, arguments), arguments)
     except SystemExit as ending:
         codes += [ending.code] if isinstance(ending.code, int) else []
         raise

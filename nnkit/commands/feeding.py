@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -14,8 +14,10 @@ from nnkit.formats.arrays import Value, as_key, read_npy
 from nnkit.formats.values import parse_json
 from nnkit.runtime.adapting import adapted, note_unused
 from nnkit.runtime.gathering import Gathering
-from nnkit.runtime.inputs import in_order, misfit
+from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import is_given
+from nnkit.support.notes import note_no_effect
 from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
@@ -36,6 +38,18 @@ class Given:
     def __init__(self, values: dict[Tensor, Value], files: list[Path]) -> None:
         self.values, self.files = values, files
 
+    def overridden(self, model: Model | Interface) -> list[str]:
+        """The names of the model's inputs whose defaults these values replace."""
+        return [x.name for x in model.overridable if self.values.get(x) is not None]
+
+
+def gather_inputs(
+    arguments: Sequence[str], model: Model | Interface, stdin: Callable[[], Value] | None = None
+) -> Given:
+    return gather(
+        arguments, model.inputs, model.inputs_by_name(), "input", stdin, model.overridable
+    )
+
 
 def gather(
     arguments: Sequence[str],
@@ -43,10 +57,11 @@ def gather(
     by_name: Mapping[str, Tensor],
     noun: str,
     stdin: Callable[[], Value] | None = None,
+    overridable: Collection[Tensor] = (),
 ) -> Given:
     """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
     keys = {as_key(name): tensor for name, tensor in by_name.items()}
-    found = Gathering(tensors, {**keys, **by_name}, noun)
+    found = Gathering(tensors, {**keys, **by_name}, noun, overridable)
     for argument in arguments:
         # A name may itself hold "=", so the model's names decide where it ends.
         name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
@@ -110,10 +125,16 @@ def call_inputs(
     if shapes:
         from nnkit.validation.shapes import chosen_shapes
 
-        known = chosen_shapes(cast("Model", model), shapes)  # it reads only the inputs
+        known = chosen_shapes(model, shapes)
     note_unused(pixels, given.values.values())
-    values = {x: adapted(x, v, known.get(x), padding, pixels) for x, v in given.values.items()}
-    for x, value in values.items():
+    values = {}
+    for x, value in given.values.items():
+        try:
+            values[x] = value = adapted(x, value, known.get(x), padding, pixels)
+        except UsageError as error:
+            if x in model.resizable:
+                advise_resizing(error, x, getattr(value, "shape", None))
+            raise
         if x.kind == "tensor" and value is not None:
             known[x] = value.shape
             if _may_be_channels_last(x, value.shape):
@@ -126,6 +147,61 @@ def call_inputs(
         made = random_inputs(whole(), [own[x] for x in missing], sizes, random_seed, lenient)
         values |= {x: made[own[x]] for x in missing}
     return [values.get(x) for x in inputs]
+
+
+class OptionUse:
+    """Follows whether the options for inputs find something to do, over a command's calls."""
+
+    def __init__(self, makes_up: bool) -> None:
+        self._makes_up = makes_up
+        self._has_call = self._has_raw = self._has_missing = False
+
+    def add(self, model: Model | Interface, values: Mapping[Tensor, Value]) -> None:
+        self._has_call = True
+        self._has_raw |= any(map(is_raw, values.values()))
+        self._has_missing |= any(x not in values for x in model.inputs)
+
+    def note_idle(self) -> None:
+        if not self._makes_up:
+            note_no_effect("without --random no input is made up", seed=is_given("seed"))
+        elif self._has_call and not self._has_missing:
+            note_no_effect("every input is given", random=is_given("random"), seed=is_given("seed"))
+        if self._has_call and not self._has_raw:
+            note_no_effect("no input is raw bytes", padding=is_given("padding"))
+
+
+def model_and_inputs(
+    model: Model,
+    arguments: Sequence[str],
+    shapes: Sequence[str] | None,
+    *,
+    random_seed: int | None,
+    padding: bool,
+    lenient: bool,
+    pixels: Pixels | None,
+) -> tuple[Model, list[Value], list[Path]]:
+    """Prepare a command's only call to a valid model.
+
+    Returns the variant that takes these inputs, a value for each, and the files that were read.
+    """
+    from nnkit.formats.variants import with_overrides
+    from nnkit.validation.shapes import adapt_to_shapes
+
+    model = adapt_to_shapes(model, shapes, lenient)
+    given, use = gather_inputs(arguments, model), OptionUse(random_seed is not None)
+    model = with_overrides(model, given.overridden(model))
+    values = call_inputs(
+        model,
+        given,
+        shapes,
+        random_seed=random_seed,
+        padding=padding,
+        lenient=lenient,
+        pixels=pixels,
+    )
+    use.add(model, given.values)
+    use.note_idle()
+    return model, values, given.files
 
 
 def _may_be_channels_last(x: Tensor, shape: tuple[int, ...]) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from nnkit.commands import terminal
+from nnkit.graph.interface import NamePair
 from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:
@@ -14,14 +15,21 @@ if TYPE_CHECKING:
     from nnkit.conversion.verify import Verification
 
 
-def show_gaps(gaps: Sequence[Gap], noun: str) -> None:
+def gap_json(gap: Gap, names: Mapping[str, NamePair]) -> dict[str, Any]:
+    return {**vars(gap), **names.get(gap.name, NamePair(gap.name))._asdict()}
+
+
+def show_gaps(gaps: Sequence[Gap], noun: str, names: Mapping[str, NamePair]) -> None:
+    """Print a row for each gap. `names` has both names of the outputs."""
+
     def row(gap: Gap) -> list[str]:
         figures = [gap.max_error, gap.relative_error, gap.steps]
         cells = ["-" if value is None else f"{value:.3g}" for value in figures]
         cells.append("-" if gap.cosine is None else f"{gap.cosine:.6f}")
         verdict = "ok" if gap.ok else "differs"
         remarks = "".join(f"  ({text})" for text in ("NaN" * gap.has_nan, gap.problem) if text)
-        return [verdict, gap.operator or "-", listing(gap.shape), *cells, quote(gap.name) + remarks]
+        label = names.get(gap.name, NamePair(gap.name)).label(gap.name)
+        return [verdict, gap.operator or "-", listing(gap.shape), *cells, label + remarks]
 
     header = ["", "operator", "shape", "max error", "of largest", "steps", "cosine", noun]
     terminal.table(map(row, gaps), header, right=(3, 4, 5, 6))

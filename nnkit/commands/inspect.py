@@ -11,6 +11,7 @@ from typer import Option
 from nnkit.commands import options, terminal
 from nnkit.commands.streams import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
+from nnkit.support.notes import note_no_effect
 from nnkit.support.text import byte_size, count, quote
 
 EXAMPLES = options.examples(
@@ -21,6 +22,7 @@ EXAMPLES = options.examples(
 )
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
 MOST_LISTED = 8  # lines under one label, so that the summary fits a screen
+_ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
 
 Row = dict[str, Any]
 
@@ -38,6 +40,7 @@ def command(
         Path | None, Option("--html", metavar="FILE", help="Draw the graph as one offline page.")
     ] = None,
     signature: options.Signature = None,
+    lenient: options.Lenient = False,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> int:
@@ -46,18 +49,23 @@ def command(
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.support.files import output_file, refuse_overwrite
+    from nnkit.validation.shapes import adapt_to_shapes
 
     check_standard_input([model_path])
     is_piped = is_standard_output(str(html))
     if is_piped and as_json:
         raise UsageError.of("usage", "--json and the page cannot share standard output")
-    model = with_signature(load(model_path), signature)
-    inspection = Inspection(model, shape)
+    if is_piped:
+        note_no_effect("the page takes standard output", nodes=nodes, tensors=tensors)
+    elif tensors and not (nodes or html or as_json):
+        note_no_effect("--tensors lists the weights alone", shapes=shape, lenient=lenient)
+    model = adapt_to_shapes(with_signature(load(model_path), signature), shape, lenient)
+    inspection = Inspection(model, shape, lenient)
     if html is not None:
         from nnkit.analysis.page import render_page
         from nnkit.validation.validate import validate
 
-        page = render_page(inspection, validate(model, shapes=shape).faults)
+        page = render_page(inspection, validate(model, shapes=shape, lenient=lenient).faults)
         if is_piped:
             sys.stdout.buffer.write(page.encode())
             return 0
@@ -87,6 +95,28 @@ def _typed(tensor: Row) -> str:
     return str(tensor["type"]) + (f" ({quantization['text']})" if quantization else "")
 
 
+def _end(tensor: Row) -> str:
+    """An input or an output, with its name in the signature or its default."""
+    text = f"{quote(tensor['name'])} {_typed(tensor)}"
+    if tensor["signature_name"] not in (None, tensor["name"]):
+        text += f", {quote(tensor['signature_name'])} in the signature"
+    if "default" in tensor:
+        is_listed = not isinstance(tensor["default"], str)
+        text += f", by default {tensor['default']}" if is_listed else ", with a default"
+    return text
+
+
+def _signature(entry: Row) -> str:
+    return f"{quote(entry['key'])}: {', '.join(entry['inputs'])} -> {', '.join(entry['outputs'])}"
+
+
+def _unknown_cost(inputs: list[Row]) -> str:
+    """What to say in the place of a figure. Sizes help only if some are still dynamic."""
+    if all(x["shape"] is not None and all(type(dim) is int for dim in x["shape"]) for x in inputs):
+        return "not known before the model runs"
+    return "not known at these input sizes; fix them with --shape"
+
+
 def _format(summary: Row) -> str:
     if summary["format"] != "onnx":
         name = {"circle": "Circle", "tflite": "TFLite"}[summary["format"]]
@@ -108,7 +138,7 @@ def _wrapped(items: Iterable[str]) -> list[str]:
 
 
 def _show_summary(summary: Row) -> None:
-    open_sizes = "not known at these input sizes; fix them with --shape"
+    open_sizes = _unknown_cost(summary["inputs"])
     weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
     basis = ", at batch 1" * summary["costs_at_batch_1"]
     graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
@@ -120,8 +150,9 @@ def _show_summary(summary: Row) -> None:
     sections = {
         "format": [_format(summary)],
         "producer": [summary["producer"]] if summary["producer"] else [],
-        "input": [f"{quote(x['name'])} {_typed(x)}" for x in summary["inputs"]],
-        "output": [f"{quote(y['name'])} {_typed(y)}" for y in summary["outputs"]],
+        "input": [*map(_end, summary["inputs"])],
+        "overridable": [*map(_end, summary["overridable_inputs"])],
+        "output": [*map(_end, summary["outputs"])],
         "operators": [
             f"{summary['operator_count']:,}{graphs}",
             *_wrapped(f"{kind} {n:,}" for kind, n in summary["operators"].items()),
@@ -131,10 +162,7 @@ def _show_summary(summary: Row) -> None:
         "MACs": [open_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
         "activations": [open_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
         "metadata": metadata,
-        "signature": [
-            f"{quote(s['key'])}: {', '.join(s['inputs'])} -> {', '.join(s['outputs'])}"
-            for s in summary["signatures"]
-        ],
+        "signature": [*map(_signature, summary["signatures"])],
         "cannot run": _wrapped(summary["unsupported"]),
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
@@ -142,7 +170,7 @@ def _show_summary(summary: Row) -> None:
         if len(lines) > MOST_LISTED + 1 and sys.stdout.isatty():
             lines[MOST_LISTED:] = [f"and {len(lines) - MOST_LISTED} more; a pipe or --json has all"]
         for number, line in enumerate(lines):
-            repeated = number and label not in ("input", "output", "metadata", "signature")
+            repeated = number and label not in _ON_EVERY_LINE
             terminal.write((f"{'' if repeated else label:13}", "bold"), line)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nnkit.commands.labels import Labels, Names
     from nnkit.formats.arrays import Value
     from nnkit.formats.pixels import Pixels
+    from nnkit.graph.interface import NamePair
     from nnkit.graph.tensor import Tensor
     from nnkit.graph.types import Array
     from nnkit.runtime.origin import Origin
@@ -64,6 +65,7 @@ class Job:
     ) -> None:
         self.session, self.recipe, self.reporting = session, recipe, reporting
         self.interface, self.origin = session.interface, origin
+        self.use = feeding.OptionUse(makes_up=recipe.random_seed is not None)
         self._has_header = False
 
     def files(self) -> list[Path]:
@@ -72,18 +74,24 @@ class Job:
         return [*origin.paths, *filter(None, [origin.path, labels.path if labels else None])]
 
     def outputs(self, values: Values) -> list[Any]:
-        recipe = self.recipe
+        recipe, session = self.recipe, self.session
+        self.use.add(self.interface, values)
+        if overridden := feeding.Given(values, []).overridden(self.interface):
+            session = session.view(overridden)
+            # Only ONNX has defaults, and there each input has a name of its own.
+            by_name = session.interface.inputs_by_name()
+            values = {by_name[x.name]: value for x, value in values.items()}
         inputs = feeding.call_inputs(
-            self.interface,
+            session.interface,
             feeding.Given(values, []),
             recipe.shape,
             random_seed=recipe.random_seed,
             padding=recipe.padding,
             lenient=recipe.lenient,
             pixels=recipe.pixels,
-            loaded=lambda: self.session.model,
+            loaded=lambda: session.model,
         )
-        return self.session.run(inputs)
+        return session.run(inputs)
 
     def named(self, outputs: list[Any]) -> dict[str, Array]:
         arrays = results.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
@@ -102,6 +110,7 @@ class Job:
         """Whether they are as expected. `place` names a call among many: ("record", 3)."""
         tensors, how, dequantize = self.interface.outputs, self.reporting, self.recipe.dequantize
         labels = how.labels.by_output(arrays) if how.labels else {}
+        names = results.name_pairs(self.interface)
         checks: Checks = []
         if expected:
             from nnkit.commands.expecting import compared
@@ -112,6 +121,7 @@ class Job:
             with_values = not (is_written or how.top)
             rows = [
                 results.output_row(name, y, with_values, how.top, labels.get(name))
+                | results.name_fields(name, names)
                 for name, y in arrays.items()
             ]
             write = terminal.write_json_line if place else terminal.write_json
@@ -120,10 +130,13 @@ class Job:
                 **dict([place] if place else []),
                 **self.machine(),
                 outputs=rows,
-                expected=[{"name": name, **vars(difference)} for name, difference in checks],
+                expected=[
+                    {"name": name, **vars(difference), **results.name_fields(name, names)}
+                    for name, difference in checks
+                ],
             )
         else:
-            self._show(arrays, labels, is_written, checks, place)
+            self._show(arrays, names, labels, is_written, checks, place)
         sys.stdout.flush()
         return ok
 
@@ -137,16 +150,24 @@ class Job:
     def _show(
         self,
         arrays: dict[str, Array],
+        names: dict[str, NamePair],
         labels: dict[str, Names],
         is_written: bool,
         checks: Checks,
         place: tuple[str, int | str] | None,
     ) -> None:
         top, to = self.reporting.top, sys.stderr if self.reporting.stdout_is_taken else None
+        others = {name: other for name, pair in names.items() if (other := pair.other_than(name))}
 
         def table(
             rows: Iterable[Sequence[str]], header: Sequence[str], right: Sequence[int] = ()
         ) -> None:
+            if others:
+                rows = ([*row, others.get(row[0], "")] for row in rows)
+                header = [
+                    *header,
+                    "tensor name" if self.recipe.signature_names else "signature name",
+                ]
             if place:
                 rows, header = ([str(place[1]), *row] for row in rows), [place[0], *header]
                 right = [column + 1 for column in right]
@@ -160,4 +181,5 @@ class Job:
         where = f"{place[0]} {place[1]}: " if place else ""
         for name, difference in checks:
             verdict = ("matches", "green") if difference.ok else ("differs", "bold red")
-            terminal.write(f"{where}{name} ", verdict, f": {difference.summary}", to=to)
+            label = f"{name} ({others[name]})" if name in others else name
+            terminal.write(f"{where}{label} ", verdict, f": {difference.summary}", to=to)

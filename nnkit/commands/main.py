@@ -2,18 +2,21 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from nnkit import __version__
 from nnkit.commands import bench, cache, compare, convert, devices, inspect, run, terminal, validate
 from nnkit.commands.failures import as_program, guarded
 from nnkit.commands.options import examples
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import called_by
+from nnkit.support.notes import note
 from nnkit.support.text import quote, series, suggestion
 
 
@@ -26,7 +29,24 @@ class _Commands(TyperGroup):
 
 
 class _Command(TyperCommand):
-    """Its help shows arguments as the manual does: without braces, and without Python's types."""
+    """It tells the library which flags it has, and which were given.
+
+    Its help shows arguments as the manual does: without braces, and without Python's types.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["words"] = list(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        given = Counter(self.make_parser(ctx).parse_args(ctx.meta["words"])[2])
+        flags = {x: x.opts[0] for x in self.params if isinstance(x, TyperOption)}
+        for parameter, flag in flags.items():
+            if given[parameter] > 1 and not (parameter.multiple or parameter.is_flag):
+                note(f"no effect from an earlier {flag}: it takes one value, and the last counts")
+        used = [flag for parameter, flag in flags.items() if parameter in given]
+        with called_by(terminal.command_line(flags.values(), used)):
+            return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]

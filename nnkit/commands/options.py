@@ -24,7 +24,7 @@ Random = Annotated[bool, Option("--random", help="Make up the inputs that are no
 Seed = Annotated[int, Option("--seed", min=0, metavar="N", help="The seed for made-up inputs.")]
 Shapes = Annotated[
     list[str] | None,
-    Option("--shape", metavar="S", help="Fix sizes: x=1,3,224,224 or batch=4. May be repeated."),
+    Option("--shape", metavar="S", help="Fix sizes: x=1,3,48,? or batch=4. May be repeated."),
 ]
 Padding = Annotated[
     bool, Option("--allow-padding", help="Accept raw inputs that are longer than their shape.")
@@ -65,6 +65,13 @@ Dequantize = Annotated[
 Signature = Annotated[
     str | None, Option("--signature", metavar="KEY", help="The Circle or TFLite signature to use.")
 ]
+SignatureNames = Annotated[
+    bool,
+    Option(
+        "--signature-names",
+        help="Use the signature's names, and give the outputs in its order.",
+    ),
+]
 Backend = Annotated[
     str,
     Option(
@@ -101,7 +108,11 @@ NoFallback = Annotated[
 ]
 Lenient = Annotated[
     bool,
-    Option("--lenient", help="Trust computed shapes over declared ones.", rich_help_panel=_RUNNING),
+    Option(
+        "--lenient",
+        help="Trust computed shapes over declared ones, and let --shape resize a TFLite input.",
+        rich_help_panel=_RUNNING,
+    ),
 ]
 Atol = Annotated[
     float | None,

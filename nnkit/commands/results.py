@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkit.commands import terminal
 from nnkit.formats.arrays import as_key
+from nnkit.graph.interface import Interface, NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, Array, is_float, type_name
 from nnkit.support.machine import require_memory
-from nnkit.support.notes import note_once
+from nnkit.support.notes import note_no_effect
 from nnkit.support.text import listing, quote
 
 FIRST_VALUES = 6
@@ -40,16 +41,32 @@ def named_arrays(
             yield name, value
 
     found: dict[str, Array] = {}
-    if dequantize and not any(tensor.quant for tensor in tensors):
-        note_once("no output has a scale and a zero point, so --dequantize changes nothing")
+    if not any(tensor.quant for tensor in tensors):
+        note_no_effect("no output has a scale and a zero point", dequantize=dequantize)
     for tensor, output in zip(tensors, outputs, strict=True):
         value = real_values(tensor, output) if dequantize else output
         for name, array in leaves(tensor.name, value):
-            name = as_key(name)
-            while name in found:
-                name += "'"
-            found[name] = array
+            found[_free_key(name, found)] = array
     return found
+
+
+def _free_key(name: str, taken: Container[str]) -> str:
+    key = as_key(name)
+    while key in taken:
+        key += "'"
+    return key
+
+
+def name_pairs(interface: Interface) -> dict[str, NamePair]:
+    """Both names of the outputs that a signature names, by their keys in `named_arrays`."""
+    found: dict[str, NamePair] = {}
+    for y, names in zip(interface.outputs, interface.output_names, strict=True):
+        found[_free_key(y.name, found)] = names
+    return {key: names for key, names in found.items() if names.signature_name is not None}
+
+
+def name_fields(key: str, pairs: Mapping[str, NamePair]) -> dict[str, str | None]:
+    return pairs.get(key, NamePair(key))._asdict()
 
 
 def _listed(array: Array) -> Any:

@@ -10,10 +10,11 @@ from nnkit.commands import feeding
 from nnkit.commands.destination import destination
 from nnkit.commands.job import Job, Recipe, Reporting
 from nnkit.commands.streams import STANDARD_INPUT, Slot, check_standard_input, is_standard_output
+from nnkit.graph.interface import Variant, note_idle_signature_names
 from nnkit.runtime.origin import Origin
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note
+from nnkit.support.notes import note, note_no_effect
 
 if TYPE_CHECKING:
     from nnkit.graph.model import Model
@@ -42,6 +43,7 @@ def run(
     seed: int = 0,
     padding: bool = False,
     signature: str | None = None,
+    signature_names: bool = False,
     backend: str = "cpu",
     device: str | None = None,
     threads: int | None = None,
@@ -59,6 +61,9 @@ def run(
         data_set = DataSet(each, output, shard, inputs, expect)
     elif shard is not None:
         raise UsageError.of("usage", "--shard splits the samples of --each", "add --each FOLDER")
+    if not expect:
+        reason = "without --expect nothing is compared"
+        note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
     pixels = classes = None
     if bgr or (mean, std, pixel_range) != (None, None, None):
         from nnkit.formats.pixels import chosen_pixels
@@ -70,31 +75,42 @@ def run(
         classes, top = Labels(labels), top or DEFAULT_TOP
     origin = Origin(model_path, cached=False) if tensor else None
     session = Session(
-        _cut(origin, signature, tensor) if origin else model_path,
+        _cut(origin, Variant(signature, signature_names), tensor) if origin else model_path,
         backend,
         device=device,
         threads=threads,
         fallback=not no_fallback,
         lenient=lenient,
         signature=None if tensor else signature,
+        signature_names=signature_names and not tensor,
     )
+    if shape:
+        from nnkit.validation.shapes import variant_for_shapes
+
+        variant = variant_for_shapes(session.interface, shape, lenient)
+        session = session.view(variant.overridden, variant.resized)
     made_up, tensor, shape = seed if random else None, tuple(tensor), tuple(shape)
+    recipe = Recipe(
+        backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize
+    )
     job = Job(
         session,
         origin or session.origin,
-        Recipe(
-            backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize, device
-        ),
+        recipe._replace(device=device, signature_names=signature_names),
         Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or "")),
     )
-    return _run_given(job, inputs, expect, output) if each is None else data_set.run(job)
+    code = _run_given(job, inputs, expect, output) if each is None else data_set.run(job)
+    job.use.note_idle()
+    return code
 
 
-def _cut(origin: Origin, signature: str | None, tensors: Sequence[str]) -> Model:
+def _cut(origin: Origin, variant: Variant, tensors: Sequence[str]) -> Model:
     from nnkit.analysis.intermediates import select_tensors, with_outputs
-    from nnkit.formats.signatures import with_signature
+    from nnkit.formats.variants import with_variant
 
-    model = with_signature(origin.model(), signature)
+    model = with_variant(origin.model(), variant)
+    if variant.signature_names:
+        note_idle_signature_names(model)
     for text in origin.notes:
         note(text)
     return with_outputs(model, select_tensors(model, tensors))
@@ -108,7 +124,7 @@ def _run_given(job: Job, inputs: Sequence[str], expect: Sequence[str], output: s
         slots.append(Slot(len(slots)))
         return slots[-1]
 
-    given = feeding.gather(inputs, model.inputs, model.inputs_by_name(), "input", slot)
+    given = feeding.gather_inputs(inputs, model, slot)
     wanted = feeding.gather(expect, model.outputs, model.outputs_by_name(), "output", slot)
     read = [*job.files(), *given.files, *wanted.files, STANDARD_INPUT]
     with (

@@ -13,6 +13,7 @@ from nnkit.conversion.calibration import Sample, are_many
 from nnkit.graph.model import Model
 from nnkit.graph.types import is_float
 from nnkit.runtime.session import Session
+from nnkit.support.hints import option
 from nnkit.support.notes import note
 from nnkit.support.text import quote
 
@@ -71,7 +72,8 @@ def accuracy(
     losses = [_loss(name, found, agreements.get(name)) for name, found in gaps.items()]
     for loss in losses:
         if loss.mean_cosine < POOR_COSINE:
-            note(f"output {quote(loss.name)} suffers badly from quantising; try --dtype float16")
+            cure = f"try float16 for {option('dtype')}"
+            note(f"output {quote(loss.name)} suffers badly from quantising; {cure}")
     layers = layer_gaps(*runs(chosen[0]), Tolerance(), forced=True)
     lossy = [gap for gap in layers if gap.steps]
     lossy.sort(key=lambda gap: gap.cosine or 0)

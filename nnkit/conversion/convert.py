@@ -3,32 +3,43 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nnkit.conversion.accuracy import Accuracy, accuracy
+from nnkit.conversion.advice import advise_fixed_sizes, note_lost_defaults
 from nnkit.conversion.calibration import Progress
-from nnkit.conversion.cut import cut
+from nnkit.conversion.cut import cut, type_inputs
 from nnkit.conversion.encode import Changes, copied, rebuilt
 from nnkit.conversion.target import Target, files_of
 from nnkit.conversion.trial import Inputs, Trial
-from nnkit.conversion.verify import Verification
+from nnkit.conversion.verify import Orders, Verification
 from nnkit.conversion.verify import verify as verify_written
+from nnkit.formats.encoded import Encoded
 from nnkit.formats.load import Source, load
 from nnkit.formats.pixels import Pixels
-from nnkit.formats.signatures import with_signature
+from nnkit.formats.variants import with_overrides, with_variant
+from nnkit.graph.interface import NamePair, Variant, note_idle_signature_names
 from nnkit.graph.model import Model
+from nnkit.graph.tensor import Tensor
+from nnkit.runtime.adapting import note_unused
 from nnkit.runtime.backends import check_choice
+from nnkit.runtime.inputs import in_order
 from nnkit.runtime.session import Session
-from nnkit.support.errors import InvalidModel, UsageError
+from nnkit.support.errors import InvalidModel, Unsupported, UsageError
 from nnkit.support.files import partial_path
-from nnkit.validation.shapes import Sizes
+from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
+from nnkit.support.notes import note_no_effect
+from nnkit.validation.shapes import Sizes, variant_for_shapes
 from nnkit.validation.validate import Checked, Report, check
 
 Names = str | Sequence[str]
+NameRow = dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,9 @@ class Conversion:
     copied: bool  # it is the source as it was, with nothing folded or left out
     verification: Verification | None  # None if it was turned off
     accuracy: Accuracy | None  # what int8 or uint8 has cost; `verification` is then of the floats
+    # For each: its `name` as written, and the source's `tensor_name` and `signature_name`.
+    inputs: list[NameRow] = field(default_factory=list)
+    outputs: list[NameRow] = field(default_factory=list)
 
 
 def convert(
@@ -66,6 +80,7 @@ def convert(
     rtol: float | None = None,
     seed: int = 0,
     signature: str | None = None,
+    signature_names: bool = False,
     lenient: bool = False,
     backend: str = "ref",
     device: int | str | None = None,
@@ -78,33 +93,63 @@ def convert(
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
     `fallback` say how the written model is run; the source always runs on "ref". `pixels` says how
-    the images in `calibrate` are scaled.
+    the images in `calibrate` are scaled. A keyword that has no effect gets a note.
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
-    target = Target.of(out, to)
-    check_choice(backend, device, threads)
-    changes = Changes(layout, opset, dtype, external_data, lenient=lenient)
-    changes.check(target, has_samples=calibrate is not None)
-    whole = load(model)
-    sources = files_of(whole)
-    target.check(sources)
-    checked = _valid(part_of(whole, signature, start, until, lenient), lenient)
-    trial = Trial(checked, inputs, shapes, seed, lenient)
-    samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate), pixels)
-    changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
-    session = partial(
-        Session, backend=backend, device=device, threads=threads, fallback=fallback, lenient=lenient
-    )
-    prove = partial(verify_written, atol=atol, rtol=rtol, lenient=lenient, open_written=session)
-    job = _Job(sources, checked.model is whole, checked, trial, prove if verify else None, progress)
-    if not (verify and changes.quantizes):
-        return job.write(target, changes)
-    # No tolerance tells a fault from what quantising loses, so the float model is proved first.
-    with partial_path(Path(tempfile.gettempdir())) as path:
-        floats = replace(changes, dtype=None, samples=())
-        proof = job.write(Target(path, target.family), floats).verification
-    return replace(job.write(target, changes), verification=proof)
+    with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
+        target = Target.of(out, to)
+        check_choice(backend, device, threads)
+        changes = Changes(
+            layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
+        )
+        changes.check(target, has_samples=calibrate is not None)
+        whole = load(model)
+        sources = files_of(whole)
+        target.check(sources)
+        part = part_of(whole, signature, start, until, lenient, signature_names)
+        fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
+        checked = _valid(fed, lenient)
+        trial = Trial(checked, inputs, shapes, seed, lenient)
+        samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate), pixels)
+        changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
+        session = partial(
+            Session,
+            backend=backend,
+            device=device,
+            threads=threads,
+            fallback=fallback,
+            lenient=lenient,
+        )
+        prove = partial(verify_written, atol=atol, rtol=rtol, lenient=lenient, open_written=session)
+        job = _Job(sources, part is whole, checked, trial, prove if verify else None, progress)
+        done = job.write_and_prove(target, changes)
+        if not done.copied:
+            note_lost_defaults(fed, overridden)
+        if calibrate is None:
+            note_unused(pixels, ())
+            note_no_effect("nothing is calibrated", progress=progress)
+        if all(x.is_static or x.is_container for x in fed.inputs):
+            note_no_effect("every input has a fixed size already", static=static)
+        has_seed = seed != 0 or is_given("seed")
+        if not verify:
+            note_no_effect(
+                "the models are not run without verification",
+                inputs=inputs is not None and not (static or start or overridden),
+                seed=has_seed,
+                atol=atol is not None,
+                rtol=rtol is not None,
+                backend=backend != "ref" or is_given("backend"),
+                device=device is not None,
+                threads=threads is not None,
+                fallback=not fallback,
+            )
+        elif not trial.missing:
+            note_no_effect("every input has a sample", seed=has_seed)
+        return done
+
+
+_KEYWORDS = list(convert.__kwdefaults__ or ())
 
 
 def save(model: Source, path: str | os.PathLike[str], *, to: str | None = None) -> None:
@@ -113,12 +158,38 @@ def save(model: Source, path: str | os.PathLike[str], *, to: str | None = None) 
 
 
 def part_of(
-    model: Model, signature: str | None, start: Names, until: Names, lenient: bool
+    model: Model,
+    signature: str | None,
+    start: Names,
+    until: Names,
+    lenient: bool,
+    signature_names: bool,
 ) -> Model:
     """What there is to convert: the model itself, one of its signatures, or a part cut from it."""
-    model = with_signature(model, signature)
+    model = with_variant(model, Variant(signature, signature_names))
+    if signature_names:
+        note_idle_signature_names(model)
     starts, ends = ([names] if isinstance(names, str) else names for names in (start, until))
     return cut(_valid(model, lenient), starts, ends) if starts or ends else model
+
+
+def _fit_to_inputs(
+    part: Model, inputs: Inputs | None, shapes: Sizes | None, lenient: bool, has_new_inputs: bool
+) -> tuple[Model, tuple[str, ...]]:
+    """The variant of the part that takes these samples and sizes, and the defaults it overrides."""
+    named = inputs if isinstance(inputs, Mapping) else {}
+    given = [x.name for x in part.overridable if named.get(x.name) is not None]
+    variant = variant_for_shapes(part, shapes, lenient).extend(overridden=given)
+    model = with_variant(part, variant)
+    if has_new_inputs:
+        listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
+        values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
+        model = type_inputs(model, dict(zip(model.inputs, values, strict=True)), lenient)
+    return model, variant.overridden
+
+
+def _name_rows(written: list[Tensor], pairs: list[NamePair]) -> list[NameRow]:
+    return [{"name": x.name, **names._asdict()} for x, names in zip(written, pairs, strict=False)]
 
 
 def _valid(model: Model, lenient: bool) -> Checked:
@@ -141,16 +212,27 @@ class _Job:
     prove: Callable[..., Verification] | None
     progress: Progress | None
 
+    def write_and_prove(self, target: Target, changes: Changes) -> Conversion:
+        if not (self.prove and changes.quantizes):
+            return self.write(target, changes)
+        # No tolerance tells a fault from what quantising loses, so the float model is proved first.
+        with partial_path(Path(tempfile.gettempdir())) as path:
+            floats = replace(changes, dtype=None, samples=())
+            proof = self.write(Target(path, target.family), floats).verification
+        return replace(self.write(target, changes), verification=proof)
+
     def write(self, target: Target, changes: Changes) -> Conversion:
         source, verification, loss = self.checked.model, None, None
         with target.staged(self.sources) as write:
             copy = copied(source, target, changes) if self.is_whole else None
-            files, layouts = (
-                (copy, {}) if copy else rebuilt(self.checked, target, changes, self.progress)
-            )
+            files, layouts = (copy, {}) if copy else self._rebuild(target, changes)
+            if not files.beside:
+                reason = "the model has no weights large enough for a file of their own"
+                note_no_effect(reason, external_data=changes.external_data)
             path, is_copy = write(files), copy is not None
             del files, copy  # from here on the weights are read from the file
-            written = load(path)
+            # A copy keeps the defaults that the samples override.
+            written = with_overrides(load(path), [x.name for x in source.inputs])
             if self.prove and changes.quantizes:
                 loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
             elif self.prove:
@@ -159,7 +241,19 @@ class _Job:
                 verification = self._tried(prove, is_copy)
             sizes = _size(path.parent.rglob("*")), _size(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
-        return Conversion(target.path, target.format, *sizes, kinds, is_copy, verification, loss)
+        inputs = _name_rows(written.inputs, source.input_names)
+        outputs = _name_rows(written.outputs, source.output_names)
+        return Conversion(
+            target.path, target.format, *sizes, kinds, is_copy, verification, loss, inputs, outputs
+        )
+
+    def _rebuild(self, target: Target, changes: Changes) -> tuple[Encoded, Orders]:
+        try:
+            return rebuilt(self.checked, target, changes, self.progress)
+        except Unsupported as error:
+            given = {x: value.shape for x, value in self.trial.given.items() if not x.is_container}
+            advise_fixed_sizes(error, self.checked, target, changes, self.trial.chosen | given)
+            raise
 
     def _tried(self, prove: Callable[[list[Any]], Verification], is_copy: bool) -> Verification:
         """Made-up inputs may not suit a model. That stops a conversion, but not a mere copy."""
@@ -171,5 +265,5 @@ class _Job:
             first = error.faults[0]
             if is_copy:
                 return Verification(skipped=f"made-up inputs will not do: {first.message}")
-            hint = "the verification needs inputs that suit the model: give them with --input"
+            hint = f"the verification needs inputs that suit the model: give {option('inputs')}"
             raise UsageError(replace(first, hint=hint), *error.faults[1:]) from None

@@ -1,7 +1,7 @@
 """The two ways to a target's bytes: copy the model as it is, or rebuild it from a typed graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from nnkit.graph.types import FLOAT16, FLOAT32, DType
 from nnkit.passes.images import with_image_layout
 from nnkit.passes.quantized_tensors import to_quantized_tensors
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note
+from nnkit.support.hints import advise, join_hints, option
+from nnkit.support.notes import note, note_no_effect
 from nnkit.support.text import quote, series, suggestion
 from nnkit.validation.validate import Checked
 
@@ -36,6 +37,7 @@ class Changes:
     shapes: Mapping[Tensor, Shape] = field(default_factory=dict)
     samples: Sequence[Sample] = ()  # to calibrate on
     lenient: bool = False
+    is_cut: bool = False  # a part gets a signature of its own
 
     @property
     def quantizes(self) -> bool:
@@ -48,13 +50,14 @@ class Changes:
                 hint = f"{suggestion(str(value), choices)}choose {series(choices, 'or')}"
                 raise UsageError.of("usage", f"there is no {name} {quote(value)}", hint)
         if target.family != "onnx" and (self.opset is not None or self.external_data):
-            option = "--external-data" if self.external_data else "--opset"
-            raise UsageError.of("usage", f"{option} is for ONNX, not for {target.format}")
+            name = option("external_data" if self.external_data else "opset")
+            raise UsageError.of("usage", f"{name} is for ONNX, not for {target.format}")
         if self.quantizes and not has_samples:
-            hint = "name a folder or a .npz file of typical inputs with --calibrate"
-            raise UsageError.of("usage", f"--dtype {self.dtype} needs samples", hint)
+            hint = f"name a folder or a .npz file of typical inputs with {option('calibrate')}"
+            raise UsageError.of("usage", f"quantising to {self.dtype} needs samples", hint)
         if has_samples and not self.quantizes:
-            raise UsageError.of("usage", "--calibrate is for --dtype int8 and uint8")
+            message = f"{option('calibrate')} is for quantising to int8 or uint8"
+            raise UsageError.of("usage", message, f"choose one of those with {option('dtype')}")
 
 
 def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
@@ -80,13 +83,16 @@ def rebuilt(
     model = checked.model
     checked.require_runnable()
     if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
-        note(f"one signature is converted, and not {series(others)}; choose with --signature")
+        fact = f"one signature is converted, and not {series(others)}"
+        note(join_hints(fact, advise("signature", "choose with {}")))
     graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), target.family != "onnx"
     if is_circle:
         graph = to_quantized_tensors(graph)
     layouts: Orders = {}
     if changes.layout:
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")
+        if not layouts:
+            note_no_effect("no input or output is an image in the other layout", layout=True)
     graph = cleaned(graph, channels_last=is_circle)
     if dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
         orders = [layouts.get(x.name) for x in model.inputs]
@@ -94,8 +100,12 @@ def rebuilt(
             [v.transpose(order) if order else v for v, order in zip(sample, orders, strict=True)]
             for sample in changes.samples
         ]
+        before = len([*graph.walk()])
         graph = change_precision(graph, dtype, samples, progress)
-    return _encoded(graph, model, target, changes), layouts
+        if dtype == "float16" and len([*graph.walk()]) == before:  # each halved weight has a Cast
+            note_no_effect("the model has no float32 weights to halve", dtype=changes.dtype)
+    source = replace(model, signatures=[]) if changes.is_cut else model
+    return _encoded(graph, source, target, changes), layouts
 
 
 def _had_half_weights(source: Graph, graph: Graph) -> bool:

@@ -19,6 +19,7 @@ from nnkit.passes.integer_forms import FORMS
 from nnkit.passes.integer_nodes import integer_nodes
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import RuleError, Unsupported, UsageError
+from nnkit.support.hints import option
 from nnkit.support.notes import note
 from nnkit.support.text import count, quote, series
 
@@ -71,11 +72,13 @@ def _quantized(
     if graph.state:
         raise Unsupported.of("unsupported", "a model with state cannot be calibrated")
     if any(map(_rounds_activations, graph.walk())):
-        raise UsageError.of("usage", "the model is quantised already", "leave out --dtype")
+        raise UsageError.of(
+            "usage", "the model is quantised already", f"leave out {option('dtype')}"
+        )
     graph = integer_nodes(marked(_in_plain_terms(graph), dtype, samples, progress))
     if not any(map(_rounds_activations, graph.nodes)):
         message = f"the model has no float32 operator with an {dtype} form"
-        raise Unsupported.of("unsupported", message, "leave out --dtype")
+        raise Unsupported.of("unsupported", message, f"leave out {option('dtype')}")
     floats = {
         node.source
         for node in graph.nodes

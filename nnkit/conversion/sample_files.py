@@ -68,7 +68,8 @@ def _sources(path: Path) -> list[Path]:
 
 def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[Sequence[Array]]:
     inputs = model.inputs
-    found = Gathering(inputs, model.inputs_by_name(), "input")
+    by_name = {name: x for name, x in model.inputs_by_name().items() if x in inputs}
+    found = Gathering(inputs, by_name, "input")
     found.add_path(source)
     values = found.values()
     if missing := [x for x in inputs if values.get(x) is None]:

@@ -23,6 +23,7 @@ from nnkit.support.files import (
     refuse_overwrite,
     writing,
 )
+from nnkit.support.hints import option
 from nnkit.support.text import quote, series, suggestion
 
 ONNX_FORMS = {"onnx": "protobuf", "textproto": "textproto", "json": "json", "onnxtxt": "onnxtxt"}
@@ -53,7 +54,8 @@ class Target:
             suffix = path.suffix.lower() if path else ""
             to = next((name for name, known in _SUFFIXES.items() if suffix in known), None)
         if to is None:
-            hint = f"end its name in .onnx, .circle or .tflite, or choose with --to: {formats}"
+            hint = f"choose with {option('to')}: {formats}"
+            hint = f"end its name in .onnx, .circle or .tflite, or {hint}" if path else hint
             raise UsageError.of("usage", f"cannot tell a format from {quote(out)}", hint)
         if to not in _SUFFIXES:
             hint = f"{suggestion(str(to), _SUFFIXES)}choose {formats}"

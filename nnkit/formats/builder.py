@@ -14,6 +14,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import STRING, DType, Quantization, dtype_named, is_float
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import Fault, UsageError
+from nnkit.support.notes import note_no_effect
 from nnkit.support.text import listing, quote
 
 Sizes = Sequence[int | str | None]
@@ -90,8 +91,8 @@ class GraphBuilder:
         """
         (output,) = self.multi_op(op, *inputs, outputs=[name], **attributes)
         output.dtype, output.shape = output.dtype if dtype is None else _dtype(dtype), _shape(shape)
-        if scale is not None:
-            output.quant = _quantization(scale, zero_point)
+        if quant := _quantization(scale, zero_point):
+            output.quant = quant
             output.dtype = _quantized_data(op, inputs).dtype if dtype is None else output.dtype
         elif dtype is not None and is_float(output.type):
             output.quant = None
@@ -174,7 +175,9 @@ def _shape(sizes: Sizes | None) -> Shape | None:
 
 def _quantization(scale: Scale, zero_point: ZeroPoint, axis: int = 0) -> Quantization | None:
     if scale is None:
+        note_no_effect("there is no scale", zero_point=np.any(zero_point), axis=axis)
         return None
     scales = tuple(np.asarray(scale, np.float32).ravel().tolist())
+    note_no_effect("there is only one scale", axis=axis and len(scales) == 1)
     zero_points = tuple(np.asarray(zero_point, np.int64).ravel().tolist())
     return Quantization(scales, zero_points * (len(scales) if len(zero_points) == 1 else 1), axis)

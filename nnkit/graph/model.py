@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from nnkit.graph.interface import NamePair
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.support.errors import Fault, Operand, RuleError
 from nnkit.support.text import plain, quote
@@ -142,6 +143,26 @@ class Graph:
             nodes.append(replace(node, inputs=inputs, outputs=outputs, origin=node.source))
         return Graph([], [new.get(y) or y for y in self.outputs], nodes)
 
+    def substitute(self, new: Mapping[Tensor, Tensor]) -> Graph:
+        """A copy of a graph as read, with other tensors in the place of some, in subgraphs too."""
+
+        def each(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [new.get(x, x) for x in tensors]
+
+        nodes = [
+            replace(
+                node,
+                inputs=[x and new.get(x, x) for x in node.inputs],
+                outputs=each(node.outputs),
+                attrs={
+                    name: value.substitute(new) if isinstance(value, Graph) else value
+                    for name, value in node.attrs.items()
+                },
+            )
+            for node in self.nodes
+        ]
+        return Graph(each(self.inputs), each(self.outputs), nodes, self.name, each(self.tensors))
+
 
 def _with_pruned_subgraphs(node: Node) -> Node:
     graphs = {name: old for name, old in node.attrs.items() if isinstance(old, Graph)}
@@ -175,6 +196,10 @@ class Model:
     faults: list[Fault] = field(default_factory=list)  # what reading found, for `validate`
     path: Path | None = None
     functions: dict[tuple[str, str, str], Any] = field(default_factory=dict)  # as `Node.callee`
+    # The ONNX inputs that have a default, each with the constant that the graph reads in its place.
+    defaults: dict[Tensor, Tensor] = field(default_factory=dict)
+    # What the file calls the tensors that have been given their signature's names.
+    former_names: dict[Tensor, str] = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
@@ -189,13 +214,65 @@ class Model:
     def outputs(self) -> list[Tensor]:
         return self.graph.outputs
 
+    @property
+    def overridable(self) -> list[Tensor]:
+        """The inputs that have a default. A caller may give them by name."""
+        return list(self.defaults)
+
+    @property
+    def resizable(self) -> list[Tensor]:
+        """The Circle or TFLite inputs with no dynamic dimension, which a lenient run may resize."""
+        return [x for x in self.inputs if x.is_static and self.format in ("circle", "tflite")]
+
+    @property
+    def main_signatures(self) -> list[Signature]:
+        """Those whose graph is the main one."""
+        return [signature for signature in self.signatures if signature.graph == 0]
+
+    @property
+    def input_names(self) -> list[NamePair]:
+        """Both names of each input."""
+        return self._name_pairs(self.inputs, [s.inputs for s in self.main_signatures])
+
+    @property
+    def output_names(self) -> list[NamePair]:
+        """Both names of each output."""
+        return self._name_pairs(self.outputs, [s.outputs for s in self.main_signatures])
+
+    def _name_pairs(self, tensors: list[Tensor], named: list[dict[str, Tensor]]) -> list[NamePair]:
+        """By the first signature. A tensor that is listed twice takes its names there in turn."""
+        public: dict[Tensor, list[str]] = {}
+        for name, x in named[0].items() if named else ():
+            public.setdefault(x, []).append(name)
+        return [
+            NamePair(self.former_names.get(x, x.name), public[x].pop(0) if public.get(x) else None)
+            for x in tensors
+        ]
+
     def inputs_by_name(self) -> dict[str, Tensor]:
-        """The inputs by their own names, and by those that a signature gives them."""
-        inputs = self.inputs
-        public = {n: x for s in self.signatures for n, x in s.inputs.items() if x in inputs}
-        return {x.name: x for x in inputs} | {
-            n: x for n, x in public.items() if n not in (i.name for i in inputs)
-        }
+        """The inputs, overridable ones too, by every name that they have."""
+        inputs = [*self.inputs, *self.overridable]
+        return self._by_name(inputs, [s.inputs for s in self.main_signatures])
+
+    def outputs_by_name(self) -> dict[str, Tensor]:
+        """The outputs by every name that they have."""
+        return self._by_name(self.outputs, [s.outputs for s in self.main_signatures])
+
+    def tensors_by_name(self) -> dict[str, Tensor]:
+        """The main graph's tensors by every name that they have."""
+        graph, signatures = self.graph, self.main_signatures
+        tensors = [*graph.tensors, *graph.producers(), *self.inputs, *self.outputs]
+        sides = [*(s.outputs for s in signatures), *(s.inputs for s in signatures)]
+        return self._by_name([x for x in tensors if x.name], sides)
+
+    def _by_name(self, tensors: list[Tensor], named: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        """Where two tensors have one name, it means the one whose own name it is."""
+        found, wanted = {x.name: x for x in tensors}, set(tensors)
+        others = [pair for side in named for pair in side.items()]
+        for name, x in (*others, *((name, x) for x, name in self.former_names.items())):
+            if x in wanted:
+                found.setdefault(name, x)
+        return found
 
     def all_graphs(self) -> list[Graph]:
         nested = [sub for top in self.graphs for node in top.walk() for sub in node.subgraphs]
@@ -216,6 +293,7 @@ class Model:
         return {name: x for name, x in vars(self).items() if name not in views}, views
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes]]) -> None:
+        self.defaults, self.former_names = {}, {}  # older pickles lack them
         vars(self).update(state[0], **{name: memoryview(x) for name, x in state[1].items()})
 
     def __repr__(self) -> str:

@@ -18,7 +18,8 @@ from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, FLOAT64, STRING, Array, integer_range, is_float, is_integer
 from nnkit.runtime.inputs import check_shape, converted, fit, misfit
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note_once
+from nnkit.support.hints import option
+from nnkit.support.notes import note_no_effect, note_once
 from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
@@ -32,8 +33,9 @@ def is_picture(value: Value) -> bool:
 
 
 def note_unused(pixels: Pixels | None, values: Iterable[Value]) -> None:
-    if pixels and not any(map(is_picture, values)):
-        note_once("--mean, --std, --pixel-range and --bgr change images only, and no other input")
+    if not any(map(is_picture, values)):
+        reason = "only image files are scaled, and arrays and the model stay as they are"
+        note_no_effect(reason, pixels=pixels)
 
 
 def adapted(
@@ -62,7 +64,9 @@ def adapted(
     check_shape(x, array.shape)
     if chosen is not None and shapes_differ(chosen, array.shape):
         message = f"input {quote(x.name)} was given {listing(array.shape)}"
-        raise UsageError.of("input-shape", f"{message}, and --shape says {listing(chosen)}")
+        raise UsageError.of(
+            "input-shape", f"{message}, and {option('shapes')} says {listing(chosen)}"
+        )
     if x.quant and is_integer(x.type) and is_float(array.dtype):
         return _quantised(x, array)
     if x.dtype is not None and array.dtype.type is np.void:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from nnkit.kernels.backends import check_backend
 from nnkit.runtime.forks import require_own_opencl
 from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.hints import option
 from nnkit.support.machine import usable_cores
-from nnkit.support.notes import note_once
+from nnkit.support.notes import note_no_effect, note_once
 
 if TYPE_CHECKING:
     from nnkit.kernels.device import Device
@@ -21,9 +23,35 @@ def check_choice(backend: str, device: int | str | None = None, threads: int | N
     check_backend(backend)
     if device is not None and backend != "cl":
         message = f"a device can be chosen only for the backend cl, not for {backend}"
-        raise UsageError.of("usage", message, "add --backend cl")
+        raise UsageError.of(
+            "usage", message, f"choose that backend, or leave out {option('device')}"
+        )
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
         raise UsageError.of("usage", f"the thread count must be 1 to {MOST_THREADS}, not {threads}")
+
+
+def note_idle_choices(backends: Collection[str], threads: int | None, fallback: bool) -> None:
+    """Tell of the options that none of these backends reads."""
+    if set(backends) == {"ref"}:
+        reason = "the backend ref computes everything in NumPy"
+        note_no_effect(reason, threads=threads is not None, fallback=not fallback)
+
+
+def session_options(
+    backends: Collection[str], device: str | None, threads: int | None, fallback: bool
+) -> dict[str, dict[str, Any]]:
+    """For backends that run side by side, the keywords of each one's session.
+
+    An option that one of them reads is kept from the others.
+    """
+    found = {}
+    for name in backends:
+        its_device = None if name != "cl" and "cl" in backends else device
+        check_choice(name, its_device, threads)
+        compiled = {} if name == "ref" else {"threads": threads, "fallback": fallback}
+        found[name] = {"backend": name, "device": its_device, **compiled}
+    note_idle_choices(backends, threads, fallback)
+    return found
 
 
 def open_device(

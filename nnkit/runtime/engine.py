@@ -1,4 +1,4 @@
-"""Give each of a model's signatures a program: from the cache if it can, else from the model."""
+"""Give each variant of a model a program: from the cache if it can, else from the model."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ from nnkit.support.notes import note
 from nnkit.support.watch import watching
 
 if TYPE_CHECKING:
+    from nnkit.graph.interface import Variant
     from nnkit.graph.model import Graph, Model
     from nnkit.kernels.device import Device
     from nnkit.runtime.program import Interpreted
@@ -37,14 +38,15 @@ MOST_KNOWN_FORMS = 256
 
 
 class Entry:
-    """What running one signature takes. It has no `graph` until the model has been checked."""
+    """What running one variant takes. It has no `graph` until the model has been checked."""
 
     program: Program | Interpreted
 
-    def __init__(self, signature: str | None, record: Record, graph: Graph | None) -> None:
-        self.signature, self.record, self.graph = signature, record, graph
+    def __init__(self, variant: Variant, record: Record, graph: Graph | None) -> None:
+        self.variant, self.record, self.graph = variant, record, graph
         interface = record.interface
-        self._binder = InputBinder(interface.inputs, interface.inputs_by_name(), interface.optional)
+        self.overridable = {x.name for x in interface.overridable}
+        self._binder = InputBinder(interface)
         self._names = list(dict.fromkeys(x.name for x in interface.inputs))
         # The shapes and types that the binder takes as they are, each with its bools' positions.
         self._fitting: dict[object, list[int]] = {}
@@ -72,7 +74,7 @@ class Entry:
 
 
 class Engine:
-    """What a session's signatures share. On `cpu`, the device is opened only to make a plan."""
+    """What a session's variants share. On `cpu`, the device is opened only to make a plan."""
 
     device_name: str
     threads: int
@@ -92,42 +94,42 @@ class Engine:
         self._packs: Packs | None = None
         self._said: set[str] = set()
         self._setting = _setting()
-        self._models: dict[str | None, Model] = {}
+        self._models: dict[Variant, Model] = {}
         self._stored: StoredPlans | None = None
         self._weights: Weights | None = None
         self._device: Device[Any] | None = None
         self._is_open = self._has_device = False
 
-    def model(self, signature: str | None) -> Model:
-        if signature not in self._models:
-            from nnkit.formats.signatures import with_signature
+    def model(self, variant: Variant) -> Model:
+        if variant not in self._models:
+            from nnkit.formats.variants import with_variant
 
-            self._models.setdefault(signature, with_signature(self._origin.model(), signature))
-        return self._models[signature]
+            self._models.setdefault(variant, with_variant(self._origin.model(), variant))
+        return self._models[variant]
 
-    def _name(self, signature: str | None) -> str:
-        return digest(repr((signature, bool(self._lenient))), self._setting)
+    def _name(self, variant: Variant) -> str:
+        return digest(repr((variant, bool(self._lenient))), self._setting)
 
-    def entry(self, signature: str | None) -> Entry:
+    def entry(self, variant: Variant) -> Entry:
         """Raises what validation does, unless the cache knows that the model is valid."""
-        origin, file = self._origin, f"{self._name(signature)}.record"
+        origin, file = self._origin, f"{self._name(variant)}.record"
         if origin.shelf and (data := origin.shelf.read(file)) is not None:
             record, graph = Record.decoded(data, origin.path), None
         else:
-            record, graph = self._checked(signature)
+            record, graph = self._checked(variant)
             if origin.shelf and (data := record.encoded()) is not None:
                 origin.shelf.write(file, data)
         for message in record.notes:
             if message not in self._said:
                 self._said.add(message)
                 note(message)
-        return Entry(signature, record, graph)
+        return Entry(variant, record, graph)
 
-    def _checked(self, signature: str | None) -> tuple[Record, Graph]:
+    def _checked(self, variant: Variant) -> tuple[Record, Graph]:
         with preparing(quietly=True) as notes, watching() as read:
             from nnkit.runtime.checking import runnable
 
-            record, graph = runnable(self._origin.model(), self.model(signature), self._lenient)
+            record, graph = runnable(self._origin.model(), self.model(variant), self._lenient)
         self._origin.add_files(read)
         record.notes = [*self._origin.notes, *notes]
         return record, graph
@@ -138,7 +140,7 @@ class Engine:
             self._open_cache()
             self._is_open = True
         if self._stored and entry.graph is None:
-            entry.program = Program(entry.record.static, self._name(entry.signature), self._stored)
+            entry.program = Program(entry.record.static, self._name(entry.variant), self._stored)
         else:
             self.complete(entry)
 
@@ -159,12 +161,12 @@ class Engine:
             from nnkit.runtime.program import Compiled, Interpreted
 
             self._open_device()
-            graph = entry.graph = entry.graph or self._checked(entry.signature)[1]
+            graph = entry.graph = entry.graph or self._checked(entry.variant)[1]
             if self._device is None:
                 entry.program = Interpreted(graph, self._lenient)
             else:
                 shared = self.fallbacks.add, self._weights, self._stored
-                name = self._name(entry.signature)
+                name = self._name(entry.variant)
                 entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
 
     def _open_device(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from nnkit.support.errors import Fault, Unsupported
+from nnkit.support.hints import option
 from nnkit.support.notes import note
 from nnkit.support.text import series
 
@@ -20,7 +21,7 @@ class Fallbacks:
     def add(self, nodes: list[Node]) -> None:
         first = {node.source.kind: node for node in reversed(nodes)}
         if self.leaves_device and not self.allowed:
-            hint = "allow fallback to run it on the CPU"
+            hint = f"leave out {option('fallback')} to run it on the CPU"
             raise Unsupported(
                 *(
                     Fault(

@@ -1,7 +1,7 @@
 """Match the values in files and folders to a model's inputs, or to its outputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from nnkit.formats.arrays import Value, unreadable
@@ -9,15 +9,26 @@ from nnkit.formats.values import Labelled, read_values
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, in_order
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise
 from nnkit.support.notes import note_once
 from nnkit.support.text import count, quote, series
 
 
 class Gathering:
-    """Named values go to their tensors, and the others to the remaining tensors in order."""
+    """Named values go to their tensors, and the others to the remaining tensors in order.
 
-    def __init__(self, tensors: Sequence[Tensor], by_name: Mapping[str, Tensor], noun: str) -> None:
+    The `overridable` inputs are among `by_name`, and take only values that name them.
+    """
+
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        by_name: Mapping[str, Tensor],
+        noun: str,
+        overridable: Collection[Tensor] = (),
+    ) -> None:
         self.tensors, self.by_name, self.noun = tensors, by_name, noun
+        self._overridable = overridable
         self.files: list[Path] = []
         self._named: dict[Tensor, Value] = {}
         self._unnamed: list[Value] = []
@@ -40,17 +51,22 @@ class Gathering:
         """`value` may be a dict of several. `source` is where it comes from."""
         if isinstance(value, dict):
             self._add_several(self._with_sequences(value), name, source)
+        elif name is None and self._overrides(value):
+            self._assign(self.by_name[value.name], value)
         elif name is None:
             self._unnamed.append(value)
         else:
             in_order({name: value}, self.tensors, self.by_name, self.noun)
             self._assign(self.by_name[name], value)
 
+    def _overrides(self, value: Value) -> bool:
+        return isinstance(value, Labelled) and self.by_name.get(value.name) in self._overridable
+
     def values(self) -> dict[Tensor, Value]:
         free = [tensor for tensor in self.tensors if tensor not in self._named]
         if len(self._unnamed) > len(free):
             are_samples = self.noun == "input" and len(self.tensors) == 1 < len(self.files)
-            cure = "for many samples use `nnkit run --each`; " * are_samples
+            cure = advise("each", "for many samples use {}; ") if are_samples else ""
             if isinstance(self._unnamed[-1], int | float):
                 cure = "join an option's numbers with commas, and write an array as [1,2]; "
             raise self._too_many(f"{len(self._unnamed) + len(self._named)} were given", cure)
@@ -128,7 +144,7 @@ class Gathering:
                 self.add(self._read(file, file.stem), file.stem, str(file))
             return
         values = [self._read(file) for _, file in numbered]
-        claims = self._claims(values, self.tensors)
+        claims = self._claims(values, [*self.tensors, *self._overridable])
         for (number, file), value, claim in zip(numbered, values, claims, strict=True):
             if claim is None and number >= len(self.tensors):
                 raise self._too_many(f"{quote(folder)} has {file.name}")
@@ -139,7 +155,9 @@ class Gathering:
                 self._assign(tensor, value)
 
     def _no_data_set(self, folder: Path, entries: list[Path]) -> UsageError:
-        hint = "name a file in it, or run on each of its files with `nnkit run --each`"
+        hint = "name a file in it"
+        if self.noun == "input":
+            hint += advise("each", ", or run on each of its files with {}")
         if sets := [entry for entry in entries if entry.name.startswith("test_data_set")]:
             hint = f"did you mean {quote(sets[0])}?"
         message = f"{quote(folder)} is a folder with no {self.noun}_0.pb or {self.noun}_0.npy"

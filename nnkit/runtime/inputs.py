@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from nnkit.formats.arrays import normalize_bools
-from nnkit.graph.dims import Shape, differ, shapes_differ
+from nnkit.graph.dims import Shape, Symbolic, differ, shapes_differ
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import STRING, Array, DType, integer_range, is_float, is_integer, type_name
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise, is_given, join_hints, option
 from nnkit.support.notes import note_once
 from nnkit.support.text import count, listing, quote, series, suggestion
 
 if TYPE_CHECKING:
+    from nnkit.graph.interface import Interface
     from nnkit.graph.model import Graph
 
 V = TypeVar("V")
@@ -41,8 +44,13 @@ def in_order(
     for name in values:
         if name not in by_name:
             hint = f"{suggestion(str(name), by_name)}its {noun}s: {described(tensors)}"
+            own = {x.name for x in tensors}
+            if others := [quote(other) for other in by_name if other not in own]:
+                hint += f"; it also takes {series(others)}"
             raise UsageError.of(f"unknown-{noun}", f"the model has no {noun} {quote(name)}", hint)
     found = {by_name[name]: value for name, value in values.items()}
+    if len(found) < len(values):
+        note_once(f"an {noun} is given under two of its names, and the later value counts")
     return [found.get(tensor) for tensor in tensors]
 
 
@@ -61,10 +69,9 @@ def optional_inputs(graph: Graph) -> set[Tensor]:
 
 
 class InputBinder:
-    def __init__(
-        self, tensors: Sequence[Tensor], by_name: Mapping[str, Tensor], optional: set[Tensor]
-    ) -> None:
-        self.tensors, self.by_name, self.optional = tensors, by_name, optional
+    def __init__(self, interface: Interface) -> None:
+        self.tensors, self.by_name = interface.inputs, interface.inputs_by_name()
+        self.optional, self.resizable = interface.optional, interface.resizable
 
     def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Any]:
         if not isinstance(inputs, list | tuple | Mapping):
@@ -80,14 +87,35 @@ class InputBinder:
             if v is None and x not in self.optional and not x.is_optional
         ]
         if missing:
-            hint = "give a value for each input; on the command line, --random makes them up"
+            hint = join_hints("give a value for each input", advise("random", "{} makes them up"))
             raise UsageError.of(
                 "missing-input", f"no value is given for {described(missing)}", hint
             )
         return [
-            None if value is None else _fit_value(tensor, value, shape, padding)
+            None if value is None else self._fit(tensor, value, shape, padding)
             for tensor, value, shape in zip(self.tensors, values, sizes, strict=True)
         ]
+
+    def _fit(self, tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Any:
+        try:
+            return _fit_value(tensor, value, shape, padding)
+        except UsageError as error:
+            if tensor in self.resizable:
+                advise_resizing(error, tensor, shape or getattr(value, "shape", None))
+            raise
+
+
+def advise_resizing(error: UsageError, x: Tensor, shape: Sequence[int] | None) -> None:
+    """Add to the hint of a resizable input's wrong shape how to resize the input instead."""
+    fault = error.faults[0]
+    if fault.code == "input-shape" and shape is not None and len(shape) == x.rank:
+        options = series(filter(None, [advise("lenient", "{}"), option("shapes")]))
+        advice = f"with {options} the input is resized, as LiteRT allows"
+        error.faults[0] = replace(fault, hint=join_hints(fault.hint, advice))
+
+
+def is_raw(value: Any) -> bool:
+    return isinstance(value, bytes | bytearray | memoryview)
 
 
 def _fit_value(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Any:
@@ -101,6 +129,8 @@ def _fit_value(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding:
 
 def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Array:
     """The value as an array of the input's type. It is copied only if need be."""
+    if shape is not None and None in shape:
+        shape = _complete_shape(tensor, value, shape)
     if isinstance(value, bytes | bytearray | memoryview):
         array = _from_bytes(tensor, memoryview(value), shape, padding)
     else:
@@ -114,6 +144,17 @@ def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) 
     if array.shape != tensor.shape:
         check_shape(tensor, array.shape)
     return array
+
+
+def _complete_shape(tensor: Tensor, value: Any, shape: Sequence[int | None]) -> Sequence[int]:
+    """Put in the place of each None the array's own size, or else the one that the model fixes."""
+    known = tensor.shape if is_raw(value) else _from_object(tensor, value).shape
+    if known is not None and len(known) == len(shape):
+        sizes = [own if size is None else size for size, own in zip(shape, known, strict=True)]
+        if not any(isinstance(size, Symbolic) for size in sizes):
+            return cast("list[int]", sizes)
+    given = "raw bytes, which have no shape" if is_raw(value) else f"{len(known or ())} axes"
+    raise misfit(tensor, "input-shape", given, f"give its whole shape, with {option('shapes')}")
 
 
 def misfit(tensor: Tensor, code: str, given: str, hint: str = "", *details: str) -> UsageError:
@@ -156,10 +197,14 @@ def _shape_cure(declared: Shape, shape: tuple[int, ...]) -> str:
                     f"the model seems to take channels {place} ({layout}, not {given}): use {cure}"
                 )
     if shape and declared and fits((1, *shape[1:])):
-        return "it takes one sample at a time: save them apart, for `nnkit run --each`"
+        return "it takes one sample at a time" + _how_to_split()
     if all(isinstance(dim, int) for dim in declared) and math.prod(declared) == math.prod(shape):
         return f"if the values are in the model's order, use x.reshape({listing(declared)})"
     return ""
+
+
+def _how_to_split() -> str:
+    return ": save them apart" if is_given("each") else advise("each", ": save them apart, for {}")
 
 
 def _from_object(tensor: Tensor, value: Any) -> Array:
@@ -217,7 +262,7 @@ def _from_bytes(
     tensor: Tensor, data: memoryview, shape: Sequence[int] | None, padding: bool
 ) -> Array:
     if shape is None and not tensor.is_static:
-        hint = "give its whole shape, with --shape or shapes="
+        hint = f"give its whole shape, with {option('shapes')}"
         raise misfit(tensor, "input-shape", "raw bytes, which have no shape", hint)
     sizes = tensor.sizes if shape is None else tuple(map(int, shape))
     if min(sizes, default=0) < 0 or tensor.dtype is None or tensor.dtype == STRING:
@@ -225,8 +270,7 @@ def _from_bytes(
     check_shape(tensor, sizes)
     needed = math.prod(sizes) * tensor.type.itemsize
     if data.nbytes < needed or (data.nbytes > needed and not padding):
-        hint = "allow padding (--allow-padding, padding=True) to ignore the rest"
-        hint *= data.nbytes > needed
+        hint = advise("padding", "with {} the rest is ignored") if data.nbytes > needed else ""
         each = data.nbytes / (math.prod(sizes) or math.inf)
         if each in (1, 2, 4, 8):
             cure = f"if each value takes {count(int(each), 'byte')}, save them as a .npy file"

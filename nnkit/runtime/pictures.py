@@ -11,8 +11,9 @@ from nnkit.graph.dims import Dim
 from nnkit.graph.types import FLOAT32, Array, is_float, is_integer
 from nnkit.runtime.inputs import misfit
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import option
 from nnkit.support.machine import require_memory
-from nnkit.support.notes import note_once
+from nnkit.support.notes import note_no_effect, note_once
 from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def picture_array(x: Tensor, picture: Picture, pixels: Pixels | None) -> Array:
     values, colours = picture.pixels(height, width, channels), _COLOURS[channels]
     if pixels.bgr and channels > 1:
         values, colours = values[..., [2, 1, 0, 3][:channels]], colours.replace("RGB", "BGR")
+    elif pixels.bgr:
+        note_no_effect(f"input {quote(x.name)} takes a grey image", bgr=True)
     values, scale = _scaled(x, values, pixels)
     if isinstance(dims["H"], int) and isinstance(dims["W"], int):
         size = f"{width} wide and {height} high"
@@ -74,7 +77,7 @@ def _layout(x: Tensor) -> str:
     if len(found) == 1:
         return found[0]
     if x.shape is None or (found and not all(is_fixed[-3:])):
-        hint = "say where the channels are with --shape, such as 1,3,224,224 or 1,224,224,3"
+        hint = f"fix the channels' axis with {option('shapes')}, such as 1,3,?,? or 1,?,?,3"
     else:
         hint = "make the array yourself, and save it as a .npy file"
     detail = "the channels could be first or last" if found else "no axis can be the channels"
@@ -105,9 +108,9 @@ def _scaled(x: Tensor, values: Array, pixels: Pixels) -> tuple[Array, str]:
         words = "pixels 0 to 255" + ", minus 128" * bool(low) + f", at {x.quant}"
         return (np.rint(values) + low).astype(dtype), words
     if x.quant or is_float(dtype):
-        for option, numbers in (("--mean", pixels.mean), ("--std", pixels.std)):
+        for keyword, numbers in (("mean", pixels.mean), ("std", pixels.std)):
             if len(numbers) not in (1, values.shape[2]):
-                given = f"{len(numbers)} numbers in {option}"
+                given = f"{len(numbers)} numbers in {option(keyword) or keyword}"
                 hint = f"give one, or one for each of its {count(values.shape[2], 'channel')}"
                 raise misfit(x, "usage", given, hint)
         values = values if pixels.white == 255 else values / np.float32(255)
@@ -115,12 +118,14 @@ def _scaled(x: Tensor, values: Array, pixels: Pixels) -> tuple[Array, str]:
             real = (values - np.array(pixels.mean, FLOAT32)) / np.array(pixels.std, FLOAT32)
             real = real if x.quant else real.astype(dtype)
         if not np.isfinite(real).all():
-            raise UsageError.of("usage", f"--mean and --std give values past {dtype.name}'s range")
-        return real, f"{pixels}{' (see --mean and --std)' * (pixels.white is None)}"
+            message = f"the values from {option('pixels')} are past {dtype.name}'s range"
+            raise UsageError.of("usage", message)
+        see = f" (see {option('mean')} and {option('std')})" if option("mean") else ""
+        return real, f"{pixels}{see if pixels.white is None else ''}"
     if not is_integer(dtype) or dtype.name in ("int8", "int4", "uint4", "int2", "uint2"):
         hint = "make the array yourself, and save it as a .npy file"
         raise misfit(x, "input-type", "an image", hint, "it cannot hold pixels from 0 to 255")
     if pixels._replace(bgr=False) not in (Pixels(), Pixels(white=255)):
-        hint = "leave out --mean, --std and --pixel-range: it takes pixels from 0 to 255"
+        hint = f"leave out {option('pixels')}: it takes pixels from 0 to 255"
         raise misfit(x, "input-type", "an image to be scaled", hint)
     return np.rint(values).astype(dtype), "pixels 0 to 255"

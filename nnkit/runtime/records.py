@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.dims import Dim, Symbolic
-from nnkit.graph.interface import Interface
+from nnkit.graph.interface import Interface, NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import Array, Quantization, dtype_named, type_name
 from nnkit.support.machine import require_memory
@@ -16,7 +16,7 @@ MOST_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
 
 
 class Record:
-    """Of one signature.
+    """Of one signature, or of one variant of it.
 
     variables  Their first values, by names that all signatures share. They follow the inputs.
     static     The positions of the inputs and variables whose values a plan depends on.
@@ -36,7 +36,9 @@ class Record:
     def encoded(self) -> bytes | None:
         """None if a variable's first value has no short form."""
         interface = self.interface
-        tensors = list(dict.fromkeys([*interface.inputs, *interface.outputs]))
+        tensors = list(
+            dict.fromkeys([*interface.inputs, *interface.overridable, *interface.outputs])
+        )
         number = {tensor: position for position, tensor in enumerate(tensors)}
         variables = {name: _encoded_value(value) for name, value in self.variables.items()}
         document = {
@@ -44,6 +46,9 @@ class Record:
             "inputs": [number[x] for x in interface.inputs],
             "outputs": [number[y] for y in interface.outputs],
             "optional": [number[x] for x in interface.optional if x in number],
+            "overridable": [number[x] for x in interface.overridable],
+            "resizable": [number[x] for x in interface.resizable],
+            "output_name_pairs": interface.output_names,
             "input_names": {name: number[x] for name, x in interface.inputs_by_name().items()},
             "output_names": {name: number[y] for name, y in interface.outputs_by_name().items()},
             "variables": variables,
@@ -64,6 +69,9 @@ class Record:
             path,
         )
         interface.optional = {tensors[number] for number in document["optional"]}
+        interface.overridable = [tensors[number] for number in document["overridable"]]
+        interface.resizable = [tensors[number] for number in document["resizable"]]
+        interface.output_names = [NamePair(*names) for names in document["output_name_pairs"]]
         variables = {name: _decoded_value(*row) for name, row in document["variables"].items()}
         return cls(interface, variables, document["static"], document["notes"])
 

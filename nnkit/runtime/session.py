@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nnkit.runtime.backends import check_choice
+from nnkit.graph.interface import Variant, note_idle_signature_names, resized_axes
+from nnkit.runtime.backends import check_choice, note_idle_choices
 from nnkit.runtime.engine import Engine, Entry
 from nnkit.runtime.forks import Turns, require_own_opencl
-from nnkit.runtime.inputs import in_order
+from nnkit.runtime.inputs import in_order, is_raw
 from nnkit.runtime.origin import Origin, unpickled
 from nnkit.runtime.outputs import deliver
 from nnkit.runtime.stages import NotStored
 from nnkit.support.errors import Unsupported
+from nnkit.support.notes import note_no_effect
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
     from nnkit.graph.model import Model
     from nnkit.graph.types import Array
+
+    Sizes = Sequence[int | None]  # None: as the array or the model has it
 
 
 class Session:
@@ -30,6 +34,9 @@ class Session:
               find no C compiler.
     lenient   Trust computed shapes over those that the model declares.
     signature The key of the entry point to run, for a model that has several.
+    signature_names
+              Give the inputs and outputs of `model` the signature's names, and return the outputs
+              in the signature's order. A call takes either name in any case.
 
     The first call with new input sizes makes a plan for them, and so takes longer. For a
     model that is given by its path, the disk cache keeps the plans. Calls from several threads take
@@ -46,8 +53,10 @@ class Session:
         fallback: bool = True,
         lenient: bool = False,
         signature: str | None = None,
+        signature_names: bool = False,
     ) -> None:
         check_choice(backend, device, threads)
+        note_idle_choices([backend], threads, fallback)
         self.backend, self.signature = backend, signature
         self._options = {
             "device": device,
@@ -55,21 +64,26 @@ class Session:
             "fallback": fallback,
             "lenient": lenient,
             "signature": signature,
+            "signature_names": signature_names,
         }
         self.origin = Origin(model, cached=backend != "ref")
         self._engine = Engine(self.origin, backend, device, threads, fallback, lenient)
-        self._entry = self._engine.entry(signature)
+        self._entry = self._engine.entry(Variant(signature, bool(signature_names)))
         self._engine.open(self._entry)
         self.interface = self._entry.record.interface
         self.device_name, self.threads = self._engine.device_name, self._engine.threads
-        self._entries = {signature: self._entry}
+        if signature_names:
+            note_idle_signature_names(self.interface)
+        self._entries = {self._entry.variant: self._entry}
+        self._signatures: dict[str, Entry] = {}
+        self._has_noted_padding = False
         self._state: dict[str, Array] = {}  # of the variables that calls have set
         self._turns = Turns()
 
     @property
     def model(self) -> Model:
         """The model, with the session's signature as its main graph. It may be loaded only now."""
-        return self._engine.model(self.signature)
+        return self._engine.model(self._entry.variant)
 
     @property
     def fallbacks(self) -> list[str]:
@@ -85,7 +99,7 @@ class Session:
         self,
         inputs: Sequence[Any] | Mapping[str, Any] = (),
         *,
-        shapes: Sequence[Sequence[int] | None] | Mapping[str, Sequence[int]] | None = None,
+        shapes: Sequence[Sizes | None] | Mapping[str, Sizes] | None = None,
         out: Sequence[Any] | Mapping[str, Any] | None = None,
         padding: bool = False,
         signature: str | None = None,
@@ -93,14 +107,26 @@ class Session:
         """The outputs, in the model's order. They belong to the caller.
 
         inputs     Arrays or raw bytes, in the model's order or by name. None omits an optional one.
-        shapes     For inputs given as raw bytes, where the model does not fix their shape.
+                   An ONNX input that has a default can be given by name only.
+        shapes     For inputs given as raw bytes, where the model does not fix their shape. In a
+                   lenient session, they also resize a Circle or TFLite input of fixed shape.
         out        Buffers to write the outputs into. The results are then views of them.
         padding    Accept raw inputs and output buffers that are longer than needed.
         signature  Run this entry point instead of the session's own. All share one state.
         """
         if self.backend == "cl":
             require_own_opencl()
-        entry = self._entry if signature is None else self._entry_for(signature)
+        entry = self._entry if signature is None else self._entry_of_signature(signature)
+        if (
+            entry.overridable
+            and hasattr(inputs, "keys")
+            and not entry.overridable.isdisjoint(inputs)
+        ):
+            entry = self._entry_with_overrides(entry, inputs)
+        if shapes and self._options["lenient"]:
+            entry = self._entry_with_shapes(entry, shapes)
+        if padding and not (out or self._has_noted_padding):
+            self._note_idle_padding(inputs)
         values, variables = entry.bind(inputs, shapes, padding), entry.record.variables
         interface = entry.record.interface
         buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
@@ -124,13 +150,51 @@ class Session:
                 self._state = self._state | dict(zip(variables, state, strict=True))
         return outputs
 
-    def _entry_for(self, signature: str) -> Entry:
-        """Another signature is checked when it is first called."""
+    def _entry_for(self, variant: Variant) -> Entry:
+        """The entry that runs a variant. Each is checked when it is first called."""
         with self._turns.lock:
-            if signature not in self._entries:
-                self._engine.open(entry := self._engine.entry(signature))
-                self._entries[signature] = entry
-            return self._entries[signature]
+            if variant not in self._entries:
+                self._engine.open(entry := self._engine.entry(variant))
+                self._entries[variant] = entry
+            return self._entries[variant]
+
+    def _entry_of_signature(self, key: str) -> Entry:
+        entry = self._signatures.get(key)
+        if entry is None:
+            entry = self._entry_for(Variant(key, self._entry.variant.signature_names))
+            self._signatures[key] = entry
+        return entry
+
+    def _entry_with_overrides(self, entry: Entry, inputs: Any) -> Entry:
+        overridable = entry.record.interface.overridable
+        names = [x.name for x in overridable if inputs.get(x.name) is not None]
+        return self._entry_for(entry.variant.extend(overridden=names))
+
+    def _entry_with_shapes(self, entry: Entry, shapes: Any) -> Entry:
+        interface = entry.record.interface
+        listed = in_order(shapes, interface.inputs, interface.inputs_by_name(), "input")
+        axes = resized_axes(interface, dict(zip(interface.inputs, listed, strict=True)))
+        return self._entry_for(entry.variant.extend(resized=axes)) if axes else entry
+
+    def _note_idle_padding(self, inputs: Any) -> None:
+        """Only the first call that allows padding is looked at, so that the others lose no time."""
+        self._has_noted_padding = True
+        values = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+        if not (isinstance(values, list | tuple) and any(map(is_raw, values))):
+            note_no_effect("no input is raw bytes, and there is no buffer in out", padding=True)
+
+    def view(
+        self, overridden: Iterable[str] = (), resized: Iterable[tuple[int, int]] = ()
+    ) -> Session:
+        """A session of a further variant of the model, for the commands. It shares the device.
+
+        Its `interface` and `model` are the variant's, and its state is its own from here on.
+        """
+        view = object.__new__(Session)
+        vars(view).update(vars(self))
+        view._entry = self._entry_for(self._entry.variant.extend(overridden, resized))
+        view.interface = view._entry.record.interface
+        return view
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.origin.pickled(), self.backend, self._options, self._state

@@ -1,5 +1,77 @@
-"""What to do about each kind of fault, where the check that finds it has no better advice."""
+"""What a message advises: by default for each kind of fault, and in the caller's own options.
 
+The library knows an option by its Python keyword. A command says which flags it has for those, and
+which were given, so that no message names one that is missing there or that is in use already.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_ONLY_IN_COMMANDS = ("each", "random")
+_SWITCHED_ON = ("external_data", "lenient", "padding", "signature_names", "static")
+_SWITCHED_OFF = ("fallback", "verify")
+
+
+class Caller:
+    """The command or the public function that is running.
+
+    options  How its user writes each option, by keyword.
+    given    The keywords of those that the user gave, as far as that is known.
+    """
+
+    def __init__(self, options: Mapping[str, str], given: Collection[str] = ()) -> None:
+        self.options, self.given = options, given
+        self.noted: set[str] = set()  # the options whose lack of effect has had its note
+
+
+_CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
+@contextmanager
+def called_by(caller: Caller) -> Iterator[None]:
+    """Word the messages in this block for `caller`, unless it is itself called by another."""
+    token = _CALLER.set(_CALLER.get() or caller)
+    try:
+        yield
+    finally:
+        _CALLER.reset(token)
+
+
+def current_caller() -> Caller | None:
+    return _CALLER.get()
+
+
+def as_argument(keyword: str) -> str:
+    """How a Python call gives the option: `static=True`, or `shapes=`."""
+    if keyword in _SWITCHED_ON:
+        return f"{keyword}=True"
+    return f"{keyword}=False" if keyword in _SWITCHED_OFF else f"{keyword}="
+
+
+def option(keyword: str) -> str:
+    """The option as the user writes it, or "" if the caller has no such option."""
+    if caller := _CALLER.get():
+        return caller.options.get(keyword, "")
+    return "" if keyword in _ONLY_IN_COMMANDS else as_argument(keyword)
+
+
+def is_given(keyword: str) -> bool:
+    caller = _CALLER.get()
+    return caller is not None and keyword in caller.given
+
+
+def advise(keyword: str, advice: str) -> str:
+    """The advice with the option in the place of `{}`, or "" if the user cannot add that option."""
+    name = option(keyword)
+    return advice.replace("{}", name) if name and not is_given(keyword) else ""
+
+
+def join_hints(*hints: str, separator: str = "; ") -> str:
+    return separator.join(filter(None, hints))
+
+
+# Where the check that finds a fault has no better advice.
 _EXPORT_AGAIN = "the file was written wrongly or damaged since; export the model again"
 
 DEFAULT_HINTS = {

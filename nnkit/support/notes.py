@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING
 
-from nnkit.support.text import plain
+from nnkit.support.hints import current_caller, option
+from nnkit.support.text import plain, series
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -40,6 +41,19 @@ def note(message: str) -> None:
 @cache
 def note_once(message: str) -> None:
     note(message)
+
+
+def note_no_effect(reason: str, **given: object) -> None:
+    """Tell the user that some options do nothing, and why. An option gets one such note.
+
+    Each keyword is an option's, and its value says whether that option was given.
+    """
+    caller = current_caller()
+    noted = caller.noted if caller else set()
+    keywords = [name for name, is_set in given.items() if is_set and name not in noted]
+    if names := [name for name in map(option, keywords) if name]:
+        noted.update(keywords)
+        note(f"no effect from {series(names)}: {reason}")
 
 
 @contextmanager

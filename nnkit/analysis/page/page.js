@@ -144,7 +144,8 @@ function tensors(title, list = []) {
     const source = title === "Inputs" && everyBox.find(makes);
     const line = link(tensor ? tensor.name : "(left out)", source && (() => goTo(source)));
     add(line, "br");
-    add(line, "span", { class: "faint" }, [tensor?.type, tensor?.quantization?.text].filter(Boolean).join(", "));
+    const inSignature = tensor?.signature_name && `"${tensor.signature_name}" in the signature`;
+    add(line, "span", { class: "faint" }, [tensor?.type, tensor?.quantization?.text, inSignature].filter(Boolean).join(", "));
   }
 }
 
@@ -170,6 +171,7 @@ function showSummary() {
   ].filter(([, value]) => value));
   faults([...model.faults.keys()].slice(0, 200));
   tensors("Inputs", summary.inputs);
+  tensors("Inputs with a default", summary.overridable_inputs);
   tensors("Outputs", summary.outputs);
   const costliest = everyBox.filter(({ box }) => cost(box)).sort((a, b) => cost(b.box) - cost(a.box)).slice(0, 5);
   if (costliest.length) add(details, "h3", {}, measure === "macs" ? "Most MACs" : "Most parameters");
@@ -230,7 +232,7 @@ function nextMatch(step) {
 byId("search").addEventListener("input", (event) => {
   const wanted = event.target.value.toLowerCase();
   const has = (texts) => texts.some((text) => text?.toLowerCase().includes(wanted));
-  const own = everyBox.filter(({ box }) => has([box.op, box.name, ...box.outputs.map((y) => y.name)]));
+  const own = everyBox.filter(({ box }) => has([box.op, box.name, ...box.outputs.flatMap((y) => [y.name, y.signature_name])]));
   // A weight has no box of its own, so it is found by those that read it.
   const readers = () => everyBox.filter(({ box }) => has((box.inputs ?? []).map((x) => x?.name)));
   matches = !wanted ? [] : own.length ? own : readers();

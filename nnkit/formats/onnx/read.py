@@ -21,6 +21,7 @@ from nnkit.support.text import quote
 Scope = ChainMap[str, Tensor | None]  # None: an operand that a function's caller leaves out
 
 _ABOUT = ("doc_string", "domain", "model_version")
+_FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,17 +35,40 @@ class OnnxModel(Model):
 def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
     proto, lifted = parse(data, name)
     reader = _Reader(path, [])
+    graph = reader.graph(proto.graph, ChainMap(), "", lifted)
     return OnnxModel(
         "onnx",
-        [reader.graph(proto.graph, ChainMap(), "", lifted)],
+        [graph],
         proto.ir_version,
         opsets_of(proto.opset_import),
         f"{text(proto.producer_name)} {text(proto.producer_version)}".strip(),
         {text(entry.key): text(entry.value) for entry in proto.metadata_props},
         faults=reader.faults,
         functions=reader.functions(proto.functions),
+        defaults=_defaults(proto.graph, graph)
+        if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        else {},
         data=data,
         about={name: getattr(proto, name) for name in _ABOUT if proto.HasField(name)},
+    )
+
+
+def _defaults(proto: onnx.GraphProto, graph: Graph) -> dict[Tensor, Tensor]:
+    """The inputs that an initializer gives a default, as declared, each with that constant."""
+    constants = {x.name: x for x in graph.tensors if x.constant is not None}
+    found = {}
+    for value in proto.input:
+        if constant := constants.pop(text(value.name), None):
+            declare(x := Tensor(constant.name), value.type)
+            is_sound = x.kind == "tensor" and x.dtype is not None and not _is_stale(x, constant)
+            found[x if is_sound else constant.retyped()] = constant
+    return found
+
+
+def _is_stale(declared: Tensor, constant: Tensor) -> bool:
+    """Whether a declaration contradicts the constant that it is about."""
+    return (declared.dtype is not None and declared.dtype != constant.type) or (
+        declared.shape is not None and shapes_differ(declared.shape, constant.dims)
     )
 
 
@@ -127,9 +151,7 @@ class _Reader:
             declare(tensor, value.type)
             return
         declare(said := Tensor(), value.type)
-        if (said.dtype is not None and said.dtype != tensor.type) or (
-            said.shape is not None and shapes_differ(said.shape, tensor.dims)
-        ):
+        if _is_stale(said, tensor):
             error = RuleError("stale-declaration", f"is also declared as {said.type_text}")
             self.faults.append(tensor.fault("constant", error, "warning"))
 

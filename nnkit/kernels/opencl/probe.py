@@ -17,6 +17,7 @@ from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
 from nnkit.support import cache
 from nnkit.support.children import run_child
 from nnkit.support.errors import Unsupported
+from nnkit.support.hints import option
 from nnkit.support.text import quote
 
 TRIAL_SECONDS = 120
@@ -76,7 +77,9 @@ def _in_subprocess(device: Found) -> str:
         details = done.stderr.splitlines()[-2:] or ["it gave no sound answer"]
     except TimeoutExpired:
         details = [f"it did not answer in {TRIAL_SECONDS} s"]
-    hint = "choose another with --device, or repair its driver"
+    hint = "repair its driver"
+    if len(find_devices()) > 1:
+        hint = f"choose another with {option('device')}, or {hint}"
     if "Portable" in device.platform:
         hint = "PoCL needs a linker and the C development files: install binutils and libc6-dev"
     message = f"the OpenCL device {quote(device.name)} cannot run a simple kernel"
