@@ -15,7 +15,7 @@ from nnkit.validation import hazards
 from nnkit.validation.demands import oversized
 from nnkit.validation.portability import disagreements
 from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
-from nnkit.validation.shapes import Sizes, chosen_shapes
+from nnkit.validation.shapes import Sizes, adapt_to_shapes, chosen_shapes
 from nnkit.validation.structure import check_structure
 from nnkit.validation.support import unsupported_nodes, unsupported_type
 
@@ -124,14 +124,15 @@ def validate(
     """Check a model or a model file. A file that holds no model is a fault too, not an exception.
 
     shapes    Sizes to fix first, by the name of an input or of a symbolic dimension:
-              `{"image": [1, 3, 224, 224]}` or `{"batch": 4}`.
+              `{"image": [1, 3, 224, 224]}` or `{"batch": 4}`. None leaves an axis as it is.
     backend   Also warn of the operators that would fall back, or not run, on this backend.
-    lenient   Trust computed shapes over those that the model declares.
+    lenient   Trust computed shapes over those that the model declares, and let `shapes` resize a
+              Circle or TFLite input of fixed shape.
     """
     if backend is not None:
         check_backend(backend)
     try:
-        model = load(model)
+        model = adapt_to_shapes(load(model), shapes, lenient)
         main = check(model, shapes, lenient)
         entries = [main, *_other_signatures(model, lenient)]
     except InvalidModel as error:
