@@ -11,8 +11,8 @@ from nnkit.analysis.samples import random_inputs
 from nnkit.conversion.calibration import Sample
 from nnkit.conversion.sample_files import load_samples
 from nnkit.formats.pixels import Pixels
+from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Shape, best_known, shapes_differ
-from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, fit, in_order
 from nnkit.support.errors import UsageError
@@ -58,8 +58,8 @@ class Trial:
     def calibrate_on(self, path: Path, pixels: Pixels | None = None) -> list[Sample]:
         """The samples there, in batches of the chosen size. The first serves if none was given."""
         inputs = self.model.inputs
-        sized = [replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs]
-        samples = load_samples(path, replace(self.model, graphs=[Graph(sized)]), pixels)
+        sized = {x: replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs}
+        samples = load_samples(path, substitute(self.model, sized), pixels)
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 
