@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -45,26 +45,36 @@ class Entry:
     def __init__(self, variant: Variant, record: Record, graph: Graph | None) -> None:
         self.variant, self.record, self.graph = variant, record, graph
         interface = record.interface
-        self.overridable = {x.name for x in interface.overridable}
+        self._overridable = {x.name for x in interface.overridable}
         self._binder = InputBinder(interface)
         self._names = list(dict.fromkeys(x.name for x in interface.inputs))
         # The shapes and types that the binder takes as they are, each with its bools' positions.
         self._fitting: dict[object, list[int]] = {}
 
-    def bind(self, inputs: Any, shapes: Any, padding: bool) -> Sequence[Any]:
-        """A value for each input. It may be the caller's own list."""
+    def overridden_by(self, inputs: Any) -> list[str]:
+        """The names of the inputs whose defaults a call replaces."""
+        named = inputs if self._overridable and isinstance(inputs, Mapping) else {}
+        return [name for name in named if name in self._overridable and named[name] is not None]
+
+    def bind(self, inputs: Any, shapes: Any, padding: bool) -> Sequence[Any] | None:
+        """A value for each input. It may be the caller's own list.
+
+        None if the call overrides a default, and so needs another variant.
+        """
         given = inputs
         if type(inputs) is dict and len(inputs) == len(self._names):
             given = [*map(inputs.get, self._names)]
-        if shapes is not None or type(given) not in (list, tuple):
-            return self._binder.bind(inputs, shapes, padding)
-        forms = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in given])
-        if (bools := self._fitting.get(forms)) is not None:
-            for position in bools:
-                if normalize_bools(given[position]) is not given[position]:
-                    break
-            else:
+        forms: tuple[object, ...] = (False,)  # a call without forms is never remembered
+        if shapes is None and type(given) in (list, tuple):
+            forms = tuple([type(x) is np.ndarray and (x.shape, x.dtype) for x in given])
+            if (bools := self._fitting.get(forms)) is not None:
+                if bools:
+                    given = list(given)
+                    for position in bools:
+                        given[position] = normalize_bools(given[position])
                 return given  # type: ignore[no-any-return]
+        if self.overridden_by(inputs):
+            return None
         values = self._binder.bind(inputs, shapes, padding)
         if all(forms) and [*map(id, values)] == [*map(id, given)]:
             if len(self._fitting) >= MOST_KNOWN_FORMS:

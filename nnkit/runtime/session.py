@@ -117,18 +117,13 @@ class Session:
         if self.backend == "cl":
             require_own_opencl()
         entry = self._entry if signature is None else self._entry_of_signature(signature)
-        if (
-            entry.overridable
-            and hasattr(inputs, "keys")
-            and not entry.overridable.isdisjoint(inputs)
-        ):
-            entry = self._entry_with_overrides(entry, inputs)
         if shapes and self._options["lenient"]:
             entry = self._entry_with_shapes(entry, shapes)
         if padding and not (out or self._has_noted_padding):
             self._note_idle_padding(inputs)
-        values, variables = entry.bind(inputs, shapes, padding), entry.record.variables
-        interface = entry.record.interface
+        while (values := entry.bind(inputs, shapes, padding)) is None:
+            entry = self._entry_for(entry.variant.extend(overridden=entry.overridden_by(inputs)))
+        interface, variables = entry.record.interface, entry.record.variables
         buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
         with self._turns.lock:
             if variables:
@@ -164,11 +159,6 @@ class Session:
             entry = self._entry_for(Variant(key, self._entry.variant.signature_names))
             self._signatures[key] = entry
         return entry
-
-    def _entry_with_overrides(self, entry: Entry, inputs: Any) -> Entry:
-        overridable = entry.record.interface.overridable
-        names = [x.name for x in overridable if inputs.get(x.name) is not None]
-        return self._entry_for(entry.variant.extend(overridden=names))
 
     def _entry_with_shapes(self, entry: Entry, shapes: Any) -> Entry:
         interface = entry.record.interface
