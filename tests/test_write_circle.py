@@ -196,8 +196,10 @@ def test_suppression_picks_the_same_boxes():
 def test_integer_products_stay_exact_and_small():
     net, weights = OnnxNet(), np.abs(data(1200, 40, dtype="int8") // 2) + 60
     steps, _, zero = net.op("DynamicQuantizeLinear", np.abs(data(3, 1200)) + 9, outputs=3)
-    case = net.case(net.op("MatMulInteger", steps, Const(weights), zero))
-    assert case.answer()[0].max() > 2**24
+    stored, offset = net.case(steps, zero).answer()
+    sums = (stored.astype("int32") - offset) @ weights  # onnxruntime's saturate without VNNI
+    case = net.case(net.op("MatMulInteger", steps, Const(weights), zero)).gives(sums)
+    assert sums.max() > 2**24
     assert_same(resized(written(case), case.inputs), case.answer())
     assert len(written(case).model) < 1.5 * weights.nbytes
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, permutations
 from typing import Any
@@ -33,6 +33,7 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     narrow: bool = False  # float16 was involved, whatever the tensor's own type
+    magnitudes: Mapping[str, float] = field(default_factory=dict)  # by name: the least to assume
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def measure_gap(
         largest, worst = float(np.abs(a).max(initial=0, where=finite)), float(errors.max(initial=0))
         step = max((float(grid.step(a.ndim).max(initial=0)) for grid in grids), default=0)
         if tolerance.atol is None and tolerance.rtol is None:
-            allowed: Any = max(_share(expected, found, tolerance) * largest, step * 1.001)
+            magnitude = max(largest, tolerance.magnitudes.get(tensor.name, 0))
+            allowed: Any = max(_share(expected, found, tolerance) * magnitude, step * 1.001)
         else:
             allowed = (tolerance.atol or 0) + (tolerance.rtol or 0) * np.where(finite, np.abs(a), 0)
     return Gap(

@@ -13,6 +13,7 @@ from nnkit.graph.types import BOOL, STRING, Array, integer_range, is_float, is_i
 from nnkit.ops import OPERATORS
 from nnkit.passes.infer import Inference
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise, join_hints
 from nnkit.support.machine import require_memory
 from nnkit.support.notes import note_once
 from nnkit.support.text import listing, quote, series
@@ -42,13 +43,16 @@ def random_inputs(
     for x, found in typed.items():
         if found.dtype is None or found.shape is None or x.kind != "tensor":
             message = f"cannot make up input {quote(x.name)}, which is {x.type_text}"
-            raise UsageError.of(
-                "missing-input", message, "give it a value, or a shape with --shape"
-            )
+            can_help = found.dtype is not None and x.kind == "tensor"
+            shape = advise("shapes", "or a shape with {}") if can_help else ""
+            hint = join_hints("give it a value", shape, separator=", ")
+            raise UsageError.of("missing-input", message, hint)
         require_memory(found.size * 8, f"random input {quote(x.name)}")
     if guessed := [x for x in wanted if known.get(x, x.shape) != typed[x].shape]:
         chosen = series(f"{quote(x.name)} {listing(typed[x].dims)}" for x in guessed)
-        note_once(f"using the sizes {chosen}; choose others with --shape")
+        note_once(
+            join_hints(f"using the sizes {chosen}", advise("shapes", "choose others with {}"))
+        )
     rng = np.random.default_rng(seed)
     return {x: np.asarray(_values(rng, x, inference, readers), typed[x].type) for x in wanted}
 

@@ -41,8 +41,15 @@ def show_verification(found: Verification, to: TextIO | None = None) -> None:
         return
     for gap in found.outputs:
         terminal.write(f"output {quote(gap.name)}: {str(gap) or 'equal'}", to=to)
-    how = f" layer by layer ({count(len(found.layers), 'layer')}); the errors above are end to end"
-    terminal.write(("verified", "green"), how * found.by_layer, to=to)
+    how = f" at {len(found.sizes)} sets of input sizes" if len(found.sizes) > 1 else ""
+    if found.calls > 1:
+        how += f" over {found.calls} calls in a row"
+    if found.by_layer:
+        layers = count(len(found.layers), "layer")
+        how += f" layer by layer ({layers}); the errors above are end to end"
+    terminal.write(("verified", "green"), how, to=to)
+    for remark in found.unverified:
+        terminal.write(("not verified", "bold yellow"), f": {remark}", to=to)
 
 
 def verification_json(found: Verification) -> dict[str, Any]:
@@ -51,6 +58,9 @@ def verification_json(found: Verification) -> dict[str, Any]:
         "skipped": found.skipped or None,
         "outputs": [vars(gap) for gap in found.outputs],
         "layers": [vars(gap) for gap in found.layers],
+        "sizes": found.sizes,
+        "calls": found.calls,
+        "unverified": found.unverified,
     }
 
 

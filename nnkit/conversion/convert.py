@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -238,7 +237,7 @@ class _Job:
             elif self.prove:
                 narrow = changes.dtype == "float16"
                 prove = partial(self.prove, source, written, layouts=layouts, narrow=narrow)
-                verification = self._tried(prove, is_copy)
+                verification = self._tried(prove, changes, is_copy)
             sizes = _size(path.parent.rglob("*")), _size(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
         inputs = _name_rows(written.inputs, source.input_names)
@@ -255,15 +254,24 @@ class _Job:
             advise_fixed_sizes(error, self.checked, target, changes, self.trial.chosen | given)
             raise
 
-    def _tried(self, prove: Callable[[list[Any]], Verification], is_copy: bool) -> Verification:
+    def _tried(
+        self, prove: Callable[..., Verification], changes: Changes, is_copy: bool
+    ) -> Verification:
         """Made-up inputs may not suit a model. That stops a conversion, but not a mere copy."""
         try:
-            return prove(self.trial.values())
+            first = self.trial.values()
+            if is_copy:  # it has the source's operators, so other calls would show nothing new
+                return prove(first)
+            sizes, calls = (
+                self.trial.other_sizes(first, changes.shapes),
+                self.trial.later_calls(first),
+            )
+            return prove(first, other_sizes=sizes, later_calls=calls)
         except (UsageError, InvalidModel) as error:
             if not self.trial.missing:
                 raise
-            first = error.faults[0]
+            fault = error.faults[0]
             if is_copy:
-                return Verification(skipped=f"made-up inputs will not do: {first.message}")
+                return Verification(skipped=f"made-up inputs will not do: {fault.message}")
             hint = f"the verification needs inputs that suit the model: give {option('inputs')}"
-            raise UsageError(replace(first, hint=hint), *error.faults[1:]) from None
+            raise UsageError(replace(fault, hint=hint), *error.faults[1:]) from None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nnkit.formats.lower import lowering_for
-from nnkit.graph.dims import Dim, Shape, best_known, unknown
+from nnkit.graph.dims import Dim, Shape, Symbolic, distinct
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.layout import arrange
@@ -20,13 +20,14 @@ _SPELLED_FOR_FIRST = (*_ALWAYS_SPELLED, "ScaledSoftmax", "SizedSlice", "StridedS
 
 
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
-    """The model in the core vocabulary, with its own names for its outputs and their sizes."""
+    """The model in the core vocabulary, with its own names for its outputs and their sizes.
+
+    Each dynamic dimension of an input gets a symbol of its own, since exporters give one name to
+    sizes that differ.
+    """
     lowered = lowering_for(model).main()
-    given = [shapes.get(x, x.shape) for x in lowered.inputs]
-    apart = {x: _apart(s) for x, s in zip(lowered.inputs, given, strict=True) if s is not None}
-    graph = typed(lowered, apart, lenient)
-    for x, shape in zip(graph.inputs, given, strict=True):
-        x.shape = shape
+    given = {x: shape for x in lowered.inputs if (shape := shapes.get(x, x.shape)) is not None}
+    graph = typed(lowered, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient)
     return _with_outputs(graph, model.outputs)
 
 
@@ -36,14 +37,6 @@ def cleaned(graph: Graph, channels_last: bool) -> Graph:
         return _with_outputs(_clean(graph, channels_last), graph.outputs)
     except NotSupported as error:  # an input is declared past a limit, which moving it shows
         raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
-
-
-def _apart(shape: Shape) -> Shape:
-    """Exporters give one name to a height and a width that differ, so only its first use counts."""
-    return tuple(
-        dim if isinstance(dim, int) or dim not in shape[:axis] else unknown()
-        for axis, dim in enumerate(shape)
-    )
 
 
 def _clean(graph: Graph, last: bool) -> Graph:
@@ -83,7 +76,10 @@ def _describe(y: Tensor, declared: Tensor) -> None:
     """The output takes the declared names for itself and for its open sizes."""
 
     def size(found: Dim, named: Dim) -> Dim:
-        return found if isinstance(named, int) else best_known(named, found)
+        is_named = isinstance(named, Symbolic) and named.name
+        if not is_named or isinstance(found, int) or found.labelled == named:
+            return found
+        return distinct(named)
 
     y.name = declared.name
     if y.shape and declared.shape and y.rank == declared.rank:

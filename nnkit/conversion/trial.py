@@ -1,6 +1,6 @@
 """The inputs that a conversion is tried on, and the sizes that it fixes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,17 @@ import numpy as np
 
 from nnkit.analysis.samples import random_inputs
 from nnkit.conversion.calibration import Sample
+from nnkit.conversion.other_sizes import Shapes, size_plans
 from nnkit.conversion.sample_files import load_samples
 from nnkit.formats.pixels import Pixels
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Shape, best_known, shapes_differ
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import Array
+from nnkit.passes.infer import infer_shapes
 from nnkit.runtime.inputs import described, fit, in_order
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import option
 from nnkit.support.notes import note
 from nnkit.support.text import listing, quote, series
 from nnkit.validation.shapes import Sizes, chosen_shapes
@@ -23,6 +27,9 @@ from nnkit.validation.sizes import working_sizes
 from nnkit.validation.validate import Checked
 
 Inputs = Sequence[Any] | Mapping[str, Any] | np.ndarray[Any, Any]
+Call = list[Any]  # a value for each input
+
+STATEFUL_CALLS = 3
 
 
 class Trial:
@@ -77,10 +84,9 @@ class Trial:
         tensors = [x for x in self.model.inputs if not x.is_container]
         still_open = [x for x in tensors if x not in shapes or _is_open(shapes[x])]
         if static and still_open:
-            message = f"--static has no sizes for {described(still_open)}"
-            raise UsageError.of(
-                "input-shape", message, "give a sample with --input, or use --shape"
-            )
+            message = f"{option('static')} has no sizes for {described(still_open)}"
+            hint = f"give a sample with {option('inputs')}, or use {option('shapes')}"
+            raise UsageError.of("input-shape", message, hint)
         return {x: shapes[x] for x in tensors if shapes.get(x, x.shape) != x.shape}
 
     @property
@@ -88,7 +94,7 @@ class Trial:
         return [x for x in self.model.inputs if x not in self.given and not x.is_optional]
 
     def values(self) -> list[Any]:
-        """One for each input: as given, or else made up."""
+        """The first call, with one value for each input: as given, or else made up."""
         values, known = dict(self.given), self._known()
         if self.missing:
             sized = working_sizes(self.lowered, known, self.lenient)
@@ -99,8 +105,53 @@ class Trial:
             )
             if guessed:
                 sizes = series(f"{quote(x.name)} {listing(shape)}" for x, shape in guessed.items())
-                note(f"verifying with {sizes}, whose sizes stay open; try others with --input")
+                advice = f"try others with {option('inputs')}"
+                note(f"verifying with {sizes}, whose sizes stay open; {advice}")
         return [values.get(x) for x in self.model.inputs]
+
+    def other_sizes(self, first: Call, fixed: Mapping[Tensor, Shape]) -> list[Iterator[Call]]:
+        """For each further call, the inputs to try in turn. `fixed` has the shapes that change."""
+        values = dict(zip(self.model.inputs, first, strict=True))
+        shapes = {x: v.shape for x, v in values.items() if isinstance(v, np.ndarray)}
+        declared = {x: shape for x in shapes if (shape := fixed.get(x, x.shape)) is not None}
+
+        def calls(plan: Iterator[Shapes]) -> Iterator[Call]:
+            for sized in plan:
+                is_new = any(shape != shapes[x] for x, shape in sized.items())
+                if (
+                    is_new
+                    and not infer_shapes(self.lowered, shapes | dict(sized), self.lenient).faults
+                ):
+                    yield self._call(values, shapes | dict(sized), 0)
+
+        return [calls(plan) for plan in size_plans(declared, shapes)]
+
+    def later_calls(self, first: Call) -> list[Call]:
+        """The calls that follow the first, for a model that keeps state. Their sizes are its."""
+        values = dict(zip(self.model.inputs, first, strict=True))
+        shapes = {x: v.shape for x, v in values.items() if isinstance(v, np.ndarray)}
+        numbers = range(1, STATEFUL_CALLS if self.lowered.state else 0)
+        return [self._call(values, shapes, number) for number in numbers]
+
+    def _call(self, first: dict[Tensor, Any], shapes: Shapes, number: int) -> Call:
+        """Inputs of these shapes. Samples are cut or repeated to fit, and the rest are made up."""
+        samples = {x: _fit_sizes(v, shapes[x]) for x, v in self.given.items() if x in shapes}
+        made_up = {}
+        if self.missing:
+            seed = self.seed + number
+            made_up = random_inputs(self.model, self.missing, shapes, seed, self.lenient)
+        return list((first | samples | made_up).values())
+
+
+def _fit_sizes(array: Array, shape: Shape) -> Array:
+    """The array cut short or repeated along each axis, so that it keeps its kinds of value."""
+    sizes = Tensor(shape=shape).sizes
+    if not array.size:
+        return np.zeros(sizes, array.dtype)
+    for axis, size in enumerate(sizes):
+        if size != array.shape[axis]:
+            array = array.take(np.arange(size), axis, mode="wrap")
+    return array
 
 
 def _is_open(shape: Shape | None) -> bool:

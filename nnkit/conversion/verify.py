@@ -3,7 +3,8 @@
 The source runs on the reference kernels, so it shares no pass with the conversion.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,22 +13,34 @@ import numpy as np
 
 from nnkit.analysis.comparison import Gap, Run, Tolerance, layer_gaps, output_gaps
 from nnkit.analysis.observation import is_quantized_model
+from nnkit.conversion.trial import Call
 from nnkit.graph.model import Model
-from nnkit.graph.types import is_narrow_float
+from nnkit.graph.types import is_float, is_narrow_float
 from nnkit.ops import OPERATORS
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error, Fault, Unsupported, UsageError
-from nnkit.support.text import quote
+from nnkit.support.hints import join_hints, option
+from nnkit.support.text import listing, quote, series
 from nnkit.validation.validate import Checked, Report, check
 
 Orders = Mapping[str, Sequence[int]]  # by name: how an input or output of the source was transposed
+Opener = Callable[[Model], Session]
+
+# A few values may all lie near zero by chance. So in a further call, an output's magnitude counts
+# as at least this part of what it was in the first.
+MIN_MAGNITUDE_RATIO = 0.1
 
 
 @dataclass(frozen=True)
 class Verification:
+    """What was compared. The gaps are those of the first call."""
+
     outputs: list[Gap] = field(default_factory=list)
     layers: list[Gap] = field(default_factory=list)  # judged one by one, for a quantised model
     skipped: str = ""  # why the values could not be compared, if they could not
+    sizes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)  # the inputs' shapes
+    calls: int = 1  # how many in a row agreed, with the state that each left to the next
+    unverified: list[str] = field(default_factory=list)  # the other sizes or calls, and why
 
     @property
     def by_layer(self) -> bool:
@@ -37,18 +50,22 @@ class Verification:
 def verify(
     source: Model,
     written: Model,
-    inputs: Sequence[Any],
+    inputs: Call,
     *,
+    other_sizes: Sequence[Iterable[Call]] = (),
+    later_calls: Sequence[Call] = (),
     layouts: Orders | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     narrow: bool = False,
     lenient: bool = False,
-    open_written: Callable[[Model], Session] | None = None,
+    open_written: Opener | None = None,
 ) -> Verification:
     """Raises an Error with the code `outputs-differ`, and exit code 1, unless the two agree.
 
     inputs        One for each input of the source. If it refuses them, its UsageError is raised.
+    other_sizes   For each further call, inputs to try until the source accepts some.
+    later_calls   The calls to make after `inputs`, for a model that keeps state.
     narrow        The weights became float16, so outputs get that type's tolerance.
     open_written  How to run the written model. By default on `ref`, which needs no compiler.
     """
@@ -61,40 +78,160 @@ def verify(
         return Verification(skipped=f"nnkit cannot run the model: {unsupported[0].message}")
     if any(OPERATORS[node.op].random for node in checked.graph.pruned().walk()):
         return Verification(skipped="the model draws random numbers, so no two runs agree")
-    layouts = layouts or {}
     on_ref = partial(Session, backend="ref", lenient=lenient)
-    turned = [
-        _transposed(v, layouts.get(x.name)) for x, v in zip(source.inputs, inputs, strict=True)
-    ]
-    first, second = Run(source, inputs, on_ref), Run(written, turned, open_written or on_ref)
     tolerance = Tolerance(atol, rtol, narrow or _computes_narrow(checked))
+    pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {})
+    first, second = pair.runs([inputs])
     first.outputs  # noqa: B018  (an input that does not fit is the caller's fault, not the file's)
-    try:
-        second.outputs  # noqa: B018
-    except (UsageError, Unsupported) as error:
-        if error.faults[0].code in ("no-device", "broken-device", "fallback", "compiler", "memory"):
+    found = replace(pair.judge(first, second, tolerance), sizes=[pair.shapes(inputs)])
+    tolerance = replace(tolerance, magnitudes=_least_magnitudes(first))
+    found = _at_other_sizes(pair, found, other_sizes, tolerance)
+    return _over_calls(pair, found, [inputs, *later_calls], tolerance)
+
+
+class _Pair:
+    """The source and the written model, each with one session for all the calls."""
+
+    def __init__(
+        self,
+        source: Model,
+        written: Model,
+        open_source: Opener,
+        open_written: Opener,
+        layouts: Orders,
+    ) -> None:
+        self.source, self.written, self._layouts = source, written, layouts
+        self._openers = {source: open_source, written: open_written}
+        self._sessions: dict[Model, Session] = {}
+
+    def shapes(self, call: Call) -> dict[str, tuple[int, ...]]:
+        named = zip(self.source.inputs, call, strict=True)
+        return {x.name: value.shape for x, value in named if isinstance(value, np.ndarray)}
+
+    def runs(self, calls: Sequence[Call]) -> tuple[Run, Run]:
+        """The last of the calls in each model, with the state that those before it leave."""
+        orders = [self._layouts.get(x.name) for x in self.source.inputs]
+        turned = [[*map(_transposed, call, orders)] for call in calls]
+        return self._run(self.source, calls), self._run(self.written, turned)
+
+    def _run(self, whole: Model, calls: Sequence[Call]) -> Run:
+        def open_after_earlier_calls(model: Model) -> Session:
+            session = self._sessions.get(model) or self._openers[whole](model)
+            if model is whole:
+                self._sessions[model] = session
+            session.reset()
+            for call in calls[:-1]:
+                session.run(call)
+            return session
+
+        return Run(whole, calls[-1], open_after_earlier_calls)
+
+    def judge(
+        self, first: Run, second: Run, tolerance: Tolerance, end_to_end: bool = False
+    ) -> Verification:
+        """Raises unless the two runs agree. Quantised ones may do so layer by layer."""
+        try:
+            second.outputs  # noqa: B018
+        except (UsageError, Unsupported) as error:
+            if error.faults[0].code in _MACHINE_FAULTS:
+                raise
+            raise _failure("the converted model does not run", str(error).split("\n")) from None
+        orders = {y: self._layouts.get(y.name) for y in self.source.outputs}
+        outputs = output_gaps(first, second, tolerance, [orders[y] for y in self.source.outputs])
+        outputs = [_retyped(gap, first, second) for gap in outputs]
+        comparable = all(gap.max_error is not None or gap.ok for gap in outputs)
+        if comparable and is_quantized_model(self.source) and not end_to_end:
+            layers = layer_gaps(first, second, tolerance, forced=True, orders=orders)
+            # An output that is no shared layer, such as a constant, must still be right as it is.
+            judged = {gap.name for gap in layers}
+            gaps = [*layers, *(gap for gap in outputs if gap.name not in judged)]
+            if wrong := [gap for gap in gaps if not gap.ok]:
+                raise _mismatch(wrong[0], None)
+            return Verification(outputs, layers)
+        if wrong := [gap for gap in outputs if not gap.ok]:
+            culprits = (gap for gap in layer_gaps(first, second, tolerance) if not gap.ok)
+            raise _mismatch(next(culprits, wrong[0]), wrong[0])
+        return Verification(outputs)
+
+
+_MACHINE_FAULTS = ("no-device", "broken-device", "fallback", "compiler", "memory")
+
+
+def _at_other_sizes(
+    pair: _Pair, found: Verification, plans: Sequence[Iterable[Call]], tolerance: Tolerance
+) -> Verification:
+    sizes = list(found.sizes)
+    for candidates in plans:
+        for call in candidates:
+            if (shapes := pair.shapes(call)) in sizes:
+                break
+            first, second = pair.runs([call])
+            if not _is_accepted(first):
+                continue
+            listed = series(f"{quote(name)} {listing(shape)}" for name, shape in shapes.items())
+            cure = f"fix the sizes that you need with {option('shapes')} or {option('static')}"
+            with _explained(f"this is at the sizes {listed}; at the first ones they agree", cure):
+                pair.judge(first, second, tolerance)
+            sizes.append(shapes)
+            break
+    is_alone = bool(plans) and len(sizes) == 1
+    remarks = ["other sizes, as the source took none of those tried"] if is_alone else []
+    return replace(found, sizes=sizes, unverified=remarks)
+
+
+def _over_calls(
+    pair: _Pair, found: Verification, calls: Sequence[Call], tolerance: Tolerance
+) -> Verification:
+    """State cannot be fed layer by layer, so these calls are compared by their outputs."""
+
+    def stopped(number: int, reason: str) -> Verification:
+        remark = f"calls from number {number} on, as {reason}"
+        return replace(found, calls=number - 1, unverified=[*found.unverified, remark])
+
+    for number in range(2, len(calls) + 1):
+        first, second = pair.runs(calls[:number])
+        if not _is_accepted(first):
+            return stopped(number, "the source refused the inputs")
+        try:
+            with _explained(f"this is in call {number}, with the state that earlier ones left"):
+                pair.judge(first, second, tolerance, end_to_end=True)
+        except Error as error:
+            if error.faults[0].code == "outputs-differ" and pair.written.format == "onnx":
+                return stopped(number, "they differ: ONNX has no variables to keep the state in")
+            if not all(gap.ok for gap in found.outputs):
+                return stopped(number, "rounding has already set the first call's outputs apart")
             raise
-        raise _failure("the converted model does not run", str(error).split("\n")) from None
-    orders = {y: layouts.get(y.name) for y in source.outputs}
-    outputs = output_gaps(first, second, tolerance, [orders[y] for y in source.outputs])
-    outputs = [_retyped(gap, first, second) for gap in outputs]
-    comparable = all(gap.max_error is not None or gap.ok for gap in outputs)
-    if comparable and is_quantized_model(source):
-        layers = layer_gaps(first, second, tolerance, forced=True, orders=orders)
-        # An output that is no shared layer, such as a constant, must still be right as it is.
-        judged = {gap.name for gap in layers}
-        wrong = [
-            gap for gap in (*layers, *(g for g in outputs if g.name not in judged)) if not gap.ok
-        ]
-        if wrong:
-            raise _mismatch(wrong[0], None)
-        return Verification(outputs, layers)
-    if wrong := [gap for gap in outputs if not gap.ok]:
-        culprit = next(
-            (gap for gap in layer_gaps(first, second, tolerance) if not gap.ok), wrong[0]
-        )
-        raise _mismatch(culprit, wrong[0])
-    return Verification(outputs)
+    return replace(found, calls=len(calls))
+
+
+def _least_magnitudes(first: Run) -> dict[str, float]:
+    observed = first.observed(first.model.outputs, first.outputs)
+    reals = {y.name: abs(v.real) for y, v in observed.items() if is_float(v.array.dtype)}
+    return {
+        name: MIN_MAGNITUDE_RATIO * float(np.max(real, initial=0, where=np.isfinite(real)))
+        for name, real in reals.items()
+    }
+
+
+def _is_accepted(run: Run) -> bool:
+    """Whether the source runs on inputs that the caller did not choose."""
+    try:
+        run.outputs  # noqa: B018
+    except Error:
+        return False
+    return True
+
+
+@contextmanager
+def _explained(detail: str, cure: str = "") -> Iterator[None]:
+    """Add to a mismatch which call it was in."""
+    try:
+        yield
+    except Error as error:
+        if (fault := error.faults[0]).code == "outputs-differ":
+            hint = join_hints(cure, fault.hint)
+            error.faults = [replace(fault, details=(*fault.details, detail), hint=hint)]
+        raise
 
 
 def _transposed(value: Any, order: Sequence[int] | None) -> Any:
@@ -120,7 +257,7 @@ def _retyped(gap: Gap, first: Run, second: Run) -> Gap:
 
 
 def _failure(message: str, details: Sequence[str]) -> Error:
-    hint = "no file was written; --no-verify writes it anyway, for nnkit compare to examine"
+    hint = f"no file was written; {option('verify')} writes it anyway, for nnkit compare to examine"
     return Error(Fault("outputs-differ", message, hint, details=tuple(details)))
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 Monomial: TypeAlias = tuple[str, ...]  # sorted symbol names; () is the constant term
 
 MOST_TERMS = MOST_FACTORS = 8
-_ANONYMOUS = "\0"
+_ANONYMOUS, _LABEL = "\0", " "  # what starts a symbol that has no name, and then its label
 _serial = itertools.count()
 _PROCESS = os.urandom(6).hex()  # symbols from a pickle or the cache must equal no new one
 
@@ -34,6 +34,13 @@ class Symbolic:
         """The symbol's name, if this is one named symbol and no more."""
         (term, factor), *others = self.terms.items()
         return None if others or factor != 1 or len(term) != 1 or self.anonymous else term[0]
+
+    @property
+    def labelled(self) -> Dim:
+        """This size with each symbol of `distinct` replaced by the name that it stands for."""
+        return _collect(
+            (tuple(sorted(map(_label, term))), factor) for term, factor in self.terms.items()
+        )
 
     def __add__(self, other: Dim) -> Dim:
         return _collect([*self.terms.items(), *_terms(other).items()])
@@ -92,6 +99,18 @@ def symbol(name: str) -> Symbolic:
 def unknown() -> Symbolic:
     """A size that equals no other."""
     return symbol(f"{_ANONYMOUS}{_PROCESS}{next(_serial)}")
+
+
+def distinct(dim: Dim) -> Dim:
+    """A size that equals no other, and that keeps the name of `dim` as a label. A number stays."""
+    if not isinstance(dim, Symbolic):
+        return dim
+    return symbol(f"{_ANONYMOUS}{_PROCESS}{next(_serial)}{_LABEL}{dim.name or ''}")
+
+
+def _label(name: str) -> str:
+    label = name.partition(_LABEL)[2] if name.startswith(_ANONYMOUS) else ""
+    return label or name
 
 
 def unknown_shape(rank: int) -> Shape:

@@ -16,6 +16,7 @@ from nnkit.support.errors import (
     Unsupported,
     UsageError,
 )
+from nnkit.support.hints import advise, join_hints
 from nnkit.support.text import count, quote
 
 
@@ -49,12 +50,41 @@ def contradiction(
         code, hint = "declared-type", "correct the declared type, or cast the result"
     elif _confuses_sequence(declared, found):
         code, hint = "declared-type", "correct the declared type"
-    elif lenient or declared.is_container or declared.shape is None or found.shape is None:
-        return None
-    elif shapes_differ(declared.shape, found.shape):
-        code, hint = "declared-shape", "correct the declaration, or use --lenient to ignore it"
+    elif not lenient and _has_other_shape(declared, found) and _is_binding(declared, types):
+        code, ignoring = "declared-shape", advise("lenient", "or ignore it with {}")
+        hint = join_hints("correct the declaration", ignoring, separator=", ")
     else:
         return None
+    return _misdeclared(node, declared, found, types, code, hint)
+
+
+def _has_other_shape(declared: Tensor, found: Tensor) -> bool:
+    if declared.is_container or declared.shape is None or found.shape is None:
+        return False
+    return shapes_differ(declared.shape, found.shape)
+
+
+def _is_binding(declared: Tensor, types: Mapping[Tensor, Tensor]) -> bool:
+    return declared.advisory is None or declared.advisory.is_binding(types)
+
+
+def stale_shape(
+    node: Node, declared: Tensor, found: Tensor, types: Mapping[Tensor, Tensor]
+) -> Fault:
+    """The warning for an advisory shape that the node contradicts."""
+    hint = "nnkit goes by the computed shape; correct or remove the declaration"
+    fault = _misdeclared(node, declared, found, types, "stale-declaration", hint)
+    return replace(fault, severity="warning")
+
+
+def _misdeclared(
+    node: Node,
+    declared: Tensor,
+    found: Tensor,
+    types: Mapping[Tensor, Tensor],
+    code: str,
+    hint: str,
+) -> Fault:
     summary = (
         f"yields {found.type_text}, but {quote(declared.name)} is declared {declared.type_text}"
     )

@@ -22,7 +22,7 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.checks import is_single
 from nnkit.ops.control import chosen_branch, counter_shape, loop_operands, scan_operands
 from nnkit.ops.expand import infer_node, is_foldable
-from nnkit.ops.faults import contradiction
+from nnkit.ops.faults import contradiction, stale_shape
 from nnkit.ops.shaping import holding
 from nnkit.support.errors import Error, Fault, NotSupported, RuleError
 
@@ -36,6 +36,7 @@ class Inference:
     lenient: bool = False
     types: dict[Tensor, Tensor] = field(default_factory=dict)  # declared: what it turns out as
     faults: list[Fault] = field(default_factory=list)
+    stale: list[Fault] = field(default_factory=list)  # advisory shapes that are wrong
     unsupported: list[tuple[Node, str]] = field(default_factory=list)
     loops: int = 0  # how many bodies the current node is in
 
@@ -75,8 +76,23 @@ class Inference:
                 if found.dtype is None and (declared.dtype is not None or declared.is_container):
                     found = replace(found, dtype=declared.dtype, kind=_kind(declared, found))
                 if not (lenient or declared.is_container):
-                    found = _refined(found, declared.shape)
+                    found = self._refined(node, declared, found)
             self.types[declared] = found
+
+    def _refined(self, node: Node, declared: Tensor, found: Tensor) -> Tensor:
+        """The result, with what its declaration adds to that which is known of its shape."""
+        if (shape := declared.shape) is None:
+            return found
+        if found.shape is not None and shapes_differ(found.shape, shape):
+            self.stale.append(stale_shape(node, declared, found, self.types))
+            return found
+        if found.is_static:
+            return found
+        if declared.advisory and node.op != "Opaque":  # its numbers may be those of one example
+            shape = tuple(unknown() if isinstance(dim, int) else dim for dim in shape)
+        if found.shape is not None:
+            shape = tuple(map(best_known, found.shape, shape))
+        return replace(found, shape=shape)
 
     def _branches(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
         """A branch that fails for the sizes at hand is no fault unless it is sure to be taken."""
@@ -198,14 +214,6 @@ def _stacked(items: Sequence[Tensor], height: Dim) -> list[Tensor]:
         if item.is_container:
             raise RuleError("type", "stacks what is no tensor", f"its body yields {item.type_text}")
     return [Tensor("", x.dtype, None if x.shape is None else (height, *x.shape)) for x in items]
-
-
-def _refined(found: Tensor, declared: Shape | None) -> Tensor:
-    if declared is None or found.is_static:
-        return found
-    if found.shape is not None and not shapes_differ(found.shape, declared):
-        declared = tuple(map(best_known, found.shape, declared))
-    return replace(found, shape=declared)
 
 
 def _readable(x: Tensor) -> Tensor:

@@ -67,6 +67,7 @@ class _Typer:
         found = [inference.of(y) for y in outputs]
         for y, like in zip(outputs, found, strict=True):
             y.dtype, y.shape, y.symbols, y.kind = like.dtype, like.shape, like.symbols, like.kind
+            y.advisory = None
         return self.new.update(zip(old.outputs, self._place(node, found, inference), strict=True))
 
     def _place(self, node: Node, found: list[Tensor], inference: Inference) -> list[Tensor]:
@@ -140,7 +141,7 @@ class _Typer:
 def _declared(old: Tensor) -> Tensor:
     """A new tensor like a declared one. Exporters misuse symbols, so only its numbers count."""
     shape = old.shape and tuple(dim if isinstance(dim, int) else unknown() for dim in old.shape)
-    return Tensor(old.name, old.dtype, shape, old.quant, kind=old.kind)
+    return Tensor(old.name, old.dtype, shape, old.quant, kind=old.kind, advisory=old.advisory)
 
 
 def _stands_for(x: Tensor, y: Tensor) -> bool:

@@ -13,7 +13,7 @@ from nnkit.formats.onnx.parse import parse
 from nnkit.formats.onnx.tensors import ConstantReader, declare, text
 from nnkit.graph.dims import shapes_differ
 from nnkit.graph.model import Graph, Model, Node
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Advisory, Tensor
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.limits import check_operators
 from nnkit.support.text import quote
@@ -22,6 +22,7 @@ Scope = ChainMap[str, Tensor | None]  # None: an operand that a function's calle
 
 _ABOUT = ("doc_string", "domain", "model_version")
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
+_VALUE_INFO = Advisory()  # exporters leave there the sizes of an example, or of an earlier graph
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,6 +37,7 @@ def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
     proto, lifted = parse(data, name)
     reader = _Reader(path, [])
     graph = reader.graph(proto.graph, ChainMap(), "", lifted)
+    has_defaults = proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
     return OnnxModel(
         "onnx",
         [graph],
@@ -45,9 +47,7 @@ def read_onnx(data: memoryview, name: str, path: Path | None) -> Model:
         {text(entry.key): text(entry.value) for entry in proto.metadata_props},
         faults=reader.faults,
         functions=reader.functions(proto.functions),
-        defaults=_defaults(proto.graph, graph)
-        if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
-        else {},
+        defaults=_defaults(proto.graph, graph) if has_defaults else {},
         data=data,
         about={name: getattr(proto, name) for name in _ABOUT if proto.HasField(name)},
     )
@@ -142,6 +142,9 @@ class _Reader:
         graph.nodes = [self.node(node, i, scope, label) for i, node in enumerate(proto.node)]
         graph.outputs = [_find(scope, text(value.name)) for value in proto.output]
         graph.tensors = list(own.values())
+        promised = () if label else graph.outputs
+        for y in graph.producers().keys() - promised:
+            y.advisory = _VALUE_INFO
         return graph
 
     def _declare(self, tensor: Tensor | None, value: onnx.ValueInfoProto, stored: set[str]) -> None:

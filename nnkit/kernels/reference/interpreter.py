@@ -40,7 +40,7 @@ def run_graph(
     values = {old: new for old, new in zip(graph.inputs, inputs, strict=True) if new is not None}
     absent = set(graph.inputs) - set(values)
     last_reader = {tensor: node for node in graph.nodes for tensor in node.operands}
-    for tensor in graph.outputs:
+    for tensor in (*graph.inputs, *graph.outputs):
         last_reader.pop(tensor, None)
     events = RECORDING.get()
     for node in graph.nodes:

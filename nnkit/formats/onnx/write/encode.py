@@ -14,6 +14,7 @@ from nnkit.graph.model import Graph, Model
 from nnkit.ops import CORE_OPSET
 from nnkit.ops.faults import by_kind
 from nnkit.support.errors import Unsupported
+from nnkit.support.hints import option
 from nnkit.support.modules import import_all
 from nnkit.support.notes import note
 from nnkit.support.text import count, quote
@@ -58,7 +59,7 @@ def _describe(model: onnx.ModelProto, source: Model) -> None:
 def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Graph]:
     if opset is not None and not OLDEST_OPSET <= opset <= CORE_OPSET:
         message = f"nnkit writes opsets {OLDEST_OPSET} to {CORE_OPSET}, and not {opset}"
-        raise Unsupported.of("unsupported", message, "choose one of those with --opset")
+        raise Unsupported.of("unsupported", message, f"choose one of those with {option('opset')}")
     if opset is not None and opset >= NEWEST_OPSET:
         note(f"onnxruntime 1.32 lacks kernels for opset {NEWEST_OPSET}, and loads no later one")
     target = Target(opset or USUAL_OPSET, opset is not None, source)

@@ -136,5 +136,5 @@ def declare(proto: onnx.TypeProto, x: Tensor) -> None:
         written = proto.tensor_type.shape.dim.add()
         if not isinstance(dim, Symbolic):
             written.dim_value = dim
-        elif not dim.anonymous:
-            written.dim_param = str(dim)
+        elif isinstance(named := dim.labelled, Symbolic) and not named.anonymous:
+            written.dim_param = str(named)
