@@ -103,3 +103,29 @@ def test_a_run_leaves_no_unpacked_copy_on_the_host():
     traces = tracemalloc.take_snapshot().filter_traces([arrays]).traces
     tracemalloc.stop()
     assert sum(trace.size for trace in traces) < 0.75 * shape[0] * shape[1]
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", 0), ("int8", -7), ("uint8", 131)])
+def test_rows_of_a_large_table_that_the_graph_dequantises(dtype, zero_point, compiled_backend):
+    net, codes = CircleNet(), data(520, 520, dtype=dtype)
+    table = net.op("DEQUANTIZE", Q(Const(codes), 0.5, zero_point))
+    case = net.case(net.op("GATHER", table, np.int32([519, 0, 7])))
+    expected = (codes[[519, 0, 7]].astype("f") - zero_point) / 2
+    assert_same(case.run(compiled_backend), [expected])
+    assert stored_bytes(case) <= 1.05 * codes.size
+
+
+def test_a_zero_point_that_float32_cannot_hold():
+    net, codes, zero = OnnxNet(), data(520, 520, dtype="int8"), np.int32(2**25 + 1)
+    steps = net.op("Sub", net.op("Cast", Const(codes), to=6), Const(zero))
+    table = net.op("Mul", net.op("Cast", steps, to=1), Const(np.float32(1)))
+    (found,) = net.case(net.op("Gather", table, np.int32([3]))).run("cpu")
+    np.testing.assert_array_equal(found, (codes[[3]] - zero).astype("f"))
+
+
+def test_weights_that_the_model_rounds_to_float16_are_rounded():
+    net, codes = OnnxNet(), data(520, 520, dtype="int8")
+    scale, x = np.float16(0.0123), data(1, 520)
+    half = net.op("DequantizeLinear", Const(codes), Const(scale))
+    case = net.case(net.op("MatMul", x, net.op("Cast", half, to=1)))
+    assert_same(case.run("cpu"), [x @ (codes.astype("e") * scale).astype("f")])

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, product
+from nnkit.graph.emit import Emitter
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT64, UINT8, Array, is_float
+from nnkit.graph.types import FLOAT32, INT64, UINT8, Array, DType, is_float
 from nnkit.ops.attention import filled
 from nnkit.ops.checks import (
     agree,
@@ -155,6 +156,32 @@ def _matmul_n_bits(t: Tracer, x: Tensor, *operands: Tensor | None, **attrs: Any)
     if given(parts[0]) is None:
         return t.fill([*x.sizes[:-1], attrs["N"]], 0, x.type)
     return t.op("MatMul", x, t.transpose(_real_weights(t, *parts, **attrs), [1, 0]))
+
+
+def dequantize_blocks(
+    e: Emitter, codes: Tensor, scales: Tensor, zeros: Tensor | None, block_size: int
+) -> Tensor:
+    """Codes as float32, with blocks along the last axis. The zero points may be of any type."""
+    if zeros is not None and (zeros.dtype is None or zeros.dtype != codes.type):
+        codes, zeros = e.cast(codes, FLOAT32), e.cast(zeros, FLOAT32)
+    scales = e.cast(scales, FLOAT32)
+    return e.op("DequantizeLinear", codes, scales, zeros, axis=-1, block_size=block_size)
+
+
+@define("BlockLookup", "int int float num? -> @to", "exact")
+def block_lookup(
+    ids: Tensor, table: Tensor, *parameters: Tensor | None, block_size: int, to: DType
+) -> Shape:
+    """Rows of a block-quantised table as real numbers. Only the picked ones are dequantised."""
+    return (*ids.dims, *has_rank(table, "the table", 2)[1:])
+
+
+@block_lookup.decomposition
+def _block_lookup(
+    t: Tracer, ids: Tensor, *parts: Tensor | None, block_size: int, to: DType
+) -> Tensor:
+    codes, scales, zeros = (x and t.op("Gather", x, ids, negative=0) for x in filled(parts, 3))
+    return t.cast(dequantize_blocks(t, codes, scales, zeros, block_size), to)
 
 
 def _code_bits(data: Tensor, bits: int) -> int:

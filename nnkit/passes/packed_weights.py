@@ -10,18 +10,19 @@ import numpy as np
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, INT8, INT32, UINT8, is_float, is_integer, stored_bits
+from nnkit.graph.types import FLOAT32, INT8, INT32, UINT8, is_integer, is_narrow_float, stored_bits
 from nnkit.kernels.schedule import has_kernel
 from nnkit.ops import OPERATORS
 from nnkit.ops.attention import filled
 from nnkit.ops.expand import decompose, is_foldable
 from nnkit.ops.integer_products import LARGEST_FACTOR
-from nnkit.ops.quantized_weights import pack_fields, unpacked
+from nnkit.ops.quantized_weights import dequantize_blocks, pack_fields, unpacked
 from nnkit.ops.shaping import permutation
 from nnkit.passes.rewrite import Editor, passing, pending
 
 MOST_DEQUANTIZED = 1 << 18  # fewer 8-bit weights than this are faster as floats
 EXACT_DEPTH = 2**24 // (LARGEST_FACTOR * 8) // 64 * 64  # float32 sums so many int4 products exactly
+MAX_ZERO_POINT = 2**23  # float32 subtracts one up to this from a code exactly
 
 
 def keep_weights_packed(graph: Graph) -> Graph:
@@ -48,7 +49,7 @@ class _Dequantized:
 
 def _dequantized(weights: Tensor) -> _Dequantized | None:
     node = pending(weights)
-    if node is None or weights.rank != 2:
+    if node is None or weights.rank != 2 or not weights.size:
         return None
     found = _of_onnx(node) if node.op == "DequantizeLinear" else _of_circle(weights)
     if found is None or not is_integer(found.codes.type) or found.codes.type.itemsize > 1:
@@ -58,6 +59,8 @@ def _dequantized(weights: Tensor) -> _Dequantized | None:
 
 def _of_onnx(node: Node) -> _Dequantized:
     codes, scales, zeros = filled(node.inputs, 3)
+    if (cast := pending(codes)) and cast.op == "Cast" and codes.type == FLOAT32:
+        codes = cast.operands[0]  # widened to meet zero points of another type
     patch, block = list(codes.sizes), node.attrs["block_size"]
     if scales.size > 1:
         patch = [1, 1] if block else patch
@@ -76,19 +79,24 @@ def _of_circle(weights: Tensor) -> _Dequantized | None:
     scales, zeros = others
     if x.shape != weights.shape or scales.shape != zeros.shape:
         return None
+    if np.abs(zeros.data.astype(FLOAT32)).max(initial=0) > MAX_ZERO_POINT:
+        return None
     grid = zip(x.sizes, (1, 1, *scales.sizes)[-2:], strict=True)
     return _Dequantized(x, scales, zeros, tuple(size // count for size, count in grid))
 
 
-def _stored(weights: Tensor) -> tuple[Tensor, bool]:
-    """A matrix before it was transposed or widened, and whether it was transposed."""
+def _stored(weights: Tensor, product: Node) -> tuple[Tensor, bool]:
+    """A product's matrix before it was transposed or widened, and whether it was transposed.
+
+    A model's own Cast from a narrow float is kept, since its float32 product shows their rounding.
+    """
     swapped = False
-    while (node := pending(weights)) and node.operands[0].rank == 2:
+    while (node := pending(weights)) and node.op in ("Transpose", "Cast"):
         x = node.operands[0]
-        widens = is_float(x.type) and weights.type == FLOAT32 and x.type.itemsize < 4
+        widens = is_narrow_float(x.type) and weights.type == FLOAT32 and node.source is product
         if node.op == "Transpose":
             swapped ^= list(permutation(2, (*node.inputs, None)[1])) == [1, 0]
-        elif node.op != "Cast" or not (widens or (_is_narrow(x) and weights.type == INT8)):
+        elif not (widens or (_is_narrow(x) and weights.type == INT8)):
             break
         weights = x
     return weights, swapped
@@ -129,9 +137,10 @@ class _Packer(Editor):
         x, weights = node.operands
         if not weights.constant or weights.rank != 2 or not weights.size:
             return None
-        stored, swapped = _stored(weights)
+        stored, swapped = _stored(weights, node.source)
         if node.op == "ExactMatMul":
-            return self._exact(x, stored, swapped) if stored.type.name == "int4" else None
+            fits = stored.type.name in ("int4", "int2")
+            return self._exact(x, stored, swapped) if fits else None
         found = _dequantized(stored)
         return self._product(x, found, swapped) if found else None
 
@@ -174,7 +183,7 @@ class _Packer(Editor):
         if table.rank < 2 or node.attrs["axis"] % table.rank or node.attrs["batch_dims"]:
             return None
         found = _dequantized(table)
-        if found is None and not _is_narrow(table):
+        if found is None and not (_is_narrow(table) and table.size):
             return None
         wanted, negative = self.shaped(indices, [indices.size]), node.attrs["negative"]
         if found is None:
@@ -182,12 +191,12 @@ class _Packer(Editor):
         codes, (height, width) = self._rows(found.codes, wanted, negative), found.patch
         if height > 1:
             wanted = self.op("Gather", _runs(table.sizes[0], height), wanted, negative=negative)
-        scales, zeros = (
-            each and self.op("Gather", self.reshape(each, found.patches), wanted, negative=negative)
-            for each in (found.scales, found.zeros)
-        )
-        grain = {"axis": 1, "block_size": width, "output_dtype": table.type}
-        return self.op("DequantizeLinear", codes, scales, zeros, **grain)
+
+        def picked(each: Tensor) -> Tensor:
+            return self.op("Gather", self.reshape(each, found.patches), wanted, negative=negative)
+
+        scales, zeros = picked(found.scales), found.zeros and picked(found.zeros)
+        return self.cast(dequantize_blocks(self, codes, scales, zeros, width), table.type)
 
     def _rows(self, table: Tensor, wanted: Tensor, negative: int) -> Tensor:
         if not _is_narrow(table):
