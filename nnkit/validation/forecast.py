@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.kernels.schedule import has_kernel
@@ -13,6 +14,7 @@ from nnkit.passes.specialize import specialize, static_operands
 from nnkit.support.errors import Error, Unsupported
 from nnkit.validation.sizes import working_sizes
 
+_LONG_SIZES = (1024, 16_000)  # the second is one second of speech
 _FALLBACK = {
     "cl": "has no OpenCL kernel for its types, and would run on the CPU",
     "cpu": "has no compiled kernel for its types, and would run in NumPy",
@@ -23,11 +25,11 @@ def forecast(
     graph: Graph, inference: Inference, backend: str, lenient: bool
 ) -> dict[str, dict[Node, str]]:
     """By fault code, the file's operators and what would become of each."""
-    sized = working_sizes(
-        graph, {x: s for x in graph.inputs if (s := inference.of(x).shape)}, lenient
-    )
+    sized = _typical_sizes(graph, inference, lenient)
     found: dict[str, dict[Node, str]] = {"fallback": {}, "unsupported": {}}
     for node in _computed(graph, sized, set()):
+        if all(_is_empty(sized.of(y)) and not _is_empty(inference.of(y)) for y in node.outputs):
+            continue  # these sizes leave it nothing to do, which says nothing of others
         try:
             if _leaves_work_to_numpy(node, sized) and backend in _FALLBACK:
                 found["fallback"][node.source] = _FALLBACK[backend]
@@ -36,6 +38,38 @@ def forecast(
                 reason = error.faults[0].message.removeprefix(error.faults[0].operator).strip()
                 found["unsupported"][node.source] = reason
     return found
+
+
+def _typical_sizes(graph: Graph, inference: Inference, lenient: bool) -> Inference:
+    """Inference at sizes that give every node work to do, if any of those tried does.
+
+    A signal that is shorter than one frame, say, has an empty spectrum, and no kernel is chosen.
+    """
+    shapes = {x: shape for x in graph.inputs if (shape := inference.of(x).shape)}
+    results = [y for node in graph.nodes for y in node.outputs]
+    filled = [y for y in results if not _is_empty(inference.of(y))]
+
+    def is_typical(sized: Inference) -> bool:
+        return not sized.faults and not any(_is_empty(sized.of(y)) for y in filled)
+
+    first = working_sizes(graph, shapes, lenient)
+    if is_typical(first):
+        return first
+    for length in _LONG_SIZES:
+        longer = {x: _with_length(shape, length) for x, shape in shapes.items()}
+        if longer != shapes and is_typical(sized := working_sizes(graph, longer, lenient)):
+            return sized
+    return first
+
+
+def _is_empty(x: Tensor) -> bool:
+    return 0 in (x.shape or ())
+
+
+def _with_length(shape: Shape, length: int) -> Shape:
+    """Each dynamic dimension gets this size, but for a batch before other axes."""
+    batch = 1 if len(shape) > 1 else 0
+    return (*shape[:batch], *(dim if isinstance(dim, int) else length for dim in shape[batch:]))
 
 
 def _computed(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[Node]:
