@@ -39,7 +39,7 @@ class Grid:
         return np.asarray((stored.astype(FLOAT64) - zero) * self.step(stored.ndim))
 
     def stored(self, real: Array) -> Array:
-        with np.errstate(over="ignore"):  # it saturates
+        with np.errstate(all="ignore"):  # it saturates, also where a scale is 0
             scaled = real / self.step(real.ndim)
         steps = np.rint(scaled) + self._along(self.quant.zero_point, real.ndim)
         return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)

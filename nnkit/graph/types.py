@@ -126,3 +126,7 @@ class Quantization:
         if self.per_channel:
             return f"{len(self.scale)} scales on axis {self.axis}"
         return f"scale {self.scale[0]:.6g}, zero point {','.join(map(str, self.zero_point))}"
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {"scale": self.scale, "zero_point": self.zero_point, "axis": self.axis}
+        return {**fields, "text": str(self)}

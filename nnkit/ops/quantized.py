@@ -56,7 +56,7 @@ def factors(values: Sequence[float], shape: Sequence[int]) -> list[Tensor]:
 
 def long_factors(values: Sequence[float], shape: Sequence[int]) -> list[Tensor]:
     """The same for RescaleLong, which has less room to shift."""
-    if max(values) >= 2**13:
+    if max(map(abs, values)) >= 2**13:
         raise NotSupported("has scales too far apart for integer arithmetic")
     return factors(values, shape)
 

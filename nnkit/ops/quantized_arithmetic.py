@@ -19,7 +19,7 @@ def _sides(t: Tracer, node: Node, operands: tuple[Tensor, ...]) -> list[Ints]:
 def _aligned(t: Tracer, node: Node, operands: tuple[Tensor, ...], spare: int) -> tuple[Any, ...]:
     """Both sides in a common scale with bits to spare, and then that scale."""
     scales = [scale_of(side) for side in node.inputs]
-    common = 2 * max(scales)
+    common = 2 * max(scales) or 1  # two constants may both have the scale 0
     pairs = zip(_sides(t, node, operands), scales, strict=True)
     return *((x * 2**spare).scaled(scale / common) for x, scale in pairs), common / 2**spare
 
@@ -28,6 +28,8 @@ def _lstm_shifts(node: Node) -> list[int] | None:
     """Each side's shift, where int16 scales are powers of two and only one side needs to shrink."""
     tensors = [*node.operands, *node.outputs]
     if node.outputs[0].type != INT16 or not node.source.attrs.get("pot_scale_int16"):
+        return None
+    if not all(map(scale_of, tensors)):
         return None
     powers = [math.log2(scale_of(x)) for x in tensors]
     shifts = [round(power) - round(powers[-1]) for power in powers[:2]]
@@ -64,6 +66,8 @@ def _mul(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
 def _div(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
     """LiteRT stops at a divisor of zero. Here the quotient is zero, as for plain integers."""
     (a, b), output = _sides(t, node, operands), node.outputs[0]
+    if not scale_of(node.inputs[1]):
+        raise NotSupported("divides by a constant whose scale is 0")
     factor = scale_of(node.inputs[0]) / (scale_of(node.inputs[1]) * scale_of(output))
     multiplier, shift = fixed_point(factor)
     if shift > 15:

@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dims import Dim, product
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType, is_float
+from nnkit.ops.attention import filled
 from nnkit.ops.convolution import conv_transpose, group_count
 from nnkit.ops.elementwise import clamp
 from nnkit.ops.fixed_point import Ints
 from nnkit.ops.integer_products import LARGEST_FACTOR
+from nnkit.ops.matrix import fully_connected
+from nnkit.ops.operator import define
 from nnkit.ops.quantized import (
     factors,
     long_factors,
@@ -27,6 +31,7 @@ from nnkit.ops.quantized import (
     steps_of,
     stored_as,
 )
+from nnkit.ops.quantized_weights import dequantize_blocks
 from nnkit.ops.trace import Tracer
 from nnkit.support.errors import NotSupported
 
@@ -105,7 +110,7 @@ def _in_fixed_point(t: Tracer, sums: Tensor, values: Sequence[float]) -> Tensor:
 
 
 def _in_float64(t: Tracer, sums: Tensor, values: Sequence[float]) -> Tensor:
-    fractions, exponents = np.frexp(np.clip(values, 2.0**-70, 2.0**31))
+    fractions, exponents = np.frexp(np.copysign(np.clip(np.abs(values), 2.0**-70, 2.0**31), values))
     parts = Tensor.of(fractions * 2**53, INT64), Tensor.of(exponents, INT32)
     return t.op("RescaleDouble", t.cast(sums, INT64), *parts)
 
@@ -226,6 +231,41 @@ def _fully_connected(
     sums = _sums(t, layer, rows, weights, bias)
     rescale = _in_fixed_point if weights.type == INT16 else _in_float64
     return stored_as(t, rescale(t, sums, _factors(layer)), node.outputs[0])
+
+
+@define("BlockFullyConnected", "F int float num? float? -> F", "exact")
+def block_fully_connected(
+    x: Tensor,
+    codes: Tensor,
+    *others: Tensor | None,
+    block_size: int,
+    keep_dims: int,
+    asymmetric: bool,
+) -> Any:
+    """A dynamic-range FullyConnected with a scale and a zero point for each block of a row.
+
+    The operands: x, the weights' codes, their scales, their zero points, and a bias.
+    """
+    return fully_connected.rule(x, codes, filled(others, 3)[2], keep_dims=keep_dims)
+
+
+@block_fully_connected.decomposition
+def _block_fully_connected(
+    t: Tracer, x: Tensor, *others: Tensor | None, block_size: int, keep_dims: int, asymmetric: bool
+) -> Tensor:
+    codes, scales, zeros, bias = filled(others, 4)
+    rows = x if keep_dims else t.reshape(x, [-1, codes.sizes[1]])
+    steps, scale = _quantized_now(t, t.cast(rows, FLOAT32), [-1], asymmetric)
+    weights = dequantize_blocks(t, codes, scales, zeros, block_size)
+    y = t.op("Mul", t.op("MatMul", steps, t.transpose(weights, [1, 0])), scale)
+    if bias is not None:
+        y = t.op("Add", y, t.cast(t.reshape(bias, [bias.size]), FLOAT32))
+    return t.cast(y, x.type)
+
+
+@block_fully_connected.cost
+def _block_macs(y: Tensor, x: Tensor, codes: Tensor, *others: Tensor | None, **_: Any) -> Dim:
+    return product(y.dims) * codes.dims[1]
 
 
 @quantized("BatchMatMul")

@@ -120,8 +120,9 @@ class _IntegerLstm:
         self.cell_bits = exponent + 14  # its integer bits
         if abs(fraction - 0.5) > 1e-3 or not 0 <= self.cell_bits <= 6:
             raise NotSupported("needs a power of two from 2^-15 to 2^-9 as its cell state's scale")
-        if q.norms and not all(inner[GATES.index(gate)] for gate in q.gates):
-            raise NotSupported("has a layer norm whose intermediate tensor has no scale")
+        used = [inner[4], *(inner[GATES.index(gate)] for gate in q.gates if q.norms)]
+        if not all(quant and 0 < quant.scale[0] < math.inf for quant in used):
+            raise NotSupported("has an intermediate tensor without a positive scale")
         self.sum_scales = {
             gate: np.float32(inner[GATES.index(gate)].scale[0] if q.norms else 2**-12)
             for gate in q.gates
