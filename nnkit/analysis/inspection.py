@@ -69,7 +69,7 @@ class Inspection:
             "type": found.type_text,
             "dtype": None if found.dtype is None else type_name(found.dtype),
             "shape": None if found.shape is None else [shown(dim) for dim in found.shape],
-            "quantization": quant and {**vars(quant), "text": str(quant)},
+            "quantization": quant and quant.as_json(),
         }
 
     def _end_rows(self, tensors: list[Tensor], pairs: list[NamePair]) -> list[Row]:
@@ -251,7 +251,7 @@ def weight_bytes(weight: Tensor) -> int:
 
 
 def _zero_of(weight: Tensor) -> Any:
-    if (quant := weight.quant) is None:
+    if (quant := weight.quant) is None or not quant.zero_point:
         return 0
     fits = 0 <= quant.axis < weight.rank and weight.sizes[quant.axis] == len(quant.zero_point)
     shape = [-1] + [1] * (weight.rank - quant.axis - 1)

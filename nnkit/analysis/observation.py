@@ -35,7 +35,8 @@ class Observed:
 def grids_of(model: Model) -> dict[Tensor, Grid]:
     """Circle states a tensor's quantisation. In ONNX it follows from the operators around it."""
     graph = model.graph
-    found = {x: Grid(x.quant, x.type) for x in graph.tensors if x.quant and x.dtype is not None}
+    stated = (x for x in graph.tensors if x.quant and x.quant.scale and x.dtype is not None)
+    found = {x: Grid(x.quant, x.type) for x in stated if x.quant}
     held = {n.outputs[0]: n.attrs.get("value") for n in graph.nodes if n.kind == "Constant"}
     for node in graph.nodes:
         if node.kind == "DEQUANTIZE" and node.inputs[0] in found:
