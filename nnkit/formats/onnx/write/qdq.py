@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _LAYERS = ("Conv", "ConvTranspose", "FullyConnected", "BatchMatMul")
 _RECURRENT = ("LstmLayer", "RnnLayer", "Svdf")
 _COARSE_ON_INT16 = ("Tanh", "Sigmoid", "ScaledSoftmax", "Rsqrt", "Exp", "Log")
+_ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
@@ -81,9 +82,12 @@ def _parameters(x: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
 
 
 def _has_linear_form(x: Tensor) -> bool:
-    """ONNX dequantises int32 only without a zero point, and nothing wider."""
+    """ONNX's zero points have their tensor's type. int32 may have none, and nothing is wider."""
     assert x.quant is not None
-    return x.type.itemsize <= 2 or (x.type == INT32 and not any(x.quant.zero_point))
+    low, high = integer_range(x.type)
+    if x.type.itemsize <= 2:
+        return all(low <= zero <= high for zero in x.quant.zero_point)
+    return x.type == INT32 and not any(x.quant.zero_point)
 
 
 def dequantized(e: Exporter, old: Tensor) -> Tensor:
@@ -104,7 +108,7 @@ def dequantized(e: Exporter, old: Tensor) -> Tensor:
 
 
 def quantized(e: Exporter, real: Tensor, like: Tensor) -> Tensor:
-    if like.type.itemsize > 2:
+    if like.type.itemsize > 2 or not _has_linear_form(like):
         return spell_quantized(e, Node("Requantize", [real], [like]), [real])[0]
     scale, zero_point, attrs = _parameters(like)
     return e.op("QuantizeLinear", e.cast(real, FLOAT32), scale, zero_point, **attrs)
@@ -119,6 +123,7 @@ def _moved(e: Exporter, node: Node) -> list[Tensor] | None:
         y.quant is None
         or quants != {y.quant}
         or y.quant.per_channel
+        or not 0 < y.quant.scale[0] < np.inf
         or y.type.itemsize > 2
         or node.op in ("Identity", "ReadVariable")
         or all(e.get(x).constant for x in node.operands)
@@ -155,6 +160,8 @@ def _needs_integers(node: Node) -> bool:
 def _is_coarse(node: Node) -> bool:
     """Whether LiteRT's integers lie several steps from the real values, which QDQ would give."""
     x, y = node.operands[0], node.outputs[0]
+    if node.op in ("Resize", "AveragePool") and node.source.outputs[0].quant is None:
+        return node.source.op in _ROUND_PLAIN_INTEGERS  # which may not be off by even one
     if node.op == "Resize" and node.attrs["mode"] == "linear" and x.shape and y.shape:
         ends = int(node.attrs["coordinate_transformation_mode"] == "align_corners")
         pairs = [(a, b) for a, b in zip(x.dims, y.dims, strict=True) if a != b]
