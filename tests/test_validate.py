@@ -44,6 +44,12 @@ def rewire(names, position, name):
     names[position] = name
 
 
+def int8_dense(bias_scale=0.125, zero_point=0):
+    x, weights = Q(data(1, 2, dtype="int8"), 0.5), Q(Const(data(2, 2, dtype="int8")), 0.25)
+    bias, out = Q(const([1, 2], "int32"), bias_scale), Q("int8", 0.5, zero_point)
+    return circle_op("FULLY_CONNECTED", x, weights, bias, out=out, options="FullyConnectedOptions")
+
+
 def int8_conv(bias_scale=0.125, axis=0, scales=(0.25, 0.25), bias_type="int32"):
     x, w = (
         Q(data(1, 4, 4, 2, dtype="int8"), 0.5),
@@ -199,10 +205,10 @@ INVALID = {
     ),
     "zero scale": (circle_op("DEQUANTIZE", Q(BYTES, 0)), "quantization", "positive"),
     "infinite scale": (circle_op("DEQUANTIZE", Q(BYTES, np.inf)), "quantization", "inf"),
-    "zero point": (circle_op("DEQUANTIZE", Q(BYTES, 1, 128)), "quantization", "-128 to 127"),
+    "zero point": (int8_dense(zero_point=128), "quantization", "-128 to 127"),
     "scale count": (int8_conv(scales=[0.25] * 3), "quantization", "3 scales"),
     "scale axis": (int8_conv(axis=3), "quantization", "axis 3"),
-    "bias scale": (int8_conv(bias_scale=0.5), "quantization", "0.125"),
+    "bias scale": (int8_dense(bias_scale=0.5), "quantization", "0.125"),
     "bias type": (int8_conv(bias_type="int8"), "type", "int32"),
 }
 
@@ -395,6 +401,19 @@ def test_a_range_whose_length_the_data_gives_is_no_fallback(saved):
     session = nnkit.Session(path, "cpu")
     assert session.run([np.int64([2, 3])])[0].tolist() == [0, 1, 2, 3, 4]
     assert not session.fallbacks and not nnkit.validate(path, backend="cpu").faults
+
+
+def test_a_spectrum_that_is_empty_at_small_sizes_is_no_fallback():
+    net = CircleNet()
+    signal = net.operand(data(1, 128), shapeSignature=[1, -1])
+    steps = [const(values, "int32") for values in ([0, 100], [0, 0], [1, 1])]
+    masks = {"options": "StridedSliceOptions", "beginMask": 1, "endMask": 3}
+    tail = net.op("STRIDED_SLICE", signal, *steps, **masks)
+    frames = net.op("RESHAPE", tail, const([-1, 1, 4], "int32"))
+    spectrum = net.op("RFFT2D", frames, const([1, 4], "int32"), out="complex64")
+    case = net.case(net.op("COMPLEX_ABS", spectrum))
+    assert case.run("cpu")[0].shape == (7, 1, 3)
+    assert not nnkit.validate(case.model, backend="cpu").faults
 
 
 def test_joining_a_sequence_is_a_fallback(saved):

@@ -3,26 +3,42 @@
 from collections.abc import Iterator, Mapping
 
 from nnkit.graph.model import Model, Node
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.attention import filled
 from nnkit.support.errors import Fault, RuleError
 
 Types = Mapping[Tensor, Tensor]
 Finding = tuple[str, str, str]  # what the operator does, who disagrees, and the cure
 
+TFLITE_VERSION = 3
+
 _ARITHMETIC = ("ADD", "SUB", "MUL", "DIV")
-BIAS_SCALE_SLACK = 0.01  # relative
+_IGNORE_TANH = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 
 
 def disagreements(model: Model, sound: list[Node], types: Types) -> Iterator[Fault]:
     """`sound` has the file's operators that passed their checks."""
     if model.format == "nnkit":
         return
+    if model.format == "tflite" and model.version != TFLITE_VERSION:
+        message = f"the model has version {model.version}, and LiteRT loads only {TFLITE_VERSION}"
+        yield Fault("runtimes-disagree", message, "export the model again", "warning")
     for node in sound:
-        found = _in_onnx(node, types, model) if model.format == "onnx" else _in_circle(node, types)
-        for summary, detail, hint in found:
+        for summary, detail, hint in _findings(node, types, model):
             yield node.fault(
                 RuleError("runtimes-disagree", summary, detail, hint), types, "warning"
             )
+
+
+def _findings(node: Node, types: Types, model: Model) -> Iterator[Finding]:
+    if model.format == "onnx":
+        yield from _in_onnx(node, types, model)
+        return
+    yield from _in_circle(node, types)
+    if model.format == "tflite":
+        from nnkit.formats.circle.litert_limits import beyond_litert
+
+        yield from beyond_litert(node, types)
 
 
 def _rank(tensor: Tensor, types: Types) -> int:
@@ -38,10 +54,29 @@ def _in_onnx(node: Node, types: Types, model: Model) -> Iterator[Finding]:
                 "onnx.reference and some converters use that one axis alone",
                 "export with opset 13 or later",
             )
+    if node.kind == "Pad" and _reflects_too_far(node, types):
+        yield (
+            "reflects more than its input has",
+            "onnx.reference reflects again and again, and onnxruntime refuses it",
+            "pad by less, or in several steps",
+        )
+
+
+def _reflects_too_far(node: Node, types: Types) -> bool:
+    if node.attrs.get("mode") != "reflect":
+        return False
+    x, pads, _, axes = (x and types.get(x, x) for x in filled(node.inputs, 4))
+    try:
+        widths = pads.ints() if pads else node.attrs["pads"]
+        sizes = [x.dims[axis] for axis in axes.ints()] if axes else x.dims
+    except Unknown:
+        return False
+    pairs = zip([*sizes, *sizes], widths, strict=False)
+    return any(isinstance(size, int) and width >= max(size, 1) for size, width in pairs)
 
 
 def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
-    from nnkit.formats.circle.rules import LAYERS, bias_scales, layer_operands
+    from nnkit.formats.circle.rules import BIAS_SCALE_SLACK, LAYERS, bias_scales, layer_operands
 
     if node.kind == "SELECT" and _rank(node.operands[0], types) == 1 < _rank(
         node.operands[1], types
@@ -62,11 +97,13 @@ def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
             yield "has no options table", "onert crashes without one", "write one, even if empty"
         if (rank := _rank(node.outputs[0], types)) > 6:
             yield f"works at rank {rank}", "onert crashes above rank 6", "reshape to fewer axes"
+    if node.kind in _IGNORE_TANH and node.attrs.get("fused_activation_function") == "TANH":
+        yield "has a fused TANH", "LiteRT ignores it", "add a TANH operator"
     if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and layer_operands(node)[2] is None:
         yield "has no bias", "LiteRT and onert refuse that", "give it a bias of zeros"
     if node.kind in LAYERS.split():
         for found, wanted in bias_scales(node):
-            if abs(found - wanted) > BIAS_SCALE_SLACK * wanted:
+            if abs(found - wanted) > BIAS_SCALE_SLACK * abs(wanted):
                 yield (
                     f"has a bias whose scale is {found:.6g}, where {wanted:.6g} is implied",
                     "integer kernels use the implied scale, and dequantising the stated one",

@@ -1,11 +1,12 @@
 """Scales and zero points that make sense for their tensors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.dims import differ
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
@@ -19,20 +20,49 @@ _DIVISOR = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 
 
 def quantization_faults(model: Model) -> dict[Tensor, Fault]:
-    return {
-        tensor: tensor.fault("tensor", error)
-        for graph in model.graphs
-        for tensor in graph.tensors
-        if tensor.quant and not tensor.damaged and (error := _fault_in(tensor))
-    }
+    """Errors, and warnings for the odd values that a Circle or TFLite file runs with."""
+    faults = {}
+    for graph in model.graphs:
+        odd: dict[Tensor, RuleError] = {}
+        for tensor in graph.tensors:
+            if not tensor.quant or tensor.damaged:
+                continue
+            if error := _misfit_in(tensor):
+                faults[tensor] = tensor.fault("tensor", error)
+            elif error := _odd_value_in(tensor):
+                odd[tensor] = error
+        harmful = _harmful(model, graph, odd)
+        for tensor, error in odd.items():
+            faults[tensor] = (
+                tensor.fault("tensor", error) if tensor in harmful else _warning(tensor, error)
+            )
+    return faults
+
+
+def _harmful(model: Model, graph: Graph, odd: Collection[Tensor]) -> Collection[Tensor]:
+    """Those of the tensors whose odd values leave some operator without a meaning."""
+    if not odd or model.format not in ("circle", "tflite"):
+        return odd
+    from nnkit.formats.circle.lower import needs_sound_scales
+
+    uses = ((node, x) for node in graph.nodes for x in (*node.operands, *node.outputs))
+    return {x for node, x in uses if x in odd and needs_sound_scales(node, x)}
+
+
+def _warning(tensor: Tensor, error: RuleError) -> Fault:
+    detail = "runtimes accept that here, and other tools may not"
+    hint = "nothing, if the results are right; quantising the model again removes it"
+    return tensor.fault(
+        "tensor", RuleError("odd-quantization", error.summary, detail, hint), "warning"
+    )
 
 
 def channel_faults(graph: Graph, inference: Inference) -> Iterator[Fault]:
     """Scales that do not fit the shape which a result turns out to have."""
     for y in (y for node in graph.walk() for y in node.outputs if y.name):
-        if y.quant and y.quant.per_channel and not y.damaged and not _fault_in(y):
+        if y.quant and y.quant.per_channel and not y.damaged and not _misfit_in(y):
             found = replace(y, shape=inference.of(y).shape)
-            if error := _fault_in(found):
+            if error := _misfit_in(found):
                 yield found.fault("tensor", error)
 
 
@@ -51,28 +81,35 @@ def scale_faults(graph: Graph, inference: Inference) -> Iterator[Fault]:
                 yield node.fault(error, inference.types)
 
 
-def _fault_in(tensor: Tensor) -> RuleError | None:
+def _fault(summary: str, detail: str) -> RuleError:
+    return RuleError("quantization", summary, detail, "quantise the model again")
+
+
+def _misfit_in(tensor: Tensor) -> RuleError | None:
+    """Parameters that do not fit the tensor's type or shape, or each other."""
     quant = tensor.quant
-    assert quant is not None
-
-    def fault(summary: str, detail: str) -> RuleError:
-        return RuleError("quantization", summary, detail, "quantise the model again")
-
+    if quant is None or isinstance(quant, BlockQuantization):  # its reader has checked that
+        return None
     if tensor.dtype is None or not is_integer(tensor.dtype):
-        return fault(
-            "has a scale", f"only integers can be quantised, not {type_name(tensor.dtype)}"
-        )
+        detail = f"only integers can be quantised, not {type_name(tensor.dtype)}"
+        return _fault("has a scale", detail)
     scales = count(len(quant.scale), "scale")
     if len(quant.zero_point) != len(quant.scale) or not quant.scale:
-        return fault(f"has {scales} and {count(len(quant.zero_point), 'zero point')}", "")
-    if (scale := next((s for s in quant.scale if not 0 < s < math.inf), None)) is not None:
-        return fault(f"has the scale {scale:g}", "a scale must be positive and finite")
-    low, high = integer_range(tensor.dtype)
-    if (zero := next((z for z in quant.zero_point if not low <= z <= high), None)) is not None:
-        return fault(f"has the zero point {zero}", f"{tensor.dtype.name} holds {low} to {high}")
+        return _fault(f"has {scales} and {count(len(quant.zero_point), 'zero point')}", "")
     if quant.per_channel and tensor.shape is not None:
         if not 0 <= quant.axis < tensor.rank:
-            return fault(f"is quantised along axis {quant.axis}", f"it has rank {tensor.rank}")
+            return _fault(f"is quantised along axis {quant.axis}", f"it has rank {tensor.rank}")
         if differ(channels := tensor.shape[quant.axis], len(quant.scale)):
-            return fault(f"has {scales}", f"its axis {quant.axis} has {channels} channels")
+            return _fault(f"has {scales}", f"its axis {quant.axis} has {channels} channels")
+    return None
+
+
+def _odd_value_in(tensor: Tensor) -> RuleError | None:
+    quant = tensor.quant
+    assert quant is not None
+    if (scale := next((s for s in quant.scale if not 0 < s < math.inf), None)) is not None:
+        return _fault(f"has the scale {scale:g}", "a scale must be positive and finite")
+    low, high = integer_range(tensor.type)
+    if (zero := next((z for z in quant.zero_point if not low <= z <= high), None)) is not None:
+        return _fault(f"has the zero point {zero}", f"{tensor.type.name} holds {low} to {high}")
     return None

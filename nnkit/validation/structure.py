@@ -29,6 +29,8 @@ def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterat
 
     detail = "it is not an input, a constant or any operator's output"
     for node in graph.nodes:
+        if _may_take_scratch(node, model):
+            continue
         for tensor in filter(dangles, node.operands):
             summary = f"reads {quote(tensor.name)}, which nothing provides"
             yield node.fault(RuleError("dangling", summary, detail))
@@ -39,6 +41,18 @@ def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterat
     visible = outer | set(sources) | reported if nested else outer
     for subgraph in nested:
         yield from _check(subgraph, visible, model, depth + 1)
+
+
+def _may_take_scratch(node: Node, model: Model) -> bool:
+    """Whether an operand may be mere working memory, as those of Vela's `ethos-u` are.
+
+    Runtimes allocate a tensor that has no source. Only a custom operator can have a use for one.
+    """
+    if model.format not in ("circle", "tflite") or not node.domain:
+        return False
+    from nnkit.formats.circle.lower import is_unknown_operator
+
+    return is_unknown_operator(node)
 
 
 def _sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from nnkit.graph.model import Graph, Node
+from nnkit.graph.blocks import BLOCK_QUANTIZED, BlockQuantization
+from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.ops.expand import is_quantized
@@ -19,6 +20,15 @@ def unsupported_nodes(graph: Graph, inference: Inference) -> dict[Node, str]:
     return {node.source: reasons[node] for node in reversed(live) if node in reasons}
 
 
+def hint_for(node: Node, model: Model) -> str:
+    """What to do about an operator that nnkit cannot run, if there is more to say than that."""
+    if model.format not in ("circle", "tflite"):
+        return ""
+    from nnkit.formats.circle.lower import unsupported_hint
+
+    return unsupported_hint(node)
+
+
 def _live(graph: Graph) -> Iterator[Node]:
     for node in graph.pruned().nodes:
         yield node
@@ -28,6 +38,8 @@ def _live(graph: Graph) -> Iterator[Node]:
 
 def unsupported_type(tensor: Tensor) -> str:
     """The name of the tensor's type if nnkit cannot hold values of it, else nothing."""
+    if isinstance(tensor.quant, BlockQuantization):
+        return BLOCK_QUANTIZED
     return "" if tensor.kind == "tensor" or tensor.is_container else tensor.kind
 
 

@@ -17,7 +17,7 @@ from nnkit.validation.portability import disagreements
 from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
 from nnkit.validation.shapes import Sizes, adapt_to_shapes, chosen_shapes
 from nnkit.validation.structure import check_structure
-from nnkit.validation.support import unsupported_nodes, unsupported_type
+from nnkit.validation.support import hint_for, unsupported_nodes, unsupported_type
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,14 @@ class Checked:
         return dict(reversed(unsupported_nodes(self.graph, self.inference).items()))
 
     def unsupported(self) -> list[Fault]:
-        """One fault for each kind of operator, and for each input, that nnkit cannot run."""
-        return by_kind("unsupported", self.unsupported_nodes()) or [
-            Fault("unsupported", f"input {quote(tensor.name)} has the unsupported type {found}")
-            for tensor in self.graph.inputs
+        """One fault for each kind of operator, and each input or output, that nnkit cannot run."""
+        nodes = self.unsupported_nodes()
+        hints = {node.label: hint_for(node, self.model) for node in nodes}
+        faults = [replace(f, hint=hints[str(f.operator)]) for f in by_kind("unsupported", nodes)]
+        return faults or [
+            Fault("unsupported", f"{role} {quote(tensor.name)} has the unsupported type {found}")
+            for role, tensors in (("input", self.graph.inputs), ("output", self.graph.outputs))
+            for tensor in tensors
             if (found := unsupported_type(tensor))
         ]
 
@@ -71,16 +75,17 @@ class Checked:
 def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> Checked:
     """The errors, and the few warnings that come by the way. A session needs no more."""
     chosen = chosen_shapes(model, shapes)
-    misquantized = quantization_faults(model)
+    odd = quantization_faults(model)
+    misquantized = {x for x, fault in odd.items() if fault.severity == "error"}
     lowering = lowering_for(model)
     graph = lowering.main()  # first, as it gives the operands the names that messages use
-    faults = [*model.faults, *check_structure(model), *misquantized.values()]
+    faults = [*model.faults, *check_structure(model), *odd.values()]
     inference = infer_shapes(graph, chosen, lenient)
     faults += [*lowering.faults, *inference.faults, *scale_faults(graph, inference)]
     faults += channel_faults(graph, inference)
     blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
-        if (blamed and node.label in blamed) or not misquantized.keys().isdisjoint(
+        if (blamed and node.label in blamed) or not misquantized.isdisjoint(
             [*node.operands, *node.outputs]
         ):
             continue
@@ -109,9 +114,8 @@ def _findings(checked: Checked) -> Iterator[Fault]:
             "against the declared types only",
         )
         details = (*fault.details, *detail * (fault.operator in unchecked))
-        yield replace(
-            fault, severity="warning", details=details, hint="nnkit cannot run this model"
-        )
+        hint = fault.hint or "nnkit cannot run this model"
+        yield replace(fault, severity="warning", details=details, hint=hint)
     yield from oversized(checked.graph, checked.inference)
     yield from hazards.non_finite_weights(checked.graph)
     yield from hazards.overloaded_symbols(checked.model.graph, checked.inference.types)

@@ -60,7 +60,7 @@ class CircleNet:
                 quantizedDimension=dtype.axis,
             )
             dtype = dtype.value
-        code = getattr(circle.TensorType.TensorType, str(dtype).upper())
+        code = getattr(self.schema.TensorType.TensorType, str(dtype).upper())
         fields = {"name": f"t{len(self.graph.tensors)}", "type": code, **fields}
         self.graph.tensors.append(table("Tensor", self.schema, shape=list(shape), **fields))
         return len(self.graph.tensors) - 1

@@ -5,15 +5,34 @@ file is caught at one boundary.
 """
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from nnkit.formats import foreign
 from nnkit.formats.circle import schema
-from nnkit.formats.circle.tensors import describe, fill, numbers, text
+from nnkit.formats.circle.blocks import read_blocks
+from nnkit.formats.circle.tensors import (
+    COMPRESSED,
+    EXTERNAL,
+    UNRECOGNIZED,
+    describe,
+    fill,
+    numbers,
+    retype_sum,
+    text,
+)
+from nnkit.formats.circle.unknown import (
+    UNKNOWN,
+    external_buffers,
+    unknown_field,
+    unknown_in,
+    unknown_in_tensor,
+)
 from nnkit.graph.model import Graph, Model, Node, Signature
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import STRING
+from nnkit.graph.types import STRING, stored_bytes
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.limits import check_operators, check_unpacking
 from nnkit.support.text import byte_size, count
@@ -22,6 +41,7 @@ CUSTOM_DOMAIN = "custom"
 OPTIONS_TABLE = "options_table"  # the attribute that names the table the others came from
 INTERMEDIATES = "intermediates"  # the attribute with an integer LSTM's inner tensors, by index
 _CUSTOM_CODE = 32
+_MICRO_COMPRESSION = "COMPRESSION_METADATA"  # in which TFLite Micro lists its compressed constants
 _TABLE_BYTES, _NUMBER_BYTES = 2000, 64  # what each takes, roughly, once it is read and checked
 
 
@@ -30,6 +50,7 @@ class StoredModel(Model):
     """A model with its file's bytes, which hold more than any reader understands."""
 
     data: memoryview | None = None
+    unknown: tuple[str, ...] = ()  # the fields that it uses and nnkit's bindings lack
 
 
 def read_circle(data: memoryview, name: str) -> Model:
@@ -53,8 +74,16 @@ class _Reader:
         self.faults: list[Fault] = []
         self.misread: list[tuple[Node, RuleError]] = []  # reported once their tensors are read
         self.operators = self.unpacked = 0  # counts so far, of operators and of bytes
-        self.buffers = [self._buffer(buffer) for buffer in self._items(self.root, "Buffers")]
-        self.kinds = [self._kind(code) for code in self._items(self.root, "OperatorCodes")]
+        self.unknown: dict[str, None] = {}  # all that the file uses and the bindings lack
+        self.unknown_of: dict[Tensor, str] = {}
+        self._notice(external_buffers(self.root, is_circle))
+        self.unknown_in_model = self._unknown_in(self.root)
+        buffers, codes = self._items(self.root, "Buffers"), self._items(self.root, "OperatorCodes")
+        self.buffers = [self._buffer(buffer) for buffer in buffers]
+        self.kinds = [self._kind(code) for code in codes]
+        self.unknown_in_buffers = [self._unknown_in(buffer) for buffer in buffers]
+        self.unknown_in_codes = [self._unknown_in(code) for code in codes]
+        self.metadata = dict(map(self._metadata, self._items(self.root, "Metadata")))
 
     def model(self) -> Model:
         graphs = [
@@ -63,16 +92,26 @@ class _Reader:
         self.faults += [node.fault(error) for node, error in self.misread]
         if not graphs:
             self.faults.append(Fault("subgraph", "the model holds no graph"))
+        signatures = self._signatures(graphs)
         return StoredModel(
             "circle" if self.is_circle else "tflite",
             graphs or [Graph()],
             self.root.Version(),
             producer=text(self.root.Description()),
-            metadata=dict(map(self._metadata, self._items(self.root, "Metadata"))),
-            signatures=self._signatures(graphs),
+            metadata=self.metadata,
+            signatures=signatures,
             faults=self.faults,
             data=self.data,
+            unknown=tuple(self.unknown),
         )
+
+    def _notice(self, unknown: str) -> str:
+        if unknown:
+            self.unknown[unknown] = None
+        return unknown
+
+    def _unknown_in(self, stored: Any) -> str:
+        return self._notice(unknown_in(stored, self.is_circle))
 
     def _spend(self, size: int) -> None:
         """Tables may share their parts, so that a small file describes a vast model."""
@@ -129,29 +168,74 @@ class _Reader:
         graph.nodes = [
             self._node(op, i, graph, scope) for i, op in enumerate(self._items(stored, "Operators"))
         ]
+        self._tensors(graph, entries)
+        self._correct_stale_types(graph, entries)
+        shared = [self.unknown_in_model, self._unknown_in(stored)]
+        for node in graph.nodes:
+            inner = [
+                graph.tensors[i] for i in node.attrs.get(INTERMEDIATES, ()) if not node.damaged
+            ]
+            of_tensors = (self.unknown_of.get(x) for x in (*node.operands, *node.outputs, *inner))
+            if found := [*filter(None, (*node.attrs.pop(UNKNOWN), *of_tensors, *shared))]:
+                node.attrs[UNKNOWN] = tuple(dict.fromkeys(found))
+        return graph
+
+    def _tensors(self, graph: Graph, entries: list[Any]) -> None:
         fed, made = set(graph.inputs), set(graph.producers())
         # Most writers leave has_rank unset, so an input with no shape is taken for a scalar.
         writes_rank = any(entry.HasRank() for entry in entries)
+        in_blocks = []
         for tensor, entry in zip(graph.tensors, entries, strict=True):
-            try:
+            with self._reporting(tensor):
                 describe(tensor, entry, self.is_circle)
                 self._spend(_NUMBER_BYTES * len(tensor.quant.scale) if tensor.quant else 0)
+                self._set_aside(tensor, unknown_in_tensor(entry, self.is_circle))
                 self._contents(tensor, entry, tensor in fed or tensor in made)
-            except RuleError as error:
-                self.faults.append(
-                    tensor.fault("constant" if "constant" in error.code else "tensor", error)
-                )
-                tensor.damaged = True
+                parameters = entry.Quantization()
+                if tensor.kind == "tensor" and parameters and parameters.DetailsType():
+                    in_blocks.append((tensor, parameters.Details()))
             if tensor.shape == () and not (entry.HasRank() or tensor.constant or tensor.variable):
                 tensor.shape = None if writes_rank or tensor in made else ()
-        return graph
+        for tensor, details in in_blocks:  # their scales are other tensors, which are read by now
+            with self._reporting(tensor):
+                read_blocks(tensor, details, graph.tensors)
+
+    def _correct_stale_types(self, graph: Graph, entries: list[Any]) -> None:
+        pairs, ends = zip(graph.tensors, entries, strict=True), {*graph.inputs, *graph.outputs}
+        inner = {x: e for x, e in pairs if not (x in ends or x.constant or x.damaged)}
+        for node in graph.nodes:
+            if node.outputs and (y := node.outputs[0]) in inner and retype_sum(node, inner[y]):
+                summary = f"is declared float32, and {node.kind} makes it {y.type.name}"
+                error = RuleError("stale-declaration", summary, hint="correct the declared type")
+                self.faults.append(y.fault("tensor", error, "warning"))
+
+    @contextmanager
+    def _reporting(self, tensor: Tensor) -> Iterator[None]:
+        try:
+            yield
+        except RuleError as error:
+            noun = "constant" if "constant" in error.code else "tensor"
+            self.faults.append(tensor.fault(noun, error))
+            tensor.damaged = True
+
+    def _set_aside(self, tensor: Tensor, unknown: str) -> None:
+        """Anything unknown may change what the tensor's bytes mean, so they stay opaque."""
+        if self._notice(unknown):
+            self.unknown_of[tensor] = unknown
+            if tensor.kind == "tensor":
+                tensor.kind, tensor.quant = UNRECOGNIZED, None
 
     def _contents(self, tensor: Tensor, entry: Any, has_source: bool) -> None:
         index = entry.Buffer()
         if index >= max(len(self.buffers), 1):
             raise _out_of_range("buffer", index, len(self.buffers))
         data = self.buffers[index] if self.buffers else memoryview(b"")
-        empty = tensor.kind == "external tensor" or entry.Sparsity() or 0 in tensor.dims
+        if self.buffers and (len(data) or not has_source):
+            self._set_aside(tensor, self.unknown_in_buffers[index])
+        if _MICRO_COMPRESSION in self.metadata and tensor.kind == "tensor" and tensor.is_static:
+            is_short = 0 < len(data) < stored_bytes(tensor.type, tensor.size)
+            tensor.kind = COMPRESSED if is_short and not entry.Sparsity() else tensor.kind
+        empty = tensor.kind in (EXTERNAL, UNRECOGNIZED) or entry.Sparsity() or 0 in tensor.dims
         if not tensor.variable and (len(data) or (empty and not has_source)):
             fill(tensor, entry, data)
             if entry.Sparsity() or tensor.dtype == STRING:  # each is decoded for itself
@@ -178,7 +262,9 @@ class _Reader:
         if (code := stored.OpcodeIndex()) >= len(self.kinds):
             errors.append(_out_of_range("operator code", code, len(self.kinds)))
         op, domain = self.kinds[code] if code < len(self.kinds) else ("UNKNOWN", "")
-        node = Node(op, inputs, outputs, self._options(stored), "", domain, index, scope)
+        options, unknown = self._options(stored, is_custom=bool(domain))
+        unknown += [self._unknown_in(stored), *self.unknown_in_codes[code : code + 1]]
+        node = Node(op, inputs, outputs, options, "", domain, index, scope)
         sized = (value for value in node.attrs.values() if isinstance(value, bytes | str | tuple))
         self._spend(sum(len(v) * (_NUMBER_BYTES if isinstance(v, tuple) else 1) for v in sized))
         if inner := self._numbers(stored.IntermediatesAsNumpy()):
@@ -186,25 +272,40 @@ class _Reader:
                 _out_of_range("tensor", i, len(tensors)) for i in inner if not 0 <= i < len(tensors)
             ]
             node.attrs[INTERMEDIATES] = tuple(inner)
-        node.damaged = bool(errors)
+        node.attrs[UNKNOWN], node.damaged = unknown, bool(errors)
         self.misread += [(node, error) for error in errors]
         return node
 
-    def _options(self, stored: Any) -> dict[str, Any]:
-        if stored.LargeCustomOptionsOffset() > 1:
-            raw = self._span(stored.LargeCustomOptionsOffset(), stored.LargeCustomOptionsSize())
-            return {"custom_options": bytes(raw)}
-        if stored.CustomOptionsLength():
-            return {"custom_options": stored.CustomOptionsAsNumpy().tobytes()}
+    def _options(self, stored: Any, is_custom: bool) -> tuple[dict[str, Any], list[str]]:
+        """An operator's options, and what is unknown in them.
+
+        Runtimes read only the custom options of a custom operator, and never those of a builtin.
+        """
+        if is_custom:
+            code = stored.CustomOptionsFormat()
+            unknown = self._notice(f"CustomOptionsFormat {code}" if code else "")
+            raw = self._custom_options(stored)
+            return {"custom_options": raw} if raw else {}, [unknown]
+        options: dict[str, Any] = {}
+        found = []
         for union in ("BuiltinOptions", "BuiltinOptions2"):
             tag, table = getattr(stored, f"{union}Type")(), getattr(stored, union)()
-            if tag and table is not None:
-                name = schema.enum_names(union).get(tag)
-                options = schema.read_options(name, table) if name else {}
-                return {OPTIONS_TABLE: name or f"options table {tag}", **options}
-        return {}
+            if not tag or table is None:
+                continue
+            if name := schema.options_name(union, tag, self.is_circle):
+                options = options or {OPTIONS_TABLE: name, **schema.read_options(name, table)}
+                found.append(self._notice(unknown_field(table, name, self.is_circle)))
+            else:
+                found.append(self._notice(f"table {tag} of {union}"))
+        return options, found
+
+    def _custom_options(self, stored: Any) -> bytes:
+        if (offset := stored.LargeCustomOptionsOffset()) > 1:
+            return bytes(self._span(offset, stored.LargeCustomOptionsSize()))
+        return bytes(stored.CustomOptionsAsNumpy()) if stored.CustomOptionsLength() else b""
 
     def _metadata(self, entry: Any) -> tuple[str, str]:
+        self._unknown_in(entry)
         name, index = self._text(entry.Name()), entry.Buffer()
         if index >= len(self.buffers):
             error = _out_of_range("buffer", index, len(self.buffers))
@@ -218,20 +319,23 @@ class _Reader:
     def _signatures(self, graphs: list[Graph]) -> list[Signature]:
         found = []
         for stored in self._items(self.root, "SignatureDefs"):
+            self._unknown_in(stored)
             key, number = self._text(stored.SignatureKey()), stored.SubgraphIndex()
             if number >= len(graphs):
                 error = _out_of_range("subgraph", number, len(graphs))
                 self.faults.append(Fault(error.code, f"signature {key!r} {error.summary}"))
                 continue
             inputs, outputs = (
-                {
-                    self._text(entry.Name()): tensor
-                    for entry in self._items(stored, side)
-                    for tensor in self._ends(
-                        graphs[number], [entry.TensorIndex()], f"signature {key!r}"
-                    )
-                }
+                self._named(self._items(stored, side), graphs[number], f"signature {key!r}")
                 for side in ("Inputs", "Outputs")
             )
             found.append(Signature(key, number, inputs, outputs))
+        return found
+
+    def _named(self, entries: list[Any], graph: Graph, what: str) -> dict[str, Tensor]:
+        found = {}
+        for entry in entries:
+            self._unknown_in(entry)
+            for tensor in self._ends(graph, [entry.TensorIndex()], what):
+                found[self._text(entry.Name())] = tensor
         return found

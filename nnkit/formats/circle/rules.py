@@ -16,6 +16,7 @@ from nnkit.support.text import quote, series
 Check = Callable[[Node, Mapping[Tensor, Tensor]], None]
 
 BIAS_SCALE_TOLERANCE = 0.02  # of the output's scale, which is LiteRT's bound
+BIAS_SCALE_SLACK = 0.01  # of the right scale; a bias that is further off is odd
 
 _CHECKS: dict[str, list[Check]] = {}
 
@@ -88,9 +89,27 @@ def _pads_outward(node: Node, types: Mapping[Tensor, Tensor]) -> None:
         at_least("paddings", node.operands[1].ints(), 0, "operand-value")
 
 
+@_rule("MIRROR_PAD")
+def _mirrors_within_its_input(node: Node, types: Mapping[Tensor, Tensor]) -> None:
+    x, paddings = (types.get(operand, operand) for operand in node.operands)
+    if x.shape is None or paddings.constant is None:
+        return
+    mode, widths = node.attrs.get("mode", "REFLECT"), paddings.ints()
+    for axis, (size, width) in enumerate(
+        zip(x.shape, map(max, widths[::2], widths[1::2]), strict=False)
+    ):
+        if isinstance(size, int) and width > (limit := max(size - (mode == "REFLECT"), 0)):
+            detail = f"axis {axis} has {size} elements, so {mode} can add {limit}, and not {width}"
+            hint = "pad by less, or in several steps"
+            raise RuleError("operand-value", "mirrors more than its input has", detail, hint)
+
+
 @_rule("PACK")
 def _one_quantization(node: Node, types: Mapping[Tensor, Tensor]) -> None:
+    """Integers of 32 bits or more are sizes and indices, whose scales mean nothing."""
     first, *others = *node.operands, *node.outputs
+    if first.dtype is not None and first.dtype.itemsize > 2:
+        return
     if other := next((x for x in others if x.quant != first.quant), None):
         detail = series(f"{quote(x.name)} has {x.quant or 'no scale'}" for x in (first, other))
         hint = "bring them to one scale and zero point with QUANTIZE"
@@ -114,10 +133,17 @@ LAYERS = "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED"
 def bias_scales(node: Node) -> Iterator[tuple[float, float]]:
     """For each channel of a quantised layer: its bias's scale, and what that has to be."""
     x, weights, bias = layer_operands(node)
-    if x.quant and weights.quant and bias and bias.quant:
+    if x.quant and weights.quant and weights.quant.scale and bias and bias.quant:
         found, each = bias.quant.scale, weights.quant.scale
         for channel in range(max(len(found), len(each))):
             yield found[channel % len(found)], x.quant.scale[0] * each[channel % len(each)]
+
+
+def _checks_its_bias(node: Node, x: Tensor, weights: Tensor) -> bool:
+    """Whether LiteRT's kernel looks at the bias's scale. Those that scale by channel do not."""
+    if node.kind == "FULLY_CONNECTED":
+        return not (weights.quant and weights.quant.per_channel)
+    return type_name(x.dtype) == "uint8"
 
 
 @_rule(LAYERS)
@@ -136,6 +162,8 @@ def _quantized_layer(node: Node, types: Mapping[Tensor, Tensor]) -> None:
     if bias is not None and type_name(bias.dtype) not in ("int32", "int64"):
         detail = f"it is {type_name(bias.dtype)}; for a quantised input it must be int32 or int64"
         raise RuleError("type", "has a bias of the wrong type", detail)
+    if not _checks_its_bias(node, x, weights):
+        return
     for found, wanted in bias_scales(node):
         if abs(found - wanted) > BIAS_SCALE_TOLERANCE * y.quant.scale[0]:
             detail = f"it is {found:.6g}, and the input's scale times the weights' is {wanted:.6g}"

@@ -16,6 +16,8 @@ from nnkit.graph.types import DType, dtype_named
 bindings: Any = circle
 
 _TFLITE_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_TFLITE_DETAILS = {1: "CustomQuantization", 2: "BlockwiseQuantization", 3: "MultiAxisQuantization"}
+_FIRST_CIRCLE_OPTIONS = 247  # Circle numbers its own options tables down from 254
 _OPTION_ENUMS = {
     "padding": "Padding",
     "fused_activation_function": "ActivationFunctionType",
@@ -39,10 +41,35 @@ def operator_name(code: int, is_circle: bool) -> str:
     return known or f"BUILTIN_{code}"
 
 
-def type_label(code: int, is_circle: bool) -> str | None:
-    if is_circle or 0 <= code < min(_TFLITE_TYPES):
-        return enum_names("TensorType").get(code)
-    return _TFLITE_TYPES.get(code)
+def type_label(code: int, is_circle: bool) -> str:
+    is_shared = 0 <= code < min(_TFLITE_TYPES)
+    names = enum_names("TensorType") if is_circle or is_shared else _TFLITE_TYPES
+    return names.get(code, f"TYPE_{code}")
+
+
+@cache
+def type_code(label: str, is_circle: bool) -> int | None:
+    """None if the format lacks the type."""
+    codes = (*enum_names("TensorType"), *_TFLITE_TYPES)
+    return next((code for code in codes if type_label(code, is_circle) == label), None)
+
+
+def options_name(union: str, tag: int, is_circle: bool) -> str | None:
+    """None for a table that the bindings lack."""
+    return enum_names(union).get(tag) if is_circle or tag < _FIRST_CIRCLE_OPTIONS else None
+
+
+def _details_names(is_circle: bool) -> dict[int, str]:
+    return enum_names("QuantizationDetails") if is_circle else _TFLITE_DETAILS
+
+
+def quantization_details(tag: int, is_circle: bool) -> str:
+    return _details_names(is_circle).get(tag, f"QuantizationDetails {tag}")
+
+
+def blockwise_tag(is_circle: bool) -> int:
+    names = _details_names(is_circle)
+    return next(tag for tag in names if names[tag] == "BlockwiseQuantization")
 
 
 @cache
@@ -83,6 +110,15 @@ def read_options(table: str, stored: Any) -> dict[str, Any]:
     accessor = getattr(module, table)()
     accessor.Init(stored.Bytes, stored.Pos)
     return _as_attributes(table, getattr(module, f"{table}T").InitFromObj(accessor))
+
+
+def unknown_value(table: str, options: dict[str, Any]) -> tuple[str, str] | None:
+    """The first option whose value its enumeration lacks, and that value."""
+    for name, value in options.items():
+        enum = option_enum(table, name)
+        if enum and isinstance(value, str) and value not in enum_names(enum).values():
+            return name, value
+    return None
 
 
 @cache

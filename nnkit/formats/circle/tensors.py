@@ -8,13 +8,25 @@ import numpy as np
 from nnkit.formats.circle.schema import bindings, element_type, type_label
 from nnkit.formats.circle.sparse import stored_positions
 from nnkit.graph.dims import Shape, unknown
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import STRING, Array, Quantization, is_integer, stored_bytes, unpack_bytes
+from nnkit.graph.types import (
+    FLOAT32,
+    MINIFLOATS,
+    STRING,
+    Array,
+    Quantization,
+    is_integer,
+    stored_bytes,
+    unpack_bytes,
+)
 from nnkit.ops.operator import is_addressable
 from nnkit.support.errors import RuleError
 from nnkit.support.limits import check_axes
 from nnkit.support.machine import require_memory
 from nnkit.support.text import listing, quote
+
+COMPRESSED, EXTERNAL, UNRECOGNIZED = "compressed tensor", "external tensor", "unrecognised tensor"
 
 _SLOT_10 = 24  # compression_type in Circle, and external_buffer in TFLite
 
@@ -31,25 +43,45 @@ def numbers(vector: Array | int) -> list[Any]:
 def describe(tensor: Tensor, stored: Any, is_circle: bool) -> None:
     """Fill in the tensor's type, shape and quantisation. Raises RuleError."""
     label = type_label(stored.Type(), is_circle)
-    if label is None:
-        raise RuleError("type", f"has the element type {stored.Type()}, which the schema lacks")
     tensor.dtype, tensor.shape = element_type(label), _shape(stored, tensor.name)
     tensor.variable = stored.IsVariable()
     if tensor.dtype is None:
         tensor.kind = label
-    elif is_integer(tensor.dtype) and (parameters := stored.Quantization()):
-        scales, zero_points = parameters.ScaleAsNumpy(), parameters.ZeroPointAsNumpy()
-        if parameters.DetailsType():
-            tensor.kind = "block-quantised tensor"
-        elif scale := tuple(numbers(scales)):
-            zero_point = tuple(numbers(zero_points)) or (0,)
-            zero_point *= len(scale) if len(zero_point) == 1 else 1
-            axis = parameters.QuantizedDimension() if len(tensor.shape) > 1 else 0
-            tensor.quant = Quantization(scale, zero_point, axis if len(scale) > 1 else 0)
+    elif (parameters := stored.Quantization()) and not parameters.DetailsType():
+        _set_quantization(tensor, parameters)
     if offset := stored._tab.Offset(_SLOT_10):
         start = stored._tab.Pos + offset
         if any(stored._tab.Bytes[start : start + (1 if is_circle else 4)]):
-            tensor.kind = "compressed tensor" if is_circle else "external tensor"
+            tensor.kind = COMPRESSED if is_circle else EXTERNAL
+
+
+def _set_quantization(tensor: Tensor, parameters: Any) -> None:
+    """Converters leave scales on float32 tensors too, where they mean nothing."""
+    if not parameters.ScaleLength():
+        return
+    if is_integer(tensor.type):
+        scale = tuple(numbers(parameters.ScaleAsNumpy()))
+        zero_point = tuple(numbers(parameters.ZeroPointAsNumpy())) or (0,)
+        zero_point *= len(scale) if len(zero_point) == 1 else 1
+        axis = parameters.QuantizedDimension() if len(tensor.shape or ()) > 1 else 0
+        tensor.quant = Quantization(scale, zero_point, axis if len(scale) > 1 else 0)
+    elif tensor.type.name in MINIFLOATS:
+        tensor.kind = f"scaled {tensor.type.name}"
+
+
+def retype_sum(node: Node, stored: Any) -> bool:
+    """Give a sum of quantised tensors their type, if it has a scale but is declared float32.
+
+    LiteRT's ADD and SUB overwrite their result's type, so old files with a stale one still run.
+    """
+    if node.kind not in ("ADD", "SUB") or not all(x.quant for x in node.operands):
+        return False
+    y, parameters = node.outputs[0], stored.Quantization()
+    if not (node.operands and y.dtype == FLOAT32 and parameters and parameters.ScaleLength()):
+        return False
+    y.dtype = node.operands[0].dtype
+    _set_quantization(y, parameters)
+    return True
 
 
 def _shape(stored: Any, name: str) -> Shape:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nnkit.formats.circle.operators import blocks
 from nnkit.formats.circle.table import builtin, same_as
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL, UINT8
 
@@ -117,6 +119,8 @@ def _bitcast(e: CircleLowering, x: Tensor) -> Tensor:
 @builtin("DEQUANTIZE", "input")
 def _requantize(e: CircleLowering, x: Tensor) -> Tensor:
     """Besides its name's work, DEQUANTIZE widens float16 weights."""
+    if isinstance(x.quant, BlockQuantization):
+        return blocks.dequantize(e, x)
     if e.output.quant:
         return e.op("Requantize", x)
     return _cast(e, e.op("Requantize", x))

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from nnkit.formats.circle.operators import blocks
 from nnkit.formats.circle.table import builtin, same_as
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import FLOAT16, FLOAT32
 from nnkit.ops.checks import has_rank, has_shape, one_of
 from nnkit.support.errors import RuleError
 
@@ -37,6 +40,15 @@ def reordered(e: CircleLowering, weights: Tensor, order: Sequence[int]) -> Tenso
     return result
 
 
+def _as_vector(e: CircleLowering, bias: Tensor | None) -> Tensor | None:
+    """Runtimes count a bias's elements, and take any shape."""
+    if bias is None or bias.shape is None or bias.rank == 1:
+        return bias
+    flat = e.reshape(bias, [-1])
+    flat.dtype, flat.quant = bias.dtype, bias.quant and replace(bias.quant, axis=0)
+    return flat
+
+
 @builtin("CONV_2D", "input filter bias?", "Conv2DOptions")
 @builtin("DEPTHWISE_CONV_2D", "input filter bias?", "DepthwiseConv2DOptions")
 def _conv(
@@ -58,7 +70,7 @@ def _conv(
     filters = reordered(e, weights, [3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
     attrs = window(padding, stride_h, stride_w)
     dilations = dilation_h_factor, dilation_w_factor
-    return e.op("Conv", x, filters, bias, group=None, dilations=dilations, **attrs)
+    return e.op("Conv", x, filters, _as_vector(e, bias), group=None, dilations=dilations, **attrs)
 
 
 @builtin("TRANSPOSE_CONV", "shape filter input bias?", "TransposeConvOptions")
@@ -73,7 +85,7 @@ def _transpose_conv(
     stride_h: int,
     stride_w: int,
 ) -> Tensor:
-    filters = reordered(e, weights, [3, 0, 1, 2])
+    filters, bias = reordered(e, weights, [3, 0, 1, 2]), _as_vector(e, bias)
     return e.op("ConvTranspose", x, filters, bias, shape, **window(padding, stride_h, stride_w))
 
 
@@ -109,9 +121,9 @@ def _conv_3d(
     attrs = window(padding, stride_d, stride_h, stride_w)
     attrs["dilations"] = dilation_d_factor, dilation_h_factor, dilation_w_factor
     if e.node.op == "CONV_3D":
-        return e.op("Conv", operands[0], filters, operands[2], **attrs)
+        return e.op("Conv", operands[0], filters, _as_vector(e, operands[2]), **attrs)
     shape, _, x, bias = operands
-    return e.op("ConvTranspose", x, filters, bias, shape, **attrs)
+    return e.op("ConvTranspose", x, filters, _as_vector(e, bias), shape, **attrs)
 
 
 @builtin("MAX_POOL_2D", "input", "Pool2DOptions")
@@ -135,9 +147,23 @@ def _pool(
 
 @builtin("FULLY_CONNECTED", "input weights bias?", "FullyConnectedOptions")
 def _fully_connected(
-    e: CircleLowering, x: Tensor, weights: Tensor, bias: Tensor | None, *, keep_num_dims: bool
+    e: CircleLowering,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    *,
+    keep_num_dims: bool,
+    asymmetric_quantize_inputs: bool,
 ) -> Tensor:
-    return e.op("FullyConnected", x, weights, bias, keep_dims=int(keep_num_dims))
+    if isinstance(weights.quant, BlockQuantization):
+        return blocks.fully_connected(
+            e, x, weights, bias, keep_num_dims, asymmetric_quantize_inputs
+        )
+    keep_dims = int(keep_num_dims)
+    if weights.quant and x.dtype == FLOAT16:  # dynamic range, which computes in float32
+        operands = e.cast(x, FLOAT32), weights, bias and e.cast(bias, FLOAT32)
+        return e.cast(e.op("FullyConnected", *operands, keep_dims=keep_dims), FLOAT16)
+    return e.op("FullyConnected", x, weights, bias, keep_dims=keep_dims)
 
 
 @builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nnkit.formats.circle.table import builtin, same_as
 from nnkit.graph.dims import unknown
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.types import INT8, type_name
 from nnkit.ops.checks import has_shape, one_of
 from nnkit.support.errors import RuleError
 from nnkit.support.text import count
@@ -57,7 +58,11 @@ def _pack(e: CircleLowering, *parts: Tensor, axis: int, values_count: int) -> Te
 
 @builtin("GATHER", "data indices", "GatherOptions")
 def _gather(e: CircleLowering, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Tensor:
-    return e.op("Gather", x, indices, axis=axis, batch_dims=batch_dims, negative=0)
+    """int4 data may be widened to int8 on its way."""
+    widens = type_name(x.dtype) == "int4" and e.output.dtype == INT8
+    data = x.stored() if widens and x.constant else x
+    found = e.op("Gather", data, indices, axis=axis, batch_dims=batch_dims, negative=0)
+    return e.op("Identity", e.cast(found, INT8)) if widens else found
 
 
 def _paired(paddings: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnkit.formats.circle.operators import blocks
 from nnkit.formats.circle.table import builtin, same_as
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import FLOAT32, INT32, INT64, is_float
 from nnkit.ops.checks import is_single, one_of
@@ -98,6 +100,8 @@ def _top_k(e: CircleLowering, x: Tensor, k: Tensor) -> list[Tensor]:
 def _embedding_lookup(e: CircleLowering, ids: Tensor, table: Tensor) -> Tensor:
     """With a quantised table and a float output, only the rows that are picked are dequantised."""
     quant, to = table.quant, e.output.dtype
+    if isinstance(quant, BlockQuantization):
+        return blocks.embedding_lookup(e, ids, table)
     if quant is None or to is None or not is_float(to):
         return e.op("Gather", table, ids, negative=0)
     if quant.axis:

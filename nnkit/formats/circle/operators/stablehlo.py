@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nnkit.formats.circle.calls import subgraph_at
 from nnkit.formats.circle.table import builtin
+from nnkit.formats.circle.unknown import UNKNOWN
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import BOOL
 from nnkit.ops.checks import has_length
@@ -56,7 +57,7 @@ def _reduction(e: CircleLowering, index: int) -> str:
         (node,) = graph.nodes
         direct = set(node.inputs) == set(graph.inputs) and node.outputs == graph.outputs
         plain = node.attrs.get("fused_activation_function", "NONE") == "NONE"
-        if direct and plain and node.kind in _REDUCTIONS:
+        if direct and plain and UNKNOWN not in node.attrs and node.kind in _REDUCTIONS:
             return _REDUCTIONS[node.kind]
     raise NotSupported("is supported only with a sum, product, maximum or minimum as its subgraph")
 

@@ -6,16 +6,17 @@ import zipfile
 from typing import Any
 
 from nnkit.formats.circle.read import StoredModel
-from nnkit.formats.circle.schema import bindings, enum_names
+from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, type_code, type_label
+from nnkit.formats.circle.unknown import UNKNOWN
 from nnkit.formats.circle.write.container import lay_out, set_code
 from nnkit.formats.encoded import Encoded
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.model import Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.notes import note
+from nnkit.support.text import series
 
-_SHARED_TYPES = range(19)
-_CIRCLE_UINT4, _TFLITE_UINT4 = -1, 20
 _SUBGRAPH_SLOT_5 = 14  # data_format in old Circle, and debug_metadata_index in TFLite
-_QUANT_SPEC = 14  # a field that only TFLite's FullyConnectedOptions have
-_COLLIDING_KINDS = ("block-quantised tensor", "compressed tensor", "external tensor")
 _NEED_A_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
@@ -27,25 +28,40 @@ def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
         return Encoded([data])
     if not all(_travels(node) for graph in model.graphs for node in graph.nodes):
         return None
-    if any(x.kind in _COLLIDING_KINDS for graph in model.graphs for x in graph.tensors):
+    if not all(_is_portable(x) for graph in model.graphs for x in graph.tensors):
         return None
     root = bindings.Model.Model.GetRootAs(data, 0)
     try:
         net = bindings.Model.ModelT.InitFromObj(root)
     except (struct.error, ValueError, TypeError, IndexError):  # in a field that no reader needs
         return None
-    if not (
-        _move_codes(net) and _move_types(net, tflite) and _move_graphs(net, root, data, tflite)
-    ):
+    if not (_move_codes(net) and _move_tensors(net, root, tflite)):
         return None
+    _move_graphs(net, root, data, tflite)
+    note_unknown(model)
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
     return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])
 
 
+def note_unknown(source: Model) -> None:
+    """Say what a file that is written anew loses. No result depends on it."""
+    if isinstance(source, StoredModel) and source.unknown:
+        note(f"left out, as nnkit cannot read it: {series(source.unknown)}")
+
+
 def _travels(node: Node) -> bool:
+    if UNKNOWN in node.attrs:
+        return False
     if node.kind in _NEED_A_BIAS:
         return len(node.operands) == 3
     return node.attrs.get("weights_format") != "SHUFFLED16x1FLOAT32"
+
+
+def _is_portable(x: Tensor) -> bool:
+    """Whether the formats agree on what the tensor's bytes mean."""
+    if isinstance(x.quant, BlockQuantization):
+        return x.quant.by_size
+    return x.kind in ("tensor", "RESOURCE", "VARIANT")
 
 
 def _contents(buffer: Any, data: memoryview) -> bytes | memoryview:
@@ -64,37 +80,31 @@ def _move_codes(net: Any) -> bool:
     return True
 
 
-def _move_types(net: Any, tflite: bool) -> bool:
-    old, new = (_CIRCLE_UINT4, _TFLITE_UINT4)[:: 1 if tflite else -1]
-    for graph in net.subgraphs:
-        for tensor in graph.tensors or ():
-            if tensor.type == old:
-                tensor.type = new
-            elif tensor.type not in _SHARED_TYPES:
+def _move_tensors(net: Any, root: Any, tflite: bool) -> bool:
+    """The formats number some types, and the kinds of quantisation, differently."""
+    for number, graph in enumerate(net.subgraphs):
+        for index, tensor in enumerate(graph.tensors or ()):
+            tensor.type = type_code(type_label(tensor.type, tflite), not tflite)
+            if tensor.type is None:
                 return False
-            if tensor.quantization and tensor.quantization.detailsType > 1:
-                return False
+            if (parameters := tensor.quantization) and parameters.detailsType:
+                details = root.Subgraphs(number).Tensors(index).Quantization().Details()
+                blockwise = bindings.BlockwiseQuantization.BlockwiseQuantizationT
+                parameters.details = blockwise.InitFromBuf(details.Bytes, details.Pos)
+                parameters.detailsType = blockwise_tag(not tflite)
     return True
 
 
-def _move_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> bool:
+def _move_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None:
     for number, graph in enumerate(net.subgraphs):
         stored = root.Subgraphs(number)
         field = 0 if tflite else stored._tab.Offset(_SUBGRAPH_SLOT_5)
         start = stored._tab.Pos + field
         graph.debugMetadataIndex = struct.unpack_from("<i", data, start)[0] if field else -1
-        for index, op in enumerate(graph.operators or ()):
-            if isinstance(op.builtinOptions, bindings.FullyConnectedOptions.FullyConnectedOptionsT):
-                if stored.Operators(index).BuiltinOptions().Offset(_QUANT_SPEC):
-                    return False
-            elif op.builtinOptionsType not in enum_names("BuiltinOptions"):
-                return False
-            if op.builtinOptions2Type not in enum_names("BuiltinOptions2"):
-                return False
+        for op in graph.operators or ():
             if (start := op.largeCustomOptionsOffset) > 1:
                 op.customOptions = bytes(data[start : start + op.largeCustomOptionsSize])
                 op.largeCustomOptionsOffset = op.largeCustomOptionsSize = 0
-    return True
 
 
 def _attachments(data: memoryview) -> bytes:

@@ -1,19 +1,23 @@
 """A typed core graph as a Circle or TFLite file."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
+from nnkit.formats.circle.write.copy import note_unknown
 from nnkit.formats.circle.write.job import Job
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES
+from nnkit.formats.circle.write.state import (
+    assign,
+    changing_variables,
+    read_state,
+    without_initializers,
+)
 from nnkit.formats.circle.write.tables import pack
 from nnkit.formats.circle.write.writer import Writer, loosened
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.model import Graph, Model
-from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import type_name
 from nnkit.ops.faults import by_kind
-from nnkit.ops.state import initial_value
 from nnkit.support.errors import Fault, NotSupported, Unsupported
 from nnkit.support.modules import import_all
 from nnkit.support.notes import note
@@ -28,14 +32,16 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     _check_interface(graph, job)
     w = Writer(job)
     given = {x: w.enter(loosened(x)) for x in graph.inputs if x not in graph.state}
-    values = {**given, **_read_state(w, [*graph.state])}
-    whole = replace(graph, outputs=[*graph.outputs, *graph.state.values()])
+    graph, first = without_initializers(graph)
+    values = {**given, **read_state(w, graph, first)}
+    last = [graph.state[x] for x in changing_variables(graph)]
+    whole = replace(graph, outputs=[*graph.outputs, *last])
     results = w.inline(whole, [values[x] for x in graph.inputs])
     if job.refused:
         raise Unsupported(*by_kind("unsupported", job.refused))
     try:
         for number, value in enumerate(results[len(graph.outputs) :]):
-            _assign(w, number, value)
+            assign(w, number, value)
         main = w.finish([*given.values()], results[: len(graph.outputs)])
     except NotSupported as error:
         raise Unsupported.of("unsupported", f"an output {error.summary}") from None
@@ -43,6 +49,7 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
         new.name = old.name
     for (old_type, new_type), kinds in job.narrowed.items():
         note(f"{job.format} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
+    note_unknown(source)
     signature = next((s for s in source.signatures if s.graph == 0), None)
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
     key = signature.key if signature else "serving_default"
@@ -54,7 +61,7 @@ def _check_interface(graph: Graph, job: Job) -> None:
     # A type stays unknown after an operator that nnkit lacks, which is reported in its turn.
     unknown = [type_name(None)] if any(node.op == "Opaque" for node in graph.walk()) else []
     for x in dict.fromkeys([*graph.inputs, *graph.outputs]):
-        if x in graph.state and not x.is_static:
+        if x in graph.state and x.shape is not None and not x.is_static:
             message = f"{quote(x.name)} has no fixed size, so it cannot be written anew"
             faults.append(Fault("unsupported", message))
         elif x.is_container or type_name(x.dtype) not in (*SCHEMA_TYPES, *unknown):
@@ -62,27 +69,6 @@ def _check_interface(graph: Graph, job: Job) -> None:
             faults.append(Fault("unsupported", message))
     if faults:
         raise Unsupported(*faults)
-
-
-def _handle(w: Writer, number: int) -> Tensor:
-    return w.write("VAR_HANDLE", [], Tensor(shape=(), kind="RESOURCE"), shared_name=f"v{number}")
-
-
-def _assign(w: Writer, number: int, value: Tensor) -> None:
-    w.write_all("ASSIGN_VARIABLE", [_handle(w, number), value], [])
-
-
-def _read_state(w: Writer, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-    """State is kept in resource variables, which the first call sets to zero."""
-    if variables:
-        first = Writer(w.job)
-        for number, x in enumerate(variables):
-            _assign(first, number, replace(Tensor.of(initial_value(x)), quant=x.quant))
-        w.write_all("CALL_ONCE", [], [], init_subgraph_index=first.finish([], []))
-    return {
-        x: w.write("READ_VARIABLE", [_handle(w, number)], loosened(x))
-        for number, x in enumerate(variables)
-    }
 
 
 def _metadata(source: Model) -> dict[str, bytes]:

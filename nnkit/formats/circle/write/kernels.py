@@ -1,6 +1,7 @@
 """What LiteRT's kernels take: element types, scales and operator versions."""
 
 from nnkit.formats.circle.table import BUILTINS
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.types import INT8, INT16, type_name
@@ -76,8 +77,12 @@ def data_of(node: Node) -> Tensor:
     return node.operands[_DATA_POSITION.get(node.op, 0)]
 
 
+def _blocks_of(node: Node) -> BlockQuantization | None:
+    return next((x.quant for x in node.operands if isinstance(x.quant, BlockQuantization)), None)
+
+
 def has_kernel(node: Node) -> bool:
-    if node.op not in _TYPES:
+    if node.op not in _TYPES or _blocks_of(node):
         return True
     x, y = data_of(node), node.outputs[0]
     if ("q-" if x.quant else "") + type_name(x.dtype) not in _TYPES[node.op]:
@@ -151,7 +156,9 @@ def version_of(node: Node) -> int:
     """The version that tells an older runtime to refuse options that it would ignore."""
     options, op = node.attrs, node.op
     dilated = options.get("dilation_h_factor", 1) * options.get("dilation_w_factor", 1) > 1
+    blocks = _blocks_of(node)
     conditions = (
+        (op == "FULLY_CONNECTED" and blocks and not blocks.by_size, 17),
         (op in _INT8_VERSIONS and data_of(node).dtype == INT8, _INT8_VERSIONS.get(op, 1)),
         (op == "BROADCAST_TO", 2),  # its first was withdrawn
         (op == "DEPTHWISE_CONV_2D" and dilated, 2),

@@ -2,20 +2,24 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.schema import bindings, enum_names, option_enum
+from nnkit.formats.circle.blocks import BLOCK_SHAPE_SLOT
+from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, option_enum, type_code
 from nnkit.formats.circle.table import BUILTINS
 from nnkit.formats.circle.write.container import lay_out, set_code
 from nnkit.formats.circle.write.kernels import version_of
 from nnkit.formats.encoded import Pieces
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import HASHED_BYTES, Tensor
-from nnkit.graph.types import FLOAT32, INT32, INT64, STRING, UINT8, Array, type_name
+from nnkit.graph.types import FLOAT32, INT32, INT64, STRING, UINT8, Array, stored_bits, type_name
+from nnkit.ops.quantized_weights import pack_fields
 from nnkit.support.errors import Unsupported
 from nnkit.support.text import quote
 
@@ -47,15 +51,42 @@ def _bytes_of(array: Array) -> bytes | memoryview:
         texts = [x if isinstance(x, bytes) else str(x).encode() for x in array.flat]
         offsets = itertools.accumulate(map(len, texts), initial=4 * (len(texts) + 2))
         return np.array([len(texts), *offsets], "<i4").tobytes() + b"".join(texts)
-    if array.dtype.name == "int4":
-        codes = np.pad(array.reshape(-1).view(UINT8) & 15, (0, array.size % 2))
-        return bytes(codes[::2] | codes[1::2] << 4)
+    if (bits := stored_bits(array.dtype)) < 8:
+        return pack_fields(array.reshape(1, -1).view(UINT8), bits).tobytes()
     return np.ascontiguousarray(array).reshape(-1).view(UINT8).data
 
 
+@dataclass
+class _Blockwise:
+    """Stands in for a BlockwiseQuantizationT, which in the bindings lacks TFLite's block_shape."""
+
+    quant: BlockQuantization
+    index: Mapping[Tensor, int]
+
+    def Pack(self, builder: Any) -> Any:
+        quant = self.quant
+        shape = (
+            0 if quant.by_size else builder.CreateNumpyVector(np.array(quant.block_shape, INT32))
+        )
+        builder.StartObject(BLOCK_SHAPE_SLOT + 1)
+        builder.PrependInt32Slot(0, self.index[quant.scales], 0)
+        builder.PrependInt32Slot(1, self.index[quant.zero_points] if quant.zero_points else -1, 0)
+        builder.PrependInt32Slot(2, quant.block_shape[-1] if quant.by_size else 0, 0)
+        builder.PrependUOffsetTRelativeSlot(BLOCK_SHAPE_SLOT, shape, 0)
+        return builder.EndObject()
+
+
+def _with_parameters(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Each tensor, followed by those that hold the scales and zero points of its blocks."""
+    for x in tensors:
+        yield x
+        if isinstance(x.quant, BlockQuantization):
+            yield from filter(None, (x.quant.scales, x.quant.zero_points))
+
+
 class _Tables:
-    def __init__(self, main: Graph) -> None:
-        self.graphs = [main]
+    def __init__(self, main: Graph, tflite: bool) -> None:
+        self.graphs, self.is_circle = [main], not tflite
         self.buffers: list[bytes | memoryview] = [b""]
         self.shared: dict[object, int] = {}  # a constant, or its few bytes: its buffer
         self.codes: dict[str, Any] = {}
@@ -68,13 +99,17 @@ class _Tables:
 
     def subgraph(self, graph: Graph) -> Any:
         used = (x for node in graph.nodes for x in (*node.operands, *node.outputs))
-        tensors = dict.fromkeys([*graph.inputs, *used, *graph.outputs])
+        tensors = dict.fromkeys([*graph.inputs, *_with_parameters(used), *graph.outputs])
         index = {x: position for position, x in enumerate(tensors)}
         is_main = graph is self.graphs[0]
         public = {*graph.inputs, *graph.outputs} if is_main else set()
+        # LiteRT resizes what READ_VARIABLE gives only if that has no shape at all.
+        read = (node.outputs[0] for node in graph.nodes if node.op == "READ_VARIABLE")
+        shapeless = {y: replace(y, shape=None) for y in read if not y.is_static}
+        names = {x: x.name if x in public else self._name(x) for x in tensors}
         return _new(
             "SubGraph",
-            tensors=[self._tensor(x, x.name if x in public else self._name(x)) for x in tensors],
+            tensors=[self._tensor(shapeless.get(x, x), names[x], index) for x in tensors],
             inputs=[index[x] for x in graph.inputs],
             outputs=[index[y] for y in graph.outputs],
             operators=[self._operator(node, index) for node in graph.nodes],
@@ -88,9 +123,9 @@ class _Tables:
         self.names.add(name)
         return name
 
-    def _tensor(self, tensor: Tensor, name: str) -> Any:
+    def _tensor(self, tensor: Tensor, name: str, index: Mapping[Tensor, int]) -> Any:
         label = tensor.kind if tensor.dtype is None else type_name(tensor.dtype).upper()
-        entry = _new("Tensor", name=name, type=_codes("TensorType")[label])
+        entry = _new("Tensor", name=name, type=type_code(label, self.is_circle))
         dims, entry.hasRank = tensor.shape or (), tensor.shape is not None
         entry.shape = [dim if isinstance(dim, int) else 1 for dim in dims]
         if max(entry.shape, default=0) >= 2**31:
@@ -98,7 +133,10 @@ class _Tables:
             raise Unsupported.of("unsupported", message)
         if dims and not tensor.is_static:
             entry.shapeSignature = [dim if isinstance(dim, int) else -1 for dim in dims]
-        if quant := tensor.quant:
+        if isinstance(quant := tensor.quant, BlockQuantization):
+            details, tag = _Blockwise(quant, index), blockwise_tag(self.is_circle)
+            entry.quantization = _new("QuantizationParameters", details=details, detailsType=tag)
+        elif quant:
             entry.quantization = _new(
                 "QuantizationParameters",
                 scale=np.array(quant.scale, FLOAT32),
@@ -159,7 +197,7 @@ def pack(
     main: Graph, key: str, names: Mapping[str, str], metadata: Mapping[str, bytes], tflite: bool
 ) -> Pieces:
     """`key` names the signature, and `names` are its words for tensors, where they differ."""
-    tables = _Tables(main)
+    tables = _Tables(main, tflite)
     subgraphs = [tables.subgraph(graph) for graph in tables.graphs]  # which grows meanwhile
     signature = _new(
         "SignatureDef",

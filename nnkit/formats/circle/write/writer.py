@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.circle.schema import type_code
 from nnkit.formats.circle.write import retype, sequences
 from nnkit.formats.circle.write.job import RULES, Job, NoKernel
 from nnkit.formats.circle.write.kernels import SCHEMA_TYPES, data_of, has_kernel, is_shifted_int16
 from nnkit.formats.circle.write.open_sizes import decomposed
 from nnkit.formats.circle.write.patterns import with_gelu
 from nnkit.formats.circle.write.tidy import needed_for, tidy
+from nnkit.graph.blocks import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
@@ -211,7 +213,7 @@ class Writer(Tracer):
     ) -> list[Tensor]:
         """Add a builtin operator whose outputs have the types of `likes`. Raises NoKernel."""
         for x in (*filter(None, inputs), *likes):
-            if x.kind != "RESOURCE" and type_name(x.type) not in SCHEMA_TYPES:
+            if not self._has_type(x):
                 raise NotSupported(f"needs {type_name(x.dtype)}, which {self.job.format} lacks")
             if any(isinstance(dim, int) and dim > INT32_MOST for dim in x.shape or ()):
                 raise NotSupported(f"has an axis too long for {self.job.format}")
@@ -225,6 +227,12 @@ class Writer(Tracer):
             raise NoKernel(data_of(node).type)
         self.nodes.append(node)
         return [self.enter(y) for y in outputs]
+
+    def _has_type(self, x: Tensor) -> bool:
+        """Only block-quantised weights are written in the types that few kernels take."""
+        if isinstance(x.quant, BlockQuantization):
+            return type_code(x.type.name.upper(), not self.job.tflite) is not None
+        return x.kind == "RESOURCE" or type_name(x.type) in SCHEMA_TYPES
 
     def write(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **options: Any) -> Tensor:
         return self.write_all(op, inputs, [y], **options)[0]
