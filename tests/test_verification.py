@@ -90,8 +90,13 @@ def test_state_is_verified_over_several_calls(tmp_path):
     assert (done.verification.calls, done.verification.unverified) == (3, [])
 
 
-def test_a_variable_that_is_not_updated_stops_the_conversion(tmp_path, monkeypatch):
-    with_fault(monkeypatch, lambda graph: replace(graph, state={x: x for x in graph.state}))
+def test_a_variable_that_is_updated_wrongly_stops_the_conversion(tmp_path, monkeypatch):
+    def keeping_the_input(graph):
+        x = graph.inputs[0]
+        state = {old: x if new.shape == x.shape else new for old, new in graph.state.items()}
+        return replace(graph, state=state)
+
+    with_fault(monkeypatch, keeping_the_input)
     with pytest.raises(nnkit.Error, match="in call 2"):
         nnkit.convert(running_total(), tmp_path / "net.tflite", dtype="float16")
 

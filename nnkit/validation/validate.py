@@ -10,7 +10,7 @@ from nnkit.kernels.backends import check_backend
 from nnkit.ops.faults import by_kind
 from nnkit.passes.infer import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
-from nnkit.support.text import quote
+from nnkit.support.text import count, quote
 from nnkit.validation import hazards
 from nnkit.validation.demands import oversized
 from nnkit.validation.portability import disagreements
@@ -116,6 +116,11 @@ def _findings(checked: Checked) -> Iterator[Fault]:
         details = (*fault.details, *detail * (fault.operator in unchecked))
         hint = fault.hint or "nnkit cannot run this model"
         yield replace(fault, severity="warning", details=details, hint=hint)
+    if stale := checked.inference.stale:
+        more = (
+            [f"and {count(len(stale) - 1, 'more declaration')} of this kind"] if stale[1:] else []
+        )
+        yield replace(stale[0], details=(*stale[0].details, *more))
     yield from oversized(checked.graph, checked.inference)
     yield from hazards.non_finite_weights(checked.graph)
     yield from hazards.overloaded_symbols(checked.model.graph, checked.inference.types)

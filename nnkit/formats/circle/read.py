@@ -30,8 +30,9 @@ from nnkit.formats.circle.unknown import (
     unknown_in,
     unknown_in_tensor,
 )
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Model, Node, Signature
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import Advisory, Tensor
 from nnkit.graph.types import STRING, stored_bytes
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.limits import check_operators, check_unpacking
@@ -76,6 +77,7 @@ class _Reader:
         self.operators = self.unpacked = 0  # counts so far, of operators and of bytes
         self.unknown: dict[str, None] = {}  # all that the file uses and the bindings lack
         self.unknown_of: dict[Tensor, str] = {}
+        self.stored_sizes: dict[Tensor, Shape] = {}  # of the inputs that have dynamic dimensions
         self._notice(external_buffers(self.root, is_circle))
         self.unknown_in_model = self._unknown_in(self.root)
         buffers, codes = self._items(self.root, "Buffers"), self._items(self.root, "OperatorCodes")
@@ -93,6 +95,7 @@ class _Reader:
         if not graphs:
             self.faults.append(Fault("subgraph", "the model holds no graph"))
         signatures = self._signatures(graphs)
+        self._mark_advisory_shapes(graphs, {0, *(signature.graph for signature in signatures)})
         return StoredModel(
             "circle" if self.is_circle else "tflite",
             graphs or [Graph()],
@@ -104,6 +107,16 @@ class _Reader:
             data=self.data,
             unknown=tuple(self.unknown),
         )
+
+    def _mark_advisory_shapes(self, graphs: list[Graph], entry_points: set[int]) -> None:
+        """Runtimes compute the intermediates' shapes anew when a dynamic input is resized."""
+        for number, graph in enumerate(graphs):
+            is_entry = number in entry_points
+            inputs = (graph if is_entry else graphs[0]).inputs
+            if sizes := {x: self.stored_sizes[x] for x in inputs if x in self.stored_sizes}:
+                advisory = Advisory(sizes)
+                for y in graph.producers().keys() - (graph.outputs if is_entry else ()):
+                    y.advisory = advisory
 
     def _notice(self, unknown: str) -> str:
         if unknown:
@@ -191,6 +204,8 @@ class _Reader:
                 self._spend(_NUMBER_BYTES * len(tensor.quant.scale) if tensor.quant else 0)
                 self._set_aside(tensor, unknown_in_tensor(entry, self.is_circle))
                 self._contents(tensor, entry, tensor in fed or tensor in made)
+                if tensor in fed and not tensor.is_static:
+                    self.stored_sizes[tensor] = tuple(numbers(entry.ShapeAsNumpy()))
                 parameters = entry.Quantization()
                 if tensor.kind == "tensor" and parameters and parameters.DetailsType():
                     in_blocks.append((tensor, parameters.Details()))
