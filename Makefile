@@ -24,21 +24,21 @@ test: .venv-dev/installed
 
 lint: .venv-dev/installed
 	$(DEV)/ruff check .
-	$(DEV)/ruff format --check nnkit tests examples benchmarks
+	$(DEV)/ruff format --check nnkit tests examples benchmarks tools
 	$(DEV)/mypy
 	$(DEV)/lint-imports
 
 docs: .venv-dev/installed
-	PYTHONPATH=tests $(DEV)/python -m kit.operator_table
+	PYTHONPATH=tests $(DEV)/python -m tools.operator_table
 
 picture: .venv-dev/installed
-	PYTHONPATH=tests $(DEV)/python -m kit.picture
+	PYTHONPATH=tests $(DEV)/python -m tools.picture
 
 # Installs the oldest dependencies that pyproject.toml allows, and tests them. It first runs without
 # the tests' own packages, which would hide a dependency that is not declared.
 floors:
 	$(PYTHON) -m venv --clear $(FLOORS)
-	$(PYTHON) tests/kit/floors.py | tee $(FLOORS)/floors.txt
+	$(PYTHON) tools/floors.py | tee $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl]'
 	$(FLOORS)/bin/nnkit compare $(MODEL) $(SAMPLE) --backend cpu,cl
 	$(FLOORS)/bin/nnkit convert $(MODEL) $(FLOORS)/digits.tflite

@@ -30,9 +30,9 @@ def measure(*arguments: str) -> str:
 def write_chains(folder: Path) -> None:
     """Residual blocks of a matrix product, an activation and a sum, each with its own weights."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    from kit.case import Const, data
-    from kit.circle_nets import CircleNet
-    from kit.onnx_nets import OnnxNet, declared
+    from helpers.case import Const, data
+    from helpers.models.circle_nets import CircleNet
+    from helpers.models.onnx_nets import OnnxNet, declared
 
     for size in SIZES:
         onnx, circle = OnnxNet(), CircleNet()

@@ -49,8 +49,8 @@ class Result:
 
 def read_entry(argument: str, shapes: Sequence[str]) -> Entry:
     import nnkit  # not at the top, which the peers' processes import too
-    from nnkit.analysis.samples import random_inputs
-    from nnkit.validation.shapes import chosen_shapes
+    from nnkit.analysis.random_inputs import random_inputs
+    from nnkit.validation.shape_args import chosen_shapes
     from nnkit.validation.validate import check
 
     named, _, twin = (argument, "", "") if Path(argument).exists() else argument.partition("=")
@@ -99,7 +99,7 @@ def require_agreement(who: str, found: list, expected: list, quantised: bool) ->
 
 
 def race(entry: Entry, backends: Sequence[str], rounds: int) -> Result:
-    from nnkit.support.machine import usable_cores
+    from nnkit.support.host import usable_cores
 
     counts = sorted({1, usable_cores()})
     engines = [(entry.twin, count) for count in counts] + [(entry.model, name) for name in backends]

@@ -10,7 +10,7 @@ CACHES = Path(__file__).parents[1] / ".pytest_cache"
 os.environ.setdefault("NNKIT_CACHE_DIR", str(CACHES / "nnkit"))
 os.environ.setdefault("POCL_CACHE_DIR", str(CACHES / "pocl"))
 
-pytest.register_assert_rewrite("kit")
+pytest.register_assert_rewrite("helpers")
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +26,9 @@ def opencl():
 @pytest.fixture(autouse=True)
 def unlinked(monkeypatch):
     """Linking a long OpenCL plan takes seconds, and serves one test. test_opencl.py does it."""
-    from nnkit.kernels.opencl import chain
+    from nnkit.kernels.opencl import pocl_link
 
-    monkeypatch.setattr(chain, "LEAST_CHAINED", sys.maxsize)
+    monkeypatch.setattr(pocl_link, "LEAST_CHAINED", sys.maxsize)
 
 
 def _backend(request):

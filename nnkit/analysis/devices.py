@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.kernels.cpu.compiler import find_compiler
+from nnkit.kernels.cpu.cc import find_compiler
 from nnkit.kernels.opencl.device import takes_gpu_schedules
 from nnkit.kernels.opencl.discovery import Found, choose_device, find_devices
 from nnkit.kernels.opencl.probe import abilities
-from nnkit.runtime.backends import open_cpu
+from nnkit.runtime.open_device import open_cpu
 from nnkit.support.errors import Unsupported
-from nnkit.support.machine import processor_name, usable_cores, usable_memory
+from nnkit.support.host import processor_name, usable_cores, usable_memory
 from nnkit.support.text import count
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from nnkit.analysis.statistics import Statistics, statistics
 from nnkit.graph.dims import Dim, unknown
+from nnkit.graph.dtypes import is_float, stored_bytes, type_name
 from nnkit.graph.interface import NamePair
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import is_float, stored_bytes, type_name
 from nnkit.ops import OPERATORS
-from nnkit.passes.infer import infer_shapes
+from nnkit.passes.shape_inference import infer_shapes
 from nnkit.support.errors import Error, RuleError
-from nnkit.validation.shapes import Sizes
+from nnkit.validation.shape_args import Sizes
 from nnkit.validation.validate import check
 
 Row = dict[str, Any]

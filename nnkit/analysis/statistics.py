@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.graph.types import FLOAT64, Array, is_float, is_integer
+from nnkit.graph.dtypes import FLOAT64, Array, is_float, is_integer
 
 CHUNK = 1 << 18  # elements
 

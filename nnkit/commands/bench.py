@@ -13,14 +13,14 @@ from typer import Option
 from nnkit.commands import completion, options, terminal
 from nnkit.support.errors import Error, Fault, UsageError
 from nnkit.support.hints import advise, is_given, join_hints
-from nnkit.support.notes import note, note_no_effect
+from nnkit.support.log import note, note_no_effect
 from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
-    from nnkit.analysis.baseline import Earlier, Verdict
-    from nnkit.analysis.benchmark import Benchmark, Call, Timing
+    from nnkit.analysis.bench.baseline import Earlier, Verdict
+    from nnkit.analysis.bench.benchmark import Benchmark, Call, Timing
+    from nnkit.graph.dtypes import Array
     from nnkit.graph.model import Model
-    from nnkit.graph.types import Array
 
 ATTEMPTS = 3  # a slowdown must show in this many measurements in a row
 
@@ -90,14 +90,14 @@ def command(
 
     --backend cpu,cl measures several side by side, provided that their outputs agree.
     """
-    from nnkit.analysis.baseline import Baseline, fingerprint, machine
-    from nnkit.analysis.benchmark import Benchmark
-    from nnkit.commands import feeding, streams
-    from nnkit.commands.results import named_arrays
+    from nnkit.analysis.bench.baseline import Baseline, fingerprint, machine
+    from nnkit.analysis.bench.benchmark import Benchmark
+    from nnkit.commands import read_inputs, stdio
+    from nnkit.commands.run.report import named_arrays
+    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
-    from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
-    from nnkit.runtime.backends import session_options
+    from nnkit.runtime.open_device import session_options
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
 
@@ -109,7 +109,7 @@ def command(
     if baseline is None:
         note_no_effect("there is no --baseline", max_slowdown=is_given("max_slowdown"))
     arguments = [*(inputs or ()), *(more_inputs or ())]
-    streams.check_standard_input([model_path], arguments)
+    stdio.check_standard_input([model_path], arguments)
     pixels = chosen_pixels(mean, std, pixel_range, bgr)
     earlier = None if baseline is None else Baseline(Path(baseline), [*backends])
     start = time.perf_counter()
@@ -117,7 +117,7 @@ def command(
     read_seconds = time.perf_counter() - start
 
     check(model, lenient=lenient).require_runnable()
-    model, values, files = feeding.model_and_inputs(
+    model, values, files = read_inputs.model_and_inputs(
         model,
         arguments,
         shape,
@@ -160,7 +160,7 @@ def _require_agreement(
     outputs: dict[str, dict[str, Array]], atol: float | None, rtol: float | None
 ) -> None:
     """Times mean nothing unless the latest backend computed the same thing as the first."""
-    from nnkit.analysis.differences import compare_arrays, scaled_tolerance
+    from nnkit.analysis.compare.tolerance import compare_arrays, scaled_tolerance
 
     first, *others = outputs
     for backend in others[-1:]:
@@ -180,7 +180,7 @@ def _require_agreement(
 def _measure(
     benchmark: Benchmark, runs: int | None, warmup: int, before: Earlier | None, allowed: float
 ) -> tuple[Timing, Verdict | None]:
-    from nnkit.analysis.baseline import judge
+    from nnkit.analysis.bench.baseline import judge
 
     for _ in range(ATTEMPTS):
         timing = benchmark.measure(runs, warmup)
@@ -192,7 +192,7 @@ def _measure(
 
 def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:
     """Before the model runs, so that no work is wasted."""
-    from nnkit.conversion.target import files_of
+    from nnkit.conversion.output import files_of
     from nnkit.support.files import refuse_overwrite
 
     path = Path(target)
@@ -204,7 +204,7 @@ def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:
 def _write_trace(path: Path, model: Model, recorded: dict[str, list[Call]]) -> None:
     import json
 
-    from nnkit.analysis.trace import trace
+    from nnkit.analysis.bench.chrome_trace import trace
     from nnkit.support.files import output_file
 
     with output_file(path) as file:
@@ -220,8 +220,8 @@ def _report(
     recorded: dict[str, list[Call]],
     as_json: bool,
 ) -> int:
-    from nnkit.analysis.profile import profile
-    from nnkit.commands.timings import duration, show_profile, show_timings
+    from nnkit.analysis.bench.profile import profile
+    from nnkit.commands.bench_report import duration, show_profile, show_timings
 
     medians = {timing.backend: timing.median_ms for timing in timings}
     profiles = {name: profile(model, calls, medians[name]) for name, calls in recorded.items()}

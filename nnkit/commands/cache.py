@@ -11,7 +11,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.text import byte_size, count, quote, series, suggestion
 
 if TYPE_CHECKING:
-    from nnkit.support.eviction import Entry
+    from nnkit.support.disk_cache_eviction import Entry
 
 ACTIONS = ("show", "clear")
 EXAMPLES = options.examples("cache", "cache clear", "cache --json")
@@ -31,33 +31,35 @@ def command(
 
 
 def _clear(as_json: bool) -> int:
-    from nnkit.support import cache, eviction
+    from nnkit.support import disk_cache, disk_cache_eviction
 
-    found = eviction.entries()
-    eviction.clear()
+    found = disk_cache_eviction.entries()
+    disk_cache_eviction.clear()
     # One that a running process has made again meanwhile is no failure.
-    if set(found) & set(eviction.entries()):
-        message = f"cannot remove all that is in {quote(cache.folder())}"
+    if set(found) & set(disk_cache_eviction.entries()):
+        message = f"cannot remove all that is in {quote(disk_cache.folder())}"
         raise UsageError.of("unwritable", message, "clear it as a user who may write there")
     freed = sum(entry.size for entry in found)
     if as_json:
-        terminal.write_json(True, folder=str(cache.folder()), freed_bytes=freed)
+        terminal.write_json(True, folder=str(disk_cache.folder()), freed_bytes=freed)
     else:
-        terminal.write(f"removed {byte_size(freed)} from {cache.folder()}")
+        terminal.write(f"removed {byte_size(freed)} from {disk_cache.folder()}")
     return 0
 
 
 def _show(as_json: bool) -> int:
-    from nnkit.support import cache, eviction
+    from nnkit.support import disk_cache, disk_cache_eviction
 
-    found, limit = eviction.entries(), eviction.size_limit()
-    kernels = [entry for entry in found if not entry.path.name.startswith(eviction.MODEL_PREFIX)]
+    found, limit = disk_cache_eviction.entries(), disk_cache_eviction.size_limit()
+    kernels = [
+        entry for entry in found if not entry.path.name.startswith(disk_cache_eviction.MODEL_PREFIX)
+    ]
     models = [_model(entry) for entry in sorted(set(found) - set(kernels), reverse=True)]
     size, kernel_size = (sum(entry.size for entry in some) for some in (found, kernels))
     if as_json:
         terminal.write_json(
             True,
-            folder=str(cache.folder()),
+            folder=str(disk_cache.folder()),
             size_bytes=size,
             limit_bytes=limit,
             kernels={"count": len(kernels), "size_bytes": kernel_size},
@@ -66,7 +68,7 @@ def _show(as_json: bool) -> int:
         return 0
     terminal.table(
         [
-            ["folder", str(cache.folder())],
+            ["folder", str(disk_cache.folder())],
             ["size", f"{byte_size(size)} of at most {byte_size(limit)}"],
             ["kernels", f"{count(len(kernels), 'file')}, {byte_size(kernel_size)}"],
         ]
@@ -84,8 +86,8 @@ def _show(as_json: bool) -> int:
 def _model(entry: Entry) -> dict[str, Any]:
     from datetime import datetime
 
-    from nnkit.runtime.shelf import listed_files
-    from nnkit.support.eviction import statuses
+    from nnkit.runtime.cache.model_cache import listed_files
+    from nnkit.support.disk_cache_eviction import statuses
 
     return {
         "path": (listed_files(entry.path) or {}).get("model"),

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nnkit.commands import completion, options, terminal
-from nnkit.commands.gaps import gap_json, show_gaps
-from nnkit.commands.streams import check_standard_input
+from nnkit.commands.compare_report import gap_json, show_gaps
+from nnkit.commands.stdio import check_standard_input
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note_no_effect
+from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
-    from nnkit.analysis.comparison import Gap
+    from nnkit.analysis.compare.compare import Gap
     from nnkit.graph.interface import NamePair
 
 EXAMPLES = options.examples(
@@ -73,13 +73,13 @@ def command(
     With no inputs it makes them up. By default a tensor passes within 1e-3 of its largest magnitude
     (1e-2 for float16), or one step if it is quantised. Exit 1 if the outputs differ.
     """
-    from nnkit.analysis.comparison import Run, Tolerance, layer_gaps, output_gaps
-    from nnkit.analysis.pairing import paired
-    from nnkit.commands import feeding
+    from nnkit.analysis.compare.compare import Run, Tolerance, layer_gaps, output_gaps
+    from nnkit.analysis.compare.match_io import paired
+    from nnkit.commands import read_inputs
+    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
-    from nnkit.formats.pixels import chosen_pixels
     from nnkit.formats.signatures import with_signature
-    from nnkit.runtime.backends import session_options
+    from nnkit.runtime.open_device import session_options
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
 
@@ -93,7 +93,7 @@ def command(
     other = with_signature(other, signature) if other and other.signatures else other
     for each in filter(None, [model, other]):
         check(each, lenient=lenient).require_runnable()
-    model, values, _ = feeding.model_and_inputs(
+    model, values, _ = read_inputs.model_and_inputs(
         model,
         arguments,
         shape,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nnkit.kernels.backends import BACKENDS
+from nnkit.kernels.names import BACKENDS
 
 
 def one_of(*choices: str) -> Callable[[str], list[str]]:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from typer import Argument, Option
 
 from nnkit.commands import completion, options, terminal
-from nnkit.commands.gaps import show_accuracy, show_verification, verification_json
+from nnkit.commands.compare_report import show_accuracy, show_verification, verification_json
 from nnkit.commands.progress import progress_bar
-from nnkit.commands.streams import check_binary_target, check_standard_input, is_standard_output
+from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
 from nnkit.support.text import byte_size, count, quote, series
 
 if TYPE_CHECKING:
     from nnkit.conversion.convert import Conversion, NameRow
-    from nnkit.formats.pixels import Pixels
+    from nnkit.data.pixel_options import Pixels
     from nnkit.graph.model import Model
 
 EXAMPLES = options.examples(
@@ -108,8 +108,8 @@ def command(
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
     from nnkit.conversion.convert import convert, part_of
+    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
-    from nnkit.formats.pixels import chosen_pixels
 
     check_standard_input([model_path], inputs or ())
     check_binary_target(out, "a model", as_json)
@@ -168,19 +168,19 @@ def _samples(
     out: Path,
 ) -> tuple[list[Any] | dict[str, Any], bool]:
     """The values of --input, as `convert` takes them, and whether one was an image."""
-    from nnkit.commands import feeding
+    from nnkit.commands import read_inputs
+    from nnkit.data.coerce import is_picture
     from nnkit.formats.variants import with_overrides
-    from nnkit.runtime.adapting import is_picture
     from nnkit.support.files import refuse_overwrite
-    from nnkit.validation.shapes import adapt_to_shapes
+    from nnkit.validation.shape_args import adapt_to_shapes
 
     model = adapt_to_shapes(part, shapes, lenient)
-    given = feeding.gather_inputs(arguments, model)
+    given = read_inputs.gather_inputs(arguments, model)
     refuse_overwrite([out], given.files)
     model = with_overrides(model, given.overridden(model))
     has_image = any(map(is_picture, given.values.values()))
     pixels = pixels if has_image else None  # they may be meant for --calibrate
-    values = feeding.call_inputs(
+    values = read_inputs.call_inputs(
         model, given, shapes, random_seed=None, padding=False, lenient=lenient, pixels=pixels
     )
     if len(model.inputs) == len(part.inputs):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from nnkit.commands import terminal
-from nnkit.commands.failures import as_program
+from nnkit.commands.errors import as_program
 from nnkit.support.hints import called_by
 from nnkit.support.progress import show_progress
 
@@ -68,7 +68,7 @@ def _run(keywords: dict[str, Any], arguments: Sequence[str]) -> int:
     if spares_blas:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.disable()  # imports make no garbage
-    from nnkit.commands.running import run
+    from nnkit.commands.run.main import run
 
     gc.freeze()
     gc.enable()
@@ -79,7 +79,7 @@ def _run(keywords: dict[str, Any], arguments: Sequence[str]) -> int:
 
 
 def _parse_and_run(arguments: Sequence[str]) -> int:
-    from nnkit.commands.main import invoke
+    from nnkit.commands.app import invoke
 
     return invoke(arguments)
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from nnkit.commands import options, terminal
-from nnkit.commands.streams import check_standard_input, is_standard_output
+from nnkit.commands.stdio import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
-from nnkit.support.notes import note_no_effect
+from nnkit.support.log import note_no_effect
 from nnkit.support.text import byte_size, count, quote
 
 EXAMPLES = options.examples(
@@ -49,7 +49,7 @@ def command(
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.support.files import output_file, refuse_overwrite
-    from nnkit.validation.shapes import adapt_to_shapes
+    from nnkit.validation.shape_args import adapt_to_shapes
 
     check_standard_input([model_path])
     is_piped = is_standard_output(str(html))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from nnkit.commands.interrupts import BEFORE_STOPPING
+from nnkit.commands.signals import BEFORE_STOPPING
 
 # Takes the steps done, and how many there are.
 Advance = Callable[[int, int], None]

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from nnkit.support.errors import Fault
 from nnkit.support.hints import Caller
-from nnkit.support.notes import show_with
+from nnkit.support.log import show_with
 from nnkit.support.text import plain, series, strict_json
 
 JSON_VERSION = 1  # of the documents that --json prints; new fields do not change it

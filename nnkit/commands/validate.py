@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nnkit.commands import completion, options, terminal
-from nnkit.commands.streams import check_standard_input
+from nnkit.commands.stdio import check_standard_input
 from nnkit.support.errors import Error, Fault
 from nnkit.support.text import count
 
@@ -35,7 +35,7 @@ def command(
     debug: options.Debug = False,
 ) -> int:
     """Find every fault in each model, without running it. Exit 1 if there is one."""
-    from nnkit.kernels.backends import check_backend
+    from nnkit.kernels.names import check_backend
     from nnkit.validation.validate import validate
 
     if backend is not None:

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nnkit.conversion.encode import Changes, rebuilt
-from nnkit.conversion.target import Target
+from nnkit.conversion.output import Target
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Error, Fault, Unsupported
 from nnkit.support.hints import option
-from nnkit.support.notes import holding, note
+from nnkit.support.log import holding, note
 from nnkit.support.text import quote, series
-from nnkit.validation.sizes import working_sizes
+from nnkit.validation.default_sizes import working_sizes
 from nnkit.validation.validate import Checked
 
 

@@ -10,31 +10,31 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkit.conversion.accuracy import Accuracy, accuracy
 from nnkit.conversion.advice import advise_fixed_sizes, note_lost_defaults
-from nnkit.conversion.calibration import Progress
-from nnkit.conversion.cut import cut, type_inputs
 from nnkit.conversion.encode import Changes, copied, rebuilt
-from nnkit.conversion.target import Target, files_of
-from nnkit.conversion.trial import Inputs, Trial
+from nnkit.conversion.extract import cut, type_inputs
+from nnkit.conversion.output import Target, files_of
+from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
+from nnkit.conversion.quantize.calibrate import Progress
+from nnkit.conversion.sample_inputs import Inputs, Trial
 from nnkit.conversion.verify import Orders, Verification
 from nnkit.conversion.verify import verify as verify_written
+from nnkit.data.coerce import note_unused
+from nnkit.data.pixel_options import Pixels
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.load import Source, load
-from nnkit.formats.pixels import Pixels
 from nnkit.formats.variants import with_overrides, with_variant
 from nnkit.graph.interface import NamePair, Variant, note_idle_signature_names
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
-from nnkit.runtime.adapting import note_unused
-from nnkit.runtime.backends import check_choice
 from nnkit.runtime.inputs import in_order
+from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
 from nnkit.support.errors import InvalidModel, Unsupported, UsageError
 from nnkit.support.files import partial_path
 from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
-from nnkit.support.notes import note_no_effect
-from nnkit.validation.shapes import Sizes, variant_for_shapes
+from nnkit.support.log import note_no_effect
+from nnkit.validation.shape_args import Sizes, variant_for_shapes
 from nnkit.validation.validate import Checked, Report, check
 
 Names = str | Sequence[str]

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnkit.conversion.calibration import Progress, Sample
-from nnkit.conversion.precision import DTYPES, LEAST_HALVED, change_precision
+from nnkit.conversion.output import ONNX_FORMS, Target
 from nnkit.conversion.prepare import cleaned, typed_graph
-from nnkit.conversion.target import ONNX_FORMS, Target
+from nnkit.conversion.quantize.calibrate import Progress, Sample
+from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
+from nnkit.conversion.quantize.quantize import DTYPES, LEAST_HALVED, change_precision
 from nnkit.conversion.verify import Orders
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.dims import Shape
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT16, FLOAT32, DType
-from nnkit.passes.images import with_image_layout
-from nnkit.passes.quantized_tensors import to_quantized_tensors
+from nnkit.passes.channel_axes import with_image_layout
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise, join_hints, option
-from nnkit.support.notes import note, note_no_effect
+from nnkit.support.log import note, note_no_effect
 from nnkit.support.text import quote, series, suggestion
 from nnkit.validation.validate import Checked
 
@@ -65,12 +65,12 @@ def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
     if changes.layout or changes.dtype or changes.shapes:
         return None
     if model.format == target.family == "onnx" and changes.opset in (None, model.opsets.get("")):
-        from nnkit.formats.onnx.write import copy_onnx
+        from nnkit.formats.onnx.exporter import copy_onnx
 
         form = ONNX_FORMS[target.format]
         return copy_onnx(model, name=target.name, form=form, external=changes.external_data)
     if {model.format, target.family} <= {"circle", "tflite"}:
-        from nnkit.formats.circle.write import copy_circle
+        from nnkit.formats.circle.exporter import copy_circle
 
         return copy_circle(model, tflite=target.family == "tflite")
     return None
@@ -125,12 +125,12 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
 
 def _encoded(graph: Graph, source: Model, target: Target, changes: Changes) -> Encoded:
     if target.family == "onnx":
-        from nnkit.formats.onnx.write import encode_onnx
+        from nnkit.formats.onnx.exporter import encode_onnx
 
         form, opset, external = ONNX_FORMS[target.format], changes.opset, changes.external_data
         return encode_onnx(
             graph, source, name=target.name, form=form, opset=opset, external=external
         )
-    from nnkit.formats.circle.write import encode_circle
+    from nnkit.formats.circle.exporter import encode_circle
 
     return encode_circle(graph, source, tflite=target.family == "tflite")

@@ -5,7 +5,7 @@ from itertools import count
 
 from nnkit.graph.dims import Dim, Shape
 from nnkit.graph.tensor import Tensor
-from nnkit.validation.sizes import batch_dimensions, is_cache, with_sizes
+from nnkit.validation.default_sizes import batch_dimensions, is_cache, with_sizes
 
 Shapes = Mapping[Tensor, Shape]
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nnkit.formats.lower import lowering_for
+from nnkit.formats.choose_importer import lowering_for
 from nnkit.graph.dims import Dim, Shape, Symbolic, distinct
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.passes.annotate_types import typed
+from nnkit.passes.decompose import join_activations, respell
 from nnkit.passes.layout import arrange
-from nnkit.passes.respell import join_activations, respell
 from nnkit.passes.simplify import simplify
-from nnkit.passes.typed import typed
 from nnkit.support.errors import NotSupported, Unsupported
 
 # Operators that would stand in the way of folding or of the layout, and that the target lacks.

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.comparison import Gap, Run, Tolerance, layer_gaps, output_gaps
-from nnkit.analysis.observation import is_quantized_model
-from nnkit.conversion.trial import Call
+from nnkit.analysis.compare.compare import Gap, Run, Tolerance, layer_gaps, output_gaps
+from nnkit.analysis.compare.real_values import is_quantized_model
+from nnkit.conversion.sample_inputs import Call
+from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Model
-from nnkit.graph.types import is_float, is_narrow_float
 from nnkit.ops import OPERATORS
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error, Fault, Unsupported, UsageError

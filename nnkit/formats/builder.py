@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nnkit.formats.arrays import normalize_bools
 from nnkit.graph.dims import Dim, Shape, shapes_differ, symbol, unknown
+from nnkit.graph.dtypes import STRING, DType, Quantization, dtype_named, is_float, normalize_bools
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import STRING, DType, Quantization, dtype_named, is_float
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import Fault, UsageError
-from nnkit.support.notes import note_no_effect
+from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote
 
 Sizes = Sequence[int | str | None]

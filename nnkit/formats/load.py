@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TypeAlias
 
-from nnkit.formats import foreign, nnpackage
+from nnkit.formats import detect, nnpackage
 from nnkit.graph.model import Model
 from nnkit.support.errors import UsageError
 from nnkit.support.files import read_file, read_stream
@@ -42,7 +42,7 @@ def parse(data: memoryview, path: Path | None, name: str = "standard input") -> 
 
         model = read_circle(data, name)
     else:
-        foreign.refuse_known(data, name)
+        detect.refuse_known(data, name)
         from nnkit.formats.onnx.read import read_onnx
 
         model = read_onnx(data, name, path)

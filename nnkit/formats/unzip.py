@@ -4,8 +4,8 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 
+from nnkit.support.host import require_memory
 from nnkit.support.limits import check_unpacking
-from nnkit.support.machine import require_memory
 from nnkit.support.text import quote
 
 # What zipfile raises on a damaged archive.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnkit.support.notes import note_no_effect
+from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, shapes_differ, unknown_shape
-from nnkit.graph.types import Array, DType, Quantization, stored_bytes, type_name
-from nnkit.support.cache import digest
+from nnkit.graph.dtypes import Array, DType, Quantization, stored_bytes, type_name
+from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Fault, NotSupported, Operand, RuleError
 from nnkit.support.text import listing, quote
 

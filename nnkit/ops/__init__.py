@@ -4,7 +4,7 @@ The vocabulary is ONNX's at `CORE_OPSET`, plus the few operators that other form
 compiled kernels need. Importing this package loads every module in it, which fills `OPERATORS`.
 """
 
-from nnkit.ops.operator import OPERATORS
+from nnkit.ops.core.registry import OPERATORS
 from nnkit.support.modules import import_all
 
 CORE_OPSET = 29

@@ -18,10 +18,10 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
-from nnkit.ops.indexing import gather_axes, static_pad_widths
-from nnkit.ops.reduction import REDUCTIONS, reduced_axes
-from nnkit.ops.shaping import RESHAPES, permutation, to_channels_first, to_channels_last
-from nnkit.passes.images import FIRST, LAST, channel_axis, reordered
+from nnkit.ops.math.reduce import REDUCTIONS, reduced_axes
+from nnkit.ops.tensor.shape import RESHAPES, permutation, to_channels_first, to_channels_last
+from nnkit.ops.tensor.slice_gather_pad import gather_axes, static_pad_widths
+from nnkit.passes.channel_axes import FIRST, LAST, channel_axis, reordered
 from nnkit.passes.rewrite import Rewriter, reshape_target
 
 Order = tuple[int, ...]

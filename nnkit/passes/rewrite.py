@@ -7,14 +7,14 @@ from functools import cache, partial
 import numpy as np
 
 from nnkit.graph.dims import Shape
+from nnkit.graph.dtypes import Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import Array, DType
-from nnkit.kernels.reference import evaluate
-from nnkit.ops.expand import is_foldable
-from nnkit.ops.shaping import RESHAPES
-from nnkit.ops.trace import Tracer
-from nnkit.support.cache import digest
+from nnkit.ops.core.decompose import is_foldable
+from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.interpreter import evaluate
+from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.support.disk_cache import digest
 
 MOST_FOLDED_AT_ONCE = 4096  # elements
 MOST_PENDING = 24  # how deep unevaluated constants may nest

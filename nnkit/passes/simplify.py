@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import is_float, is_narrow_float
-from nnkit.ops.indexing import static_pad_widths, zero_like
-from nnkit.ops.shaping import RESHAPES
-from nnkit.passes.norms import match_norm
+from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.ops.tensor.slice_gather_pad import static_pad_widths, zero_like
+from nnkit.passes.fuse_norms import match_norm
 from nnkit.passes.rewrite import Rewriter, reshape_target
 
 

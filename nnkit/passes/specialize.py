@@ -10,12 +10,11 @@ specialised in its turn.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT32
 from nnkit.ops import OPERATORS
-from nnkit.ops.control import chosen_branch, scan_operands
-from nnkit.ops.expand import (
+from nnkit.ops.core.decompose import (
     decompose,
     infer_node,
     is_bookkeeping,
@@ -25,10 +24,11 @@ from nnkit.ops.expand import (
     spell_quantized,
     widen,
 )
-from nnkit.ops.faults import check_declared, run_error
+from nnkit.ops.core.errors import check_declared, run_error
+from nnkit.ops.tensor.control_flow import chosen_branch, scan_operands
 from nnkit.passes.rewrite import Rewriter
 from nnkit.support.errors import RuleError
-from nnkit.support.machine import require_memory
+from nnkit.support.host import require_memory
 
 HasKernel = Callable[[Node], bool]
 

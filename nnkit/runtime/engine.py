@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.formats.arrays import normalize_bools
-from nnkit.kernels.cpu.compiler import find_compiler
-from nnkit.kernels.cpu.pool import pool_library
-from nnkit.runtime.backends import open_device
+from nnkit.graph.dtypes import normalize_bools
+from nnkit.kernels.cpu.cc import find_compiler
+from nnkit.kernels.cpu.thread_pool import pool_library
+from nnkit.runtime.cache.interface_store import Record
+from nnkit.runtime.cache.plan_store import StoredPlans
+from nnkit.runtime.cache.weight_store import Packs
+from nnkit.runtime.executor import Program
 from nnkit.runtime.fallbacks import Fallbacks
-from nnkit.runtime.forks import preparing
+from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.inputs import InputBinder
-from nnkit.runtime.origin import Origin
-from nnkit.runtime.packs import Packs
-from nnkit.runtime.records import Record
-from nnkit.runtime.stages import Program
-from nnkit.runtime.stored import StoredPlans
-from nnkit.support.cache import digest
+from nnkit.runtime.model_source import Origin
+from nnkit.runtime.open_device import open_device
+from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Unsupported
-from nnkit.support.machine import processor_name, usable_cores
-from nnkit.support.notes import note
-from nnkit.support.watch import watching
+from nnkit.support.file_tracking import watching
+from nnkit.support.host import processor_name, usable_cores
+from nnkit.support.log import note
 
 if TYPE_CHECKING:
     from nnkit.graph.interface import Variant
     from nnkit.graph.model import Graph, Model
-    from nnkit.kernels.device import Device
-    from nnkit.runtime.program import Interpreted
+    from nnkit.kernels.launch import Device
+    from nnkit.runtime.planner import Interpreted
     from nnkit.runtime.weights import Weights
 
 MOST_KNOWN_FORMS = 256
@@ -137,7 +137,7 @@ class Engine:
 
     def _checked(self, variant: Variant) -> tuple[Record, Graph]:
         with preparing(quietly=True) as notes, watching() as read:
-            from nnkit.runtime.checking import runnable
+            from nnkit.runtime.runnable import runnable
 
             record, graph = runnable(self._origin.model(), self.model(variant), self._lenient)
         self._origin.add_files(read)
@@ -168,7 +168,7 @@ class Engine:
     def complete(self, entry: Entry) -> None:
         """Give an entry a program that serves any call."""
         with preparing():
-            from nnkit.runtime.program import Compiled, Interpreted
+            from nnkit.runtime.planner import Compiled, Interpreted
 
             self._open_device()
             graph = entry.graph = entry.graph or self._checked(entry.variant)[1]

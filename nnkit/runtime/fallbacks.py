@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from nnkit.support.errors import Fault, Unsupported
 from nnkit.support.hints import option
-from nnkit.support.notes import note
+from nnkit.support.log import note
 from nnkit.support.text import series
 
 if TYPE_CHECKING:

@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from nnkit.formats.arrays import normalize_bools
 from nnkit.graph.dims import Shape, Symbolic, differ, shapes_differ
+from nnkit.graph.dtypes import (
+    STRING,
+    Array,
+    DType,
+    integer_range,
+    is_float,
+    is_integer,
+    normalize_bools,
+    type_name,
+)
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import STRING, Array, DType, integer_range, is_float, is_integer, type_name
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise, is_given, join_hints, option
-from nnkit.support.notes import note_once
+from nnkit.support.log import note_once
 from nnkit.support.text import count, listing, quote, series, suggestion
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dtypes import UINT8, Array
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import UINT8, Array
 from nnkit.support.errors import Fault, OutputTooSmall, UsageError
 from nnkit.support.text import listing, quote
 

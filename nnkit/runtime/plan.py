@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.compiler.memory import Slot, assign_slots
+from nnkit.compiler.schedule.schedule import HostStep, Schedule
+from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import INT64, Array
+from nnkit.graph.timeline import on_host
+from nnkit.kernels.buffer import SLACK_BYTES, Buffer, View
 from nnkit.kernels.cpu.device import Bound, CpuDevice
-from nnkit.kernels.device import Device, Launch
-from nnkit.kernels.reference import evaluate
-from nnkit.kernels.schedule import HostStep, Schedule
-from nnkit.kernels.timeline import on_host
-from nnkit.kernels.views import SLACK_BYTES, Buffer, View
-from nnkit.ops.faults import run_error
-from nnkit.ops.indexing import index_error
-from nnkit.runtime.memory import Slot, assign_slots
-from nnkit.runtime.stages import DirectPlan, Values, no_launches
-from nnkit.runtime.stored import PURPOSE, Blueprint, Region
+from nnkit.kernels.launch import Device, Launch
+from nnkit.ops.core.errors import run_error
+from nnkit.ops.interpreter import evaluate
+from nnkit.ops.tensor.slice_gather_pad import index_error
+from nnkit.runtime.cache.plan_store import PURPOSE, Blueprint, Region
+from nnkit.runtime.executor import DirectPlan, Values, no_launches
 from nnkit.runtime.weights import Weights
 from nnkit.support.errors import RuleError
-from nnkit.support.machine import require_memory
+from nnkit.support.host import require_memory
 from nnkit.support.parallel import in_parallel
 
 Guards = list[tuple[Node, int, int]]  # a node, whether it takes negative indices, and its position

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nnkit.graph.interface import Variant, note_idle_signature_names, resized_axes
-from nnkit.runtime.backends import check_choice, note_idle_choices
 from nnkit.runtime.engine import Engine, Entry
-from nnkit.runtime.forks import Turns, require_own_opencl
+from nnkit.runtime.executor import NotStored
+from nnkit.runtime.fork_safety import Turns, require_own_opencl
 from nnkit.runtime.inputs import in_order, is_raw
-from nnkit.runtime.origin import Origin, unpickled
+from nnkit.runtime.model_source import Origin, unpickled
+from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.outputs import deliver
-from nnkit.runtime.stages import NotStored
 from nnkit.support.errors import Unsupported
-from nnkit.support.notes import note_no_effect
+from nnkit.support.log import note_no_effect
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
+    from nnkit.graph.dtypes import Array
     from nnkit.graph.model import Model
-    from nnkit.graph.types import Array
 
     Sizes = Sequence[int | None]  # None: as the array or the model has it
 

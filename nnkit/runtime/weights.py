@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.types import Array
+from nnkit.graph.dtypes import Array
+from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
 from nnkit.kernels.cpu.device import CpuDevice
-from nnkit.kernels.cpu.pool import aligned, aligned_zeros
-from nnkit.kernels.device import Device
-from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
-from nnkit.runtime.packs import Packs
-from nnkit.support.cache import digest
+from nnkit.kernels.cpu.thread_pool import aligned, aligned_zeros
+from nnkit.kernels.launch import Device
+from nnkit.runtime.cache.weight_store import Packs
+from nnkit.support.disk_cache import digest
 from nnkit.support.progress import progress
 
 LEAST_WORTH_A_PACK = 1 << 18  # bytes, unless a stored plan needs them

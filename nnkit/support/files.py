@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from nnkit.support.errors import UsageError
+from nnkit.support.file_tracking import watch
 from nnkit.support.text import quote, suggestion
-from nnkit.support.watch import watch
 
 # A mapping changes when its file is overwritten in place, so small files are copied instead.
 MAP_FROM_BYTES = 1 << 20
@@ -45,7 +45,7 @@ def map_file(path: Path) -> memoryview:
 
 def read_stream(stream: BinaryIO, name: str) -> memoryview:
     """All that a pipe or a device gives. One that never ends is refused before memory does."""
-    from nnkit.support.machine import require_memory
+    from nnkit.support.host import require_memory
 
     data = bytearray()
     while chunk := stream.read(MAP_FROM_BYTES):

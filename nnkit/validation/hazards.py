@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from nnkit.graph.dims import Dim, Symbolic
+from nnkit.graph.dtypes import FLOAT32, Array, is_float
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT32, Array, is_float
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import Error, Fault, Operand, RuleError
 from nnkit.support.text import count, quote

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.attention import filled
+from nnkit.ops.nn.attention import filled
 from nnkit.support.errors import Fault, RuleError
 
 Types = Mapping[Tensor, Tensor]
@@ -76,7 +76,7 @@ def _reflects_too_far(node: Node, types: Types) -> bool:
 
 
 def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
-    from nnkit.formats.circle.rules import BIAS_SCALE_SLACK, LAYERS, bias_scales, layer_operands
+    from nnkit.formats.circle.checks import BIAS_SCALE_SLACK, LAYERS, bias_scales, layer_operands
 
     if node.kind == "SELECT" and _rank(node.operands[0], types) == 1 < _rank(
         node.operands[1], types

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.graph.blocks import BlockQuantization
+from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import differ
+from nnkit.graph.dtypes import FLOAT64, integer_range, is_integer, type_name
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
-from nnkit.graph.types import FLOAT64, integer_range, is_integer, type_name
-from nnkit.passes.infer import Inference
+from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.text import count
 
@@ -43,7 +43,7 @@ def _harmful(model: Model, graph: Graph, odd: Collection[Tensor]) -> Collection[
     """Those of the tensors whose odd values leave some operator without a meaning."""
     if not odd or model.format not in ("circle", "tflite"):
         return odd
-    from nnkit.formats.circle.lower import needs_sound_scales
+    from nnkit.formats.circle.importer.importer import needs_sound_scales
 
     uses = ((node, x) for node in graph.nodes for x in (*node.operands, *node.outputs))
     return {x for node, x in uses if x in odd and needs_sound_scales(node, x)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from nnkit.formats.lowering import ordered
+from nnkit.formats.importer import ordered
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
@@ -50,7 +50,7 @@ def _may_take_scratch(node: Node, model: Model) -> bool:
     """
     if model.format not in ("circle", "tflite") or not node.domain:
         return False
-    from nnkit.formats.circle.lower import is_unknown_operator
+    from nnkit.formats.circle.importer.importer import is_unknown_operator
 
     return is_unknown_operator(node)
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nnkit.formats.choose_importer import lowering_for
 from nnkit.formats.load import Source, load
-from nnkit.formats.lower import lowering_for
 from nnkit.graph.model import Graph, Model, Node
-from nnkit.kernels.backends import check_backend
-from nnkit.ops.faults import by_kind
-from nnkit.passes.infer import Inference, infer_shapes
+from nnkit.kernels.names import check_backend
+from nnkit.ops.core.errors import by_kind
+from nnkit.passes.shape_inference import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import count, quote
 from nnkit.validation import hazards
-from nnkit.validation.demands import oversized
+from nnkit.validation.memory import oversized
 from nnkit.validation.portability import disagreements
 from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
-from nnkit.validation.shapes import Sizes, adapt_to_shapes, chosen_shapes
+from nnkit.validation.shape_args import Sizes, adapt_to_shapes, chosen_shapes
 from nnkit.validation.structure import check_structure
-from nnkit.validation.support import hint_for, unsupported_nodes, unsupported_type
+from nnkit.validation.unsupported import hint_for, unsupported_nodes, unsupported_type
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def validate(
     if Report(faults).ok:  # else these would mostly be echoes of the errors
         faults += hazards.unused_parts(model)
         if backend is not None:
-            from nnkit.validation.forecast import forecast
+            from nnkit.validation.backend_support import forecast
 
             found = forecast(main.graph, main.inference, backend, lenient)
             faults += [

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 import numpy as np
-from kit.case import RNG
+from helpers.case import RNG
 
 
 def table():

@@ -2,8 +2,8 @@
 
 import ml_dtypes
 import numpy as np
-from kit.case import data
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import data
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx.helper import np_dtype_to_tensor_dtype
 
 FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")

@@ -2,8 +2,8 @@
 
 import numpy as np
 from flatbuffers import flexbuffers
-from kit.case import RNG, Const, const, data
-from kit.circle_nets import RELU, SAME, VALID, CircleNet, Q, circle_op
+from helpers.case import RNG, Const, const, data
+from helpers.models.circle_nets import RELU, SAME, VALID, CircleNet, Q, circle_op
 
 
 def ints(*values):

@@ -1,8 +1,8 @@
 """Circle's element-wise builtins in float32, against LiteRT."""
 
 import numpy as np
-from kit.case import const, data
-from kit.circle_nets import circle_op
+from helpers.case import const, data
+from helpers.models.circle_nets import circle_op
 
 x, y, flags = data(2, 19) * 3, data(19), data(2, 9, dtype=bool)
 positive = np.abs(x) + np.float32(0.1)

@@ -1,8 +1,8 @@
 """The StableHLO operators in TFLite files."""
 
 import numpy as np
-from kit.case import const, data
-from kit.circle_nets import CircleNet, circle_op
+from helpers.case import const, data
+from helpers.models.circle_nets import CircleNet, circle_op
 
 
 def with_body(name, combine, *operands, field, dtype="float32", **options):

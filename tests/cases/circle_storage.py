@@ -2,8 +2,8 @@
 
 import numpy as np
 from circle_schema.v0_10 import circle
-from kit.case import RNG, Const, data
-from kit.circle_nets import CircleNet, Q, table
+from helpers.case import RNG, Const, data
+from helpers.models.circle_nets import CircleNet, Q, table
 
 
 def compressed(values):

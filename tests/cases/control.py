@@ -1,8 +1,8 @@
 """Branches, loops and functions, and sizes that depend on the data."""
 
 import numpy as np
-from kit.case import const, data
-from kit.onnx_nets import OnnxNet, onnx_text
+from helpers.case import const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_text
 
 YES, NO = np.array(True), np.array(False)
 

@@ -1,9 +1,9 @@
 """Add, Gather, Pack, Select and Transpose in each type that devices use, against NumPy."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.circle_nets import RELU6, Q, circle_op
-from kit.onnx_nets import onnx_op
+from helpers.case import Const, const, data
+from helpers.models.circle_nets import RELU6, Q, circle_op
+from helpers.models.onnx_nets import onnx_op
 
 CASES = {}
 

@@ -1,8 +1,8 @@
 """Element-wise operators and casts, at their edge values too."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx import TensorProto
 
 EDGES = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-30, -1e-30, 0.5, -1.5, 2.5, 30, -30])

@@ -1,8 +1,8 @@
 """Trigonometry, remainders, bits and the rarer activations."""
 
 import numpy as np
-from kit.case import data
-from kit.onnx_nets import onnx_op
+from helpers.case import data
+from helpers.models.onnx_nets import onnx_op
 
 from cases.elementwise import EDGES, side_by_side
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.onnx_nets import OnnxNet, onnx_op, onnx_text
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 
 EDITS = """
 g (seq(float) s, float[2] x, int64 at) => (seq(float) edited, float[?] y, int64 n) {

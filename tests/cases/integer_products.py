@@ -1,8 +1,8 @@
 """MatMulInteger and ConvInteger, with each form of zero point."""
 
 import numpy as np
-from kit.case import Const, data
-from kit.onnx_nets import onnx_op
+from helpers.case import Const, data
+from helpers.models.onnx_nets import onnx_op
 
 
 def byte(*shape, dtype="uint8"):

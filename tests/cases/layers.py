@@ -3,9 +3,9 @@
 import struct
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.circle_nets import CircleNet, circle_op, table
-from kit.onnx_nets import OnnxNet, declared, onnx_op
+from helpers.case import Const, const, data
+from helpers.models.circle_nets import CircleNet, circle_op, table
+from helpers.models.onnx_nets import OnnxNet, declared, onnx_op
 
 x, image = data(2, 3, 20), data(2, 5, 6, 7)
 

@@ -1,8 +1,8 @@
 """The operators that onnxruntime adds to ONNX, against onnxruntime."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 
 def contrib(op, *operands, **attrs):

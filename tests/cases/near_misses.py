@@ -1,8 +1,8 @@
 """Graphs that look like what a pass rewrites, and on which that rewrite would change a value."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.onnx_nets import OnnxNet
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import OnnxNet
 from onnx.helper import np_dtype_to_tensor_dtype
 
 

@@ -1,8 +1,8 @@
 """Forms of early exporters that onnxruntime still runs."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.onnx_nets import onnx_op
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import onnx_op
 
 
 def early(op, *operands, **attrs):

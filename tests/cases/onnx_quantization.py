@@ -3,12 +3,12 @@
 import ml_dtypes
 import numpy as np
 import onnx
-from kit.case import Const, const, data
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const, const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
-from nnkit.ops.packing import GGUF_BLOCKS
+from nnkit.ops.quant.bit_packing import GGUF_BLOCKS
 
 
 def by_reference(case):

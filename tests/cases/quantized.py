@@ -1,8 +1,8 @@
 """Quantised operators at their edges, and the arithmetic that random draws seldom reach."""
 
 import numpy as np
-from kit.case import Const, const, data
-from kit.circle_nets import VALID, Q, circle_op
+from helpers.case import Const, const, data
+from helpers.models.circle_nets import VALID, Q, circle_op
 
 every = np.arange(256).astype("int8")
 wide = data(40, 3, dtype="int16")

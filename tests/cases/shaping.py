@@ -1,9 +1,9 @@
 """Operators that move data, at old opsets and new."""
 
 import numpy as np
-from kit.case import const, data
-from kit.circle_nets import circle_op
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import const, data
+from helpers.models.circle_nets import circle_op
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx import numpy_helper
 
 x, image = data(2, 3, 4), data(2, 8, 4, 6)

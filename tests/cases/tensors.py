@@ -1,8 +1,8 @@
 """ONNX's searching, scattering, sampling and spectral operators, at old opsets and new."""
 
 import numpy as np
-from kit.case import const, data
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import const, data
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx import TensorProto
 
 x, image = data(2, 3, 4), data(2, 6, 5, 7)

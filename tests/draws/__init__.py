@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 import numpy as np
-from kit.case import Const, data
+from helpers.case import Const, data
 
 
 class Dice:

@@ -1,8 +1,8 @@
 """Attention and rotary embeddings, both ONNX's and onnxruntime's."""
 
 import numpy as np
-from kit.case import Const
-from kit.onnx_nets import onnx_op
+from helpers.case import Const
+from helpers.models.onnx_nets import onnx_op
 
 MICROSOFT = {"domain": "com.microsoft"}
 

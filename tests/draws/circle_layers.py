@@ -1,7 +1,7 @@
 """Circle's float layers, at random sizes and with random options."""
 
-from kit.case import Const, const
-from kit.circle_nets import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, circle_op
+from helpers.case import Const, const
+from helpers.models.circle_nets import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, circle_op
 
 
 def activation(d):

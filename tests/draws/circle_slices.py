@@ -1,8 +1,8 @@
 """Circle's STRIDED_SLICE, with every kind of index."""
 
 import numpy as np
-from kit.case import const
-from kit.circle_nets import circle_op
+from helpers.case import const
+from helpers.models.circle_nets import circle_op
 
 
 def draw_strided_slice(d):

@@ -1,9 +1,9 @@
 """Small networks that reach the kernels' special paths: bytes, joins, phases and mixed formulas."""
 
 import numpy as np
-from kit.case import Const, const
-from kit.circle_nets import RELU, RELU6, SAME, VALID, CircleNet, Q
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const, const
+from helpers.models.circle_nets import RELU, RELU6, SAME, VALID, CircleNet, Q
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 from onnx import helper
 
 from draws.onnx_layers import window

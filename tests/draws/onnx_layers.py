@@ -1,8 +1,8 @@
 """ONNX's layers, at random sizes and with random attributes."""
 
 import numpy as np
-from kit.case import Const, const
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const, const
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 
 def window(d, rank, dilate=True):

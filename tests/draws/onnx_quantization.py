@@ -2,8 +2,8 @@
 
 import ml_dtypes
 import numpy as np
-from kit.case import Const
-from kit.onnx_nets import OnnxNet, onnx_op
+from helpers.case import Const
+from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 MICROSOFT = {"domain": "com.microsoft"}
 

@@ -1,8 +1,8 @@
 """ONNX's searching, scattering, sampling and spectral operators, at random sizes."""
 
 import numpy as np
-from kit.case import Const, const
-from kit.onnx_nets import onnx_op
+from helpers.case import Const, const
+from helpers.models.onnx_nets import onnx_op
 
 
 def lines(d, dtype):

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from kit.case import Const, const
-from kit.circle_nets import SAME, CircleNet, Q, circle_op
+from helpers.case import Const, const
+from helpers.models.circle_nets import SAME, CircleNet, Q, circle_op
 
 from draws.circle_layers import activation, window
 

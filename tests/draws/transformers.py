@@ -2,9 +2,9 @@
 
 import ml_dtypes
 import numpy as np
-from kit.case import Const
-from kit.onnx_nets import OnnxNet
-from kit.transformers import Spelling
+from helpers.case import Const
+from helpers.models.onnx_nets import OnnxNet
+from helpers.models.transformers import Spelling
 
 
 def draw_spelled_out_attention(dice):

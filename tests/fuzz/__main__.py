@@ -21,8 +21,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from kit import sanitized
-from kit.cli import ROOT
+from helpers import sanitized
+from helpers.cli import ROOT
 
 from fuzz import samples
 from fuzz.supervisor import Supervisor

@@ -5,7 +5,7 @@ import json
 import struct
 
 import numpy as np
-from kit.names import AWKWARD_NAMES
+from helpers.names import AWKWARD_NAMES
 from onnx import numpy_helper
 
 from fuzz import raw, values

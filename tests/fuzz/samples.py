@@ -11,9 +11,9 @@ import cases
 import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
-from kit.case import Case
-from kit.cli import DIGITS, SEVEN
-from kit.kernel_samples import samples as kernel_samples
+from helpers.case import Case
+from helpers.cli import DIGITS, SEVEN
+from helpers.models.kernel_samples import samples as kernel_samples
 
 from fuzz import array_files, circle_models, onnx_models, raw, values
 

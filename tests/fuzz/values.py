@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from kit.names import AWKWARD_NAMES
+from helpers.names import AWKWARD_NAMES
 
 _EDGES = [127, 128, 255, 256, 65535, 65536, 10**6, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1]
 _FLOATS = [0, -0.0, 1, -1, 0.5, 1e-45, 1e-30, 1e-7, 1e7, 1e30, 3.4e38, math.inf, math.nan]

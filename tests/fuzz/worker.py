@@ -17,14 +17,14 @@ from functools import cache
 from pathlib import Path
 
 import typer.main
-from kit import sanitized
-from kit.names import CONTROL_CHARACTER
+from helpers import sanitized
+from helpers.names import CONTROL_CHARACTER
 
-from nnkit.commands.failures import BUG, guarded
-from nnkit.commands.main import invoke
-from nnkit.kernels.reference import control
-from nnkit.runtime import origin
-from nnkit.support import machine
+from nnkit.commands.app import invoke
+from nnkit.commands.errors import BUG, guarded
+from nnkit.ops.tensor import run_loops
+from nnkit.runtime import model_source
+from nnkit.support import host
 from nnkit.support.errors import Error
 
 MEMORY = 8 << 20  # what nnkit is told that the machine has, so that any model it accepts is quick
@@ -47,15 +47,15 @@ class Outcome:
 def prepare(ration_compiling):
     """Make this process a worker, for good."""
     typer.main.get_command = cache(typer.main.get_command)
-    machine.usable_memory = lambda: MEMORY
-    add = control._Stacks.add
+    host.usable_memory = lambda: MEMORY
+    add = run_loops._Stacks.add
 
     def counted(stacks, items):
         if stacks.height >= MOST_ITERATIONS:
             raise Stopped("long loop")
         add(stacks, items)
 
-    control._Stacks.add = counted
+    run_loops._Stacks.add = counted
     if sanitized.is_active():  # it reserves terabytes of addresses, so it has a cap of its own
         sanitized.instrument()
     else:
@@ -90,7 +90,7 @@ def examine(sample, folder):
     os.chdir(folder)
     outcome, given = Outcome(), set(Path().iterdir())
     if not sanitized.is_active():  # left alone, the cache goes by how new a file is
-        origin.is_settled = lambda *_: sample.thorough
+        model_source.is_settled = lambda *_: sample.thorough
     for line in sample.commands:
         is_invalid = ("validate", "1") in outcome.ends
         if is_invalid and line[0] != "inspect" and not sample.thorough:

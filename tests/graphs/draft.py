@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from kit.onnx_nets import declared
+from helpers.models.onnx_nets import declared
 from onnx import helper, numpy_helper
 
 from graphs.oracle import Refused, answers

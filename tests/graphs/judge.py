@@ -11,7 +11,7 @@ import numpy as np
 import nnkit
 from graphs.draft import TOLERANCE
 from graphs.oracle import Refused, answers
-from nnkit.support.notes import holding
+from nnkit.support.log import holding
 
 
 def check(graph, runner):

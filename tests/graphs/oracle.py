@@ -5,7 +5,7 @@ import os
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import cache
 
-from kit import oracles
+from helpers import oracles
 
 
 class Refused(Exception):

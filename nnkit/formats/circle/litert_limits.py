@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from nnkit.formats.circle.rules import LAYERS, layer_operands
-from nnkit.graph.blocks import BlockQuantization
+from nnkit.formats.circle.checks import LAYERS, layer_operands
+from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import differ, shapes_differ
+from nnkit.graph.dtypes import FLOAT16, INT8, INT16, INT32, UINT8, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.graph.types import FLOAT16, INT8, INT16, INT32, UINT8, type_name
 from nnkit.support.text import listing, quote
 
 Finding = tuple[str, str, str]  # what the operator does, what LiteRT makes of it, and the cure

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from nnkit.formats import foreign
+from nnkit.formats import detect
 from nnkit.formats.circle import schema
-from nnkit.formats.circle.blocks import read_blocks
+from nnkit.formats.circle.block_quantization import read_blocks
 from nnkit.formats.circle.tensors import (
     COMPRESSED,
     EXTERNAL,
@@ -23,7 +23,7 @@ from nnkit.formats.circle.tensors import (
     retype_sum,
     text,
 )
-from nnkit.formats.circle.unknown import (
+from nnkit.formats.circle.unknown_fields import (
     UNKNOWN,
     external_buffers,
     unknown_field,
@@ -31,9 +31,9 @@ from nnkit.formats.circle.unknown import (
     unknown_in_tensor,
 )
 from nnkit.graph.dims import Shape
+from nnkit.graph.dtypes import STRING, stored_bytes
 from nnkit.graph.model import Graph, Model, Node, Signature
 from nnkit.graph.tensor import Advisory, Tensor
-from nnkit.graph.types import STRING, stored_bytes
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.limits import check_operators, check_unpacking
 from nnkit.support.text import byte_size, count
@@ -61,7 +61,7 @@ def read_circle(data: memoryview, name: str) -> Model:
     except (struct.error, ValueError, TypeError, IndexError, OverflowError, AssertionError):
         kind = "a Circle" if is_circle else "a TFLite"
         detail = f"its tables do not fit within its {len(data):,} bytes"
-        raise foreign.damaged(name, kind, detail) from None
+        raise detect.damaged(name, kind, detail) from None
 
 
 def _out_of_range(noun: str, index: int, total: int) -> RuleError:

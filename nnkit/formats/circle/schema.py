@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from circle_schema.v0_10 import circle
 
-from nnkit.graph.types import DType, dtype_named
+from nnkit.graph.dtypes import DType, dtype_named
 
 bindings: Any = circle
 

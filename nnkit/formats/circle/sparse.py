@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.types import INT64, Array
+from nnkit.graph.dtypes import INT64, Array
 from nnkit.support.errors import RuleError
 
 _DENSE = 0

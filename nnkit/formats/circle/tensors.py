@@ -8,9 +8,7 @@ import numpy as np
 from nnkit.formats.circle.schema import bindings, element_type, type_label
 from nnkit.formats.circle.sparse import stored_positions
 from nnkit.graph.dims import Shape, unknown
-from nnkit.graph.model import Node
-from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import (
+from nnkit.graph.dtypes import (
     FLOAT32,
     MINIFLOATS,
     STRING,
@@ -20,10 +18,12 @@ from nnkit.graph.types import (
     stored_bytes,
     unpack_bytes,
 )
-from nnkit.ops.operator import is_addressable
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Constant, Tensor
+from nnkit.ops.core.registry import is_addressable
 from nnkit.support.errors import RuleError
+from nnkit.support.host import require_memory
 from nnkit.support.limits import check_axes
-from nnkit.support.machine import require_memory
 from nnkit.support.text import listing, quote
 
 COMPRESSED, EXTERNAL, UNRECOGNIZED = "compressed tensor", "external tensor", "unrecognised tensor"

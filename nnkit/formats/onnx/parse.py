@@ -9,11 +9,11 @@ import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
-from nnkit.formats import foreign
+from nnkit.formats import detect
 from nnkit.formats.onnx.wire import lift_weights
 from nnkit.support.errors import Error, InvalidModel
 from nnkit.support.limits import too_deep
-from nnkit.support.notes import note
+from nnkit.support.log import note
 from nnkit.support.text import quote
 
 MOST_BRACKETS = 200  # onnx's own text parser recurses without a limit
@@ -49,8 +49,8 @@ def parse(data: memoryview, name: str) -> tuple[onnx.ModelProto, dict[int, memor
         if plausible and _is_too_deep(error):
             raise too_deep() from None
         if plausible:
-            raise foreign.damaged(name, "an ONNX", str(error)) from None
-        raise foreign.unrecognised(name) from None
+            raise detect.damaged(name, "an ONNX", str(error)) from None
+        raise detect.unrecognised(name) from None
     return model, lifted
 
 
@@ -69,7 +69,7 @@ def _parse_text(text: str, name: str) -> onnx.ModelProto:
         elif re.match(rf"({'|'.join(onnx.ModelProto.DESCRIPTOR.fields_by_name)})\s*[:{{]", start):
             model = text_format.Parse(text, onnx.ModelProto())
         else:
-            raise foreign.unrecognised(name)
+            raise detect.unrecognised(name)
         if not model.HasField("graph"):
             raise ValueError("it holds no graph")
     except Error:

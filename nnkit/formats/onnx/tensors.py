@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 
 from nnkit.graph.dims import Dim, symbol, unknown
+from nnkit.graph.dtypes import BOOL, STRING, Array, DType, stored_bytes, unpack_bytes
 from nnkit.graph.tensor import Constant, Tensor
-from nnkit.graph.types import BOOL, STRING, Array, DType, stored_bytes, unpack_bytes
-from nnkit.ops.operator import is_addressable
+from nnkit.ops.core.registry import is_addressable
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.files import contained, map_file, model_folders
+from nnkit.support.host import require_memory
 from nnkit.support.limits import check_axes, check_unpacking
-from nnkit.support.machine import require_memory
 from nnkit.support.text import listing, quote
 
 

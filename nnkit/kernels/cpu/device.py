@@ -6,15 +6,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from nnkit.graph.types import INT64, Array
-from nnkit.kernels.cpu.compiler import Compiler
-from nnkit.kernels.cpu.pool import Batch, BoundBatch, aligned_zeros, load_kernel, pool_library
-from nnkit.kernels.cpu.target import vector_target
-from nnkit.kernels.device import Device, Launch
-from nnkit.kernels.program import Kernel, source
-from nnkit.kernels.timeline import RECORDING, Event
-from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents, View
-from nnkit.support.machine import processor_name, usable_cores
+from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
+from nnkit.graph.timeline import RECORDING, Event
+from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents, View
+from nnkit.kernels.codegen import Kernel, source
+from nnkit.kernels.cpu.cc import Compiler
+from nnkit.kernels.cpu.thread_pool import (
+    Batch,
+    BoundBatch,
+    aligned_zeros,
+    load_kernel,
+    pool_library,
+)
+from nnkit.kernels.launch import Device, Launch, Target
+from nnkit.support.host import processor_name, usable_cores
 from nnkit.support.parallel import in_parallel
 from nnkit.support.progress import progress
 
@@ -115,3 +120,14 @@ class CpuDevice(Device[Array]):
             np.array(places, INT64).reshape(-1, 2),
         )
         return batch, list(buffers)
+
+
+def vector_target(compiler: Compiler, workers: int) -> Target:
+    has = compiler.defines
+    if has("__aarch64__"):
+        return Target(4, 32, workers, dot_input=INT8 if has("__ARM_FEATURE_DOTPROD") else None)
+    is_wide = has("__AVX512BW__") and has("__AVX512VL__")
+    dot_input = UINT8 if (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__") else INT16
+    if is_wide:
+        return Target(16, 32, workers, dot_input=dot_input)
+    return Target(8 if has("__AVX__") else 4, 16, workers, dot_input=dot_input)

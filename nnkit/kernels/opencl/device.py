@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.types import INT32, INT64, Array
-from nnkit.kernels.device import Device, Launch, Target
-from nnkit.kernels.opencl import chain
-from nnkit.kernels.opencl.commands import Batch, Command, Queue
+from nnkit.graph.dtypes import INT32, INT64, Array
+from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
+from nnkit.kernels.codegen import ENTRY, NARROW, Kernel
+from nnkit.kernels.launch import Device, Launch, Target
+from nnkit.kernels.opencl import pocl_link
 from nnkit.kernels.opencl.discovery import Found, opencl
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
-from nnkit.kernels.program import ENTRY, NARROW, Kernel
-from nnkit.kernels.views import SLACK_BYTES, Buffer, Contents
+from nnkit.kernels.opencl.queue import Batch, Command, Queue
 from nnkit.support.errors import Unsupported, UsageError
-from nnkit.support.notes import note_once
+from nnkit.support.log import note_once
 from nnkit.support.text import byte_size, quote
 
 GPU_ITEMS_PER_UNIT = 1024  # that keep a compute unit busy
 ALIGNMENT = 128  # of OpenCL's largest type
-COUNTER_BYTES = 64  # see `source/entry_opencl.h` and `chain.cl`
+COUNTER_BYTES = 64  # see `source/include/entry_opencl.h` and `pocl_link.cl`
 
 
 @dataclass(eq=False)
@@ -71,7 +71,7 @@ class OpenClDevice(Device[Memory]):
         self.target = Target(lanes, registers, units)
         if gpu:
             self.target = Target(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
-        self._counters = self.allocate(COUNTER_BYTES * (1 + chain.MOST_AT_ONCE * (units + 1)))
+        self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MOST_AT_ONCE * (units + 1)))
 
     def _failure(self, error: Exception) -> Unsupported:
         message = f"the OpenCL device {quote(self.name)} failed"
@@ -147,10 +147,12 @@ class OpenClDevice(Device[Memory]):
 
     def _linked(self, launches: Sequence[Launch]) -> frozenset[Kernel]:
         """The kernels of the program that runs most of the launches in chains."""
-        if not self._in_place or len(launches) < chain.LEAST_CHAINED:
+        if not self._in_place or len(launches) < pocl_link.LEAST_CHAINED:
             return frozenset()
         needed = frozenset(launch.kernel for launch in launches)
-        if len(self._chains) < chain.MOST_LINKED and not any(map(needed.issubset, self._chains)):
+        if len(self._chains) < pocl_link.MOST_LINKED and not any(
+            map(needed.issubset, self._chains)
+        ):
             with suppress(self._cl.Error):  # a driver that cannot link runs single kernels
                 self._chains[needed] = self._programs.linked(needed)
         return max([frozenset(), *self._chains], key=lambda known: len(known & needed))
@@ -185,7 +187,7 @@ class OpenClDevice(Device[Memory]):
         launches: Sequence[Launch],
         memory: Mapping[Buffer, Memory],
     ) -> None:
-        rows = chain.launch_table(launches, lambda v: memory[v.buffer].address + v.byte_offset)
+        rows = pocl_link.launch_table(launches, lambda v: memory[v.buffer].address + v.byte_offset)
         table, count = self._buffer(rows), len(launches)
 
         def command(begin: int, end: int) -> Command:
@@ -194,7 +196,7 @@ class OpenClDevice(Device[Memory]):
             kernel = self._kernel(program, self._counters.buffer, table, *span)
             return Command(kernel, (max(items, 1),), (1,))
 
-        starts = range(0, count, chain.MOST_AT_ONCE)
-        batch.commands.extend(command(n, min(n + chain.MOST_AT_ONCE, count)) for n in starts)
+        starts = range(0, count, pocl_link.MOST_AT_ONCE)
+        batch.commands.extend(command(n, min(n + pocl_link.MOST_AT_ONCE, count)) for n in starts)
         batch.apart.extend((x, partial(command, n, n + 1)) for n, x in enumerate(launches))
         batch.held.append(table)

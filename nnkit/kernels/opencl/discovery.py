@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.support.errors import Unsupported, UsageError
-from nnkit.support.machine import processor_name
+from nnkit.support.host import processor_name
 from nnkit.support.text import quote, series, suggestion
 
 INSTALL_HINT = (

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.kernels.opencl.apart import command_line
 from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
-from nnkit.support import cache
-from nnkit.support.children import run_child
+from nnkit.kernels.opencl.worker import command_line
+from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.hints import option
+from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
 TRIAL_SECONDS = 120
@@ -48,10 +48,10 @@ class Abilities(NamedTuple):
 
 def abilities(device: Found) -> Abilities:
     """Raises Unsupported if the device is broken."""
-    key = cache.digest(_SOURCE, device.identity, sys.prefix)
+    key = disk_cache.digest(_SOURCE, device.identity, sys.prefix)
     if (verdict := _cached_verdict(key)) is None:
         verdict = _in_subprocess(device)
-        cache.store(key, verdict.encode())
+        disk_cache.store(key, verdict.encode())
     lanes, registers, same_address = map(int, re.findall(r"\d+", verdict))
     is_pocl_cpu = device.kind == "cpu" and "Portable" in device.platform
     return Abilities(lanes, registers, bool(same_address) and is_pocl_cpu)
@@ -60,7 +60,7 @@ def abilities(device: Found) -> Abilities:
 def _cached_verdict(key: str) -> str | None:
     """What an earlier trial found. An entry that holds no verdict is removed."""
     with suppress(OSError):
-        if entry := cache.find(key):
+        if entry := disk_cache.find(key):
             if re.fullmatch(_VERDICT, verdict := entry.read_text(errors="replace")):
                 return verdict
             entry.unlink()

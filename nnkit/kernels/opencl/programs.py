@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnkit.kernels.opencl import apart, chain
+from nnkit.kernels.codegen import ENTRY, Kernel, source
+from nnkit.kernels.opencl import pocl_link, worker
 from nnkit.kernels.opencl.discovery import Found, opencl
-from nnkit.kernels.program import ENTRY, Kernel, source
-from nnkit.support import cache
-from nnkit.support.children import run_child
+from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
-from nnkit.support.machine import usable_cores
+from nnkit.support.host import usable_cores
 from nnkit.support.parallel import in_parallel
 from nnkit.support.progress import progress
+from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
 LOOSE_GROUP = 64  # work-items, where each has a task of its own
@@ -54,7 +54,7 @@ class Programs:
     def linked(self, kernels: frozenset[Kernel]) -> Any:
         """A program that runs chains of these kernels."""
         if kernels not in self._linked:
-            self._linked[kernels] = self._program(chain.units(kernels))
+            self._linked[kernels] = self._program(pocl_link.units(kernels))
         return self._linked[kernels]
 
     def most_items(self, program: Any) -> int:
@@ -83,10 +83,10 @@ class Programs:
 
     def _program(self, units: Sequence[str], more_options: Iterable[str] = ()) -> Any:
         cl, options = opencl(), [*self._options, *more_options]
-        key = cache.digest("opencl", self._found.identity, *options, *units)
+        key = disk_cache.digest("opencl", self._found.identity, *options, *units)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pyopencl passes on whatever a compiler prints
-            if entry := cache.find(key):
+            if entry := disk_cache.find(key):
                 with suppress(cl.Error, OSError):  # a driver may refuse its own older binary
                     return cl.Program(self.context, [self._device], [entry.read_bytes()]).build(
                         options
@@ -94,7 +94,7 @@ class Programs:
             program = self._compiled(units, options)
         with suppress(cl.Error):
             if binary := program.binaries[0]:
-                cache.store(key, bytes(binary))
+                disk_cache.store(key, bytes(binary))
         return program
 
     def _compiled(self, units: Sequence[str], options: list[str]) -> Any:
@@ -110,7 +110,7 @@ class Programs:
 
         def elsewhere(some: Sequence[str]) -> None:
             with suppress(OSError):  # whatever is left undone is compiled here
-                line = apart.command_line(apart.compile_ahead, self._found)
+                line = worker.command_line(worker.compile_ahead, self._found)
                 run_child(line, json.dumps([some, options]))
 
         # PoCL compiles one unit at a time in a process, but all processes share its cache.

@@ -1,0 +1,1 @@
+"""What `bench` does: timing, profiles, traces and baselines."""

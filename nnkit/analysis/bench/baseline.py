@@ -1,0 +1,140 @@
+"""Compare timings with an earlier result of `bench --json`."""
+
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nnkit.analysis.bench.benchmark import Timing
+from nnkit.graph.model import Model
+from nnkit.support.disk_cache import digest
+from nnkit.support.errors import UsageError
+from nnkit.support.files import read_file
+from nnkit.support.host import processor_name, usable_cores
+from nnkit.support.text import count, listing, quote
+
+VERSION = 1
+LEAST_CHANGE_MS = 0.02  # waking a thread takes as long
+LEAST_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The figures that every version of the result has."""
+
+    backend: str
+    device: str
+    threads: int
+    runs: int
+    min_ms: float
+    median_ms: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Literal["slower", "faster", "same"]
+    ratio: float  # of the medians
+    backend: str  # this and the rest are the baseline's
+    median_ms: float
+    limit_ms: float  # a median above this is slower, if the fastest call agrees
+
+
+def fingerprint(model: Model) -> str:
+    """Equal for models with the same operators and types, whatever their names and weights."""
+    nodes = (node for graph in model.all_graphs() for node in graph.nodes)
+    known = (
+        f"{node.kind}{[x.type_text for x in node.operands if x.constant is not None]}"
+        for node in nodes
+    )
+    return digest(*(x.type_text for x in model.inputs), *known)
+
+
+def machine() -> str:
+    return f"{processor_name()}, {platform.machine()}, {count(usable_cores(), 'core')}"
+
+
+def _limit(before: Earlier | Timing, allowed: float) -> float:
+    noise = before.median_ms - before.min_ms
+    return before.median_ms + max(before.median_ms * allowed + noise, LEAST_CHANGE_MS)
+
+
+def _is_slower(now: Earlier | Timing, before: Earlier | Timing, allowed: float) -> bool:
+    """Other work on the machine raises the median, but seldom slows every single call."""
+    return now.median_ms > _limit(before, allowed) and now.min_ms > before.min_ms * (1 + allowed)
+
+
+def judge(now: Timing, before: Earlier, allowed: float) -> Verdict:
+    """`allowed` is the share by which times may grow."""
+    figures = now.median_ms / before.median_ms, before.backend, before.median_ms
+    if _is_slower(now, before, allowed):
+        return Verdict("slower", *figures, _limit(before, allowed))
+    faster = _is_slower(before, now, allowed)
+    return Verdict("faster" if faster else "same", *figures, _limit(before, allowed))
+
+
+def _earlier(result: Any) -> Earlier:
+    times = float(result["min_ms"]), float(result["median_ms"])
+    if not all(0 < each < math.inf for each in times):
+        raise ValueError(result)
+    counts = int(result["threads"]), int(result["runs"])
+    return Earlier(str(result["backend"]), str(result["device"]), *counts, min(times), times[1])
+
+
+class Baseline:
+    """Raises UsageError unless the file has a result for one of `backends`, or just one result."""
+
+    def __init__(self, path: Path, backends: list[str]) -> None:
+        data = bytes(read_file(path))
+        try:
+            self._document = json.loads(data)
+            version = self._document["version"]
+            found = [*map(_earlier, self._document["results"])] if version == VERSION else []
+            self._inputs = {str(k): [*v] for k, v in self._document.get("inputs", {}).items()}
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            version, found = VERSION, []
+        if not found:
+            reason = "is empty" if not data else "holds no result of bench"
+            reason = reason if version == VERSION else "is from another version of nnkit"
+            hint = "make one with: nnkit bench MODEL --json > FILE"
+            raise UsageError.of("baseline", f"the baseline {quote(path)} {reason}", hint)
+        self.results = {each.backend: each for each in found if each.backend in backends}
+        if not self.results and len(found) == 1:
+            self.results = dict.fromkeys(backends, found[0])
+        if not self.results:
+            message = f"the baseline {quote(path)} has no result for {' or '.join(backends)}"
+            hint = f"use --backend {','.join(each.backend for each in found)}"
+            raise UsageError.of("baseline", message, hint)
+
+    def differences(self, now: Mapping[str, Any], timings: list[Timing]) -> list[str]:
+        """Why the times may not be comparable. `now` describes this run, as the document does."""
+        found = [*self._other_setting(now), *(t for each in timings for t in self._other_run(each))]
+        return list(dict.fromkeys(found))
+
+    def _other_setting(self, now: Mapping[str, Any]) -> Iterator[str]:
+        before = self._document
+        path = str(before.get("model", now["model"]))
+        moved = os.path.normpath(path) != os.path.normpath(now["model"])
+        if before["fingerprint"] != now["fingerprint"] if "fingerprint" in before else moved:
+            which = quote(path) if moved else "the operators or types have changed"
+            yield f"the baseline is for another model: {which}"
+        if [*self._inputs.values()] != [[*shape] for shape in now["inputs"].values()]:
+            shapes = ", ".join(f"{quote(name)} {listing(s)}" for name, s in self._inputs.items())
+            yield f"the baseline is for other shapes: {shapes or 'no inputs'}"
+        if before.get("machine", now["machine"]) != now["machine"]:
+            yield f"the baseline is from another machine: {before['machine']}"
+
+    def _other_run(self, now: Timing) -> Iterator[str]:
+        if (before := self.results.get(now.backend)) is None:
+            yield f"the baseline has no result for the backend {now.backend}"
+        elif before.backend != now.backend:
+            yield f"the baseline is for another backend: {before.backend}"
+        elif before.device != now.device:
+            yield f"the baseline's {now.backend} ran on another machine or device: {before.device}"
+        elif before.threads != now.threads:
+            yield f"the baseline's {now.backend} ran on {count(before.threads, 'thread')}"
+        if before is not None and min(before.runs, now.runs) < LEAST_RUNS:
+            yield f"fewer than {LEAST_RUNS} runs cannot tell a slowdown from noise"

@@ -1,0 +1,1 @@
+"""What `compare` does: find where two runs part."""

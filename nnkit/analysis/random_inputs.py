@@ -1,0 +1,166 @@
+"""Seeded inputs that a model accepts: indices within range, masks that let everything through."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.formats.choose_importer import lowering_for
+from nnkit.graph.dims import Shape
+from nnkit.graph.dtypes import BOOL, STRING, Array, integer_range, is_float, is_integer
+from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops import OPERATORS
+from nnkit.passes.shape_inference import Inference
+from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise, join_hints
+from nnkit.support.host import require_memory
+from nnkit.support.log import note_once
+from nnkit.support.text import listing, quote, series
+from nnkit.validation.default_sizes import is_mask, working_sizes
+
+Readers = Mapping[Tensor, Sequence[Node | None]]
+
+_OWN_OPERANDS = {"If": 1, "Loop": 2}  # conditions and counts, which a subgraph does not get
+# The operands that index a table, each with the table's position.
+_TABLES = {("EmbedLayerNormalization", ids): table for ids, table in ((0, 2), (1, 4), (8, 3))}
+# The operands that hold sequences' lengths, each with the attribute that gives the axis of time.
+_LENGTHS = {("ReverseSequence", 1): "time_axis"} | {
+    (op, 4): "layout" for op in ("RNN", "GRU", "LSTM")
+}
+
+
+def random_inputs(
+    model: Model, wanted: Sequence[Tensor], known: Mapping[Tensor, Shape], seed: int, lenient: bool
+) -> dict[Tensor, Array]:
+    """Values for some inputs of a valid model. `known` has the shapes given or chosen."""
+    graph = lowering_for(model).main()
+    inference, readers = (
+        working_sizes(graph, known, lenient),
+        Graph(nodes=[*graph.walk()]).readers(),
+    )
+    typed = {x: inference.of(x) for x in wanted}
+    for x, found in typed.items():
+        if found.dtype is None or found.shape is None or x.kind != "tensor":
+            message = f"cannot make up input {quote(x.name)}, which is {x.type_text}"
+            can_help = found.dtype is not None and x.kind == "tensor"
+            shape = advise("shapes", "or a shape with {}") if can_help else ""
+            hint = join_hints("give it a value", shape, separator=", ")
+            raise UsageError.of("missing-input", message, hint)
+        require_memory(found.size * 8, f"random input {quote(x.name)}")
+    if guessed := [x for x in wanted if known.get(x, x.shape) != typed[x].shape]:
+        chosen = series(f"{quote(x.name)} {listing(typed[x].dims)}" for x in guessed)
+        note_once(
+            join_hints(f"using the sizes {chosen}", advise("shapes", "choose others with {}"))
+        )
+    rng = np.random.default_rng(seed)
+    return {x: np.asarray(_values(rng, x, inference, readers), typed[x].type) for x in wanted}
+
+
+def _values(rng: np.random.Generator, x: Tensor, inference: Inference, readers: Readers) -> object:
+    dtype, shape = inference.of(x).type, inference.of(x).sizes
+    if dtype == STRING:
+        return rng.integers(0, 1000, shape).astype(str)
+    is_plain_integer = is_integer(dtype) and not x.quant
+    uses = list(_uses(x, inference, readers)) if is_plain_integer else []
+    ranges = [bounds for use in uses if (bounds := _accepted(use, x, inference))]
+    masks = len(shape) > 1 and not ranges and any(_masks(use, inference) for use in uses)
+    if masks or (is_mask(x) and not x.quant):
+        return np.ones(shape)
+    if is_float(dtype):
+        return rng.standard_normal(shape)
+    if not is_integer(dtype):
+        return rng.random(shape) < 0.5
+    low, high = integer_range(dtype)
+    if ranges:
+        least, most = min(ranges, key=lambda bounds: bounds[1] - bounds[0])
+        low, high = min(max(least, low), high), min(most, high)
+    elif is_plain_integer and dtype.itemsize > 1:
+        low, high = 1, 9
+    return rng.integers(low, max(high, low), shape, endpoint=True)
+
+
+class _Use(NamedTuple):
+    """An operand that holds an input's values, with `offset` added to them."""
+
+    node: Node
+    position: int
+    offset: int
+
+
+def _uses(x: Tensor, inference: Inference, readers: Readers) -> Iterator[_Use]:
+    """Through casts, moves, constant offsets and into subgraphs."""
+    offsets, pending = {x: 0}, [x]
+    for tensor in pending:
+        for node in filter(None, readers.get(tensor, ())):
+            use = _Use(node, node.inputs.index(tensor), offsets[tensor])
+            yield use
+            followers = {y: n for y, n in _followers(use, inference) if y not in offsets}
+            offsets |= followers
+            pending += followers
+
+
+def _followers(use: _Use, inference: Inference) -> Iterator[tuple[Tensor, int]]:
+    node, position, offset = use
+    from_end = len(node.inputs) - position  # what a subgraph shares comes last
+    if node.subgraphs and position >= _OWN_OPERANDS.get(node.op, 0):
+        inner = (graph.inputs for graph in node.subgraphs)
+        yield from ((inputs[-from_end], offset) for inputs in inner if from_end <= len(inputs))
+    elif node.op in ("Add", "Sub") and (step := _other_scalar(use, inference)) is not None:
+        if node.op == "Add" or position == 0:
+            yield node.outputs[0], offset + (step if node.op == "Add" else -step)
+    elif node.op in ("Concat", "Stack") or (
+        position == 0 and (node.op == "Cast" or OPERATORS[node.op].kind == "moves")
+    ):
+        yield from ((y, offset) for y in node.outputs)
+
+
+def _other_scalar(use: _Use, inference: Inference) -> int | None:
+    """The other operand of a binary operator, if that is one constant whole number."""
+    other = inference.of(use.node.operands[1 - use.position])
+    if other.constant is None or other.size != 1 or other.type == STRING:
+        return None
+    value = other.data.item()
+    return int(value) if isinstance(value, int | float) and value % 1 == 0 else None
+
+
+def _accepted(use: _Use, x: Tensor, inference: Inference) -> tuple[int, int] | None:
+    """The bounds that a use puts on an integer input."""
+    node, position, offset = use
+    first, attrs = inference.of(node.operands[0]), node.attrs
+    if node.op == "Equal" and x.shape == ():  # a switch, such as a sample rate
+        value = _other_scalar(use, inference)
+        return None if value is None else (value - offset, value - offset)
+    if node.op == "OneHot" and position == 0:
+        depth = inference.of(node.operands[1])
+        return (0, depth.ints()[0] - 1 - offset) if depth.constant and depth.size else None
+    if table := _TABLES.get((node.op, position)):
+        rows = [inference.of(each) for each in node.inputs[table : table + 1] if each]
+        is_known = rows and rows[0].is_static and rows[0].rank
+        return (max(-offset, 0), rows[0].sizes[0] - 1 - offset) if is_known else None
+    if not (first.is_static and first.rank):
+        return None
+    if node.op.startswith(("Gather", "Scatter")) and position == 1:
+        axis, indices = attrs.get("axis", attrs.get("gather_axis")), inference.of(node.operands[1])
+        sizes = first.sizes
+        if axis is not None and -first.rank <= axis < first.rank:
+            sizes = (sizes[axis],)
+        elif node.op.endswith("ND") and indices.is_static and indices.rank:
+            sizes = sizes[attrs.get("batch_dims", 0) :][: indices.sizes[-1]] or sizes
+        return max(-offset, 0), min(sizes) - 1 - offset
+    if (node.op, position) in _LENGTHS and first.rank > 1:
+        steps = first.sizes[attrs.get(_LENGTHS[node.op, position], 0) % first.rank]
+        return steps - offset, steps - offset
+    return None
+
+
+def _masks(use: _Use, inference: Inference) -> bool:
+    """Whether the use takes integers as flags: `bool(x)`, `x == 0`, `1 - x` or attention's mask."""
+    node, position, _ = use
+    if node.op == "Cast":
+        return bool(node.attrs["to"] == BOOL)
+    if node.op == "Equal":
+        return _other_scalar(use, inference) in (0, 1)
+    if node.op == "Sub":
+        return position == 1 and _other_scalar(use, inference) == 1
+    return "Attention" in node.op or node.op == "EmbedLayerNormalization"

@@ -1,0 +1,97 @@
+"""What `bench` prints: the timings side by side, and a backend's profile."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from nnkit.analysis.bench.baseline import Verdict
+from nnkit.analysis.bench.benchmark import Timing
+from nnkit.analysis.bench.profile import Row
+from nnkit.commands import terminal
+from nnkit.support.text import byte_size, count
+
+BAR_CELLS = 10
+MOST_SHOWN = 20  # operators, on a terminal
+WIDEST_NAME, WIDEST_FUSED = 24, 26  # likewise
+FIGURES = ["time", "share", "GFLOP/s", "GB/s"]
+
+
+def duration(ms: float) -> str:
+    return f"{ms:.3f} ms" if ms < 10 else f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
+
+
+def show_timings(timings: Sequence[Timing], verdicts: Mapping[str, Verdict]) -> None:
+    columns = [_column(timing) for timing in timings]
+    for column, timing in zip(columns, timings, strict=True) if verdicts else ():
+        found = verdicts.get(timing.backend)
+        column["baseline"] = duration(found.median_ms) if found else "-"
+        column["change"] = f"{found.ratio - 1:+.1%}, {found.verdict}" if found else "-"
+    rows = ([label, *(column[label] for column in columns)] for label in columns[0])
+    terminal.table(rows, ["backend", *(timing.backend for timing in timings)])
+
+
+def _column(timing: Timing) -> dict[str, str]:
+    return {
+        "device": timing.device,
+        "threads": str(timing.threads),
+        "runs": f"{timing.runs:,} after {timing.warmup} to warm up",
+        "min": duration(timing.min_ms),
+        "median": duration(timing.median_ms),
+        "p90": duration(timing.p90_ms),
+        "p99": duration(timing.p99_ms),
+        "throughput": f"{timing.throughput:,.1f} runs/s",
+        "load": duration(timing.load_ms),
+        "first run": duration(timing.first_run_ms),
+        "peak memory": byte_size(timing.peak_memory_bytes) if timing.peak_memory_bytes else "-",
+    }
+
+
+def show_profile(backend: str, profile: Row) -> None:
+    """A terminal gets bars and the slowest operators. A pipe gets every one, and whole names."""
+    on_terminal = sys.stdout.isatty()
+    operators = sorted(profile["operators"], key=lambda row: -row["ms"])
+    if on_terminal and len(operators) > MOST_SHOWN + 1:
+        operators, others = operators[:MOST_SHOWN], operators[MOST_SHOWN:]
+        rest = {figure: sum(row[figure] for row in others) for figure in ("ms", "share")}
+        operators.append({"op": f"{len(others)} more", "rest": True, **rest})
+    labels = [_operator_cells(row, on_terminal) for row in operators]
+    terminal.write()
+    terminal.write((f"{backend}: {duration(profile['total_ms'])} in all", "bold"))
+    _table(["operator", "fused with", "name"], labels, operators, on_terminal)
+
+    rows = [*profile["kinds"], *profile["transfers"], profile["outside"]]
+    labels = [[row["op"], count(row["count"], "operator")] for row in profile["kinds"]]
+    labels += [[f"transfers {t['direction']}", byte_size(t["bytes"])] for t in profile["transfers"]]
+    terminal.write()
+    _table(["by kind", ""], [*labels, ["outside kernels", ""]], rows, on_terminal)
+
+
+def _operator_cells(row: Row, on_terminal: bool) -> list[str]:
+    kinds = Counter(other["op"] for other in row.get("fused", ()))
+    fused = ", ".join(kind if n == 1 else f"{kind} x{n}" for kind, n in kinds.items())
+    name = row.get("name") or row.get("output", "")
+    if on_terminal:  # exporters' names differ at their ends
+        name = name if len(name) <= WIDEST_NAME else f"...{name[3 - WIDEST_NAME :]}"
+        fused = fused if len(fused) <= WIDEST_FUSED else f"{fused[: WIDEST_FUSED - 3]}..."
+    return [row["op"], fused, name]
+
+
+def _table(header: list[str], labels: list[list[str]], rows: list[Row], bars: bool) -> None:
+    """The figures come before the names, whose lengths have no bound."""
+    longest = max((row["share"] for row in rows if not row.get("rest")), default=0) or 1
+    finest, lines = max((row["ms"] for row in rows), default=0) < 1, []
+    for (kind, *others), row in zip(labels, rows, strict=True):
+        rates = (
+            "-" if (r := row.get(key)) is None else f"{r:.1f}" for key in ("gflops", "gb_per_s")
+        )
+        time = f"{row['ms']:,.{4 if finest else 3}f} ms"
+        bar = ["" if row.get("rest") else _bar(row["share"] / longest)] * bars
+        lines.append([kind, time, f"{row['share']:.1%}", *rates, *bar, *others])
+    terminal.table(lines, [header[0], *FIGURES, *[""] * bars, *header[1:]], right=range(1, 5))
+
+
+def _bar(share: float) -> str:
+    if not (sys.stdout.encoding or "").lower().startswith("utf"):
+        return "#" * round(share * BAR_CELLS)
+    whole, eighths = divmod(round(share * BAR_CELLS * 8), 8)
+    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()

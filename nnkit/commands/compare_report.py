@@ -1,0 +1,82 @@
+"""Show how far two runs are apart: for `compare`, and for a conversion's verification."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from nnkit.commands import terminal
+from nnkit.graph.interface import NamePair
+from nnkit.support.text import count, listing, quote
+
+if TYPE_CHECKING:
+    from nnkit.analysis.compare.compare import Gap
+    from nnkit.conversion.quantize.accuracy import Accuracy
+    from nnkit.conversion.verify import Verification
+
+
+def gap_json(gap: Gap, names: Mapping[str, NamePair]) -> dict[str, Any]:
+    return {**vars(gap), **names.get(gap.name, NamePair(gap.name))._asdict()}
+
+
+def show_gaps(gaps: Sequence[Gap], noun: str, names: Mapping[str, NamePair]) -> None:
+    """Print a row for each gap. `names` has both names of the outputs."""
+
+    def row(gap: Gap) -> list[str]:
+        figures = [gap.max_error, gap.relative_error, gap.steps]
+        cells = ["-" if value is None else f"{value:.3g}" for value in figures]
+        cells.append("-" if gap.cosine is None else f"{gap.cosine:.6f}")
+        verdict = "ok" if gap.ok else "differs"
+        remarks = "".join(f"  ({text})" for text in ("NaN" * gap.has_nan, gap.problem) if text)
+        label = names.get(gap.name, NamePair(gap.name)).label(gap.name)
+        return [verdict, gap.operator or "-", listing(gap.shape), *cells, label + remarks]
+
+    header = ["", "operator", "shape", "max error", "of largest", "steps", "cosine", noun]
+    terminal.table(map(row, gaps), header, right=(3, 4, 5, 6))
+
+
+def show_verification(found: Verification, to: TextIO | None = None) -> None:
+    if found.skipped:
+        terminal.write(("not verified", "bold yellow"), f": {found.skipped}", to=to)
+        return
+    for gap in found.outputs:
+        terminal.write(f"output {quote(gap.name)}: {str(gap) or 'equal'}", to=to)
+    how = f" at {len(found.sizes)} sets of input sizes" if len(found.sizes) > 1 else ""
+    if found.calls > 1:
+        how += f" over {found.calls} calls in a row"
+    if found.by_layer:
+        layers = count(len(found.layers), "layer")
+        how += f" layer by layer ({layers}); the errors above are end to end"
+    terminal.write(("verified", "green"), how, to=to)
+    for remark in found.unverified:
+        terminal.write(("not verified", "bold yellow"), f": {remark}", to=to)
+
+
+def verification_json(found: Verification) -> dict[str, Any]:
+    return {
+        "verified": not found.skipped,
+        "skipped": found.skipped or None,
+        "outputs": [vars(gap) for gap in found.outputs],
+        "layers": [vars(gap) for gap in found.layers],
+        "sizes": found.sizes,
+        "calls": found.calls,
+        "unverified": found.unverified,
+    }
+
+
+def show_accuracy(found: Accuracy, to: TextIO | None = None) -> None:
+    terminal.write(f"after quantising, on {count(found.samples, 'calibration sample')}:", to=to)
+    for loss in found.outputs:
+        share = f"{loss.relative_error:.2%} of its largest magnitude"
+        figures = [
+            f"largest error {loss.max_error:.3g} ({share})",
+            f"mean cosine similarity {loss.mean_cosine:.6f}",
+        ]
+        if loss.top_1_agreement is not None:
+            figures.append(f"the same top class for {loss.top_1_agreement:.1%}")
+        terminal.write(f"output {quote(loss.name)}: {', '.join(figures)}", to=to)
+    if found.worst_layers:
+        terminal.write("the layers that lose most, each fed the float model's values:", to=to)
+    for gap in found.worst_layers:
+        figures = [f"cosine similarity {gap.cosine:.6f}", f"largest error {gap.max_error:.3g}"]
+        terminal.write(f"  {quote(gap.name)} ({gap.operator}): {', '.join(figures)}", to=to)

@@ -1,0 +1,243 @@
+"""From the INPUT arguments of a command line to the values for a call."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from nnkit.data.coerce import adapted, note_unused
+from nnkit.data.match import Gathering
+from nnkit.data.npy import Value, as_key, read_npy
+from nnkit.data.read import parse_json
+from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
+from nnkit.support.errors import UsageError
+from nnkit.support.hints import is_given
+from nnkit.support.log import note_no_effect
+from nnkit.support.text import listing, quote
+
+if TYPE_CHECKING:
+    from nnkit.data.pixel_options import Pixels
+    from nnkit.graph.dims import Shape
+    from nnkit.graph.interface import Interface
+    from nnkit.graph.model import Model
+    from nnkit.graph.tensor import Tensor
+
+_LITERAL = (
+    r'(?si)\s*(\[.*\]|\{.*\}|".*"|([-+]?[\d.]+(e[-+]?\d+)?[\s,]*)+|true|false|NaN|-?Infinity)\s*'
+)
+
+
+class Given:
+    """The values that some arguments give to some tensors, and the files that they came from."""
+
+    def __init__(self, values: dict[Tensor, Value], files: list[Path]) -> None:
+        self.values, self.files = values, files
+
+    def overridden(self, model: Model | Interface) -> list[str]:
+        """The names of the model's inputs whose defaults these values replace."""
+        return [x.name for x in model.overridable if self.values.get(x) is not None]
+
+
+def gather_inputs(
+    arguments: Sequence[str], model: Model | Interface, stdin: Callable[[], Value] | None = None
+) -> Given:
+    return gather(
+        arguments, model.inputs, model.inputs_by_name(), "input", stdin, model.overridable
+    )
+
+
+def gather(
+    arguments: Sequence[str],
+    tensors: Sequence[Tensor],
+    by_name: Mapping[str, Tensor],
+    noun: str,
+    stdin: Callable[[], Value] | None = None,
+    overridable: Collection[Tensor] = (),
+) -> Given:
+    """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
+    keys = {as_key(name): tensor for name, tensor in by_name.items()}
+    found = Gathering(tensors, {**keys, **by_name}, noun, overridable)
+    for argument in arguments:
+        # A name may itself hold "=", so the model's names decide where it ends.
+        name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
+        if name is not None and os.path.isfile(argument):  # noqa: PTH113 (it never raises)
+            name = None
+        source = argument if name is None else argument[len(name) + 1 :]
+        if source == "-":
+            found.add(stdin() if stdin else read_npy(sys.stdin.buffer, "standard input"), name)
+        elif os.path.exists(source):  # noqa: PTH110
+            found.add_path(Path(source), name)
+        elif not source.strip():
+            message = f"{quote(argument)} names no file" if name else f"an {noun} is empty text"
+            raise UsageError.of("usage", message, "is a shell variable unset?")
+        elif re.fullmatch(_LITERAL, source):
+            found.add(_literal(source), name, source[:60])
+        else:
+            if hint := _cure(source, by_name):
+                raise UsageError.of("missing-file", f"there is no file {quote(source)}", hint)
+            if name is None and "=" in argument:
+                in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
+            # A shell leaves the tilde of NAME=~/x.npy alone, unless NAME could be a variable.
+            found.add_path(Path(os.path.expanduser(source)), name)  # noqa: PTH111
+    return Given(found.values(), found.files)
+
+
+def _cure(source: str, by_name: Mapping[str, Tensor]) -> str:
+    """For an argument that names no file, and was hardly meant to."""
+    name, colon, rest = source.rpartition(":")
+    if re.match(r"\w+://", source):
+        return "nnkit reads local files only: download it first"
+    if re.match(r"\[+[-\d\s.,]*$", source):
+        return "put a literal in quotes, so that the shell keeps it whole: '[1, 2]'"
+    return f"to name a tensor, write {name}={rest}" if colon and name in by_name else ""
+
+
+def _literal(text: str) -> Value:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        message = f"cannot read the literal {quote(text[:60])}: {error}"
+        raise UsageError.of("usage", message, "write it as JSON: [[1, 2.5], [3, 4]]") from None
+
+
+def call_inputs(
+    model: Model | Interface,
+    given: Given,
+    shapes: Sequence[str] | None,
+    *,
+    random_seed: int | None,
+    padding: bool,
+    lenient: bool,
+    pixels: Pixels | None = None,
+    loaded: Callable[[], Model] | None = None,
+) -> list[Value]:
+    """One value for each input: as given, else made up if there is a seed, else None.
+
+    An interface comes with `loaded`, which gives its model to the few calls that need it.
+    """
+    whole, inputs = loaded or (lambda: cast("Model", model)), model.inputs
+    known = {x: x.shape for x in inputs if x.shape is not None}
+    if shapes:
+        from nnkit.validation.shape_args import chosen_shapes
+
+        known = chosen_shapes(model, shapes)
+    note_unused(pixels, given.values.values())
+    values = {}
+    for x, value in given.values.items():
+        try:
+            values[x] = value = adapted(x, value, known.get(x), padding, pixels)
+        except UsageError as error:
+            if x in model.resizable:
+                advise_resizing(error, x, getattr(value, "shape", None))
+            raise
+        if x.kind == "tensor" and value is not None:
+            known[x] = value.shape
+            if _may_be_channels_last(x, value.shape):
+                _require_layout(whole(), x, value.shape, lenient)
+    if random_seed is not None and (missing := [x for x in inputs if x not in values]):
+        from nnkit.analysis.random_inputs import random_inputs
+
+        own = dict(zip(inputs, whole().inputs, strict=True))
+        sizes = {own[x]: shape for x, shape in _shared_sizes(known).items()}
+        made = random_inputs(whole(), [own[x] for x in missing], sizes, random_seed, lenient)
+        values |= {x: made[own[x]] for x in missing}
+    return [values.get(x) for x in inputs]
+
+
+class OptionUse:
+    """Follows whether the options for inputs find something to do, over a command's calls."""
+
+    def __init__(self, makes_up: bool) -> None:
+        self._makes_up = makes_up
+        self._has_call = self._has_raw = self._has_missing = False
+
+    def add(self, model: Model | Interface, values: Mapping[Tensor, Value]) -> None:
+        self._has_call = True
+        self._has_raw |= any(map(is_raw, values.values()))
+        self._has_missing |= any(x not in values for x in model.inputs)
+
+    def note_idle(self) -> None:
+        if not self._makes_up:
+            note_no_effect("without --random no input is made up", seed=is_given("seed"))
+        elif self._has_call and not self._has_missing:
+            note_no_effect("every input is given", random=is_given("random"), seed=is_given("seed"))
+        if self._has_call and not self._has_raw:
+            note_no_effect("no input is raw bytes", padding=is_given("padding"))
+
+
+def model_and_inputs(
+    model: Model,
+    arguments: Sequence[str],
+    shapes: Sequence[str] | None,
+    *,
+    random_seed: int | None,
+    padding: bool,
+    lenient: bool,
+    pixels: Pixels | None,
+) -> tuple[Model, list[Value], list[Path]]:
+    """Prepare a command's only call to a valid model.
+
+    Returns the variant that takes these inputs, a value for each, and the files that were read.
+    """
+    from nnkit.formats.variants import with_overrides
+    from nnkit.validation.shape_args import adapt_to_shapes
+
+    model = adapt_to_shapes(model, shapes, lenient)
+    given, use = gather_inputs(arguments, model), OptionUse(random_seed is not None)
+    model = with_overrides(model, given.overridden(model))
+    values = call_inputs(
+        model,
+        given,
+        shapes,
+        random_seed=random_seed,
+        padding=padding,
+        lenient=lenient,
+        pixels=pixels,
+    )
+    use.add(model, given.values)
+    use.note_idle()
+    return model, values, given.files
+
+
+def _may_be_channels_last(x: Tensor, shape: tuple[int, ...]) -> bool:
+    """Whether it looks like an NHWC image, and the input's declared shape cannot tell."""
+    is_open = x.shape is None or not any(isinstance(dim, int) for dim in x.shape[1::2])
+    return len(shape) == 4 and shape[3] <= 4 < shape[1] and is_open
+
+
+@lru_cache(maxsize=8)
+def _require_layout(model: Model, x: Tensor, shape: tuple[int, ...], lenient: bool) -> None:
+    """Refuse sizes that the operators cannot take, if they can take them with channels first."""
+    from nnkit.validation.validate import check
+
+    def works(*sizes: int) -> bool:
+        try:
+            faults = check(model, {x.name: sizes}, lenient).faults
+        except UsageError:
+            return False
+        return all(fault.severity != "error" for fault in faults)
+
+    batch, height, width, channels = shape
+    if not works(*shape) and works(batch, channels, height, width):
+        hint = "the model takes channels first (NCHW): use x.transpose(0, 3, 1, 2)"
+        raise misfit(
+            x, "input-shape", listing(shape), hint, "its operators cannot take those sizes"
+        )
+
+
+def _shared_sizes(known: dict[Tensor, Shape]) -> dict[Tensor, Shape]:
+    """The shapes, with a symbol that one input settles filled into the others."""
+    sizes = {
+        dim: size
+        for x, shape in known.items()
+        for dim, size in zip(x.shape or (), shape, strict=False)
+        if isinstance(size, int)
+    }
+    return {
+        x: tuple(d if isinstance(d, int) else sizes.get(d, d) for d in s) for x, s in known.items()
+    }

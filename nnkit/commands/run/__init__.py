@@ -1,0 +1,1 @@
+"""The `run` command and its parts."""

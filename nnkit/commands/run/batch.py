@@ -1,0 +1,219 @@
+"""`nnkit run --each`: a whole data set, with the model loaded once."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnkit import __version__
+from nnkit.commands import read_inputs, terminal
+from nnkit.commands.errors import blamed_on
+from nnkit.commands.progress import progress_bar
+from nnkit.commands.run.dataset import Sample, find_samples, identity, shard_of
+from nnkit.commands.run.output import encoded
+from nnkit.commands.run.resume import Stamps, fingerprint
+from nnkit.commands.stdio import Slot, is_standard_output
+from nnkit.support.disk_cache import digest
+from nnkit.support.errors import Error, UsageError
+from nnkit.support.files import missing_file, writing
+from nnkit.support.log import note
+from nnkit.support.text import count, quote, series
+
+if TYPE_CHECKING:
+    from nnkit.commands.run.inference import Job, Values
+
+# Faults of the machine or of the options, which every other sample would meet as well.
+_FATAL = {"compiler", "fallback", "labels"}
+_SUFFIXES = (".npy", ".npz")
+
+
+class DataSet:
+    """It checks its options at once, before the model is loaded."""
+
+    def __init__(
+        self,
+        folder: str,
+        output: str | None,
+        shard: str | None,
+        inputs: Sequence[str],
+        expect: Sequence[str],
+    ) -> None:
+        self._folder, self._shard, self._arguments = Path(folder), shard_of(shard), inputs
+        self._out = None if output is None else Path(output)
+        if expect:
+            hint = "leave it out, or run one sample at a time"
+            raise UsageError.of("usage", "--expect cannot go with --each", hint)
+        if not self._folder.exists():
+            raise missing_file(self._folder)
+        if not self._folder.is_dir():
+            raise UsageError.of("usage", f"--each takes a folder, and {quote(folder)} is a file")
+        if output is not None:
+            _check_results_folder(output, self._folder)
+
+    def run(self, job: Job) -> int:
+        """Returns the highest exit code of any sample."""
+        fixed = self._fixed_inputs(job)
+        others = [*job.files(), *fixed.files]
+        open_inputs = [x for x in job.interface.inputs if x not in fixed.values]
+        names = [n for n, x in job.interface.inputs_by_name().items() if x in open_inputs]
+        overridable = {x.name for x in job.interface.overridable}
+        skipped = [*others, *filter(None, [self._out])]
+        every = find_samples(self._folder, names, len(open_inputs), skipped, overridable)
+        folder = None
+        if self._out is not None:
+            read = [*others, *(path for sample in every for path in sample.files())]
+            folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
+            folder.clear_former_results(every)
+        return _run_samples(job, every[self._shard], fixed.values, folder)
+
+    def _recipe(self, job: Job, fixed: read_inputs.Given) -> str | None:
+        """A digest of all that the samples' results have in common."""
+        model, inputs = job.origin.digest(), fingerprint(fixed.files)
+        if model is None or inputs is None:
+            note("the model or an input comes from a pipe, so no result counts as finished")
+            return None
+        folders = {Path(argument) for argument in self._arguments}
+        # Within a folder, a file's name says which input it is for.
+        names = [file.name for file in fixed.files if file.parent in folders]
+        return digest(__version__, model, inputs, str(job.recipe), *self._arguments, *names)
+
+    def _fixed_inputs(self, job: Job) -> read_inputs.Given:
+        """Those that the command line gives. A sample comes before the unnamed ones."""
+        given = read_inputs.gather_inputs(["-", *self._arguments], job.interface, Slot)
+        values = {x: value for x, value in given.values.items() if not isinstance(value, Slot)}
+        if len(given.values) > len(values) + 1:
+            raise UsageError.of("usage", "--each and standard input cannot both give the samples")
+        return read_inputs.Given(values, given.files)
+
+
+def _check_results_folder(output: str, samples: Path) -> None:
+    path = Path(output)
+    is_file = path.exists() or path.suffix.lower() in _SUFFIXES
+    if is_standard_output(output) or (is_file and not path.is_dir()):
+        message = f"--each writes a file for each sample, and {quote(output)} is no folder"
+        raise UsageError.of("usage", message, "name a folder with -o")
+    if identity(path) == identity(samples):
+        message = f"the results would mix with the samples in {quote(samples)}"
+        raise UsageError.of("usage", message, "name another folder with -o")
+
+
+class _ResultsFolder:
+    def __init__(self, path: Path, job: Job, recipe: str | None, inputs: list[Path]) -> None:
+        outputs = job.interface.outputs
+        self._path, self._job, self._recipe = path, job, recipe
+        self._suffix = ".npy" if [y.kind for y in outputs] == ["tensor"] else ".npz"
+        self._inputs = {identity(file) for file in inputs} - {None}
+        self._stamps = Stamps(path)
+
+    def _result(self, sample: Sample) -> Path:
+        return self._path / (sample.stem + self._suffix)
+
+    def clear_former_results(self, samples: list[Sample]) -> None:
+        """Remove the results that the samples had under other names, and tell of any others.
+
+        A result's name changes with the sample's neighbours and with the number of outputs. One
+        that no sample accounts for may belong to another data set, so it stays.
+        """
+        current = {identity(self._result(sample)) for sample in samples} | self._inputs
+        stems = {self._path / stem for sample in samples for stem in sample.possible_stems()}
+        wanted, removed, left = set(map(self._result, samples)), [], []
+        for result in self._stamps.results():
+            if result in wanted or identity(result) in current:
+                continue
+            if result.with_suffix("") in stems and self._stamps.source_of(result) is not None:
+                self._stamps.discard(result)
+                removed.append(quote(result))
+            else:
+                left.append(quote(result))
+        if removed:
+            note(f"removed earlier results whose names have changed: {series(removed, most=3)}")
+        if left:
+            note(f"earlier results that this run does not renew are left: {series(left, most=3)}")
+
+    def complete(self, sample: Sample, fixed: Values) -> bool:
+        """Whether there was work to do. A stale result goes, even if no new one can be made."""
+        result = self._result(sample)
+        if identity(result) in self._inputs:
+            message = f"its result, {quote(result)}, is one of this command's inputs"
+            raise UsageError.of("usage", message, "name another folder with -o")
+        files = sample.files()
+        content = fingerprint(files)
+        source = digest(self._recipe or "", content or "", *(file.name for file in files))
+        made_from = self._stamps.source_of(result)
+        if made_from == source and self._recipe and content:
+            return False
+        if made_from is not None:
+            self._stamps.discard(result)
+        try:
+            outputs = _outputs(self._job, sample, fixed)
+            arrays = self._job.named(outputs)
+        except Error:
+            if identity(result):  # no stamp vouches for it, so it may be the user's own
+                note(f"{quote(result)} is left as it was, and is no result of this run")
+            raise
+        with writing(result):
+            result.parent.mkdir(parents=True, exist_ok=True)
+        self._stamps.write(result, encoded(arrays, self._suffix), source)
+        if self._job.reporting.top:
+            self._job.report(outputs, arrays, True, {}, ("file", sample.name))
+        return True
+
+
+def _outputs(job: Job, sample: Sample, fixed: Values) -> list[Any]:
+    """Each sample starts from the model's first state, so that no result depends on the order."""
+    model = job.interface
+    if sample.path.exists() and not (sample.path.is_file() or sample.path.is_dir()):
+        raise UsageError.of("unreadable", "it is a pipe or a device, not a file")
+    tensors = [x for x in model.inputs if x not in fixed]
+    # With "./" before it, no path is taken for a literal or for NAME=...
+    argument = f"{'' if sample.path.is_absolute() else './'}{sample.path}"
+    values = read_inputs.gather(
+        [argument], tensors, model.inputs_by_name(), "input", None, model.overridable
+    ).values
+    for x in values.keys() & fixed.keys():
+        raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")
+    job.session.reset()
+    return job.outputs(fixed | values)
+
+
+def _run_samples(
+    job: Job, samples: list[Sample], fixed: Values, folder: _ResultsFolder | None
+) -> int:
+    done, code, failures = 0, 0, []
+    prints_rows = folder is None or job.reporting.top
+    with progress_bar("samples", wanted=not (prints_rows and sys.stdout.isatty())) as advance:
+        for position, sample in enumerate(samples):
+            advance(position, len(samples))
+            try:
+                with blamed_on(f"sample {quote(sample.name)}"):
+                    if folder is None:
+                        outputs = _outputs(job, sample, fixed)
+                        job.report(outputs, job.named(outputs), False, {}, ("file", sample.name))
+                        done += 1
+                    else:
+                        done += folder.complete(sample, fixed)
+            except Error as error:
+                if any(fault.code in _FATAL for fault in error.faults):
+                    raise
+                for fault in error.faults:
+                    terminal.show_fault(fault, to=sys.stderr)
+                code = max(code, error.exit_code)
+                failures.append((sample.name, error.faults))
+    skipped = len(samples) - done - len(failures)
+    if job.reporting.as_json:
+        terminal.write_json_line(
+            not code,
+            exit_code=code,
+            **job.machine(),
+            samples=len(samples),
+            done=done,
+            skipped=skipped,
+            failed=[name for name, _ in failures],
+            faults=[{"file": name, **f.as_json()} for name, faults in failures for f in faults],
+        )
+    else:
+        tally = f"{done:,} done, {skipped:,} skipped as finished, {len(failures):,} failed"
+        terminal.write(f"{count(len(samples), 'sample')}: {tally}", to=sys.stderr)
+    return code

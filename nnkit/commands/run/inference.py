@@ -1,0 +1,186 @@
+"""One inference of `nnkit run`: from the values given, to named outputs and their report."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnkit.commands import read_inputs, terminal
+from nnkit.commands.run import report
+
+if TYPE_CHECKING:
+    from nnkit.analysis.compare.tolerance import Difference
+    from nnkit.commands.run.labels import Labels, Names
+    from nnkit.data.npy import Value
+    from nnkit.data.pixel_options import Pixels
+    from nnkit.graph.dtypes import Array
+    from nnkit.graph.interface import NamePair
+    from nnkit.graph.tensor import Tensor
+    from nnkit.runtime.model_source import Origin
+    from nnkit.runtime.session import Session
+
+    Values = dict[Tensor, Value]
+    Checks = list[tuple[str, Difference]]
+
+
+class Recipe(NamedTuple):
+    """The options that decide the outputs' values, beside the model and the inputs."""
+
+    backend: str
+    signature: str | None
+    tensor: Sequence[str]
+    shape: Sequence[str]
+    random_seed: int | None
+    padding: bool
+    lenient: bool
+    pixels: Pixels | None
+    dequantize: bool
+    device: str | None = None
+    signature_names: bool = False
+
+    def __str__(self) -> str:
+        """The text that stamps are made from. An option with a default is in it only if set."""
+        defaults = self._field_defaults
+        options = [
+            f"{name}={value!r}"
+            for name, value in self._asdict().items()
+            if name not in defaults or value != defaults[name]
+        ]
+        return f"Recipe({', '.join(options)})"
+
+
+class Reporting(NamedTuple):
+    top: int | None
+    labels: Labels | None
+    atol: float | None
+    rtol: float | None
+    as_json: bool
+    stdout_is_taken: bool  # by binary records
+
+
+class Job:
+    def __init__(
+        self, session: Session, origin: Origin, recipe: Recipe, reporting: Reporting
+    ) -> None:
+        self.session, self.recipe, self.reporting = session, recipe, reporting
+        self.interface, self.origin = session.interface, origin
+        self.use = read_inputs.OptionUse(makes_up=recipe.random_seed is not None)
+        self._has_header = False
+
+    def files(self) -> list[Path]:
+        """What the command reads, beside its inputs."""
+        labels, origin = self.reporting.labels, self.origin
+        return [*origin.paths, *filter(None, [origin.path, labels.path if labels else None])]
+
+    def outputs(self, values: Values) -> list[Any]:
+        recipe, session = self.recipe, self.session
+        self.use.add(self.interface, values)
+        if overridden := read_inputs.Given(values, []).overridden(self.interface):
+            session = session.view(overridden)
+            # Only ONNX has defaults, and there each input has a name of its own.
+            by_name = session.interface.inputs_by_name()
+            values = {by_name[x.name]: value for x, value in values.items()}
+        inputs = read_inputs.call_inputs(
+            session.interface,
+            read_inputs.Given(values, []),
+            recipe.shape,
+            random_seed=recipe.random_seed,
+            padding=recipe.padding,
+            lenient=recipe.lenient,
+            pixels=recipe.pixels,
+            loaded=lambda: session.model,
+        )
+        return session.run(inputs)
+
+    def named(self, outputs: list[Any]) -> dict[str, Array]:
+        arrays = report.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
+        if self.reporting.labels:  # those that do not fit are refused before anything is written
+            self.reporting.labels.by_output(arrays)
+        return arrays
+
+    def report(
+        self,
+        outputs: list[Any],
+        arrays: dict[str, Array],
+        is_written: bool,
+        expected: Values,
+        place: tuple[str, int | str] | None = None,
+    ) -> bool:
+        """Whether they are as expected. `place` names a call among many: ("record", 3)."""
+        tensors, how, dequantize = self.interface.outputs, self.reporting, self.recipe.dequantize
+        labels = how.labels.by_output(arrays) if how.labels else {}
+        names = report.name_pairs(self.interface)
+        checks: Checks = []
+        if expected:
+            from nnkit.commands.run.expect import compared
+
+            checks = compared(tensors, outputs, expected, how.atol, how.rtol, dequantize)
+        ok = all(difference.ok for _, difference in checks)
+        if how.as_json:
+            with_values = not (is_written or how.top)
+            rows = [
+                report.output_row(name, y, with_values, how.top, labels.get(name))
+                | report.name_fields(name, names)
+                for name, y in arrays.items()
+            ]
+            write = terminal.write_json_line if place else terminal.write_json
+            write(
+                ok,
+                **dict([place] if place else []),
+                **self.machine(),
+                outputs=rows,
+                expected=[
+                    {"name": name, **vars(difference), **report.name_fields(name, names)}
+                    for name, difference in checks
+                ],
+            )
+        else:
+            self._show(arrays, names, labels, is_written, checks, place)
+        sys.stdout.flush()
+        return ok
+
+    def machine(self) -> dict[str, Any]:
+        return {
+            "backend": self.recipe.backend,
+            "device": self.session.device_name,
+            "fallbacks": self.session.fallbacks,
+        }
+
+    def _show(
+        self,
+        arrays: dict[str, Array],
+        names: dict[str, NamePair],
+        labels: dict[str, Names],
+        is_written: bool,
+        checks: Checks,
+        place: tuple[str, int | str] | None,
+    ) -> None:
+        top, to = self.reporting.top, sys.stderr if self.reporting.stdout_is_taken else None
+        others = {name: other for name, pair in names.items() if (other := pair.other_than(name))}
+
+        def table(
+            rows: Iterable[Sequence[str]], header: Sequence[str], right: Sequence[int] = ()
+        ) -> None:
+            if others:
+                rows = ([*row, others.get(row[0], "")] for row in rows)
+                header = [
+                    *header,
+                    "tensor name" if self.recipe.signature_names else "signature name",
+                ]
+            if place:
+                rows, header = ([str(place[1]), *row] for row in rows), [place[0], *header]
+                right = [column + 1 for column in right]
+            terminal.table(rows, header, right, to=to, continued=self._has_header)
+            self._has_header = True
+
+        if top:
+            report.show_top(arrays, top, labels, show=table)
+        elif not is_written:
+            report.show_outputs(arrays, show=table)
+        where = f"{place[0]} {place[1]}: " if place else ""
+        for name, difference in checks:
+            verdict = ("matches", "green") if difference.ok else ("differs", "bold red")
+            label = f"{name} ({others[name]})" if name in others else name
+            terminal.write(f"{where}{label} ", verdict, f": {difference.summary}", to=to)

@@ -1,0 +1,44 @@
+"""End at once on Ctrl-C, and on a request to terminate, leaving nothing half done.
+
+Python runs a signal's handler only between bytecodes, so never during a kernel. The signal also
+writes a byte to a pipe, and a thread that sleeps on that pipe ends the process instead.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from nnkit.support.files import remove_partial_files
+from nnkit.support.subprocesses import stop_children
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# What must happen first. Each may run in any thread, and more than once.
+BEFORE_STOPPING: list[Callable[[], object]] = [stop_children, remove_partial_files]
+
+
+def stop_on_signals() -> None:
+    """For the main thread. A signal that the caller ignores, as `nohup` does, stays ignored."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    threading.Thread(target=_watch, args=[reader], daemon=True).start()
+    for number in SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+
+
+def _watch(reader: int) -> None:
+    while True:
+        if (number := os.read(reader, 1)[0]) in SIGNALS:
+            _stop(number)
+
+
+def _stop(number: int, frame: object = None) -> NoReturn:
+    for step in list(BEFORE_STOPPING):
+        with suppress(Exception):
+            step()
+    os._exit(128 + number)

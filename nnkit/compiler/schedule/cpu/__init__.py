@@ -1,0 +1,1 @@
+"""Schedule rules for a processor's vector units and caches."""

@@ -1,0 +1,62 @@
+"""Kernels that walk along one axis in order: searches, sorts and running totals."""
+
+import math
+from typing import Any
+
+from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.fused_expr import c_type
+from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.graph.dtypes import FLOAT32, INT64
+from nnkit.graph.model import Node
+from nnkit.kernels.buffer import View
+from nnkit.kernels.codegen import Kernel
+
+_TOTALS = {
+    "CumSum": ("SUM", "0"),
+    "CumProd": ("PRODUCT", "1"),
+    "LogCumSumExp": ("log_of_sum", "-INFINITY"),
+}
+
+
+def has_c_arithmetic(node: Node) -> bool:
+    dtype = node.operands[0].type
+    return dtype == FLOAT32 or dtype.kind in "iu"
+
+
+def _along(
+    s: Scheduler, node: Node, axis: int, name: str, arguments: dict[str, Any], **defines: object
+) -> View:
+    """See `source/include/lines.h`."""
+    x, y = s.view(node.operands[0]), View.allocate(node.outputs[0].type, node.outputs[0].sizes)
+    axis %= len(x.shape)
+    rows, length, columns = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    x, lines = s.reshape(x, (rows, length, columns)), rows * columns
+    block = s.target.block(lines, 20 + 4 * length)
+    sizes = {"lines": lines, "length": length, "columns": columns, "block_lines": block}
+    kernel = Kernel(name, named(LANES=1, ELEMENT=c_type(x.dtype), **defines))
+    s.launch(
+        kernel, -(-lines // block), {**arguments, **sizes, "x": x, "y": y, "steps": [*x.steps]}
+    )
+    return y
+
+
+@method("ArgMax", "ArgMin", when=has_c_arithmetic)
+def _extremum(s: Scheduler, node: Node) -> View:
+    arguments = {"last": node.attrs["select_last_index"]}
+    return _along(s, node, node.attrs["axis"], "extremum", arguments, LARGEST=node.op == "ArgMax")
+
+
+@method("TopK", when=has_c_arithmetic)
+def _top_k(s: Scheduler, node: Node) -> list[View]:
+    positions, axis = View.allocate(INT64, node.outputs[0].sizes), node.attrs["axis"]
+    arguments = {"positions": positions, "count": positions.shape[axis]}
+    values = _along(s, node, axis, "top", arguments, LARGEST=bool(node.attrs["largest"]))
+    return [values, positions][: len(node.outputs)]
+
+
+@method(*_TOTALS, when=has_c_arithmetic)
+def _cumulate(s: Scheduler, node: Node) -> View:
+    arguments = {name: node.attrs.get(name, 0) for name in ("exclusive", "reverse")}
+    axis = node.attrs["axis"] if "axis" in node.attrs else node.operands[1].ints()[0]
+    combine, start = _TOTALS[node.op]
+    return _along(s, node, axis, "cumulate", arguments, COMBINE=combine, START=start)

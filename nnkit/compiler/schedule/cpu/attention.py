@@ -1,0 +1,89 @@
+"""Attention in one launch. See `source/cpu/attention.cl`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit.compiler.schedule.elementwise import formula_kernel
+from nnkit.compiler.schedule.fused_expr import Formula
+from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.graph.dtypes import FLOAT32
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.buffer import View, merged_axes
+from nnkit.kernels.launch import Target
+
+MOST_LONE_QUERIES = 3  # up to so many are faster one at a time than in the lanes of a vector
+
+
+def _layout(view: View) -> list[int]:
+    """The table of `source/include/layout.h` for one tensor."""
+    outer = merged_axes(view.shape[:-2], [view.steps[:-2]])
+    sizes, steps = [size for size, _ in outer], [step for _, (step,) in outer]
+    return [len(outer), *sizes, *view.steps[-2:], *steps]
+
+
+def _by_key(s: Scheduler, mask: Tensor) -> View:
+    """The mask as [..., keys, queries], with the queries contiguous."""
+    *heads, queries, keys = mask.sizes
+    if mask.constant and min(queries, keys) > 1:
+        key, shape = f"{mask.constant.key} by key", (*heads, keys, queries)
+        return s.derived(key, FLOAT32, shape, lambda to: np.copyto(to, mask.data.swapaxes(-1, -2)))
+    view = s.view(mask).moved(-1, -2)
+    return s.lines(view, view.shape, broadcast=True)
+
+
+def _value_vectors(target: Target, columns: int, most: int) -> int:
+    """The widest tile among those that waste least."""
+    vectors = -(-columns // target.lanes)
+    return min(range(most, 0, -1), key=lambda n: -(-vectors // n) * max(n, 1.5))
+
+
+def _tiles(target: Target, queries: int, columns: int) -> dict[str, int]:
+    roomy = target.registers > 16
+    value_vectors = _value_vectors(target, columns, 4 if roomy else 3)
+    tall = value_vectors <= (3 if roomy else 1)
+    return {
+        "QUERY_VECTORS": 1 if target.lanes >= max(queries, 8) else 2,
+        "TILE_KEYS": 8 if roomy else 6,
+        "TILE_QUERIES": 8 if tall else 4,
+        "VALUE_VECTORS": value_vectors,
+    }
+
+
+@method("Attend")
+def _attend(s: Scheduler, node: Node) -> View:
+    (q, k, v), attrs = (s.view(x) for x in node.operands[:3]), node.attrs
+    masking, heads = attrs["masking"], math.prod(attrs["heads"])
+    (queries, depth), (keys, columns) = q.shape[-2:], v.shape[-2:]
+    stored = [*attrs["heads"], columns]
+    stored.insert(attrs["queries_at"] % (len(stored) + 1), queries)
+    y = View.allocate(FLOAT32, stored).moved(attrs["queries_at"], -2)
+
+    formula = Formula(masking.nodes, masking.inputs[0])
+    given = dict(zip(masking.inputs[1:], node.operands[3:], strict=True))
+    masks, frame = [given[x] for x in formula.operands], masking.inputs[0].sizes
+    sizes: dict[str, Any] = {"queries": queries, "keys": keys, "depth": depth, "columns": columns}
+    if queries <= MOST_LONE_QUERIES:
+        name, k = "attention_row", s.lines(k, k.shape)
+        operands = [s.lines(s.view(x), x.sizes, broadcast=True) for x in masks]
+        tiles = {"VALUE_VECTORS": _value_vectors(s.target, columns, 4)}
+        block = s.target.block(heads * queries, keys * (10 + (depth + columns) / 2))
+        sizes |= {"rows": heads * queries, "block_rows": block}
+        tasks = -(-heads * queries // block)
+    else:
+        name, frame = "attention", (*frame[:-2], keys, queries)
+        operands, tiles = [_by_key(s, x) for x in masks], _tiles(s.target, queries, columns)
+        tasks = heads * -(-queries // (tiles["QUERY_VECTORS"] * s.target.lanes))
+
+    scores = View(y.buffer, FLOAT32, frame, (0,) * len(frame))  # only its shape counts
+    operands = [view.broadcast(frame) for view in operands]
+    kernel, arguments = formula_kernel(
+        name, formula, operands, [scores], LANES=s.target.lanes, **tiles
+    )
+    views = {"q": s.lines(q, q.shape), "k": k, "v": s.lines(v, v.shape), "y": y}
+    arguments |= {f"{role}_layout": _layout(view) for role, view in views.items()}
+    arguments |= {"scale": attrs["scale"], "guard": attrs["guard"]}
+    s.launch(kernel, tasks, {**arguments, **sizes, **views})
+    return y

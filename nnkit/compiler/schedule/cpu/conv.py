@@ -1,0 +1,113 @@
+"""Which kernel a convolution gets. The layout pass has made it channels-last by now."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from nnkit.compiler.schedule.cpu import conv_winograd
+from nnkit.compiler.schedule.cpu.accumulator import Bytes
+from nnkit.compiler.schedule.cpu.conv_gemm import Image, as_product
+from nnkit.compiler.schedule.cpu.depthwise_pool import depthwise
+from nnkit.compiler.schedule.cpu.matmul import has_plain_weights
+from nnkit.compiler.schedule.fused_expr import Formula
+from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, method
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Constant, Tensor
+from nnkit.kernels.buffer import View
+from nnkit.ops.core.window import Span, spans, window_settings
+from nnkit.ops.nn.conv import is_depthwise, transposed_crops
+
+MOST_PHASES = 16  # of a transposed convolution, since each is a launch
+LEAST_FILTERS = 8  # with fewer, all phases do better side by side in one vector
+
+
+def _fits(node: Node) -> bool:
+    is_typed = all_float32(node) if node.op == "Conv" else has_plain_weights(node)
+    return is_typed and node.operands[0].rank <= 5
+
+
+def _with_bias(node: Node, formula: Formula) -> Formula:
+    if (bias := (*node.inputs, None)[2]) is None:
+        return formula
+    sums = node.outputs[0].retyped()
+    return Formula([Node("Add", [sums, bias], node.outputs), *formula.nodes], sums)
+
+
+@method("Conv", "ExactConv", "ByteConv", when=_fits, epilogue=True, any_types=True)
+def _conv(s: Scheduler, node: Node, formula: Formula) -> View:
+    assert node.attrs["channels_last"]
+    data, weights = node.operands[:2]
+    image = Image(s.view(data), spans(data.sizes[1:-1], weights.sizes[2:], node.attrs))
+    if node.op == "ByteConv":
+        image = Image(image.x, image.window, s.view(node.operands[2]), Bytes.of(node))
+    else:
+        formula = _with_bias(node, formula)
+    if is_depthwise(data, weights, node.attrs):
+        return depthwise(s, image.x, weights, image.window, formula, image.fill)
+    filters, depth = weights.sizes[:2]
+    y = s.output(formula.output, (formula.output.size // filters, filters))
+    is_plain = node.op == "Conv" and depth == data.sizes[-1]
+    if is_plain and (outputs := conv_winograd.worthwhile(weights, image.window, data.sizes[0])):
+        conv_winograd.convolve(s, image.x, weights, y, image.window, formula, outputs)
+    else:
+        as_product(s, image, weights, y, formula)
+    return y
+
+
+def _goes_by_phases(node: Node) -> bool:
+    x, weights = node.operands[:2]
+    return (
+        all_float32(replace(node, inputs=node.inputs[:3]))
+        and x.rank <= 5
+        and x.size > 0
+        and weights.constant is not None
+        and all(shape.constant for shape in filter(None, node.inputs[3:]))
+        and node.attrs["group"] == 1
+        and weights.sizes[1] >= LEAST_FILTERS
+        and math.prod(node.attrs["strides"] or ()) <= MOST_PHASES
+    )
+
+
+@method("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
+def _conv_transpose(s: Scheduler, node: Node, formula: Formula) -> View:
+    """The outputs at one phase of the stride are an ordinary convolution with some of the taps."""
+    assert node.attrs["channels_last"]
+    (data, weights), formula = node.operands[:2], _with_bias(node, formula)
+    filters, spatial, kernel = weights.sizes[1], data.sizes[1:-1], weights.sizes[2:]
+    y = s.output(formula.output, (formula.output.size // filters, filters))
+    x = s.reshape(s.pixels(s.view(data))[0], data.sizes)
+    crops: Any = transposed_crops(spatial, kernel, (*node.inputs, None, None)[3], node.attrs)
+    axes = zip(spatial, window_settings(kernel, node.attrs), crops, strict=True)
+    phases = [_phases(size, *setting[:3], *crop) for size, setting, crop in axes]
+    for chosen in product(*phases):
+        taps, window, places = zip(*chosen, strict=True)
+        as_product(s, Image(x, window), _some_taps(weights, taps), y, formula, places)
+    return y
+
+
+def _phases(
+    size: int, kernel: int, stride: int, dilation: int, cropped: int, output: int
+) -> list[tuple[list[int], Span, Span]]:
+    """For each phase along an axis: its taps, its window on the input, and its outputs' places."""
+    found = []
+    for phase in range(min(stride, output)):
+        taps = [k for k in range(kernel)[::-1] if (phase + cropped - k * dilation) % stride == 0]
+        before = (taps[0] * dilation - phase - cropped) // stride if taps else 0
+        count, apart = len(range(phase, output, stride)), dilation // math.gcd(dilation, stride)
+        window = Span(size, len(taps), 1, apart, before, 0, count)
+        found.append((taps, window, Span(output, 1, stride, before=-phase, output=count)))
+    return found
+
+
+def _some_taps(weights: Tensor, taps: Sequence[list[int]]) -> Tensor:
+    """Part of a transposed convolution's filter, as an ordinary one."""
+    assert weights.constant is not None
+    channels, filters = weights.sizes[:2]
+    cells: Any = (..., *np.ix_(*(np.array(each, np.intp) for each in taps)))
+    key = f"{weights.constant.key} at the taps {taps}"
+    constant = Constant(lambda: weights.data.swapaxes(0, 1)[cells], key)
+    return Tensor("", weights.dtype, (filters, channels, *map(len, taps)), constant=constant)

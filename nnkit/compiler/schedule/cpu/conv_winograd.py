@@ -1,0 +1,107 @@
+"""3x3 convolution by Winograd's method, which needs up to four times fewer multiplications."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkit.compiler.schedule.cpu.matmul import Tiling, Weights, multiply
+from nnkit.compiler.schedule.elementwise import formula_kernel, named
+from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.scheduler import Scheduler
+from nnkit.compiler.schedule.window import window_table
+from nnkit.graph.dtypes import FLOAT32, Array
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.buffer import View
+from nnkit.kernels.codegen import Kernel
+from nnkit.ops.core.window import Span
+
+LEAST_CHANNELS = 32
+# The cost model, in the time of one multiply-accumulate.
+WEIGHT_COST = 16  # to fetch one weight from memory
+TRANSFORM_COST = 24  # to transform one value
+
+# By outputs to a patch's side: the matrix that transforms a filter.
+_FILTER_TRANSFORMS = {
+    2: [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+    4: [
+        [1 / 4, 0, 0],
+        [-1 / 6, -1 / 6, -1 / 6],
+        [-1 / 6, 1 / 6, -1 / 6],
+        [1 / 24, 1 / 12, 1 / 6],
+        [1 / 24, -1 / 12, 1 / 6],
+        [0, 0, 1],
+    ],
+}
+
+
+def _patches(window: Sequence[Span], batch: int, outputs: int) -> int:
+    return batch * -(-window[0].output // outputs) * -(-window[1].output // outputs)
+
+
+def worthwhile(weights: Tensor, window: Sequence[Span], batch: int) -> int:
+    """The outputs to a patch's side that cost least, or 0 if the direct method does."""
+    filters, channels = weights.sizes[:2]
+    shape = [(span.kernel, span.stride, span.dilation) for span in window]
+    if shape != [(3, 1, 1)] * 2 or not weights.constant or min(filters, channels) < LEAST_CHANNELS:
+        return 0
+
+    def cost(outputs: int) -> float:
+        points, patches = (max(outputs, 1) + 2) ** 2, _patches(window, batch, max(outputs, 1))
+        transforms = TRANSFORM_COST * patches * (filters + channels) if outputs else 0
+        return points * (filters * channels * max(patches, WEIGHT_COST) + transforms)
+
+    return min((0, 2, 4), key=cost)
+
+
+def convolve(
+    s: Scheduler,
+    x: View,
+    weights: Tensor,
+    y: View,
+    window: Sequence[Span],
+    formula: Formula,
+    outputs: int,
+) -> None:
+    assert weights.constant is not None
+    (filters, channels), lanes = weights.sizes[:2], s.target.lanes
+    points, patches = (outputs + 2) ** 2, _patches(window, x.shape[0], outputs)
+
+    def transformed_filter() -> Array:
+        matrix = np.array(_FILTER_TRANSFORMS[outputs])
+        taps = weights.data.transpose(2, 3, 1, 0).reshape(9, -1)
+        both_ways = np.kron(matrix, matrix).astype(FLOAT32)
+        # einsum, not a BLAS product, whose threads would go on spinning beside the kernels'.
+        return np.reshape(np.einsum("pt,tw->pw", both_ways, taps), (points, channels, filters))
+
+    def room(depth: int) -> tuple[View, dict[str, object]]:
+        """A transformed tensor. One vector more between points keeps them off one cache set."""
+        patch_step = -(-depth // lanes) * lanes
+        point_step = patches * patch_step + lanes
+        buffer = View.allocate(FLOAT32, [points * point_step]).buffer
+        view = View(buffer, FLOAT32, (points, patches, depth), (point_step, patch_step, 1))
+        steps = {"point_step": point_step, "patch_step": patch_step, "channels": depth}
+        return view, {
+            **steps,
+            "window": window_table(window),
+            "patches": patches,
+            "block_patches": block,
+        }
+
+    block = s.target.block(patches, 4 * points * min(channels, filters))
+    tasks, defines = -(-patches // block), {"LANES": lanes, "OUTPUTS": outputs}
+    spectrum, arguments = room(channels)
+    x, pixel_step = s.pixels(x)
+    views = {"x": x, "pixel_step": pixel_step, "zeros": s.zeros(channels), "y": spectrum}
+    s.launch(Kernel("winograd_input", named(**defines)), tasks, {**arguments, **views})
+
+    products, arguments = room(filters)
+    tiling, key = Tiling.choose(s.target, patches, filters), f"{weights.constant.key} for Winograd"
+    b = Weights.packed(s, key, (points, channels, filters), transformed_filter, tiling)
+    multiply(s, spectrum, b, products, tiling, Formula([], Tensor("", FLOAT32)))
+
+    shape = (y.size // filters, filters)
+    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
+    kernel, strided = formula_kernel(
+        "winograd_output", formula, operands, own, RESULT=c_type(y.dtype), **defines
+    )
+    s.launch(kernel, tasks, {**arguments, **strided, "x": products, "y": y})

@@ -1,0 +1,144 @@
+"""Products with weights that stay packed, and so never take the room of floats."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnkit.compiler.schedule.cpu.accumulator import term_defines
+from nnkit.compiler.schedule.cpu.matmul import Tiling, Weights
+from nnkit.compiler.schedule.elementwise import formula_kernel
+from nnkit.compiler.schedule.fused_expr import Formula
+from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.graph.dtypes import FLOAT32, INT32, UINT8, Array, DType, integer_range, stored_bits
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.buffer import View
+from nnkit.ops.nn.attention import filled
+from nnkit.ops.quant.bit_packing import _numpy_unpack_codes
+from nnkit.ops.quant.weight_only import pack_fields
+
+WORD_BITS = 32
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Weights for `source/cpu/packed_matmul.cl`. Each function gives a row for each unit."""
+
+    key: str
+    depth: int
+    units: int
+    bits: int
+    block_size: int
+    signed: bool
+    codes: Callable[[], Array]  # bytes, with each block in whole words
+    scales: Callable[[], Array]
+    zeros: Callable[[], Array] | None  # None for the middle of the codes' range
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.depth // self.block_size)
+
+    @property
+    def middle(self) -> int:
+        return 0 if self.signed else 1 << (self.bits - 1)
+
+    def signed_words(self) -> Array:
+        """Less the middle of their range, which flips each code's top bit."""
+        tops = sum(self.middle << shift for shift in range(0, 8, self.bits))
+        return np.ascontiguousarray(self.codes() ^ np.uint8(tops)).view(INT32)
+
+
+def _key(node: Node) -> str:
+    keys = [x.constant.key if x and x.constant else "" for x in node.inputs[1:]]
+    return f"{keys} of {node.op} {sorted(node.attrs.items())}"
+
+
+def _has_stored_weights(node: Node) -> bool:
+    x, weights, *others = node.operands
+    stored = all(operand.constant is not None for operand in (weights, *others))
+    return x.type == FLOAT32 and weights.size > 0 and stored
+
+
+def _is_regular(node: Node) -> bool:
+    """Each block is a run of columns. The decomposition takes the rest, and splits a bias off."""
+    groups, bias = filled(node.inputs, 6)[4:]
+    if bias or not _has_stored_weights(node):
+        return False
+    runs = np.arange(node.attrs["K"]) // node.attrs["block_size"]
+    return groups is None or np.array_equal(groups.data.ravel()[: len(runs)], runs)
+
+
+def _of_matmul_n_bits(node: Node) -> Packed:
+    _, codes, scales, zeros = filled(node.inputs, 4)
+    depth, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
+
+    def zero_points() -> Array:
+        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(-(-depth // block))
+        if zeros.type != UINT8:
+            return rows.data
+        return _numpy_unpack_codes(rows, blocks, radix=2**bits, group_size=1, axis=-1)
+
+    parts = (lambda: codes.data.reshape(units, -1), lambda: scales.data, zeros and zero_points)
+    return Packed(_key(node), depth, units, bits, block, False, *parts)
+
+
+def _as_bytes(codes: Array, bits: int, block_size: int) -> Array:
+    """Rows of one code to a byte as packed ones, with each block in whole words."""
+    units, depth = codes.shape
+    per_word, blocks = WORD_BITS // bits, -(-depth // block_size)
+    whole = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - depth)])
+    spaced = whole.reshape(units, blocks, block_size)
+    spaced = np.pad(spaced, [(0, 0), (0, 0), (0, -block_size % per_word)])
+    return pack_fields(spaced.reshape(units, -1), bits)
+
+
+def packed_weights(node: Node) -> Packed:
+    """Of a MatMulNBits or a PackedMatMul that has a kernel."""
+    if node.op == "MatMulNBits":
+        return _of_matmul_n_bits(node)
+    _, codes, scales, zeros = filled(node.inputs, 4)
+    (units, depth), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
+    signed = integer_range(codes.type)[0] < 0
+
+    def zero_points() -> Array:
+        return zeros.data if zeros else np.zeros(scales.sizes, FLOAT32)
+
+    parts = (lambda: _as_bytes(codes.data, bits, block), lambda: scales.data, zero_points)
+    found = Packed(_key(node), depth, units, bits, block, signed, *parts)
+    return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
+
+
+@method("MatMulNBits", when=_is_regular, epilogue=True)
+@method("PackedMatMul", when=_has_stored_weights, epilogue=True)
+def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
+    x, weights = node.operands[0], packed_weights(node)
+    depth, units, blocks = weights.depth, weights.units, weights.blocks
+    y = View.allocate(formula.output.type, formula.output.sizes)
+    shape = (y.size // units, units)
+    tiling = Tiling.choose(s.target, *shape)
+
+    def in_panels(role: str, length: int, by_unit: Callable[[], Array], dtype: DType) -> View:
+        def by_column() -> Array:
+            return by_unit().reshape(units, length).T
+
+        key = f"{role} {weights.key}"
+        return Weights.packed(s, key, (length, units), by_column, tiling, dtype).view
+
+    words = blocks * -(-weights.block_size * weights.bits // WORD_BITS)
+    codes = in_panels("codes", words, weights.signed_words, INT32)
+    zeros = scales = in_panels("scales", blocks, weights.scales, FLOAT32)
+    if given := weights.zeros:
+        zeros = in_panels(
+            "zeros", blocks, lambda: given().astype(FLOAT32) - weights.middle, FLOAT32
+        )
+    a, rows = s.lines(s.view(x), (shape[0], depth)), s.reshape(y, shape)
+    defines = {**tiling.defines, **term_defines(FLOAT32, FLOAT32, y.dtype)}
+    defines |= {"BITS": weights.bits, "ZEROS": given is not None}
+    operands = s.epilogue(formula, shape)
+    kernel, arguments = formula_kernel("packed_matmul", formula, operands, [rows, a], **defines)
+    tasks, sizes = replace(tiling, short_tiles=False).split(1, depth, depth)
+    sizes |= {"depth": depth, "block_size": weights.block_size}
+    views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}
+    s.launch(kernel, tasks, {**arguments, **sizes, **views})
+    return y

@@ -1,0 +1,85 @@
+"""Element-wise nodes on vectors of mixed types: floats, and integers widened to int32 lanes.
+
+See `source/include/integers.h`. Whatever is not here is computed one element at a time.
+"""
+
+import numpy as np
+
+from nnkit.graph.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, integer_range
+from nnkit.graph.model import Node
+from nnkit.ops.math.elementwise import PRIMITIVES
+
+LANE_TYPES = frozenset({FLOAT32, INT32, INT16, np.dtype("uint16"), INT8, UINT8, BOOL})
+
+_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN")
+_WRAPPING = {  # their results may leave a narrow type's range
+    "Add": "{0} + {1}",
+    "Sub": "{0} - {1}",
+    "Mul": "{0} * {1}",
+    "Neg": "-{0}",
+    "Abs": "greatest({0}, -{0})",
+}
+_INTEGERS = {
+    "Max": "greatest({0}, {1})",
+    "Min": "least({0}, {1})",
+    "Relu": "greatest({0}, splat_integer(0))",
+    "Not": "{0} ^ 1",
+    "And": "{0} & {1}",
+    "Or": "{0} | {1}",
+    "Xor": "{0} ^ {1}",
+    "Where": "pick_integers({0} != 0, {1}, {2})",
+    "ShiftDown": "{0} >> {1}",
+    "Rescale": "rescale_lanes({0}, {1}, {2})",
+    "ShiftRounded": "shift_rounded_lanes({0}, {1})",
+    "RescaleSmall": "rescale_small({0}, {1}, {2}, {3})",
+    "HighProduct": "high_products({0}, {1}, 32)",
+}
+
+
+def lane_expression(node: Node, stored: bool = False) -> str | None:
+    """For a node that has a scalar expression. A result that is only `stored` need not wrap."""
+    types = [tensor.type for tensor in (*node.operands, *node.outputs)]
+    if not LANE_TYPES.issuperset(types):
+        return None
+    result = INT32 if stored and types[-1].kind in "iu" else types[-1]
+    if node.op == "Cast":
+        return _cast(types[0], result)
+    if node.op in _COMPARISONS:
+        return f"({PRIMITIVES[node.op].real}) & 1"
+    if result == FLOAT32:
+        return _real(node) if node.op == "Where" or set(types) == {FLOAT32} else None
+    return _wrapped(_WRAPPING[node.op], result) if node.op in _WRAPPING else _INTEGERS.get(node.op)
+
+
+def _real(node: Node) -> str | None:
+    if node.op in ("Max", "Min"):
+        for position, bound in enumerate(node.operands):
+            if bound.constant and bound.size == 1 and not np.isnan(bound.data).any():
+                function = "at_least" if node.op == "Max" else "at_most"
+                return f"{function}({{{1 - position}}}, {{{position}}})"
+    own = {"Where": "pick({0} != 0, {1}, {2})", "RoundAway": "rounded_away({0})"}
+    return own.get(node.op) or PRIMITIVES[node.op].real
+
+
+def _wrapped(value: str, dtype: DType) -> str:
+    spare = 32 - 8 * dtype.itemsize
+    if not spare:
+        return value
+    return (
+        f"({value}) << {spare} >> {spare}"
+        if dtype.kind == "i"
+        else f"({value}) & {-1 % 2 ** (32 - spare)}"
+    )
+
+
+def _cast(source: DType, to: DType) -> str:
+    if source == to or (source == BOOL and to != FLOAT32):
+        return "{0}"
+    if to == BOOL:
+        return "({0} != 0.0f) & 1" if source == FLOAT32 else "({0} != 0) & 1"
+    if to == FLOAT32:
+        return "TO_FLOATS({0})"
+    if source == FLOAT32:
+        return _wrapped("TO_INTEGERS({0})", to)
+    (low, high), (least, most) = integer_range(source), integer_range(to)
+    return "{0}" if least <= low and high <= most else _wrapped("{0}", to)

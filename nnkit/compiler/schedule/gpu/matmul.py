@@ -1,0 +1,172 @@
+"""Matrix products: in tiles through local memory, or with a team for each element of a thin one."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from nnkit.compiler.schedule.cpu.matmul_nbits import WORD_BITS, packed_weights
+from nnkit.compiler.schedule.elementwise import formula_kernel
+from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.gpu.scheduler import gpu_method
+from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
+from nnkit.compiler.schedule.scheduler import Scheduler
+from nnkit.compiler.schedule.window import window_table
+from nnkit.graph.dtypes import FLOAT32, INT32, Array, DType
+from nnkit.graph.model import Node
+from nnkit.kernels.buffer import View
+from nnkit.kernels.launch import Target
+from nnkit.ops.core.window import Span
+
+THIN = 2  # rows or columns, up to which a product is a matrix-vector one
+STAGING_COST = 8  # of bringing an element into local memory, in multiplications
+
+
+class Tile(NamedTuple):
+    """What a work-group computes, and what each of its items does."""
+
+    rows: int
+    columns: int
+    own_rows: int
+    own_columns: int
+
+    @property
+    def items(self) -> int:
+        return self.rows * self.columns // (self.own_rows * self.own_columns)
+
+    def count(self, shape: Sequence[int]) -> int:
+        *outer, rows, columns = shape
+        return math.prod(outer) * -(-rows // self.rows) * -(-columns // self.columns)
+
+    def cost(self, target: Target, shape: Sequence[int]) -> float:
+        """An item's operations for each step of the depth, times the device's rounds."""
+        own = self.own_rows * self.own_columns + 2 * (self.own_rows + self.own_columns)
+        staging = STAGING_COST * (self.rows + self.columns) / self.items
+        return (own + staging) * max(self.count(shape) * self.items / target.workers, 1)
+
+
+TILES = (
+    Tile(128, 64, 8, 4),
+    Tile(64, 64, 4, 4),
+    Tile(32, 32, 2, 2),
+    Tile(16, 16, 1, 1),
+    Tile(128, 32, 4, 4),
+    Tile(128, 16, 4, 2),
+    Tile(128, 4, 1, 4),
+    Tile(16, 64, 2, 2),
+)
+
+
+def best_tile(target: Target, shape: Sequence[int]) -> Tile:
+    return min(TILES, key=lambda tile: tile.cost(target, shape))
+
+
+@dataclass(frozen=True)
+class Weights:
+    """See `source/gpu/weights.h`. Codes are seen as [depth, column], with steps in words."""
+
+    view: View
+    bits: int = 0
+    block: int = 1
+    scales: View | None = None
+    zeros: View | None = None
+
+    @property
+    def along_depth(self) -> bool:
+        (depth, columns), (down, across) = self.view.shape[-2:], self.view.steps[-2:]
+        return columns == 1 or (depth > 1 and abs(down) < abs(across))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """A kernel gets some buffer for one that it does not read."""
+        return {
+            "b": self.view,
+            "scales": self.scales or self.view,
+            "zeros": self.zeros or self.view,
+            "block_size": self.block,
+            "blocks": -(-self.view.shape[-2] // self.block),
+        }
+
+
+def term_defines(node: Node, x: DType, weights: DType, y: DType) -> dict[str, object]:
+    """See `source/gpu/terms.h`."""
+    types = {"INPUT": c_type(x), "WEIGHT": c_type(weights), "RESULT": c_type(y)}
+    return {**types, "WHOLE": node.outputs[0].type != FLOAT32, "SMALL": x == FLOAT32}
+
+
+def multiply(
+    s: Scheduler,
+    node: Node,
+    a: View,
+    b: Weights,
+    y: View,
+    formula: Formula,
+    operands: Sequence[View],
+    window: Sequence[Span] = (),
+) -> None:
+    """y = formula(a @ b). With a window, the rows of `a` are the input's pixels."""
+    (*outer, rows, columns), depth = y.shape, b.view.shape[-2]
+    own = [y, *(side.broadcast((*outer, *side.shape[-2:])) for side in (a, b.view))]
+    defines = term_defines(node, a.dtype, b.view.dtype, y.dtype)
+    defines |= {"BITS": b.bits, "ZERO_POINTS": b.zeros is not None}
+    given = {**b.arguments, "a": a, "y": y, "rows": rows, "columns": columns, "depth": depth}
+    if min(rows, columns) <= THIN and not window:
+        terms = b.view.steps[-1] if b.bits else depth
+        teams = Teams.choose(s.target, y.size, terms, b.along_depth or columns <= THIN)
+        defines |= teams.defines
+        kernel, arguments = formula_kernel("gpu/matvec", formula, operands, own, **defines)
+        s.launch(kernel, teams.tasks(y.size), {**arguments, **given, "cells": y.size}, ITEMS)
+        return
+    tile = best_tile(s.target, y.shape)
+    defines |= zip(("TILE_ROWS", "TILE_COLUMNS", "OWN_ROWS", "OWN_COLUMNS"), tile, strict=True)
+    defines |= {"LANES": 1, "B_ALONG_DEPTH": b.along_depth, "WINDOW_AXES": len(window)}
+    kernel, arguments = formula_kernel("gpu/product", formula, operands, own, **defines)
+    given |= {"window": window_arguments(window), "tap_depth": a.shape[-1]}
+    s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items)
+
+
+def window_arguments(window: Sequence[Span]) -> list[int]:
+    """The table, then the furthest coordinate, which only decides how wide the indices must be."""
+    ends = (span.output * span.stride + span.extent for span in window)
+    return [*window_table(window), max(ends, default=0)]
+
+
+@gpu_method("MatMul", "ExactMatMul")
+def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
+    (a, b), y = map(s.view, node.operands), s.output(formula.output)
+    b = b if len(b.shape) > 1 else s.reshape(b, (b.size, 1))
+    depth, columns = b.shape[-2:]
+    if math.prod(b.shape[:-2]) == 1:  # one matrix for all, so the batch is more rows
+        b, a_shape = s.reshape(b, (depth, columns)), [y.size // columns, depth]
+    else:
+        a_shape = [*a.shape] if len(a.shape) > 1 else [1, depth]
+    shape = (*y.shape[: max(len(a_shape), len(b.shape)) - 2], a_shape[-2], columns)
+    result, operands = s.reshape(y, shape), s.epilogue(formula, shape)
+    multiply(s, node, s.lines(a, a_shape), Weights(b), result, formula, operands)
+    return y
+
+
+@gpu_method("MatMulNBits", "PackedMatMul")
+def _packed_matmul(s: Scheduler, node: Node, formula: Formula) -> View:
+    packed, y = packed_weights(node), s.output(formula.output)
+    depth, units, blocks = packed.depth, packed.units, packed.blocks
+    words = blocks * -(-packed.block_size * packed.bits // WORD_BITS)
+
+    def by_unit(role: str, dtype: DType, length: int, values: Callable[[], Array]) -> View:
+        def fill(to: Array) -> None:
+            to[...] = values().reshape(units, length)
+
+        return s.derived(f"{role} by unit {packed.key}", dtype, (units, length), fill)
+
+    codes = by_unit("codes", INT32, words, packed.signed_words)
+    scales, zeros = by_unit("scales", FLOAT32, blocks, packed.scales), None
+    if given := packed.zeros:
+        zeros = by_unit("zeros", FLOAT32, blocks, lambda: given().astype(FLOAT32) - packed.middle)
+    columns = replace(codes, shape=(depth, units), steps=(0, words))
+    b, shape = (
+        Weights(columns, packed.bits, packed.block_size, scales, zeros),
+        (y.size // units, units),
+    )
+    a = s.lines(s.view(node.operands[0]), (shape[0], depth))
+    multiply(s, node, a, b, s.reshape(y, shape), formula, s.epilogue(formula, shape))
+    return y

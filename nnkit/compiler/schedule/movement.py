@@ -1,0 +1,151 @@
+"""Operators that move data. Most are only a new view of the same buffer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.fused_expr import c_type
+from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.graph.dtypes import BOOL, INT64
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.buffer import View, dense_steps
+from nnkit.kernels.codegen import Kernel
+from nnkit.ops.tensor.shape import RESHAPES, permutation
+from nnkit.ops.tensor.slice_gather_pad import gather_axes, slice_ranges
+
+MOST_RUNS = 4  # each is a launch
+
+
+def is_plain(node: Node) -> bool:
+    """Whether a kernel can move the elements, whatever they mean."""
+    return all(x.type.itemsize <= 8 and x.type.kind != "O" for x in (*node.operands, *node.outputs))
+
+
+@method(*RESHAPES, when=is_plain)
+def _reshape(s: Scheduler, node: Node) -> View:
+    return s.reshape(s.view(node.operands[0]), node.outputs[0].sizes)
+
+
+@method("Transpose", when=is_plain)
+def _transpose(s: Scheduler, node: Node) -> View:
+    x = node.operands[0]
+    return s.view(x).transposed(permutation(x.rank, (*node.inputs, None)[1]))
+
+
+@method("Expand", when=is_plain)
+def _expand(s: Scheduler, node: Node) -> View:
+    return s.view(node.operands[0]).broadcast(node.outputs[0].sizes)
+
+
+@method("Slice", when=is_plain)
+def _slice(s: Scheduler, node: Node) -> View:
+    (x, starts, ends), view = node.operands[:3], s.view(node.operands[0])
+    for axis, kept in enumerate(slice_ranges(x.sizes, starts, ends, *node.inputs[3:])):
+        view = view.sliced(axis, kept)
+    return view
+
+
+@method("Concat", when=is_plain)
+def _concat(s: Scheduler, node: Node) -> View:
+    parts = [s.view(part) for part in node.operands]
+    return _joined(s, parts, s.joined(node, finished=True), node.attrs["axis"])
+
+
+def _joined(s: Scheduler, parts: Sequence[View], y: View, axis: int) -> View:
+    """A part that was computed in its place needs no copy."""
+    start = 0
+    for part in parts:
+        end = start + part.shape[axis]
+        if part != (place := y.sliced(axis, range(start, end))):
+            s.copy(part, place)
+        start = end
+    return y
+
+
+def _runs(indices: Tensor, size: int) -> list[range] | None:
+    """Constant indices as a few evenly spaced runs, as a mirrored padding's are, if they are so."""
+    if indices.constant is None or indices.rank != 1:
+        return None
+    left, runs = indices.data.astype(INT64), list[range]()
+    if left.min() < 0 or left.max() >= size:
+        return None
+    while left.size and len(runs) < MOST_RUNS:
+        steps = np.diff(left)
+        step = int(steps[0]) if steps.size and steps[0] else 1
+        length = int(np.append(steps != step, True).argmax()) + 1
+        runs.append(range(int(left[0]), int(left[0]) + length * step, step))
+        left = left[length:]
+    return None if left.size else runs
+
+
+def _can_gather(node: Node) -> bool:
+    return is_plain(node) and c_type(node.operands[1].type) is not None
+
+
+@method("Gather", when=_can_gather)
+def _gather(s: Scheduler, node: Node) -> View:
+    x, indices = node.operands
+    axis, batch = gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])
+    if indices.constant and indices.size == 1:
+        chosen = indices.ints()[0] % x.sizes[axis]
+        return s.reshape(s.view(x).sliced(axis, range(chosen, chosen + 1)), node.outputs[0].sizes)
+    if not batch and x.constant is None and (runs := _runs(indices, x.sizes[axis])):
+        parts = [s.view(x).sliced(axis, run) for run in runs]
+        return parts[0] if len(parts) == 1 else _joined(s, parts, s.output(node.outputs[0]), axis)
+    return _pick(s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:])
+
+
+@method("GatherND", when=_can_gather)
+def _gather_nd(s: Scheduler, node: Node) -> View:
+    (x, indices), batch = node.operands, node.attrs["batch_dims"]
+    return _pick(s, node, (), x.sizes[batch:][: indices.sizes[-1]], indices.sizes[batch:-1])
+
+
+def _pick(
+    s: Scheduler, node: Node, blocks: Sequence[int], sizes: Sequence[int], picks: Sequence[int]
+) -> View:
+    """See `source/cpu/gather.cl`."""
+    (x, indices), y = node.operands, View.allocate(node.outputs[0].type, node.outputs[0].sizes)
+    batch = indices.rank - len(picks) - (node.op == "GatherND")
+    piece = math.prod(x.sizes[batch + len(blocks) + len(sizes) :])
+    rows, element = y.size // piece, f"u{8 * x.type.itemsize}"
+    block_rows = s.target.block(rows, 20 + piece)
+    arguments = {
+        "x": _table(s, x),
+        "indices": _table(s, indices),
+        "y": y,
+        "fault": s.guard(),
+        "sizes": list(sizes),
+        "parts": len(sizes),
+        "negative": node.attrs["negative"],
+        "blocks": math.prod(blocks),
+        "count": math.prod(picks),
+        "slice": piece,
+        "rows": rows,
+        "block_rows": block_rows,
+    }
+    kernel = Kernel("gather", named(LANES=1, ELEMENT=element, INDEX=c_type(indices.type)))
+    s.launch(kernel, -(-rows // block_rows), arguments)
+    return y
+
+
+def _table(s: Scheduler, tensor: Tensor) -> View:
+    """An embedding table can stay where it is, in its mapped file."""
+    return s.constant(tensor, needs_slack=False) if tensor.constant else s.dense(s.view(tensor))
+
+
+@method("BitCast", when=lambda node: is_plain(node) and node.attrs["to"] != BOOL)
+def _bit_cast(s: Scheduler, node: Node) -> View:
+    return replace(s.view(node.operands[0]), dtype=node.attrs["to"])
+
+
+@method("Reinterpret", when=is_plain)
+def _reinterpret(s: Scheduler, node: Node) -> View:
+    x, y = s.dense(s.view(node.operands[0])), node.outputs[0]
+    if x.byte_offset % y.type.itemsize:
+        x = s.copy(x, View.allocate(x.dtype, x.shape))
+    return View(x.buffer, y.type, y.sizes, dense_steps(y.sizes), x.byte_offset // y.type.itemsize)

@@ -1,0 +1,59 @@
+"""Scatter: a copy of the data, which one launch then updates in place."""
+
+import math
+
+from nnkit.compiler.schedule.cpu.argmax_topk_cumsum import has_c_arithmetic
+from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.fused_expr import c_type
+from nnkit.compiler.schedule.movement import is_plain
+from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.graph.model import Node
+from nnkit.kernels.buffer import View
+from nnkit.kernels.codegen import Kernel
+
+WIDTH = 1024  # columns of a slice that stay with one task
+
+_COMBINE = {
+    "none": "REPLACE",
+    "add": "SUM",
+    "mul": "PRODUCT",
+    "max": "GREATEST_OF_SCALARS",
+    "min": "LEAST_OF_SCALARS",
+}
+
+
+def _can_scatter(node: Node) -> bool:
+    reduction = node.attrs["reduction"]
+    fits = is_plain(node) if reduction == "none" else has_c_arithmetic(node)
+    return fits and reduction in _COMBINE and node.operands[1].type.kind in "iu"
+
+
+@method("ScatterND", when=_can_scatter)
+def _scatter(s: Scheduler, node: Node) -> View:
+    """See `source/cpu/scatter.cl`."""
+    x, indices, updates = map(s.view, node.operands)
+    if not updates.size:
+        return x
+    batch, parts, reduction = node.attrs["batch_dims"], indices.shape[-1], node.attrs["reduction"]
+    count, piece = math.prod(indices.shape[batch:-1]), math.prod(x.shape[batch + parts :])
+    cells = math.prod(x.shape[:batch]) * -(-piece // WIDTH)
+    block = s.target.block(cells, count * (20 + min(piece, WIDTH)))
+    y = s.copy(x, View.allocate(x.dtype, x.shape))
+    arguments = {
+        "updates": s.dense(updates),
+        "indices": s.dense(indices),
+        "y": y,
+        "fault": s.guard(),
+        "sizes": list(x.shape[batch:][:parts]),
+        "parts": parts,
+        "negative": node.attrs["negative"],
+        "count": count,
+        "slice": piece,
+        "width": WIDTH,
+        "cells": cells,
+        "block_cells": block,
+    }
+    element = f"u{8 * x.dtype.itemsize}" if reduction == "none" else c_type(x.dtype)
+    defines = {"ELEMENT": element, "INDEX": c_type(indices.dtype), "COMBINE": _COMBINE[reduction]}
+    s.launch(Kernel("scatter", named(LANES=1, **defines)), -(-cells // block), arguments)
+    return y

@@ -1,0 +1,256 @@
+"""The scheduler walks a graph, keeps a view for each tensor, and collects the steps to run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnkit.compiler.schedule import elementwise
+from nnkit.compiler.schedule.fused_expr import Formula, is_link
+from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, DType
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.buffer import Buffer, Contents, View, dense_steps
+from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.launch import Launch, Target
+
+FAULT_WORDS = 3  # a flag, the index and the axis's size
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """A node with no compiled kernel, which the reference kernel computes."""
+
+    node: Node
+    inputs: Sequence[View | None]  # None for a constant, or an operand left out
+    outputs: Sequence[View]
+
+    @property
+    def views(self) -> list[View]:
+        return [view for view in (*self.inputs, *self.outputs) if view is not None]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A launch that checks its indices, and reports at this place in the fault buffer."""
+
+    node: Node
+    position: int
+
+
+@dataclass
+class Schedule:
+    inputs: list[View] = field(default_factory=list)
+    outputs: list[View | None] = field(default_factory=list)  # None for a constant
+    steps: list[Launch | HostStep] = field(default_factory=list)
+    faults: Buffer = field(default_factory=lambda: Buffer(0))
+    guards: list[Guard] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How one operator becomes launches. `run` returns its outputs' views."""
+
+    run: Callable[..., View | Sequence[View]]
+    applies: Callable[[Node], bool]
+    takes_epilogue: bool
+    any_types: bool = False  # the epilogue may have integers in it, and not only float32
+    on_gpu: bool = True  # else a GPU takes the operator's decomposition
+
+
+METHODS: dict[str, Method] = {}
+
+
+def all_float32(node: Node) -> bool:
+    return all(tensor.type == FLOAT32 for tensor in (*node.operands, *node.outputs))
+
+
+def method(
+    *ops: str,
+    when: Callable[[Node], bool] = all_float32,
+    epilogue: bool = False,
+    any_types: bool = False,
+    on_gpu: bool = True,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, formula)`."""
+
+    def register(run: Callable[..., Any]) -> Callable[..., Any]:
+        METHODS.update(dict.fromkeys(ops, Method(run, when, epilogue, any_types, on_gpu)))
+        return run
+
+    return register
+
+
+def has_kernel(node: Node, gpu: bool = False) -> bool:
+    found = METHODS.get(node.op)
+    return is_link(node) or bool(found and (found.on_gpu or not gpu) and found.applies(node))
+
+
+def takes_epilogue(node: Node, chain: Sequence[Node], gpu: bool = False) -> bool:
+    found, dtype = METHODS.get(node.op), node.outputs[0].type
+    if not (found and found.takes_epilogue and found.applies(node)):
+        return False
+    if found.any_types and not gpu:
+        return dtype in (FLOAT32, INT32) and Formula(chain).has_lanes
+    return dtype == FLOAT32 and Formula(chain).is_float32
+
+
+class Scheduler:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.result = Schedule()
+        self.node = Node("Identity", [], [])  # the one being scheduled
+        self._views: dict[Tensor, View] = {}
+        self._copies: dict[View, View] = {}
+        self._joins: dict[Tensor, tuple[Node, range]] = {}  # a Concat, and the tensor's place in it
+        self._joined: dict[Node, View] = {}
+
+    def schedule(self, graph: Graph) -> Schedule:
+        result = self.result
+        result.inputs = [View.allocate(x.type, x.sizes) for x in graph.inputs]
+        self.run(graph, result.inputs)
+        result.outputs = [None if y.constant else self.dense(self.view(y)) for y in graph.outputs]
+        return result
+
+    def method(self, node: Node) -> Method:
+        """For a node that has a kernel."""
+        return METHODS[node.op]
+
+    def run(self, graph: Graph, inputs: Sequence[View]) -> None:
+        self._views.update(zip(graph.inputs, inputs, strict=True))
+        self._joins.update(_joins(graph))
+        for node in graph.nodes:
+            self.node = node
+            found = self._node(node)
+            views = [found] if isinstance(found, View) else found
+            self._views.update(zip(node.outputs, views, strict=True))
+
+    def _node(self, node: Node) -> View | Sequence[View]:
+        if not any(y.size for y in node.outputs):
+            return [View.allocate(y.type, y.sizes) for y in node.outputs]
+        head, *chain = node.attrs["body"].nodes if node.op == "Fused" else [node]
+        if is_link(head):
+            return self.elementwise(Formula([head, *chain]))
+        if not has_kernel(head):
+            return self._on_host(node)
+        found = self.method(head)
+        return found.run(self, head, *[Formula(chain, head.outputs[0])] * found.takes_epilogue)
+
+    def elementwise(self, formula: Formula) -> View:
+        y = self.output(formula.output)
+        operands = [self.view(operand).broadcast(y.shape) for operand in formula.operands]
+        self.launch(*elementwise.elementwise(self.target, formula, operands, y))
+        return y
+
+    def _on_host(self, node: Node) -> list[View]:
+        inputs = [
+            None if x is None or x.constant else self.dense(self.view(x)) for x in node.inputs
+        ]
+        outputs = [View.allocate(y.type, y.sizes) for y in node.outputs]
+        self.result.steps.append(HostStep(node, inputs, outputs))
+        return outputs
+
+    def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
+        self.result.steps.append(Launch(kernel, tasks, arguments, self.node, group))
+
+    def output(self, tensor: Tensor, seen_as: Sequence[int] | None = None) -> View:
+        """Room for a result: its place in a Concat that follows, if the kernel can write there.
+
+        That is so if the room can be `seen_as` this shape, with a contiguous last axis.
+        """
+        if tensor in self._joins and not self.target.gpu:
+            concat, place = self._joins[tensor]
+            room = self.joined(concat).sliced(concat.attrs["axis"], place)
+            seen = room.reshaped(seen_as or room.shape)
+            if seen is not None and seen.steps[-1] == 1:
+                return room
+        return View.allocate(tensor.type, tensor.sizes)
+
+    def joined(self, concat: Node, finished: bool = False) -> View:
+        """Room for a Concat's result. It is `finished` when the node's own turn comes."""
+        if concat not in self._joined:
+            self._joined[concat] = self.output(concat.outputs[0])
+        return self._joined.pop(concat) if finished else self._joined[concat]
+
+    def view(self, tensor: Tensor) -> View:
+        if tensor not in self._views:
+            self._views[tensor] = self.constant(tensor)
+        return self._views[tensor]
+
+    def constant(self, tensor: Tensor, needs_slack: bool = True) -> View:
+        assert tensor.constant is not None
+        key = tensor.constant.key if needs_slack else f"{tensor.constant.key} exact"
+        exact = None if needs_slack else lambda: tensor.data
+        return self.derived(
+            key, tensor.type, tensor.sizes, lambda to: np.copyto(to, tensor.data), exact
+        )
+
+    def derived(
+        self,
+        key: str,
+        dtype: DType,
+        shape: Sequence[int],
+        fill: Callable[[Array], object],
+        exact: Callable[[], Array] | None = None,
+    ) -> View:
+        """A constant that `fill` writes into a zeroed array, unless the device has it already."""
+        contents = Contents(key, lambda raw: fill(raw.view(dtype).reshape(shape)), exact)
+        return View.allocate(dtype, shape, contents)
+
+    def zeros(self, count: int) -> View:
+        return self.derived(f"{count} zeros", FLOAT32, [count], lambda to: None)
+
+    def copy(self, source: View, target: View) -> View:
+        if target.size:
+            self.launch(*elementwise.copy(self.target, source.broadcast(target.shape), target))
+        return target
+
+    def dense(self, view: View) -> View:
+        if view.is_dense:
+            return View(view.buffer, view.dtype, view.shape, dense_steps(view.shape), view.offset)
+        if view not in self._copies:
+            self._copies[view] = self.copy(view, View.allocate(view.dtype, view.shape))
+        return self._copies[view]
+
+    def reshape(self, view: View, shape: Sequence[int]) -> View:
+        result = view.reshaped(shape) or self.dense(view).reshaped(shape)
+        assert result is not None
+        return result
+
+    def lines(self, view: View, shape: Sequence[int], broadcast: bool = False) -> View:
+        """The view in this shape, with a last axis that is contiguous or may be `broadcast`."""
+        result = self.reshape(view, shape)
+        if shape[-1] == 1 or result.steps[-1] == 1 or (broadcast and result.steps[-1] == 0):
+            return result
+        return self.dense(result)
+
+    def pixels(self, image: View) -> tuple[View, int]:
+        """A channels-last image as [pixel, channel], and the step from one pixel to the next."""
+        result = self.lines(image, (math.prod(image.shape[:-1]), image.shape[-1]))
+        return result, result.steps[0]
+
+    def epilogue(self, formula: Formula, shape: Sequence[int]) -> list[View]:
+        """The formula's operands, as the kernel's result in this shape sees them."""
+        full = formula.output.sizes
+        return [self.lines(self.view(x).broadcast(full), shape, True) for x in formula.operands]
+
+    def guard(self) -> View:
+        """Room in the fault buffer for the launch that comes next."""
+        position = len(self.result.guards) * FAULT_WORDS
+        self.result.guards.append(Guard(self.node, position))
+        self.result.faults.size += FAULT_WORDS * INT64.itemsize
+        return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
+
+
+def _joins(graph: Graph) -> Iterator[tuple[Tensor, tuple[Node, range]]]:
+    for node in reversed(graph.nodes):
+        if node.op == "Concat" and has_kernel(node) and node.outputs[0].size:
+            start = 0
+            for part in node.operands:
+                end = start + part.sizes[node.attrs["axis"]]
+                yield part, (node, range(start, end))
+                start = end

@@ -1,0 +1,1 @@
+"""Quantise a float model, and carry quantisation from one format to another."""

@@ -1,0 +1,168 @@
+"""Match the values in files and folders to a model's inputs, or to its outputs."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from nnkit.data.npy import Value, unreadable
+from nnkit.data.read import Labelled, read_values
+from nnkit.graph.tensor import Tensor
+from nnkit.runtime.inputs import described, in_order
+from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise
+from nnkit.support.log import note_once
+from nnkit.support.text import count, quote, series
+
+
+class Gathering:
+    """Named values go to their tensors, and the others to the remaining tensors in order.
+
+    The `overridable` inputs are among `by_name`, and take only values that name them.
+    """
+
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        by_name: Mapping[str, Tensor],
+        noun: str,
+        overridable: Collection[Tensor] = (),
+    ) -> None:
+        self.tensors, self.by_name, self.noun = tensors, by_name, noun
+        self._overridable = overridable
+        self.files: list[Path] = []
+        self._named: dict[Tensor, Value] = {}
+        self._unnamed: list[Value] = []
+        self._numbers: list[str] = []  # of the files named like input_3.pb that go by their order
+
+    def add_path(self, path: Path, name: str | None = None) -> None:
+        try:
+            entries = sorted(path.iterdir())
+        except (OSError, ValueError):  # reading it will say what is wrong
+            if name is None and (number := self._number(path)):
+                self._numbers.append(number)
+            self.add(self._read(path, name), name, str(path))
+            return
+        if name is not None:
+            hint = "name a file in it, or give the folder without a name"
+            raise unreadable(str(path), f"is a folder, and no value for {quote(name)}", hint)
+        self._add_folder(path, entries)
+
+    def add(self, value: Value, name: str | None = None, source: str = "") -> None:
+        """`value` may be a dict of several. `source` is where it comes from."""
+        if isinstance(value, dict):
+            self._add_several(self._with_sequences(value), name, source)
+        elif name is None and self._overrides(value):
+            self._assign(self.by_name[value.name], value)
+        elif name is None:
+            self._unnamed.append(value)
+        else:
+            in_order({name: value}, self.tensors, self.by_name, self.noun)
+            self._assign(self.by_name[name], value)
+
+    def _overrides(self, value: Value) -> bool:
+        return isinstance(value, Labelled) and self.by_name.get(value.name) in self._overridable
+
+    def values(self) -> dict[Tensor, Value]:
+        free = [tensor for tensor in self.tensors if tensor not in self._named]
+        if len(self._unnamed) > len(free):
+            are_samples = self.noun == "input" and len(self.tensors) == 1 < len(self.files)
+            cure = advise("each", "for many samples use {}; ") if are_samples else ""
+            if isinstance(self._unnamed[-1], int | float):
+                cure = "join an option's numbers with commas, and write an array as [1,2]; "
+            raise self._too_many(f"{len(self._unnamed) + len(self._named)} were given", cure)
+        claims = self._claims(self._unnamed, free)
+        others = iter(tensor for tensor in free if tensor not in claims)
+        places = [claim or next(others) for claim in claims]
+        if places != free[: len(places)]:
+            note_once(f".pb files went to the {self.noun}s that they name, not by their order")
+        numbers = self._numbers
+        if None in claims and sorted(numbers) == numbers != sorted(numbers, key=int):
+            message = f"the files are in a shell's order, with {self.noun}_10 before {self.noun}_2"
+            raise UsageError.of("usage", message, "give their folder instead")
+        return self._named | dict(zip(places, map(_bare, self._unnamed), strict=True))
+
+    def _read(self, path: Path, name: str | None = None) -> Value:
+        self.files.append(path)
+        takers = [self.by_name[name]] if name and name in self.by_name else self.tensors
+        sizes = [x.size * x.dtype.itemsize for x in takers if x.is_static and x.dtype is not None]
+        return read_values(path, sizes)
+
+    def _number(self, path: Path) -> str | None:
+        found = re.fullmatch(rf"{self.noun}_([0-9]{{1,9}})(\.\w+)?", path.name, re.IGNORECASE)
+        return found[1] if found else None
+
+    def _assign(self, tensor: Tensor, value: Value) -> None:
+        if tensor in self._named:
+            message = f"{self.noun} {quote(tensor.name)} is given twice"
+            raise UsageError.of(f"{self.noun}-count", message)
+        self._named[tensor] = _bare(value)
+
+    def _too_many(self, given: str, cure: str = "") -> UsageError:
+        message = f"the model has {count(len(self.tensors), self.noun)}, and {given}"
+        hint = f"{cure}its {self.noun}s: {described(self.tensors)}"
+        return UsageError.of(f"{self.noun}-count", message, hint)
+
+    def _claims(self, values: Sequence[Value], free: Sequence[Tensor]) -> list[Tensor | None]:
+        """For each value, the free tensor that it alone names."""
+        named = [self.by_name.get(v.name) if isinstance(v, Labelled) else None for v in values]
+        return [x if x in free and named.count(x) == 1 else None for x in named]
+
+    def _add_several(self, values: dict[str, Value], name: str | None, source: str) -> None:
+        if not values:
+            raise unreadable(source, "holds no arrays")
+        if name is not None:
+            if name not in values and len(values) > 1:
+                reason = f"holds {count(len(values), 'array')}, and none is {quote(name)}"
+                raise unreadable(source, reason, f"it has {series(map(quote, values))}")
+            self._assign(self.by_name[name], values.get(name, next(iter(values.values()))))
+            return
+        # np.savez calls its unnamed arrays arr_0, arr_1...
+        unnamed = {k for k in values.keys() - self.by_name if re.fullmatch(r"arr_[0-9]{1,9}", k)}
+        self._unnamed += [values[key] for key in sorted(unnamed, key=lambda key: int(key[4:]))]
+        for key in [key for key in values if key not in unnamed]:
+            in_order({key: None}, self.tensors, self.by_name, self.noun)
+            self._assign(self.by_name[key], values[key])
+
+    def _with_sequences(self, values: dict[str, Value]) -> dict[str, Value]:
+        """`run -o y.npz` writes a sequence as y[0], y[1]..."""
+        values = dict(values)
+        for name in [name for name, x in self.by_name.items() if x.is_sequence]:
+            if name not in values and f"{name}[0]" in values:
+                items = values[name] = []
+                while (key := f"{name}[{len(items)}]") in values:
+                    items.append(values.pop(key))
+        return values
+
+    def _add_folder(self, folder: Path, entries: list[Path]) -> None:
+        """As in ONNX's test_data_set_0: input_0.pb and so on. Or else files named for tensors."""
+        numbered = [(int(n), file) for file in entries if (n := self._number(file))]
+        if not numbered:
+            named = [file for file in entries if file.stem in self.by_name and file.is_file()]
+            if not named:
+                raise self._no_data_set(folder, entries)
+            for file in named:
+                self.add(self._read(file, file.stem), file.stem, str(file))
+            return
+        values = [self._read(file) for _, file in numbered]
+        claims = self._claims(values, [*self.tensors, *self._overridable])
+        for (number, file), value, claim in zip(numbered, values, claims, strict=True):
+            if claim is None and number >= len(self.tensors):
+                raise self._too_many(f"{quote(folder)} has {file.name}")
+            tensor = claim or self.tensors[number]
+            if isinstance(value, dict):
+                self.add(value, tensor.name, str(file))
+            else:
+                self._assign(tensor, value)
+
+    def _no_data_set(self, folder: Path, entries: list[Path]) -> UsageError:
+        hint = "name a file in it"
+        if self.noun == "input":
+            hint += advise("each", ", or run on each of its files with {}")
+        if sets := [entry for entry in entries if entry.name.startswith("test_data_set")]:
+            hint = f"did you mean {quote(sets[0])}?"
+        message = f"{quote(folder)} is a folder with no {self.noun}_0.pb or {self.noun}_0.npy"
+        return UsageError.of("missing-file", message, hint)
+
+
+def _bare(value: Value) -> Value:
+    return value.value if isinstance(value, Labelled) else value

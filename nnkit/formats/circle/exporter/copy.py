@@ -1,0 +1,119 @@
+"""Write a Circle or TFLite model with its own operators, in either format."""
+
+import io
+import struct
+import zipfile
+from typing import Any
+
+from nnkit.formats.circle.exporter.container import lay_out, set_code
+from nnkit.formats.circle.read import StoredModel
+from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, type_code, type_label
+from nnkit.formats.circle.unknown_fields import UNKNOWN
+from nnkit.formats.encoded import Encoded
+from nnkit.graph.block_quantization import BlockQuantization
+from nnkit.graph.model import Model, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.support.log import note
+from nnkit.support.text import series
+
+_SUBGRAPH_SLOT_5 = 14  # data_format in old Circle, and debug_metadata_index in TFLite
+_NEED_A_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+
+
+def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
+    """None if the model has something that the other format spells differently, or lacks."""
+    if not isinstance(model, StoredModel) or (data := model.data) is None:
+        return None
+    if tflite == (model.format == "tflite"):
+        return Encoded([data])
+    if not all(_travels(node) for graph in model.graphs for node in graph.nodes):
+        return None
+    if not all(_is_portable(x) for graph in model.graphs for x in graph.tensors):
+        return None
+    root = bindings.Model.Model.GetRootAs(data, 0)
+    try:
+        net = bindings.Model.ModelT.InitFromObj(root)
+    except (struct.error, ValueError, TypeError, IndexError):  # in a field that no reader needs
+        return None
+    if not (_move_codes(net) and _move_tensors(net, root, tflite)):
+        return None
+    _move_graphs(net, root, data, tflite)
+    note_unknown(model)
+    buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
+    return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])
+
+
+def note_unknown(source: Model) -> None:
+    """Say what a file that is written anew loses. No result depends on it."""
+    if isinstance(source, StoredModel) and source.unknown:
+        note(f"left out, as nnkit cannot read it: {series(source.unknown)}")
+
+
+def _travels(node: Node) -> bool:
+    if UNKNOWN in node.attrs:
+        return False
+    if node.kind in _NEED_A_BIAS:
+        return len(node.operands) == 3
+    return node.attrs.get("weights_format") != "SHUFFLED16x1FLOAT32"
+
+
+def _is_portable(x: Tensor) -> bool:
+    """Whether the formats agree on what the tensor's bytes mean."""
+    if isinstance(x.quant, BlockQuantization):
+        return x.quant.by_size
+    return x.kind in ("tensor", "RESOURCE", "VARIANT")
+
+
+def _contents(buffer: Any, data: memoryview) -> bytes | memoryview:
+    if buffer.offset > 1:
+        return data[buffer.offset : buffer.offset + buffer.size]
+    return b"" if buffer.data is None else memoryview(buffer.data)
+
+
+def _move_codes(net: Any) -> bool:
+    """Circle's own codes are negative, and TFLite's newest are unknown to it."""
+    for entry in net.operatorCodes or ():
+        code = entry.builtinCode or entry.deprecatedBuiltinCode
+        if code < 0 or code not in enum_names("BuiltinOperator"):
+            return False
+        set_code(entry, code)
+    return True
+
+
+def _move_tensors(net: Any, root: Any, tflite: bool) -> bool:
+    """The formats number some types, and the kinds of quantisation, differently."""
+    for number, graph in enumerate(net.subgraphs):
+        for index, tensor in enumerate(graph.tensors or ()):
+            tensor.type = type_code(type_label(tensor.type, tflite), not tflite)
+            if tensor.type is None:
+                return False
+            if (parameters := tensor.quantization) and parameters.detailsType:
+                details = root.Subgraphs(number).Tensors(index).Quantization().Details()
+                blockwise = bindings.BlockwiseQuantization.BlockwiseQuantizationT
+                parameters.details = blockwise.InitFromBuf(details.Bytes, details.Pos)
+                parameters.detailsType = blockwise_tag(not tflite)
+    return True
+
+
+def _move_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None:
+    for number, graph in enumerate(net.subgraphs):
+        stored = root.Subgraphs(number)
+        field = 0 if tflite else stored._tab.Offset(_SUBGRAPH_SLOT_5)
+        start = stored._tab.Pos + field
+        graph.debugMetadataIndex = struct.unpack_from("<i", data, start)[0] if field else -1
+        for op in graph.operators or ():
+            if (start := op.largeCustomOptionsOffset) > 1:
+                op.customOptions = bytes(data[start : start + op.largeCustomOptionsSize])
+                op.largeCustomOptionsOffset = op.largeCustomOptionsSize = 0
+
+
+def _attachments(data: memoryview) -> bytes:
+    """The zip of labels and vocabularies that may trail the flatbuffer."""
+    if b"PK\x05\x06" not in bytes(data[-(1 << 16) - 22 :]):
+        return b""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            starts = [entry.header_offset for entry in archive.infolist()]
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return b""
+    return bytes(data[max(min(starts), 0) :]) if starts else b""

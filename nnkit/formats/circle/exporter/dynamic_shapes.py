@@ -1,0 +1,88 @@
+"""Follow decompositions for sizes that are still open.
+
+Those listed here only pass most sizes on, or multiply them, and symbolic ones serve for that. Where
+one needs a number after all, the symbol's refusal to be one ends the attempt.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.decompose import decompose
+from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.tensor.shape import holding
+from nnkit.passes.specialize import static_operands
+
+_INDIFFERENT = {
+    *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "MultiHeadAttention"),
+    *("GroupNormalization", "InstanceNormalization", "SkipNormalization", "LRN", "Select"),
+    *("QuantizeLinear", "DequantizeLinear", "MatMulNBits", "ReduceLogSumExp"),
+    *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad"),
+}
+
+
+class _Open(Tensor):
+    """A tensor that gives its sizes even if they are symbolic."""
+
+    original: Tensor
+
+    @property
+    def sizes(self) -> Any:
+        return self.dims
+
+
+def opened(x: Tensor) -> Tensor:
+    if x.is_static:
+        return x
+    view = _Open(*(getattr(x, field.name) for field in fields(x)))
+    view.original = x
+    return view
+
+
+def original(x: Tensor) -> Tensor:
+    return x.original if isinstance(x, _Open) else x
+
+
+class OpenTracer(Tracer):
+    def __init__(self, writer: Tracer) -> None:
+        super().__init__(writer.origin)
+        self.writer = writer
+
+    def emit(
+        self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
+    ) -> list[Tensor]:
+        found = self.writer.emit(op, [x and original(x) for x in inputs], attrs, count)
+        return [*map(opened, found)]
+
+    def ints(self, values: Any) -> Tensor:
+        if isinstance(values, Sequence):
+            return holding(tuple(values), (len(values),))
+        return holding((values,), ())
+
+    def scan(
+        self,
+        step: Callable[..., Sequence[Tensor]],
+        states: Sequence[Tensor],
+        sequences: Sequence[Tensor],
+    ) -> list[Tensor]:
+        def opened_step(inner: Tracer, *values: Tensor) -> list[Tensor]:
+            return [*map(original, step(OpenTracer(inner), *map(opened, values)))]
+
+        operands = [*map(original, states)], [*map(original, sequences)]
+        return [*map(opened, self.writer.scan(opened_step, *operands))]
+
+
+def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
+    """Raises Unknown if the decomposition needs a size or a value that is not known."""
+    try:
+        if node.op not in _INDIFFERENT:
+            return decompose(writer, node)
+        wide = replace(node, inputs=[x and opened(x) for x in node.inputs])
+        return [*map(original, decompose(OpenTracer(writer), wide))]
+    except TypeError:
+        settings = static_operands(node)
+        if all(x.is_static for x in node.operands) and all(x.constant for x in settings):
+            raise
+        raise Unknown from None

@@ -1,0 +1,76 @@
+"""A typed core graph as a Circle or TFLite file."""
+
+from dataclasses import replace
+
+from nnkit.formats.circle.exporter.copy import note_unknown
+from nnkit.formats.circle.exporter.exporter import Writer, loosened
+from nnkit.formats.circle.exporter.litert_support import SCHEMA_TYPES
+from nnkit.formats.circle.exporter.registry import Job
+from nnkit.formats.circle.exporter.serialize import pack
+from nnkit.formats.circle.exporter.variables import (
+    assign,
+    changing_variables,
+    read_state,
+    without_initializers,
+)
+from nnkit.formats.encoded import Encoded
+from nnkit.formats.metadata import lasting_metadata
+from nnkit.graph.dtypes import type_name
+from nnkit.graph.model import Graph, Model
+from nnkit.ops.core.errors import by_kind
+from nnkit.support.errors import Fault, NotSupported, Unsupported
+from nnkit.support.log import note
+from nnkit.support.modules import import_all
+from nnkit.support.text import quote, series
+
+import_all("nnkit.formats.circle.exporter.ops")
+
+
+def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
+    """Raises Unsupported, with every operator that the format cannot express."""
+    job = Job(tflite)
+    _check_interface(graph, job)
+    w = Writer(job)
+    given = {x: w.enter(loosened(x)) for x in graph.inputs if x not in graph.state}
+    graph, first = without_initializers(graph)
+    values = {**given, **read_state(w, graph, first)}
+    last = [graph.state[x] for x in changing_variables(graph)]
+    whole = replace(graph, outputs=[*graph.outputs, *last])
+    results = w.inline(whole, [values[x] for x in graph.inputs])
+    if job.refused:
+        raise Unsupported(*by_kind("unsupported", job.refused))
+    try:
+        for number, value in enumerate(results[len(graph.outputs) :]):
+            assign(w, number, value)
+        main = w.finish([*given.values()], results[: len(graph.outputs)])
+    except NotSupported as error:
+        raise Unsupported.of("unsupported", f"an output {error.summary}") from None
+    for old, new in zip(graph.outputs, main.outputs, strict=True):
+        new.name = old.name
+    for (old_type, new_type), kinds in job.narrowed.items():
+        note(f"{job.format} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
+    note_unknown(source)
+    signature = next((s for s in source.signatures if s.graph == 0), None)
+    ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
+    key = signature.key if signature else "serving_default"
+    return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
+
+
+def _check_interface(graph: Graph, job: Job) -> None:
+    faults = []
+    # A type stays unknown after an operator that nnkit lacks, which is reported in its turn.
+    unknown = [type_name(None)] if any(node.op == "Opaque" for node in graph.walk()) else []
+    for x in dict.fromkeys([*graph.inputs, *graph.outputs]):
+        if x in graph.state and x.shape is not None and not x.is_static:
+            message = f"{quote(x.name)} has no fixed size, so it cannot be written anew"
+            faults.append(Fault("unsupported", message))
+        elif x.is_container or type_name(x.dtype) not in (*SCHEMA_TYPES, *unknown):
+            message = f"{quote(x.name)} is {x.type_text}, a type that {job.format} lacks"
+            faults.append(Fault("unsupported", message))
+    if faults:
+        raise Unsupported(*faults)
+
+
+def _metadata(source: Model) -> dict[str, bytes]:
+    entries = lasting_metadata(source, for_flatbuffer=True)
+    return {name: value.encode(errors="backslashreplace") for name, value in entries.items()}

@@ -1,0 +1,352 @@
+"""Element-wise operators, casts and reductions."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
+from nnkit.formats.circle.exporter.registry import RULES, NoKernel, rule
+from nnkit.formats.circle.exporter.retype import real_values
+from nnkit.graph.dims import product
+from nnkit.graph.dtypes import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.composite import reshaped, vector
+from nnkit.ops.math.elementwise import affine, clamp
+from nnkit.ops.math.reduce import reduced_axes
+from nnkit.support.errors import NotSupported
+
+_BUILTIN_OF = {
+    **BUILTIN_OF,
+    "Less": "LESS",
+    "LessOrEqual": "LESS_EQUAL",
+    "Greater": "GREATER",
+    "GreaterOrEqual": "GREATER_EQUAL",
+    "RoundedMul": "MUL",
+    "Xor": "NOT_EQUAL",
+}
+_CLAMPS: dict[tuple[float, float], str] = {
+    (0, math.inf): "RELU",
+    (0, 6): "RELU6",
+    (-1, 1): "RELU_N1_TO_1",
+}
+_MOST_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
+
+
+def broadcasting(w: Writer, name: str, operands: Sequence[Tensor], y: Tensor) -> Tensor:
+    """Past a kernel's rank, neighbouring axes that broadcast alike are merged."""
+    if len(operands) == 1 or y.shape is None or y.rank <= _MOST_AXES.get(name, 4):
+        return w.write(name, operands, y)
+    shapes = [(1,) * (y.rank - x.rank) + x.dims for x in operands]
+    axes = [axis for axis in range(y.rank) if y.dims[axis] != 1]
+    runs = [[*run] for _, run in itertools.groupby(axes, lambda a: [s[a] == 1 for s in shapes])]
+    if len(runs) > 4 or not y.is_static:
+        sizes = w.sizes_of(operands[0])
+        for x in operands[1:]:
+            like = Tensor("", INT32, (max(sizes.size, x.rank),))
+            both = [sizes, w.sizes_of(x)]
+            sizes = w.vector(y.dims) if y.is_static else w.write("BROADCAST_ARGS", both, like)
+        flat = [w.reshape(w.op("Expand", x, sizes), [-1]) for x in operands]
+        return w.write("RESHAPE", [w.write(name, flat, replace(y, shape=flat[0].shape)), sizes], y)
+    *merged, shape = ([product(s[a] for a in run) for run in runs] for s in (*shapes, y.dims))
+    parts = [reshaped(w, x, dims) for x, dims in zip(operands, merged, strict=True)]
+    return w.copy(w.write(name, parts, replace(y, shape=tuple(shape))), y)
+
+
+def _same(w: Writer, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
+    return broadcasting(w, _BUILTIN_OF[w.node.op], operands, y)
+
+
+for _core in _BUILTIN_OF:
+    if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
+        RULES[_core] = _same
+
+
+@rule("Where")
+def _where(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+    return broadcasting(w, "SELECT_V2", operands, y)
+
+
+@rule("Max", "Min")
+def _extreme(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+    return _same(w, y, *operands) if len(operands) == 2 else None
+
+
+@rule("Relu")
+def _relu(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return _same(w, y, x) if x.quant or is_float(x.type) else w.op("Max", x, w.like(0, x))
+
+
+@rule("Abs")
+def _abs(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    if x.quant or is_float(x.type):
+        return _same(w, y, x)
+    return x if x.type.kind == "u" else w.op("Max", x, w.op("Neg", x))
+
+
+@rule("Sign")
+def _sign(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
+    """SIGN makes NaN 0."""
+    if x.quant:
+        return None
+    above, below = (w.op(op, x, w.like(0, x)) for op in ("Greater", "Less"))
+    return w.op("Where", above, w.like(1, x), w.op("Where", below, w.like(-1, x), x))
+
+
+@rule("PRelu")
+def _prelu(w: Writer, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
+    if w.avoids(x):
+        return w.op("Add", w.op("Relu", x), w.op("Mul", w.op("Min", x, w.like(0, x)), slope))
+    if x.quant or (is_float(x.type) and y.rank <= 4):
+        return _same(w, y, x, slope)
+    return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Mul", x, slope), x)
+
+
+@rule("HardSwish")
+def _hard_swish(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    if w.avoids(x):
+        return w.op("Mul", x, affine(w, clamp(w, affine(w, x, 1, 3), 0, 6), 1 / 6, 0))
+    return _same(w, y, x)
+
+
+@rule("Ceil")
+def _ceil(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return w.op("Neg", w.op("Floor", w.op("Neg", x))) if w.avoids(x) else _same(w, y, x)
+
+
+@rule("LeakyRelu")
+def _leaky_relu(w: Writer, y: Tensor, x: Tensor, *, alpha: float) -> Tensor:
+    return w.write("LEAKY_RELU", [x], y, alpha=alpha)
+
+
+@rule("Elu")
+def _elu(w: Writer, y: Tensor, x: Tensor, *, alpha: float) -> Tensor | None:
+    return _same(w, y, x) if alpha == 1 else None
+
+
+@rule("Gelu")
+def _gelu(w: Writer, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+    return w.write("GELU", [x], y, approximate=approximate == "tanh")
+
+
+@rule("Pow", "WholePow")
+def _pow(w: Writer, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
+    if x.quant or exponent.quant:
+        return None
+    single = exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank
+    if single and (power := exponent.data.item()) in (1, 2, 3):
+        return reduce(partial(w.op, "Mul"), [x] * int(power))
+    if not is_float(x.type) and is_float(exponent.type):
+        return w.cast(w.op("Pow", w.cast(x, FLOAT32), exponent), x.type)
+    return broadcasting(w, "POW", [x, w.cast(exponent, x.type)], y)
+
+
+@rule("Clip")
+def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
+    if any(b is not None and (b.constant is None or b.quant) for b in bounds):
+        return None
+    given = [None if bound is None else bound.data.item() for bound in (*bounds, None, None)]
+    low, high = (
+        far if near is None else near
+        for near, far in zip(given, (-math.inf, math.inf), strict=False)
+    )
+    if (low, high) in _CLAMPS and (x.quant or is_float(x.type)) and not (low and w.avoids(x)):
+        with suppress(NoKernel):
+            return w.write(_CLAMPS[low, high], [x], y)
+    if x.quant is None or y.quant is None or y.quant.per_channel:
+        return None
+    x = w.requantize(x, y)
+    for name, bound, limit in zip(
+        ("MAXIMUM", "MINIMUM"), (low, high), integer_range(y.type), strict=True
+    ):
+        steps = bound / y.quant.scale[0]
+        stored = np.copysign(np.floor(abs(steps) + 0.5), steps) + y.quant.zero_point[0]
+        if (stored := np.clip(stored, *integer_range(y.type))) != limit:
+            x = w.write(name, [x, replace(Tensor.of(stored, y.type), quant=y.quant)], y)
+    return x
+
+
+@rule("Cast")
+def _cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
+    if x.dtype == y.dtype:
+        return x
+    old, new = (type_name(t.dtype) for t in (x, y))
+    try:
+        return w.write("CAST", [x], y, in_data_type=old.upper(), out_data_type=new.upper())
+    except NoKernel:
+        raise NotSupported(f"has no {w.job.format} kernel from {old} to {new}") from None
+
+
+@rule("BitCast", "Reinterpret")
+def _bit_cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
+    if BOOL in (x.type, y.type):
+        return w.cast(x, y.type)
+    return x if x.dtype == y.dtype else w.write("BITCAST", [x], y)
+
+
+@rule("Requantize")
+def _requantize(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return w.requantize(real_values(w, x) if x.constant and x.type.itemsize > 2 else x, y)
+
+
+# Functions that have no builtin operator
+
+
+def _polynomial(w: Writer, x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """Of x, x², x³..., by Horner's rule."""
+    y = affine(w, x, coefficients[-1], 0)
+    for coefficient in coefficients[-2::-1]:
+        y = w.op("Mul", affine(w, y, 1, coefficient), x)
+    return y
+
+
+def _near_zero(w: Writer, x: Tensor, series: Sequence[float], elsewhere: Tensor) -> Tensor:
+    """The power series where the closed form would cancel."""
+    small = w.op("Less", w.op("Abs", x), w.like(0.03, x))
+    return w.op("Where", small, _polynomial(w, x, series), elsewhere)
+
+
+def _erf(w: Writer, x: Tensor) -> Tensor:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    t = w.op("Reciprocal", affine(w, w.op("Abs", x), 0.3275911, 1))
+    tail = _polynomial(w, t, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
+    size = affine(w, w.op("Mul", tail, w.op("Exp", w.op("Neg", w.op("Mul", x, x)))), -1, 1)
+    gain = 2 / math.sqrt(math.pi)
+    return _near_zero(w, x, (gain, 0, -gain / 3), _with_sign_of(w, x, size))
+
+
+def _with_sign_of(w: Writer, x: Tensor, size: Tensor) -> Tensor:
+    return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Neg", size), size)
+
+
+def _other_leg(w: Writer, x: Tensor) -> Tensor:
+    return w.op("Sqrt", w.op("Mul", affine(w, x, -1, 1), affine(w, x, 1, 1)))
+
+
+def _area(w: Writer, x: Tensor, offset: int) -> Tensor:
+    """log(x + sqrt(x² + offset)). Far out, where x² could overflow, that is log(2x)."""
+    root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, offset))
+    near, far = w.op("Log", w.op("Add", x, root)), affine(w, w.op("Log", x), 1, math.log(2))
+    return w.op("Where", w.op("Less", w.op("Abs", x), w.like(1e3, x)), near, far)
+
+
+def _asinh(w: Writer, x: Tensor) -> Tensor:
+    size = _area(w, w.op("Abs", x), 1)
+    return _near_zero(w, x, (1, 0, -1 / 6), _with_sign_of(w, x, size))
+
+
+def _halved(w: Writer, join: str, function: str, x: Tensor) -> Tensor:
+    return affine(w, w.op(join, w.op(function, x), w.op(function, w.op("Neg", x))), 0.5, 0)
+
+
+def _round_away(w: Writer, x: Tensor) -> Tensor:
+    whole = w.op("Floor", size := w.op("Abs", x))
+    up = w.op("GreaterOrEqual", w.op("Sub", size, whole), w.like(0.5, x))
+    return _with_sign_of(w, x, w.op("Add", whole, w.cast(up, x.type)))
+
+
+def _remainder(w: Writer, a: Tensor, b: Tensor) -> Tensor:
+    return _with_sign_of(w, a, w.op("FloorMod", w.op("Abs", a), w.op("Abs", b)))
+
+
+def _filled_like(w: Writer, x: Tensor, value: float) -> Tensor:
+    return w.op("Expand", w.like(value, x), vector(x.dims))
+
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "Reciprocal": lambda w, x: w.op("Div", w.like(1, x), x),
+    "IsNaN": lambda w, x: w.op("NotEqual", x, x),
+    "Erf": _erf,
+    "Expm1": lambda w, x: _near_zero(w, x, (1, 1 / 2, 1 / 6), affine(w, w.op("Exp", x), 1, -1)),
+    "Log1p": lambda w, x: _near_zero(w, x, (1, -1 / 2, 1 / 3), w.op("Log", affine(w, x, 1, 1))),
+    "RoundAway": _round_away,
+    "Tan": lambda w, x: w.op("Div", w.op("Sin", x), w.op("Cos", x)),
+    "Asin": lambda w, x: w.op("Atan2", x, _other_leg(w, x)),
+    "Acos": lambda w, x: w.op("Atan2", _other_leg(w, x), x),
+    "Atan": lambda w, x: w.op("Atan2", x, _filled_like(w, x, 1)),
+    "Sinh": lambda w, x: _halved(w, "Sub", "Expm1", x),
+    "Cosh": lambda w, x: _halved(w, "Add", "Exp", x),
+    "Atanh": lambda w, x: _halved(w, "Sub", "Log1p", x),
+    "Asinh": _asinh,
+    "Acosh": lambda w, x: _area(w, x, -1),
+    "Hypot": lambda w, a, b: w.op("Sqrt", w.op("Add", w.op("Mul", a, a), w.op("Mul", b, b))),
+    "Modulo": lambda w, a, b: w.op("FloorMod", a, b),
+    "Remainder": _remainder,
+    "BitwiseNot": lambda w, x: w.op("BitwiseXor", x, Tensor.of(~np.zeros((), x.type))),
+}
+
+
+@rule(*_FORMULAS)
+def _formula(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+    return None if any(x.quant for x in operands) else _FORMULAS[w.node.op](w, *operands)
+
+
+# Reductions
+
+_REDUCERS = {
+    "ReduceSum": "SUM",
+    "ReduceMean": "MEAN",
+    "ReduceProd": "REDUCE_PROD",
+    "ReduceMax": "REDUCE_MAX",
+    "ReduceMin": "REDUCE_MIN",
+}
+
+
+@rule(*_REDUCERS)
+def _reduce(
+    w: Writer,
+    y: Tensor,
+    x: Tensor,
+    axes: Tensor | None = None,
+    *,
+    keepdims: int,
+    noop_with_empty_axes: int,
+) -> Tensor | None:
+    name = _REDUCERS[w.node.op]
+    if name == "MEAN" and not (x.quant or is_float(x.type)):
+        return None
+    if name == "REDUCE_MIN" and w.avoids(x):
+        attrs = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+        return w.op("Neg", w.op("ReduceMax", w.op("Neg", x), axes, **attrs))
+    if x.dtype == BOOL:
+        name = "REDUCE_ANY" if name == "REDUCE_MAX" else "REDUCE_ALL"
+    if axes is None or axes.constant is not None or not axes.size:
+        axes = w.ints(reduced_axes(x.rank, axes, noop_with_empty_axes))
+        if not axes.size:
+            return w.requantize(x, y)
+    elif 0 in x.dims:  # the kernels give the largest finite number where infinity is due
+        raise Unknown
+    return w.write(name, [x, w.int32(axes)], y, keep_dims=bool(keepdims))
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    op = "ReduceMax" if w.node.op == "GlobalMaxPool" else "ReduceMean"
+    return w.op(op, x, w.ints(range(2, x.rank)), noop_with_empty_axes=1)
+
+
+@rule("CumSum")
+def _cumsum(w: Writer, y: Tensor, x: Tensor, axis: Tensor, **attrs: int) -> Tensor:
+    options = {name: bool(value) for name, value in attrs.items()}
+    return w.write("CUMSUM", [x, w.int32(w.reshape(axis, []))], y, **options)
+
+
+@rule("ArgMax", "ArgMin")
+def _arg_extreme(
+    w: Writer, y: Tensor, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
+) -> Tensor:
+    axis %= x.rank
+    name = "ARG_MAX" if w.node.op == "ArgMax" else "ARG_MIN"
+    like = replace(y, shape=x.dims[:axis] + x.dims[axis + 1 :])
+    operands = [w.flip(x, axis) if select_last_index else x, Tensor.of(axis, INT32)]
+    found = w.write(name, operands, like, output_type="INT64")
+    if select_last_index:
+        found = w.op("Sub", w.reshape(vector([x.dims[axis] - 1]), []), found)
+    return w.unsqueeze(found, axis) if keepdims else found

@@ -1,0 +1,57 @@
+"""Operators whose weights are quantised in blocks, and stay so."""
+
+from dataclasses import replace
+
+from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.registry import rule
+from nnkit.graph.block_quantization import BlockQuantization
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import NotSupported
+
+
+def _weights(w: Writer, codes: Tensor, scales: Tensor, zeros: Tensor | None, size: int) -> Tensor:
+    """The codes with their parameters, in the source's form: LiteRT has other kernels for each."""
+    source = w.origin and w.origin.operands[1].quant
+    by_size = isinstance(source, BlockQuantization) and source.by_size
+    if not (by_size or w.job.tflite):
+        raise NotSupported("has weights with a block_shape, which Circle lacks")
+    block_shape = (*[1] * (codes.rank - 1), size)
+    quant = BlockQuantization(
+        block_shape=block_shape, scales=scales, zero_points=zeros, by_size=by_size
+    )
+    return replace(codes, quant=quant)
+
+
+@rule("BlockFullyConnected")
+def _fully_connected(
+    w: Writer,
+    y: Tensor,
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    block_size: int,
+    keep_dims: int,
+    asymmetric: bool,
+) -> Tensor:
+    weights = _weights(w, codes, scales, zeros, block_size)
+    options = {"keep_num_dims": bool(keep_dims), "asymmetric_quantize_inputs": asymmetric}
+    return w.write("FULLY_CONNECTED", [x, weights, bias], y, **options)
+
+
+@rule("BlockLookup")
+def _lookup(
+    w: Writer,
+    y: Tensor,
+    ids: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    block_size: int,
+    to: object,
+) -> Tensor:
+    table = _weights(w, codes, scales, zeros, block_size)
+    return w.write("EMBEDDING_LOOKUP", [ids, table], y)

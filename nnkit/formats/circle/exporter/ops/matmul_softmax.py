@@ -1,0 +1,177 @@
+"""Matrix products, and the operators that work along one axis of their result."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.litert_support import bias_type
+from nnkit.formats.circle.exporter.ops.indexing import with_axis_last
+from nnkit.formats.circle.exporter.registry import rule
+from nnkit.graph.dims import product
+from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization, is_float
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import broadcast
+from nnkit.ops.core.composite import reshaped, vector
+from nnkit.ops.math.elementwise import affine
+from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS, LARGEST_FACTOR
+from nnkit.support.errors import NotSupported
+
+MOST_AXES = 5  # of BATCH_MATMUL
+
+
+def bias_for(w: Writer, x: Tensor, weights: Tensor, bias: Tensor | None, units: int) -> Tensor:
+    """A vector, of zeros if there is no bias. An integer one gets the scale that kernels assume."""
+    dtype = np.dtype(bias_type(x))
+    bias = Tensor.of(np.zeros(units, dtype)) if bias is None else bias
+    if bias.constant is None or bias.type.kind != "i" or not (x.quant and weights.quant):
+        return w.reshape(bias, [units])
+    scales = tuple(x.quant.scale[0] * scale for scale in weights.quant.scale)
+    quant = replace(bias.quant, axis=0) if bias.quant else Quantization(scales, (0,) * len(scales))
+    return replace(Tensor.of(bias.data.reshape(units), dtype, bias.name), quant=quant)
+
+
+@rule("FullyConnected")
+def _fully_connected(
+    w: Writer, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+) -> Tensor:
+    bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
+    keeps = bool(keep_dims) and x.rank != 2
+    if not keeps or w.job.tflite:
+        return w.write("FULLY_CONNECTED", [x, weights, bias], y, keep_num_dims=keeps)
+    rows = w.op("FullyConnected", x, weights, bias)  # onert ignores keep_num_dims
+    return reshaped(w, rows, [*x.dims[:-1], weights.dims[0]])
+
+
+@rule("Gemm")
+def _gemm(
+    w: Writer, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any
+) -> Tensor | None:
+    by_unit = c is None or (c.rank and c.dims[-1] == y.dims[-1] == product(c.dims))
+    if b.constant is None or not b.size or attrs["transA"] or attrs["alpha"] != 1:
+        return None
+    if not by_unit or (c is not None and attrs["beta"] != 1):
+        return None
+    weights = b if attrs["transB"] else w.transpose(b, [1, 0])
+    return w.op("FullyConnected", a, weights, c, keep_dims=1)
+
+
+@rule("MatMul")
+def _matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if b.constant is not None and b.rank == 2 and a.rank > 1 and b.size:
+        return w.op("FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
+    left, right = w.unsqueeze(a, *[0] * (a.rank == 1)), w.unsqueeze(b, *[1] * (b.rank == 1))
+    added = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
+    found = w.op("BatchMatMul", left, right)
+    return w.op("Squeeze", found, w.ints(added)) if added else found
+
+
+@rule("BatchMatMul")
+def _batch_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
+    if y.rank <= MOST_AXES:
+        adjoint = {"adjoint_lhs": bool(attrs["transA"]), "adjoint_rhs": bool(attrs["transB"])}
+        return w.write("BATCH_MATMUL", [a, b], y, **adjoint)
+    batch = broadcast(a.dims[:-2], b.dims[:-2])
+    whole = [w.op("Expand", x, vector([*batch, *x.dims[-2:]])) for x in (a, b)]
+    flat = [reshaped(w, x, [product(batch), *x.dims[-2:]]) for x in whole]
+    found = w.op("BatchMatMul", *flat, **attrs)
+    return reshaped(w, found, [*batch, *found.dims[1:]])
+
+
+def _whole_weights(w: Writer, weights: Tensor) -> Tensor:
+    """As float32. Constants stay small integers in the file."""
+    wide = w.cast(weights, FLOAT32)
+    if weights.constant is not None and weights.size:
+        small = weights.data.min() >= -128 and weights.data.max() < 128
+        w.job.compact[wide] = INT8 if small else INT16
+    return wide
+
+
+def _is_exact(weights: Tensor, summed: tuple[int, ...]) -> bool:
+    """Whether no sum of products with these weights can outgrow float32's whole numbers."""
+    if weights.constant is None:
+        return False
+    sums = np.abs(weights.data.astype(INT16)).sum(summed, INT32)
+    return int(sums.max(initial=0)) * LARGEST_FACTOR <= 2**24
+
+
+@rule("ExactMatMul")
+def _exact_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """In float32, in stretches that are short enough not to round."""
+    axis, wide = max(b.rank - 2, 0), _whole_weights(w, b)
+    depth = Tensor(shape=b.dims[axis : axis + 1]).size
+    length = max(depth, 1) if _is_exact(b, (axis,)) else EXACT_TERMS
+    parts = [
+        w.op("MatMul", w.slice(a, -1, i, i + length), w.slice(wide, axis, i, i + length))
+        if depth > length
+        else w.op("MatMul", a, wide)
+        for i in range(0, max(depth, 1), length)
+    ]
+    return reduce(partial(w.op, "Add"), [w.cast(part, INT32) for part in parts])
+
+
+@rule("ExactConv")
+def _exact_conv(w: Writer, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
+    """As ExactMatMul, with a convolution for each stretch of channels."""
+    wide, (_, depth, *kernel) = _whole_weights(w, weights), weights.sizes
+    length = EXACT_TERMS // int(np.prod(kernel))
+    if depth <= length or _is_exact(weights, tuple(range(1, weights.rank))):
+        return w.cast(w.op("Conv", x, wide, **attrs), INT32)
+    if not length:
+        raise NotSupported(f"has a filter too large for exact sums in {w.job.format}")
+    channels = np.arange(depth * attrs["group"]).reshape(-1, depth)
+    parts = []
+    for i in range(0, depth, length):
+        chosen = Tensor.of(channels[:, i : i + length].ravel())
+        some = w.op("Gather", x, chosen, axis=-1 if attrs["channels_last"] else 1)
+        parts.append(w.cast(w.op("Conv", some, w.slice(wide, 1, i, i + length), **attrs), INT32))
+    return reduce(partial(w.op, "Add"), parts)
+
+
+@rule("Softmax", "LogSoftmax")
+def _softmax(w: Writer, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+    x, order = with_axis_last(w, x, axis)
+    like = replace(y, shape=x.shape)
+    if w.node.op == "Softmax":
+        return w.transpose(w.write("SOFTMAX", [x], like, beta=1.0), order)
+    return w.transpose(w.write("LOG_SOFTMAX", [x], like), order)
+
+
+@rule("ScaledSoftmax")
+def _scaled_softmax(w: Writer, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
+    return w.write("SOFTMAX", [x], y, beta=beta)
+
+
+@rule("L2Normalize")
+def _l2_normalize(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
+    return w.write("L2_NORMALIZATION", [x], y) if x.rank <= 4 else None
+
+
+@rule("Standardize")
+def _standardize(
+    w: Writer, y: Tensor, x: Tensor, *, axis: int, epsilon: float, center: int
+) -> Tensor | None:
+    if not is_float(x.type):
+        return None
+    axes = w.ints(range(axis % x.rank, x.rank))
+    x = w.op("Sub", x, w.op("ReduceMean", x, axes)) if center else x
+    variance = w.op("ReduceMean", w.op("Mul", x, x), axes)
+    return w.op("Mul", x, w.op("Rsqrt", affine(w, variance, 1, epsilon)))
+
+
+@rule("LRN")
+def _lrn(
+    w: Writer, y: Tensor, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
+) -> Tensor | None:
+    if x.rank != 4 or size % 2 == 0:
+        return None
+    options = {"radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
+    found = w.op("LocalResponse", w.transpose(x, [0, 2, 3, 1]), **options)
+    return w.transpose(found, [0, 3, 1, 2])
+
+
+@rule("LocalResponse")
+def _local_response(w: Writer, y: Tensor, x: Tensor, **options: Any) -> Tensor | None:
+    return w.write("LOCAL_RESPONSE_NORMALIZATION", [x], y, **options) if x.rank == 4 else None

@@ -1,0 +1,326 @@
+"""Operators that rearrange, cut, join and pad tensors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.exporter.exporter import INT32_MOST, Writer
+from nnkit.formats.circle.exporter.registry import rule
+from nnkit.graph.dims import product
+from nnkit.graph.dtypes import INT32, INT64, UINT8
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.checks import axes_of, given, replaced
+from nnkit.ops.core.composite import reshaped, spread
+from nnkit.ops.tensor.shape import permutation, split_sizes, to_channels_first, to_channels_last
+from nnkit.ops.tensor.slice_gather_pad import pad_widths, slice_ranges, static_pad_widths
+
+MOST_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
+
+
+def _too_deep(w: Writer, x: Tensor) -> bool:
+    """onert slices and pads one axis fewer."""
+    return x.rank > MOST_AXES - (not w.job.tflite)
+
+
+@rule("Identity")
+def _identity(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return x
+
+
+@rule("Shape")
+def _shape(w: Writer, y: Tensor, x: Tensor, *, start: int, end: int | None) -> Tensor:
+    sizes = w.slice(w.sizes_of(x), 0, start, INT32_MOST if end is None else end)
+    return w.cast(sizes, INT64)
+
+
+@rule("Size")
+def _size(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+    return w.op("ReduceProd", w.cast(w.sizes_of(x), INT64), keepdims=0)
+
+
+def _viewed(w: Writer, x: Tensor, y: Tensor) -> Tensor:
+    """A view of a view is a view of the original."""
+    if x.shape == y.shape and x.quant == y.quant:
+        return x
+    last = next((node for node in w.nodes[-4:] if x in node.outputs), None)
+    return w.copy(last.operands[0] if last and last.op == "RESHAPE" else x, y)
+
+
+@rule("Reshape")
+def _reshape(w: Writer, y: Tensor, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
+    open_sizes = [dim for dim in y.dims if not isinstance(dim, int)]
+    if not open_sizes or (len(open_sizes) == 1 and 0 not in y.dims):
+        return _viewed(w, x, y)
+    values = shape.values()
+    if shape not in w.live:
+        dims = [x.dims[i] if n == 0 and not allowzero else n for i, n in enumerate(values)]
+        return w.write("RESHAPE", [x, w.vector(dims)], y)
+    sizes = w.int32(w.reshape(shape, [len(values)]))
+    if not allowzero and any(n == 0 or getattr(n, "anonymous", False) for n in values[: x.rank]):
+        own = w.vector([*x.dims, *[0] * len(values)][: len(values)])
+        sizes = w.op("Where", w.op("Equal", sizes, w.like(0, sizes)), own, sizes)
+    return w.write("RESHAPE", [x, sizes], y)
+
+
+@rule("Flatten", "Squeeze", "Unsqueeze")
+def _view(w: Writer, y: Tensor, x: Tensor, *axes: Tensor | None, **attrs: Any) -> Tensor:
+    if y.is_static:
+        return _viewed(w, x, y)
+    if any(operand and operand.constant is None for operand in axes):
+        raise Unknown
+    (found,) = OPERATORS[w.node.op].infer([x.stored(), *axes], attrs, 1)
+    return _viewed(w, x, replace(y, shape=found.dims))
+
+
+@rule("Transpose")
+def _transpose(w: Writer, y: Tensor, x: Tensor, perm: Tensor | None = None) -> Tensor:
+    if perm is not None and perm.constant is None and perm.size:
+        return w.write("TRANSPOSE", [x, w.int32(perm)], y)
+    order = permutation(x.rank, perm)
+    y = replace(y, shape=tuple(x.dims[axis] for axis in order))
+    long = [axis for axis in order if x.dims[axis] != 1]
+    if long == sorted(long) and sum(not isinstance(dim, int) for dim in x.dims) < 2:
+        return _viewed(w, x, y)
+    if x.rank <= MOST_AXES:
+        return w.write("TRANSPOSE", [x, w.vector(order)], y)
+    runs: list[list[int]] = []  # of axes that stay together
+    for axis in long:
+        if runs and sorted(long).index(axis) == sorted(long).index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    sizes = [product(x.dims[axis] for axis in run) for run in sorted(runs)]
+    order = [sorted(runs).index(run) for run in runs]
+    if len(runs) <= MOST_AXES:
+        return _viewed(w, w.transpose(reshaped(w, x, sizes), order), y)
+    now = list(range(len(runs)))
+    for done, axis in enumerate(order):  # bring one axis after another to its place
+        at, dims = now.index(axis), [sizes[a] for a in now]
+        parts = dims[:done], dims[done:at], dims[at : at + 1], dims[at + 1 :]
+        x = w.transpose(reshaped(w, x, [*map(product, parts)]), [0, 2, 1, 3])
+        now.insert(done, now.pop(at))
+    return _viewed(w, x, y)
+
+
+@rule("Expand")
+def _expand(w: Writer, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
+    """BROADCAST_TO needs the result's sizes, where Expand lets a 1 stand for the input's."""
+    if y.is_static:
+        if x.is_static and x.size == y.size:
+            return _viewed(w, x, y)
+        sizes = w.vector(y.dims)
+    elif all(dim == 1 for dim in x.dims) and shape.size >= x.rank:
+        sizes = w.int32(shape)
+    else:
+        both = [w.sizes_of(x), w.int32(shape)]
+        sizes = w.write("BROADCAST_ARGS", both, Tensor("", INT32, (y.rank,)))
+    return w.write("BROADCAST_TO", [x, sizes], y)
+
+
+@rule("Tile")
+def _tile(w: Writer, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
+    return w.write("TILE", [x, w.int32(repeats)], y) if x.rank else x
+
+
+@rule("Concat")
+def _concat(w: Writer, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
+    """Only the uint8 kernel rescales."""
+    kept = [x for x in parts if x.dims[axis] != 0] or parts[:1]
+    if y.quant and (y.dtype != UINT8 or len(kept) == 1):
+        kept = [w.requantize(x, y) if x.quant else replace(x, quant=y.quant) for x in kept]
+    return kept[0] if len(kept) == 1 else w.write("CONCATENATION", kept, y, axis=axis % y.rank)
+
+
+@rule("Split")
+def _split(
+    w: Writer,
+    y: Tensor,
+    x: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    axis: int,
+    num_outputs: int,
+    even: int,
+) -> list[Tensor] | None:
+    axis %= x.rank
+    if num_outputs == 1:
+        return [x]
+    fixed = x.is_static and (sizes is None or sizes.constant is not None)
+    if fixed and (x.type.kind in "bO" or not w.job.tflite):  # onert's SPLIT_V gives zeros
+        return None
+    if given(sizes) is None and not isinstance(x.dims[axis], int):
+        length = w.vector([x.dims[axis] + num_outputs - 1])
+        each = w.op("Div", length, w.like(num_outputs, length))
+        sizes = w.op("Concat", *[each] * (num_outputs - 1), w.vector([-1]), axis=0)
+    elif sizes is None or sizes.constant is not None:
+        sizes = w.vector(split_sizes(x.dims[axis], sizes, num_outputs, even))
+    operands = [x, w.int32(sizes), Tensor.of(axis, INT32)]
+    return w.write_all("SPLIT_V", operands, w.node.outputs, num_splits=num_outputs)
+
+
+def along(w: Writer, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `change` to the tensor seen as [before the axis, the axis, after it]."""
+    dims = x.dims
+    y = change(reshaped(w, x, [product(dims[:axis]), dims[axis], product(dims[axis + 1 :])]))
+    return reshaped(w, y, replaced(dims, axis, y.dims[1]))
+
+
+def _per_axis(w: Writer, values: Tensor, axes: Sequence[int], defaults: Sequence[int]) -> Tensor:
+    """A vector with `values` at `axes`, saturated to int32."""
+    if values.constant is None and values.dtype == INT64:
+        values = w.op("Clip", values, w.ints(-INT32_MOST), w.ints(INT32_MOST))
+    return spread(w, w.int32(values), axes, w.vector(defaults))
+
+
+@rule("Slice")
+def _slice(
+    w: Writer,
+    y: Tensor,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    which = list(axes_of(range(starts.size) if axes is None else axes.ints(), x.rank))
+    bounds = starts, ends, steps or w.ints([1] * len(which))
+    if _too_deep(w, x):
+        for i, axis in enumerate(which):
+            start, end, step = (w.slice(b, 0, i, i + 1) for b in bounds)
+            operands = start, end, w.ints([1]), step
+            x = along(w, x, axis, lambda z, rest=operands: w.op("Slice", z, *rest))  # type: ignore[misc]
+        return x
+    if x.is_static and all(b.constant is not None for b in bounds):
+        ranges = slice_ranges(x.sizes, starts, ends, axes, steps)
+        ranges = [r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges]
+        if ranges == [range(size) for size in x.sizes]:
+            return x
+        first = w.vector([r.start for r in ranges])
+        if all(r.step == 1 for r in ranges):
+            return w.write("SLICE", [x, first, w.vector([len(r) for r in ranges])], y)
+        last = w.vector([-INT32_MOST if r.stop < 0 else r.stop for r in ranges])
+        return w.write("STRIDED_SLICE", [x, first, last, w.vector([r.step for r in ranges])], y)
+    pairs = zip(bounds, (0, INT32_MOST, 1), strict=True)
+    first, *others = (_per_axis(w, values, which, [default] * x.rank) for values, default in pairs)
+    if _may_start_before_axis(starts, bounds[2]):
+        first = w.op("Max", first, w.op("Neg", w.sizes_of(x)))
+    return w.write("STRIDED_SLICE", [x, first, *others], y)
+
+
+def _may_start_before_axis(starts: Tensor, steps: Tensor) -> bool:
+    """Whether a backward slice could. ONNX then takes the first element, and TFLite none."""
+    is_backward = steps.constant is None or steps.data < 0
+    is_far = starts.constant is None or starts.data < -1
+    return bool(np.any(is_backward & is_far))
+
+
+@rule("Pad")
+def _pad(
+    w: Writer,
+    y: Tensor,
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str,
+) -> Tensor | None:
+    mirrored = mode in ("reflect", "symmetric")
+    if pads.constant is None or (mode == "constant" and _may_crop_too_much(x, pads, axes)):
+        if x.rank > MOST_AXES or not (mirrored or mode == "constant"):
+            raise Unknown
+        x, paddings = _cropped_at_run_time(w, x, pads, axes)
+    else:
+        widths: list[Any] = pad_widths(x.rank, pads, axes)
+        for axis, (before, after) in enumerate(widths):
+            if min(before, after) < 0:
+                if isinstance(x.dims[axis], int) and max(-before, -after) > x.dims[axis]:
+                    return None
+                x = w.slice(x, axis, max(-before, 0), after if after < 0 else INT32_MOST)
+        widths = np.maximum(widths, 0).reshape(-1, 2).tolist()
+        if not np.any(widths):
+            return x
+        pairs = zip(x.dims, widths, strict=True)
+        short = any(isinstance(dim, int) and 0 < max(pair) >= dim for dim, pair in pairs)
+        if _too_deep(w, x) and mode == "constant":
+            for axis in np.flatnonzero(np.any(widths, axis=1)).tolist():
+                amounts = Tensor.of([(0, 0), widths[axis], (0, 0)])
+                x = along(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
+            return x
+        by_gather = short or (w.avoids(x) and x.is_static)
+        if x.rank > MOST_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
+            return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
+        paddings = Tensor.of(widths, INT32)
+    if mirrored:
+        return w.write("MIRROR_PAD", [x, paddings], y, mode=mode.upper())
+    value = given(value) or w.like(0, x)
+    if value.constant is not None and value.data.item() == (
+        x.quant.zero_point[0] if x.quant else 0
+    ):
+        return w.write("PAD", [x, paddings], y)
+    filler = w.reshape(value, [1])
+    filler = filler if filler.constant is None or not x.quant else replace(filler, quant=x.quant)
+    return w.write("PADV2", [x, paddings, filler], y)
+
+
+def _may_crop_too_much(x: Tensor, pads: Tensor, axes: Tensor | None) -> bool:
+    """Whether an open axis is cut at one end, perhaps into what is added at the other."""
+    pairs = zip(x.dims, static_pad_widths(x.rank, pads, axes), strict=True)
+    crossed = (min(pair) < 0 < max(pair) for dim, pair in pairs if not isinstance(dim, int))
+    return pads.rank == 1 and any(crossed)
+
+
+def _cropped_at_run_time(
+    w: Writer, x: Tensor, pads: Tensor, axes: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The input less what negative amounts remove, and the other amounts as [rank, 2]."""
+    if pads.rank == 2:
+        return x, w.int32(pads)
+    which = list(range(x.rank) if axes is None else axes_of(axes.ints(), x.rank))
+    before, after = (_per_axis(w, half, which, [0] * x.rank) for half in w.split(pads, 0, 2))
+    end = w.op("Add", w.sizes_of(x), after)
+    total = w.op("Add", end, before)
+    x = w.op("Slice", x, w.op("Relu", w.op("Neg", before)), w.op("Relu", end))
+    before = w.op("Min", w.op("Relu", before), total)
+    after = w.op("Sub", w.op("Sub", total, before), w.sizes_of(x))
+    return x, w.op("Stack", before, after, axis=1)
+
+
+def _edge_pad(w: Writer, x: Tensor, widths: Sequence[Sequence[int]]) -> Tensor:
+    for axis, (before, after) in enumerate(widths):
+        first, last = w.slice(x, axis, 0, 1), w.slice(x, axis, -1, INT32_MOST)
+        x = w.op("Concat", *[first] * before, x, *[last] * after, axis=axis)
+    return x
+
+
+@rule("Range")
+def _range(w: Writer, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
+    return w.write("RANGE", [w.reshape(x, []) for x in operands], y)
+
+
+def in_channels_last(w: Writer, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
+    """The node that is being spelled, between two transpositions."""
+    moved = w.transpose(x, to_channels_last(x.rank))
+    y = w.op(w.node.op, moved, *others, **{**attrs, "channels_last": 1})
+    return w.transpose(y, to_channels_first(x.rank))
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def _blocks(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
+    """The builtin operators order channels as DCR does."""
+    if not attrs["channels_last"]:
+        return in_channels_last(w, x, **attrs)
+    block, to_space = attrs["blocksize"], w.node.op == "DepthToSpace"
+
+    def regrouped(deep: Tensor, rows: int, columns: int) -> Tensor:
+        if attrs["mode"] == "DCR":
+            return deep
+        order = np.arange(Tensor(shape=deep.dims[3:]).size).reshape(rows, columns).T
+        return w.op("Gather", deep, Tensor.of(order.ravel()), axis=3)
+
+    if to_space:
+        return w.write("DEPTH_TO_SPACE", [regrouped(x, -1, block**2)], y, block_size=block)
+    return regrouped(w.write("SPACE_TO_DEPTH", [x], y, block_size=block), block**2, -1)

@@ -1,0 +1,44 @@
+"""What writing a model aims at, and the table of rules that choose builtin operators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from nnkit.graph.dtypes import DType
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+
+# rule(writer, output, *operands, **attrs). It returns None to leave the node to its decomposition.
+Rule = Callable[..., Tensor | Sequence[Tensor] | None]
+R = TypeVar("R", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[R], R]:
+    def register(function: R) -> R:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class NoKernel(Exception):
+    """The builtin operator does not take this type, or these scales."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+
+@dataclass
+class Job:
+    """What the writers of all of a model's graphs share."""
+
+    tflite: bool
+    refused: dict[Node, str] = field(default_factory=dict)
+    narrowed: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # for notes
+    compact: dict[Tensor, DType] = field(default_factory=dict)  # float32 constant: how it is stored
+
+    @property
+    def format(self) -> str:
+        return "TFLite" if self.tflite else "Circle"

@@ -1,0 +1,87 @@
+"""Write a graph's state as resource variables, which an initialiser sets before the first call."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nnkit.formats.circle.exporter.exporter import Writer, loosened
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.decompose import is_random
+from nnkit.ops.interpreter import evaluate
+from nnkit.ops.tensor.variable import initial_value
+from nnkit.support.errors import RuleError, Unsupported
+from nnkit.support.text import quote
+
+
+def without_initializers(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """Run the source's CALL_ONCE operators now. Gives the rest, and its variables' first values.
+
+    A variable that nothing sets and that has no fixed shape has no first value.
+    """
+    first = {x: Tensor.of(initial_value(x)) for x in graph.state if x.is_static}
+    for node in graph.nodes:
+        if node.source.op == "CALL_ONCE" and _runs_first(node, graph):
+            graph = _after(node, graph, first)
+    return graph, first
+
+
+def _runs_first(node: Node, graph: Graph) -> bool:
+    """Whether the node is an initialiser that alone sees the variables as they start."""
+    if node.op != "If" or node.attrs["then_branch"].nodes or is_random(node):
+        return False
+    others = (x for other in graph.nodes if other is not node for x in other.operands)
+    return set(node.operands) <= graph.state.keys() - {*others, *graph.outputs}
+
+
+def _after(node: Node, graph: Graph, first: dict[Tensor, Tensor]) -> Graph:
+    """The graph whose variables are the initialiser's results. Their values join `first`."""
+    try:
+        values = evaluate(
+            node, [first.get(x) or Tensor.of(initial_value(x)) for x in node.operands]
+        )
+    except RuleError as error:
+        raise Unsupported(node.fault(error)) from None
+    skipped = node.attrs["then_branch"]  # it gives back the variables that the other branch sets
+    variables = dict(zip(skipped.inputs, node.operands[1:], strict=True))
+    new = {variables[x]: y for x, y in zip(skipped.outputs, node.outputs, strict=True)}
+    first.update(zip(node.outputs, values, strict=True))
+    return replace(
+        graph,
+        inputs=[new.get(x, x) for x in graph.inputs],
+        nodes=[other for other in graph.nodes if other is not node],
+        state={new.get(x, x): value for x, value in graph.state.items()},
+    )
+
+
+def read_state(w: Writer, graph: Graph, first: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    """Each variable's value as a call starts. One that no call changes is a constant."""
+    read = {*graph.outputs, *(x for node in graph.nodes for x in node.operands)}
+    read.update(value for x, value in graph.state.items() if value is not x)
+    if unset := next((x for x in graph.state if x in read and x not in first), None):
+        message = f"{quote(unset.name)} has neither a fixed size nor a first value"
+        raise Unsupported.of("unsupported", message, "give the variable an initial value")
+    values = {x: replace(first[x], quant=x.quant) if x in first else x for x in graph.state}
+    numbers = {x: n for n, x in enumerate(changing_variables(graph)) if x in first}
+    if numbers:
+        initializer = Writer(w.job)
+        for x, number in numbers.items():
+            assign(initializer, number, values[x])
+        w.write_all("CALL_ONCE", [], [], init_subgraph_index=initializer.finish([], []))
+    for x, number in numbers.items():
+        keeps_its_shape = graph.state[x].shape == first[x].shape
+        like = replace(x, shape=first[x].shape) if keeps_its_shape else x
+        values[x] = w.write("READ_VARIABLE", [_handle(w, number)], loosened(like))
+    return values
+
+
+def changing_variables(graph: Graph) -> list[Tensor]:
+    """In the order of the numbers that name them in the file."""
+    return [x for x, value in graph.state.items() if value is not x]
+
+
+def _handle(w: Writer, number: int) -> Tensor:
+    return w.write("VAR_HANDLE", [], Tensor(shape=(), kind="RESOURCE"), shared_name=f"v{number}")
+
+
+def assign(w: Writer, number: int, value: Tensor) -> None:
+    w.write_all("ASSIGN_VARIABLE", [_handle(w, number), value], [])

@@ -1,0 +1,1 @@
+"""Translate Circle's and TFLite's operators into core ones."""

@@ -1,0 +1,141 @@
+"""Circle's element-wise operators, casts and reductions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from nnkit.formats.circle.importer.ops import block_quantized
+from nnkit.formats.circle.importer.registry import builtin, same_as
+from nnkit.graph.block_quantization import BlockQuantization
+from nnkit.graph.dtypes import BOOL, UINT8
+from nnkit.graph.tensor import Tensor
+
+if TYPE_CHECKING:
+    from nnkit.formats.circle.importer.importer import CircleLowering
+
+for _core in ("Add", "Sub", "Mul", "Div"):
+    same_as(_core.upper(), _core, "left right", f"{_core}Options")
+
+for _name, _core in {
+    "POW": "Pow",
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "SQUARED_DIFFERENCE": "SquaredDifference",
+    "FLOOR_DIV": "FloorDiv",
+    "FLOOR_MOD": "FloorMod",
+    "ATAN2": "Atan2",
+    "BITWISE_XOR": "BitwiseXor",
+    "RIGHT_SHIFT": "RightShift",
+    "EQUAL": "Equal",
+    "NOT_EQUAL": "NotEqual",
+    "LOGICAL_AND": "And",
+    "LOGICAL_OR": "Or",
+}.items():
+    same_as(_name, _core, "left right")
+
+for _core in [
+    "Abs",
+    "Neg",
+    "Sign",
+    "Sqrt",
+    "Rsqrt",
+    "Exp",
+    "Log",
+    "Sin",
+    "Cos",
+    "Floor",
+    "Ceil",
+    "Round",
+    "Relu",
+    "Tanh",
+    "Elu",
+]:
+    same_as(_core.upper(), _core, "input")
+
+same_as("LOGISTIC", "Sigmoid", "input")
+same_as("HARD_SWISH", "HardSwish", "input")
+same_as("LOGICAL_NOT", "Not", "input")
+same_as("PRELU", "PRelu", "input alpha")
+same_as("ADD_N", "Sum", "input*")
+same_as("SELECT", "Select", "condition true false")
+same_as("SELECT_V2", "Where", "condition true false")
+same_as("RFFT2D", "RealFft2D", "input lengths")
+same_as("REAL", "ComplexPart", "input", part="real")
+same_as("IMAG", "ComplexPart", "input", part="imaginary")
+same_as("COMPLEX_ABS", "ComplexPart", "input", part="abs")
+
+
+def _ordering(name: str, core: str) -> None:
+    @builtin(name, "left right")
+    def spell(e: CircleLowering, *operands: Tensor) -> Tensor:
+        """False is less than true."""
+        booleans = all(x.dtype == BOOL for x in operands)
+        return e.op(core, *(e.cast(x, UINT8) if booleans else x for x in operands))
+
+
+_ordering("LESS", "Less")
+_ordering("LESS_EQUAL", "LessOrEqual")
+_ordering("GREATER", "Greater")
+_ordering("GREATER_EQUAL", "GreaterOrEqual")
+
+
+@builtin("RELU6", "input")
+@builtin("RELU_N1_TO_1", "input")
+@builtin("RELU_0_TO_1", "input")
+def _clamp(e: CircleLowering, x: Tensor) -> Tensor:
+    return e.activate(x, e.node.op)
+
+
+@builtin("SQUARE", "input")
+def _square(e: CircleLowering, x: Tensor) -> Tensor:
+    return e.op("Mul", x, x)
+
+
+@builtin("LEAKY_RELU", "input", "LeakyReluOptions")
+def _leaky_relu(e: CircleLowering, x: Tensor, *, alpha: float) -> Tensor:
+    return e.op("LeakyRelu", x, alpha=alpha)
+
+
+@builtin("GELU", "input", "GeluOptions")
+def _gelu(e: CircleLowering, x: Tensor, *, approximate: bool) -> Tensor:
+    return e.op("Gelu", x, approximate="tanh" if approximate else "none")
+
+
+@builtin("CAST", "input", "CastOptions")
+def _cast(e: CircleLowering, x: Tensor) -> Tensor:
+    """A complex number loses its imaginary part, and a real one gains a zero."""
+    to = e.output_type()
+    if x.dtype is not None and x.dtype.kind == "c" and to.kind != "c":
+        x = e.op("ComplexPart", x, part="real")
+    return e.op("Cast", x, to=to)
+
+
+@builtin("BITCAST", "input")
+def _bitcast(e: CircleLowering, x: Tensor) -> Tensor:
+    return e.op("Reinterpret", x, to=e.output_type())
+
+
+@builtin("QUANTIZE", "input")
+@builtin("DEQUANTIZE", "input")
+def _requantize(e: CircleLowering, x: Tensor) -> Tensor:
+    """Besides its name's work, DEQUANTIZE widens float16 weights."""
+    if isinstance(x.quant, BlockQuantization):
+        return block_quantized.dequantize(e, x)
+    if e.output.quant:
+        return e.op("Requantize", x)
+    return _cast(e, e.op("Requantize", x))
+
+
+def _reduction(name: str, core: str) -> None:
+    @builtin(name, "input axes", "ReducerOptions")
+    def spell(e: CircleLowering, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+        return e.op(core, x, axes, keepdims=int(keep_dims), noop_with_empty_axes=1)
+
+
+_reduction("MEAN", "ReduceMean")
+_reduction("SUM", "ReduceSum")
+_reduction("REDUCE_PROD", "ReduceProd")
+_reduction("REDUCE_MAX", "ReduceMax")
+_reduction("REDUCE_MIN", "ReduceMin")
+_reduction("REDUCE_ANY", "ReduceMax")
+_reduction("REDUCE_ALL", "ReduceMin")

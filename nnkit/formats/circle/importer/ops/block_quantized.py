@@ -1,0 +1,73 @@
+"""The forms that three operators take when their weights are quantised in blocks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit.graph.block_quantization import BlockQuantization, block_counts
+from nnkit.graph.dtypes import FLOAT32, is_float
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.quant.weight_only import dequantize_blocks
+from nnkit.support.errors import NotSupported
+
+if TYPE_CHECKING:
+    from nnkit.formats.circle.importer.importer import CircleLowering
+
+
+def _row_blocks(e: CircleLowering, weights: Tensor) -> tuple[Tensor, Tensor | None, int]:
+    """The scales, the zero points and the length of blocks that lie along the last axis alone."""
+    quant = weights.quant
+    assert isinstance(quant, BlockQuantization)
+    if e.output.quant or not is_float(e.output_type()):
+        raise NotSupported("is supported with block-quantised weights only on floats")
+    counts = block_counts(weights.sizes, quant.block_shape)
+
+    def by_row(parameter: Tensor) -> Tensor:
+        if quant.by_size:
+            return e.reshape(parameter.stored(), counts)
+        spread, lengths = parameter.stored(), (*weights.sizes[:-1], counts[-1])
+        steps = (*quant.block_shape[:-1], 1)
+        for axis, (size, length) in enumerate(zip(parameter.sizes, lengths, strict=True)):
+            if size != length:
+                blocks = np.minimum(np.arange(length) // steps[axis], size - 1)
+                spread = e.op("Gather", spread, Tensor.of(blocks), axis=axis)
+        return spread
+
+    zero_points = quant.zero_points
+    if zero_points is not None and not zero_points.data.astype(FLOAT32).any():
+        zero_points = None
+    if zero_points is not None and quant.by_size:  # LiteRT's kernels refuse them or ignore them
+        raise NotSupported("is supported with zero points for its blocks only with a block_shape")
+    block_size = min(quant.block_shape[-1], max(weights.sizes[-1], 1))
+    return by_row(quant.scales), zero_points and by_row(zero_points), block_size
+
+
+def fully_connected(
+    e: CircleLowering,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    keep_dims: bool,
+    asymmetric: bool,
+) -> Tensor:
+    """With a block_size, LiteRT quantises the input asymmetrically whatever the option says."""
+    assert isinstance(weights.quant, BlockQuantization)
+    if x.quant or (bias and bias.quant):
+        raise NotSupported("is supported with block-quantised weights only on floats")
+    scales, zero_points, block_size = _row_blocks(e, weights)
+    attrs = {"keep_dims": int(keep_dims), "asymmetric": asymmetric or weights.quant.by_size}
+    operands = x, weights.stored(), scales, zero_points, bias
+    return e.op("BlockFullyConnected", *operands, block_size=block_size, **attrs)
+
+
+def embedding_lookup(e: CircleLowering, ids: Tensor, table: Tensor) -> Tensor:
+    scales, zero_points, block_size = _row_blocks(e, table)
+    operands = ids, table.stored(), scales, zero_points
+    return e.op("BlockLookup", *operands, block_size=block_size, to=e.output_type())
+
+
+def dequantize(e: CircleLowering, weights: Tensor) -> Tensor:
+    real = dequantize_blocks(e, weights.stored(), *_row_blocks(e, weights))
+    return real if e.output_type() == FLOAT32 else e.cast(real, e.output_type())

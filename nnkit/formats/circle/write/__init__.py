@@ -1,6 +1,0 @@
-"""Write Circle and TFLite files."""
-
-from nnkit.formats.circle.write.copy import copy_circle
-from nnkit.formats.circle.write.encode import encode_circle
-
-__all__ = ["copy_circle", "encode_circle"]

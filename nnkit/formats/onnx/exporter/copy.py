@@ -1,0 +1,41 @@
+"""Write an ONNX model's own content again, with everything that nnkit does not understand."""
+
+import onnx
+
+from nnkit.formats.encoded import Encoded
+from nnkit.formats.onnx.exporter.files import (
+    Weights,
+    fits_one_file,
+    raw_bytes,
+    tensors_in,
+    to_files,
+)
+from nnkit.formats.onnx.parse import is_binary, parse
+from nnkit.formats.onnx.read import OnnxModel
+from nnkit.formats.onnx.tensors import ConstantReader, text
+from nnkit.graph.model import Model
+from nnkit.support.errors import InvalidModel
+
+
+def copy_onnx(
+    model: Model, *, name: str, form: str = "protobuf", external: bool = False
+) -> Encoded:
+    """`name` is the new file's. External data comes into the file unless `external` is set."""
+    assert isinstance(model, OnnxModel)
+    proto, lifted = parse(model.data, name)
+    outside = [x for x in tensors_in(proto) if x.data_location == onnx.TensorProto.EXTERNAL]
+    is_same = form == "protobuf" and is_binary(model.data) and fits_one_file(len(model.data))
+    if is_same and not (external or outside):
+        return Encoded([model.data])
+    inside = ((proto.graph.initializer[index], raw) for index, raw in lifted.items())
+    weights: Weights = [(x, raw) for x, raw in inside if x.data_location != x.EXTERNAL]
+    reader = ConstantReader(model.path, [])
+    for tensor in outside:
+        found = reader.read(tensor, text(tensor.name))
+        if reader.faults:
+            raise InvalidModel(*reader.faults)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        if tensor.data_type != tensor.STRING:
+            weights.append((tensor, raw_bytes(found.data)))
+    return to_files(proto, weights, name=name, form=form, external=external)

@@ -1,0 +1,203 @@
+"""Circle's operators whose bounds, axes or sizes are known only at run time.
+
+Their decompositions serve for constants, and decide too much by the values to serve here.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnkit.formats.onnx.exporter.registry import rewrites
+from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
+from nnkit.graph.dtypes import BOOL, INT64, UINT8, DType
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.decompose import decompose
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.exporter.exporter import Exporter
+
+_END = 2**62
+
+
+@rewrites("Largest", "Indicator", "ScatterSum", "SparseToDense", "ReduceSegments")
+@rewrites("BatchToSpace", "RealFft2D")
+def _name_sizes(e: Exporter, *operands: Tensor | None, **_: Any) -> None:
+    """These are steered only by sizes, so a symbol for each lets the decomposition go ahead."""
+    signature = OPERATORS[e.node.op].signature
+    for position, x in enumerate(operands):
+        if x is not None and signature.is_static(position):
+            _give_symbols(e, x)
+
+
+def _give_symbols(e: Exporter, x: Tensor) -> None:
+    if x.constant is None and x.symbols is None:
+        x.symbols = np.array(x.values(), object).reshape(x.sizes)
+        e.sizes.define([x])
+
+
+@rewrites("SpaceToBatch")
+def _space_to_batch(
+    e: Exporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
+) -> Tensor | None:
+    """Open sizes are padded first, and then named as multiples of the block."""
+    sizes, end = block.ints(), block.size + 1
+    if paddings.constant is not None and Tensor(shape=x.dims[1:end]).is_static:
+        return None
+    padded = e.op("Pad", x, paddings, value, e.ints(range(1, end)))
+    counts = (size_of(e, padded, 1, end) // sizes).tensor
+    _give_symbols(e, counts)
+    whole = [count * size for count, size in zip(counts.values(), sizes, strict=True)]
+    shape = (x.dims[0], *whole, *x.dims[end:])
+    e.nodes.append(Node("Identity", [padded], [padded := Tensor("", x.dtype, shape)]))
+    e.sizes.define([padded])
+    return decompose(e, replace(e.node, inputs=[padded, block, e.fill(paddings.sizes, 0, INT64)]))[
+        0
+    ]
+
+
+def _are_constant(*operands: Tensor | None) -> bool:
+    return all(x is None or x.constant is not None for x in operands)
+
+
+def _axis(e: Exporter, axis: Tensor, x: Tensor) -> Numbers:
+    return numbers(e, e.reshape(axis, [1])) % x.rank
+
+
+@rewrites("SizedSlice")
+def _sized_slice(e: Exporter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor | None:
+    if _are_constant(begin, size) and x.is_static:
+        return None
+    start, length = numbers(e, begin), numbers(e, size)
+    return e.op("Slice", x, start.tensor, (length < 0).choose(_END, start + length).tensor)
+
+
+@rewrites("StridedSlice")
+def _strided_slice(e: Exporter, x: Tensor, *bounds: Tensor, offset: bool, **masks: int) -> Any:
+    """One entry at a time. `axis` counts in the result so far."""
+    if _are_constant(*bounds) and x.is_static:
+        return None
+    starts, ends, steps = (numbers(e, bound) for bound in bounds)
+    entries = [
+        {name.removesuffix("_mask") for name, mask in masks.items() if mask >> i & 1}
+        for i in range(bounds[0].size)
+    ]
+    skipped, axis = x.rank - sum(not marks & {"ellipsis", "new_axis"} for marks in entries), 0
+    for i, marks in enumerate(entries):
+        start, step = starts[i], steps[i]
+        if "ellipsis" in marks:
+            axis += skipped
+        elif "new_axis" in marks:
+            x, axis = e.unsqueeze(x, axis), axis + 1
+        elif "shrink_axis" in marks:
+            index = e.ints(0) if "begin" in marks else e.reshape(start.tensor, ())
+            x = e.op("Gather", x, index, axis=axis)
+        else:
+            first = (step < 0).choose(-1, 0) if "begin" in marks else start
+            last = ends[i] + _first_index(e, x, axis, first, step) if offset else ends[i]
+            last = (step < 0).choose(-_END, _END) if "end" in marks else last
+            x, axis = _python_slice(e, x, axis, first, last, step), axis + 1
+    return x
+
+
+def _first_index(e: Exporter, x: Tensor, axis: int, first: Numbers, step: Numbers) -> Numbers:
+    """Where a slice really starts: counted from the front, and clamped."""
+    size, back = size_of(e, x, axis, axis + 1), (step < 0).choose(-1, 0)
+    return (first < 0).choose(first + size, first).at_least(back).at_most(size + back)
+
+
+def _python_slice(
+    e: Exporter, x: Tensor, axis: int, first: Numbers, last: Numbers, step: Numbers
+) -> Tensor:
+    """Unlike Slice, it is empty when it runs backwards from before the start."""
+    known = [n.tensor.ints()[0] if n.tensor.constant else None for n in (first, last, step)]
+    if known == [0, _END, 1]:
+        return x
+    if known[2] is None or known[2] < 0:
+        is_before = first + size_of(e, x, axis, axis + 1) < 0
+        last = (step < 0).apply("And", is_before).choose(0, last)
+    return e.op("Slice", x, first.tensor, last.tensor, e.ints([axis]), step.tensor)
+
+
+@rewrites("Reverse")
+def _reverse(e: Exporter, x: Tensor, axes: Tensor) -> Tensor:
+    if not axes.size:
+        return x
+    back, end = e.ints([-1] * axes.size), e.ints([-_END] * axes.size)
+    return e.op("Slice", x, back, end, e.reshape(axes, [-1]), back)
+
+
+@rewrites("SplitAlong")
+def _split_along(
+    e: Exporter, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
+) -> list[Tensor] | None:
+    if axis.constant is not None:
+        return None
+    along = _axis(e, axis, x)
+    length = Numbers(e, e.op("Gather", e.op("Shape", x), along.tensor))
+    stated = numbers(e, sizes) if sizes else length // parts * ([1] * parts)
+    stated = (stated < 0).choose(length - stated.apply("ReduceSum") - 1, stated)
+    ends = stated.apply("CumSum", 0)
+    starts = ends - stated
+    return [e.op("Slice", x, starts[i].tensor, ends[i].tensor, along.tensor) for i in range(parts)]
+
+
+@rewrites("ArgExtreme")
+def _arg_extreme(e: Exporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
+    """The input is seen as three axes, with the chosen one in the middle."""
+    if axis.constant is not None:
+        return None
+    along, shape = _axis(e, axis, x), size_of(e, x, 0, x.rank)
+    edges = along * 0, along, along + 1, along + _END
+    before, own, after = (shape.apply("Slice", *edges[i : i + 2]) for i in range(3))
+    blocks = joined(before.apply("ReduceProd"), own, after.apply("ReduceProd"))
+    ordered = e.op("Reshape", e.cast(x, UINT8) if x.type == BOOL else x, blocks, allowzero=1)
+    found = e.op("ArgMax" if largest else "ArgMin", ordered, axis=1, keepdims=0)
+    others = e.reshape(joined(before, after), [x.rank - 1])
+    return e.cast(e.op("Reshape", found, others, allowzero=1), to)
+
+
+@rewrites("SegmentSum")
+def _segment_sum(e: Exporter, x: Tensor, ids: Tensor) -> Tensor | None:
+    if ids.constant is not None:
+        return None
+    count = Numbers(e, joined(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
+    return e.op("ReduceSegments", x, ids, count.tensor, reduction="add")
+
+
+@rewrites("UpdateSlice")
+def _update_slice(e: Exporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    """The update is padded to the input's size, and so is a mask of where it lies."""
+    inner = size_of(e, update, 0, x.rank)
+    room = size_of(e, x, 0, x.rank) - inner
+    before = numbers(e, starts).at_least(0).at_most(room)
+    pads, mask = joined(before, room - before), e.op("Expand", Tensor.of(True), inner.tensor)
+    return (
+        e.op("Where", e.op("Pad", mask, pads), e.op("Pad", update, pads), x) if x.rank else update
+    )
+
+
+@rewrites("SetDiagonal")
+def _set_diagonal(e: Exporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
+    if Tensor(shape=x.dims[-2:]).is_static:
+        return None
+    rows, columns = (size_of(e, x, axis, axis + 1) for axis in (x.rank - 2, x.rank - 1))
+    on = e.op("Equal", e.unsqueeze(rows.positions().tensor, 1), columns.positions().tensor)
+    row = e.op("Gather", diagonal, columns.positions().at_most(rows - 1).tensor, axis=-1)
+    return e.op("Where", on, e.unsqueeze(row, -2), x)
+
+
+@rewrites("MapLookup")
+def _map_lookup(
+    e: Exporter, wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor
+) -> Tensor:
+    """The first key that matches, with the default behind them all."""
+    keys, values, default = (e.reshape(x, [-1]) for x in (keys, values, default))
+    matches = e.cast(e.op("Equal", e.unsqueeze(wanted, -1), keys), UINT8)
+    always = e.op("Pad", matches, e.ints([0, 1]), e.like(1, matches), e.ints([-1]))
+    found = e.op("ArgMax", always, axis=-1, keepdims=0)
+    return e.op("Gather", e.op("Concat", values, default, axis=0), found)

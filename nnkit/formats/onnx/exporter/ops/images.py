@@ -1,0 +1,140 @@
+"""Resize and the other operators that sample images."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+from nnkit.formats.onnx.exporter.registry import Newer, rewrites
+from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers, size_of
+from nnkit.graph.dims import exact_quotient
+from nnkit.graph.dtypes import FLOAT32, INT64, integer_range, is_float
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import axes_of, axis_of, given
+from nnkit.ops.core.composite import spread
+from nnkit.ops.math.elementwise import clamp
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.exporter.exporter import Exporter
+
+_TRANSFORM = "coordinate_transformation_mode"
+
+
+@rewrites("Resize")
+def _resize(e: Exporter, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Any:
+    roi, scales, sizes = (
+        v if v is None or not v.is_static else given(v) for v in (*operands, None, None, None)[:3]
+    )
+    is_foreign, nearest = e.target.source.format != "onnx", attrs["mode"] == "nearest"
+    if not nearest and is_foreign and not is_float(x.type):
+        real = e.op("Round", e.op("Resize", e.cast(x, FLOAT32), *operands, **attrs))
+        return e.cast(clamp(e, real, *integer_range(x.type)), x.type)
+    factors = _whole_factors(x, sizes, attrs) if sizes and is_foreign else None
+    if nearest and sizes and is_foreign and (found := _nearest(e, x, sizes, factors, attrs)):
+        return found
+    if factors:
+        scales, sizes = Tensor.of(factors, FLOAT32), None
+    if attrs[_TRANSFORM] == "tf_half_pixel_for_nn" and nearest and attrs["nearest_mode"] == "floor":
+        attrs |= {_TRANSFORM: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    if e.node.source.op == "Upsample":  # which never shrinks
+        attrs["nearest_mode"] = "floor"
+    if attrs["nearest_mode"] == "by_direction" and scales is not None:
+        is_known = nearest and scales.constant is not None
+        rounds = (
+            {"ceil" if f < 1 else "floor" for f in scales.data.flat if f != 1}
+            if is_known
+            else set()
+        )
+        if len(rounds) > 1 or (nearest and not is_known):
+            return e.decomposed()
+        attrs["nearest_mode"] = rounds.pop() if rounds else "floor"
+    if attrs[_TRANSFORM] in ("tf_half_pixel_for_nn", "align_corners_half_pixel"):
+        return e.decomposed()
+    if attrs["axes"] and roi is None and attrs["keep_aspect_ratio_policy"] == "stretch":
+        axes, attrs["axes"] = [*axes_of(attrs["axes"], x.rank)], None
+        scales = scales and spread(e, scales, axes, Tensor.of([1] * x.rank, scales.type))
+        sizes = sizes and spread(e, e.cast(sizes, INT64), axes, size_of(e, x, 0, x.rank).tensor)
+    try:
+        return e.keep(x, roi, scales, sizes, **attrs)
+    except Newer:
+        if not e.target.fixed:
+            raise
+        return e.decomposed()
+
+
+def _whole_factors(x: Tensor, sizes: Tensor, attrs: dict[str, Any]) -> list[int] | None:
+    """Scales, unlike sizes, need not say anything of an open batch size."""
+    if x.shape is None or not sizes.is_static or attrs["keep_aspect_ratio_policy"] != "stretch":
+        return None
+    pairs = zip(sizes.values(), attrs["axes"] or range(x.rank), strict=True)
+    found = [exact_quotient(new, x.dims[axis]) for new, axis in pairs]
+    whole = [factor for factor in found if isinstance(factor, int) and factor > 0]
+    return whole if whole == found else None
+
+
+def _nearest(
+    e: Exporter, x: Tensor, sizes: Tensor, factors: list[int] | None, attrs: dict[str, Any]
+) -> Tensor | None:
+    """Circle's four modes in integers: in floats, a cell on a border may fall to either side."""
+    mode = attrs[_TRANSFORM]
+    corners = mode.startswith("align_corners")
+    centres = int(mode in ("tf_half_pixel_for_nn", "align_corners_half_pixel"))
+    if not (corners or centres or mode == "asymmetric"):
+        return None
+    if attrs["nearest_mode"] != ("round_prefer_ceil" if corners else "floor"):
+        return None
+    if (factors and not corners) or mode == "align_corners":
+        return None
+    for position, axis in enumerate(axes_of(attrs["axes"] or range(x.rank), x.rank)):
+        if sizes.values()[position] == x.dims[axis] and not corners:
+            continue
+        old, new = size_of(e, x, axis, axis + 1), numbers(e, sizes)[position]
+        ends = (new < 2).choose(0, 1) if corners else Numbers(e, e.ints(0))
+        span, steps = old - ends, new - ends
+        index = ((new.positions() * 2 + centres) * span + steps * int(corners)) // (steps * 2)
+        x = e.op("Gather", x, index.at_most(old - 1).tensor, axis=axis)
+    return x
+
+
+@rewrites("Resample")
+def _resample(e: Exporter, x: Tensor, indices: Tensor, weights: Tensor, *, axis: int) -> Tensor:
+    axis, terms = axis_of(axis, x.rank), []
+    for places, shares in zip(indices.data.T, weights.data.T, strict=True):
+        taps = e.op("Gather", x, Tensor.of(places), axis=axis)
+        terms.append(e.op("Mul", taps, Tensor.of(shares.reshape(-1, *[1] * (x.rank - axis - 1)))))
+    return reduce(partial(e.op, "Add"), terms)
+
+
+@rewrites("GridSample")
+def _grid_sample(e: Exporter, x: Tensor, grid: Tensor, *, mode: str, **attrs: Any) -> Any:
+    """Before opset 20 it took only images, and had other names for its modes."""
+    if not 16 <= e.opset < 20:
+        return None
+    if x.shape is None or x.rank != 4:
+        if not e.target.fixed:
+            raise Newer(20)
+        return e.decomposed()
+    return e.keep(x, grid, mode=mode if mode == "nearest" else f"bi{mode}", **attrs)
+
+
+@rewrites("RoiAlign")
+def _roi_align(e: Exporter, *operands: Tensor, **attrs: Any) -> list[Tensor] | None:
+    if e.opset >= 16:
+        return None
+    if attrs.pop(_TRANSFORM) != "output_half_pixel":
+        raise Newer(16)
+    return e.keep(*operands, **attrs)
+
+
+@rewrites("DFT")
+def _dft(
+    e: Exporter, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any
+) -> Any:
+    """The default axis changed in opset 20, so it is always given."""
+    axis = axis or e.ints(-2)
+    if axis.constant is not None and x.shape is not None:
+        axis = e.ints(axis_of(axis.ints()[0], x.rank))
+    return e.keep(x, length and e.reshape(length, ()), e.reshape(axis, ()), **attrs)
+
+
+rewrites("FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))

@@ -1,0 +1,282 @@
+"""Quantised tensors as QDQ: each operator works on floats, between DequantizeLinear and
+QuantizeLinear. A tensor of the model keeps its name and its stored integers.
+
+Operators whose numbers floats would not give are spelled out in their own arithmetic instead.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnkit.graph.dims import Shape, exact_quotient, product
+from nnkit.graph.dtypes import (
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    integer_range,
+    is_float,
+    stored_bits,
+)
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.composite import vector
+from nnkit.ops.core.decompose import is_quantized, spell_quantized
+from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.exporter.exporter import Exporter
+
+_LAYERS = ("Conv", "ConvTranspose", "FullyConnected", "BatchMatMul")
+_RECURRENT = ("LstmLayer", "RnnLayer", "Svdf")
+_COARSE_ON_INT16 = ("Tanh", "Sigmoid", "ScaledSoftmax", "Rsqrt", "Exp", "Log")
+_ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
+_COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+
+
+def write(e: Exporter, node: Node) -> list[Tensor] | None:
+    """The node's results, or None if it can work on stored integers as it is."""
+    if not is_quantized(node):
+        return _moved(e, node) if OPERATORS[node.op].kind == "moves" else None
+    x = node.operands[0]
+    if node.op in _LAYERS and x.quant is None and node.operands[1].quant:
+        return _in_layout(e, node, 1) or spell_quantized(e, node, e.operands(node))
+    if node.op in _RECURRENT or _needs_integers(node):
+        return spell_quantized(e, node, e.operands(node))
+    if _is_coarse(node):
+        with suppress(Unknown):
+            if node.op == "Resize":
+                return _resized_exactly(e, node)
+            return spell_quantized(e, node, e.operands(node))
+    if node.op in ("Relu", "Clip") and _clamps_nothing(node):
+        return [e.get(x)]
+    if found := _in_layout(e, node, 0) or _in_rows(e, node) or _untransposed(e, node):
+        return found
+    inputs = node.inputs if node.op not in _LAYERS else _with_scaled_bias(e, node)
+    operands = [old and (dequantized(e, old) if old.quant else e.get(old)) for old in inputs]
+    return _on_floats(e, node, operands)
+
+
+def _on_floats(e: Exporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
+    outputs = [Tensor("", FLOAT32, y.shape) if y.quant else y for y in node.outputs]
+    results = e.plain(replace(node, outputs=outputs), operands)
+    pairs = zip(results, node.outputs, strict=True)
+    return [quantized(e, real, y) if y.quant else real for real, y in pairs]
+
+
+def _parameters(x: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    assert x.quant is not None
+    scale, zero_point = np.array(x.quant.scale, FLOAT32), np.array(x.quant.zero_point, INT64)
+    shape = scale.shape if x.quant.per_channel else ()
+    zero_point = np.broadcast_to(zero_point, scale.shape).astype(x.type)
+    attrs = {"axis": x.quant.axis} if x.quant.per_channel else {}
+    return Tensor.of(scale.reshape(shape)), Tensor.of(zero_point.reshape(shape)), attrs
+
+
+def _has_linear_form(x: Tensor) -> bool:
+    """ONNX's zero points have their tensor's type. int32 may have none, and nothing is wider."""
+    assert x.quant is not None
+    low, high = integer_range(x.type)
+    if x.type.itemsize <= 2:
+        return all(low <= zero <= high for zero in x.quant.zero_point)
+    return x.type == INT32 and not any(x.quant.zero_point)
+
+
+def dequantized(e: Exporter, old: Tensor) -> Tensor:
+    stored = e.get(old)
+    if stored.constant and old.type == INT64 and (stored.data == stored.data.astype(INT32)).all():
+        stored = Tensor.of(stored.data, INT32, stored.name)
+    if stored.constant and stored_bits(old.type) < 8 and e.target.fixed and e.opset < 21:
+        stored = Tensor.of(stored.data.astype(INT8), name=stored.name)
+    like = replace(stored, quant=old.quant)
+    key = stored.constant or stored, old.quant
+    if key not in e.real and _has_linear_form(like):
+        scale, zero_point, attrs = _parameters(like)
+        e.real[key] = e.op("DequantizeLinear", stored, scale, zero_point, **attrs)
+    elif key not in e.real:
+        widen = Node("Requantize", [like], [Tensor("", FLOAT32)])
+        (e.real[key],) = spell_quantized(e, widen, [stored])
+    return e.real[key]
+
+
+def quantized(e: Exporter, real: Tensor, like: Tensor) -> Tensor:
+    if like.type.itemsize > 2 or not _has_linear_form(like):
+        return spell_quantized(e, Node("Requantize", [real], [like]), [real])[0]
+    scale, zero_point, attrs = _parameters(like)
+    return e.op("QuantizeLinear", e.cast(real, FLOAT32), scale, zero_point, **attrs)
+
+
+def _moved(e: Exporter, node: Node) -> list[Tensor] | None:
+    """A node that passes quantised values on gets its pair too, as QDQ runtimes expect."""
+    signature, y = OPERATORS[node.op].signature, node.outputs[0]
+    data = [x if signature.operand(i).word == "T" else None for i, x in enumerate(node.inputs)]
+    quants = {x.quant for x in (*data, *node.outputs) if x and (x.quant or not x.constant)}
+    if (
+        y.quant is None
+        or quants != {y.quant}
+        or y.quant.per_channel
+        or not 0 < y.quant.scale[0] < np.inf
+        or y.type.itemsize > 2
+        or node.op in ("Identity", "ReadVariable")
+        or all(e.get(x).constant for x in node.operands)
+    ):
+        return None
+    if found := _in_layout(e, node, 0):
+        return found
+    operands = [
+        old and (e.get(old) if x is None else dequantized(e, _as(x, y.quant, e)))
+        for old, x in zip(node.inputs, data, strict=True)
+    ]
+    if node.op == "Pad" and (*node.inputs, None)[2] is None:  # it fills with a stored 0
+        operands[2:3] = [dequantized(e, replace(Tensor.of(0, y.type), quant=y.quant))]
+    return _on_floats(e, node, operands)
+
+
+def _as(x: Tensor, quant: Quantization | None, e: Exporter) -> Tensor:
+    """The same stored integers under another quantisation."""
+    if x.quant == quant:
+        return x
+    e.new[twin := replace(x, quant=quant)] = e.get(x)
+    return twin
+
+
+def _needs_integers(node: Node) -> bool:
+    """LiteRT compares in whole 256ths, and a product may yield its int32 sums."""
+    if node.op == "BatchMatMul":
+        return node.outputs[0].type == INT32
+    first, *others = (x.quant for x in node.operands)
+    is_plain = first is not None and others == [first] and first.scale[0] >= 2**-8
+    return node.op in _COMPARISONS and not is_plain
+
+
+def _is_coarse(node: Node) -> bool:
+    """Whether LiteRT's integers lie several steps from the real values, which QDQ would give."""
+    x, y = node.operands[0], node.outputs[0]
+    if node.op in ("Resize", "AveragePool") and node.source.outputs[0].quant is None:
+        return node.source.op in _ROUND_PLAIN_INTEGERS  # which may not be off by even one
+    if node.op == "Resize" and node.attrs["mode"] == "linear" and x.shape and y.shape:
+        ends = int(node.attrs["coordinate_transformation_mode"] == "align_corners")
+        pairs = [(a, b) for a, b in zip(x.dims, y.dims, strict=True) if a != b]
+        drifts = (  # it steps through the input in 1024ths
+            isinstance(a, int) and isinstance(b, int) and b > 1 and (a - ends) * 512 % (b - ends)
+            for a, b in pairs
+        )
+        return x.type != UINT8 and node.source.op == "RESIZE_BILINEAR" and any(drifts)
+    return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
+
+
+def _resized_exactly(e: Exporter, node: Node) -> list[Tensor]:
+    """The integer spelling resizes axes 1 and 2, wherever the layout has put them."""
+    x, y = node.operands[0], node.outputs[0]
+    kept = [axis for axis in range(x.rank) if x.sizes[axis] == y.sizes[axis]]
+    order = [kept[0], *(axis for axis in range(x.rank) if axis not in kept), *kept[1:]]
+    sizes = e.ints([y.sizes[axis] for axis in order])
+    operands = [e.transpose(e.get(x), order), None, None, sizes]
+    (result,) = spell_quantized(e, replace(node, attrs=node.attrs | {"axes": None}), operands)
+    return [e.transpose(result, np.argsort(order).tolist())]
+
+
+def _clamps_nothing(node: Node) -> bool:
+    """Whether quantising has done the activation's work already."""
+    (x, *bounds), y = node.inputs, node.outputs[0]
+    if (
+        x is None
+        or y.quant is None
+        or y.quant.per_channel
+        or (x.quant, x.type) != (y.quant, y.type)
+    ):
+        return False
+    if any(bound and (bound.constant is None or bound.quant) for bound in bounds):
+        return False
+    low, high = (float(v.data.item()) if v else None for v in (*bounds, None, None)[:2])
+    low = 0.0 if node.op == "Relu" else low
+    scale, zero_point = y.quant.scale[0], y.quant.zero_point[0]
+    first, last = (step - zero_point for step in integer_range(y.type))
+    return (low is None or low / scale < first + 0.5) and (
+        high is None or high / scale > last - 0.5
+    )
+
+
+def _with_scaled_bias(e: Exporter, node: Node) -> list[Tensor | None]:
+    """A bias counts in the product of the other two scales, whatever it says of itself."""
+    x, weights, bias = (*node.inputs, None)[:3]
+    if not (x and x.quant and weights and weights.quant and bias) or is_float(bias.type):
+        return node.inputs
+    scales = np.float32(x.quant.scale[0]) * np.array(weights.quant.scale, FLOAT32)
+    own = bias.quant
+    is_alike = own is not None and not any(own.zero_point) and len(own.scale) == len(scales)
+    if own and is_alike and np.allclose(own.scale, scales, rtol=1e-5, atol=0):
+        return node.inputs
+    quant = Quantization(tuple(scales.tolist()), (0,) * len(scales), max(bias.rank - 1, 0))
+    return [x, weights, _as(bias, quant, e), *node.inputs[3:]]
+
+
+def _through(
+    e: Exporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
+) -> Tensor:
+    """Write one more node on quantised tensors, whose output is quantised as `like`."""
+    y = Tensor("", like.dtype, shape, like.quant)
+    e.visit(Node(op, inputs, [y], OPERATORS[op].complete(attrs), origin=e.origin))
+    return y
+
+
+def _transposed(e: Exporter, x: Tensor, order: list[int]) -> Tensor:
+    y = _through(e, "Transpose", [x, e.ints(order)], x, tuple(x.dims[axis] for axis in order))
+    if x.quant and x.quant.per_channel:
+        y.quant = replace(x.quant, axis=order.index(x.quant.axis))
+    return y
+
+
+def _in_layout(e: Exporter, node: Node, channels_last: int) -> list[Tensor] | None:
+    """The transposes go outside the node's pairs, so that a runtime still finds its pattern."""
+    if node.attrs.get("channels_last", channels_last) == channels_last:
+        return None
+    (x, *others), y = node.inputs, node.outputs[0]
+    assert x is not None
+    there, back = to_channels_first(x.rank), to_channels_last(x.rank)
+    there, back = (back, there) if channels_last else (there, back)
+    if node.op == "ConvTranspose" and (shape := (*others, None, None)[2]):
+        others[2] = _through(e, "Gather", [shape, e.ints(there)], shape, shape.dims)
+    inputs, attrs = (
+        [_transposed(e, x, there), *others],
+        {**node.attrs, "channels_last": channels_last},
+    )
+    result = _through(e, node.op, inputs, y, tuple(y.dims[axis] for axis in there), **attrs)
+    return [e.get(_transposed(e, result, back))]
+
+
+def _in_rows(e: Exporter, node: Node) -> list[Tensor] | None:
+    """A FullyConnected that is no Gemm as it stands, between two quantised Reshapes."""
+    if node.op != "FullyConnected":
+        return None
+    (x, weights), y = node.operands[:2], node.outputs[0]
+    units, depth = weights.dims
+    if x.rank == 2 and x.dims[1] == depth:
+        return None
+    count = exact_quotient(product(x.dims), depth)
+    rows = _through(e, "Reshape", [x, vector([-1, depth])], x, (count, depth))
+    result = _through(e, node.op, [rows, *node.inputs[1:]], y, (count, units))
+    if y.rank != 2:
+        result = _through(
+            e, "Reshape", [result, vector((*x.dims[:-1], units))], y, y.dims, allowzero=1
+        )
+    return [e.get(result)]
+
+
+def _untransposed(e: Exporter, node: Node) -> list[Tensor] | None:
+    flags = [node.attrs.get(name) for name in ("transA", "transB")]
+    if node.op != "BatchMatMul" or not any(flags):
+        return None
+    inputs = [
+        _transposed(e, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if flag else x
+        for x, flag in zip(node.operands, flags, strict=True)
+    ]
+    return [e.get(_through(e, node.op, inputs, node.outputs[0], node.outputs[0].dims))]

@@ -1,0 +1,1 @@
+"""Translate ONNX's operators, of any opset, into core ones."""

@@ -1,0 +1,193 @@
+"""Standard operators whose form or meaning differs from the core one's at some opset."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnkit.formats.onnx.importer.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
+from nnkit.formats.onnx.importer.registry import named_type, special
+from nnkit.graph.dims import unknown
+from nnkit.graph.dtypes import FLOAT32, INT64, STRING
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import has_shape, one_of
+from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.text import count
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.importer.importer import OnnxLowering
+
+_LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
+
+
+@special("Constant")
+def _constant(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    if len(attrs) != 1:
+        raise RuleError("attribute", f"has {count(len(attrs), 'value')} and takes one")
+    ((name, value),) = attrs.items()
+    if isinstance(value, Tensor):
+        return value
+    return Tensor.of(value, FLOAT32 if "float" in name else INT64 if "int" in name else STRING)
+
+
+@special("ConstantOfShape")
+def _constant_of_shape(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {name: value.data for name, value in attrs.items()})
+
+
+@special("Cast")
+def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "to": named_type(attrs["to"])})
+
+
+@special("Clip", "Pad")
+def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
+    one_of("mode", attrs.get("mode", "constant"), ("constant", "reflect", "edge", "wrap"))
+    if node.op == "Clip" and e.opset < 11:
+        attrs = {"min": -_LARGEST_FLOAT, "max": _LARGEST_FLOAT, **attrs}
+    x, *others = attributes_to_operands(node.op, node.inputs, attrs)
+    if e.opset < 11:
+        others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
+    return e.op(node.op, x, *others, **attrs)
+
+
+@special("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+    if e.opset >= 13 or attrs.get("axis") == -1:
+        return e.direct(node, attrs)
+    return over_last_axes(e, node.op, node.operands[0], attrs.get("axis", 1))
+
+
+def over_last_axes(e: OnnxLowering, op: str, x: Tensor, axis: int) -> Tensor:
+    """Softmax and its kin before opset 13, where all the axes from `axis` on count as one."""
+    rows = e.op(op, e.op("Flatten", x, axis=axis))
+    return e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
+
+
+@special("Split")
+def _split(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
+
+
+@special("Resize", "Upsample")
+def _resize(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+    if node.op == "Resize" and e.opset >= 11:
+        return e.direct(node, attrs)
+    scales = Tensor.of(attrs["scales"], FLOAT32) if "scales" in attrs else node.inputs[1]
+    mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
+    old_style = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "by_direction"}
+    return e.op("Resize", node.inputs[0], None, scales, mode=mode, **old_style)
+
+
+@special("BatchNormalization")
+def _batch_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 14 and len(node.outputs) > 3:
+        raise NotSupported("is not supported with the saved statistics of training")
+    return e.direct(node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs})
+
+
+@special("Dropout")
+def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    x, _, training = (*node.inputs, None, None)[:3]
+    assert x is not None
+    if training is not None and (training.constant is None or training.data.any()):
+        return e.direct(node, attrs)
+    mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
+    return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]
+
+
+@special("DFT")
+def _dft(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
+
+
+@special("GroupNormalization")
+def _group_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "per_group": int(e.opset < 21)})
+
+
+@special("OneHot")
+def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
+
+
+@special("Scatter", "ScatterElements", "ScatterND")
+def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    allowed = [name for name, opset in SCATTERS_SINCE.items() if opset <= e.opset]
+    one_of("reduction", attrs.get("reduction", "none"), allowed)
+    return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
+
+
+@special("PRelu")
+def _prelu(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, {"one_way": 1})
+
+
+@special("GridSample")
+def _grid_sample(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 20 and "mode" in attrs:
+        one_of("mode", attrs["mode"], ("bilinear", "nearest", "bicubic"))
+        attrs["mode"] = attrs["mode"].removeprefix("bi")
+    return e.direct(node, attrs)
+
+
+@special("AffineGrid")
+def _affine_grid(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    """The standard's function body is not used, since it squeezes a batch of 1 away."""
+    theta, size = node.operands
+    rank = _grid_rank(e.inferred(theta), e.inferred(size))
+    axes = [Tensor.of(axis, INT64) for axis in range(rank + 1, 1, -1)]  # x, y and z
+    lengths = [e.op("Gather", size, axis) for axis in axes]
+    columns = e.split(e.unsqueeze(theta, *range(1, rank + 1)), -1, rank + 1)
+    *gains, grid = (e.op("Squeeze", column, e.ints([-1])) for column in columns)
+    for place, (length, gain) in enumerate(zip(lengths, gains, strict=True)):
+        centres = e.op("CastLike", _centres(e, length, attrs.get("align_corners", 0)), theta)
+        grid = e.op("Add", grid, e.op("Mul", e.unsqueeze(centres, *range(1, place + 2)), gain))
+    return grid
+
+
+def _grid_rank(theta: Tensor, size: Tensor) -> int:
+    """How many spatial axes an AffineGrid has: 2 or 3."""
+    for rank in (2, 3):
+        if size.shape == (rank + 2,) or (theta.shape or ())[1:] == (rank, rank + 1):
+            has_shape(size, "the size", (rank + 2,))
+            has_shape(theta, "theta", (unknown(), rank, rank + 1))
+            return rank
+    if size.is_static:
+        raise RuleError("shape", "needs a size of 4 or 5 values", f"it is {size.type_text}")
+    raise NotSupported("is not supported unless the model shows whether it is 2-D or 3-D")
+
+
+def _centres(e: OnnxLowering, length: Tensor, align_corners: int) -> Tensor:
+    """The positions of an axis's pixels, from -1 to 1. As in onnxruntime, one alone is last."""
+    from_end = e.op("Range", e.op("Sub", length, e.ints(1)), e.ints(-1), e.ints(-1))
+    halves = e.op("Mul", from_end, e.ints(2))
+    if align_corners:
+        length = e.op("Max", e.op("Sub", length, e.ints(1)), e.ints(1))
+    else:
+        halves = e.op("Add", halves, e.ints(1))
+    offsets = e.op("Sub", length, halves)
+    return e.op("Div", e.cast(offsets, FLOAT32), e.cast(length, FLOAT32))
+
+
+@special("RoiAlign")
+def _roi_align(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    if e.opset < 16:
+        attrs["coordinate_transformation_mode"] = "output_half_pixel"
+    return e.direct(node, attrs)
+
+
+@special("RandomNormal", "RandomUniform")
+def _random(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    template = e.fill(attrs.pop("shape"), 0, named_type(attrs.pop("dtype", 1)))
+    return e.op(f"{node.op}Like", template, **attrs)
+
+
+@special("EyeLike", "MelWeightMatrix", "Bernoulli", "Multinomial")
+@special("RandomNormalLike", "RandomUniformLike")
+def _with_result_type(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
+    return e.direct(node, attrs | named)

@@ -1,0 +1,42 @@
+"""Standard operators whose attributes name element types, which ONNX gives as numbers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from nnkit.formats.onnx.importer.registry import named_type, special
+from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import one_of
+from nnkit.support.errors import RuleError
+
+if TYPE_CHECKING:
+    from nnkit.formats.onnx.importer.importer import OnnxLowering
+
+_TYPE_ATTRIBUTES = ("output_dtype", "output_type", "precision", "softmax_precision")
+
+
+def _with_types(attrs: dict[str, Any]) -> dict[str, Any]:
+    """The number 0 names no type, and leaves the attribute at its default."""
+    types = {name: attrs.pop(name, 0) for name in _TYPE_ATTRIBUTES}
+    return attrs | {name: named_type(code) for name, code in types.items() if code}
+
+
+@special("Attention", "DequantizeLinear", "DequantizePacked", "QuantizeLinear")
+def _typed(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.direct(node, _with_types(attrs))
+
+
+@special("Pack", "Unpack")
+def _packing(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    if attrs.keys() & {"bits", "radix", "group_size"} not in ({"bits"}, {"radix", "group_size"}):
+        raise RuleError("attribute", "needs either bits, or both radix and group_size")
+    if "bits" in attrs:
+        one_of("bits", attrs["bits"], range(1, 9))
+        attrs["radix"] = 2 ** attrs.pop("bits")
+    return e.op(f"{node.op}Codes", *node.inputs, **_with_types(attrs))
+
+
+@special("BitCast")
+def _bit_cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+    return e.op("BitCast", *node.inputs, to=named_type(attrs["to"]))

@@ -1,0 +1,120 @@
+"""Buffers, and strided views of them. A Transpose, Slice, Expand or Reshape is only a new view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from nnkit.graph.dtypes import Array, DType
+
+SLACK_BYTES = 320  # after every buffer: kernels may read, but not write, a tile row past the end
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a constant buffer holds. Buffers with one key share their memory on a device."""
+
+    key: str
+    fill: Callable[[Array], object]  # writes the bytes into a zeroed uint8 array
+    exact: Callable[[], Array] | None = None  # the same data, if its readers need no slack
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int  # in bytes
+    contents: Contents | None = None
+
+
+def dense_steps(shape: Sequence[int]) -> tuple[int, ...]:
+    steps, step = [], 1
+    for size in reversed(shape):
+        steps.append(step)
+        step *= size
+    return tuple(steps[::-1])
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    dtype: DType
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]  # in elements, like the offset
+    offset: int = 0
+
+    @classmethod
+    def allocate(cls, dtype: DType, shape: Sequence[int], contents: Contents | None = None) -> View:
+        buffer = Buffer(math.prod(shape) * dtype.itemsize, contents)
+        return cls(buffer, dtype, tuple(shape), dense_steps(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def byte_offset(self) -> int:
+        return self.offset * self.dtype.itemsize if self.size else 0
+
+    @property
+    def is_dense(self) -> bool:
+        found = zip(self.shape, self.steps, dense_steps(self.shape), strict=True)
+        return not self.size or all(size == 1 or step == dense for size, step, dense in found)
+
+    def transposed(self, order: Sequence[int]) -> View:
+        shape, steps = (
+            tuple(values[axis] for axis in order) for values in (self.shape, self.steps)
+        )
+        return replace(self, shape=shape, steps=steps)
+
+    def moved(self, axis: int, to: int) -> View:
+        order = list(range(len(self.shape)))
+        order.insert(to % len(order), order.pop(axis))
+        return self.transposed(order)
+
+    def sliced(self, axis: int, kept: range) -> View:
+        shape, steps = list(self.shape), list(self.steps)
+        shape[axis], steps[axis] = len(kept), steps[axis] * (kept.step if len(kept) > 1 else 1)
+        offset = self.offset + (kept.start * self.steps[axis] if kept else 0)
+        return replace(self, shape=tuple(shape), steps=tuple(steps), offset=offset)
+
+    def at(self, index: int) -> View:
+        """One entry along the first axis."""
+        offset = self.offset + index * self.steps[0]
+        return replace(self, shape=self.shape[1:], steps=self.steps[1:], offset=offset)
+
+    def broadcast(self, shape: Sequence[int]) -> View:
+        kept = (0 if size == 1 else step for size, step in zip(self.shape, self.steps, strict=True))
+        steps = (*[0] * (len(shape) - len(self.shape)), *kept)
+        return replace(self, shape=tuple(shape), steps=steps)
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """None if no strides give the elements in this order."""
+        if not self.size:
+            return replace(self, shape=tuple(shape), steps=dense_steps(shape))
+        runs = [(size, steps[0]) for size, steps in merged_axes(self.shape, [self.steps])]
+        left, step, steps = 1, 1, []
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, step = runs.pop()
+            if left % size:
+                return None
+            steps.append(step)
+            left, step = left // size, step * size
+        return replace(self, shape=tuple(shape), steps=tuple(steps[::-1]))
+
+
+Axis = tuple[int, tuple[int, ...]]  # a size, and each view's step
+
+
+def merged_axes(shape: Sequence[int], steps: Sequence[Sequence[int]]) -> list[Axis]:
+    """The fewest axes that walk several views of one shape in the same order."""
+    axes: list[Axis] = []
+    for size, own in zip(shape, zip(*steps, strict=True), strict=True):
+        if size == 1:
+            continue
+        if axes and all(
+            outer == size * inner for outer, inner in zip(axes[-1][1], own, strict=True)
+        ):
+            size *= axes.pop()[0]
+        axes.append((size, own))
+    return axes

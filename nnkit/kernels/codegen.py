@@ -1,0 +1,120 @@
+"""A kernel, and its source text: a body from `source/` with its constants and formula in front.
+
+Nothing from a model reaches this text. Sizes and constants are arguments, and a formula is made of
+the element-wise table's own expressions, so one compiled kernel serves every model.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+SOURCES = Path(__file__).with_name("source")
+ENTRY = "entry"
+NARROW = ("NARROW", "1")  # among a kernel's defines, if its indices and arguments are int32
+
+# The last three are OpenCL C: for a CPU, for a chain of launches on one, and for a GPU.
+Language = Literal["c", "opencl", "link", "gpu"]
+
+_ENTRIES = {
+    "c": "entry_c.h",
+    "opencl": "entry_opencl.h",
+    "link": "entry_link.h",
+    "gpu": "gpu/entry.h",
+}
+_SHARED = " LOCAL Shared *shared,"  # the second parameter of a body that a work-group runs
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
+    defines: tuple[tuple[str, str], ...] = ()
+    operands: tuple[tuple[str, str], ...] = ()  # the formula's: C type and manner of access
+    formula: str = ""  # the definition of the function `formula`
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    kind: Literal["buffer", "table", "integer", "float"]
+
+
+@cache
+def _file(name: str) -> str:
+    """A header from `include/` or a body from `cpu/`, unless the name has a folder."""
+    folder = "" if "/" in name else "include" if name.endswith(".h") else "cpu"
+    return (SOURCES / folder / name).read_text()
+
+
+@cache
+def _signature(name: str) -> str:
+    """The body's own parameters after the task number."""
+    pattern = rf"KERNEL void {name.rpartition('/')[2]}\(idx task,(.*?)\)"
+    signature = re.search(pattern, _file(f"{name}.cl"), re.DOTALL)
+    assert signature is not None
+    return signature[1]
+
+
+@cache
+def _own_parameters(name: str) -> tuple[Parameter, ...]:
+    found, signature = [], _signature(name).removeprefix(_SHARED)
+    for text in signature.replace("AND_OPERANDS", "").replace("restrict", "").split(","):
+        *words, parameter = text.replace("*", " * ").split()
+        ctype = " ".join(words)
+        if "*" in words:
+            found.append(Parameter(parameter, ctype, "buffer"))
+        elif ctype in ("idx", "float"):
+            found.append(Parameter(parameter, ctype, "integer" if ctype == "idx" else "float"))
+        else:
+            found.append(Parameter(parameter, ctype, "table"))
+    return tuple(found)
+
+
+@cache
+def parameters(kernel: Kernel) -> tuple[Parameter, ...]:
+    operands = (
+        Parameter(f"operand{n}", f"GLOBAL const {ctype} *", "buffer")
+        for n, (ctype, _) in enumerate(kernel.operands)
+    )
+    return (*_own_parameters(kernel.name), *operands)
+
+
+def source(kernel: Kernel, language: Language) -> str:
+    """One translation unit, whose `ENTRY` takes its arguments as an array of `idx`.
+
+    There a buffer is an address in C and in a link, and elsewhere an offset into a buffer
+    argument. A table is the position, further on in the same array, of its first entry. The array
+    starts with the number of tasks.
+    """
+    rows = [f"X({n}, {ctype}, {access}, a, b)" for n, (ctype, access) in enumerate(kernel.operands)]
+    defines = [*kernel.defines, ("OPERAND_COUNT", len(rows)), ("OPERANDS(X, a, b)", " ".join(rows))]
+    included: set[str] = set()
+    parts = [f"#define {name} {value}" for name, value in defines]
+    parts += ["#define GPU"] * (language == "gpu")
+    prelude = "prelude_c.h" if language == "c" else "prelude_opencl.h"
+    parts += [_expanded(name, included) for name in (prelude, "vector.h")]
+    parts += ["#define idx i32"] * (NARROW in kernel.defines)
+    parts += [_expanded("math.h", included), kernel.formula] if kernel.formula else []
+    return "\n".join([*parts, _expanded(f"{kernel.name}.cl", included), _entry(kernel, language)])
+
+
+def _expanded(name: str, included: set[str]) -> str:
+    if name in included:
+        return ""
+    included.add(name)
+    return re.sub(r'#include "(.+)"', lambda found: _expanded(found[1], included), _file(name))
+
+
+def _entry(kernel: Kernel, language: Language) -> str:
+    arguments, buffers = ["task"], []
+    arguments += ["&shared"] * _signature(kernel.name).startswith(_SHARED)
+    for position, (name, ctype, kind) in enumerate(parameters(kernel), 1):
+        value = f"arguments[{position}]"
+        if kind == "buffer" and language in ("opencl", "gpu"):
+            buffers.append(f", GLOBAL u8 *{name}")
+            value = f"({name} + {value})"
+        value = f"(arguments + {value})" if kind == "table" else value
+        arguments.append(f"FLOAT_ARGUMENT({value})" if kind == "float" else f"({ctype}){value}")
+    run = f"#define RUN_TASK {kernel.name.rpartition('/')[2]}({', '.join(arguments)})"
+    return "\n".join([f"#define BUFFERS {''.join(buffers)}", run, _file(_ENTRIES[language])])

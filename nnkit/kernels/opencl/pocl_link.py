@@ -1,0 +1,43 @@
+"""Many launches in one enqueue, on a CPU whose kernels can use the host's addresses.
+
+PoCL puts its threads to sleep after each command, and waking them takes longer than a small launch
+does. So a plan's kernels are linked into one program, whose entry walks a table of launches.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from nnkit.graph.dtypes import INT64, Array
+from nnkit.kernels.buffer import View
+from nnkit.kernels.codegen import Kernel, source
+from nnkit.kernels.launch import Launch
+from nnkit.support.disk_cache import digest
+
+LEAST_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking
+MOST_AT_ONCE = 64  # launches in an enqueue; a core that gave up waiting joins in at the next
+MOST_LINKED = 3  # programs for one session; further sizes make do with these and single kernels
+
+
+def link_name(kernel: Kernel) -> int:
+    """It depends on the kernel alone, so the driver compiles that once for all models."""
+    return int(digest(repr(kernel))[:15], 16)
+
+
+def units(kernels: frozenset[Kernel]) -> list[str]:
+    """The sources to compile apart and link."""
+    named = sorted((link_name(kernel), source(kernel, "link")) for kernel in kernels)
+    links = " ".join(f"X({name})" for name, _ in named)
+    entry = f"#define LINKS(X) {links}\n{Path(__file__).with_name('pocl_link.cl').read_text()}"
+    return [*(f"#define LINK link_{name}\n{text}" for name, text in named), entry]
+
+
+def launch_table(launches: Sequence[Launch], address: Callable[[View], int]) -> Array:
+    """See `chain.cl`."""
+    names = {kernel: link_name(kernel) for kernel in {launch.kernel for launch in launches}}
+    arguments = [launch.encoded(address) for launch in launches]
+    starts = accumulate(map(len, arguments), initial=2 * len(launches))
+    rows = [(names[x.kernel], start) for x, start in zip(launches, starts, strict=False)]
+    return np.array([value for row in (*rows, *arguments) for value in row], INT64)

@@ -1,0 +1,104 @@
+"""An OpenCL queue, and the times of its commands while a recording is open."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from nnkit.graph.dtypes import Array
+from nnkit.graph.timeline import RECORDING, Event
+from nnkit.kernels.launch import Launch
+from nnkit.kernels.opencl.discovery import opencl
+
+MOST_PENDING = 256  # transfers and batches that may wait in the queue, holding on to their memory
+
+
+class Command(NamedTuple):
+    """A kernel with its arguments set."""
+
+    kernel: Any
+    items: tuple[int]
+    group: tuple[int]
+
+
+class Batch(NamedTuple):
+    commands: list[Command]
+    apart: list[tuple[Launch, Callable[[], Command]]]  # the same work, a launch at a time
+    held: list[Any]  # what must outlive the commands
+
+
+class Queue:
+    """Commands run in order, and nothing waits for them until `finish`."""
+
+    def __init__(self, context: Any) -> None:
+        self._pending: list[Any] = []  # pyopencl waits for a transfer whose event is dropped
+        self._cl, self._process = opencl(), os.getpid()
+        self._context, self._handle = context, self._cl.CommandQueue(context)
+
+    def __del__(self) -> None:
+        """After an interrupted call, kernels may still be using memory that is about to go."""
+        if self._pending and self._process == os.getpid():
+            with suppress(self._cl.Error):
+                self.finish()
+
+    def launch(self, batch: Batch) -> None:
+        if (events := RECORDING.get()) is not None:
+            times = self._timed([partial(self._enqueued, command()) for _, command in batch.apart])
+            for (launch, _), (start, end) in zip(batch.apart, times, strict=True):
+                events.append(Event("kernel", start, end, launch.node, launch))
+            return
+        self._hold(batch)
+        enqueue, handle = self._cl.enqueue_nd_range_kernel, self._handle
+        for kernel, items, group in batch.commands:
+            enqueue(handle, kernel, items, group)
+
+    def write(self, buffer: Any, raw: Array, offset: int) -> None:
+        self._transfer("write", raw.size, dest=buffer, src=raw, dst_offset=offset)
+
+    def read(self, buffer: Any, raw: Array, offset: int) -> None:
+        self._transfer("read", raw.size, dest=raw, src=buffer, src_offset=offset)
+
+    def finish(self) -> None:
+        try:
+            self._handle.finish()
+            for each in self._pending:
+                if not isinstance(each, Batch):
+                    each.wait()  # raises if the transfer failed, which the queue need not report
+        finally:
+            self._pending.clear()
+
+    def _transfer(self, kind: Any, size: int, **ends: Any) -> None:
+        if (events := RECORDING.get()) is None:
+            self._hold(self._cl.enqueue_copy(self._handle, is_blocking=False, **ends))
+            return
+        ((start, end),) = self._timed([partial(self._cl.enqueue_copy, is_blocking=False, **ends)])
+        events.append(Event(kind, start, end, size=size))
+
+    def _hold(self, thing: Any) -> None:
+        if len(self._pending) >= MOST_PENDING:
+            self.finish()
+        self._pending.append(thing)
+
+    def _enqueued(self, command: Command, queue: Any) -> Any:
+        return self._cl.enqueue_nd_range_kernel(queue, *command)
+
+    @cached_property
+    def _profiled(self) -> Any:
+        """A queue apart, since profiling slows every command on some drivers."""
+        properties = self._cl.command_queue_properties.PROFILING_ENABLE
+        return self._cl.CommandQueue(self._context, None, properties)
+
+    def _timed(self, enqueues: Sequence[Callable[[Any], Any]]) -> list[tuple[int, int]]:
+        """Run commands to their end, and give each one's start and end on the host's clock."""
+        self.finish()
+        queue = self._profiled
+        try:
+            marks = [(time.monotonic_ns(), enqueue(queue)) for enqueue in enqueues]
+        finally:
+            queue.finish()
+        # Each command was queued just after its reading of the host's clock, so the closest pair
+        # gives the best measure of how far that clock is ahead of the device's.
+        ahead = max((before - event.profile.queued for before, event in marks), default=0)
+        return [(event.profile.start + ahead, event.profile.end + ahead) for _, event in marks]

@@ -1,0 +1,1 @@
+"""The operators that Circle and TFLite have and ONNX lacks."""

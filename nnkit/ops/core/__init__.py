@@ -1,0 +1,1 @@
+"""What defines an operator, and what all the families share."""

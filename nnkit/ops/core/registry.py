@@ -1,0 +1,152 @@
+"""What defines a core operator, and the table of them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from nnkit.graph.dims import Dim, Shape
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.signature import Signature
+from nnkit.support.errors import NotSupported, RuleError
+from nnkit.support.text import quote, series, suggestion
+
+# A rule gives each output's shape, or a whole Tensor where it knows the type or the values too.
+Result: TypeAlias = Shape | Tensor | None
+Rule: TypeAlias = Callable[..., Result | list[Any]]
+Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+S = TypeVar("S", bound=Spelling)
+K = TypeVar("K", bound=Callable[..., Any])
+C = TypeVar("C", bound=Callable[..., Dim])
+
+MOST_INNER_AXES = 64  # NumPy's; a decomposition may double the axes that a model has
+MOST_ELEMENTS = 2**58  # so that offsets in bytes fit int64, whatever the type
+MOST_EMPTY = 2**32  # the product of an empty tensor's other axes, which loops may still walk
+
+REQUIRED: Any = object()  # the default of an attribute that has none
+
+# moves: passes values on unchanged, whatever their type or quantisation.
+# elementwise, computes: works on real numbers; narrow floats are widened to float32 for it.
+# exact: handles every type itself.
+Kind: TypeAlias = Literal["moves", "elementwise", "computes", "exact"]
+
+
+@dataclass(eq=False)
+class Operator:
+    name: str
+    signature: Signature
+    rule: Rule
+    attrs: dict[str, Any]  # each attribute's default
+    kind: Kind
+    random: bool = False  # its results differ from call to call, so it is never folded
+    decompose: Spelling | None = None
+    decompose_quantized: Spelling | None = None
+    count_macs: Callable[..., Dim] | None = None
+    compute: Callable[..., Any] | None = None
+
+    def decomposition(self, function: S) -> S:
+        """Register `function(tracer, *operands, **attrs)`, which spells this in other operators."""
+        self.decompose = function
+        return function
+
+    def numpy_kernel(self, function: K) -> K:
+        """Register `function(*operands, **attrs)`, which computes the operator in NumPy.
+
+        The operands are constant tensors that the shape rule has checked. It returns an array or a
+        list of them, which are cast to the inferred types. A costly optional output may be a
+        function that is called only if it is wanted, and a sequence or an optional is a Tensor.
+        An operator with no such kernel runs through its decomposition.
+        """
+        self.compute = function
+        return function
+
+    def cost(self, function: C) -> C:
+        """Register `function(output, *operands, **attrs)`, which counts multiply-accumulates."""
+        self.count_macs = function
+        return function
+
+    def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes with their defaults filled in. One that is not understood is an error."""
+        for name in attrs.keys() - self.attrs.keys():
+            known = series(self.attrs) or "none"
+            hint = f"{suggestion(name, self.attrs)}its attributes: {known}"
+            raise RuleError("attribute", f"has an unknown attribute {quote(name)}", hint=hint)
+        full = {**self.attrs, **attrs}
+        for name, value in full.items():
+            if value is REQUIRED:
+                raise RuleError("attribute", f"lacks its required attribute {quote(name)}")
+        return full
+
+    def infer(
+        self, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], count: int
+    ) -> list[Tensor]:
+        """All that follows about the `count` outputs. Raises RuleError on a provable fault."""
+        self.signature.check_counts(inputs, count)
+        types = self.signature.result_types(inputs, attrs, count)
+        try:
+            found = self.rule(*inputs, **attrs)
+        except Unknown:
+            found = [None] * count
+        results = found if isinstance(found, list) else [found]
+        if len(results) < count or (
+            len(results) > count and "*" in self.signature.results[0].marks
+        ):
+            raise RuleError("operand-count", f"has {count} outputs and yields {len(results)}")
+        return [
+            _addressable(result if isinstance(result, Tensor) else Tensor("", dtype, result))
+            for result, dtype in zip(results, types, strict=False)
+        ]
+
+
+def is_addressable(shape: Shape) -> bool:
+    """NumPy and the kernels count in int64. The steps of an empty tensor must fit it too."""
+    return math.prod(dim for dim in shape if type(dim) is int and dim) <= MOST_ELEMENTS
+
+
+def _addressable(result: Tensor) -> Tensor:
+    shape = result.shape or ()
+    if len(shape) > MOST_INNER_AXES:
+        raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
+    if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MOST_EMPTY:
+        raise NotSupported(f"yields an empty tensor spanning over {MOST_EMPTY:,} cells, the limit")
+    if not is_addressable(shape):
+        raise NotSupported(f"yields {result.type_text}, which is too large to address")
+    return result
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def keywords_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its keyword-only parameters, each with its default or REQUIRED."""
+    code = function.__code__
+    names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    return {**dict.fromkeys(names, REQUIRED), **(function.__kwdefaults__ or {})}
+
+
+def define(
+    name: str,
+    signature: str,
+    kind: Kind = "computes",
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    random: bool = False,
+) -> Callable[[Rule], Operator]:
+    """Make an operator from its shape rule.
+
+    The rule's positional parameters are the operands, and its keyword-only ones the attributes,
+    with their defaults. `attrs` adds attributes that a family shares. A size that depends on the
+    data is `unknown()`; compiled backends then compute the operator on the host, between plans.
+    """
+
+    def register(rule: Rule) -> Operator:
+        defaults = {**keywords_of(rule), **(attrs or {})}
+        if name in OPERATORS:
+            raise ValueError(f"the operator {name} is defined twice")
+        operator = Operator(name, Signature(signature), rule, defaults, kind, random)
+        OPERATORS[name] = operator
+        return operator
+
+    return register

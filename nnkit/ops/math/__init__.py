@@ -1,0 +1,1 @@
+"""Element-wise functions, reductions, matrix products, sorting and transforms."""

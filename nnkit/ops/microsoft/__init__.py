@@ -1,0 +1,1 @@
+"""The fused operators that onnxruntime adds to ONNX."""

@@ -1,0 +1,1 @@
+"""Quantisation operators, and the integer arithmetic of quantised layers."""

@@ -1,0 +1,78 @@
+"""Spell some operators of a typed graph in others, which the later passes and the formats know."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+from nnkit.graph.dtypes import FLOAT32
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.decompose import decompose, is_narrow
+from nnkit.passes.annotate_types import fix_target
+from nnkit.passes.patterns import match_hard_swish
+from nnkit.passes.rewrite import Rewriter
+from nnkit.support.errors import RuleError
+
+_ONE_STEP = ("GlobalAveragePool", "GlobalMaxPool")  # their spelling has no intermediate to scale
+
+
+def respell(graph: Graph, ops: Collection[str]) -> Graph:
+    """An operator stays as it is where its decomposition needs more than is known."""
+    writer, read = Rewriter(), {*graph.readers(), *graph.state.values()}
+    for node in graph.nodes:
+        spelled = None
+        if node.op in ops and _may_be_spelled(node):
+            with suppress(Unknown, RuleError):
+                spelled = _spelled(replace(node, inputs=writer.operands(node)), read)
+        if spelled is None:
+            writer.copy(node)
+        else:
+            writer.nodes += spelled.nodes
+            writer.new.update(
+                zip([y for y in node.outputs if y in read], spelled.outputs, strict=True)
+            )
+    return writer.finish(graph)
+
+
+def join_activations(graph: Graph) -> Graph:
+    """A hard swish that an exporter spelled out becomes the one operator that all formats have."""
+
+    def is_real(node: Node) -> bool:
+        return all(x.dtype is not None and x.dtype == FLOAT32 for x in node.outputs)
+
+    made_by = {y: node for y, node in graph.producers().items() if is_real(node)}
+
+    def joined(node: Node) -> Node:
+        x = match_hard_swish(node.outputs[0], made_by)
+        return node if x is None else Node("HardSwish", [x], node.outputs, origin=node.origin)
+
+    return replace(graph, nodes=[*map(joined, graph.nodes)]).pruned()
+
+
+def _may_be_spelled(node: Node) -> bool:
+    found = {tensor.quant for tensor in (node.operands[0], *node.outputs)}
+    if node.op in _ONE_STEP:
+        return True
+    if OPERATORS[node.op].kind == "moves":
+        return len(found) == 1 and not any(quant and quant.per_channel for quant in found)
+    return found == {None} and not is_narrow(node) and not node.attrs.get("training_mode")
+
+
+def _spelled(node: Node, read: set[Tensor]) -> Graph | None:
+    """The nodes that give the results in `read`, unless they would read sizes from nowhere."""
+    t = Rewriter(node.source)
+    results = decompose(t, node)
+    for new in t.nodes:
+        if new.op == "Reshape":
+            fix_target(new)
+        for y in new.outputs:
+            y.quant = node.outputs[0].quant
+    made = {y for new in t.nodes for y in new.outputs}
+    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=True) if old in read]
+    for old, y in pairs:
+        if y in made:
+            y.name, y.dtype, y.shape = old.name, old.dtype, old.shape
+    graph = Graph(node.operands, [new for _, new in pairs], t.nodes).pruned()
+    is_constant = any(y.constant is not None for y in graph.outputs)
+    return None if graph.captures() or is_constant else graph

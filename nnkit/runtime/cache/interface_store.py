@@ -1,0 +1,122 @@
+"""What a session must know of a valid model before its first call, and its form in the cache."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnkit.graph.dims import Dim, Symbolic
+from nnkit.graph.dtypes import Array, Quantization, dtype_named, type_name
+from nnkit.graph.interface import Interface, NamePair
+from nnkit.graph.tensor import Tensor
+from nnkit.support.host import require_memory
+
+MOST_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
+
+
+class Record:
+    """Of one signature, or of one variant of it.
+
+    variables  Their first values, by names that all signatures share. They follow the inputs.
+    static     The positions of the inputs and variables whose values a plan depends on.
+    notes      What loading and checking the model had to say.
+    """
+
+    def __init__(
+        self, interface: Interface, variables: dict[str, Array], static: list[int], notes: list[str]
+    ) -> None:
+        self.interface, self.variables, self.static, self.notes = (
+            interface,
+            variables,
+            static,
+            notes,
+        )
+
+    def encoded(self) -> bytes | None:
+        """None if a variable's first value has no short form."""
+        interface = self.interface
+        tensors = list(
+            dict.fromkeys([*interface.inputs, *interface.overridable, *interface.outputs])
+        )
+        number = {tensor: position for position, tensor in enumerate(tensors)}
+        variables = {name: _encoded_value(value) for name, value in self.variables.items()}
+        document = {
+            "tensors": [_encoded_tensor(tensor) for tensor in tensors],
+            "inputs": [number[x] for x in interface.inputs],
+            "outputs": [number[y] for y in interface.outputs],
+            "optional": [number[x] for x in interface.optional if x in number],
+            "overridable": [number[x] for x in interface.overridable],
+            "resizable": [number[x] for x in interface.resizable],
+            "output_name_pairs": interface.output_names,
+            "input_names": {name: number[x] for name, x in interface.inputs_by_name().items()},
+            "output_names": {name: number[y] for name, y in interface.outputs_by_name().items()},
+            "variables": variables,
+            "static": self.static,
+            "notes": self.notes,
+        }
+        return json.dumps(document).encode() if all(variables.values()) else None
+
+    @classmethod
+    def decoded(cls, data: bytes, path: Path | None) -> "Record":
+        document = json.loads(data)
+        tensors = [_decoded_tensor(*row) for row in document["tensors"]]
+        interface = Interface(
+            [tensors[number] for number in document["inputs"]],
+            [tensors[number] for number in document["outputs"]],
+            {name: tensors[number] for name, number in document["input_names"].items()},
+            {name: tensors[number] for name, number in document["output_names"].items()},
+            path,
+        )
+        interface.optional = {tensors[number] for number in document["optional"]}
+        interface.overridable = [tensors[number] for number in document["overridable"]]
+        interface.resizable = [tensors[number] for number in document["resizable"]]
+        interface.output_names = [NamePair(*names) for names in document["output_name_pairs"]]
+        variables = {name: _decoded_value(*row) for name, row in document["variables"].items()}
+        return cls(interface, variables, document["static"], document["notes"])
+
+
+def _encoded_tensor(x: Tensor) -> list[Any]:
+    def encoded(dim: Dim) -> Any:
+        return list(dim.terms.items()) if isinstance(dim, Symbolic) else int(dim)
+
+    dtype = None if x.dtype is None else type_name(x.dtype)
+    shape = None if x.shape is None else [encoded(dim) for dim in x.shape]
+    quant = x.quant and [
+        [*map(float, x.quant.scale)],
+        [*map(int, x.quant.zero_point)],
+        x.quant.axis,
+    ]
+    return [x.name, dtype, shape, quant, x.kind]
+
+
+def _decoded_tensor(name: str, dtype: str | None, shape: Any, quant: Any, kind: str) -> Tensor:
+    def decoded(dim: Any) -> Dim:
+        return dim if isinstance(dim, int) else Symbolic({tuple(term): n for term, n in dim})
+
+    return Tensor(
+        name,
+        None if dtype is None else dtype_named(dtype),
+        None if shape is None else tuple(map(decoded, shape)),
+        quant and Quantization(tuple(quant[0]), tuple(quant[1]), quant[2]),
+        kind=kind,
+    )
+
+
+def _encoded_value(value: Array) -> list[Any] | None:
+    if value.dtype.hasobject:
+        return None
+    first = value.reshape(-1)[:1]
+    kept = first if (value == first).all() else value
+    if kept.nbytes > MOST_STORED_STATE:
+        return None
+    return [value.dtype.name, value.shape, kept.tobytes().hex()]
+
+
+def _decoded_value(dtype: str, shape: list[int], text: str) -> Array:
+    kept = np.frombuffer(bytes.fromhex(text), dtype_named(dtype))
+    if kept.size != 1:
+        return kept.reshape(shape)
+    repeated = np.broadcast_to(kept.reshape(()), shape)
+    require_memory(repeated.nbytes, "a variable of the model")
+    return repeated.copy()

@@ -1,0 +1,77 @@
+"""What the cache holds for one model: its records, its plans and its packed weights."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnkit.support import disk_cache
+from nnkit.support.fingerprint import Stamp, code_stamp, stamp
+
+MOST_OF_A_KIND = 64  # plans, or files of weights, that are kept for one model
+FILES = "files"  # lists the model's files, as they were when it was last loaded
+
+
+def entry_for(path: Path) -> Path:
+    """One for each model and installation. A changed model or nnkit replaces what it holds."""
+    return disk_cache.folder() / f"model-{disk_cache.digest(str(path), sys.prefix, __file__)}"
+
+
+def listed_files(entry: Path) -> dict[str, Any] | None:
+    data = disk_cache.read_checked(entry / FILES)
+    return None if data is None else json.loads(data)
+
+
+class Shelf:
+    """Each name starts with a digest of the model's files and of nnkit's, so none is ever stale."""
+
+    def __init__(self, model: Path, paths: list[Path], stamps: Sequence[Stamp | None]) -> None:
+        self.folder, self._model, self.paths, self.stamps = entry_for(model), model, paths, stamps
+        self.identity = disk_cache.digest(code_stamp(), repr(stamps))
+
+    @classmethod
+    def found(cls, model: Path) -> "Shelf | None":
+        """None unless the model has been loaded before, and has not changed since."""
+        if (listed := listed_files(entry_for(model))) is None:
+            return None
+        paths = [Path(path) for path in listed["paths"]]
+        shelf = cls(model, paths, [stamp(path) for path in paths])
+        if shelf.identity != listed["identity"]:
+            return None
+        disk_cache.mark_used(shelf.folder)
+        return shelf
+
+    def begin(self) -> None:
+        """For a model that has just been loaded. What an earlier version left is removed."""
+        from nnkit.support.disk_cache_eviction import remove, statuses
+
+        kept = (self.identity, FILES, ".")
+        remove(path for path in statuses(self.folder) if not path.name.startswith(kept))
+        self._list_files()
+
+    def _list_files(self) -> None:
+        paths = [str(path) for path in self.paths]
+        listed = {"identity": self.identity, "model": str(self._model), "paths": paths}
+        disk_cache.write_checked(self.folder / FILES, json.dumps(listed).encode())
+
+    def is_current(self) -> bool:
+        """Weights are read as they are packed, so this is asked before anything is kept."""
+        return [stamp(path) for path in self.paths] == self.stamps
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{self.identity}-{name}"
+
+    def read(self, name: str) -> bytes | None:
+        if (data := disk_cache.read_checked(path := self.path(name))) is not None:
+            disk_cache.mark_used(path)
+        return data
+
+    def write(self, name: str, data: bytes) -> None:
+        from nnkit.support.disk_cache_eviction import keep_latest
+
+        if self.is_current():
+            disk_cache.write_checked(path := self.path(name), data)
+            keep_latest(self.folder, path.suffix, MOST_OF_A_KIND)
+            if not (self.folder / FILES).exists():  # the entry was evicted while in use
+                self._list_files()

@@ -1,0 +1,84 @@
+"""Open the device behind a backend's name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from nnkit.kernels.names import check_backend
+from nnkit.runtime.fork_safety import require_own_opencl
+from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.hints import option
+from nnkit.support.host import usable_cores
+from nnkit.support.log import note_no_effect, note_once
+
+if TYPE_CHECKING:
+    from nnkit.kernels.launch import Device
+
+MOST_THREADS = 1024
+COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
+
+
+def check_choice(backend: str, device: int | str | None = None, threads: int | None = None) -> None:
+    check_backend(backend)
+    if device is not None and backend != "cl":
+        message = f"a device can be chosen only for the backend cl, not for {backend}"
+        raise UsageError.of(
+            "usage", message, f"choose that backend, or leave out {option('device')}"
+        )
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+        raise UsageError.of("usage", f"the thread count must be 1 to {MOST_THREADS}, not {threads}")
+
+
+def note_idle_choices(backends: Collection[str], threads: int | None, fallback: bool) -> None:
+    """Tell of the options that none of these backends reads."""
+    if set(backends) == {"ref"}:
+        reason = "the backend ref computes everything in NumPy"
+        note_no_effect(reason, threads=threads is not None, fallback=not fallback)
+
+
+def session_options(
+    backends: Collection[str], device: str | None, threads: int | None, fallback: bool
+) -> dict[str, dict[str, Any]]:
+    """For backends that run side by side, the keywords of each one's session.
+
+    An option that one of them reads is kept from the others.
+    """
+    found = {}
+    for name in backends:
+        its_device = None if name != "cl" and "cl" in backends else device
+        check_choice(name, its_device, threads)
+        compiled = {} if name == "ref" else {"threads": threads, "fallback": fallback}
+        found[name] = {"backend": name, "device": its_device, **compiled}
+    note_idle_choices(backends, threads, fallback)
+    return found
+
+
+def open_device(
+    backend: str, device: int | str | None, threads: int | None, fallback: bool
+) -> Device[Any] | None:
+    """None means NumPy."""
+    if backend == "cl":
+        require_own_opencl()
+        from nnkit.kernels.opencl.device import OpenClDevice
+        from nnkit.kernels.opencl.discovery import choose_device
+
+        return OpenClDevice(choose_device(device), threads)
+    if backend == "ref":
+        return None
+    try:
+        return open_cpu(threads)
+    except Unsupported as error:
+        if not fallback:
+            raise
+        note_once(f"{error.faults[0].message}, so the cpu backend uses NumPy; {COMPILER_HINT}")
+        return None
+
+
+def open_cpu(threads: int | None = None) -> Device[Any]:
+    from nnkit.kernels.cpu.cc import find_compiler
+    from nnkit.kernels.cpu.device import CpuDevice
+
+    if (compiler := find_compiler()) is None:
+        raise Unsupported.of("compiler", "there is no C compiler", COMPILER_HINT)
+    return CpuDevice(compiler, threads or usable_cores())

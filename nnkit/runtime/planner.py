@@ -1,0 +1,140 @@
+"""Run a core graph: on the reference kernels, or by a plan for each set of input sizes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from nnkit.compiler.pipeline import optimize
+from nnkit.compiler.schedule.schedule import HostStep, schedule
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor
+from nnkit.kernels.launch import Device
+from nnkit.ops.core.decompose import is_bookkeeping
+from nnkit.ops.interpreter import run_graph
+from nnkit.ops.tensor.control_flow import loop_operands, scan_operands
+from nnkit.passes.qdq_to_integer import integer_layers
+from nnkit.passes.specialize import Specialized, static_inputs
+from nnkit.runtime.cache.plan_store import StoredPlans
+from nnkit.runtime.executor import Program, Stage, Values
+from nnkit.runtime.fork_safety import preparing
+from nnkit.runtime.plan import bound_plan
+from nnkit.runtime.values import as_tensor, as_value, exported, imported
+from nnkit.runtime.weights import Weights
+from nnkit.support.disk_cache import digest
+
+Inputs = Sequence[Tensor | None]
+
+
+class Interpreted:
+    def __init__(self, graph: Graph, lenient: bool) -> None:
+        self._graph, self._lenient = integer_layers(graph), lenient
+
+    def run(self, values: Values) -> list[Any]:
+        inputs = [*map(imported, self._graph.inputs, values)]
+        return [exported(y) for y in run_graph(self._graph, inputs, self._lenient)]
+
+
+class Compiled(Program):
+    """Makes the plans that the cache does not have, and offers them to it.
+
+    on_fallback  Hears of the nodes that a new plan leaves to NumPy, and may raise.
+    fixed        Inputs that never change.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        device: Device[Any],
+        lenient: bool,
+        on_fallback: Callable[[list[Node]], None],
+        weights: Weights | None = None,
+        stored: StoredPlans | None = None,
+        name: str = "",
+        fixed: Mapping[Tensor, Tensor] | None = None,
+    ) -> None:
+        super().__init__(static_inputs(graph), name, stored)
+        self.containers = [(i, x) for i, x in enumerate(graph.inputs) if x.is_container]
+        self._graph, self._device, self._lenient = graph, device, lenient
+        self._on_fallback, self._weights = on_fallback, weights or Weights(device)
+        self._fixed = fixed or {}
+
+    def _part(
+        self, graph: Graph, lenient: bool, name: str = "", fixed: dict[Tensor, Tensor] | None = None
+    ) -> "Compiled":
+        shared = self._on_fallback, self._weights, self.stored
+        return Compiled(graph, self._device, lenient, *shared, name, fixed)
+
+    def prepare(self, values: Values, name: str) -> Stage:
+        with preparing() as notes:
+            inputs = self._inputs([as_tensor(value) for value in values])
+            found, graph = optimize(self._graph, inputs, self._device.target, self._lenient)
+            steps = schedule(graph, self._device.target)
+            in_numpy = [step.node for step in steps.steps if isinstance(step, HostStep)]
+            in_numpy += [node for node in found.host.nodes if not is_bookkeeping(node)]
+            if in_numpy:
+                self._on_fallback(in_numpy)
+            positions = {x: i for i, x in enumerate([*inputs, *found.ready.outputs])}
+            fed = [positions[x] for x in found.ready.inputs]
+            stored = self.stored if name and not found.host.nodes else None
+            to_store = stored is not None and stored.has_room
+            plan, blueprint = bound_plan(graph, steps, fed, self._device, self._weights, to_store)
+            stage = self._stage(
+                plan, found, [positions[x] for x in found.sources], len(inputs), name
+            )
+            if stored and blueprint:
+                stored.keep(name, blueprint, stage, notes)
+            return stage
+
+    def _inputs(self, given: Inputs) -> list[Tensor | None]:
+        inputs = [
+            self._fixed.get(declared) or (x and replace(x.retyped(), name=declared.name))
+            for declared, x in zip(self._graph.inputs, given, strict=True)
+        ]
+        for position in self.static:
+            if (x := given[position]) is not None:
+                inputs[position] = Tensor.of(x.data.copy())
+        return inputs
+
+    def _stage(
+        self,
+        plan: Callable[[Values], list[Any]],
+        found: Specialized,
+        sources: list[int],
+        given: int,
+        name: str,
+    ) -> Stage:
+        """`sources` says where the host's inputs are, among the `given` and then the computed."""
+        graph, known = found.host, given + len(found.ready.outputs)
+        host, picks, constants = None, sources, []
+        if graph.nodes:
+            bodies = {body: self._body(node) for node in graph.nodes for body in node.subgraphs}
+            host = partial(_on_host, graph, self._lenient, bodies)
+        else:
+            fixed = [y for y in dict.fromkeys(graph.outputs) if y not in graph.inputs]
+            places = [*sources, *range(known, known + len(fixed))]
+            where = dict(zip([*graph.inputs, *fixed], places, strict=True))
+            picks, constants = [where[y] for y in graph.outputs], [as_value(y) for y in fixed]
+        if found.rest is None:
+            is_direct = host is None and picks == [*range(given, known)]
+            return Stage(plan, None if is_direct else picks, constants, host, None)
+        rest_name = name and digest(name, repr(picks), *(x.name for x in found.rest.inputs))
+        return Stage(plan, picks, constants, host, self._part(found.rest, self._lenient, rest_name))
+
+    def _body(self, node: Node) -> "Compiled":
+        """The constants that all iterations share are built into the plans, like any weights."""
+        body: Graph = node.attrs["body"]
+        split = loop_operands if node.op == "Loop" else scan_operands
+        shared = split(node.inputs, node.attrs)[-1]
+        pairs = zip(reversed(body.inputs), reversed(shared), strict=False)
+        fixed = {inner: outer.stored() for inner, outer in pairs if outer.constant is not None}
+        return self._part(body, True, fixed=fixed)
+
+
+def _on_host(graph: Graph, lenient: bool, bodies: dict[Graph, Compiled], values: Values) -> Values:
+    def run_body(body: Graph, inputs: Inputs) -> list[Any]:
+        results = bodies[body].call([x and as_value(x) for x in inputs])[0]
+        return [as_tensor(y) for y in results]
+
+    results = run_graph(graph, [as_tensor(value) for value in values], lenient, run_body)
+    return [as_value(y) for y in results]

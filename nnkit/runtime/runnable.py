@@ -1,0 +1,38 @@
+"""Validate a loaded model for a session, and find what the session must know of it."""
+
+from dataclasses import replace
+
+from nnkit.graph.dtypes import Array
+from nnkit.graph.interface import Interface
+from nnkit.graph.model import Graph, Model
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.tensor.variable import initial_value
+from nnkit.passes.specialize import static_inputs
+from nnkit.runtime.cache.interface_store import Record
+from nnkit.runtime.inputs import optional_inputs
+from nnkit.support.errors import NotSupported, Unsupported
+from nnkit.validation.validate import check
+
+
+def runnable(whole: Model, model: Model, lenient: bool) -> tuple[Record, Graph]:
+    """`model` is `whole`, with the signature to run as its main graph.
+
+    The lowered graph that is returned gives its variables' new values after its outputs.
+    """
+    checked = check(model, lenient=lenient)
+    checked.require_runnable()
+    graph = checked.graph.pruned()
+    declared = (tensor for each in whole.graphs for tensor in each.tensors)
+    names = {tensor: f"tensor {number}" for number, tensor in enumerate(declared)}
+    variables = {names.get(x) or f"resource {x.name}": _initial(x) for x in graph.state}
+    graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
+    interface = Interface.of(model)
+    interface.optional = optional_inputs(graph)
+    return Record(interface, variables, static_inputs(graph), []), graph
+
+
+def _initial(variable: Tensor) -> Array:
+    try:
+        return initial_value(variable)
+    except NotSupported as error:
+        raise Unsupported(variable.fault("variable", error)) from None

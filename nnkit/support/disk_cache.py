@@ -1,0 +1,111 @@
+"""The disk cache. It is disposable: an entry that is missing or damaged is made again.
+
+An entry is a folder, whose time of change is that of its last use.
+"""
+
+import atexit
+import os
+import sys
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+
+from nnkit.support.files import partial_path, whole_file
+
+try:
+    from _blake2 import blake2b  # hashlib's own, without the time that it takes to load OpenSSL
+except ImportError:
+    from hashlib import blake2b
+
+VERSION = 1
+DIGEST_CHARACTERS = 32
+
+
+def digest(*parts: str | bytes | memoryview) -> str:
+    state = blake2b(digest_size=DIGEST_CHARACTERS // 2)
+    for part in parts:
+        data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
+        state.update(len(data).to_bytes(8, "little"))
+        state.update(data)
+    return state.hexdigest()
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("NNKIT_CACHE_DIR"):
+        return Path(chosen).absolute() / f"v{VERSION}"
+    if sys.platform == "linux":  # platformdirs is slow to import
+        home = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")  # noqa: PTH111
+        return Path(home, "nnkit", f"v{VERSION}").absolute()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("nnkit") / f"v{VERSION}"
+
+
+@cache
+def _scratch_folder(process: int) -> Path:
+    """Stands in, for one process, for a cache that cannot be written."""
+    import tempfile
+
+    stack = ExitStack()
+    path = stack.enter_context(partial_path(Path(tempfile.gettempdir())))
+    path.mkdir(0o700)
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and not a forked child
+            stack.close()
+
+    return path
+
+
+def mark_used(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
+def find(key: str) -> Path | None:
+    """The entry's file, if it is there and whole. A file is named after its content's digest."""
+    entry = folder() / key
+    with suppress(OSError):
+        for path in entry.iterdir():
+            if path.is_file() and digest(path.read_bytes()) == path.name:
+                mark_used(entry)
+                return path
+    return None
+
+
+def store(key: str, data: bytes) -> Path:
+    """Keep `data` and return the file that holds it."""
+    name = Path(key, digest(data))
+    with suppress(OSError):
+        return _write(folder() / name, data)
+    path = _scratch_folder(os.getpid()) / name
+    path.parent.mkdir(exist_ok=True)
+    with whole_file(path) as file:
+        file.write(data)
+    return path
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` put under this very name, unless it has been damaged."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    check, contents = data[:DIGEST_CHARACTERS], data[DIGEST_CHARACTERS:]
+    return contents if check == digest(path.name, contents).encode() else None
+
+
+def write_checked(path: Path, contents: bytes) -> None:
+    """For a file in an entry. Nothing is written if the cache cannot take it."""
+    with suppress(OSError):
+        _write(path, digest(path.name, contents).encode() + contents)
+
+
+def _write(path: Path, data: bytes) -> Path:
+    from nnkit.support.disk_cache_eviction import make_room
+
+    make_room(path.parent, len(data))
+    with whole_file(path) as file:
+        file.write(data)
+    return path

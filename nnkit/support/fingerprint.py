@@ -1,0 +1,91 @@
+"""Tell whether files have changed, without reading all of them."""
+
+import os
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from nnkit.support.disk_cache import digest
+
+SAMPLES, SAMPLE_BYTES = 64, 4096
+WHOLE_BYTES = 1 << 20  # up to which all of a file is in its checksum
+FINE_TICK, COARSE_TICK = 25_000_000, 2_100_000_000  # of a file system's clock, in nanoseconds
+
+# The top-level folders that no plan depends on. Any other counts, and so does a new one.
+_IDLE_FOLDERS = ("analysis", "commands", "conversion")
+_LIBRARIES = ("numpy", "onnx", "ml_dtypes", "circle_schema")
+
+# A file's inode, size, the times at which its contents and its inode changed, and perhaps a
+# checksum. No program can set the second time back. The device's number varies between mounts.
+Stamp = tuple[int, ...]
+
+
+def status_stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamp(path: Path) -> Stamp | None:
+    """None unless it is a plain file. The checksum is for file systems whose times are fixed."""
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            if status.st_size <= WHOLE_BYTES:
+                return *status_stamp(status), zlib.crc32(file.read())
+            checksum = 0
+            for number in range(SAMPLES):
+                file.seek((status.st_size - SAMPLE_BYTES) * number // (SAMPLES - 1))
+                checksum = zlib.crc32(file.read(SAMPLE_BYTES), checksum)
+            return *status_stamp(status), checksum
+    except (OSError, ValueError):
+        return None
+
+
+def is_settled(found: Stamp, moment: int) -> bool:
+    """Whether any write after `moment`, on the clock of `time.time_ns`, changes this stamp."""
+    changed = found[3]
+    return changed + (FINE_TICK if changed % 10_000_000 else COARSE_TICK) < moment
+
+
+def is_rewritten(old: Stamp, new: Stamp | None) -> bool:
+    """Whether the same file has been written into, rather than replaced, renamed or removed."""
+    return new is not None and old[0] == new[0] and (old[1:3], old[4]) != (new[1:3], new[4])
+
+
+@cache
+def code_stamp() -> str:
+    """Of nnkit's own files, and of the libraries whose versions may change a plan."""
+    found = sorted(_files(str(Path(__file__).parents[1]), _IDLE_FOLDERS))
+    for name in _LIBRARIES:
+        if (spec := PathFinder.find_spec(name)) and spec.origin:
+            try:
+                found.append((spec.origin, status_stamp(Path(spec.origin).stat())))
+            except OSError:
+                continue
+    return digest(sys.version, repr(found))
+
+
+def _files(folder: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, Stamp]]:
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_dir():
+                    yield entry.name, status_stamp(entry.stat())[1:]
+                elif entry.name not in ("__pycache__", *left_out):
+                    yield from _files(entry.path)
+    except OSError:  # code that cannot be listed is never taken for the same
+        yield folder, (time.time_ns(),)
+
+
+@cache
+def boot_stamp() -> str | None:
+    """It changes when the machine restarts, which may have lost writes. None if it is not known."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return None

@@ -1,0 +1,149 @@
+"""Sizes that a user chooses for a model's inputs: `x=1,3,48,?`, `batch=4` or `1x3x224x224`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from nnkit.graph.dims import Shape, Symbolic, shapes_differ, unknown_shape
+from nnkit.graph.interface import Interface, Variant, resized_axes
+from nnkit.graph.model import Model
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import UsageError
+from nnkit.support.hints import advise
+from nnkit.support.limits import MOST_AXES
+from nnkit.support.log import note_no_effect
+from nnkit.support.text import listing, quote, series, suggestion
+
+# By input or symbol name, or written as on the command line. None leaves an axis as it is.
+Sizes: TypeAlias = Mapping[str, int | Sequence[int | None]] | Iterable[str]
+
+_SIZE = r"(?:\d{1,18}|\?|-1|None)"
+_DIMS = rf"[\[(]?\s*((?:{_SIZE}\s*(?:[,xX×]\s*{_SIZE}\s*)*,?)?)\s*[\])]?"  # noqa: RUF001
+_FORMS = (
+    "write NAME=1,3,224,224 for an input, with ? for an axis to leave as it is, "
+    "or NAME=4 for a symbolic dimension"
+)
+
+
+class _Choice(NamedTuple):
+    target: Tensor | str  # an input, or the name of a symbolic dimension
+    sizes: list[int | None]
+
+
+def chosen_shapes(model: Model | Interface, sizes: Sizes | None) -> dict[Tensor, Shape]:
+    """The shape of each input that the choices affect."""
+    return _resolve(model, list(_choices(model, sizes)))
+
+
+def variant_for_shapes(model: Model | Interface, sizes: Sizes | None, lenient: bool) -> Variant:
+    """What the model must become to take these sizes. A choice that does nothing gets a note.
+
+    An input with a default loses it if it is named. If `lenient`, a resizable one is resized.
+    """
+    choices = list(_choices(model, sizes))
+    named = {x: dims for x, dims in choices if isinstance(x, Tensor)}
+    overridden = tuple(x.name for x in model.overridable if x in named)
+    resized = resized_axes(model, named) if lenient else ()
+    _note_idle([choice for choice in choices if choice.target not in model.overridable])
+    return Variant(overridden=overridden, resized=resized)
+
+
+def adapt_to_shapes(model: Model, sizes: Sizes | None, lenient: bool) -> Model:
+    """The model as `variant_for_shapes` would have it. Its sizes are not fixed yet."""
+    from nnkit.formats.variants import with_variant  # a run from the cache does without it
+
+    return with_variant(model, variant_for_shapes(model, sizes, lenient))
+
+
+def _choices(model: Model | Interface, sizes: Sizes | None) -> Iterator[_Choice]:
+    entries: list[tuple[str | None, list[int | None]]]
+    if isinstance(sizes, Mapping):
+        entries = [(name, [n] if isinstance(n, int) else [*n]) for name, n in sizes.items()]
+    else:
+        entries = [_parse(text) for text in ([sizes] if isinstance(sizes, str) else sizes or ())]
+    symbols = {n for x in model.inputs for dim in x.shape or () if (n := _symbol_name(dim))}
+    by_name, unnamed = model.inputs_by_name(), iter(model.inputs)
+    for name, dims in entries:
+        tensor = next(unnamed, None) if name is None else by_name.get(name)
+        is_vector = tensor is not None and len(tensor.shape or ()) == 1
+        if name is not None and name in symbols and len(dims) == 1 and not is_vector:
+            yield _Choice(name, dims)
+        elif tensor is None:
+            known = [*by_name, *sorted(symbols)]
+            hint = f"{suggestion(name or '', known)}it has {series(map(quote, known)) or 'none'}"
+            what = "further input" if name is None else f"input or dimension named {quote(name)}"
+            raise UsageError.of("unknown-input", f"the model has no {what}", hint)
+        else:
+            yield _Choice(tensor, dims)
+
+
+def _resolve(model: Model | Interface, choices: list[_Choice]) -> dict[Tensor, Shape]:
+    shapes = {x: x.shape for x in model.inputs if x.shape is not None}
+    values: dict[str, int] = {}
+    for target, dims in choices:
+        if isinstance(target, Tensor):
+            shapes[target] = _fitted(model, target, dims)
+            pairs = zip(target.shape or (), dims, strict=False)
+            implied = {
+                n: size for dim, size in pairs if (n := _symbol_name(dim)) and size is not None
+            }
+            values = implied | values
+        elif dims[0] is not None:
+            values[target] = dims[0]
+    return {
+        x: tuple(values.get(_symbol_name(dim) or "", dim) for dim in shape)
+        for x, shape in shapes.items()
+    }
+
+
+def _note_idle(choices: list[_Choice]) -> None:
+    """Tell of the choices that a later one replaces, or that fix nothing."""
+    last, reasons = {choice.target: choice for choice in choices}, []
+    for choice in choices:
+        target, dims = choice
+        name = quote(target if isinstance(target, str) else target.name)
+        if last[target].sizes != dims:
+            reasons.append(f"{_text(dims)} for {name} is replaced by a later choice")
+        elif isinstance(target, Tensor) and target.is_container:
+            reasons.append(f"the shapes within {name}, a {target.kind}, are not followed")
+        elif not _changes_something(choice):
+            reasons.append(f"{_text(dims)} leaves {name} as the model has it")
+    note_no_effect("; ".join(reasons), shapes=reasons)
+
+
+def _changes_something(choice: _Choice) -> bool:
+    target, dims = choice
+    if isinstance(target, str):
+        return dims != [None]
+    if target.shape is None or target.rank != len(dims):
+        return True
+    return any(size not in (None, dim) for size, dim in zip(dims, target.shape, strict=True))
+
+
+def _symbol_name(dim: int | Symbolic) -> str | None:
+    return dim.name if isinstance(dim, Symbolic) else None
+
+
+def _parse(text: str) -> tuple[str | None, list[int | None]]:
+    found = re.fullmatch(rf"(?:(.+)[=:])?{_DIMS}", text.strip(), re.DOTALL)
+    if found is None or not text.strip():
+        raise UsageError.of("usage", f"cannot read the shape {quote(text)}", _FORMS)
+    return found[1], [int(n) if n.isdecimal() else None for n in re.findall(_SIZE, found[2])]
+
+
+def _text(sizes: Sequence[int | None]) -> str:
+    return listing("?" if size is None else size for size in sizes)
+
+
+def _fitted(model: Model | Interface, x: Tensor, sizes: list[int | None]) -> Shape:
+    """The input's shape with these sizes in it. Raises UsageError if the model fixes others."""
+    declared = unknown_shape(len(sizes)) if x.shape is None else x.shape
+    shape = tuple(dim if n is None else n for dim, n in zip(declared, sizes, strict=False))
+    is_shape = len(declared) == len(sizes) <= MOST_AXES and all(n >= 0 for n in sizes if n)
+    if is_shape and not shapes_differ(declared, shape):
+        return shape
+    message = f"input {quote(x.name)} is {x.type_text}, so it cannot be {_text(sizes)}"
+    hint = ""
+    if is_shape and x in model.resizable:
+        hint = advise("lenient", "with {} it is resized all the same, as LiteRT allows")
+    raise UsageError.of("input-shape", message, hint)

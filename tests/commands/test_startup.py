@@ -1,0 +1,182 @@
+"""What a run from the shell costs: the first, and those that find everything in the cache."""
+
+import inspect
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from helpers.caching import layer, settled, whole_numbers
+from helpers.cli import DIGITS, SEVEN, nnkit_command, nnkit_process
+
+import nnkit
+from nnkit.commands import entry
+from nnkit.commands.run import main
+
+W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)
+
+# All that a warm run may import from outside nnkit, beside what NumPy and pathlib do.
+OTHERS = {"__future__", "_blake2", "_json", "atexit", "copy", "dataclasses", "gc", "json", "mmap"}
+OTHERS |= {"resource", "runpy", "signal", "threading", "zlib", "importlib", "org", "errno"}
+# The parts of nnkit that it must do without.
+HEAVY = ("analysis", "conversion", "ops", "passes", "validation", "graph.model", "kernels.device")
+HEAVY += ("kernels.reference", "kernels.schedule", "kernels.opencl", "commands.main")
+HEAVY += ("formats.load", "formats.onnx", "formats.circle", "runtime.program", "support.eviction")
+
+
+def imported(*line, **environment):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *map(str, line)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+        check=True,
+    )
+    return {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+
+
+def on_a_terminal(line, cache):
+    """What the run writes to its standard error there."""
+    screen, terminal = pty.openpty()
+    env = {**os.environ, "TERM": "xterm", "NNKIT_CACHE_DIR": str(cache)}
+    command, shown = [sys.executable, "-m", "nnkit", *map(str, line)], b""
+    with subprocess.Popen(command, env=env, stderr=terminal) as process:
+        os.close(terminal)
+        with suppress(OSError):
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert process.returncode == 0, shown
+    return shown.decode()
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    """A command line, the cache that it has filled, and what it showed meanwhile."""
+    folder, cache = tmp_path_factory.mktemp("files"), tmp_path_factory.mktemp("cache")
+    (folder / "net.onnx").write_bytes(layer(W).SerializeToString())
+    np.save(folder / "x.npy", X)
+    line = ["run", settled(folder / "net.onnx"), folder / "x.npy", "-o", folder / "y.npz"]
+    return line, cache, on_a_terminal(line, cache)
+
+
+def is_right(path):
+    with np.load(path) as outputs:
+        return [y.tolist() for y in outputs.values()] == [(X @ W).tolist()]
+
+
+def test_only_a_first_run_shows_progress(first_run):
+    line, cache, shown = first_run
+    assert "compiling kernels 0/" in shown and "packing weights 1/" in shown
+    assert shown.endswith("\r\x1b[K") and "\n" not in shown
+    assert on_a_terminal(line, cache) == ""
+
+
+def test_the_modules_of_a_warm_run(first_run):
+    line, cache, _ = first_run
+    modules = imported("-m", "nnkit", *line, NNKIT_CACHE_DIR=str(cache))
+    modules -= imported("-c", "import numpy, pathlib")
+    assert is_right(line[-1])
+    assert {name.partition(".")[0] for name in modules} <= {"nnkit", *OTHERS}
+    assert not [name for name in modules if name.removeprefix("nnkit.").startswith(HEAVY)]
+
+
+def test_made_up_inputs_beside_given_ones_in_a_warm_run(saved):
+    line = ["run", DIGITS, SEVEN, "--random", "--shape", "batch=1", "--top", "1", "--json"]
+    for _ in range(2):
+        assert nnkit_command(*line).json["outputs"][0]["top"][0][0]["index"] == 7
+
+
+def kernels_alone(first_run, folder):
+    shutil.copytree(first_run[1], folder, ignore=shutil.ignore_patterns("model-*"))
+    return folder
+
+
+def test_first_runs_at_once_leave_one_sound_entry(first_run, tmp_path):
+    cache = kernels_alone(first_run, tmp_path / "cache")
+    env = {**os.environ, "NNKIT_CACHE_DIR": str(cache)}
+    line = [sys.executable, "-m", "nnkit", *first_run[0][:-1]]
+    outputs = [tmp_path / f"{number}.npz" for number in range(3)]
+    runs = [subprocess.Popen([*line, out], env=env, stderr=subprocess.PIPE) for out in outputs]
+    assert [(run.communicate()[1], run.returncode) for run in runs] == [(b"", 0)] * 3
+    assert all(map(is_right, outputs)) and len(list(cache.rglob("*.weights"))) == 1
+    assert "onnx" not in imported(*line[1:], outputs[0], NNKIT_CACHE_DIR=str(cache))
+
+
+def test_a_kill_while_weights_are_written(first_run, tmp_path):
+    line, cache = first_run[0], kernels_alone(first_run, tmp_path / "cache")
+    script = (
+        "import os, nnkit.commands.entry as entry, nnkit.runtime.weights as weights\n"
+        "def pieces(*given, real=weights._pieces):\n"
+        "    yield from real(*given)\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "weights._pieces = pieces\n"
+        "entry.main()"
+    )
+    env = {**os.environ, "NNKIT_CACHE_DIR": str(cache)}
+    killed = subprocess.run([sys.executable, "-c", script, *line], env=env, check=False)
+    assert killed.returncode == -signal.SIGKILL and not list(cache.rglob("*.weights"))
+    (partial,) = cache.glob("*/model-*/*.partial")
+    os.utime(partial, (0, 0))
+    line[-1].unlink()
+    assert nnkit_process(*line, NNKIT_CACHE_DIR=cache).code == 0
+    assert is_right(line[-1]) and not partial.exists()
+
+
+PLAIN = [
+    "run m",
+    "run - x.npy a=- -o -",
+    "run -o out.npz -i b m a --input c d --signature-names",
+    "run m --output other/",
+    "run m --backend cl --threads 03 --top 5 --signature serve --labels l.txt --mean 1,2 --std 3",
+    "run m --json --no-fallback --lenient --dequantize --random --json",
+    "run m --expect a --shape n=1 --expect b --shape 1x2",
+    "run run run -o run",
+]
+UNUSUAL = ["", "run", "inspect m", "run m -h", "run m --help", "run m -o", "run m -1", "run -- m"]
+UNUSUAL += [
+    "run m --threads 0",
+    "run m --top ²",
+    "run m -o --json",
+    "run m --output=y",
+    "run m -oy",
+    "run m -o a --output b",
+]
+
+
+@pytest.mark.parametrize("line", PLAIN)
+def test_both_ways_parse_a_line_alike(line, monkeypatch):
+    signature, calls = inspect.signature(main.run), []
+
+    def run(*arguments, **keywords):
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        calls.append({k: list(v) if type(v) is tuple else v for k, v in bound.arguments.items()})
+
+    monkeypatch.setattr(main, "run", run)
+    assert nnkit_command(*line.split()).code == 0
+    run(**entry.plain_run(line.split()))
+    assert calls[0] == calls[1]
+
+
+@pytest.mark.parametrize("line", UNUSUAL)
+def test_any_other_line_is_left_to_typer(line):
+    assert entry.plain_run(line.split()) is None
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_repeated_call_makes_few_python_calls(by_name):
+    session, x = nnkit.Session(DIGITS), np.load(SEVEN)
+    inputs, calls = {"image": x} if by_name else [x], []
+    session.run(inputs)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        session.run(inputs)
+    finally:
+        sys.setprofile(None)
+    assert len([name for name in calls if name != "<listcomp>"]) <= 7, calls

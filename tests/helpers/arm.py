@@ -1,0 +1,141 @@
+"""The cpu backend as a 64-bit Arm machine has it: cross-compiled, and run under qemu-user.
+
+    with emulated_arm(monkeypatch, "armv8.2-a+dotprod", threads=3):
+        outputs = case.run("cpu")
+
+The kernels, the thread pool and the choice of vectors are the product's own.
+"""
+
+import hashlib
+import os
+import struct
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from helpers.cli import ROOT, require_program
+from nnkit.kernels import launch
+from nnkit.kernels.buffer import SLACK_BYTES
+from nnkit.kernels.codegen import source
+from nnkit.kernels.cpu.cc import _FLAGS
+from nnkit.kernels.cpu.device import vector_target
+from nnkit.runtime import open_device
+
+BUILT = ROOT / ".pytest_cache/arm"
+# An instruction that the processor lacks stops the emulator.
+PROCESSORS = {"armv8-a": "cortex-a53", "armv8.2-a+dotprod": "cortex-a76"}
+
+Request = IntEnum("Request", "ALLOCATE WRITE READ LOAD CREATE_POOL RUN", start=0)
+
+
+class CrossCompiler:
+    def __init__(self, architecture):
+        self.command = (require_program("aarch64-linux-gnu-gcc"), f"-march={architecture}")
+        self.macros = self._output("-dM", "-E", "-x", "c", "-")
+        loader = self._output("-print-file-name=ld-linux-aarch64.so.1")
+        self.root = Path(loader.strip()).parent.resolve().parent
+
+    def _output(self, *flags, text=""):
+        line = [*self.command, *flags]
+        done = subprocess.run(line, input=text, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def defines(self, macro):
+        return f"#define {macro} " in self.macros
+
+    def build(self, text, flags):
+        """The path of the library or program, which is kept for the next test run."""
+        key = "\n".join([text, self.macros, *flags])
+        path = BUILT / hashlib.sha256(key.encode()).hexdigest()
+        if not path.exists():
+            BUILT.mkdir(parents=True, exist_ok=True)
+            draft = path.with_suffix(f".{os.getpid()}")
+            self._output(*flags, "-x", "c", "-", "-o", draft, "-lm", "-pthread", text=text)
+            draft.replace(path)
+        return path
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Memory in the emulated process."""
+
+    address: int
+
+
+class ArmDevice(launch.Device):
+    def __init__(self, compiler, process, threads):
+        super().__init__()
+        self.name, self.target = "emulated Arm", vector_target(compiler, threads)
+        self.entries = {}
+        self._compiler, self._process = compiler, process
+        self._ask(Request.CREATE_POOL, 0, threads)
+
+    def _ask(self, request, address, size, data=b""):
+        self._process.stdin.write(struct.pack("<3q", request, address, size) + data)
+        self._process.stdin.flush()
+        expected = 8 + (size if request == Request.READ else 0)
+        reply = self._process.stdout.read(expected)
+        assert len(reply) == expected, f"the emulator ended with status {self._process.wait()}"
+        return reply[:-8] if request == Request.READ else struct.unpack("<q", reply)[0]
+
+    def _holding(self, array):
+        memory = self.allocate(array.nbytes)
+        self.write(memory, array)
+        return memory
+
+    def allocate(self, size):
+        return Remote(self._ask(Request.ALLOCATE, 0, size + SLACK_BYTES))
+
+    def upload(self, size, contents):
+        data = np.zeros(size, np.uint8)
+        contents.fill(data)
+        return self._holding(data)
+
+    def write(self, memory, array, offset=0):
+        self._ask(Request.WRITE, memory.address + offset, array.nbytes, array.tobytes())
+
+    def read(self, memory, array, offset=0):
+        data = self._ask(Request.READ, memory.address + offset, array.nbytes)
+        array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
+
+    def build(self, kernels):
+        for kernel in kernels - self.entries.keys():
+            path = self._compiler.build(source(kernel, "c"), _FLAGS)
+            name = self._holding(np.frombuffer(bytes(path) + b"\0", np.uint8))
+            self.entries[kernel] = self._ask(Request.LOAD, name.address, 0)
+
+    def bind(self, launches, memory):
+        def step(launch):
+            row = launch.encoded(lambda view: memory[view.buffer].address + view.byte_offset)
+            arguments = self._holding(np.array(row, np.int64))
+            return self.entries[launch.kernel], arguments.address, launch.tasks
+
+        steps = self._holding(np.array([step(launch) for launch in launches], np.int64))
+        return lambda: self._ask(Request.RUN, steps.address, len(launches))
+
+
+@contextmanager
+def emulated_arm(monkeypatch, architecture, threads):
+    """Within this, a session on `cpu` that is given a loaded model runs on the device it yields."""
+    compiler = CrossCompiler(architecture)
+    parts = ROOT / "nnkit/kernels/cpu/thread_pool.c", Path(__file__).with_name("arm_driver.c")
+    flags = [flag for flag in _FLAGS if flag != "-shared"]
+    driver = compiler.build("\n".join(part.read_text() for part in parts), flags)
+    emulator = [require_program("qemu-aarch64"), "-cpu", PROCESSORS[architecture]]
+    line = [*emulator, "-L", compiler.root, driver]
+    with (
+        subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+        monkeypatch.context() as patch,
+    ):
+        try:
+            arm = ArmDevice(compiler, process, threads)
+            patch.setattr(open_device, "open_cpu", lambda *_: arm)
+            patch.setattr(launch, "LEAST_TASK_WORK", 1)  # so that tiny sizes make many tasks
+            yield arm
+        finally:
+            process.kill()

@@ -1,0 +1,1 @@
+"""Builders and samples of models for the tests."""

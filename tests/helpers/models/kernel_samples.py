@@ -1,0 +1,117 @@
+"""Tiny models that between them run every kernel body, on sizes that leave a partial vector."""
+
+import numpy as np
+from draws import Dice
+from draws.fused_kernels import draw_quantized_block
+
+from helpers.case import Const, const, data
+from helpers.models.circle_nets import Q, circle_op
+from helpers.models.onnx_nets import OnnxNet, onnx_op
+from helpers.models.transformers import Spelling
+
+
+def then_added(op, *operands, shape, **attrs):
+    """The operator with an epilogue that has an operand."""
+    net = OnnxNet()
+    return net.case(net.op("Relu", net.op("Add", net.op(op, *operands, **attrs), data(*shape))))
+
+
+def byte(*shape, dtype="uint8"):
+    return data(*shape, dtype=dtype)
+
+
+def samples():
+    x, image, square = data(3, 7, 19), data(1, 5, 6, 7), {"pads": [1] * 4}
+    places = np.array([[2, 0], [-1, 6], [2, 0]])
+    return {
+        "broadcast": onnx_op("Add", x, data(7, 1)),
+        "transpose": onnx_op("Transpose", byte(3, 7, 5), perm=[2, 0, 1]),
+        "half": onnx_op("Mul", data(3, 19, dtype="float16"), data(19, dtype="float16")),
+        "gather": onnx_op("Gather", x, np.array([6, -7, 3]), axis=1),
+        "scatter": onnx_op("ScatterND", x, places, data(3, 19), reduction="add"),
+        "reduce rows": onnx_op("ReduceMax", x, const([2])),
+        "reduce columns": onnx_op("ReduceSum", x, const([1])),
+        "reduce integers": onnx_op("ReduceMin", byte(5, 19, dtype="int8"), const([1])),
+        "extremum": onnx_op("ArgMax", x, axis=1),
+        "top": onnx_op("TopK", x, const([3]), outputs=2),
+        "cumulate": onnx_op("CumSum", x, const(1), reverse=1),
+        "softmax": onnx_op("Softmax", x),
+        "standardize": onnx_op("LayerNormalization", x, data(19), data(19)),
+        "resample": onnx_op("Resize", image, None, None, const([1, 5, 7, 9]), mode="linear"),
+        "resample one axis": onnx_op(
+            "Resize", image, None, None, const([1, 5, 6, 9]), mode="cubic"
+        ),
+        "resample, channels last": circle_op(
+            "RESIZE_BILINEAR", data(1, 3, 4, 19), const([5, 7], "int32")
+        ),
+        "matmul": then_added("MatMul", x, data(3, 19, 5), shape=[5]),
+        "matmul, packed": onnx_op("MatMul", data(9, 5), Const(data(5, 67))),
+        "matmul, 4 bits": onnx_op(
+            "MatMulNBits",
+            *(data(7, 24), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            K=24,
+            N=19,
+            block_size=16,
+            domain="com.microsoft",
+        ),
+        "matmul, 4 bits, one row": onnx_op(
+            "MatMulNBits",
+            *(data(1, 27), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            K=27,
+            N=19,
+            block_size=16,
+            domain="com.microsoft",
+        ),
+        "attention": Spelling(1, 2, 1, keys=147, mask="where", guarded=True).case(data),
+        "attention, one query": Spelling(1, 2, 1, queries=1, keys=259).case(data),
+        "convolution": then_added(
+            "Conv", image, Const(data(7, 5, 3, 2)), shape=[7, 1, 1], **square
+        ),
+        "convolution, groups": onnx_op(
+            "Conv", data(1, 6, 4, 5), data(6, 3, 2, 2), group=2, **square
+        ),
+        "winograd 2": onnx_op("Conv", data(1, 65, 7, 8), Const(data(65, 65, 3, 3)), **square),
+        "winograd 4": onnx_op("Conv", data(1, 33, 15, 13), Const(data(33, 33, 3, 3)), **square),
+        "depthwise": onnx_op("Conv", image, Const(data(5, 1, 3, 3)), group=5, **square),
+        "pool": onnx_op("MaxPool", image, kernel_shape=[3, 2], strides=[2, 1], **square),
+        "pool, bytes": onnx_op("MaxPool", byte(1, 5, 6, 7), kernel_shape=[3, 2], **square),
+        "matmul, bytes": onnx_op("MatMulInteger", byte(3, 261), byte(261, 5, dtype="int8"), byte()),
+        "matmul, int32": onnx_op("MatMul", byte(7, 5, dtype="int32"), byte(5, 19, dtype="int32")),
+        "convolution, bytes": onnx_op(
+            "ConvInteger", byte(1, 31, 3, 3), Const(byte(5, 31, 3, 3)), byte(), **square
+        ),
+        "depthwise, bytes": onnx_op("ConvInteger", byte(1, 5, 4, 7), byte(5, 1, 3, 3), group=5),
+        "dot products": onnx_op(
+            "MatMulInteger",
+            byte(11, 37, dtype="int8"),
+            Const(byte(37, 67, dtype="int8")),
+            byte(dtype="int8"),
+        ),
+        "dot products, stem": onnx_op(
+            "ConvInteger", byte(1, 3, 5, 11), Const(byte(7, 3, 3, 3)), byte(), **square
+        ),
+        "dot products, deep": onnx_op(
+            "ConvInteger",
+            byte(1, 65, 2, 3, dtype="int8"),
+            Const(byte(17, 65, 2, 2, dtype="int8")),
+            **square,
+        ),
+        "depthwise, stored bytes": onnx_op(
+            "ConvInteger", byte(1, 19, 4, 13), Const(byte(19, 1, 3, 3)), byte(), group=19, **square
+        ),
+        "transposed": onnx_op("ConvTranspose", image, Const(data(5, 9, 3, 2)), strides=[2, 2]),
+        "residual, bytes": draw_quantized_block(Dice(2)),
+        "requantised": circle_op(
+            "FULLY_CONNECTED",
+            Q(byte(3, 9, dtype="int8"), 0.05, 3),
+            Q(Const(byte(7, 9, dtype="int8")), 0.01),
+            out=Q("int8", 0.3, -5),
+        ),
+        "fixed point": circle_op(
+            "SOFTMAX",
+            Q(byte(3, 19), 0.05, 100),
+            out=Q("uint8", 1 / 256),
+            options="SoftmaxOptions",
+            beta=1.0,
+        ),
+    }

@@ -1,0 +1,36 @@
+"""The C kernels with narrower vectors than this machine's, and with the other compiler."""
+
+import platform
+import shutil
+
+import pytest
+from helpers.case import assert_same
+from helpers.models.kernel_samples import samples
+
+from nnkit.runtime.open_device import open_cpu
+
+WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
+WITH_VECTORS += ("depthwise", "pool, bytes", "matmul, bytes")
+WITH_VECTORS += ("dot products", "dot products, stem", "residual, bytes", "requantised")
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
+
+
+def check_samples():
+    cases = samples()
+    for name in WITH_VECTORS:
+        print(name)
+        assert_same(cases[name].run("cpu"), cases[name].run("ref"))
+
+
+@ON_X86
+@pytest.mark.parametrize(("flag", "most_lanes"), [("-mno-avx", 4), ("-mno-avx512f", 8)])
+def test_narrow_vectors(monkeypatch, flag, most_lanes):
+    monkeypatch.setenv("NNKIT_CFLAGS", flag)
+    assert open_cpu().target.lanes <= most_lanes
+    check_samples()
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+def test_clang(monkeypatch):
+    monkeypatch.setenv("CC", "clang")
+    check_samples()

@@ -1,0 +1,144 @@
+"""The OpenCL device itself: its queue, its clock and its programs."""
+
+import json
+import time
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from helpers.case import assert_same, const, data
+from helpers.models.onnx_nets import OnnxNet
+
+import nnkit
+from nnkit.graph.timeline import recording
+from nnkit.kernels.opencl import device, pocl_link, probe, programs, worker
+from nnkit.kernels.opencl.device import OpenClDevice
+from nnkit.kernels.opencl.discovery import choose_device
+from nnkit.kernels.opencl.probe import abilities
+from nnkit.kernels.opencl.programs import Programs
+from nnkit.support import disk_cache
+from nnkit.support.subprocesses import run_child
+
+
+def two_launches():
+    net = OnnxNet()
+    return net.case(net.op("Softmax", net.op("Relu", data(3, 19))))
+
+
+def test_a_recording_has_kernels_and_transfers_on_the_hosts_clock(opencl):
+    case = two_launches()
+    session = nnkit.Session(case.load(), "cl")
+    expected, before = session.run(case.inputs), time.monotonic_ns()
+    with recording() as events:
+        assert_same(session.run(case.inputs), expected)
+    assert [event.kind for event in events] == ["write", "kernel", "kernel", "read"]
+    assert [event.size for event in events] == [228, 0, 0, 228]
+    assert [event.launch.kernel.name for event in events[1:3]] == ["elementwise", "softmax"]
+    times = [
+        before,
+        *(t for event in events for t in (event.start, event.end)),
+        time.monotonic_ns(),
+    ]
+    assert all(earlier <= later for earlier, later in pairwise(times))
+    session.run(case.inputs)
+    assert len(events) == 4
+
+
+@pytest.fixture(autouse=True)
+def unlinked():
+    """Here long plans are linked, as they are for users."""
+
+
+def long_chain(rows):
+    """More launches than one enqueue takes, of one task and of many, and of only two kernels."""
+    net = OnnxNet()
+    x = net.input(data(rows, 67), shape=["rows", 67])
+    for _ in range(pocl_link.MOST_AT_ONCE // 4 + 1):
+        first = net.op("Softmax", net.op("Slice", x, const([0]), const([1])))
+        x = net.op("Softmax", net.op("Div", x, first))
+        x = net.op("Softmax", x)
+    return net.case(x)
+
+
+def test_a_long_plan_runs_as_chains_and_is_profiled_by_launch(opencl, monkeypatch):
+    import pyopencl
+
+    case = long_chain(rows=900)
+    session, expected = nnkit.Session(case.load(), "cl"), case.run("ref")
+    enqueue = mock.Mock(wraps=pyopencl.enqueue_nd_range_kernel)
+    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", enqueue)
+    for _ in range(3):
+        assert_same(session.run(case.inputs), expected)
+    chained = enqueue.call_count
+    with recording() as events:
+        assert_same(session.run(case.inputs), expected)
+    launches = sum(event.kind == "kernel" for event in events)
+    assert launches > pocl_link.MOST_AT_ONCE
+    assert chained == 3 * (2 if abilities(choose_device(None)).in_place else launches)
+
+
+@pytest.mark.parametrize("workers", [1, 37])
+def test_a_chain_needs_no_work_items_to_run_together(opencl, monkeypatch, workers):
+    """With more of them than the driver has threads, most start when all the work is done."""
+    case, opened = long_chain(rows=900), OpenClDevice.__init__
+
+    def with_workers(self, *arguments):
+        opened(self, *arguments)
+        self.target = replace(self.target, workers=workers)
+        self._counters = self.allocate(64 * (1 + pocl_link.MOST_AT_ONCE * (workers + 1)))
+
+    monkeypatch.setattr(OpenClDevice, "__init__", with_workers)
+    assert_same(case.run("cl"), case.run("ref"))
+
+
+def test_a_second_process_parses_no_source_and_survives_a_refused_binary(opencl, monkeypatch):
+    case = two_launches()
+    expected, compiled = case.run("cl"), mock.Mock(wraps=Programs._compiled)
+    monkeypatch.setattr(Programs, "_compiled", lambda *arguments: compiled(*arguments))
+    device._open.cache_clear()
+    assert_same(case.run("cl"), expected)
+    assert not compiled.called
+
+    device._open.cache_clear()
+    monkeypatch.setattr(programs, "cache", mock.Mock(find=lambda key: Path(__file__)))
+    assert_same(case.run("cl"), expected)
+    assert compiled.call_count == 2
+
+
+def test_another_process_compiles_into_the_drivers_cache(opencl, monkeypatch, tmp_path):
+    if not abilities(found := choose_device(None)).in_place:
+        pytest.skip("only PoCL's kernels are linked")
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
+    line = worker.command_line(worker.compile_ahead, found)
+    done = run_child(line, json.dumps([["void nothing() {}"], []]))
+    assert done.returncode == 0, done.stderr
+    assert list(tmp_path.rglob("*.bc"))
+
+
+def test_what_a_driver_prints_is_not_taken_for_the_verdict(opencl, monkeypatch, tmp_path):
+    found = choose_device(None)
+    wanted = abilities(found)
+
+    def talkative(line, **options):
+        done = run_child(line, **options)
+        done.stdout = f"driver 2.1 [1, 2, 3] {done.stdout}goodbye"
+        return done
+
+    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(probe, "run_child", talkative)
+    assert abilities(found) == wanted
+    (entry,) = tmp_path.glob("*/*/*")
+    entry.unlink()
+    disk_cache.store(entry.parent.name, b"goodbye")
+    assert abilities(found) == wanted
+    assert [*entry.parent.iterdir()] == [entry]
+
+
+def test_a_trial_that_gives_no_verdict_is_not_remembered(opencl, monkeypatch, tmp_path):
+    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(probe, "command_line", lambda *_: ["echo", "driver 2.1"])
+    with pytest.raises(nnkit.Unsupported, match="no sound answer"):
+        abilities(choose_device(None))
+    assert not [*tmp_path.glob("*/*/*")]

@@ -1,0 +1,10 @@
+import cases
+import pytest
+from helpers.case import assert_same
+
+TABLE = cases.table()
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_case(name, backend):
+    assert_same(TABLE[name].run(backend), TABLE[name].answer())

@@ -1,0 +1,40 @@
+"""The race in benchmarks/, on tiny models. No figure is judged."""
+
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+from helpers.case import data
+from helpers.cli import ROOT
+from helpers.models.circle_nets import circle_op
+from helpers.models.onnx_nets import onnx_op
+
+import nnkit
+
+
+def test_one_run_gives_the_table_and_the_chart(saved, tmp_path):
+    x = data(2, 8)
+    lite, right = saved(circle_op("RELU", x), "a<b.tflite"), saved(onnx_op("Relu", x), "right.onnx")
+    wrong, circle = saved(onnx_op("Neg", x), "wrong.onnx"), tmp_path / "net.circle"
+    nnkit.convert(right, circle)
+    models = [lite, f"{circle}={right}", f"{circle}={wrong}", circle]
+    options = ["--backend", "cpu", "--rounds", "1", "--chart", tmp_path / "race.svg"]
+    line = [sys.executable, ROOT / "benchmarks/race.py", *models, *options]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "cpu and the peer differ" in done.stderr and "name a twin" in done.stderr
+    header, _, *rows, means = (row[2:-2].split(" | ") for row in done.stdout.splitlines())
+    assert header == ["Model", "Peer", "`cpu`", "Start-up", "First run", "Peak memory"]
+    assert [row[1].split(",")[0] for row in rows] == ["LiteRT", "onnxruntime", "failed", "failed"]
+    drawn = [element.text for element in ElementTree.parse(tmp_path / "race.svg").iter()]
+    assert {"a<b.tflite", "net.circle", means[-1].strip("*x")} <= set(drawn)
+
+
+def test_a_peak_is_the_childs_own(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from processes import python_cost
+
+    ballast = np.ones(200_000_000, np.uint8)
+    assert python_cost("-c", "pass").peak_bytes < ballast.nbytes / 4
+    assert python_cost("-c", "b'x' * 80_000_000").peak_bytes > 80_000_000
