@@ -19,7 +19,7 @@ import numpy as np
 from peers import open_peer
 from processes import Failed
 
-SECONDS_PER_TURN, LEAST_CALLS = 0.1, 2
+SECONDS_PER_TURN, MIN_CALLS = 0.1, 2
 
 
 def _serve(pipe: Connection, path: Path, engine: str | int, inputs: list[np.ndarray]) -> None:
@@ -39,7 +39,7 @@ def _serve(pipe: Connection, path: Path, engine: str | int, inputs: list[np.ndar
         run()  # to wake the threads and fill the caches
         times: list[float] = []
         deadline = time.perf_counter() + SECONDS_PER_TURN
-        while (start := time.perf_counter()) < deadline or len(times) < LEAST_CALLS:
+        while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:
             run()
             times.append(time.perf_counter() - start)
         pipe.send(times)

@@ -21,7 +21,7 @@ from peers import peer_name
 from processes import Cost, Failed, python_cost
 
 PEERS = Path(__file__).with_name("peers.py")
-FLOAT_ERROR, LEAST_FLOAT_ERROR = 1e-3, 1e-4  # the first is a share of the largest magnitude
+FLOAT_ERROR, MIN_FLOAT_ERROR = 1e-3, 1e-4  # the first is a share of the largest magnitude
 QUANTISED_ERROR = 0.15  # of the output's norm, since runtimes round at different places
 
 START_UP, FIRST_RUN, MEMORY = "Start-up", "First run", "Peak memory"
@@ -93,7 +93,7 @@ def require_agreement(who: str, found: list, expected: list, quantised: bool) ->
             error, allowed = np.linalg.norm(errors), QUANTISED_ERROR * np.linalg.norm(wanted)
         else:
             error = np.abs(errors).max(initial=0)
-            allowed = max(FLOAT_ERROR * np.abs(wanted).max(initial=0), LEAST_FLOAT_ERROR)
+            allowed = max(FLOAT_ERROR * np.abs(wanted).max(initial=0), MIN_FLOAT_ERROR)
         if not error <= allowed:  # so that NaN fails
             raise Failed(f"{who} and the peer differ by {error:.3g} on output {number}")
 

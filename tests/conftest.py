@@ -28,7 +28,7 @@ def unlinked(monkeypatch):
     """Linking a long OpenCL plan takes seconds, and serves one test. test_opencl.py does it."""
     from nnkit.kernels.opencl import pocl_link
 
-    monkeypatch.setattr(pocl_link, "LEAST_CHAINED", sys.maxsize)
+    monkeypatch.setattr(pocl_link, "MIN_CHAINED", sys.maxsize)
 
 
 def _backend(request):

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.kernels.cpu.cc import find_compiler
 from nnkit.kernels.opencl.device import takes_gpu_schedules
-from nnkit.kernels.opencl.discovery import Found, choose_device, find_devices
+from nnkit.kernels.opencl.discovery import FoundDevice, choose_device, find_devices
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.runtime.open_device import open_cpu
 from nnkit.support.errors import Unsupported
@@ -61,7 +61,7 @@ def _opencl() -> list[DeviceInfo]:
     return [_described(device, device.index == default.index) for device in find_devices()]
 
 
-def _described(device: Found, default: bool) -> DeviceInfo:
+def _described(device: FoundDevice, default: bool) -> DeviceInfo:
     units = count(device.compute_units, "compute unit")
     try:
         vectors = f"{32 * abilities(device).lanes}-bit vectors"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.formats.choose_importer import lowering_for
+from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import BOOL, STRING, Array, integer_range, is_float, is_integer
 from nnkit.graph.model import Graph, Model, Node
@@ -34,7 +34,7 @@ def random_inputs(
     model: Model, wanted: Sequence[Tensor], known: Mapping[Tensor, Shape], seed: int, lenient: bool
 ) -> dict[Tensor, Array]:
     """Values for some inputs of a valid model. `known` has the shapes given or chosen."""
-    graph = lowering_for(model).main()
+    graph = importer_for(model).main()
     inference, readers = (
         working_sizes(graph, known, lenient),
         Graph(nodes=[*graph.walk()]).readers(),

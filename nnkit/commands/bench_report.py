@@ -11,7 +11,7 @@ from nnkit.commands import terminal
 from nnkit.support.text import byte_size, count
 
 BAR_CELLS = 10
-MOST_SHOWN = 20  # operators, on a terminal
+MAX_SHOWN = 20  # operators, on a terminal
 WIDEST_NAME, WIDEST_FUSED = 24, 26  # likewise
 FIGURES = ["time", "share", "GFLOP/s", "GB/s"]
 
@@ -50,8 +50,8 @@ def show_profile(backend: str, profile: Row) -> None:
     """A terminal gets bars and the slowest operators. A pipe gets every one, and whole names."""
     on_terminal = sys.stdout.isatty()
     operators = sorted(profile["operators"], key=lambda row: -row["ms"])
-    if on_terminal and len(operators) > MOST_SHOWN + 1:
-        operators, others = operators[:MOST_SHOWN], operators[MOST_SHOWN:]
+    if on_terminal and len(operators) > MAX_SHOWN + 1:
+        operators, others = operators[:MAX_SHOWN], operators[MAX_SHOWN:]
         rest = {figure: sum(row[figure] for row in others) for figure in ("ms", "share")}
         operators.append({"op": f"{len(others)} more", "rest": True, **rest})
     labels = [_operator_cells(row, on_terminal) for row in operators]

@@ -11,7 +11,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.text import byte_size, count, quote, series, suggestion
 
 if TYPE_CHECKING:
-    from nnkit.support.disk_cache_eviction import Entry
+    from nnkit.support.disk_cache_eviction import CacheEntry
 
 ACTIONS = ("show", "clear")
 EXAMPLES = options.examples("cache", "cache clear", "cache --json")
@@ -83,7 +83,7 @@ def _show(as_json: bool) -> int:
     return 0
 
 
-def _model(entry: Entry) -> dict[str, Any]:
+def _model(entry: CacheEntry) -> dict[str, Any]:
     from datetime import datetime
 
     from nnkit.runtime.cache.model_cache import listed_files

@@ -21,7 +21,7 @@ EXAMPLES = options.examples(
     "inspect model.circle --html model.html",
 )
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
-MOST_LISTED = 8  # lines under one label, so that the summary fits a screen
+MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 _ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
 
 Row = dict[str, Any]
@@ -138,7 +138,7 @@ def _wrapped(items: Iterable[str]) -> list[str]:
 
 
 def _show_summary(summary: Row) -> None:
-    open_sizes = _unknown_cost(summary["inputs"])
+    dynamic_sizes = _unknown_cost(summary["inputs"])
     weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
     basis = ", at batch 1" * summary["costs_at_batch_1"]
     graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
@@ -159,16 +159,16 @@ def _show_summary(summary: Row) -> None:
         ],
         "parameters": [f"{summary['parameters']:,}"],
         "weights": _wrapped(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
-        "MACs": [open_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
-        "activations": [open_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
+        "MACs": [dynamic_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
+        "activations": [dynamic_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
         "metadata": metadata,
         "signature": [*map(_signature, summary["signatures"])],
         "cannot run": _wrapped(summary["unsupported"]),
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
     for label, lines in sections.items():
-        if len(lines) > MOST_LISTED + 1 and sys.stdout.isatty():
-            lines[MOST_LISTED:] = [f"and {len(lines) - MOST_LISTED} more; a pipe or --json has all"]
+        if len(lines) > MAX_LISTED + 1 and sys.stdout.isatty():
+            lines[MAX_LISTED:] = [f"and {len(lines) - MAX_LISTED} more; a pipe or --json has all"]
         for number, line in enumerate(lines):
             repeated = number and label not in _ON_EVERY_LINE
             terminal.write((f"{'' if repeated else label:13}", "bold"), line)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nnkit.data.coerce import adapted, note_unused
-from nnkit.data.match import Gathering
+from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value, as_key, read_npy
 from nnkit.data.read import parse_json
 from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
@@ -61,7 +61,7 @@ def gather(
 ) -> Given:
     """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
     keys = {as_key(name): tensor for name, tensor in by_name.items()}
-    found = Gathering(tensors, {**keys, **by_name}, noun, overridable)
+    found = InputMatcher(tensors, {**keys, **by_name}, noun, overridable)
     for argument in arguments:
         # A name may itself hold "=", so the model's names decide where it ends.
         name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)

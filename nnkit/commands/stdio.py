@@ -16,7 +16,7 @@ STANDARD_INPUT = Path("/dev/stdin")
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 
-class Slot(int):
+class PendingValue(int):
     """Stands for a value that comes later. An inference reads its slots in rising order."""
 
 

@@ -7,16 +7,16 @@ from nnkit.kernels.buffer import Buffer
 
 
 @dataclass(eq=False)
-class Slot:
+class ArenaSlot:
     size: int
 
 
-def assign_slots(uses: Sequence[Iterable[Buffer]]) -> dict[Buffer, Slot]:
+def assign_slots(uses: Sequence[Iterable[Buffer]]) -> dict[Buffer, ArenaSlot]:
     """`uses` lists the buffers that each step touches. Those of one step never share a slot."""
     steps = [list(dict.fromkeys(buffers)) for buffers in uses]
     last_use = {buffer: number for number, buffers in enumerate(steps) for buffer in buffers}
-    slots: dict[Buffer, Slot] = {}
-    free: list[Slot] = []
+    slots: dict[Buffer, ArenaSlot] = {}
+    free: list[ArenaSlot] = []
     for number, buffers in enumerate(steps):
         for buffer in buffers:
             if buffer not in slots:
@@ -25,10 +25,10 @@ def assign_slots(uses: Sequence[Iterable[Buffer]]) -> dict[Buffer, Slot]:
     return slots
 
 
-def _take(free: list[Slot], size: int) -> Slot:
+def _take(free: list[ArenaSlot], size: int) -> ArenaSlot:
     """The smallest free slot that fits, or the largest one, grown. Of equals, the latest freed."""
     if not free:
-        return Slot(size)
+        return ArenaSlot(size)
     slot = min(reversed(free), key=lambda slot: (slot.size < size, abs(slot.size - size)))
     free.remove(slot)
     slot.size = max(slot.size, size)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nnkit.conversion.encode import Changes, rebuilt
-from nnkit.conversion.output import Target
+from nnkit.conversion.output import OutputFile
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
@@ -19,7 +19,7 @@ from nnkit.validation.validate import Checked
 def advise_fixed_sizes(
     error: Unsupported,
     checked: Checked,
-    target: Target,
+    target: OutputFile,
     changes: Changes,
     known: Mapping[Tensor, Shape],
 ) -> None:
@@ -54,7 +54,7 @@ def advise_fixed_sizes(
     ]
 
 
-def _refusals(checked: Checked, target: Target, changes: Changes) -> list[Fault] | None:
+def _refusals(checked: Checked, target: OutputFile, changes: Changes) -> list[Fault] | None:
     """What the target cannot express with these changes. None if the model refuses them."""
     try:
         with holding():

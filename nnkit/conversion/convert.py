@@ -13,10 +13,10 @@ import numpy as np
 from nnkit.conversion.advice import advise_fixed_sizes, note_lost_defaults
 from nnkit.conversion.encode import Changes, copied, rebuilt
 from nnkit.conversion.extract import cut, type_inputs
-from nnkit.conversion.output import Target, files_of
+from nnkit.conversion.output import OutputFile, files_of
 from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
 from nnkit.conversion.quantize.calibrate import Progress
-from nnkit.conversion.sample_inputs import Inputs, Trial
+from nnkit.conversion.sample_inputs import Inputs, SampleInputs
 from nnkit.conversion.verify import Orders, Verification
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.coerce import note_unused
@@ -97,7 +97,7 @@ def convert(
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
     with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
-        target = Target.of(out, to)
+        target = OutputFile.of(out, to)
         check_choice(backend, device, threads)
         changes = Changes(
             layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
@@ -109,7 +109,7 @@ def convert(
         part = part_of(whole, signature, start, until, lenient, signature_names)
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
         checked = _valid(fed, lenient)
-        trial = Trial(checked, inputs, shapes, seed, lenient)
+        trial = SampleInputs(checked, inputs, shapes, seed, lenient)
         samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate), pixels)
         changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
         session = partial(
@@ -207,20 +207,20 @@ class _Job:
     sources: list[Path]
     is_whole: bool  # the model is all that those files hold, so it may be copied
     checked: Checked
-    trial: Trial
+    trial: SampleInputs
     prove: Callable[..., Verification] | None
     progress: Progress | None
 
-    def write_and_prove(self, target: Target, changes: Changes) -> Conversion:
+    def write_and_prove(self, target: OutputFile, changes: Changes) -> Conversion:
         if not (self.prove and changes.quantizes):
             return self.write(target, changes)
         # No tolerance tells a fault from what quantising loses, so the float model is proved first.
         with partial_path(Path(tempfile.gettempdir())) as path:
             floats = replace(changes, dtype=None, samples=())
-            proof = self.write(Target(path, target.family), floats).verification
+            proof = self.write(OutputFile(path, target.family), floats).verification
         return replace(self.write(target, changes), verification=proof)
 
-    def write(self, target: Target, changes: Changes) -> Conversion:
+    def write(self, target: OutputFile, changes: Changes) -> Conversion:
         source, verification, loss = self.checked.model, None, None
         with target.staged(self.sources) as write:
             copy = copied(source, target, changes) if self.is_whole else None
@@ -246,7 +246,7 @@ class _Job:
             target.path, target.format, *sizes, kinds, is_copy, verification, loss, inputs, outputs
         )
 
-    def _rebuild(self, target: Target, changes: Changes) -> tuple[Encoded, Orders]:
+    def _rebuild(self, target: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
         try:
             return rebuilt(self.checked, target, changes, self.progress)
         except Unsupported as error:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnkit.conversion.output import ONNX_FORMS, Target
-from nnkit.conversion.prepare import cleaned, typed_graph
+from nnkit.conversion.output import ONNX_FORMS, OutputFile
+from nnkit.conversion.prepare import clean_up, typed_graph
 from nnkit.conversion.quantize.calibrate import Progress, Sample
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
-from nnkit.conversion.quantize.quantize import DTYPES, LEAST_HALVED, change_precision
+from nnkit.conversion.quantize.quantize import DTYPES, MIN_HALVED, change_precision
 from nnkit.conversion.verify import Orders
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.dims import Shape
@@ -43,7 +43,7 @@ class Changes:
     def quantizes(self) -> bool:
         return self.dtype in ("int8", "uint8")
 
-    def check(self, target: Target, has_samples: bool) -> None:
+    def check(self, target: OutputFile, has_samples: bool) -> None:
         """No option is ever ignored."""
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
@@ -60,7 +60,7 @@ class Changes:
             raise UsageError.of("usage", message, f"choose one of those with {option('dtype')}")
 
 
-def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
+def copied(model: Model, target: OutputFile, changes: Changes) -> Encoded | None:
     """The model with all that it holds, unless the format or the changes call for more."""
     if changes.layout or changes.dtype or changes.shapes:
         return None
@@ -77,7 +77,7 @@ def copied(model: Model, target: Target, changes: Changes) -> Encoded | None:
 
 
 def rebuilt(
-    checked: Checked, target: Target, changes: Changes, progress: Progress | None
+    checked: Checked, target: OutputFile, changes: Changes, progress: Progress | None
 ) -> tuple[Encoded, Orders]:
     """Also says which inputs and outputs changed their layout."""
     model = checked.model
@@ -93,7 +93,7 @@ def rebuilt(
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")
         if not layouts:
             note_no_effect("no input or output is an image in the other layout", layout=True)
-    graph = cleaned(graph, channels_last=is_circle)
+    graph = clean_up(graph, channels_last=is_circle)
     if dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
         orders = [layouts.get(x.name) for x in model.inputs]
         samples = [
@@ -113,7 +113,7 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
 
     def constants(nodes: Iterable[Node], dtype: DType) -> list[Tensor]:
         operands = (x for node in nodes for x in node.operands)
-        return [x for x in operands if x.constant and x.dtype == dtype and x.size >= LEAST_HALVED]
+        return [x for x in operands if x.constant and x.dtype == dtype and x.size >= MIN_HALVED]
 
     if not constants((n for n in source.walk() if n.op in ("Cast", "Requantize")), FLOAT16):
         return False
@@ -123,7 +123,7 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
         )
 
 
-def _encoded(graph: Graph, source: Model, target: Target, changes: Changes) -> Encoded:
+def _encoded(graph: Graph, source: Model, target: OutputFile, changes: Changes) -> Encoded:
     if target.family == "onnx":
         from nnkit.formats.onnx.exporter import encode_onnx
 

@@ -39,12 +39,12 @@ _SUFFIXES = {
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputFile:
     path: Path | None  # None: standard output
     format: str
 
     @classmethod
-    def of(cls, out: str | os.PathLike[str], to: str | None) -> "Target":
+    def of(cls, out: str | os.PathLike[str], to: str | None) -> "OutputFile":
         """The format is `to`, or else follows from the suffix."""
         if not isinstance(out, str | os.PathLike):
             raise UsageError.of("usage", f"the output is a path, not a {type(out).__name__}")

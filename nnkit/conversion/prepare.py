@@ -3,20 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nnkit.formats.choose_importer import lowering_for
+from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Dim, Shape, Symbolic, distinct
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.passes.annotate_types import typed
-from nnkit.passes.decompose import join_activations, respell
+from nnkit.passes.annotate_types import annotate_types
+from nnkit.passes.decompose import decompose_operators, join_activations
 from nnkit.passes.layout import arrange
 from nnkit.passes.simplify import simplify
 from nnkit.support.errors import NotSupported, Unsupported
 
 # Operators that would stand in the way of folding or of the layout, and that the target lacks.
-_ALWAYS_SPELLED = ("BatchNormalization", "Dropout")
-_SPELLED_FOR_LAST = (*_ALWAYS_SPELLED, "GlobalAveragePool", "GlobalMaxPool")
-_SPELLED_FOR_FIRST = (*_ALWAYS_SPELLED, "ScaledSoftmax", "SizedSlice", "StridedSlice", "SplitAlong")
+_ALWAYS_DECOMPOSED = ("BatchNormalization", "Dropout")
+_DECOMPOSED_FOR_LAST = (*_ALWAYS_DECOMPOSED, "GlobalAveragePool", "GlobalMaxPool")
+_DECOMPOSED_FOR_FIRST = (
+    *_ALWAYS_DECOMPOSED,
+    "ScaledSoftmax",
+    "SizedSlice",
+    "StridedSlice",
+    "SplitAlong",
+)
 
 
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
@@ -25,13 +31,15 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
     Each dynamic dimension of an input gets a symbol of its own, since exporters give one name to
     sizes that differ.
     """
-    lowered = lowering_for(model).main()
+    lowered = importer_for(model).main()
     given = {x: shape for x in lowered.inputs if (shape := shapes.get(x, x.shape)) is not None}
-    graph = typed(lowered, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient)
+    graph = annotate_types(
+        lowered, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient
+    )
     return _with_outputs(graph, model.outputs)
 
 
-def cleaned(graph: Graph, channels_last: bool) -> Graph:
+def clean_up(graph: Graph, channels_last: bool) -> Graph:
     """Each output of the result is a tensor of its own, and no constant."""
     try:
         return _with_outputs(_clean(graph, channels_last), graph.outputs)
@@ -45,7 +53,9 @@ def _clean(graph: Graph, last: bool) -> Graph:
         return replace(node, attrs={**node.attrs, **graphs}) if graphs else node
 
     graph = join_activations(replace(graph, nodes=[within(node) for node in graph.nodes]))
-    graph = simplify(respell(graph, _SPELLED_FOR_LAST if last else _SPELLED_FOR_FIRST))
+    graph = simplify(
+        decompose_operators(graph, _DECOMPOSED_FOR_LAST if last else _DECOMPOSED_FOR_FIRST)
+    )
     arranged = arrange(graph, last)
     in_layout = all(node.attrs.get("channels_last", last) == last for node in graph.nodes)
     return simplify(min(arranged, graph, key=_transposes) if in_layout else arranged)

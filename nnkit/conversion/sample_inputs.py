@@ -32,7 +32,7 @@ Call = list[Any]  # a value for each input
 STATEFUL_CALLS = 3
 
 
-class Trial:
+class SampleInputs:
     """What the caller has said of a model's inputs: values for some, and sizes."""
 
     def __init__(
@@ -82,9 +82,9 @@ class Trial:
         """The inputs whose shapes the conversion changes."""
         shapes = self._known() if static else self.chosen
         tensors = [x for x in self.model.inputs if not x.is_container]
-        still_open = [x for x in tensors if x not in shapes or _is_open(shapes[x])]
-        if static and still_open:
-            message = f"{option('static')} has no sizes for {described(still_open)}"
+        still_dynamic = [x for x in tensors if x not in shapes or _is_open(shapes[x])]
+        if static and still_dynamic:
+            message = f"{option('static')} has no sizes for {described(still_dynamic)}"
             hint = f"give a sample with {option('inputs')}, or use {option('shapes')}"
             raise UsageError.of("input-shape", message, hint)
         return {x: shapes[x] for x in tensors if shapes.get(x, x.shape) != x.shape}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nnkit.data.coerce import adapted, is_picture, note_unused
-from nnkit.data.match import Gathering
+from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
 from nnkit.data.read import from_lists
@@ -69,7 +69,7 @@ def _sources(path: Path) -> list[Path]:
 def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[Sequence[Array]]:
     inputs = model.inputs
     by_name = {name: x for name, x in model.inputs_by_name().items() if x in inputs}
-    found = Gathering(inputs, by_name, "input")
+    found = InputMatcher(inputs, by_name, "input")
     found.add_path(source)
     values = found.values()
     if missing := [x for x in inputs if values.get(x) is None]:

@@ -114,14 +114,14 @@ def _as_narrow(x: Tensor, array: Array) -> Array:
 
 def _quantised(x: Tensor, real: Array) -> Array:
     """As the QUANTIZE operator does it: in float32, with halves away from zero, and saturating."""
-    from nnkit.graph.quantization import Grid
+    from nnkit.graph.quantization import QuantParams
 
     assert x.quant is not None
     if np.isnan(real).any():
         hint = "replace it first, as with np.nan_to_num(x)"
         raise misfit(x, "input-type", "NaN, which no quantised value stands for", hint)
-    grid, (low, high) = Grid.of(x), integer_range(x.type)
-    scale = grid.step(real.ndim).astype(FLOAT32)
+    params, (low, high) = QuantParams.of(x), integer_range(x.type)
+    scale = params.step(real.ndim).astype(FLOAT32)
     with np.errstate(all="ignore"):
         steps = np.asarray(real.astype(FLOAT32) / scale, FLOAT64)
     steps = np.trunc(steps + np.copysign(0.5, steps)) + np.resize(x.quant.zero_point, scale.shape)
@@ -129,7 +129,7 @@ def _quantised(x: Tensor, real: Array) -> Array:
     note_once(f"{subject}: float data was quantised to {x.type.name}, with {x.quant}")
     # The top of a range such as -1 to 1 is often one step too high, which is no mistake.
     if np.count_nonzero((steps < low - 1) | (steps > high + 1)) > MANY_CLIPPED * steps.size:
-        least, most = (grid.real(np.full(scale.shape, end)) for end in (low, high))
+        least, most = (params.real(np.full(scale.shape, end)) for end in (low, high))
         note_once(
             f"{subject}: over {MANY_CLIPPED:.0%} of the values were clipped to its range, "
             f"{least.min():.4g} to {most.max():.4g}; check their scale, or save them as "

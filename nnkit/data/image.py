@@ -18,7 +18,7 @@ from nnkit.support.text import quote
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MOST_PIXELS = 1 << 27
+MAX_PIXELS = 1 << 27
 # Pillow knows more, and runs other programs for some.
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "AVIF")
 # The tags of TIFF and EXIF that say what the stored pixels mean, and some of their values.
@@ -70,7 +70,7 @@ def read_image(data: memoryview, name: str) -> Picture:
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _opened(data)
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             require_memory(12 * image.width * image.height, f"reading {quote(name)}")
             if getattr(image, "is_animated", False) and image.format != "MPO":
@@ -81,7 +81,7 @@ def read_image(data: memoryview, name: str) -> Picture:
     except (Error, MemoryError):
         raise
     except Image.DecompressionBombError:
-        message = f"{quote(name)} is past the limit of {MOST_PIXELS:,} pixels for an image"
+        message = f"{quote(name)} is past the limit of {MAX_PIXELS:,} pixels for an image"
         raise Unsupported.of("limit", message, "make it smaller first") from None
     except Exception as error:  # Pillow's decoders share no base class for their errors
         cause = "" if isinstance(error, UnidentifiedImageError) else f": {error}"

@@ -14,7 +14,7 @@ from nnkit.support.log import note_once
 from nnkit.support.text import count, quote, series
 
 
-class Gathering:
+class InputMatcher:
     """Named values go to their tensors, and the others to the remaining tensors in order.
 
     The `overridable` inputs are among `by_name`, and take only values that name them.

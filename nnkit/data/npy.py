@@ -27,7 +27,7 @@ from nnkit.support.text import count, quote
 Value: TypeAlias = Any
 
 PLAIN_ARRAY = "save a plain numeric array: np.save(path, np.asarray(x, dtype=np.float32))"
-MOST_HEADER_BYTES = 10_240  # just above what NumPy reads
+MAX_HEADER_BYTES = 10_240  # just above what NumPy reads
 
 
 def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
@@ -38,7 +38,7 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]
     """The array's shape and type, and whether it is in Fortran's order."""
     start = stream.read(npy.MAGIC_LEN).removeprefix(npy.MAGIC_PREFIX)
     length = stream.read({b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}.get(start, 0))
-    text = stream.read(min(int.from_bytes(length, "little"), MOST_HEADER_BYTES))
+    text = stream.read(min(int.from_bytes(length, "little"), MAX_HEADER_BYTES))
     parse = npy.read_array_header_1_0 if len(length) == 2 else npy.read_array_header_2_0
     try:
         with warnings.catch_warnings(action="ignore"):  # of files from Python 2
@@ -88,7 +88,7 @@ def read_npy(stream: IO[bytes], name: str, available: int | None = None) -> Arra
 
 def view_npy(data: memoryview, name: str) -> Array:
     """A whole `.npy` file's array, without a copy."""
-    shape, dtype, fortran = _header(head := io.BytesIO(data[: 2 * MOST_HEADER_BYTES]), name)
+    shape, dtype, fortran = _header(head := io.BytesIO(data[: 2 * MAX_HEADER_BYTES]), name)
     body, size = data[head.tell() :], math.prod(shape) * dtype.itemsize
     _require_bytes(name, len(body), size)
     if bytes(body[size : size + npy.MAGIC_LEN]).startswith(npy.MAGIC_PREFIX):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.importer import Lowering
+from nnkit.formats.importer import Importer
 from nnkit.formats.onnx.importer.opset_upgrade import attributes_to_operands
 from nnkit.graph.dtypes import dtype_named
 from nnkit.graph.model import Node
@@ -27,8 +27,8 @@ _INTERNAL = (
 _ALIASES = {"Pack": "Stack"}
 
 
-class BuiltLowering(Lowering):
-    def spell(self, node: Node) -> list[Tensor]:
+class BuilderImporter(Importer):
+    def translate(self, node: Node) -> list[Tensor]:
         op = _ALIASES.get(node.op, node.op)
         if op not in OPERATORS or op in _INTERNAL:
             hint = suggestion(op, OPERATORS.keys() - _INTERNAL).strip()

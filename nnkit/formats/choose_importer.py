@@ -1,18 +1,18 @@
 """Choose the lowering for a model's format."""
 
-from nnkit.formats.importer import Lowering
+from nnkit.formats.importer import Importer
 from nnkit.graph.model import Model
 
 
-def lowering_for(model: Model) -> Lowering:
+def importer_for(model: Model) -> Importer:
     if model.format == "onnx":
-        from nnkit.formats.onnx.importer.importer import OnnxLowering
+        from nnkit.formats.onnx.importer.importer import OnnxImporter
 
-        return OnnxLowering(model)
+        return OnnxImporter(model)
     if model.format == "nnkit":
-        from nnkit.formats.builder_importer import BuiltLowering
+        from nnkit.formats.builder_importer import BuilderImporter
 
-        return BuiltLowering(model)
-    from nnkit.formats.circle.importer.importer import CircleLowering
+        return BuilderImporter(model)
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
-    return CircleLowering(model)
+    return CircleImporter(model)

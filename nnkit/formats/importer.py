@@ -19,10 +19,10 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import Fault, NotSupported, RuleError
-from nnkit.support.limits import MOST_NESTING, too_deep
+from nnkit.support.limits import MAX_NESTING, too_deep
 
 
-class Lowering(Emitter):
+class Importer(Emitter):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
@@ -32,7 +32,7 @@ class Lowering(Emitter):
         self._feeds: dict[Tensor, Tensor | None] = {}  # a subgraph's input: its first value
         self._inference = Inference(lenient=True)
 
-    def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
         """Check a node against its format's rules, emit it, and return its results."""
         raise NotImplementedError
 
@@ -67,7 +67,7 @@ class Lowering(Emitter):
     @contextmanager
     def apart(self) -> Iterator[list[Node]]:
         """Collect what is emitted meanwhile in a list of its own, for a subgraph."""
-        if len(self._enclosing) > 3 * MOST_NESTING:  # a Scan takes up to three levels
+        if len(self._enclosing) > 3 * MAX_NESTING:  # a Scan takes up to three levels
             raise too_deep()
         self._enclosing.append(self.nodes)
         self.nodes, origin = [], self.origin
@@ -132,7 +132,7 @@ class Lowering(Emitter):
         try:
             if node.damaged or any(x.damaged for x in (*node.operands, *node.outputs)):
                 return self._opaque(node, start, "")
-            found = self.spell(node)
+            found = self.translate(node)
         except NotSupported as error:
             return self._opaque(node, start, error.summary)
         except OverflowError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from nnkit.support.limits import MOST_NESTING, too_deep
+from nnkit.support.limits import MAX_NESTING, too_deep
 
 ONCE_INLINED = "once its calls are inlined, "
 
@@ -18,7 +18,7 @@ def inlined_size(
 
     def size(body: Body, depth: int) -> int:
         if body not in sizes:
-            if depth > 3 * MOST_NESTING:  # as `Lowering.apart` allows
+            if depth > 3 * MAX_NESTING:  # as `Lowering.apart` allows
                 raise too_deep()
             sizes[body] = 0
             sizes[body] = own_size(body) + sum(size(other, depth + 1) for other in callees(body))

@@ -13,7 +13,7 @@ from nnkit.support.files import contained, model_folders, read_file
 from nnkit.support.text import quote
 
 MANIFEST = "metadata/MANIFEST"
-MOST_MANIFEST_BYTES = 1 << 20
+MAX_MANIFEST_BYTES = 1 << 20
 _MODEL = "model.circle"
 
 
@@ -22,7 +22,7 @@ def from_folder(folder: Path) -> memoryview:
         message = f"{quote(folder)} is a folder, and not an nnpackage: it has no {MANIFEST}"
         raise UsageError.of("unreadable", message, "name the model file inside it")
     manifest = read_file(folder / MANIFEST)
-    member = _default_model(bytes(manifest[:MOST_MANIFEST_BYTES]), str(folder))
+    member = _default_model(bytes(manifest[:MAX_MANIFEST_BYTES]), str(folder))
     path = contained(member, folder, *model_folders(folder / MANIFEST))
     if path is None or not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a long name)
         raise _lacks(str(folder), member)
@@ -47,7 +47,7 @@ def from_zip(data: memoryview, name: str) -> memoryview | None:
         if not found:
             return None
         manifest = min(found, key=len)
-        model = _default_model(unpack(manifest, MOST_MANIFEST_BYTES), name)
+        model = _default_model(unpack(manifest, MAX_MANIFEST_BYTES), name)
         entry = manifest.removesuffix(MANIFEST) + str(inner := PurePosixPath(model))
         if inner.anchor or ".." in inner.parts or entry not in archive.namelist():
             raise _lacks(name, model)

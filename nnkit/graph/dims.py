@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 Monomial: TypeAlias = tuple[str, ...]  # sorted symbol names; () is the constant term
 
-MOST_TERMS = MOST_FACTORS = 8
+MAX_TERMS = MAX_FACTORS = 8
 _ANONYMOUS, _LABEL = "\0", " "  # what starts a symbol that has no name, and then its label
 _serial = itertools.count()
 _PROCESS = os.urandom(6).hex()  # symbols from a pickle or the cache must equal no new one
@@ -179,6 +179,6 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     sums = {term: factor for term, factor in sums.items() if factor}
     if not any(sums):
         return sums.get((), 0)
-    if len(sums) > MOST_TERMS or max(map(len, sums)) > MOST_FACTORS:
+    if len(sums) > MAX_TERMS or max(map(len, sums)) > MAX_FACTORS:
         return unknown()
     return Symbolic(sums)

@@ -41,6 +41,10 @@ class Node:
     def operands(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    def input(self, position: int) -> Tensor | None:
+        """The operand at this position, or None if it is left out."""
+        return self.inputs[position] if position < len(self.inputs) else None
+
     @property
     def subgraphs(self) -> list[Graph]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]

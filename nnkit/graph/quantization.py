@@ -11,14 +11,14 @@ from nnkit.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """The values that a quantised tensor can take."""
 
     quant: Quantization
     dtype: DType
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Grid":
+    def of(cls, tensor: Tensor) -> "QuantParams":
         assert tensor.quant is not None
         return cls(tensor.quant, tensor.type)
 
@@ -44,12 +44,12 @@ class Grid:
         steps = np.rint(scaled) + self._along(self.quant.zero_point, real.ndim)
         return np.asarray(np.nan_to_num(steps).clip(*integer_range(self.dtype))).astype(self.dtype)
 
-    def signed(self) -> "Grid":
+    def signed(self) -> "QuantParams":
         """The same real values, in int8 instead of uint8."""
         if self.dtype != UINT8:
             return self
         zero_points = tuple(zero - 128 for zero in self.quant.zero_point)
-        return Grid(replace(self.quant, zero_point=zero_points), INT8)
+        return QuantParams(replace(self.quant, zero_point=zero_points), INT8)
 
     def tensor(self, shape: Shape | None, name: str = "") -> Tensor:
         return Tensor(name, self.dtype, shape, self.quant)

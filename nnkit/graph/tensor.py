@@ -17,8 +17,8 @@ from nnkit.support.errors import Fault, NotSupported, Operand, RuleError
 from nnkit.support.text import listing, quote
 
 HASHED_BYTES = 1 << 16
-MOST_LISTED = 1 << 22  # elements that become Python's integers
-MOST_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
+MAX_LISTED = 1 << 22  # elements that become Python's integers
+MAX_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
 
 # The kinds of value that hold tensors. Their `dtype` is that of those tensors. While a model runs,
 # an optional that has a value is simply that value.
@@ -179,8 +179,8 @@ class Tensor:
         return list(self.data)
 
     def ints(self) -> list[int]:
-        if self.constant is not None and self.is_static and self.size > MOST_LISTED:
-            raise NotSupported(f"takes a list of over {MOST_LISTED:,} sizes or indices, the limit")
+        if self.constant is not None and self.is_static and self.size > MAX_LISTED:
+            raise NotSupported(f"takes a list of over {MAX_LISTED:,} sizes or indices, the limit")
         return [int(value) for value in self.data.ravel().tolist()]
 
     def values(self) -> list[Dim]:
@@ -189,7 +189,7 @@ class Tensor:
             return [*self.ints()]
         if self.symbols is not None:
             return list(self.symbols.flat)
-        if self.size > MOST_TRACKED_VALUES:
+        if self.size > MAX_TRACKED_VALUES:
             raise Unknown
         return list(unknown_shape(self.size))
 

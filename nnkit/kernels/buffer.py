@@ -26,12 +26,12 @@ class Buffer:
     contents: Contents | None = None
 
 
-def dense_steps(shape: Sequence[int]) -> tuple[int, ...]:
-    steps, step = [], 1
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [], 1
     for size in reversed(shape):
-        steps.append(step)
+        strides.append(step)
         step *= size
-    return tuple(steps[::-1])
+    return tuple(strides[::-1])
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class View:
     buffer: Buffer
     dtype: DType
     shape: tuple[int, ...]
-    steps: tuple[int, ...]  # in elements, like the offset
+    strides: tuple[int, ...]  # in elements, like the offset
     offset: int = 0
 
     @classmethod
     def allocate(cls, dtype: DType, shape: Sequence[int], contents: Contents | None = None) -> View:
         buffer = Buffer(math.prod(shape) * dtype.itemsize, contents)
-        return cls(buffer, dtype, tuple(shape), dense_steps(shape))
+        return cls(buffer, dtype, tuple(shape), dense_strides(shape))
 
     @property
     def size(self) -> int:
@@ -57,14 +57,14 @@ class View:
 
     @property
     def is_dense(self) -> bool:
-        found = zip(self.shape, self.steps, dense_steps(self.shape), strict=True)
+        found = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return not self.size or all(size == 1 or step == dense for size, step, dense in found)
 
     def transposed(self, order: Sequence[int]) -> View:
-        shape, steps = (
-            tuple(values[axis] for axis in order) for values in (self.shape, self.steps)
+        shape, strides = (
+            tuple(values[axis] for axis in order) for values in (self.shape, self.strides)
         )
-        return replace(self, shape=shape, steps=steps)
+        return replace(self, shape=shape, strides=strides)
 
     def moved(self, axis: int, to: int) -> View:
         order = list(range(len(self.shape)))
@@ -72,44 +72,46 @@ class View:
         return self.transposed(order)
 
     def sliced(self, axis: int, kept: range) -> View:
-        shape, steps = list(self.shape), list(self.steps)
-        shape[axis], steps[axis] = len(kept), steps[axis] * (kept.step if len(kept) > 1 else 1)
-        offset = self.offset + (kept.start * self.steps[axis] if kept else 0)
-        return replace(self, shape=tuple(shape), steps=tuple(steps), offset=offset)
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = len(kept), strides[axis] * (kept.step if len(kept) > 1 else 1)
+        offset = self.offset + (kept.start * self.strides[axis] if kept else 0)
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def at(self, index: int) -> View:
         """One entry along the first axis."""
-        offset = self.offset + index * self.steps[0]
-        return replace(self, shape=self.shape[1:], steps=self.steps[1:], offset=offset)
+        offset = self.offset + index * self.strides[0]
+        return replace(self, shape=self.shape[1:], strides=self.strides[1:], offset=offset)
 
     def broadcast(self, shape: Sequence[int]) -> View:
-        kept = (0 if size == 1 else step for size, step in zip(self.shape, self.steps, strict=True))
-        steps = (*[0] * (len(shape) - len(self.shape)), *kept)
-        return replace(self, shape=tuple(shape), steps=steps)
+        kept = (
+            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
+        )
+        strides = (*[0] * (len(shape) - len(self.shape)), *kept)
+        return replace(self, shape=tuple(shape), strides=strides)
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """None if no strides give the elements in this order."""
         if not self.size:
-            return replace(self, shape=tuple(shape), steps=dense_steps(shape))
-        runs = [(size, steps[0]) for size, steps in merged_axes(self.shape, [self.steps])]
-        left, step, steps = 1, 1, []
+            return replace(self, shape=tuple(shape), strides=dense_strides(shape))
+        runs = [(size, strides[0]) for size, strides in merged_axes(self.shape, [self.strides])]
+        left, step, strides = 1, 1, []
         for size in reversed(shape):
             if left == 1 and size > 1:
                 left, step = runs.pop()
             if left % size:
                 return None
-            steps.append(step)
+            strides.append(step)
             left, step = left // size, step * size
-        return replace(self, shape=tuple(shape), steps=tuple(steps[::-1]))
+        return replace(self, shape=tuple(shape), strides=tuple(strides[::-1]))
 
 
 Axis = tuple[int, tuple[int, ...]]  # a size, and each view's step
 
 
-def merged_axes(shape: Sequence[int], steps: Sequence[Sequence[int]]) -> list[Axis]:
+def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
     """The fewest axes that walk several views of one shape in the same order."""
     axes: list[Axis] = []
-    for size, own in zip(shape, zip(*steps, strict=True), strict=True):
+    for size, own in zip(shape, zip(*strides, strict=True), strict=True):
         if size == 1:
             continue
         if axes and all(

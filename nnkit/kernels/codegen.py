@@ -31,7 +31,7 @@ class Kernel:
     name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
     defines: tuple[tuple[str, str], ...] = ()
     operands: tuple[tuple[str, str], ...] = ()  # the formula's: C type and manner of access
-    formula: str = ""  # the definition of the function `formula`
+    expr: str = ""  # the definition of the function `formula`
 
 
 class Parameter(NamedTuple):
@@ -95,7 +95,7 @@ def source(kernel: Kernel, language: Language) -> str:
     prelude = "prelude_c.h" if language == "c" else "prelude_opencl.h"
     parts += [_expanded(name, included) for name in (prelude, "vector.h")]
     parts += ["#define idx i32"] * (NARROW in kernel.defines)
-    parts += [_expanded("math.h", included), kernel.formula] if kernel.formula else []
+    parts += [_expanded("math.h", included), kernel.expr] if kernel.expr else []
     return "\n".join([*parts, _expanded(f"{kernel.name}.cl", included), _entry(kernel, language)])
 
 

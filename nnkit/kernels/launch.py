@@ -11,16 +11,17 @@ from nnkit.graph.dtypes import INT16, Array, DType
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Buffer, Contents, View
 from nnkit.kernels.codegen import Kernel, parameters
+from nnkit.support.arithmetic import ceil_div
 
 Memory = TypeVar("Memory")
 
-LEAST_LANES = 4
+MIN_LANES = 4
 TASKS_PER_WORKER = 8
-LEAST_TASK_WORK = 4_000  # in the time of scalar operations; less is not worth another thread
+MIN_TASK_WORK = 4_000  # in the time of scalar operations; less is not worth another thread
 
 
 @dataclass(frozen=True)
-class Target:
+class DeviceTraits:
     """The facts about a device that schedules depend on."""
 
     lanes: int  # floats in a vector
@@ -32,18 +33,18 @@ class Target:
     def lanes_for(self, count: int) -> int:
         """Narrower vectors are often faster, where the wide ones would be half empty."""
         lanes = self.lanes
-        while lanes > LEAST_LANES and count <= lanes // 2:
+        while lanes > MIN_LANES and count <= lanes // 2:
             lanes //= 2
         return lanes
 
     def block(self, items: int, work_per_item: float) -> int:
         """How many items each task should take."""
         most = self.workers * TASKS_PER_WORKER if self.workers > 1 else 1
-        least = LEAST_TASK_WORK * max(math.log2(self.workers), 1)  # more threads meet slower
+        least = MIN_TASK_WORK * max(math.log2(self.workers), 1)  # more threads meet slower
         tasks = int(min(max(items * work_per_item // least, 1), most))
         if tasks > self.workers:  # equal shares, so that each thread meets its own data again
             tasks -= tasks % self.workers
-        return max(-(-items // tasks), 1)
+        return max(ceil_div(items, tasks), 1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Launch:
 
 class Device(Generic[Memory]):
     name: str
-    target: Target
+    target: DeviceTraits
 
     def __init__(self) -> None:
         self._constants: WeakValueDictionary[str, Any] = WeakValueDictionary()

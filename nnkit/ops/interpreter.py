@@ -13,11 +13,11 @@ from nnkit.graph.timeline import RECORDING, Event
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import (
     decompose,
+    decompose_quantized,
     infer_node,
     is_foldable,
     is_narrow,
     is_quantized,
-    spell_quantized,
     widen,
 )
 from nnkit.ops.core.errors import check_declared, run_error
@@ -88,7 +88,7 @@ def evaluate(
     if takes_tensors and any(x is not None and x.is_optional for x in operands):
         raise RuleError("type", "is given an optional that holds no value")
     if is_quantized(node):
-        return _run_spelling(node, lambda t: spell_quantized(t, node, operands))
+        return _run_decomposition(node, lambda t: decompose_quantized(t, node, operands))
     if all(map(_is_empty, results)):  # a kernel might still walk their other axes, however long
         return [Tensor.of(np.empty(result.sizes, result.type)) for result in results]
     for result in results:
@@ -98,9 +98,9 @@ def evaluate(
     if node.op in RESHAPES:
         return [Tensor.of(typed.operands[0].data.reshape(results[0].sizes))]
     if is_narrow(typed):
-        return _run_spelling(node, partial(widen, node=typed))
+        return _run_decomposition(node, partial(widen, node=typed))
     if (compute := OPERATORS[node.op].compute) is None:
-        return _run_spelling(node, partial(decompose, node=typed))
+        return _run_decomposition(node, partial(decompose, node=typed))
     with np.errstate(all="ignore"):
         found = compute(*operands, **node.attrs)
         arrays = found if isinstance(found, list) else [found]
@@ -116,8 +116,8 @@ def _constant(found: Any, result: Tensor) -> Tensor:
     return found if isinstance(found, Tensor) else Tensor.of(found, result.dtype)
 
 
-def _run_spelling(node: Node, spell: Callable[[Tracer], list[Tensor]]) -> list[Tensor]:
-    return spell(_Eager(node.source))
+def _run_decomposition(node: Node, trace: Callable[[Tracer], list[Tensor]]) -> list[Tensor]:
+    return trace(_Eager(node.source))
 
 
 class _Eager(Tracer):

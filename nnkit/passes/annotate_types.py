@@ -15,7 +15,7 @@ from nnkit.ops.core.decompose import is_foldable, is_quantized
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.control_flow import chosen_branch
-from nnkit.passes.rewrite import MOST_FOLDED_AT_ONCE, fold, reshape_target
+from nnkit.passes.rewrite import MAX_FOLDED_AT_ONCE, fold, reshape_target
 from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import InvalidModel, NotSupported, RuleError, Unsupported
 from nnkit.support.log import note
@@ -24,7 +24,7 @@ _DEQUANTIZING = ("DequantizeLinear", "DequantizePacked")
 _BRANCHES = ("then_branch", "else_branch")
 
 
-def typed(graph: Graph, shapes: Mapping[Tensor, Shape], lenient: bool = False) -> Graph:
+def annotate_types(graph: Graph, shapes: Mapping[Tensor, Shape], lenient: bool = False) -> Graph:
     """`shapes` overrides what the inputs declare. Raises InvalidModel if the graph cannot work."""
     inputs = [replace(x, shape=shapes.get(x, x.shape), constant=None) for x in graph.inputs]
     typer = _Typer(lenient)
@@ -162,7 +162,7 @@ def _folded(node: Node, found: list[Tensor]) -> list[Tensor] | None:
     if node.op == "Opaque" or not is_foldable(node):
         return None
     given = sum(x.size for x in node.operands if x.is_static)
-    if sum(y.size for y in found if y.is_static) > max(2 * given, MOST_FOLDED_AT_ONCE):
+    if sum(y.size for y in found if y.is_static) > max(2 * given, MAX_FOLDED_AT_ONCE):
         return None
     stored = [x and x.stored() for x in node.inputs]
     try:

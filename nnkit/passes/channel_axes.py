@@ -59,7 +59,7 @@ def _links(node: Node) -> Iterator[tuple[Tensor, Tensor, Sequence[int]]]:
             yield from ((a, b, range(4)) for a, b in zip(outer, inner, strict=True))
     elif node.op == "Transpose":
         with suppress(Unknown):
-            x, perm = node.operands[0], (*node.inputs, None)[1]
+            x, perm = node.operands[0], node.input(1)
             yield x, node.outputs[0], permutation(x.rank, perm)
     elif OPERATORS[node.op].kind == "elementwise" or node.op in ("Concat", "Where"):
         yield from ((x, node.outputs[0], range(4)) for x in node.operands)

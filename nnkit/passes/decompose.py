@@ -17,20 +17,20 @@ from nnkit.support.errors import RuleError
 _ONE_STEP = ("GlobalAveragePool", "GlobalMaxPool")  # their spelling has no intermediate to scale
 
 
-def respell(graph: Graph, ops: Collection[str]) -> Graph:
+def decompose_operators(graph: Graph, ops: Collection[str]) -> Graph:
     """An operator stays as it is where its decomposition needs more than is known."""
     writer, read = Rewriter(), {*graph.readers(), *graph.state.values()}
     for node in graph.nodes:
-        spelled = None
-        if node.op in ops and _may_be_spelled(node):
+        decomposed = None
+        if node.op in ops and _may_decompose(node):
             with suppress(Unknown, RuleError):
-                spelled = _spelled(replace(node, inputs=writer.operands(node)), read)
-        if spelled is None:
+                decomposed = _decomposed(replace(node, inputs=writer.operands(node)), read)
+        if decomposed is None:
             writer.copy(node)
         else:
-            writer.nodes += spelled.nodes
+            writer.nodes += decomposed.nodes
             writer.new.update(
-                zip([y for y in node.outputs if y in read], spelled.outputs, strict=True)
+                zip([y for y in node.outputs if y in read], decomposed.outputs, strict=True)
             )
     return writer.finish(graph)
 
@@ -50,7 +50,7 @@ def join_activations(graph: Graph) -> Graph:
     return replace(graph, nodes=[*map(joined, graph.nodes)]).pruned()
 
 
-def _may_be_spelled(node: Node) -> bool:
+def _may_decompose(node: Node) -> bool:
     found = {tensor.quant for tensor in (node.operands[0], *node.outputs)}
     if node.op in _ONE_STEP:
         return True
@@ -59,7 +59,7 @@ def _may_be_spelled(node: Node) -> bool:
     return found == {None} and not is_narrow(node) and not node.attrs.get("training_mode")
 
 
-def _spelled(node: Node, read: set[Tensor]) -> Graph | None:
+def _decomposed(node: Node, read: set[Tensor]) -> Graph | None:
     """The nodes that give the results in `read`, unless they would read sizes from nowhere."""
     t = Rewriter(node.source)
     results = decompose(t, node)

@@ -26,12 +26,12 @@ from nnkit.passes.rewrite import Rewriter, reshape_target
 
 Order = tuple[int, ...]
 
-MOST_TRANSPOSED_AXES = 6  # LiteRT's limit; a debt is not passed on to a tensor of more
+MAX_TRANSPOSED_AXES = 6  # LiteRT's limit; a debt is not passed on to a tensor of more
 _OPEN_SIZE = 64  # what a symbolic size counts as, where the largest operand is sought
 
 
 @dataclass(frozen=True)
-class _Owed:
+class _PendingTranspose:
     """The tensor is `base` transposed: its axis i is axis order[i] of `base`."""
 
     base: Tensor
@@ -61,15 +61,15 @@ class _LayoutWriter(Rewriter):
     def __init__(self, last: bool, outputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.last, self.outputs = last, set(outputs)
-        self.owed: dict[Tensor, _Owed] = {}
-        self.paid: dict[tuple[Tensor, Order], Tensor] = {}
+        self.deferred: dict[Tensor, _PendingTranspose] = {}
+        self.performed: dict[tuple[Tensor, Order], Tensor] = {}
         self.stored: dict[Tensor, Tensor] = {}  # dequantised weights: their constant
 
     def get(self, old: Tensor) -> Tensor:
-        return self.seen_as(old, range(old.rank)) if old in self.owed else super().get(old)
+        return self.seen_as(old, range(old.rank)) if old in self.deferred else super().get(old)
 
-    def debt(self, old: Tensor) -> _Owed:
-        return self.owed.get(old) or _Owed(super().get(old), tuple(range(old.rank)))
+    def pending(self, old: Tensor) -> _PendingTranspose:
+        return self.deferred.get(old) or _PendingTranspose(super().get(old), tuple(range(old.rank)))
 
     def seen_as(self, old: Tensor, order: Sequence[int]) -> Tensor:
         """Transpose(old, order), broadcast up to that rank first."""
@@ -80,11 +80,11 @@ class _LayoutWriter(Rewriter):
             wide = self.unsqueeze(x, *range(added))
             wide.quant = x.quant and replace(x.quant, axis=x.quant.axis + added * _per_channel(x))
             return self._transposed(wide, tuple(order))
-        debt = self.debt(old)
-        key = debt.base, tuple(debt.order[axis] for axis in order)
-        if key not in self.paid:
-            self.paid[key] = self._transposed(*key)
-        return self.paid[key]
+        pending = self.pending(old)
+        key = pending.base, tuple(pending.order[axis] for axis in order)
+        if key not in self.performed:
+            self.performed[key] = self._transposed(*key)
+        return self.performed[key]
 
     def _transposed(self, x: Tensor, order: Order) -> Tensor:
         """Where only axes of size 1 move, that is a Reshape. Weights move while quantised."""
@@ -101,11 +101,11 @@ class _LayoutWriter(Rewriter):
         y.shape, y.quant = like.shape, like.quant
         return y
 
-    def owe(self, old: Tensor, base: Tensor, order: Sequence[int]) -> None:
+    def defer(self, old: Tensor, base: Tensor, order: Sequence[int]) -> None:
         if list(order) == sorted(order):
             self.new[old] = base
         else:
-            self.owed[old] = _Owed(base, tuple(order))
+            self.deferred[old] = _PendingTranspose(base, tuple(order))
 
     def redo(
         self, node: Node, inputs: Sequence[Tensor | None], order: Sequence[int], **attrs: Any
@@ -114,8 +114,8 @@ class _LayoutWriter(Rewriter):
         results = [reordered(y, _inverse(order)) for y in node.outputs]
         self.append(Node(node.op, [*inputs], results, {**node.attrs, **attrs}, origin=self.origin))
         for old, base in zip(node.outputs, results, strict=True):
-            self.owe(old, base, order)
-            if old in self.outputs and old in self.owed:
+            self.defer(old, base, order)
+            if old in self.outputs and old in self.deferred:
                 base.name = ""
         return True
 
@@ -136,10 +136,10 @@ class _LayoutWriter(Rewriter):
     def _pass_on(self, node: Node) -> bool:
         x, y, operator = node.operands[0], node.outputs[0], OPERATORS[node.op]
         if node.op == "Transpose":
-            debt, perm = self.debt(x), permutation(x.rank, (*node.inputs, None)[1])
+            pending, perm = self.pending(x), permutation(x.rank, node.input(1))
             if reordered(x, perm).quant != y.quant:
                 return False
-            self.owe(y, debt.base, [debt.order[axis] for axis in perm])
+            self.defer(y, pending.base, [pending.order[axis] for axis in perm])
             return True
         if "channels_last" in node.attrs:
             is_wrong = bool(node.attrs["channels_last"]) != self.last
@@ -148,12 +148,12 @@ class _LayoutWriter(Rewriter):
             order = self._to_wanted(4)
             wrong = FIRST if self.last else LAST
             return axis == wrong and _resize(
-                self, node, _Owed(self.seen_as(x, order), _inverse(order))
+                self, node, _PendingTranspose(self.seen_as(x, order), _inverse(order))
             )
         if operator.kind == "elementwise" or node.op in ("Cast", "Requantize", "Where", "Concat"):
             return self._together(node)
         rule = _BY_AXIS.get(node.op)
-        return x in self.owed and rule is not None and rule(self, node, self.owed[x])
+        return x in self.deferred and rule is not None and rule(self, node, self.deferred[x])
 
     def _to_wanted(self, rank: int) -> list[int]:
         return to_channels_last(rank) if self.last else to_channels_first(rank)
@@ -177,76 +177,78 @@ class _LayoutWriter(Rewriter):
         def weight(x: Tensor) -> tuple[int, bool]:
             return math.prod(
                 n if isinstance(n, int) else _OPEN_SIZE for n in x.dims
-            ), x in self.owed
+            ), x in self.deferred
 
         rank = node.outputs[0].rank
         live = [x for x in node.operands if x.rank == rank and x.constant is None]
         largest = max(live, key=weight, default=None)
-        if largest not in self.owed:
+        if largest not in self.deferred:
             return False
-        order = self.owed[largest].order
+        order = self.deferred[largest].order
         attrs = {"axis": order[node.attrs["axis"]]} if node.op == "Concat" else {}
         operands = [old and self.seen_as(old, _inverse(order)) for old in node.inputs]
         return self.redo(node, operands, order, **attrs)
 
 
-def _along_axis(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    inputs = [debt.base, *writer.others(node)]
-    return writer.redo(node, inputs, debt.order, axis=debt.order[node.attrs["axis"]])
+def _along_axis(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    inputs = [pending.base, *writer.others(node)]
+    return writer.redo(node, inputs, pending.order, axis=pending.order[node.attrs["axis"]])
 
 
-def _softmax(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _softmax(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     """It is at its best on the last axis, and Circle has it on no other."""
-    axis, end = node.attrs["axis"] % len(debt.order), len(debt.order) - 1
-    return (axis != end or debt.order[end] == end) and _along_axis(writer, node, debt)
+    axis, end = node.attrs["axis"] % len(pending.order), len(pending.order) - 1
+    return (axis != end or pending.order[end] == end) and _along_axis(writer, node, pending)
 
 
-def _gather(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _gather(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     x, indices = node.operands
     if indices.rank != 1:
         return False
     _, batch_dims = gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])
-    return not batch_dims and _along_axis(writer, node, debt)
+    return not batch_dims and _along_axis(writer, node, pending)
 
 
-def _linear_quantization(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _linear_quantization(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     if node.attrs["block_size"]:
         return False
     if node.operands[1].size == 1:
-        return writer.redo(node, [debt.base, *writer.others(node)], debt.order)
-    return _along_axis(writer, node, debt)
+        return writer.redo(node, [pending.base, *writer.others(node)], pending.order)
+    return _along_axis(writer, node, pending)
 
 
-def _slice(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _slice(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     _, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
     assert starts is not None
-    moved = [debt.order[axis] for axis in (axes.ints() if axes else range(starts.size))]
+    moved = [pending.order[axis] for axis in (axes.ints() if axes else range(starts.size))]
     starts, ends, steps = (old and writer.get(old) for old in (starts, ends, steps))
-    return writer.redo(node, [debt.base, starts, ends, writer.ints(moved), steps], debt.order)
+    return writer.redo(node, [pending.base, starts, ends, writer.ints(moved), steps], pending.order)
 
 
-def _pad(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _pad(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     _, pads, value, axes = (*node.inputs, None, None)[:4]
     if pads is None or pads.constant is None:
         return False
-    widths = static_pad_widths(len(debt.order), pads, axes)
-    moved = writer.ints([widths[axis][end] for end in (0, 1) for axis in _inverse(debt.order)])
-    return writer.redo(node, [debt.base, moved, value and writer.get(value)], debt.order)
+    widths = static_pad_widths(len(pending.order), pads, axes)
+    moved = writer.ints([widths[axis][end] for end in (0, 1) for axis in _inverse(pending.order)])
+    return writer.redo(node, [pending.base, moved, value and writer.get(value)], pending.order)
 
 
-def _tile(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    repeats = writer.picked(writer.get(node.operands[1]), _inverse(debt.order))
-    return writer.redo(node, [debt.base, repeats], debt.order)
+def _tile(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    repeats = writer.picked(writer.get(node.operands[1]), _inverse(pending.order))
+    return writer.redo(node, [pending.base, repeats], pending.order)
 
 
-def _resize(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _resize(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     """Scales or sizes for all axes change their order. Where axes are named, the names change."""
     named, others = node.attrs["axes"], writer.others(node)
     if named or node.attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
-        axes = tuple(debt.order[axis] for axis in named or range(len(debt.order)))
-        return writer.redo(node, [debt.base, *others], debt.order, axes=axes)
-    targets = [writer.picked(x, _inverse(debt.order)) if x and x.size else None for x in others[1:]]
-    return writer.redo(node, [debt.base, None, *targets], debt.order)
+        axes = tuple(pending.order[axis] for axis in named or range(len(pending.order)))
+        return writer.redo(node, [pending.base, *others], pending.order, axes=axes)
+    targets = [
+        writer.picked(x, _inverse(pending.order)) if x and x.size else None for x in others[1:]
+    ]
+    return writer.redo(node, [pending.base, None, *targets], pending.order)
 
 
 def _remaining(order: Order, gone: Sequence[int]) -> list[int]:
@@ -255,23 +257,23 @@ def _remaining(order: Order, gone: Sequence[int]) -> list[int]:
     return [sorted(kept).index(place) for place in kept]
 
 
-def _reduce(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    rank, attrs = len(debt.order), node.attrs
-    gone = reduced_axes(rank, (*node.inputs, None)[1], attrs["noop_with_empty_axes"])
-    axes = writer.ints(sorted(debt.order[axis] for axis in gone))
-    order = debt.order if attrs["keepdims"] else _remaining(debt.order, gone)
-    return writer.redo(node, [debt.base, axes], order, noop_with_empty_axes=int(not gone))
+def _reduce(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    rank, attrs = len(pending.order), node.attrs
+    gone = reduced_axes(rank, node.input(1), attrs["noop_with_empty_axes"])
+    axes = writer.ints(sorted(pending.order[axis] for axis in gone))
+    order = pending.order if attrs["keepdims"] else _remaining(pending.order, gone)
+    return writer.redo(node, [pending.base, axes], order, noop_with_empty_axes=int(not gone))
 
 
-def _extreme(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    axis = node.attrs["axis"] % len(debt.order)
-    order = debt.order if node.attrs["keepdims"] else _remaining(debt.order, [axis])
-    return writer.redo(node, [debt.base], order, axis=debt.order[axis])
+def _extreme(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    axis = node.attrs["axis"] % len(pending.order)
+    order = pending.order if node.attrs["keepdims"] else _remaining(pending.order, [axis])
+    return writer.redo(node, [pending.base], order, axis=pending.order[axis])
 
 
-def _shape(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
-    axes = debt.order[node.attrs["start"] : node.attrs["end"]]
-    writer.bind(node, [writer.picked(writer.op("Shape", debt.base), axes)])
+def _shape(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    axes = pending.order[node.attrs["start"] : node.attrs["end"]]
+    writer.bind(node, [writer.picked(writer.op("Shape", pending.base), axes)])
     return True
 
 
@@ -287,37 +289,37 @@ def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return [(sides[0][a:c], sides[1][b:d]) for (a, b), (c, d) in bounds]
 
 
-def _reshape(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _reshape(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     """Axes can be split and joined in the base too, if those joined are neighbours there."""
     x, y = node.operands[0], node.outputs[0]
     if reshape_target(y.dims) is None or 0 in x.dims or _per_channel(x) or _per_channel(y):
         return False
-    groups = sorted(_groups(x.dims, y.dims), key=lambda pair: [debt.order[a] for a in pair[0]])
-    places = [debt.order[axis] for old, _ in groups for axis in old]
+    groups = sorted(_groups(x.dims, y.dims), key=lambda pair: [pending.order[a] for a in pair[0]])
+    places = [pending.order[axis] for old, _ in groups for axis in old]
     axes = [axis for _, new in groups for axis in new]
-    is_costly = y.rank > MOST_TRANSPOSED_AXES or (debt.base, debt.order) in writer.paid
+    is_costly = y.rank > MAX_TRANSPOSED_AXES or (pending.base, pending.order) in writer.performed
     if places != sorted(places) or (is_costly and axes != sorted(axes)):
         return False
     for axis in (axis for axis, dim in enumerate(y.dims) if dim == 1):
         axes.insert(axes.index(axis - 1) + 1 if axis else 0, axis)
     target = writer.ints(reshape_target(reordered(y, axes).dims) or ())
     plain = replace(node, op="Reshape", attrs={"allowzero": 0})
-    return writer.redo(plain, [debt.base, target], _inverse(axes))
+    return writer.redo(plain, [pending.base, target], _inverse(axes))
 
 
-def _instance_norm(writer: _LayoutWriter, node: Node, debt: _Owed) -> bool:
+def _instance_norm(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     """ONNX has it for channels-first images, and Circle for channels-last ones."""
     x, scale, bias = node.operands
     to_last = node.op == "InstanceNormalization"
-    owed = to_channels_first(4) if to_last else to_channels_last(4)
+    deferred = to_channels_first(4) if to_last else to_channels_last(4)
     channels = (x.dims[FIRST if to_last else -1],)
-    if list(debt.order) != owed or not scale.shape == bias.shape == channels or x.quant:
+    if list(pending.order) != deferred or not scale.shape == bias.shape == channels or x.quant:
         return False
     twin = replace(node, op="InstanceNorm" if to_last else "InstanceNormalization")
-    return writer.redo(twin, [debt.base, *writer.others(node)], debt.order)
+    return writer.redo(twin, [pending.base, *writer.others(node)], pending.order)
 
 
-_BY_AXIS: dict[str, Callable[[_LayoutWriter, Node, _Owed], bool]] = {
+_BY_AXIS: dict[str, Callable[[_LayoutWriter, Node, _PendingTranspose], bool]] = {
     **dict.fromkeys(("Resample", "Split", "LpNormalization"), _along_axis),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _linear_quantization),

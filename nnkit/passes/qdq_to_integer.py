@@ -30,19 +30,19 @@ _MOVES |= {"Concat", "DepthToSpace", "SpaceToDepth", "MaxPool"}
 _SCALES = 1e-15, 1e15  # between these, products of two scales and some steps stay normal floats
 
 
-def integer_layers(graph: Graph) -> Graph:
+def qdq_to_integer(graph: Graph) -> Graph:
     if not any(node.op == "DequantizeLinear" for node in graph.walk()):
         return graph
 
     def within(node: Node) -> Node:
-        inner = {name: integer_layers(g) for name, g in node.attrs.items() if isinstance(g, Graph)}
+        inner = {name: qdq_to_integer(g) for name, g in node.attrs.items() if isinstance(g, Graph)}
         return replace(node, attrs={**node.attrs, **inner}, origin=node.source) if inner else node
 
-    return _Integers(replace(graph, nodes=[within(node) for node in graph.nodes])).edited()
+    return _QdqEditor(replace(graph, nodes=[within(node) for node in graph.nodes])).edited()
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _TensorParams:
     """The real numbers that the bytes of a whole tensor stand for."""
 
     dtype: DType
@@ -59,7 +59,7 @@ class _Grid:
 
 
 @dataclass(frozen=True)
-class _Weights:
+class _QuantizedWeights:
     """Stored integers, with one scale and zero point, or vectors of them along `axis`."""
 
     codes: Tensor
@@ -88,12 +88,12 @@ def _scales(node: Node) -> Array:
     return scales.ravel()
 
 
-class _Integers(Editor):
+class _QdqEditor(Editor):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.original = dict(self.made_by)
         self.layers: dict[Tensor, _Sums] = {}
-        self.moved: dict[Tensor, tuple[Tensor, _Grid]] = {}
+        self.moved: dict[Tensor, tuple[Tensor, _TensorParams]] = {}
 
     def place(self, node: Node) -> list[Tensor]:
         """A declared shape may be wrong, so none is passed on."""
@@ -118,7 +118,7 @@ class _Integers(Editor):
             raise NoMatch
         return self.original[x]
 
-    def _grid(self, node: Node) -> _Grid:
+    def _params(self, node: Node) -> _TensorParams:
         """Of a QuantizeLinear's result, or a DequantizeLinear's operand."""
         (x, _, zero), scales = filled(node.inputs, 3), _scales(node)
         if zero is not None:
@@ -127,36 +127,36 @@ class _Integers(Editor):
             dtype = UINT8 if node.attrs["output_dtype"] is None else node.attrs["output_dtype"]
         else:
             dtype = (
-                self._grid(self._maker(x, "QuantizeLinear")).dtype if x.dtype is None else x.type
+                self._params(self._maker(x, "QuantizeLinear")).dtype if x.dtype is None else x.type
             )
         if dtype not in (INT8, UINT8) or scales.size != 1 or (zero and zero.size != 1):
             raise NoMatch
-        return _Grid(dtype, float(scales[0]), zero.ints()[0] if zero else 0)
+        return _TensorParams(dtype, float(scales[0]), zero.ints()[0] if zero else 0)
 
-    def _bytes(self, real: Tensor, depth: int = 0) -> tuple[Tensor, _Grid]:
+    def _bytes(self, real: Tensor, depth: int = 0) -> tuple[Tensor, _TensorParams]:
         """The integers of data that was dequantised, and has at most been moved since."""
         if real in self.moved:
             return self.moved[real]
         node = self._maker(real, "DequantizeLinear", *(_MOVES if depth < 8 else ()))
         if node.op == "DequantizeLinear":
-            return node.operands[0], self._grid(node)
+            return node.operands[0], self._params(node)
         data = node.operands if node.op == "Concat" else node.operands[:1]
-        stored, grids = zip(*(self._bytes(x, depth + 1) for x in data), strict=True)
-        if len(set(grids)) > 1 or (node.op == "MaxPool" and len(node.outputs) > 1):
+        stored, all_params = zip(*(self._bytes(x, depth + 1) for x in data), strict=True)
+        if len(set(all_params)) > 1 or (node.op == "MaxPool" and len(node.outputs) > 1):
             raise NoMatch
-        results = [Tensor("", grids[0].dtype) for _ in node.outputs]
+        results = [Tensor("", all_params[0].dtype) for _ in node.outputs]
         inputs = [*stored, *node.inputs[len(data) :]]
         self.append(Node(node.op, inputs, results, node.attrs, origin=node.source))
         self.moved.update(
-            {y: (new, grids[0]) for y, new in zip(node.outputs, results, strict=True)}
+            {y: (new, all_params[0]) for y, new in zip(node.outputs, results, strict=True)}
         )
         return self.moved[real]
 
-    def _weights(self, real: Tensor) -> _Weights:
+    def _weights(self, real: Tensor) -> _QuantizedWeights:
         node = self._maker(real, "DequantizeLinear", "Transpose")
         if node.op == "Transpose":
             found = self._weights(node.operands[0])
-            order = list(permutation(found.codes.rank, (*node.inputs, None)[1]))
+            order = list(permutation(found.codes.rank, node.input(1)))
             codes = self.transpose(found.codes, order)
             return replace(found, codes=codes, axis=order.index(found.axis))
         (codes, _, zeros), scales = filled(node.inputs, 3), _scales(node)
@@ -171,7 +171,7 @@ class _Integers(Editor):
             raise NoMatch
         if zeros.size != scales.size or zeros.dtype != codes.type:
             raise NoMatch
-        return _Weights(codes, scales, zeros, axis)
+        return _QuantizedWeights(codes, scales, zeros, axis)
 
     def _layer(self, node: Node) -> Tensor:
         real, real_weights, bias = filled(node.inputs, 3)
@@ -193,10 +193,10 @@ class _Integers(Editor):
         if room <= 0:
             raise NoMatch
 
-        x, grid = self._bytes(real)
+        x, params = self._bytes(real)
         by_unit = [-1] + [1] * (codes.rank - 2 if is_conv and not attrs["channels_last"] else 0)
-        unit = np.float32(grid.scale) * weights.scales
-        zeros = grid.operands[1], Tensor.of(weights.zeros if unit.size > 1 else weights.zeros[0])
+        unit = np.float32(params.scale) * weights.scales
+        zeros = params.operands[1], Tensor.of(weights.zeros if unit.size > 1 else weights.zeros[0])
         if is_conv:
             sums = self.op("ConvInteger", x, codes, *zeros, **attrs)
         else:
@@ -222,25 +222,25 @@ class _Integers(Editor):
         return None
 
     def _quantized(self, node: Node) -> Tensor:
-        real, grid = node.operands[0], self._grid(node)
-        while real not in self.layers and self._changes_nothing(real, grid):
+        real, params = node.operands[0], self._params(node)
+        while real not in self.layers and self._changes_nothing(real, params):
             real = self.made_by[real].operands[0]
         if found := self.layers.get(real):
             if found.bias is not None:
                 raise NoMatch
             self.origin = self.made_by[real].source
-            return requantize(self, found.sums, found.unit, *grid.operands)
+            return requantize(self, found.sums, found.unit, *params.operands)
         stored, own = self._bytes(real)
-        if own != grid:
+        if own != params:
             raise NoMatch
         return stored
 
-    def _changes_nothing(self, real: Tensor, grid: _Grid) -> bool:
+    def _changes_nothing(self, real: Tensor, params: _TensorParams) -> bool:
         """Whether it is the result of a Relu or a Clip that cuts off no more than the grid does."""
         if self.op_of(real) not in ("Relu", "Clip"):
             return False
         node, bounds = self.made_by[real], [-math.inf, math.inf]
         for end, bound in enumerate(node.inputs[1:] if node.op == "Clip" else [Tensor.of(0.0)]):
             bounds[end] = float(bound.data.ravel()[0]) if bound and bound.size else bounds[end]
-        low, high = integer_range(grid.dtype)
-        return grid.step_of(bounds[0]) <= low and grid.step_of(bounds[1]) >= high
+        low, high = integer_range(params.dtype)
+        return params.step_of(bounds[0]) <= low and params.step_of(bounds[1]) >= high

@@ -16,8 +16,8 @@ from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.support.disk_cache import digest
 
-MOST_FOLDED_AT_ONCE = 4096  # elements
-MOST_PENDING = 24  # how deep unevaluated constants may nest
+MAX_FOLDED_AT_ONCE = 4096  # elements
+MAX_PENDING = 24  # how deep unevaluated constants may nest
 
 
 class Rewriter(Tracer):
@@ -171,8 +171,8 @@ def fold(node: Node) -> list[Tensor]:
     depth = max((constant.depth for constant in constants), default=0)
     if (
         not all(tensor.is_static for tensor in tensors)
-        or max(tensor.size for tensor in tensors) <= MOST_FOLDED_AT_ONCE
-        or depth >= MOST_PENDING
+        or max(tensor.size for tensor in tensors) <= MAX_FOLDED_AT_ONCE
+        or depth >= MAX_PENDING
         or any(isinstance(value, Graph | np.ndarray) for value in node.attrs.values())
     ):
         return evaluate(node, node.inputs)

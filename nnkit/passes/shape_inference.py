@@ -16,7 +16,7 @@ import numpy as np
 from nnkit.graph.dims import Dim, Shape, best_known, exact_quotient, product, shapes_differ, unknown
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.tensor import MOST_TRACKED_VALUES, Tensor, Unknown
+from nnkit.graph.tensor import MAX_TRACKED_VALUES, Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.checks import is_single
 from nnkit.ops.core.decompose import infer_node, is_foldable
@@ -26,9 +26,9 @@ from nnkit.ops.tensor.control_flow import chosen_branch, counter_shape, loop_ope
 from nnkit.ops.tensor.shape import holding
 from nnkit.support.errors import Error, Fault, NotSupported, RuleError
 
-MOST_EVALUATED = 1024  # elements; larger constants are left unread
-MOST_PASSES = 3  # over a loop's body, to find which carried sizes stay as they are
-MOST_REPEATED = 3  # how deep in nested loops a body still gets several passes
+MAX_EVALUATED = 1024  # elements; larger constants are left unread
+MAX_PASSES = 3  # over a loop's body, to find which carried sizes stay as they are
+MAX_REPEATED = 3  # how deep in nested loops a body still gets several passes
 
 
 @dataclass
@@ -150,7 +150,7 @@ class Inference:
         for declared, x in zip(body.inputs, [*first, *initial, *last], strict=True):
             _same_type(declared, x, "has a body of the wrong type", "it takes {} and is given {}")
         carried, before = [x.retyped() for x in initial], len(self.faults)
-        passes = MOST_PASSES if self.loops < MOST_REPEATED else 1
+        passes = MAX_PASSES if self.loops < MAX_REPEATED else 1
         for left in reversed(range(passes)):
             entering = carried if left else [replace(x, shape=None) for x in carried]
             self.loops += 1
@@ -226,7 +226,7 @@ def _with_values(node: Node, operands: list[Tensor | None], results: list[Tensor
     """The results with their values, where they are small and follow from what is known."""
     present = [operand for operand in operands if operand is not None]
     sized = [*present, *(y for y in results if y.is_static)]
-    if not all(x.is_static and x.size <= MOST_EVALUATED for x in sized):
+    if not all(x.is_static and x.size <= MAX_EVALUATED for x in sized):
         return results
     if is_foldable(replace(node, inputs=operands)):
         try:
@@ -286,7 +286,7 @@ def _symbolic(node: Node, operands: list[Tensor | None], results: list[Tensor]) 
 def _typed(values: Any, result: Tensor) -> Tensor:
     if result.type == BOOL and all(isinstance(value, bool) for value in values.flat):
         return Tensor.of(values, BOOL)
-    if result.type.kind != "i" or result.type.itemsize < 4 or result.size > MOST_TRACKED_VALUES:
+    if result.type.kind != "i" or result.type.itemsize < 4 or result.size > MAX_TRACKED_VALUES:
         raise Unknown
     found = holding(tuple(values.flat), result.sizes)
     if found.constant is not None and result.type != INT64:

@@ -16,12 +16,12 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import (
     decompose,
+    decompose_quantized,
     infer_node,
     is_bookkeeping,
     is_foldable,
     is_narrow,
     is_quantized,
-    spell_quantized,
     widen,
 )
 from nnkit.ops.core.errors import check_declared, run_error
@@ -32,7 +32,7 @@ from nnkit.support.host import require_memory
 
 HasKernel = Callable[[Node], bool]
 
-MOST_UNROLLED = 20_000  # a model's Scan with more steps times nodes is driven from the host
+MAX_UNROLLED = 20_000  # a model's Scan with more steps times nodes is driven from the host
 
 
 @dataclass
@@ -149,7 +149,7 @@ class _Specializer(Rewriter):
                 return self._leave(node, self.host, self.hosted)
             return self._leave(node, self.later, self.put_off)
         try:
-            return self.bind(node, self._spell(node))
+            return self.bind(node, self._lower_node(node))
         except (_NeedsHost, Unknown):
             return self._leave(node, self.host, self.hosted)
 
@@ -157,7 +157,7 @@ class _Specializer(Rewriter):
         nodes.append(replace(node, inputs=[x and self.for_later(x) for x in node.inputs]))
         outputs.update(node.outputs)
 
-    def _spell(self, node: Node) -> list[Tensor]:
+    def _lower_node(self, node: Node) -> list[Tensor]:
         self.origin, operands = node.source, self.operands(node)
         results = infer_node(node, operands)
         if node.op == "Loop":
@@ -168,7 +168,7 @@ class _Specializer(Rewriter):
         if node.op == "Scan":
             return results
         if is_quantized(node):
-            return spell_quantized(self, node, operands)
+            return decompose_quantized(self, node, operands)
         return self.place(Node(node.op, operands, results, node.attrs, origin=node.source))
 
     def _unroll(
@@ -185,7 +185,7 @@ class _Specializer(Rewriter):
                 raise _NeedsHost
             return results
 
-        if not 0 < sequences[0].sizes[0] * (len(body.nodes) + 1) <= MOST_UNROLLED:
+        if not 0 < sequences[0].sizes[0] * (len(body.nodes) + 1) <= MAX_UNROLLED:
             raise _NeedsHost
         return self.scan(step, states, sequences)
 

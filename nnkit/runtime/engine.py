@@ -12,14 +12,14 @@ import numpy as np
 from nnkit.graph.dtypes import normalize_bools
 from nnkit.kernels.cpu.cc import find_compiler
 from nnkit.kernels.cpu.thread_pool import pool_library
-from nnkit.runtime.cache.interface_store import Record
-from nnkit.runtime.cache.plan_store import StoredPlans
-from nnkit.runtime.cache.weight_store import Packs
+from nnkit.runtime.cache.interface_store import ModelRecord
+from nnkit.runtime.cache.plan_store import PlanStore
+from nnkit.runtime.cache.weight_store import WeightStore
 from nnkit.runtime.executor import Program
 from nnkit.runtime.fallbacks import Fallbacks
 from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.inputs import InputBinder
-from nnkit.runtime.model_source import Origin
+from nnkit.runtime.model_source import ModelSource
 from nnkit.runtime.open_device import open_device
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Unsupported
@@ -32,17 +32,17 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Graph, Model
     from nnkit.kernels.launch import Device
     from nnkit.runtime.planner import Interpreted
-    from nnkit.runtime.weights import Weights
+    from nnkit.runtime.weights import DeviceWeights
 
-MOST_KNOWN_FORMS = 256
+MAX_KNOWN_FORMS = 256
 
 
-class Entry:
+class EntryPoint:
     """What running one variant takes. It has no `graph` until the model has been checked."""
 
     program: Program | Interpreted
 
-    def __init__(self, variant: Variant, record: Record, graph: Graph | None) -> None:
+    def __init__(self, variant: Variant, record: ModelRecord, graph: Graph | None) -> None:
         self.variant, self.record, self.graph = variant, record, graph
         interface = record.interface
         self._overridable = {x.name for x in interface.overridable}
@@ -77,7 +77,7 @@ class Entry:
             return None
         values = self._binder.bind(inputs, shapes, padding)
         if all(forms) and [*map(id, values)] == [*map(id, given)]:
-            if len(self._fitting) >= MOST_KNOWN_FORMS:
+            if len(self._fitting) >= MAX_KNOWN_FORMS:
                 self._fitting.clear()
             self._fitting[forms] = [i for i, x in enumerate(given) if x.dtype.kind == "b"]
         return values
@@ -91,7 +91,7 @@ class Engine:
 
     def __init__(
         self,
-        origin: Origin,
+        origin: ModelSource,
         backend: str,
         device: int | str | None,
         threads: int | None,
@@ -101,12 +101,12 @@ class Engine:
         self._origin, self._lenient = origin, lenient
         self._choice = backend, device, threads, fallback
         self.fallbacks = Fallbacks(backend == "cl", fallback)
-        self._packs: Packs | None = None
+        self._weight_store: WeightStore | None = None
         self._said: set[str] = set()
         self._setting = _setting()
         self._models: dict[Variant, Model] = {}
-        self._stored: StoredPlans | None = None
-        self._weights: Weights | None = None
+        self._stored: PlanStore | None = None
+        self._weights: DeviceWeights | None = None
         self._device: Device[Any] | None = None
         self._is_open = self._has_device = False
 
@@ -120,22 +120,22 @@ class Engine:
     def _name(self, variant: Variant) -> str:
         return digest(repr((variant, bool(self._lenient))), self._setting)
 
-    def entry(self, variant: Variant) -> Entry:
+    def entry(self, variant: Variant) -> EntryPoint:
         """Raises what validation does, unless the cache knows that the model is valid."""
         origin, file = self._origin, f"{self._name(variant)}.record"
-        if origin.shelf and (data := origin.shelf.read(file)) is not None:
-            record, graph = Record.decoded(data, origin.path), None
+        if origin.model_cache and (data := origin.model_cache.read(file)) is not None:
+            record, graph = ModelRecord.decoded(data, origin.path), None
         else:
             record, graph = self._checked(variant)
-            if origin.shelf and (data := record.encoded()) is not None:
-                origin.shelf.write(file, data)
+            if origin.model_cache and (data := record.encoded()) is not None:
+                origin.model_cache.write(file, data)
         for message in record.notes:
             if message not in self._said:
                 self._said.add(message)
                 note(message)
-        return Entry(variant, record, graph)
+        return EntryPoint(variant, record, graph)
 
-    def _checked(self, variant: Variant) -> tuple[Record, Graph]:
+    def _checked(self, variant: Variant) -> tuple[ModelRecord, Graph]:
         with preparing(quietly=True) as notes, watching() as read:
             from nnkit.runtime.runnable import runnable
 
@@ -144,7 +144,7 @@ class Engine:
         record.notes = [*self._origin.notes, *notes]
         return record, graph
 
-    def open(self, entry: Entry) -> None:
+    def open(self, entry: EntryPoint) -> None:
         """Give an entry its first program. Raises Unsupported if the backend cannot be had."""
         if not self._is_open:
             self._open_cache()
@@ -156,16 +156,18 @@ class Engine:
 
     def _open_cache(self) -> None:
         backend, _, threads, _ = self._choice
-        if (shelf := self._origin.shelf) is None:
+        if (model_cache := self._origin.model_cache) is None:
             return
-        self._packs = packs = Packs(shelf)
+        self._weight_store = weight_store = WeightStore(model_cache)
         if backend == "cpu" and (compiler := find_compiler()):
             with suppress(Unsupported):  # opening the device reports it
                 pool_library(compiler)
                 self.device_name, self.threads = processor_name(), threads or usable_cores()
-                self._stored = StoredPlans(shelf, packs, compiler, self.threads, self._setting)
+                self._stored = PlanStore(
+                    model_cache, weight_store, compiler, self.threads, self._setting
+                )
 
-    def complete(self, entry: Entry) -> None:
+    def complete(self, entry: EntryPoint) -> None:
         """Give an entry a program that serves any call."""
         with preparing():
             from nnkit.runtime.planner import Compiled, Interpreted
@@ -180,7 +182,7 @@ class Engine:
                 entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
 
     def _open_device(self) -> None:
-        from nnkit.runtime.weights import Weights
+        from nnkit.runtime.weights import DeviceWeights
 
         if self._has_device:
             return
@@ -191,7 +193,9 @@ class Engine:
         self.threads = 1 if device is None else device.target.workers
         if device is not None:
             setting = backend + self._setting
-            self._weights = Weights(device, self._packs, setting, self._origin.release_pages)
+            self._weights = DeviceWeights(
+                device, self._weight_store, setting, self._origin.release_pages
+            )
         self._has_device = True
 
 

@@ -14,15 +14,15 @@ from nnkit.support.disk_cache import digest
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
-    from nnkit.runtime.cache.plan_store import StoredPlans
+    from nnkit.runtime.cache.plan_store import PlanStore
 
-MOST_PLANS = 8  # kept for each graph; they share their weights
+MAX_PLANS = 8  # kept for each graph; they share their weights
 
 # An array, a Tensor for a sequence or an optional, or None for an operand that is left out.
 Values = Sequence[Any]
 
 
-class NotStored(Exception):
+class CacheMiss(Exception):
     """The call needs more than the cache holds: a new plan, or the words for a fault."""
 
 
@@ -88,7 +88,7 @@ class Program:
     name    What the cache calls the graph.
     """
 
-    def __init__(self, static: list[int], name: str, stored: StoredPlans | None) -> None:
+    def __init__(self, static: list[int], name: str, stored: PlanStore | None) -> None:
         self.static, self.name, self.stored = static, name, stored
         self.containers: list[tuple[int, Tensor]] = []  # the inputs that are no plain tensors
         self._stages: OrderedDict[object, Stage] = OrderedDict()
@@ -102,7 +102,7 @@ class Program:
                 values[position] = constant and as_value(constant)
         try:
             results, computed = self.call(values)
-        except NotStored:
+        except CacheMiss:
             results, computed = self.call(values, afresh=True)
         if results is computed:
             return computed
@@ -123,7 +123,7 @@ class Program:
             stage = stages.get(key)
             if stage is None or (afresh and stage.is_restored):
                 stage = stages[key] = program._new_stage(values, afresh)
-                if len(stages) > MOST_PLANS:
+                if len(stages) > MAX_PLANS:
                     stages.popitem(last=False)
             stages.move_to_end(key)
             computed = stage.plan(values)
@@ -151,7 +151,7 @@ class Program:
         return digest(self.name, repr(forms), *contents)
 
     def prepare(self, values: Values, name: str) -> Stage:
-        raise NotStored
+        raise CacheMiss
 
 
 def is_plain(value: Any) -> bool:

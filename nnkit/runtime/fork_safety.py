@@ -15,7 +15,7 @@ from nnkit.support.log import holding, note
 LONGEST_WAIT = 20  # seconds
 
 
-class Turns:
+class ForkSafeLock:
     """A lock that is free in a forked child, where the thread that held it does not exist."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Turns:
         _all_turns.add(self)
 
 
-_all_turns: WeakSet[Turns] = WeakSet()
+_all_turns: WeakSet[ForkSafeLock] = WeakSet()
 _preparing = threading.RLock()
 _inherited_opencl = False
 

@@ -9,26 +9,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit.runtime.cache.model_cache import Shelf
+from nnkit.runtime.cache.model_cache import ModelCache
 from nnkit.runtime.fork_safety import preparing
 from nnkit.support import disk_cache
 from nnkit.support.errors import UsageError
 from nnkit.support.file_tracking import watching
 from nnkit.support.files import MAP_FROM_BYTES, read_file
-from nnkit.support.fingerprint import Stamp, is_rewritten, is_settled, stamp, status_stamp
+from nnkit.support.fingerprint import (
+    Fingerprint,
+    fingerprint,
+    is_rewritten,
+    is_settled,
+    status_fingerprint,
+)
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
     from nnkit.graph.model import Model
 
-MOST_PICKLED_BYTES = 1 << 24  # a larger model is pickled by its path alone
+MAX_PICKLED_BYTES = 1 << 24  # a larger model is pickled by its path alone
 
 # For each of a model's files: its path, its stamp if that can be trusted, and its content's digest.
-Expected = list[tuple[Path, Stamp | None, str]]
+Expected = list[tuple[Path, Fingerprint | None, str]]
 
 
-class Origin:
+class ModelSource:
     """With `cached`, a model that comes from files gets a `shelf` in the cache.
 
     path   As the caller gave it. None for a Model, bytes or a stream.
@@ -39,9 +45,9 @@ class Origin:
     def __init__(self, source: Source, cached: bool) -> None:
         self.path: Path | None = None
         self.paths: list[Path] = []
-        self.shelf: Shelf | None = None
+        self.model_cache: ModelCache | None = None
         self.notes: list[str] = []
-        self._stamps: list[Stamp | None] = []
+        self._fingerprints: list[Fingerprint | None] = []
         self._data: memoryview | None = None  # held, since the file may go before it is parsed
         self._model: Model | None = None
         self._digests: list[str] | None = None
@@ -57,18 +63,22 @@ class Origin:
         self.path, self._absolute, start = path, path.absolute(), time.time_ns()
         before = _status(path)
         self._data = None if path.is_dir() else read_file(path)
-        shelf = Shelf.found(self._absolute) if cached else None
-        if shelf and _status(path) == before:
-            self.shelf, self.paths, self._stamps = shelf, shelf.paths, list(shelf.stamps)
+        model_cache = ModelCache.found(self._absolute) if cached else None
+        if model_cache and _status(path) == before:
+            self.model_cache, self.paths, self._fingerprints = (
+                model_cache,
+                model_cache.paths,
+                list(model_cache.fingerprints),
+            )
             return
         with preparing(quietly=True) as self.notes:
             model, self.paths = self._loaded(path)
-        self._stamps = [stamp(each) for each in self.paths]
+        self._fingerprints = [fingerprint(each) for each in self.paths]
         is_still = _status(path) == before
-        self._is_settled = is_still and all(s and is_settled(s, start) for s in self._stamps)
+        self._is_settled = is_still and all(s and is_settled(s, start) for s in self._fingerprints)
         if cached and self._is_settled:
-            self.shelf = Shelf(self._absolute, self.paths, self._stamps)
-            self.shelf.begin()
+            self.model_cache = ModelCache(self._absolute, self.paths, self._fingerprints)
+            self.model_cache.begin()
         self._take(model)
 
     def _loaded(self, path: Path) -> tuple[Model, list[Path]]:
@@ -81,9 +91,9 @@ class Origin:
 
     def _take(self, model: Model) -> None:
         """Its constants get the names by which the cache knows their packed forms."""
-        if self.shelf:
+        if self.model_cache:
             for number, constant in enumerate(model.constants()):
-                constant.name = f"{self.shelf.identity} {number}"
+                constant.name = f"{self.model_cache.identity} {number}"
         self._model = model
 
     def model(self) -> Model:
@@ -102,8 +112,11 @@ class Origin:
         """Those that lowering has read. A new one keeps the model out of the cache."""
         new = [path for path in dict.fromkeys(map(Path.absolute, paths)) if path not in self.paths]
         if new and self.paths:
-            self.paths, self._stamps = [*self.paths, *new], [*self._stamps, *map(stamp, new)]
-            self.shelf, self._is_settled = None, False
+            self.paths, self._fingerprints = (
+                [*self.paths, *new],
+                [*self._fingerprints, *map(fingerprint, new)],
+            )
+            self.model_cache, self._is_settled = None, False
 
     def release_pages(self) -> None:
         """What has been read of a mapped file no longer counts as this process's memory."""
@@ -112,12 +125,12 @@ class Origin:
                 mapping.madvise(mmap.MADV_DONTNEED)
 
     def _require_unchanged(self) -> None:
-        for position, (path, old) in enumerate(zip(self.paths, self._stamps, strict=True)):
+        for position, (path, old) in enumerate(zip(self.paths, self._fingerprints, strict=True)):
             if position or self._data is None:
-                has_changed = stamp(path) != old
+                has_changed = fingerprint(path) != old
             else:
                 is_mapped = len(self._data) >= MAP_FROM_BYTES
-                has_changed = is_mapped and old is not None and is_rewritten(old, stamp(path))
+                has_changed = is_mapped and old is not None and is_rewritten(old, fingerprint(path))
             if has_changed:
                 message = f"{quote(path)} has changed since the model was opened"
                 raise UsageError.of("model-changed", message, "open the model again")
@@ -135,11 +148,11 @@ class Origin:
 
     def pickled(self) -> Any:
         """What `unpickled` takes: the model's path, if its files are still there, or the model."""
-        if not self.paths or [stamp(path) for path in self.paths] != self._stamps:
+        if not self.paths or [fingerprint(path) for path in self.paths] != self._fingerprints:
             return self.model()
-        stamps = [found if self._is_settled else None for found in self._stamps]
-        expected = list(zip(self.paths, stamps, self._file_digests(), strict=True))
-        is_small = self._data is not None and len(self._data) <= MOST_PICKLED_BYTES
+        fingerprints = [found if self._is_settled else None for found in self._fingerprints]
+        expected = list(zip(self.paths, fingerprints, self._file_digests(), strict=True))
+        is_small = self._data is not None and len(self._data) <= MAX_PICKLED_BYTES
         spare = bytes(self._data or b"") if is_small and len(self.paths) == 1 else None
         return self._absolute, expected, spare
 
@@ -153,7 +166,7 @@ def unpickled(pickled: Any) -> Source:
     expected: Expected = pickled[1]
     spare: bytes | None = pickled[2]
     for file, old, contents in expected:
-        new = stamp(file)
+        new = fingerprint(file)
         if new is None or (new != old and disk_cache.digest(read_file(file)) != contents):
             if spare is not None:
                 return spare
@@ -172,7 +185,7 @@ def _is_stored(path: Path) -> bool:
     return False
 
 
-def _status(path: Path) -> Stamp | None:
+def _status(path: Path) -> Fingerprint | None:
     with suppress(OSError):
-        return status_stamp(path.stat())
+        return status_fingerprint(path.stat())
     return None

@@ -15,7 +15,7 @@ from nnkit.support.log import note_no_effect, note_once
 if TYPE_CHECKING:
     from nnkit.kernels.launch import Device
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
 
 
@@ -26,8 +26,8 @@ def check_choice(backend: str, device: int | str | None = None, threads: int | N
         raise UsageError.of(
             "usage", message, f"choose that backend, or leave out {option('device')}"
         )
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
-        raise UsageError.of("usage", f"the thread count must be 1 to {MOST_THREADS}, not {threads}")
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+        raise UsageError.of("usage", f"the thread count must be 1 to {MAX_THREADS}, not {threads}")
 
 
 def note_idle_choices(backends: Collection[str], threads: int | None, fallback: bool) -> None:

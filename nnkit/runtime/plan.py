@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compiler.memory import Slot, assign_slots
-from nnkit.compiler.schedule.schedule import HostStep, Schedule
+from nnkit.compiler.memory import ArenaSlot, assign_slots
+from nnkit.compiler.schedule.scheduler import HostStep, Schedule
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -21,7 +21,7 @@ from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.slice_gather_pad import index_error
 from nnkit.runtime.cache.plan_store import PURPOSE, Blueprint, Region
 from nnkit.runtime.executor import DirectPlan, Values, no_launches
-from nnkit.runtime.weights import Weights
+from nnkit.runtime.weights import DeviceWeights
 from nnkit.support.errors import RuleError
 from nnkit.support.host import require_memory
 from nnkit.support.parallel import in_parallel
@@ -35,7 +35,7 @@ def bound_plan(
     schedule: Schedule,
     fed: list[int],
     device: Device[Any],
-    weights: Weights,
+    weights: DeviceWeights,
     to_store: bool,
 ) -> tuple[Callable[[Values], list[Array]], Blueprint | None]:
     """A function that runs the plan, and with `to_store`, what the cache can keep of it, if any.
@@ -86,7 +86,7 @@ class _Layout:
         ]
         self.constants = [buffer for buffer in used if buffer.contents is not None]
         self.slots = assign_slots([[b for b in buffers if b.contents is None] for buffers in uses])
-        self.slots[schedule.faults] = Slot(schedule.faults.size)
+        self.slots[schedule.faults] = ArenaSlot(schedule.faults.size)
         self.faults = View(schedule.faults, INT64, (schedule.faults.size // INT64.itemsize,), (1,))
         weights = {b.contents.key: b.size for b in self.constants if b.contents}
         on_host = [step.views for step in schedule.steps if isinstance(step, HostStep)]
@@ -99,7 +99,11 @@ def _bytes(views: Iterable[View]) -> int:
 
 
 def _allocated(
-    layout: _Layout, launches: list[Launch], device: Device[Any], weights: Weights, to_store: bool
+    layout: _Layout,
+    launches: list[Launch],
+    device: Device[Any],
+    weights: DeviceWeights,
+    to_store: bool,
 ) -> dict[Buffer, Any]:
     """The kernels are built too: on the CPU, while the weights are packed."""
     allocated = {slot: device.allocate(slot.size) for slot in set(layout.slots.values())}
@@ -115,7 +119,7 @@ def _allocated(
 
 
 def _blueprint(
-    layout: _Layout, results: list[Any], bound: Bound | None, weights: Weights
+    layout: _Layout, results: list[Any], bound: Bound | None, weights: DeviceWeights
 ) -> Blueprint:
     numbers = {buffer: number for number, buffer in enumerate(bound.buffers if bound else [])}
 

@@ -6,21 +6,22 @@ from functools import partial
 from typing import Any
 
 from nnkit.compiler.pipeline import optimize
-from nnkit.compiler.schedule.schedule import HostStep, schedule
+from nnkit.compiler.schedule.schedule import schedule
+from nnkit.compiler.schedule.scheduler import HostStep
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import Device
 from nnkit.ops.core.decompose import is_bookkeeping
 from nnkit.ops.interpreter import run_graph
 from nnkit.ops.tensor.control_flow import loop_operands, scan_operands
-from nnkit.passes.qdq_to_integer import integer_layers
+from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.passes.specialize import Specialized, static_inputs
-from nnkit.runtime.cache.plan_store import StoredPlans
+from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.executor import Program, Stage, Values
 from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.plan import bound_plan
 from nnkit.runtime.values import as_tensor, as_value, exported, imported
-from nnkit.runtime.weights import Weights
+from nnkit.runtime.weights import DeviceWeights
 from nnkit.support.disk_cache import digest
 
 Inputs = Sequence[Tensor | None]
@@ -28,7 +29,7 @@ Inputs = Sequence[Tensor | None]
 
 class Interpreted:
     def __init__(self, graph: Graph, lenient: bool) -> None:
-        self._graph, self._lenient = integer_layers(graph), lenient
+        self._graph, self._lenient = qdq_to_integer(graph), lenient
 
     def run(self, values: Values) -> list[Any]:
         inputs = [*map(imported, self._graph.inputs, values)]
@@ -48,15 +49,15 @@ class Compiled(Program):
         device: Device[Any],
         lenient: bool,
         on_fallback: Callable[[list[Node]], None],
-        weights: Weights | None = None,
-        stored: StoredPlans | None = None,
+        weights: DeviceWeights | None = None,
+        stored: PlanStore | None = None,
         name: str = "",
         fixed: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
         super().__init__(static_inputs(graph), name, stored)
         self.containers = [(i, x) for i, x in enumerate(graph.inputs) if x.is_container]
         self._graph, self._device, self._lenient = graph, device, lenient
-        self._on_fallback, self._weights = on_fallback, weights or Weights(device)
+        self._on_fallback, self._weights = on_fallback, weights or DeviceWeights(device)
         self._fixed = fixed or {}
 
     def _part(

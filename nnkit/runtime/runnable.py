@@ -8,13 +8,13 @@ from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.variable import initial_value
 from nnkit.passes.specialize import static_inputs
-from nnkit.runtime.cache.interface_store import Record
+from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.inputs import optional_inputs
 from nnkit.support.errors import NotSupported, Unsupported
 from nnkit.validation.validate import check
 
 
-def runnable(whole: Model, model: Model, lenient: bool) -> tuple[Record, Graph]:
+def runnable(whole: Model, model: Model, lenient: bool) -> tuple[ModelRecord, Graph]:
     """`model` is `whole`, with the signature to run as its main graph.
 
     The lowered graph that is returned gives its variables' new values after its outputs.
@@ -28,7 +28,7 @@ def runnable(whole: Model, model: Model, lenient: bool) -> tuple[Record, Graph]:
     graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
     interface = Interface.of(model)
     interface.optional = optional_inputs(graph)
-    return Record(interface, variables, static_inputs(graph), []), graph
+    return ModelRecord(interface, variables, static_inputs(graph), []), graph
 
 
 def _initial(variable: Tensor) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nnkit.graph.interface import Variant, note_idle_signature_names, resized_axes
-from nnkit.runtime.engine import Engine, Entry
-from nnkit.runtime.executor import NotStored
-from nnkit.runtime.fork_safety import Turns, require_own_opencl
+from nnkit.runtime.engine import Engine, EntryPoint
+from nnkit.runtime.executor import CacheMiss
+from nnkit.runtime.fork_safety import ForkSafeLock, require_own_opencl
 from nnkit.runtime.inputs import in_order, is_raw
-from nnkit.runtime.model_source import Origin, unpickled
+from nnkit.runtime.model_source import ModelSource, unpickled
 from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.outputs import deliver
 from nnkit.support.errors import Unsupported
@@ -66,7 +66,7 @@ class Session:
             "signature": signature,
             "signature_names": signature_names,
         }
-        self.origin = Origin(model, cached=backend != "ref")
+        self.origin = ModelSource(model, cached=backend != "ref")
         self._engine = Engine(self.origin, backend, device, threads, fallback, lenient)
         self._entry = self._engine.entry(Variant(signature, bool(signature_names)))
         self._engine.open(self._entry)
@@ -75,10 +75,10 @@ class Session:
         if signature_names:
             note_idle_signature_names(self.interface)
         self._entries = {self._entry.variant: self._entry}
-        self._signatures: dict[str, Entry] = {}
+        self._signatures: dict[str, EntryPoint] = {}
         self._has_noted_padding = False
         self._state: dict[str, Array] = {}  # of the variables that calls have set
-        self._turns = Turns()
+        self._turns = ForkSafeLock()
 
     @property
     def model(self) -> Model:
@@ -131,7 +131,7 @@ class Session:
             try:
                 try:
                     outputs = entry.program.run(values)
-                except NotStored:
+                except CacheMiss:
                     self._engine.complete(entry)
                     outputs = entry.program.run(values)
             except MemoryError:
@@ -145,7 +145,7 @@ class Session:
                 self._state = self._state | dict(zip(variables, state, strict=True))
         return outputs
 
-    def _entry_for(self, variant: Variant) -> Entry:
+    def _entry_for(self, variant: Variant) -> EntryPoint:
         """The entry that runs a variant. Each is checked when it is first called."""
         with self._turns.lock:
             if variant not in self._entries:
@@ -153,14 +153,14 @@ class Session:
                 self._entries[variant] = entry
             return self._entries[variant]
 
-    def _entry_of_signature(self, key: str) -> Entry:
+    def _entry_of_signature(self, key: str) -> EntryPoint:
         entry = self._signatures.get(key)
         if entry is None:
             entry = self._entry_for(Variant(key, self._entry.variant.signature_names))
             self._signatures[key] = entry
         return entry
 
-    def _entry_with_shapes(self, entry: Entry, shapes: Any) -> Entry:
+    def _entry_with_shapes(self, entry: EntryPoint, shapes: Any) -> EntryPoint:
         interface = entry.record.interface
         listed = in_order(shapes, interface.inputs, interface.inputs_by_name(), "input")
         axes = resized_axes(interface, dict(zip(interface.inputs, listed, strict=True)))

@@ -14,15 +14,15 @@ from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
 from nnkit.kernels.cpu.device import CpuDevice
 from nnkit.kernels.cpu.thread_pool import aligned, aligned_zeros
 from nnkit.kernels.launch import Device
-from nnkit.runtime.cache.weight_store import Packs
+from nnkit.runtime.cache.weight_store import WeightStore
 from nnkit.support.disk_cache import digest
 from nnkit.support.progress import progress
 
-LEAST_WORTH_A_PACK = 1 << 18  # bytes, unless a stored plan needs them
-MOST_PACKS_WRITTEN = 16  # by one session, however many sizes it meets
+MIN_WORTH_A_PACK = 1 << 18  # bytes, unless a stored plan needs them
+MAX_PACKS_WRITTEN = 16  # by one session, however many sizes it meets
 
 
-class Weights:
+class DeviceWeights:
     """Without `packs`, they live on the device alone.
 
     setting  Names all that packing goes by, beside the device.
@@ -32,11 +32,11 @@ class Weights:
     def __init__(
         self,
         device: Device[Any],
-        packs: Packs | None = None,
+        weight_store: WeightStore | None = None,
         setting: str = "",
         release: Callable[[], None] = lambda: None,
     ) -> None:
-        self._device, self._packs, self._release = device, packs, release
+        self._device, self._weight_store, self._release = device, weight_store, release
         self._prefix = digest(setting, device.name, repr(device.target))
         self._places: dict[str, tuple[str, int]] = {}  # by key: the pack, and the offset in it
         self._indexed: set[str] = set()
@@ -47,13 +47,13 @@ class Weights:
 
     def memory(self, buffers: Sequence[Buffer], all_packed: bool) -> dict[Buffer, Any]:
         """With `all_packed`, even a few small weights get a pack, if the cache takes one."""
-        if self._packs is not None and self._missing(buffers):
-            for name in set(self._packs.names(self._prefix)) - self._indexed:
-                self._index(self._packs, name)
+        if self._weight_store is not None and self._missing(buffers):
+            for name in set(self._weight_store.names(self._prefix)) - self._indexed:
+                self._index(self._weight_store, name)
             missing = self._missing(buffers)
-            is_worthwhile = all_packed or _total(missing) >= LEAST_WORTH_A_PACK
-            if missing and is_worthwhile and self._written < MOST_PACKS_WRITTEN:
-                self._pack(self._packs, missing)
+            is_worthwhile = all_packed or _total(missing) >= MIN_WORTH_A_PACK
+            if missing and is_worthwhile and self._written < MAX_PACKS_WRITTEN:
+                self._pack(self._weight_store, missing)
         found = {buffer: self._packed(buffer) for buffer in buffers if self.place(buffer)}
         others = [buffer for buffer in buffers if buffer not in found]
         with _progress(others) as advance:
@@ -65,17 +65,17 @@ class Weights:
     def _missing(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         return list({_key(each): each for each in buffers if not self.place(each)}.values())
 
-    def _index(self, packs: Packs, name: str) -> None:
+    def _index(self, weight_store: WeightStore, name: str) -> None:
         """Of two packs with one weight, the first stays, so that a plan maps few."""
-        if index := packs.index(name):
+        if index := weight_store.index(name):
             self._indexed.add(name)
             self._places = {key: (name, offset) for key, offset in index.items()} | self._places
 
-    def _pack(self, packs: Packs, buffers: list[Buffer]) -> None:
+    def _pack(self, weight_store: WeightStore, buffers: list[Buffer]) -> None:
         def pieces() -> Iterator[Array]:
             for buffer, size in zip(buffers, sizes, strict=True):
                 yield from _pieces(buffer, size)
-                if size >= LEAST_WORTH_A_PACK:
+                if size >= MIN_WORTH_A_PACK:
                     self._release()
                 advance()
 
@@ -85,12 +85,12 @@ class Weights:
         self._written += 1
         with _progress(buffers) as advance:
             index = dict(zip(keys, accumulate(sizes, initial=0), strict=False))
-            if packs.write(name, index, pieces(), sum(sizes)):
-                self._index(packs, name)
+            if weight_store.write(name, index, pieces(), sum(sizes)):
+                self._index(weight_store, name)
 
     def _packed(self, buffer: Buffer) -> Any:
         name, offset = self._places[_key(buffer)]
-        pack = self._packs.mapped(name) if self._packs else None
+        pack = self._weight_store.mapped(name) if self._weight_store else None
         assert pack is not None
         if isinstance(self._device, CpuDevice):
             return pack[offset : offset + buffer.size + SLACK_BYTES]
@@ -113,7 +113,7 @@ def _total(buffers: Sequence[Buffer]) -> int:
 
 
 def _progress(buffers: Sequence[Buffer]) -> AbstractContextManager[Callable[[], None]]:
-    return progress("packing weights", len(buffers) * (_total(buffers) >= LEAST_WORTH_A_PACK))
+    return progress("packing weights", len(buffers) * (_total(buffers) >= MIN_WORTH_A_PACK))
 
 
 def _pieces(buffer: Buffer, size: int) -> Iterator[Array]:

@@ -23,13 +23,13 @@ MODEL_PREFIX = "model-"
 ABANDONED_SECONDS = 3600  # after which a partial file's writer is taken to have been killed
 
 # Each write adds a line with its size to this file, so that few must measure the whole cache.
-TALLY, MOST_TALLY_LINES = "tally", 500
+TALLY, MAX_TALLY_LINES = "tally", 500
 
 _ENTRY = re.compile(rf"({MODEL_PREFIX})?[0-9a-f]{{{disk_cache.DIGEST_CHARACTERS}}}")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(i?)b?", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     used: float
     path: Path
     size: int
@@ -59,10 +59,10 @@ def statuses(folder: Path) -> dict[Path, os.stat_result]:
     return found
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     """The one that was used longest ago comes first. Files of other names are not nnkit's."""
     return sorted(
-        Entry(status.st_mtime, path, sum(file.st_size for file in statuses(path).values()))
+        CacheEntry(status.st_mtime, path, sum(file.st_size for file in statuses(path).values()))
         for path, status in statuses(disk_cache.folder()).items()
         if _ENTRY.fullmatch(path.name)
     )
@@ -91,7 +91,7 @@ def make_room(entry: Path, size: int) -> None:
         file.seek(0)
         first, *lines = file.read().splitlines() or [b""]
     is_sound = first == b"total" and all(line.isdigit() and len(line) < 20 for line in lines)
-    if not is_sound or len(lines) > MOST_TALLY_LINES or sum(map(int, lines)) > limit:
+    if not is_sound or len(lines) > MAX_TALLY_LINES or sum(map(int, lines)) > limit:
         tally.write_bytes(b"total\n%d\n" % _evict(entry, size, limit))
     if entry.is_file():
         entry.unlink()

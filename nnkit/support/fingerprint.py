@@ -21,14 +21,14 @@ _LIBRARIES = ("numpy", "onnx", "ml_dtypes", "circle_schema")
 
 # A file's inode, size, the times at which its contents and its inode changed, and perhaps a
 # checksum. No program can set the second time back. The device's number varies between mounts.
-Stamp = tuple[int, ...]
+Fingerprint = tuple[int, ...]
 
 
-def status_stamp(status: os.stat_result) -> Stamp:
+def status_fingerprint(status: os.stat_result) -> Fingerprint:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def stamp(path: Path) -> Stamp | None:
+def fingerprint(path: Path) -> Fingerprint | None:
     """None unless it is a plain file. The checksum is for file systems whose times are fixed."""
     try:
         if not path.is_file():
@@ -36,46 +36,46 @@ def stamp(path: Path) -> Stamp | None:
         with path.open("rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             if status.st_size <= WHOLE_BYTES:
-                return *status_stamp(status), zlib.crc32(file.read())
+                return *status_fingerprint(status), zlib.crc32(file.read())
             checksum = 0
             for number in range(SAMPLES):
                 file.seek((status.st_size - SAMPLE_BYTES) * number // (SAMPLES - 1))
                 checksum = zlib.crc32(file.read(SAMPLE_BYTES), checksum)
-            return *status_stamp(status), checksum
+            return *status_fingerprint(status), checksum
     except (OSError, ValueError):
         return None
 
 
-def is_settled(found: Stamp, moment: int) -> bool:
+def is_settled(found: Fingerprint, moment: int) -> bool:
     """Whether any write after `moment`, on the clock of `time.time_ns`, changes this stamp."""
     changed = found[3]
     return changed + (FINE_TICK if changed % 10_000_000 else COARSE_TICK) < moment
 
 
-def is_rewritten(old: Stamp, new: Stamp | None) -> bool:
+def is_rewritten(old: Fingerprint, new: Fingerprint | None) -> bool:
     """Whether the same file has been written into, rather than replaced, renamed or removed."""
     return new is not None and old[0] == new[0] and (old[1:3], old[4]) != (new[1:3], new[4])
 
 
 @cache
-def code_stamp() -> str:
+def code_fingerprint() -> str:
     """Of nnkit's own files, and of the libraries whose versions may change a plan."""
     found = sorted(_files(str(Path(__file__).parents[1]), _IDLE_FOLDERS))
     for name in _LIBRARIES:
         if (spec := PathFinder.find_spec(name)) and spec.origin:
             try:
-                found.append((spec.origin, status_stamp(Path(spec.origin).stat())))
+                found.append((spec.origin, status_fingerprint(Path(spec.origin).stat())))
             except OSError:
                 continue
     return digest(sys.version, repr(found))
 
 
-def _files(folder: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, Stamp]]:
+def _files(folder: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, Fingerprint]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.is_dir():
-                    yield entry.name, status_stamp(entry.stat())[1:]
+                    yield entry.name, status_fingerprint(entry.stat())[1:]
                 elif entry.name not in ("__pycache__", *left_out):
                     yield from _files(entry.path)
     except OSError:  # code that cannot be listed is never taken for the same
@@ -83,7 +83,7 @@ def _files(folder: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, S
 
 
 @cache
-def boot_stamp() -> str | None:
+def boot_id() -> str | None:
     """It changes when the machine restarts, which may have lost writes. None if it is not known."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import Unsupported
 from nnkit.support.text import byte_size
 
@@ -61,7 +62,7 @@ def usable_cores() -> int:
     for group in _control_groups("cpu"):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period] if period:
-                cores = min(cores, -(-quota // period))
+                cores = min(cores, ceil_div(quota, period))
     return max(cores, 1)
 
 

@@ -15,8 +15,8 @@ from typing import TypeAlias
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote
 
-MOST_REPEATS = 1000  # RE2's limit, which nested counts share
-MOST_DEPTH = 50  # groups within groups
+MAX_REPEATS = 1000  # RE2's limit, which nested counts share
+MAX_DEPTH = 50  # groups within groups
 
 Test: TypeAlias = Callable[[str], bool]
 Step: TypeAlias = Callable[[str, int], int]  # the text and the starts, to the ends
@@ -119,8 +119,8 @@ class Pattern:
 
     def _choice(self, depth: int) -> tuple[Step, int]:
         """Alternatives up to the group's end, and the most that counts within them multiply to."""
-        if depth > MOST_DEPTH:
-            raise NotSupported(f"has a pattern whose groups nest more than {MOST_DEPTH} deep")
+        if depth > MAX_DEPTH:
+            raise NotSupported(f"has a pattern whose groups nest more than {MAX_DEPTH} deep")
         options: list[list[Step]] = [[]]
         weight = last = 1
         while not self._take(r"(?=\)|\Z)"):
@@ -132,7 +132,7 @@ class Pattern:
                 options[-1] += [_one(self._cased(char.__eq__)) for char in found[1]]
             elif bounds := self._bounds():
                 last *= max(bounds[0], bounds[1] or 1)
-                if not options[-1] or self._bounds() or last > MOST_REPEATS:
+                if not options[-1] or self._bounds() or last > MAX_REPEATS:
                     raise self._error("a repetition is misplaced or too large")
                 options[-1].append(_repeated(options[-1].pop(), *bounds))
             else:

@@ -10,7 +10,7 @@ from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise
-from nnkit.support.limits import MOST_AXES
+from nnkit.support.limits import MAX_AXES
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote, series, suggestion
 
@@ -139,7 +139,7 @@ def _fitted(model: Model | Interface, x: Tensor, sizes: list[int | None]) -> Sha
     """The input's shape with these sizes in it. Raises UsageError if the model fixes others."""
     declared = unknown_shape(len(sizes)) if x.shape is None else x.shape
     shape = tuple(dim if n is None else n for dim, n in zip(declared, sizes, strict=False))
-    is_shape = len(declared) == len(sizes) <= MOST_AXES and all(n >= 0 for n in sizes if n)
+    is_shape = len(declared) == len(sizes) <= MAX_AXES and all(n >= 0 for n in sizes if n)
     if is_shape and not shapes_differ(declared, shape):
         return shape
     message = f"input {quote(x.name)} is {x.type_text}, so it cannot be {_text(sizes)}"

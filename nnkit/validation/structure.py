@@ -6,7 +6,7 @@ from nnkit.formats.importer import ordered
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
-from nnkit.support.limits import MOST_NESTING, check_axes, too_deep
+from nnkit.support.limits import MAX_NESTING, check_axes, too_deep
 from nnkit.support.text import quote, series
 
 
@@ -15,7 +15,7 @@ def check_structure(model: Model) -> list[Fault]:
 
 
 def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterator[Fault]:
-    if depth > MOST_NESTING:
+    if depth > MAX_NESTING:
         raise too_deep()
     sources = yield from _sources(graph)
     reported: set[Tensor] = set()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nnkit.formats.choose_importer import lowering_for
+from nnkit.formats.choose_importer import importer_for
 from nnkit.formats.load import Source, load
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.kernels.names import check_backend
@@ -77,11 +77,11 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     chosen = chosen_shapes(model, shapes)
     odd = quantization_faults(model)
     misquantized = {x for x, fault in odd.items() if fault.severity == "error"}
-    lowering = lowering_for(model)
-    graph = lowering.main()  # first, as it gives the operands the names that messages use
+    importer = importer_for(model)
+    graph = importer.main()  # first, as it gives the operands the names that messages use
     faults = [*model.faults, *check_structure(model), *odd.values()]
     inference = infer_shapes(graph, chosen, lenient)
-    faults += [*lowering.faults, *inference.faults, *scale_faults(graph, inference)]
+    faults += [*importer.faults, *inference.faults, *scale_faults(graph, inference)]
     faults += channel_faults(graph, inference)
     blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
@@ -90,7 +90,7 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
         ):
             continue
         try:
-            lowering.check_types(node, inference.types)
+            importer.check_types(node, inference.types)
             sound.append(node)
         except RuleError as error:
             faults.append(node.fault(error, inference.types))

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -24,9 +25,9 @@ W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)
 OTHERS = {"__future__", "_blake2", "_json", "atexit", "copy", "dataclasses", "gc", "json", "mmap"}
 OTHERS |= {"resource", "runpy", "signal", "threading", "zlib", "importlib", "org", "errno"}
 # The parts of nnkit that it must do without.
-HEAVY = ("analysis", "conversion", "ops", "passes", "validation", "graph.model", "kernels.device")
-HEAVY += ("kernels.reference", "kernels.schedule", "kernels.opencl", "commands.main")
-HEAVY += ("formats.load", "formats.onnx", "formats.circle", "runtime.program", "support.eviction")
+HEAVY = ("analysis", "compiler", "conversion", "ops", "passes", "validation", "graph.model")
+HEAVY += ("kernels.launch", "kernels.opencl", "commands.app", "formats.load", "formats.onnx")
+HEAVY += ("formats.circle", "runtime.planner", "support.disk_cache_eviction")
 
 
 def imported(*line, **environment):
@@ -83,6 +84,7 @@ def test_the_modules_of_a_warm_run(first_run):
     modules -= imported("-c", "import numpy, pathlib")
     assert is_right(line[-1])
     assert {name.partition(".")[0] for name in modules} <= {"nnkit", *OTHERS}
+    assert all(find_spec(f"nnkit.{name}") for name in HEAVY)
     assert not [name for name in modules if name.removeprefix("nnkit.").startswith(HEAVY)]
 
 

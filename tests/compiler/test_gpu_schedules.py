@@ -15,7 +15,7 @@ from nnkit.compiler.schedule.gpu import matmul, scheduler
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW, Kernel, source
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl.device import OpenClDevice
 
 SAMPLES = samples()
@@ -31,7 +31,7 @@ ONE_FOR_EACH_BODY = [
     "matvec, 4 bits",
     "depthwise",
 ]
-LARGE_GPU = Target(1, 16, 64 * 1024, gpu=True)
+LARGE_GPU = DeviceTraits(1, 16, 64 * 1024, gpu=True)
 
 
 @pytest.fixture

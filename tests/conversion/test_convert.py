@@ -325,16 +325,16 @@ def test_an_invalid_model_is_refused(saved, tmp_path):
 )
 def test_a_mismatch_leaves_the_earlier_files_whole(out, saved, tmp_path, monkeypatch):
     def with_a_wrong_weight(*arguments, **keywords):
-        graph = cleaned(*arguments, **keywords)
+        graph = clean_up(*arguments, **keywords)
         layer = [node for node in graph.nodes if node.op == "Conv"][-1]
         layer.inputs[1] = type(layer.inputs[1]).of(-layer.inputs[1].data)
         return graph
 
     monkeypatch.chdir(tmp_path)
-    arguments, cleaned = [saved(two_layers()), *out.split()], encode.cleaned
+    arguments, clean_up = [saved(two_layers()), *out.split()], encode.clean_up
     convert(*arguments)
     before = contents(tmp_path)
-    monkeypatch.setattr(encode, "cleaned", with_a_wrong_weight)
+    monkeypatch.setattr(encode, "clean_up", with_a_wrong_weight)
     nnkit_command("convert", *arguments).fails(1, "outputs-differ", '"Conv2_0"')
     assert contents(tmp_path) == before
     convert(*arguments, "--no-verify")

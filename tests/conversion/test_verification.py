@@ -18,8 +18,8 @@ from nnkit.graph.tensor import Tensor
 
 def with_fault(monkeypatch, change):
     """Let `change` alter the graph that is written."""
-    cleaned = encode.cleaned
-    monkeypatch.setattr(encode, "cleaned", lambda *a, **k: change(cleaned(*a, **k)))
+    clean_up = encode.clean_up
+    monkeypatch.setattr(encode, "clean_up", lambda *a, **k: change(clean_up(*a, **k)))
 
 
 def only_five_values(graph):

@@ -5,7 +5,7 @@ import pytest
 from helpers import oracles
 from helpers.case import assert_same, const, data
 from helpers.models.circle_nets import CircleNet
-from test_circle_state import (
+from helpers.models.circle_state import (
     HANDLE,
     ONES,
     VECTOR,

@@ -99,7 +99,7 @@ def test_onnxs_own_syntax_says_what_it_loses(saved, caplog):
 
 @pytest.mark.parametrize("way", ["copy", "encode"])
 def test_a_model_that_is_too_large_gets_external_data(saved, tmp_path, monkeypatch, caplog, way):
-    monkeypatch.setattr(files, "MOST_BYTES", 5000)
+    monkeypatch.setattr(files, "MAX_BYTES", 5000)
     source = nnkit.load(saved(model := product()))
     with caplog.at_level(logging.WARNING, "nnkit"):
         if way == "copy":

@@ -234,7 +234,7 @@ def test_a_narrower_kernel_is_noted(caplog):
 
 def test_large_files_find_their_buffers_by_offset(monkeypatch):
     case = small_network()
-    monkeypatch.setattr(container, "MOST_BYTES", 100)
+    monkeypatch.setattr(container, "MAX_BYTES", 100)
     large = written(case)
     buffers = circle.Model.ModelT.InitFromPackedBuf(large.model, 0).buffers[1:]
     assert all(b.data is None and b.offset > 1 and b.offset % 16 == 0 for b in buffers)

@@ -94,8 +94,8 @@ def element_type(rng, model):
 
 def constant(rng, model):
     tensors = _all(model, TensorProto)
-    steering = [tensor for tensor in tensors if np.prod(tensor.dims, dtype=float) <= 8]
-    tensor = rng.choice(steering or tensors or [TensorProto()])
+    runtime_operands = [tensor for tensor in tensors if np.prod(tensor.dims, dtype=float) <= 8]
+    tensor = rng.choice(runtime_operands or tensors or [TensorProto()])
     if (array := _array(tensor)) is not None:
         tensor.CopyFrom(numpy_helper.from_array(values.with_odd_values(rng, array), tensor.name))
     _forget_results(model)

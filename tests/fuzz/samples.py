@@ -17,7 +17,7 @@ from helpers.models.kernel_samples import samples as kernel_samples
 
 from fuzz import array_files, circle_models, onnx_models, raw, values
 
-MOST_SEED_BYTES = 50_000
+MAX_SEED_BYTES = 50_000
 MODEL = "model"
 
 
@@ -35,7 +35,7 @@ def corpus(only):
     """The cases whose names hold this text."""
     every = cases.table() | {f"kernel: {name}": case for name, case in kernel_samples().items()}
     every["examples: digits"] = Case(DIGITS.read_bytes(), [np.load(SEVEN)])
-    small = ((name, case) for name, case in every.items() if _bytes(case) <= MOST_SEED_BYTES)
+    small = ((name, case) for name, case in every.items() if _bytes(case) <= MAX_SEED_BYTES)
     return [(name, case) for name, case in small if only in name]
 
 

@@ -10,7 +10,7 @@ _FLOATS = [0, -0.0, 1, -1, 0.5, 1e-45, 1e-30, 1e-7, 1e7, 1e30, 3.4e38, math.inf,
 _SIZES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65]
 TYPES = ["float32", "float16", "float64", "bool", "int8", "uint8", "int16", "int32", "int64"]
 TYPES += ["uint16", "uint32", "uint64", "complex64"]
-MOST_ELEMENTS = 20_000
+MAX_ELEMENTS = 20_000
 
 
 def integer(rng, old=0, bits=64):
@@ -75,7 +75,7 @@ def edited_list(rng, items, change):
 
 def is_small(shape):
     sizes = [max(n, 1) for n in shape]
-    return len(shape) <= 32 and min(shape, default=0) >= 0 and math.prod(sizes) <= MOST_ELEMENTS
+    return len(shape) <= 32 and min(shape, default=0) >= 0 and math.prod(sizes) <= MAX_ELEMENTS
 
 
 def fitted(array, dtype, shape):

@@ -30,7 +30,7 @@ from nnkit.support.errors import Error
 MEMORY = 8 << 20  # what nnkit is told that the machine has, so that any model it accepts is quick
 HEADROOM = 768 << 20  # what it can in fact allocate; to run out means that a check is missing
 HANG_SECONDS = 10  # of CPU time, for one command
-MOST_ITERATIONS = 200  # an endless Loop is a valid model, so the fuzzer ends it as Ctrl-C would
+MAX_ITERATIONS = 200  # an endless Loop is a valid model, so the fuzzer ends it as Ctrl-C would
 COMPILING_SHARE = 0.15  # of the CPU time, at the most
 
 
@@ -51,7 +51,7 @@ def prepare(ration_compiling):
     add = run_loops._Stacks.add
 
     def counted(stacks, items):
-        if stacks.height >= MOST_ITERATIONS:
+        if stacks.height >= MAX_ITERATIONS:
             raise Stopped("long loop")
         add(stacks, items)
 

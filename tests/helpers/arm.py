@@ -135,7 +135,7 @@ def emulated_arm(monkeypatch, architecture, threads):
         try:
             arm = ArmDevice(compiler, process, threads)
             patch.setattr(open_device, "open_cpu", lambda *_: arm)
-            patch.setattr(launch, "LEAST_TASK_WORK", 1)  # so that tiny sizes make many tasks
+            patch.setattr(launch, "MIN_TASK_WORK", 1)  # so that tiny sizes make many tasks
             yield arm
         finally:
             process.kill()

@@ -7,12 +7,12 @@ import numpy as np
 import nnkit
 from helpers.case import Const, data
 from helpers.models.onnx_nets import OnnxNet
-from nnkit.support.fingerprint import is_settled, stamp
+from nnkit.support.fingerprint import fingerprint, is_settled
 
 
 def settled(path):
     """The path, once it and the files beside it are old enough for the cache to take."""
-    for file in filter(None, map(stamp, path.parent.rglob("*"))):
+    for file in filter(None, map(fingerprint, path.parent.rglob("*"))):
         while not is_settled(file, time.time_ns()):
             time.sleep(0.005)
     return path

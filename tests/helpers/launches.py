@@ -2,10 +2,10 @@
 
 from nnkit.compiler.pipeline import optimize
 from nnkit.compiler.schedule.schedule import schedule
-from nnkit.kernels.launch import Launch, Target
+from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.validation.validate import check
 
-AVX2 = Target(8, 16, 2)
+AVX2 = DeviceTraits(8, 16, 2)
 
 
 def optimized(case, target=AVX2):

@@ -104,7 +104,7 @@ def instrument():
     CpuDevice.allocate, CpuDevice.upload, CpuDevice.build = _allocate, _upload, build
     plan.assign_slots = lambda uses: {b: memory.Slot(b.size) for step in uses for b in step}
     model_source.is_settled = lambda *_: False  # the cache would keep many buffers in one mapping
-    launch.LEAST_TASK_WORK = 1  # so that tiny sizes still make many tasks
+    launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 
 
 def plant(old, new):

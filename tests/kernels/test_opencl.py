@@ -55,7 +55,7 @@ def long_chain(rows):
     """More launches than one enqueue takes, of one task and of many, and of only two kernels."""
     net = OnnxNet()
     x = net.input(data(rows, 67), shape=["rows", 67])
-    for _ in range(pocl_link.MOST_AT_ONCE // 4 + 1):
+    for _ in range(pocl_link.MAX_AT_ONCE // 4 + 1):
         first = net.op("Softmax", net.op("Slice", x, const([0]), const([1])))
         x = net.op("Softmax", net.op("Div", x, first))
         x = net.op("Softmax", x)
@@ -75,7 +75,7 @@ def test_a_long_plan_runs_as_chains_and_is_profiled_by_launch(opencl, monkeypatc
     with recording() as events:
         assert_same(session.run(case.inputs), expected)
     launches = sum(event.kind == "kernel" for event in events)
-    assert launches > pocl_link.MOST_AT_ONCE
+    assert launches > pocl_link.MAX_AT_ONCE
     assert chained == 3 * (2 if abilities(choose_device(None)).in_place else launches)
 
 
@@ -87,7 +87,7 @@ def test_a_chain_needs_no_work_items_to_run_together(opencl, monkeypatch, worker
     def with_workers(self, *arguments):
         opened(self, *arguments)
         self.target = replace(self.target, workers=workers)
-        self._counters = self.allocate(64 * (1 + pocl_link.MOST_AT_ONCE * (workers + 1)))
+        self._counters = self.allocate(64 * (1 + pocl_link.MAX_AT_ONCE * (workers + 1)))
 
     monkeypatch.setattr(OpenClDevice, "__init__", with_workers)
     assert_same(case.run("cl"), case.run("ref"))
@@ -102,7 +102,7 @@ def test_a_second_process_parses_no_source_and_survives_a_refused_binary(opencl,
     assert not compiled.called
 
     device._open.cache_clear()
-    monkeypatch.setattr(programs, "cache", mock.Mock(find=lambda key: Path(__file__)))
+    monkeypatch.setattr(programs, "disk_cache", mock.Mock(find=lambda key: Path(__file__)))
     assert_same(case.run("cl"), expected)
     assert compiled.call_count == 2
 

@@ -24,7 +24,7 @@ def test_arm(monkeypatch, architecture, name):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_thread_count_changes_no_bit(monkeypatch, name):
-    monkeypatch.setattr(launch, "LEAST_TASK_WORK", 1)  # so that tiny sizes make many tasks
+    monkeypatch.setattr(launch, "MIN_TASK_WORK", 1)  # so that tiny sizes make many tasks
     model, inputs = SAMPLES[name].load(), SAMPLES[name].inputs
     alone = nnkit.Session(model, threads=1).run(inputs)
     assert_same(alone, SAMPLES[name].run("ref"))

@@ -7,7 +7,7 @@ from helpers.case import Const, assert_same, const, data
 from helpers.launches import operators, optimized
 from helpers.models.onnx_nets import OnnxNet
 
-from nnkit.passes.qdq_to_integer import integer_layers
+from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.validation.validate import check
 
 
@@ -16,7 +16,7 @@ def grid(scale, zero, dtype="uint8"):
 
 
 def rewritten(case):
-    return [node.op for node in integer_layers(check(case.load()).graph).nodes]
+    return [node.op for node in qdq_to_integer(check(case.load()).graph).nodes]
 
 
 class Layer:

@@ -93,19 +93,19 @@ def test_other_options_get_other_plans(model, options):
 
 
 def test_other_code_gets_other_plans(model, monkeypatch):
-    monkeypatch.setattr(model_cache, "code_stamp", lambda: "a later release")
+    monkeypatch.setattr(model_cache, "code_fingerprint", lambda: "a later release")
     assert_served(model, [X], [X @ W], False)
     assert len(cached("*.weights")) == 1
 
 
-def test_the_stamp_of_the_code_follows_its_files(tmp_path, monkeypatch):
+def test_the_fingerprint_of_the_code_follows_its_files(tmp_path, monkeypatch):
     (kernel := tmp_path / "kernels/source/body.cl").parent.mkdir(parents=True)
-    monkeypatch.setattr(fingerprint, "__file__", str(tmp_path / "support/stamps.py"))
+    monkeypatch.setattr(fingerprint, "__file__", str(tmp_path / "support/fingerprint.py"))
     kernel.write_text("one")
-    before = fingerprint.code_stamp.__wrapped__()
-    assert settled(kernel) and fingerprint.code_stamp.__wrapped__() == before
+    before = fingerprint.code_fingerprint.__wrapped__()
+    assert settled(kernel) and fingerprint.code_fingerprint.__wrapped__() == before
     kernel.write_text("two")
-    assert fingerprint.code_stamp.__wrapped__() != before
+    assert fingerprint.code_fingerprint.__wrapped__() != before
 
 
 def test_another_processor_gets_its_own_code(model, monkeypatch):
@@ -127,7 +127,7 @@ def test_an_edit_that_keeps_the_size_and_the_time(model):
 
 
 def test_an_edit_on_a_file_system_whose_times_are_fixed(saved, monkeypatch):
-    monkeypatch.setattr(fingerprint, "status_stamp", lambda status: (1, status.st_size, 0, 0))
+    monkeypatch.setattr(fingerprint, "status_fingerprint", lambda status: (1, status.st_size, 0, 0))
     for seed in range(2):
         weights = whole_numbers(600, 600, seed=seed)
         assert_served(saved(layer(weights), "net.onnx"), [X], [X @ weights], False)
@@ -238,7 +238,7 @@ def test_weights_are_checked_again_after_a_restart_or_a_copy(model, monkeypatch,
         return len(checks)
 
     assert count_after_two_runs() == 0
-    monkeypatch.setattr(weight_store, "boot_stamp", lambda: "the next boot")
+    monkeypatch.setattr(weight_store, "boot_id", lambda: "the next boot")
     assert count_after_two_runs() == 1
     monkeypatch.setenv(
         "NNKIT_CACHE_DIR", str(shutil.copytree(disk_cache.folder().parent, tmp_path / "c"))
@@ -368,7 +368,7 @@ def test_weights_larger_than_the_cache_are_not_kept(saved, monkeypatch):
 
 
 def test_one_off_sizes_do_not_pile_up(saved, monkeypatch):
-    monkeypatch.setattr(model_cache, "MOST_OF_A_KIND", 3)
+    monkeypatch.setattr(model_cache, "MAX_OF_A_KIND", 3)
     session = nnkit.Session(settled(saved(onnx_text("g (float[n] x) => (y) { y = Neg(x) }"))))
     for size in range(2, 9):
         session.run([data(size)])

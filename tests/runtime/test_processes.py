@@ -89,7 +89,7 @@ def test_a_small_model_travels_in_the_pickle(saved):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_a_large_model_is_pickled_by_its_path(external, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_source, "MOST_PICKLED_BYTES", 1000)
+    monkeypatch.setattr(model_source, "MAX_PICKLED_BYTES", 1000)
     path = tmp_path / "net.onnx"
     onnx.save(layer(W), path, save_as_external_data=external, location="weights")
     data = pickle.dumps(nnkit.Session(settled(path), "ref"))

@@ -118,7 +118,7 @@ def doubling_subgraphs():
 
 def many_operators():
     model = onnx.ModelProto(ir_version=10)
-    model.graph.ParseFromString(b"\n\0" * (limits.MOST_OPERATORS + 1))
+    model.graph.ParseFromString(b"\n\0" * (limits.MAX_OPERATORS + 1))
     return model
 
 
@@ -165,7 +165,7 @@ def many_axes():
 
 DEEP, LONG, GROWN = "24 deep", "500,000 operators", "256.0 MB and 200 times"
 PAST_A_LIMIT = {
-    "nesting": (lambda: nested(limits.MOST_NESTING + 1), DEEP),
+    "nesting": (lambda: nested(limits.MAX_NESTING + 1), DEEP),
     "nesting past protobuf's own": (lambda: nested(40), DEEP),
     "a chain of functions": (lambda: doubling_functions(2000), DEEP),
     "operators": (many_operators, LONG),
@@ -198,7 +198,7 @@ def test_past_a_limit_every_command_names_it(saved, tmp_path):
 
 
 def test_up_to_a_limit_a_model_runs(saved):
-    for model in (nested(limits.MOST_NESTING), onnx_op("Relu", data(*[1] * 32))):
+    for model in (nested(limits.MAX_NESTING), onnx_op("Relu", data(*[1] * 32))):
         assert nnkit_command("run", saved(model), "--random", "--backend", "ref").code == 0
 
 
@@ -224,5 +224,5 @@ def test_the_manual_states_the_limits():
     page = (ROOT / "docs/limits.md").read_text()
     for module in (limits, window, registry):
         for name, value in vars(module).items():
-            if name.startswith("MOST_"):
+            if name.startswith("MAX_"):
                 assert f"{value:,}" in page or f"2^{value.bit_length() - 1}" in page, name

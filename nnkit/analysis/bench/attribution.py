@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from nnkit.analysis.bench.flops import parts
-from nnkit.formats.choose_importer import lowering_for
+from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
@@ -47,7 +47,7 @@ class Attribution:
 
     def _classify(self, model: Model, nodes: list[Node]) -> None:
         measuring = set()
-        for core in lowering_for(model).main().walk():
+        for core in importer_for(model).main().walk():
             operator = OPERATORS[core.op]
             if operator.count_macs is not None:
                 self._products.add(core.source)

@@ -18,8 +18,8 @@ from nnkit.support.host import processor_name, usable_cores
 from nnkit.support.text import count, listing, quote
 
 VERSION = 1
-LEAST_CHANGE_MS = 0.02  # waking a thread takes as long
-LEAST_RUNS = 5
+MIN_CHANGE_MS = 0.02  # waking a thread takes as long
+MIN_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def machine() -> str:
 
 def _limit(before: Earlier | Timing, allowed: float) -> float:
     noise = before.median_ms - before.min_ms
-    return before.median_ms + max(before.median_ms * allowed + noise, LEAST_CHANGE_MS)
+    return before.median_ms + max(before.median_ms * allowed + noise, MIN_CHANGE_MS)
 
 
 def _is_slower(now: Earlier | Timing, before: Earlier | Timing, allowed: float) -> bool:
@@ -136,5 +136,5 @@ class Baseline:
             yield f"the baseline's {now.backend} ran on another machine or device: {before.device}"
         elif before.threads != now.threads:
             yield f"the baseline's {now.backend} ran on {count(before.threads, 'thread')}"
-        if before is not None and min(before.runs, now.runs) < LEAST_RUNS:
-            yield f"fewer than {LEAST_RUNS} runs cannot tell a slowdown from noise"
+        if before is not None and min(before.runs, now.runs) < MIN_RUNS:
+            yield f"fewer than {MIN_RUNS} runs cannot tell a slowdown from noise"

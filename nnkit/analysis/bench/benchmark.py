@@ -16,8 +16,8 @@ from nnkit.graph.timeline import Event, recording
 from nnkit.runtime.session import Session
 
 # With no count given, runs go on for this long, within these bounds.
-SECONDS, LEAST_RUNS, MOST_RUNS = 1.0, 10, 10_000
-MOST_RECORDED = 12
+SECONDS, MIN_RUNS, MAX_RUNS = 1.0, 10, 10_000
+MAX_RECORDED = 12
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class Benchmark:
             session.run(inputs)
         times: list[float] = []
         deadline = time.perf_counter() + SECONDS if runs is None else math.inf
-        while len(times) < (runs or MOST_RUNS):
+        while len(times) < (runs or MAX_RUNS):
             start = time.perf_counter()
             session.run(inputs)
             end = time.perf_counter()
             times.append((end - start) * 1e3)
-            if len(times) >= LEAST_RUNS and end > deadline:
+            if len(times) >= MIN_RUNS and end > deadline:
                 break
         median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
         mean = sum(times) / len(times)
@@ -106,7 +106,7 @@ class Benchmark:
     def record(self, runs: int) -> list[Call]:
         """Further calls with a timeline, which slows them. One more comes first, to set that up."""
         calls = []
-        for _ in range(1 + min(runs, MOST_RECORDED)):
+        for _ in range(1 + min(runs, MAX_RECORDED)):
             with recording() as events:
                 start = time.monotonic_ns()
                 self._session.run(self._inputs)

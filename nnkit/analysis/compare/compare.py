@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.compare.intermediates import computed_tensors, severed, with_outputs
-from nnkit.analysis.compare.real_values import Observed, grids_of
+from nnkit.analysis.compare.real_values import Observed, quant_params_of
 from nnkit.analysis.compare.tolerance import element_errors
 from nnkit.graph.dtypes import Array, is_float, is_narrow_float, type_name
 from nnkit.graph.model import Model
@@ -19,7 +19,7 @@ from nnkit.runtime.session import Session
 from nnkit.support.text import listing
 
 FLOAT_SHARE, NARROW_SHARE = 1e-3, 1e-2  # of a tensor's largest magnitude
-MOST_ORDERS = 24  # ways to line up two tensors' axes that are tried
+MAX_ORDERS = 24  # ways to line up two tensors' axes that are tried
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,14 @@ def measure_gap(
             Observed(np.stack([x.array.real, x.array.imag])) for x in (expected, found)
         )
     a, b = expected.real, found.real
-    grids = [x.grid for x in (expected, found) if x.grid]
-    if len(grids) == 1:  # the other is about to be quantised, and has not saturated yet
-        a, b = (_saturated(x, expected if expected.grid else found) for x in (a, b))
+    all_params = [x.params for x in (expected, found) if x.params]
+    if len(all_params) == 1:  # the other is about to be quantised, and has not saturated yet
+        a, b = (_saturated(x, expected if expected.params else found) for x in (a, b))
     with np.errstate(all="ignore"):
-        errors = element_errors(*((a, b) if grids else (expected.array, found.array)))
+        errors = element_errors(*((a, b) if all_params else (expected.array, found.array)))
         finite = np.isfinite(a) & np.isfinite(b)
         largest, worst = float(np.abs(a).max(initial=0, where=finite)), float(errors.max(initial=0))
-        step = max((float(grid.step(a.ndim).max(initial=0)) for grid in grids), default=0)
+        step = max((float(params.step(a.ndim).max(initial=0)) for params in all_params), default=0)
         if tolerance.atol is None and tolerance.rtol is None:
             magnitude = max(largest, tolerance.magnitudes.get(tensor.name, 0))
             allowed: Any = max(_share(expected, found, tolerance) * magnitude, step * 1.001)
@@ -98,14 +98,14 @@ def measure_gap(
 
 
 def _saturated(real: Array, quantized: Observed) -> Array:
-    assert quantized.grid is not None
-    ends = (quantized.grid.stored(np.full(real.shape, end)) for end in (-1e300, 1e300))
-    return np.asarray(real.clip(*map(quantized.grid.real, ends)))
+    assert quantized.params is not None
+    ends = (quantized.params.stored(np.full(real.shape, end)) for end in (-1e300, 1e300))
+    return np.asarray(real.clip(*map(quantized.params.real, ends)))
 
 
 def _share(expected: Observed, found: Observed, tolerance: Tolerance) -> float:
     types = expected.array.dtype, found.array.dtype
-    if not (any(map(is_float, types)) or expected.grid or found.grid):
+    if not (any(map(is_float, types)) or expected.params or found.params):
         return 0
     return NARROW_SHARE if tolerance.narrow or any(map(is_narrow_float, types)) else FLOAT_SHARE
 
@@ -128,7 +128,7 @@ def aligned(values: Array, like: Array) -> Array | None:
         for order in permutations(range(source.ndim) if source.ndim <= 6 else ())
         if len(order) == source.ndim and tuple(source.shape[i] for i in order) == target.shape
     )
-    candidates = [source.transpose(order) for order in islice(fitting, MOST_ORDERS)]
+    candidates = [source.transpose(order) for order in islice(fitting, MAX_ORDERS)]
     candidates = candidates or [source] * (source.shape == target.shape)
     if len(candidates) > 1:
         with np.errstate(all="ignore"):
@@ -153,9 +153,9 @@ class Run:
         return self.observed(tensors, self.open(with_outputs(self.model, tensors)).run(self.inputs))
 
     def observed(self, tensors: Sequence[Tensor], values: Sequence[Any]) -> dict[Tensor, Observed]:
-        grids = grids_of(self.model)
+        all_params = quant_params_of(self.model)
         pairs = zip(tensors, values, strict=True)
-        return {x: Observed(v, grids.get(x)) for x, v in pairs if isinstance(v, np.ndarray)}
+        return {x: Observed(v, all_params.get(x)) for x, v in pairs if isinstance(v, np.ndarray)}
 
 
 def output_gaps(
@@ -166,7 +166,7 @@ def output_gaps(
 ) -> list[Gap]:
     """By position. `orders` says how each output of the second is a transpose of the first's."""
     kinds = {y: node.kind for y, node in first.model.graph.producers().items()}
-    grids = [grids_of(run.model) for run in (first, second)]
+    all_params = [quant_params_of(run.model) for run in (first, second)]
     gaps = []
     for position, (x, y) in enumerate(zip(first.model.outputs, second.model.outputs, strict=True)):
         expected, found = (_arrays(run.outputs[position]) for run in (first, second))
@@ -176,16 +176,16 @@ def output_gaps(
         for a, b in zip(expected, found, strict=False):
             if position < len(orders) and (order := orders[position]) and len(order) == b.ndim:
                 b = b.transpose(np.argsort(order))
-            sides = Observed(a, grids[0].get(x)), Observed(b, grids[1].get(y))
-            gaps.append(measure_gap(x, kinds.get(x, ""), *_on_a_known_grid(*sides), tolerance))
+            sides = Observed(a, all_params[0].get(x)), Observed(b, all_params[1].get(y))
+            gaps.append(measure_gap(x, kinds.get(x, ""), *_on_a_known_params(*sides), tolerance))
     return gaps
 
 
-def _on_a_known_grid(a: Observed, b: Observed) -> tuple[Observed, Observed]:
+def _on_a_known_params(a: Observed, b: Observed) -> tuple[Observed, Observed]:
     """Integers whose scale only one of the models states have that scale in both."""
     if is_float(a.array.dtype) or is_float(b.array.dtype):
         return a, b
-    return Observed(a.array, a.grid or b.grid), Observed(b.array, b.grid or a.grid)
+    return Observed(a.array, a.params or b.params), Observed(b.array, b.params or a.params)
 
 
 def _arrays(value: Any) -> list[Array]:
@@ -258,7 +258,7 @@ def _alike(a: Observed, b: Observed) -> bool:
     """Whether both are numbers of a known meaning: a bare integer is no match for a real one."""
     if any(x.array.dtype.kind in "Oc" for x in (a, b)):
         return False
-    real = [bool(x.grid) or is_float(x.array.dtype) for x in (a, b)]
+    real = [bool(x.params) or is_float(x.array.dtype) for x in (a, b)]
     return real[0] == real[1] and (type_name(a.array.dtype) == "bool") == (
         type_name(b.array.dtype) == "bool"
     )
@@ -266,6 +266,6 @@ def _alike(a: Observed, b: Observed) -> bool:
 
 def _like(found: Observed, real: Array, expected: Observed) -> Observed:
     """`found` as its realigned real values. A grid with many scales no longer fits those."""
-    if found.grid is None:
+    if found.params is None:
         return Observed(found.holding(real))
-    return Observed(real, expected.grid if found.grid.quant.per_channel else found.grid)
+    return Observed(real, expected.params if found.params.quant.per_channel else found.params)

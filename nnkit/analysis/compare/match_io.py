@@ -8,13 +8,13 @@ import numpy as np
 
 from nnkit.analysis.compare.compare import Run
 from nnkit.analysis.compare.intermediates import with_outputs
-from nnkit.analysis.compare.real_values import Observed, grids_of
+from nnkit.analysis.compare.real_values import Observed, quant_params_of
 from nnkit.formats.variants import with_overrides, with_resized
 from nnkit.graph.dims import Shape, shapes_differ
 from nnkit.graph.dtypes import is_integer
 from nnkit.graph.interface import NamePair, resized_axes
 from nnkit.graph.model import Model
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 from nnkit.runtime.inputs import described
@@ -37,7 +37,7 @@ def paired(
     if other is model:
         return Run(model, first.inputs, open_other), []
     other = with_overrides(other, [x.name for x in model.inputs])
-    ours, theirs = grids_of(model), grids_of(other)
+    ours, theirs = quant_params_of(model), quant_params_of(other)
     values = {
         y: _fed(value, ours.get(x), y, theirs.get(y))
         for x, y, value in zip(
@@ -95,13 +95,15 @@ def _order(shape: tuple[int, ...], wanted: Shape | None, what: str) -> Order:
     return None
 
 
-def _fed(value: Any, grid: Grid | None, tensor: Tensor, its_grid: Grid | None) -> Any:
+def _fed(
+    value: Any, params: QuantParams | None, tensor: Tensor, its_params: QuantParams | None
+) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     is_stored = tensor.dtype is not None and is_integer(tensor.dtype)
-    if its_grid and is_stored and (grid or not is_integer(value.dtype)):
-        value = its_grid.stored(Observed(value, grid).real)
-    elif grid and tensor.dtype is not None and not is_stored:
-        value = Observed(value, grid).real.astype(tensor.dtype)
+    if its_params and is_stored and (params or not is_integer(value.dtype)):
+        value = its_params.stored(Observed(value, params).real)
+    elif params and tensor.dtype is not None and not is_stored:
+        value = Observed(value, params).real.astype(tensor.dtype)
     order = _order(value.shape, tensor.shape, f"input {quote(tensor.name)}")
     return value if order is None else value.transpose(order)

@@ -8,45 +8,45 @@ import numpy as np
 
 from nnkit.graph.dtypes import FLOAT64, UINT8, Array, DType, Quantization, is_integer
 from nnkit.graph.model import Model, Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 
 
 @dataclass(frozen=True)
 class Observed:
     array: Array
-    grid: Grid | None = None  # a float tensor has one too if it was just dequantised
+    params: QuantParams | None = None  # a float tensor has one too if it was just dequantised
 
     @property
     def real(self) -> Array:
-        if self.grid and is_integer(self.array.dtype):
-            return self.grid.real(self.array)
+        if self.params and is_integer(self.array.dtype):
+            return self.params.real(self.array)
         with np.errstate(invalid="ignore"):
             return self.array.astype(FLOAT64)
 
     def holding(self, real: Array) -> Array:
         """Other real values, stored as this tensor is."""
-        if self.grid and is_integer(self.array.dtype):
-            return self.grid.stored(real)
+        if self.params and is_integer(self.array.dtype):
+            return self.params.stored(real)
         with np.errstate(all="ignore"):
             return real.astype(self.array.dtype)
 
 
-def grids_of(model: Model) -> dict[Tensor, Grid]:
+def quant_params_of(model: Model) -> dict[Tensor, QuantParams]:
     """Circle states a tensor's quantisation. In ONNX it follows from the operators around it."""
     graph = model.graph
     stated = (x for x in graph.tensors if x.quant and x.quant.scale and x.dtype is not None)
-    found = {x: Grid(x.quant, x.type) for x in stated if x.quant}
+    found = {x: QuantParams(x.quant, x.type) for x in stated if x.quant}
     held = {n.outputs[0]: n.attrs.get("value") for n in graph.nodes if n.kind == "Constant"}
     for node in graph.nodes:
         if node.kind == "DEQUANTIZE" and node.inputs[0] in found:
             found[node.outputs[0]] = found[node.operands[0]]
         elif (position := _RESULT_SCALE.get(node.op)) is not None:
             with suppress(Unknown, IndexError, AttributeError):
-                grid = _stated_grid(node, position, held, found)
-                found[node.outputs[0]] = grid
+                params = _stated_params(node, position, held, found)
+                found[node.outputs[0]] = params
                 if node.op == "DequantizeLinear":
-                    found[node.operands[0]] = grid
+                    found[node.operands[0]] = params
     return found
 
 
@@ -61,9 +61,9 @@ _RESULT_SCALE = {
 }
 
 
-def _stated_grid(
-    node: Node, position: int, held: dict[Tensor, Any], earlier: dict[Tensor, Grid]
-) -> Grid:
+def _stated_params(
+    node: Node, position: int, held: dict[Tensor, Any], earlier: dict[Tensor, QuantParams]
+) -> QuantParams:
     scale, zero = (x and held.get(x, x) for x in (*node.inputs[position:], None, None)[:2])
     if scale is None or node.attrs.get("block_size"):
         raise Unknown
@@ -74,10 +74,10 @@ def _stated_grid(
     dtype = zero.type if zero else _stored_type(node, earlier)
     if not is_integer(dtype):
         raise Unknown
-    return Grid(Quantization(scales, zeros, node.attrs.get("axis", 1)), dtype)
+    return QuantParams(Quantization(scales, zeros, node.attrs.get("axis", 1)), dtype)
 
 
-def _stored_type(node: Node, earlier: dict[Tensor, Grid]) -> DType:
+def _stored_type(node: Node, earlier: dict[Tensor, QuantParams]) -> DType:
     """Of an operator that has no zero point to tell it."""
     from nnkit.formats.onnx.tensors import dtype_of
 

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 
 BOX_WIDTH, LANE_WIDTH = 200, 24  # with their margins; page.js draws within these
-MOST_LANE_CELLS = 100_000  # past this the longest edges are drawn straight, to bound the work
+MAX_LANE_CELLS = 100_000  # past this the longest edges are drawn straight, to bound the work
 SWEEPS = 4
 
 Edge = tuple[int, int]
@@ -57,7 +57,7 @@ def arrange(count: int, edges: Sequence[Edge]) -> tuple[list[Place], dict[Edge, 
 
 def _longest_lane(spans: Sequence[int]) -> int:
     ordered = sorted(span for span in spans if span > 1)
-    fitting = bisect_right(list(accumulate(ordered)), MOST_LANE_CELLS)
+    fitting = bisect_right(list(accumulate(ordered)), MAX_LANE_CELLS)
     return max(ordered[fitting] - 1, 1) if fitting < len(ordered) else max(spans, default=1)
 
 

@@ -13,8 +13,8 @@ from nnkit.commands.errors import blamed_on
 from nnkit.commands.progress import progress_bar
 from nnkit.commands.run.dataset import Sample, find_samples, identity, shard_of
 from nnkit.commands.run.output import encoded
-from nnkit.commands.run.resume import Stamps, fingerprint
-from nnkit.commands.stdio import Slot, is_standard_output
+from nnkit.commands.run.resume import ResultRecords, fingerprint
+from nnkit.commands.stdio import PendingValue, is_standard_output
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Error, UsageError
 from nnkit.support.files import missing_file, writing
@@ -22,7 +22,7 @@ from nnkit.support.log import note
 from nnkit.support.text import count, quote, series
 
 if TYPE_CHECKING:
-    from nnkit.commands.run.inference import Job, Values
+    from nnkit.commands.run.inference import RunJob, Values
 
 # Faults of the machine or of the options, which every other sample would meet as well.
 _FATAL = {"compiler", "fallback", "labels"}
@@ -52,7 +52,7 @@ class DataSet:
         if output is not None:
             _check_results_folder(output, self._folder)
 
-    def run(self, job: Job) -> int:
+    def run(self, job: RunJob) -> int:
         """Returns the highest exit code of any sample."""
         fixed = self._fixed_inputs(job)
         others = [*job.files(), *fixed.files]
@@ -68,7 +68,7 @@ class DataSet:
             folder.clear_former_results(every)
         return _run_samples(job, every[self._shard], fixed.values, folder)
 
-    def _recipe(self, job: Job, fixed: read_inputs.Given) -> str | None:
+    def _recipe(self, job: RunJob, fixed: read_inputs.Given) -> str | None:
         """A digest of all that the samples' results have in common."""
         model, inputs = job.origin.digest(), fingerprint(fixed.files)
         if model is None or inputs is None:
@@ -79,10 +79,12 @@ class DataSet:
         names = [file.name for file in fixed.files if file.parent in folders]
         return digest(__version__, model, inputs, str(job.recipe), *self._arguments, *names)
 
-    def _fixed_inputs(self, job: Job) -> read_inputs.Given:
+    def _fixed_inputs(self, job: RunJob) -> read_inputs.Given:
         """Those that the command line gives. A sample comes before the unnamed ones."""
-        given = read_inputs.gather_inputs(["-", *self._arguments], job.interface, Slot)
-        values = {x: value for x, value in given.values.items() if not isinstance(value, Slot)}
+        given = read_inputs.gather_inputs(["-", *self._arguments], job.interface, PendingValue)
+        values = {
+            x: value for x, value in given.values.items() if not isinstance(value, PendingValue)
+        }
         if len(given.values) > len(values) + 1:
             raise UsageError.of("usage", "--each and standard input cannot both give the samples")
         return read_inputs.Given(values, given.files)
@@ -100,12 +102,12 @@ def _check_results_folder(output: str, samples: Path) -> None:
 
 
 class _ResultsFolder:
-    def __init__(self, path: Path, job: Job, recipe: str | None, inputs: list[Path]) -> None:
+    def __init__(self, path: Path, job: RunJob, recipe: str | None, inputs: list[Path]) -> None:
         outputs = job.interface.outputs
         self._path, self._job, self._recipe = path, job, recipe
         self._suffix = ".npy" if [y.kind for y in outputs] == ["tensor"] else ".npz"
         self._inputs = {identity(file) for file in inputs} - {None}
-        self._stamps = Stamps(path)
+        self._stamps = ResultRecords(path)
 
     def _result(self, sample: Sample) -> Path:
         return self._path / (sample.stem + self._suffix)
@@ -161,7 +163,7 @@ class _ResultsFolder:
         return True
 
 
-def _outputs(job: Job, sample: Sample, fixed: Values) -> list[Any]:
+def _outputs(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
     """Each sample starts from the model's first state, so that no result depends on the order."""
     model = job.interface
     if sample.path.exists() and not (sample.path.is_file() or sample.path.is_dir()):
@@ -179,7 +181,7 @@ def _outputs(job: Job, sample: Sample, fixed: Values) -> list[Any]:
 
 
 def _run_samples(
-    job: Job, samples: list[Sample], fixed: Values, folder: _ResultsFolder | None
+    job: RunJob, samples: list[Sample], fixed: Values, folder: _ResultsFolder | None
 ) -> int:
     done, code, failures = 0, 0, []
     prints_rows = folder is None or job.reporting.top

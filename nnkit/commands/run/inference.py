@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
     from nnkit.graph.interface import NamePair
     from nnkit.graph.tensor import Tensor
-    from nnkit.runtime.model_source import Origin
+    from nnkit.runtime.model_source import ModelSource
     from nnkit.runtime.session import Session
 
     Values = dict[Tensor, Value]
@@ -60,9 +60,9 @@ class Reporting(NamedTuple):
     stdout_is_taken: bool  # by binary records
 
 
-class Job:
+class RunJob:
     def __init__(
-        self, session: Session, origin: Origin, recipe: Recipe, reporting: Reporting
+        self, session: Session, origin: ModelSource, recipe: Recipe, reporting: Reporting
     ) -> None:
         self.session, self.recipe, self.reporting = session, recipe, reporting
         self.interface, self.origin = session.interface, origin

@@ -7,11 +7,16 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from nnkit.commands import read_inputs
-from nnkit.commands.run.inference import Job, Recipe, Reporting
+from nnkit.commands.run.inference import Recipe, Reporting, RunJob
 from nnkit.commands.run.output import destination
-from nnkit.commands.stdio import STANDARD_INPUT, Slot, check_standard_input, is_standard_output
+from nnkit.commands.stdio import (
+    STANDARD_INPUT,
+    PendingValue,
+    check_standard_input,
+    is_standard_output,
+)
 from nnkit.graph.interface import Variant, note_idle_signature_names
-from nnkit.runtime.model_source import Origin
+from nnkit.runtime.model_source import ModelSource
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note, note_no_effect
@@ -73,7 +78,7 @@ def run(
         from nnkit.commands.run.labels import DEFAULT_TOP, Labels
 
         classes, top = Labels(labels), top or DEFAULT_TOP
-    origin = Origin(model_path, cached=False) if tensor else None
+    origin = ModelSource(model_path, cached=False) if tensor else None
     session = Session(
         _cut(origin, Variant(signature, signature_names), tensor) if origin else model_path,
         backend,
@@ -93,7 +98,7 @@ def run(
     recipe = Recipe(
         backend, signature, tensor, shape, made_up, padding, lenient, pixels, dequantize
     )
-    job = Job(
+    job = RunJob(
         session,
         origin or session.origin,
         recipe._replace(device=device, signature_names=signature_names),
@@ -104,7 +109,7 @@ def run(
     return code
 
 
-def _cut(origin: Origin, variant: Variant, tensors: Sequence[str]) -> Model:
+def _cut(origin: ModelSource, variant: Variant, tensors: Sequence[str]) -> Model:
     from nnkit.analysis.compare.intermediates import select_tensors, with_outputs
     from nnkit.formats.variants import with_variant
 
@@ -116,12 +121,14 @@ def _cut(origin: Origin, variant: Variant, tensors: Sequence[str]) -> Model:
     return with_outputs(model, select_tensors(model, tensors))
 
 
-def _run_given(job: Job, inputs: Sequence[str], expect: Sequence[str], output: str | None) -> int:
+def _run_given(
+    job: RunJob, inputs: Sequence[str], expect: Sequence[str], output: str | None
+) -> int:
     """Once, or for each record if an argument is `-`."""
-    model, slots = job.interface, list[Slot]()
+    model, slots = job.interface, list[PendingValue]()
 
-    def slot() -> Slot:
-        slots.append(Slot(len(slots)))
+    def slot() -> PendingValue:
+        slots.append(PendingValue(len(slots)))
         return slots[-1]
 
     given = read_inputs.gather_inputs(inputs, model, slot)

@@ -23,9 +23,9 @@ def real_values(tensor: Tensor, output: Any) -> Any:
     """A quantised output in float32. Any other stays as it is."""
     if tensor.quant is None or not isinstance(output, np.ndarray) or is_float(output.dtype):
         return output
-    from nnkit.graph.quantization import Grid
+    from nnkit.graph.quantization import QuantParams
 
-    return Grid(tensor.quant, output.dtype).real(output).astype(FLOAT32)
+    return QuantParams(tensor.quant, output.dtype).real(output).astype(FLOAT32)
 
 
 def named_arrays(

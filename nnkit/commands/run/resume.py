@@ -28,7 +28,7 @@ def fingerprint(paths: Iterable[Path]) -> str | None:
     return digest(*parts)
 
 
-class Stamps:
+class ResultRecords:
     """A small file for each result, so that runs side by side share none.
 
     A stamp vouches for the result's own bytes too. Whatever a kill or a race leaves behind is

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from nnkit.commands.errors import blamed_on
-from nnkit.commands.stdio import Slot
+from nnkit.commands.stdio import PendingValue
 from nnkit.data.npy import Value, read_npy
 from nnkit.support.errors import Error, UsageError
 from nnkit.support.log import note
 from nnkit.support.text import quote, series
 
 if TYPE_CHECKING:
-    from nnkit.commands.run.inference import Job, Values
+    from nnkit.commands.run.inference import RunJob, Values
     from nnkit.commands.run.output import Files, Records
     from nnkit.graph.interface import Interface
     from nnkit.graph.tensor import Tensor
 
 
 def run_records(
-    job: Job, given: Values, wanted: Values, target: Records | Files | None, takes_rest: bool
+    job: RunJob, given: Values, wanted: Values, target: Records | Files | None, takes_rest: bool
 ) -> bool:
     """Whether all was as expected. With `takes_rest`, a lone slot feeds every input still open."""
     model, fed, checked = job.interface, _slots(given), _slots(wanted)
@@ -57,7 +57,9 @@ def _may_lack(x: Tensor, model: Interface) -> bool:
 
 
 def _slots(values: Values) -> list[Tensor]:
-    return sorted((x for x, v in values.items() if isinstance(v, Slot)), key=values.__getitem__)
+    return sorted(
+        (x for x, v in values.items() if isinstance(v, PendingValue)), key=values.__getitem__
+    )
 
 
 class _Shares:

@@ -4,22 +4,22 @@ import math
 from dataclasses import dataclass
 
 from nnkit.compiler.passes.sink_reshapes import reframed
-from nnkit.compiler.schedule.schedule import is_link
+from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.math.reduce import reduced_axes
-from nnkit.ops.nn.fused_attention import Guard
+from nnkit.ops.nn.fused_attention import ZeroedRows
 from nnkit.ops.tensor.shape import RESHAPES, permutation
 from nnkit.passes.rewrite import Editor
 
 FUSES_ATTENTION = True  # False leaves two products and a softmax, to time them against it
-MOST_LINKS = 16  # between the product and the softmax
+MAX_LINKS = 16  # between the product and the softmax
 SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 
-def fuse_attention(graph: Graph, target: Target) -> Graph:
+def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
     """The graph's sizes are fixed. The kernel is for the vectors and caches of a CPU."""
     if not FUSES_ATTENTION or target.gpu or target.lanes < 4:
         return graph
@@ -56,7 +56,7 @@ def _is_minus_infinity(x: Tensor, most_rank: int) -> bool:
 
 
 def _order(node: Node) -> list[int]:
-    return list(permutation(node.operands[0].rank, (*node.inputs, None)[1]))
+    return list(permutation(node.operands[0].rank, node.input(1)))
 
 
 def _swap(rank: int) -> list[int]:
@@ -78,7 +78,7 @@ class _Fuser(Editor):
         softmax, guard = self._softmax(node.operands[0])
         if softmax is None:
             return None
-        found = self._scores(softmax.operands[0], MOST_LINKS, tested=guard == Guard.BLIND)
+        found = self._scores(softmax.operands[0], MAX_LINKS, tested=guard == ZeroedRows.BLIND)
         if found is None:
             return None
         product, steps = found
@@ -102,9 +102,9 @@ class _Fuser(Editor):
             x = node.operands[0]
         return node
 
-    def _softmax(self, weights: Tensor) -> tuple[Node | None, Guard]:
+    def _softmax(self, weights: Tensor) -> tuple[Node | None, ZeroedRows]:
         """The softmax that gives the weights, and which of them become 0 on the way."""
-        node, guard = self._inner(weights), Guard.NONE
+        node, guard = self._inner(weights), ZeroedRows.NONE
         if node and node.op == "Where":
             condition, zero, kept = node.operands
             if not zero.constant or zero.data.any() or kept.shape != node.outputs[0].shape:
@@ -112,9 +112,9 @@ class _Fuser(Editor):
             node = self.made_by.get(kept)
             node = self._inner(node.operands[0]) if node and node.op in RESHAPES else node
             if self._is_nan(condition, kept):
-                guard = Guard.NAN
+                guard = ZeroedRows.NAN
             elif node and len(self.readers[kept]) == 1 and self._is_blind(condition, node, kept):
-                guard = Guard.BLIND
+                guard = ZeroedRows.BLIND
             else:
                 return None, guard
         if node is None or node.op != "Softmax":
@@ -144,7 +144,7 @@ class _Fuser(Editor):
         reduction = self._inner(seen) if seen else None
         if not reduction or reduction.op != "ReduceMax" or weights.shape != scores.shape:
             return False
-        axes, noop = (*reduction.inputs, None)[1], reduction.attrs["noop_with_empty_axes"]
+        axes, noop = reduction.input(1), reduction.attrs["noop_with_empty_axes"]
         tested = self._operands(self._negated(reduction.operands[0]), "Equal")
         return (
             tested[:1] == [scores]
@@ -165,14 +165,16 @@ class _Fuser(Editor):
         if node.op == "MatMul":
             return None if any(side.constant for side in node.operands) else (node, [])
         values = node.operands[node.op == "Where" :]
-        if not most or not is_link(node) or any(value.type != FLOAT32 for value in values):
+        if not most or not is_fusable(node) or any(value.type != FLOAT32 for value in values):
             return None
         for value in values:
             if value.size == x.size and (found := self._scores(value, most - 1)):
                 return found[0], [*found[1], _Step(node, value)]
         return None
 
-    def _attend(self, product: Node, steps: list[_Step], last: Node, guard: Guard) -> Tensor | None:
+    def _attend(
+        self, product: Node, steps: list[_Step], last: Node, guard: ZeroedRows
+    ) -> Tensor | None:
         scale, shape = 1.0, product.outputs[0].sizes
         while steps and (found := _scaling(steps[0].node)):
             scale, steps = scale * found[1], steps[1:]

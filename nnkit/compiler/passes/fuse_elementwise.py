@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nnkit.graph.model import Graph, Node
 
-MOST_FUSED = 40  # nodes in a group; this also bounds a kernel's argument count
+MAX_FUSED = 40  # nodes in a group; this also bounds a kernel's argument count
 
 
 @dataclass(eq=False)
@@ -14,7 +14,7 @@ class _Group:
     head: Node | None = None
 
 
-def fuse(
+def fuse_elementwise(
     graph: Graph,
     is_link: Callable[[Node], bool],
     takes_epilogue: Callable[[Node, Sequence[Node]], bool],
@@ -30,7 +30,7 @@ def fuse(
         y = node.outputs[0]
         found = {groups.get(reader) for reader in readers.get(y, ())}
         group = found.pop() if len(found) == 1 and len(node.outputs) == 1 else None
-        if group and (y.shape != group.chain[0].outputs[0].shape or len(group.chain) >= MOST_FUSED):
+        if group and (y.shape != group.chain[0].outputs[0].shape or len(group.chain) >= MAX_FUSED):
             group = None
         if is_link(node):
             if group is None or (group.head and not takes_epilogue(group.head, [node])):

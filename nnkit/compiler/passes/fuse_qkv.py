@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.compiler.schedule.schedule import is_link
+from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -25,7 +25,7 @@ class _Projection:
         return self.product.operands[1]
 
 
-def join_products(graph: Graph) -> Graph:
+def fuse_qkv(graph: Graph) -> Graph:
     """Only products that would have no epilogue but a bias join, so no fusion is lost."""
     joiner = _Joiner(graph)
     return joiner.edited() if joiner.families else graph
@@ -61,7 +61,7 @@ class _Joiner(Editor):
         def accepts(reader: Node) -> bool:
             if reader.op in RESHAPES:
                 return self._may_be_strided(reader.outputs[0], True)
-            return reader.op in _TAKE_STRIDES or (reshaped and is_link(reader))
+            return reader.op in _TAKE_STRIDES or (reshaped and is_fusable(reader))
 
         return all(reader and accepts(reader) for reader in self.readers[y])
 

@@ -5,13 +5,13 @@ import math
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
 
-LEAST_CHANNELS = 4  # with fewer, a pass along the lines makes better use of vectors
-MOST_TAPS = 2  # with more, two passes take fewer multiplications
+MIN_CHANNELS = 4  # with fewer, a pass along the lines makes better use of vectors
+MAX_TAPS = 2  # with more, two passes take fewer multiplications
 
 
-def join_resampling(graph: Graph, target: Target) -> Graph:
+def fuse_resize(graph: Graph, target: DeviceTraits) -> Graph:
     if target.gpu:
         return graph
     made_by, readers = graph.producers(), graph.readers()
@@ -31,7 +31,7 @@ def _joined(first: Node, second: Node) -> Node | None:
         return None
     down, across = sorted((first, second), key=lambda node: node.attrs["axis"] % x.rank)
     axis, tables = down.attrs["axis"] % x.rank, [_table(down), _table(across)]
-    if across.attrs["axis"] % x.rank != axis + 1 or math.prod(x.sizes[axis + 2 :]) < LEAST_CHANNELS:
+    if across.attrs["axis"] % x.rank != axis + 1 or math.prod(x.sizes[axis + 2 :]) < MIN_CHANNELS:
         return None
     if tables[0] is None or tables[1] is None or tables[0].sizes[1] != tables[1].sizes[1]:
         return None
@@ -45,7 +45,7 @@ def _table(node: Node) -> Tensor | None:
     if indices.constant is None or not indices.size:
         return None
     if node.op == "Resample":
-        return indices if 1 < indices.sizes[1] <= MOST_TAPS else None
+        return indices if 1 < indices.sizes[1] <= MAX_TAPS else None
     size = min(x.sizes[node.attrs["axis"]], 2**31)
     is_plain = indices.rank == 1 and not node.attrs["batch_dims"]
     is_inside = is_plain and indices.data.min() >= 0 and indices.data.max() < size

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, integer_range
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.nn.conv import group_count, is_depthwise
 from nnkit.passes.rewrite import Editor
 
@@ -18,7 +18,7 @@ BYTES = (INT8, UINT8)
 _WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
 
 
-def byte_products(graph: Graph, target: Target) -> Graph:
+def use_int8_dot(graph: Graph, target: DeviceTraits) -> Graph:
     return graph if target.gpu else _Editor(graph, target.dot_input).edited()
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.compiler.schedule.schedule import has_kernel
+from nnkit.compiler.schedule.scheduler import has_kernel
 from nnkit.graph.dtypes import FLOAT32, INT8, INT32, UINT8, is_integer, is_narrow_float, stored_bits
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -19,8 +19,9 @@ from nnkit.ops.quant.integer_matmul_conv import LARGEST_FACTOR
 from nnkit.ops.quant.weight_only import dequantize_blocks, pack_fields, unpacked
 from nnkit.ops.tensor.shape import permutation
 from nnkit.passes.rewrite import Editor, passing, pending
+from nnkit.support.arithmetic import ceil_div
 
-MOST_DEQUANTIZED = 1 << 18  # fewer 8-bit weights than this are faster as floats
+MAX_DEQUANTIZED = 1 << 18  # fewer 8-bit weights than this are faster as floats
 EXACT_DEPTH = 2**24 // (LARGEST_FACTOR * 8) // 64 * 64  # float32 sums so many int4 products exactly
 MAX_ZERO_POINT = 2**23  # float32 subtracts one up to this from a code exactly
 
@@ -44,7 +45,9 @@ class _Dequantized:
 
     @property
     def patches(self) -> list[int]:
-        return [-(-size // step) for size, step in zip(self.codes.sizes, self.patch, strict=True)]
+        return [
+            ceil_div(size, step) for size, step in zip(self.codes.sizes, self.patch, strict=True)
+        ]
 
 
 def _dequantized(weights: Tensor) -> _Dequantized | None:
@@ -54,7 +57,7 @@ def _dequantized(weights: Tensor) -> _Dequantized | None:
     found = _of_onnx(node) if node.op == "DequantizeLinear" else _of_circle(weights)
     if found is None or not is_integer(found.codes.type) or found.codes.type.itemsize > 1:
         return None
-    return found if _is_narrow(found.codes) or found.codes.size > MOST_DEQUANTIZED else None
+    return found if _is_narrow(found.codes) or found.codes.size > MAX_DEQUANTIZED else None
 
 
 def _of_onnx(node: Node) -> _Dequantized:
@@ -95,7 +98,7 @@ def _stored(weights: Tensor, product: Node) -> tuple[Tensor, bool]:
         x = node.operands[0]
         widens = is_narrow_float(x.type) and weights.type == FLOAT32 and node.source is product
         if node.op == "Transpose":
-            swapped ^= list(permutation(2, (*node.inputs, None)[1])) == [1, 0]
+            swapped ^= list(permutation(2, node.input(1))) == [1, 0]
         elif not (widens or (_is_narrow(x) and weights.type == INT8)):
             break
         weights = x
@@ -208,7 +211,7 @@ class _Packer(Editor):
             [table],
             lambda data: pack_fields(data.reshape(rows, width).view(UINT8), bits),
             UINT8,
-            (rows, -(-width * bits // 8)),
+            (rows, ceil_div(width * bits, 8)),
         )
         picked = self.op("Gather", packed, wanted, negative=negative)
         return self.cast(unpacked(self, picked, bits, width), table.type)

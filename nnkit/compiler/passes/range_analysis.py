@@ -18,7 +18,7 @@ from nnkit.passes.rewrite import Rewriter
 
 Range = tuple[int, int]
 
-MOST_EXAMINED = 1 << 16  # elements of a constant
+MAX_EXAMINED = 1 << 16  # elements of a constant
 _TYPES = (INT8, UINT8, INT16, INT32)
 
 
@@ -92,7 +92,7 @@ class _Writer(Rewriter):
 
 
 def _values(x: Tensor) -> Array | None:
-    is_small = x.constant is not None and 0 < x.size <= MOST_EXAMINED
+    is_small = x.constant is not None and 0 < x.size <= MAX_EXAMINED
     return x.data.astype(INT64) if is_small else None
 
 

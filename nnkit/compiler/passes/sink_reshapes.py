@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nnkit.compiler.schedule.schedule import is_link
+from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.graph.dtypes import BOOL
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -20,10 +20,10 @@ def reframed(
     view = View.allocate(BOOL, shape).broadcast(old).reshaped(new)
     if view is None:
         return None
-    return tuple(size if step else 1 for size, step in zip(new, view.steps, strict=True))
+    return tuple(size if step else 1 for size, step in zip(new, view.strides, strict=True))
 
 
-def delay_reshapes(graph: Graph, takes_epilogue: Callable[[Node], bool]) -> Graph:
+def sink_reshapes(graph: Graph, takes_epilogue: Callable[[Node], bool]) -> Graph:
     """An element-wise node takes the shape in which its latest operand was computed."""
     return _Delayer(graph, takes_epilogue).edited()
 
@@ -42,7 +42,7 @@ class _Delayer(Editor):
         y = node.outputs[0]
         if not any(self.op_of(x) in RESHAPES for x in node.operands):
             return None
-        if not is_link(node) or y.size <= 1:
+        if not is_fusable(node) or y.size <= 1:
             return None
         sources = [self.before_reshapes(x) for x in node.operands]
         whole = (x for x in sources if x.size == y.size and x in self.times)
@@ -50,7 +50,7 @@ class _Delayer(Editor):
         if latest is None or len(self.readers.get(latest, ())) > 1:
             return None
         head = self.made_by[latest]
-        if not is_link(head) and not self.takes_epilogue(head):
+        if not is_fusable(head) and not self.takes_epilogue(head):
             return None
         shapes = [reframed(x.sizes, y.sizes, latest.sizes) for x in node.operands]
         if None in shapes or any(self.op_of(x) in _STRIDED for x in sources):

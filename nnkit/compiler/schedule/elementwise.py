@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Axis, View, merged_axes
 from nnkit.kernels.codegen import Kernel
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
+from nnkit.support.arithmetic import ceil_div
 
 WORTH_A_VARIANT = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
 TRANSPOSE_BLOCK = 256  # columns at a time, so that a strided operand's cache lines are used again
 
 
-def formula_kernel(
+def fused_kernel(
     name: str,
-    formula: Formula,
+    expr: FusedExpr,
     operands: Sequence[View],
     own: Sequence[View],
     **defines: object,
@@ -32,14 +33,14 @@ def formula_kernel(
     See `source/include/layout.h`.
     """
     views = [*operands, *own]
-    outer = merged_axes(own[0].shape[:-2], [view.steps[:-2] for view in views])
+    outer = merged_axes(own[0].shape[:-2], [view.strides[:-2] for view in views])
     layout = [len(outer), *(size for size, _ in outer)]
     for position, view in enumerate(views):
-        layout += [*view.steps[-2:], *(steps[position] for _, steps in outer)]
+        layout += [*view.strides[-2:], *(strides[position] for _, strides in outer)]
     kinds = tuple((str(c_type(view.dtype)), _access(view)) for view in operands)
     arguments = {"layout": layout, **{f"operand{n}": view for n, view in enumerate(operands)}}
-    text = formula.text(in_lanes=defines.get("LANES", 1) != 1)
-    return Kernel(name, named(**defines, LIGHT_FORMULA=formula.is_light), kinds, text), arguments
+    text = expr.text(in_lanes=defines.get("LANES", 1) != 1)
+    return Kernel(name, named(**defines, LIGHT_FORMULA=expr.is_light), kinds, text), arguments
 
 
 def named(**defines: object) -> tuple[tuple[str, str], ...]:
@@ -47,43 +48,43 @@ def named(**defines: object) -> tuple[tuple[str, str], ...]:
 
 
 def _access(view: View) -> str:
-    moving = [size > 1 and step != 0 for size, step in zip(view.shape, view.steps, strict=True)]
+    moving = [size > 1 and step != 0 for size, step in zip(view.shape, view.strides, strict=True)]
     if not moving[-1]:
         return "PER_ROW" if any(moving) else "SCALAR"
-    if view.steps[-1] != 1:
+    if view.strides[-1] != 1:
         return "STRIDED"
     return "DENSE" if moving[-2] else "PER_COLUMN"
 
 
 def elementwise(
-    target: Target, formula: Formula, operands: Sequence[View], y: View
+    target: DeviceTraits, expr: FusedExpr, operands: Sequence[View], y: View
 ) -> tuple[Kernel, int, dict[str, Any]]:
-    axes = _walk_order(merged_axes(y.shape, [view.steps for view in (*operands, y)]))
+    axes = _walk_order(merged_axes(y.shape, [view.strides for view in (*operands, y)]))
     axes[:0] = [(1, (0,) * (len(operands) + 1))] * (2 - len(axes))
     shape = tuple(size for size, _ in axes)
     *operands, y = (
-        replace(view, shape=shape, steps=tuple(steps[n] for _, steps in axes))
+        replace(view, shape=shape, strides=tuple(strides[n] for _, strides in axes))
         for n, view in enumerate((*operands, y))
     )
     outers, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
     contiguous = all(step in (0, 1) for step in axes[-1][1])
     lanes = target.lanes_for(columns) if y.size >= WORTH_A_VARIANT else target.lanes
-    lanes = lanes if contiguous and formula.has_lanes else 1
-    kernel, arguments = formula_kernel(
+    lanes = lanes if contiguous and expr.has_lanes else 1
+    kernel, arguments = fused_kernel(
         "elementwise",
-        formula,
+        expr,
         operands,
         [y],
         LANES=lanes,
         RESULT=c_type(y.dtype),
-        DENSE_RESULT=y.steps[-1] in (0, 1),
+        DENSE_RESULT=y.strides[-1] in (0, 1),
     )
-    cells = target.block(y.size, (len(formula.nodes) + len(operands)) * (1 if lanes > 1 else 4))
-    transposing = not contiguous and any(view.steps[-2] == 1 for view in operands)
-    width = min(-(-cells // 64) * 64, TRANSPOSE_BLOCK if transposing else columns, columns)
+    cells = target.block(y.size, (len(expr.nodes) + len(operands)) * (1 if lanes > 1 else 4))
+    transposing = not contiguous and any(view.strides[-2] == 1 for view in operands)
+    width = min(ceil_div(cells, 64) * 64, TRANSPOSE_BLOCK if transposing else columns, columns)
     height = min(max(cells // width, 1), rows)
     depth = max(cells // (rows * columns), 1) if (height, width) == (rows, columns) else 1
-    tasks = -(-outers // depth) * -(-rows // height) * -(-columns // width)
+    tasks = ceil_div(outers, depth) * ceil_div(rows, height) * ceil_div(columns, width)
     sizes = {"outers": outers, "rows": rows, "columns": columns}
     blocks = {"block_outers": depth, "block_rows": height, "block_columns": width}
     return kernel, tasks, {**arguments, **sizes, **blocks, "y": y}
@@ -100,9 +101,9 @@ def _walk_order(axes: list[Axis]) -> list[Axis]:
     return axes
 
 
-def copy(target: Target, source: View, y: View) -> tuple[Kernel, int, dict[str, Any]]:
+def copy(target: DeviceTraits, source: View, y: View) -> tuple[Kernel, int, dict[str, Any]]:
     """Any type moves as the unsigned integer, or float, of its size."""
     dtype = FLOAT32 if y.dtype.itemsize == 4 else np.dtype(f"u{y.dtype.itemsize}")
     x = Tensor("", dtype, y.shape)
-    formula = Formula([Node("Cast", [x], [x.retyped()])])
-    return elementwise(target, formula, [replace(source, dtype=dtype)], replace(y, dtype=dtype))
+    expr = FusedExpr([Node("Cast", [x], [x.retyped()])])
+    return elementwise(target, expr, [replace(source, dtype=dtype)], replace(y, dtype=dtype))

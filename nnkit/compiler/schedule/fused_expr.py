@@ -28,7 +28,7 @@ C_TYPES = {
     **dict.fromkeys(("float16", "bfloat16"), "u16"),
     **dict.fromkeys((*MINIFLOATS, POWER_OF_TWO, "int4", "uint4", "int2", "uint2"), "u8"),
 }
-MOST_UNROLLED = 6
+MAX_UNROLLED = 6
 _CHEAP = ("Add", "Sub", "Mul", "RoundedMul", "Max", "Min", "Relu", "PRelu", "Cast")
 _HALVES = {"float16": "half", "bfloat16": "bfloat"}
 _ROUNDS_UP_FROM = {"up": 1, "nearest": 1 << 22, "down": 1 << 23}  # float32's fraction bits
@@ -47,7 +47,7 @@ def is_encoded(dtype: DType) -> bool:
 
 
 @dataclass(frozen=True)
-class Formula:
+class FusedExpr:
     """`nodes` in order, from `operands` and the kernel's own result `value`, if it has one."""
 
     nodes: Sequence[Node]
@@ -78,7 +78,7 @@ class Formula:
     @property
     def is_light(self) -> bool:
         """Whether it is short enough to be written out for each vector of a register tile."""
-        return len(self.nodes) <= MOST_UNROLLED and all(node.op in _CHEAP for node in self.nodes)
+        return len(self.nodes) <= MAX_UNROLLED and all(node.op in _CHEAP for node in self.nodes)
 
     def text(self, in_lanes: bool = False) -> str:
         def declared(tensor: Tensor) -> str:
@@ -99,7 +99,7 @@ class Formula:
         return "\n".join([*lines, f"    return {names[self.output]};", "}"])
 
 
-def is_link(node: Node) -> bool:
+def is_fusable(node: Node) -> bool:
     """Whether the node can be part of a formula."""
     return expression(node) is not None
 

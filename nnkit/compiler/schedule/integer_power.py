@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 
 
-@method("Pow", when=lambda node: all(x.type.kind in "iu" for x in node.operands))
+@schedule_rule("Pow", when=lambda node: all(x.type.kind in "iu" for x in node.operands))
 def _whole_power(s: Scheduler, node: Node) -> View:
-    return s.elementwise(Formula([replace(node, op="WholePow")]))
+    return s.elementwise(FusedExpr([replace(node, op="WholePow")]))

@@ -8,16 +8,17 @@ import numpy as np
 
 from nnkit.compiler.schedule.elementwise import named
 from nnkit.compiler.schedule.fused_expr import c_type
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.buffer import View, dense_steps
+from nnkit.kernels.buffer import View, dense_strides
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.tensor.shape import RESHAPES, permutation
 from nnkit.ops.tensor.slice_gather_pad import gather_axes, slice_ranges
+from nnkit.support.arithmetic import ceil_div
 
-MOST_RUNS = 4  # each is a launch
+MAX_RUNS = 4  # each is a launch
 
 
 def is_plain(node: Node) -> bool:
@@ -25,23 +26,23 @@ def is_plain(node: Node) -> bool:
     return all(x.type.itemsize <= 8 and x.type.kind != "O" for x in (*node.operands, *node.outputs))
 
 
-@method(*RESHAPES, when=is_plain)
+@schedule_rule(*RESHAPES, when=is_plain)
 def _reshape(s: Scheduler, node: Node) -> View:
     return s.reshape(s.view(node.operands[0]), node.outputs[0].sizes)
 
 
-@method("Transpose", when=is_plain)
+@schedule_rule("Transpose", when=is_plain)
 def _transpose(s: Scheduler, node: Node) -> View:
     x = node.operands[0]
-    return s.view(x).transposed(permutation(x.rank, (*node.inputs, None)[1]))
+    return s.view(x).transposed(permutation(x.rank, node.input(1)))
 
 
-@method("Expand", when=is_plain)
+@schedule_rule("Expand", when=is_plain)
 def _expand(s: Scheduler, node: Node) -> View:
     return s.view(node.operands[0]).broadcast(node.outputs[0].sizes)
 
 
-@method("Slice", when=is_plain)
+@schedule_rule("Slice", when=is_plain)
 def _slice(s: Scheduler, node: Node) -> View:
     (x, starts, ends), view = node.operands[:3], s.view(node.operands[0])
     for axis, kept in enumerate(slice_ranges(x.sizes, starts, ends, *node.inputs[3:])):
@@ -49,7 +50,7 @@ def _slice(s: Scheduler, node: Node) -> View:
     return view
 
 
-@method("Concat", when=is_plain)
+@schedule_rule("Concat", when=is_plain)
 def _concat(s: Scheduler, node: Node) -> View:
     parts = [s.view(part) for part in node.operands]
     return _joined(s, parts, s.joined(node, finished=True), node.attrs["axis"])
@@ -73,7 +74,7 @@ def _runs(indices: Tensor, size: int) -> list[range] | None:
     left, runs = indices.data.astype(INT64), list[range]()
     if left.min() < 0 or left.max() >= size:
         return None
-    while left.size and len(runs) < MOST_RUNS:
+    while left.size and len(runs) < MAX_RUNS:
         steps = np.diff(left)
         step = int(steps[0]) if steps.size and steps[0] else 1
         length = int(np.append(steps != step, True).argmax()) + 1
@@ -86,7 +87,7 @@ def _can_gather(node: Node) -> bool:
     return is_plain(node) and c_type(node.operands[1].type) is not None
 
 
-@method("Gather", when=_can_gather)
+@schedule_rule("Gather", when=_can_gather)
 def _gather(s: Scheduler, node: Node) -> View:
     x, indices = node.operands
     axis, batch = gather_axes(x, indices, node.attrs["axis"], node.attrs["batch_dims"])
@@ -99,7 +100,7 @@ def _gather(s: Scheduler, node: Node) -> View:
     return _pick(s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:])
 
 
-@method("GatherND", when=_can_gather)
+@schedule_rule("GatherND", when=_can_gather)
 def _gather_nd(s: Scheduler, node: Node) -> View:
     (x, indices), batch = node.operands, node.attrs["batch_dims"]
     return _pick(s, node, (), x.sizes[batch:][: indices.sizes[-1]], indices.sizes[batch:-1])
@@ -129,7 +130,7 @@ def _pick(
         "block_rows": block_rows,
     }
     kernel = Kernel("gather", named(LANES=1, ELEMENT=element, INDEX=c_type(indices.type)))
-    s.launch(kernel, -(-rows // block_rows), arguments)
+    s.launch(kernel, ceil_div(rows, block_rows), arguments)
     return y
 
 
@@ -138,14 +139,14 @@ def _table(s: Scheduler, tensor: Tensor) -> View:
     return s.constant(tensor, needs_slack=False) if tensor.constant else s.dense(s.view(tensor))
 
 
-@method("BitCast", when=lambda node: is_plain(node) and node.attrs["to"] != BOOL)
+@schedule_rule("BitCast", when=lambda node: is_plain(node) and node.attrs["to"] != BOOL)
 def _bit_cast(s: Scheduler, node: Node) -> View:
     return replace(s.view(node.operands[0]), dtype=node.attrs["to"])
 
 
-@method("Reinterpret", when=is_plain)
+@schedule_rule("Reinterpret", when=is_plain)
 def _reinterpret(s: Scheduler, node: Node) -> View:
     x, y = s.dense(s.view(node.operands[0])), node.outputs[0]
     if x.byte_offset % y.type.itemsize:
         x = s.copy(x, View.allocate(x.dtype, x.shape))
-    return View(x.buffer, y.type, y.sizes, dense_steps(y.sizes), x.byte_offset // y.type.itemsize)
+    return View(x.buffer, y.type, y.sizes, dense_strides(y.sizes), x.byte_offset // y.type.itemsize)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnkit.compiler.schedule.movement import is_plain
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Buffer, View
 from nnkit.kernels.launch import Launch
@@ -27,7 +27,7 @@ class _Step:
         return [*(value for value in found if isinstance(value, View)), *self.states]
 
 
-@method("Scan", when=is_plain)
+@schedule_rule("Scan", when=is_plain)
 def _scan(s: Scheduler, node: Node) -> list[View]:
     body, count = node.attrs["body"], node.attrs["states"]
     views = [s.view(operand) for operand in node.operands]
@@ -52,7 +52,7 @@ def _scan(s: Scheduler, node: Node) -> list[View]:
 
 def _form(value: Any) -> object:
     """An argument, but for where it lies."""
-    return (value.dtype, value.shape, value.steps) if isinstance(value, View) else value
+    return (value.dtype, value.shape, value.strides) if isinstance(value, View) else value
 
 
 def _repeats(*steps: _Step) -> bool:
@@ -79,7 +79,7 @@ def _following(before: _Step, last: _Step) -> _Step:
         if b.buffer not in successors:
             successors[b.buffer] = b.buffer if b.buffer.contents else Buffer(b.buffer.size)
         offset = 2 * b.offset - a.offset
-        moved.append(View(successors[b.buffer], b.dtype, b.shape, b.steps, offset))
+        moved.append(View(successors[b.buffer], b.dtype, b.shape, b.strides, offset))
     views = iter(moved)
 
     def arguments(launch: Launch) -> dict[str, Any]:

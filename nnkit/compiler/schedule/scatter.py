@@ -6,10 +6,11 @@ from nnkit.compiler.schedule.cpu.argmax_topk_cumsum import has_c_arithmetic
 from nnkit.compiler.schedule.elementwise import named
 from nnkit.compiler.schedule.fused_expr import c_type
 from nnkit.compiler.schedule.movement import is_plain
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
+from nnkit.support.arithmetic import ceil_div
 
 WIDTH = 1024  # columns of a slice that stay with one task
 
@@ -28,7 +29,7 @@ def _can_scatter(node: Node) -> bool:
     return fits and reduction in _COMBINE and node.operands[1].type.kind in "iu"
 
 
-@method("ScatterND", when=_can_scatter)
+@schedule_rule("ScatterND", when=_can_scatter)
 def _scatter(s: Scheduler, node: Node) -> View:
     """See `source/cpu/scatter.cl`."""
     x, indices, updates = map(s.view, node.operands)
@@ -36,7 +37,7 @@ def _scatter(s: Scheduler, node: Node) -> View:
         return x
     batch, parts, reduction = node.attrs["batch_dims"], indices.shape[-1], node.attrs["reduction"]
     count, piece = math.prod(indices.shape[batch:-1]), math.prod(x.shape[batch + parts :])
-    cells = math.prod(x.shape[:batch]) * -(-piece // WIDTH)
+    cells = math.prod(x.shape[:batch]) * ceil_div(piece, WIDTH)
     block = s.target.block(cells, count * (20 + min(piece, WIDTH)))
     y = s.copy(x, View.allocate(x.dtype, x.shape))
     arguments = {
@@ -55,5 +56,5 @@ def _scatter(s: Scheduler, node: Node) -> View:
     }
     element = f"u{8 * x.dtype.itemsize}" if reduction == "none" else c_type(x.dtype)
     defines = {"ELEMENT": element, "INDEX": c_type(indices.dtype), "COMBINE": _COMBINE[reduction]}
-    s.launch(Kernel("scatter", named(LANES=1, **defines)), -(-cells // block), arguments)
+    s.launch(Kernel("scatter", named(LANES=1, **defines)), ceil_div(cells, block), arguments)
     return y

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.compiler.schedule import elementwise
-from nnkit.compiler.schedule.fused_expr import Formula, is_link
+from nnkit.compiler.schedule.fused_expr import FusedExpr, is_fusable
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.buffer import Buffer, Contents, View, dense_steps
+from nnkit.kernels.buffer import Buffer, Contents, View, dense_strides
 from nnkit.kernels.codegen import Kernel
-from nnkit.kernels.launch import Launch, Target
+from nnkit.kernels.launch import DeviceTraits, Launch
 
 FAULT_WORDS = 3  # a flag, the index and the axis's size
 
@@ -35,7 +35,7 @@ class HostStep:
 
 
 @dataclass(frozen=True)
-class Guard:
+class BoundsCheck:
     """A launch that checks its indices, and reports at this place in the fault buffer."""
 
     node: Node
@@ -48,11 +48,11 @@ class Schedule:
     outputs: list[View | None] = field(default_factory=list)  # None for a constant
     steps: list[Launch | HostStep] = field(default_factory=list)
     faults: Buffer = field(default_factory=lambda: Buffer(0))
-    guards: list[Guard] = field(default_factory=list)
+    guards: list[BoundsCheck] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Method:
+class ScheduleRule:
     """How one operator becomes launches. `run` returns its outputs' views."""
 
     run: Callable[..., View | Sequence[View]]
@@ -62,14 +62,14 @@ class Method:
     on_gpu: bool = True  # else a GPU takes the operator's decomposition
 
 
-METHODS: dict[str, Method] = {}
+SCHEDULE_RULES: dict[str, ScheduleRule] = {}
 
 
 def all_float32(node: Node) -> bool:
     return all(tensor.type == FLOAT32 for tensor in (*node.operands, *node.outputs))
 
 
-def method(
+def schedule_rule(
     *ops: str,
     when: Callable[[Node], bool] = all_float32,
     epilogue: bool = False,
@@ -79,28 +79,30 @@ def method(
     """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, formula)`."""
 
     def register(run: Callable[..., Any]) -> Callable[..., Any]:
-        METHODS.update(dict.fromkeys(ops, Method(run, when, epilogue, any_types, on_gpu)))
+        SCHEDULE_RULES.update(
+            dict.fromkeys(ops, ScheduleRule(run, when, epilogue, any_types, on_gpu))
+        )
         return run
 
     return register
 
 
 def has_kernel(node: Node, gpu: bool = False) -> bool:
-    found = METHODS.get(node.op)
-    return is_link(node) or bool(found and (found.on_gpu or not gpu) and found.applies(node))
+    found = SCHEDULE_RULES.get(node.op)
+    return is_fusable(node) or bool(found and (found.on_gpu or not gpu) and found.applies(node))
 
 
 def takes_epilogue(node: Node, chain: Sequence[Node], gpu: bool = False) -> bool:
-    found, dtype = METHODS.get(node.op), node.outputs[0].type
+    found, dtype = SCHEDULE_RULES.get(node.op), node.outputs[0].type
     if not (found and found.takes_epilogue and found.applies(node)):
         return False
     if found.any_types and not gpu:
-        return dtype in (FLOAT32, INT32) and Formula(chain).has_lanes
-    return dtype == FLOAT32 and Formula(chain).is_float32
+        return dtype in (FLOAT32, INT32) and FusedExpr(chain).has_lanes
+    return dtype == FLOAT32 and FusedExpr(chain).is_float32
 
 
 class Scheduler:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: DeviceTraits) -> None:
         self.target = target
         self.result = Schedule()
         self.node = Node("Identity", [], [])  # the one being scheduled
@@ -116,9 +118,9 @@ class Scheduler:
         result.outputs = [None if y.constant else self.dense(self.view(y)) for y in graph.outputs]
         return result
 
-    def method(self, node: Node) -> Method:
+    def method(self, node: Node) -> ScheduleRule:
         """For a node that has a kernel."""
-        return METHODS[node.op]
+        return SCHEDULE_RULES[node.op]
 
     def run(self, graph: Graph, inputs: Sequence[View]) -> None:
         self._views.update(zip(graph.inputs, inputs, strict=True))
@@ -133,17 +135,17 @@ class Scheduler:
         if not any(y.size for y in node.outputs):
             return [View.allocate(y.type, y.sizes) for y in node.outputs]
         head, *chain = node.attrs["body"].nodes if node.op == "Fused" else [node]
-        if is_link(head):
-            return self.elementwise(Formula([head, *chain]))
+        if is_fusable(head):
+            return self.elementwise(FusedExpr([head, *chain]))
         if not has_kernel(head):
             return self._on_host(node)
         found = self.method(head)
-        return found.run(self, head, *[Formula(chain, head.outputs[0])] * found.takes_epilogue)
+        return found.run(self, head, *[FusedExpr(chain, head.outputs[0])] * found.takes_epilogue)
 
-    def elementwise(self, formula: Formula) -> View:
-        y = self.output(formula.output)
-        operands = [self.view(operand).broadcast(y.shape) for operand in formula.operands]
-        self.launch(*elementwise.elementwise(self.target, formula, operands, y))
+    def elementwise(self, expr: FusedExpr) -> View:
+        y = self.output(expr.output)
+        operands = [self.view(operand).broadcast(y.shape) for operand in expr.operands]
+        self.launch(*elementwise.elementwise(self.target, expr, operands, y))
         return y
 
     def _on_host(self, node: Node) -> list[View]:
@@ -166,7 +168,7 @@ class Scheduler:
             concat, place = self._joins[tensor]
             room = self.joined(concat).sliced(concat.attrs["axis"], place)
             seen = room.reshaped(seen_as or room.shape)
-            if seen is not None and seen.steps[-1] == 1:
+            if seen is not None and seen.strides[-1] == 1:
                 return room
         return View.allocate(tensor.type, tensor.sizes)
 
@@ -211,7 +213,7 @@ class Scheduler:
 
     def dense(self, view: View) -> View:
         if view.is_dense:
-            return View(view.buffer, view.dtype, view.shape, dense_steps(view.shape), view.offset)
+            return View(view.buffer, view.dtype, view.shape, dense_strides(view.shape), view.offset)
         if view not in self._copies:
             self._copies[view] = self.copy(view, View.allocate(view.dtype, view.shape))
         return self._copies[view]
@@ -224,24 +226,24 @@ class Scheduler:
     def lines(self, view: View, shape: Sequence[int], broadcast: bool = False) -> View:
         """The view in this shape, with a last axis that is contiguous or may be `broadcast`."""
         result = self.reshape(view, shape)
-        if shape[-1] == 1 or result.steps[-1] == 1 or (broadcast and result.steps[-1] == 0):
+        if shape[-1] == 1 or result.strides[-1] == 1 or (broadcast and result.strides[-1] == 0):
             return result
         return self.dense(result)
 
     def pixels(self, image: View) -> tuple[View, int]:
         """A channels-last image as [pixel, channel], and the step from one pixel to the next."""
         result = self.lines(image, (math.prod(image.shape[:-1]), image.shape[-1]))
-        return result, result.steps[0]
+        return result, result.strides[0]
 
-    def epilogue(self, formula: Formula, shape: Sequence[int]) -> list[View]:
+    def epilogue(self, expr: FusedExpr, shape: Sequence[int]) -> list[View]:
         """The formula's operands, as the kernel's result in this shape sees them."""
-        full = formula.output.sizes
-        return [self.lines(self.view(x).broadcast(full), shape, True) for x in formula.operands]
+        full = expr.output.sizes
+        return [self.lines(self.view(x).broadcast(full), shape, True) for x in expr.operands]
 
     def guard(self) -> View:
         """Room in the fault buffer for the launch that comes next."""
         position = len(self.result.guards) * FAULT_WORDS
-        self.result.guards.append(Guard(self.node, position))
+        self.result.guards.append(BoundsCheck(self.node, position))
         self.result.faults.size += FAULT_WORDS * INT64.itemsize
         return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
 

@@ -17,7 +17,7 @@ from nnkit.support.hints import option
 from nnkit.support.log import note
 from nnkit.support.text import quote
 
-MOST_SAMPLES = 64  # spread evenly over those given
+MAX_SAMPLES = 64  # spread evenly over those given
 WORST_LAYERS = 5
 POOR_COSINE = 0.9
 
@@ -59,7 +59,7 @@ def accuracy(
         turned = [v.transpose(layouts[x.name]) if x.name in layouts else v for x, v in pairs]
         return Run(source, sample, session), Run(written, turned, session)
 
-    chosen = samples[:: math.ceil(len(samples) / MOST_SAMPLES)]
+    chosen = samples[:: math.ceil(len(samples) / MAX_SAMPLES)]
     orders = [layouts.get(y.name) for y in source.outputs]
     gaps: dict[str, list[Gap]] = {}
     agreements: dict[str, list[float]] = {}

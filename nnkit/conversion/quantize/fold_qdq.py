@@ -11,7 +11,7 @@ from typing import Any
 
 from nnkit.conversion.quantize.int8_rules import FORMS, MOVES, StaysFloat, transposed_weights
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import is_foldable
@@ -19,8 +19,8 @@ from nnkit.ops.tensor.shape import permutation
 from nnkit.passes.rewrite import fold
 
 
-def integer_nodes(graph: Graph) -> Graph:
-    joiner = Joiner()
+def fold_qdq(graph: Graph) -> Graph:
+    joiner = QdqFolder()
     for node in graph.nodes:
         joiner.visit(node)
     for y in dict.fromkeys(graph.outputs):
@@ -29,7 +29,7 @@ def integer_nodes(graph: Graph) -> Graph:
     return replace(graph, nodes=joiner.nodes).pruned()
 
 
-class Joiner:
+class QdqFolder:
     """Float nodes are copied as they come, and pruned later if an integer one took their place."""
 
     def __init__(self) -> None:
@@ -57,9 +57,9 @@ class Joiner:
     def emit(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **attrs: Any) -> Tensor:
         return self.add(Node(op, [*inputs], [y], OPERATORS[op].complete(attrs), origin=self.origin))
 
-    def like(self, node: Node, inputs: Sequence[Tensor | None], grid: Grid) -> Tensor:
+    def like(self, node: Node, inputs: Sequence[Tensor | None], params: QuantParams) -> Tensor:
         """A float node's twin, on quantised operands."""
-        y = grid.tensor(node.outputs[0].shape)
+        y = params.tensor(node.outputs[0].shape)
         return self.add(replace(node, inputs=[*inputs], outputs=[y]))
 
     def quantized(self, real: Tensor | None) -> Tensor:
@@ -72,22 +72,22 @@ class Joiner:
     def activation(self, real: Tensor | None) -> Tensor:
         """The same, where it must have a single scale and at most 16 bits."""
         x = self.quantized(real)
-        if Grid.of(x).quant.per_channel or x.type.name not in ("int8", "uint8", "int16"):
+        if QuantParams.of(x).quant.per_channel or x.type.name not in ("int8", "uint8", "int16"):
             raise StaysFloat
         return x
 
-    def on_grid(self, x: Tensor, grid: Grid) -> Tensor:
+    def with_params(self, x: Tensor, params: QuantParams) -> Tensor:
         """The same real values in another scale or type."""
-        if Grid.of(x) == grid:
+        if QuantParams.of(x) == params:
             return x
         if x.constant:
-            return grid.constant(Grid.of(x).real(x.data), x.name)
-        return self.emit("Requantize", [x], grid.tensor(x.shape))
+            return params.constant(QuantParams.of(x).real(x.data), x.name)
+        return self.emit("Requantize", [x], params.tensor(x.shape))
 
     def signed(self, x: Tensor) -> Tensor:
-        return self.on_grid(x, Grid.of(x).signed())
+        return self.with_params(x, QuantParams.of(x).signed())
 
-    def computed(self, real: Tensor, grid: Grid) -> Tensor:
+    def computed(self, real: Tensor, params: QuantParams) -> Tensor:
         """A float tensor's values, computed in integers. Where there is a choice, on `grid`."""
         with suppress(StaysFloat):
             return self.activation(real)
@@ -95,13 +95,13 @@ class Joiner:
         if node is None or node.op not in FORMS or len(node.outputs) > 1:
             raise StaysFloat
         self.origin = node.origin
-        return FORMS[node.op](self, node, grid)
+        return FORMS[node.op](self, node, params)
 
     def _join(self, real: Tensor, y: Tensor) -> None:
         """Compute the quantised `y` without the float tensor `real`."""
         start = len(self.nodes)
-        result = self.computed(real, Grid.of(y))
-        if Grid.of(result) != Grid.of(y):
+        result = self.computed(real, QuantParams.of(y))
+        if QuantParams.of(result) != QuantParams.of(y):
             self.emit("Requantize", [result], y)
         elif len(self.nodes) > start and self.nodes[-1].outputs == [result]:
             self.add(replace(self.nodes.pop(), outputs=[y]))
@@ -113,12 +113,12 @@ class Joiner:
         """Move first, and dequantise afterwards."""
         x = self.quantized(node.inputs[0])
         if x.constant and node.op == "Transpose":
-            moved = [transposed_weights(x, permutation(x.rank, (*node.inputs, None)[1]))]
+            moved = [transposed_weights(x, permutation(x.rank, node.input(1)))]
         elif node.op == "MaxPool" and len(node.outputs) > 1:
             raise StaysFloat
         else:
-            grid = Grid.of(self.activation(node.inputs[0]))
-            moved = [grid.tensor(y.shape) for y in node.outputs]
+            params = QuantParams.of(self.activation(node.inputs[0]))
+            moved = [params.tensor(y.shape) for y in node.outputs]
             twin = replace(node, inputs=[x, *node.inputs[1:]], outputs=moved)
             if is_foldable(twin):
                 plain = replace(twin, inputs=[side and side.stored() for side in twin.inputs])

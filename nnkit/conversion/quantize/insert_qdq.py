@@ -13,15 +13,15 @@ from nnkit.conversion.quantize.int8_rules import (
     CLAMPS,
     CONVOLUTIONS,
     FORMS,
-    KEEP_THEIR_GRID,
+    KEEP_THEIR_PARAMS,
     MOVES,
     PRODUCTS,
-    fixed_grid,
+    fixed_params,
     is_global_pool,
 )
 from nnkit.graph.dtypes import FLOAT32, INT8, Array, DType, Quantization, integer_range
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 
 LARGEST_VALUE = 1e8  # past this a tensor holds a mask's fill, which no scale can serve
@@ -29,7 +29,7 @@ FINEST_STEP = 1e-12  # the product of two must still be a normal float32
 
 _LAYERS = (*CONVOLUTIONS, *PRODUCTS)
 _FLAT_BEYOND = {"Sigmoid": 8.0, "Tanh": 4.0}  # an input gains nothing from steps further out
-_ONE_DATA_OPERAND = (*KEEP_THEIR_GRID, *CLAMPS, "ReduceMean", "ReduceSum")
+_ONE_DATA_OPERAND = (*KEEP_THEIR_PARAMS, *CLAMPS, "ReduceMean", "ReduceSum")
 
 
 def marked(
@@ -40,12 +40,12 @@ def marked(
     inner = {node.outputs[0] for node in able if _runs_on(node, readers)}
     ends = dict.fromkeys(x for node in able for x in (*_data_of(node), *node.outputs))
     tensors = [x for x in ends if is_real(x) and not x.constant and x not in inner]
-    grids = {}
+    all_params = {}
     for x, (low, high) in ranges(graph, tensors, samples, progress).items():
         reach = max(_FLAT_BEYOND.get(n.op, np.inf) if n else np.inf for n in readers.get(x, [None]))
-        if grid := _covering(max(low, -reach), min(high, reach), dtype):
-            grids[x] = grid
-    marker = _Marker(graph, dtype, grids, inner)
+        if params := _covering(max(low, -reach), min(high, reach), dtype):
+            all_params[x] = params
+    marker = _Marker(graph, dtype, all_params, inner)
     for node in graph.nodes:
         marker.visit(node, [] if node in delicate else _data_of(node))
     return replace(graph, nodes=marker.nodes)
@@ -93,13 +93,13 @@ def _runs_on(node: Node, readers: dict[Tensor, list[Node | None]]) -> bool:
     return is_clamp and node.op in (*_LAYERS, "Add", "Sub", "Mul")
 
 
-def _covering(low: float, high: float, dtype: DType) -> Grid | None:
+def _covering(low: float, high: float, dtype: DType) -> QuantParams | None:
     """The finest grid that holds the range, and zero exactly. None for NaN and huge values."""
     if not (low > -LARGEST_VALUE and high < LARGEST_VALUE):
         return None
     low, high, (first, last) = min(low, 0), max(high, 0), integer_range(dtype)
     scale = max(float(np.float32((high - low or 1) / (last - first))), FINEST_STEP)
-    return Grid(Quantization((scale,), (min(round(first - low / scale), last),)), dtype)
+    return QuantParams(Quantization((scale,), (min(round(first - low / scale), last),)), dtype)
 
 
 def _channel_axis(node: Node, rank: int) -> int | None:
@@ -109,27 +109,29 @@ def _channel_axis(node: Node, rank: int) -> int | None:
     return 0 if node.op in ("Conv", "FullyConnected") or node.attrs.get("transB") else 1
 
 
-def _symmetric(node: Node, weights: Array, data: Grid | None) -> Grid:
+def _symmetric(node: Node, weights: Array, data: QuantParams | None) -> QuantParams:
     """By channel, and nowhere so fine that the bias would overflow its int32."""
     axis = _channel_axis(node, weights.ndim)
     others = tuple(other for other in range(weights.ndim) if other != axis)
     scales = np.atleast_1d(np.abs(weights).max(others, initial=0)).astype(np.float64) / 127
     scales = np.maximum(scales, (scales.max(initial=0) or 1) * 2.0**-20)
-    bias = (*node.inputs, None)[2]
+    bias = node.input(2)
     if data and bias and bias.constant and bias.size == scales.size:
         scales = np.fmax(scales, np.abs(bias.data.ravel()) / (data.quant.scale[0] * 2**30))
     found = tuple(np.maximum(scales, FINEST_STEP).astype(FLOAT32).tolist())
-    return Grid(Quantization(found, (0,) * len(found), axis if axis and found[1:] else 0), INT8)
+    return QuantParams(
+        Quantization(found, (0,) * len(found), axis if axis and found[1:] else 0), INT8
+    )
 
 
 class _Marker:
     def __init__(
-        self, graph: Graph, dtype: DType, grids: dict[Tensor, Grid], inner: set[Tensor]
+        self, graph: Graph, dtype: DType, all_params: dict[Tensor, QuantParams], inner: set[Tensor]
     ) -> None:
-        self.graph, self.dtype, self.grids = graph, dtype, grids
+        self.graph, self.dtype, self.all_params = graph, dtype, all_params
         self.inner = inner  # these are never rounded: see `_runs_on`
         self.restored: dict[Tensor, Tensor] = {}  # each marked tensor, after its round trip
-        self.behind: dict[Tensor | None, Grid] = {}  # of each dequantised tensor
+        self.behind: dict[Tensor | None, QuantParams] = {}  # of each dequantised tensor
         self.nodes: list[Node] = []
 
     def visit(self, node: Node, data: list[Tensor]) -> None:
@@ -139,12 +141,14 @@ class _Marker:
         inputs = [*node.inputs]
         if self.inner.isdisjoint(data):
             inputs[: len(data)] = [self._operand(node, position) for position in range(len(data))]
-        outputs = [replace(y, name="") if y in self.grids else y for y in node.outputs]
+        outputs = [replace(y, name="") if y in self.all_params else y for y in node.outputs]
         self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
-        kept = self.behind.get(inputs[0]) if _keeps_its_grid(node) else None
+        kept = self.behind.get(inputs[0]) if _keeps_its_params(node) else None
         for y, real in zip(node.outputs, outputs, strict=True):
-            if y in self.grids:
-                self.grids[y] = kept or fixed_grid(node, self.grids[y]) or self.grids[y]
+            if y in self.all_params:
+                self.all_params[y] = (
+                    kept or fixed_params(node, self.all_params[y]) or self.all_params[y]
+                )
                 self._round_output(real, y)
 
     def _is_among_floats(self, x: Tensor) -> bool:
@@ -157,34 +161,34 @@ class _Marker:
             name = f"{name}_{self.dtype}"
         else:
             y.name = ""
-        self.restored[y] = self._dequantize(self._quantize(real, self.grids[y], name), y)
+        self.restored[y] = self._dequantize(self._quantize(real, self.all_params[y], name), y)
 
-    def _quantize(self, real: Tensor, grid: Grid, name: str) -> Tensor:
-        self.nodes.append(Node("Requantize", [real], [grid.tensor(real.shape, name)]))
+    def _quantize(self, real: Tensor, params: QuantParams, name: str) -> Tensor:
+        self.nodes.append(Node("Requantize", [real], [params.tensor(real.shape, name)]))
         return self.nodes[-1].outputs[0]
 
     def _dequantize(self, stored: Tensor, real: Tensor | None = None) -> Tensor:
         real = real or Tensor("", FLOAT32, stored.shape)
         self.nodes.append(Node("Requantize", [stored], [real]))
-        self.behind[real] = Grid.of(stored)
+        self.behind[real] = QuantParams.of(stored)
         return real
 
     def _operand(self, node: Node, position: int) -> Tensor:
         x = node.operands[position]
         if x.constant:
             low, high = float(x.data.min(initial=0)), float(x.data.max(initial=0))
-            grid = _covering(low, high, self.dtype)
-            if grid and node.op in _LAYERS and position == 1 and self.dtype == INT8:
-                grid = _symmetric(node, x.data, self.grids.get(node.operands[0]))
-            return self._dequantize(grid.constant(x.data, x.name)) if grid else x
-        if x not in self.restored and x in self.grids:
+            params = _covering(low, high, self.dtype)
+            if params and node.op in _LAYERS and position == 1 and self.dtype == INT8:
+                params = _symmetric(node, x.data, self.all_params.get(node.operands[0]))
+            return self._dequantize(params.constant(x.data, x.name)) if params else x
+        if x not in self.restored and x in self.all_params:
             name = x.name and f"{x.name}_{self.dtype}"
-            self.restored[x] = self._dequantize(self._quantize(x, self.grids[x], name))
+            self.restored[x] = self._dequantize(self._quantize(x, self.all_params[x], name))
         return self.restored.get(x, x)
 
 
-def _keeps_its_grid(node: Node) -> bool:
+def _keeps_its_params(node: Node) -> bool:
     """A padding value may lie outside the input's range, and a whole image's mean far inside."""
-    if node.op == "Pad" and (value := (*node.inputs, None)[2]):
+    if node.op == "Pad" and (value := node.input(2)):
         return value.constant is not None and not value.data.any()
-    return node.op in KEEP_THEIR_GRID and not is_global_pool(node)
+    return node.op in KEEP_THEIR_PARAMS and not is_global_pool(node)

@@ -24,13 +24,13 @@ from nnkit.graph.dtypes import (
     integer_range,
 )
 from nnkit.graph.model import Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.ops.tensor.shape import RESHAPES
 
 if TYPE_CHECKING:
-    from nnkit.conversion.quantize.fold_qdq import Joiner
+    from nnkit.conversion.quantize.fold_qdq import QdqFolder
 
 # These give some of their first operand's values unchanged, so they need no scale of their own.
 MOVES = {
@@ -38,7 +38,7 @@ MOVES = {
     *("Transpose", "Slice", "StridedSlice", "Split", "Gather", "Tile", "Expand"),
     *("DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "ReduceMin"),
 }
-KEEP_THEIR_GRID = {*MOVES, "Pad", "Resize", "AveragePool"}
+KEEP_THEIR_PARAMS = {*MOVES, "Pad", "Resize", "AveragePool"}
 CLAMPS = ("Relu", "Clip")
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 PRODUCTS = ("MatMul", "BatchMatMul", "Gemm", "FullyConnected")
@@ -55,18 +55,18 @@ class StaysFloat(Exception):
     """No integer kernel would give the operator's numbers."""
 
 
-def fixed_grid(node: Node, like: Grid) -> Grid | None:
+def fixed_params(node: Node, like: QuantParams) -> QuantParams | None:
     """The output that LiteRT's kernel insists on, whatever the values."""
     if node.op not in _FIXED_OUTPUTS:
         return None
     if like.dtype == INT16:
-        return Grid(Quantization((2.0**-15,), (0,)), INT16)
+        return QuantParams(Quantization((2.0**-15,), (0,)), INT16)
     scale, zero = _FIXED_OUTPUTS[node.op]
-    return Grid(Quantization((scale,), (zero + 128 * (like.dtype == UINT8),)), like.dtype)
+    return QuantParams(Quantization((scale,), (zero + 128 * (like.dtype == UINT8),)), like.dtype)
 
 
 def transposed_weights(x: Tensor, order: Sequence[int]) -> Tensor:
-    quant = Grid.of(x).quant
+    quant = QuantParams.of(x).quant
     if quant.per_channel:
         quant = replace(quant, axis=order.index(quant.axis))
     return replace(Tensor.of(x.data.transpose(order), name=x.name), quant=quant)
@@ -76,29 +76,29 @@ def transposed_weights(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def _layer_operands(
-    j: Joiner, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, grid: Grid
-) -> tuple[list[Tensor], Grid]:
+    j: QdqFolder, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, params: QuantParams
+) -> tuple[list[Tensor], QuantParams]:
     """A layer's operands and output in types that go together. `axis` has the output channels."""
-    quant = Grid.of(weights).quant
+    quant = QuantParams.of(weights).quant
     if not weights.constant or x.constant or (quant.per_channel and quant.axis != axis):
         raise StaysFloat
-    if quant.per_channel or not x.type == weights.type == grid.dtype == UINT8:
-        x, weights, grid = j.signed(x), j.signed(weights), grid.signed()
-        is_symmetric = not any(Grid.of(weights).quant.zero_point)
-        if not is_symmetric or weights.type.itemsize > 1 or x.type != grid.dtype:
+    if quant.per_channel or not x.type == weights.type == params.dtype == UINT8:
+        x, weights, params = j.signed(x), j.signed(weights), params.signed()
+        is_symmetric = not any(QuantParams.of(weights).quant.zero_point)
+        if not is_symmetric or weights.type.itemsize > 1 or x.type != params.dtype:
             raise StaysFloat
     if bias is None:
-        return [x, weights], grid
+        return [x, weights], params
     real = _real_bias(j, bias, weights.sizes[axis])
     weights = _with_room_for(real, x, weights, axis)
-    sums = _grid_of_sums(x, weights)
+    sums = _params_of_sums(x, weights)
     stored = bias if bias.constant else j.quantized(bias)
     if stored.quant and _counts_in(stored, sums, len(real)):
         sums = replace(sums, quant=replace(stored.quant, axis=0))  # to the last bit
-    return [x, weights, sums.constant(real, stored.name)], grid
+    return [x, weights, sums.constant(real, stored.name)], params
 
 
-def _real_bias(j: Joiner, bias: Tensor, channels: int) -> Array:
+def _real_bias(j: QdqFolder, bias: Tensor, channels: int) -> Array:
     real = _real(j, bias)
     if real.size != 1 and not real.size == real.shape[-1] == channels:
         raise StaysFloat
@@ -107,23 +107,25 @@ def _real_bias(j: Joiner, bias: Tensor, channels: int) -> Array:
     return np.broadcast_to(real.ravel(), [channels])
 
 
-def _real(j: Joiner, constant: Tensor) -> Array:
+def _real(j: QdqFolder, constant: Tensor) -> Array:
     """The values of a float constant, or of a dequantised one."""
     if constant.constant:
         return constant.data.astype(np.float64)
     stored = j.quantized(constant)
-    return Grid.of(stored).real(stored.data)
+    return QuantParams.of(stored).real(stored.data)
 
 
-def _grid_of_sums(x: Tensor, weights: Tensor) -> Grid:
+def _params_of_sums(x: Tensor, weights: Tensor) -> QuantParams:
     """A layer adds up its products and its bias in these steps."""
-    scales = Grid.of(x).step(1).astype(FLOAT32) * np.array(Grid.of(weights).quant.scale, FLOAT32)
+    scales = QuantParams.of(x).step(1).astype(FLOAT32) * np.array(
+        QuantParams.of(weights).quant.scale, FLOAT32
+    )
     quant = Quantization(tuple(scales.tolist()), (0,) * scales.size)
-    return Grid(quant, INT64 if x.type == INT16 else INT32)
+    return QuantParams(quant, INT64 if x.type == INT16 else INT32)
 
 
-def _counts_in(bias: Tensor, sums: Grid, channels: int) -> bool:
-    own, wanted = Grid.of(bias).quant, sums.quant
+def _counts_in(bias: Tensor, sums: QuantParams, channels: int) -> bool:
+    own, wanted = QuantParams.of(bias).quant, sums.quant
     is_alike = bias.size == channels and own.zero_point == wanted.zero_point
     return is_alike and np.allclose(own.scale, wanted.scale, rtol=1e-5, atol=0)
 
@@ -133,131 +135,131 @@ def _with_room_for(bias: Array, x: Tensor, weights: Tensor, axis: int) -> Tensor
 
     Those are so small beside its bias that the change is far below a step of the result.
     """
-    grid, sums = Grid.of(weights), _grid_of_sums(x, weights)
+    params, sums = QuantParams.of(weights), _params_of_sums(x, weights)
     others = tuple(other for other in range(weights.rank) if other != axis)
-    steps = np.abs(weights.data.astype(INT16) - grid.quant.zero_point[0]).sum(others)
+    steps = np.abs(weights.data.astype(INT16) - params.quant.zero_point[0]).sum(others)
     reach = np.abs(bias) / sums.step(1) + steps * 256.0**x.type.itemsize
     excess = reach / integer_range(sums.dtype)[1]
     if (excess < 1).all():
         return weights
-    if len(grid.quant.scale) != len(bias) or not np.isfinite(excess).all():
+    if len(params.quant.scale) != len(bias) or not np.isfinite(excess).all():
         raise StaysFloat
-    scales = grid.quant.scale * 2.0 ** np.frexp(excess)[1].clip(0)
-    coarser = replace(grid, quant=replace(grid.quant, scale=tuple(scales.tolist())))
-    return coarser.constant(grid.real(weights.data), weights.name)
+    scales = params.quant.scale * 2.0 ** np.frexp(excess)[1].clip(0)
+    coarser = replace(params, quant=replace(params.quant, scale=tuple(scales.tolist())))
+    return coarser.constant(params.real(weights.data), weights.name)
 
 
-def _convolution(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _convolution(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     x, weights, bias, shape = (*node.inputs, None, None)[:4]
     is_transposed = node.op == "ConvTranspose"
     if (is_transposed and node.attrs["group"] != 1) or node.outputs[0].rank > 4:
         raise StaysFloat
     axis = 1 if is_transposed else 0
-    operands, grid = _layer_operands(j, j.activation(x), j.quantized(weights), bias, axis, grid)
-    return j.like(node, [*(*operands, None)[:3], shape] if shape else operands, grid)
+    operands, params = _layer_operands(j, j.activation(x), j.quantized(weights), bias, axis, params)
+    return j.like(node, [*(*operands, None)[:3], shape] if shape else operands, params)
 
 
-def _product(j: Joiner, node: Node, grid: Grid, added: Tensor | None = None) -> Tensor:
+def _product(j: QdqFolder, node: Node, params: QuantParams, added: Tensor | None = None) -> Tensor:
     """`added` is the bias that an Add after the node brings."""
     attrs, x, weights = node.attrs, j.activation(node.inputs[0]), j.quantized(node.inputs[1])
     if not weights.constant or weights.rank != 2:
         if added:
             raise StaysFloat
-        return _batch_product(j, node, grid)
+        return _batch_product(j, node, params)
     if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
         raise StaysFloat
     if node.op != "FullyConnected" and not attrs.get("transB"):
         weights = transposed_weights(weights, [1, 0])
-    bias = added or (*node.inputs, None)[2]
-    operands, grid = _layer_operands(j, x, weights, bias, 0, grid)
+    bias = added or node.input(2)
+    operands, params = _layer_operands(j, x, weights, bias, 0, params)
     keep_dims = attrs.get("keep_dims", int(x.rank != 2))
-    y = grid.tensor(node.outputs[0].shape)
+    y = params.tensor(node.outputs[0].shape)
     return j.emit("FullyConnected", operands, y, keep_dims=keep_dims)
 
 
-def _batch_product(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _batch_product(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     if not node.op.endswith("MatMul") or min(x.rank for x in node.operands) < 2:
         raise StaysFloat
     sides = [j.signed(j.activation(x)) for x in node.inputs]
-    return j.emit("BatchMatMul", sides, grid.signed().tensor(node.outputs[0].shape), **node.attrs)
+    return j.emit("BatchMatMul", sides, params.signed().tensor(node.outputs[0].shape), **node.attrs)
 
 
 # Operators that rescale their result to any grid
 
 
-def _add(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _add(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     for product, bias in (node.operands, node.operands[::-1]):
         earlier = j.made_by.get(product)
         if earlier and earlier.op == "MatMul" and product.shape == node.outputs[0].shape:
-            return _product(j, earlier, grid, bias)
-    return _arithmetic(j, node, grid)
+            return _product(j, earlier, params, bias)
+    return _arithmetic(j, node, params)
 
 
-def _arithmetic(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _arithmetic(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     count = 1 if node.op.startswith("Reduce") else len(node.inputs)
     operands = [j.activation(x) for x in node.inputs[:count]]
-    if node.op in _SIGNED_ONLY or any(x.type != grid.dtype for x in operands):
-        operands, grid = [*map(j.signed, operands)], grid.signed()
-    if any(x.type != grid.dtype for x in operands):
+    if node.op in _SIGNED_ONLY or any(x.type != params.dtype for x in operands):
+        operands, params = [*map(j.signed, operands)], params.signed()
+    if any(x.type != params.dtype for x in operands):
         raise StaysFloat
-    return j.like(node, [*operands, *node.inputs[count:]], grid)
+    return j.like(node, [*operands, *node.inputs[count:]], params)
 
 
-def _divided(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _divided(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     """By one number, whose reciprocal is a single step of a scale of its own."""
     x, divisor = j.activation(node.inputs[0]), _real(j, node.operands[1])
     if divisor.size != 1 or not 1e-20 < abs(divisor.item()) < 1e20:
         raise StaysFloat
-    if x.type != grid.dtype:
-        x, grid = j.signed(x), grid.signed()
+    if x.type != params.dtype:
+        x, params = j.signed(x), params.signed()
     quant = Quantization((float(np.float32(1 / abs(divisor.item()))),), (int(x.type == UINT8),))
-    factor = Grid(quant, x.type).constant(1 / divisor)
-    return j.emit("Mul", [x, factor], grid.tensor(node.outputs[0].shape))
+    factor = QuantParams(quant, x.type).constant(1 / divisor)
+    return j.emit("Mul", [x, factor], params.tensor(node.outputs[0].shape))
 
 
-def _global_mean(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _global_mean(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     rank = node.outputs[0].rank
     is_last = node.op == "ChannelMeans" or node.attrs.get("channels_last")
     axes = range(1, rank - 1) if is_last else range(2, rank)
     inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
     attrs = OPERATORS["ReduceMean"].complete(attrs)
-    return _arithmetic(j, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), grid)
+    return _arithmetic(j, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), params)
 
 
 # Operators that choose among their operands' values, so that rounding first changes nothing
 
 
-def _moved(j: Joiner, node: Node, grid: Grid) -> Tensor:
-    x = j.computed(node.operands[0], grid)
-    return j.like(node, [x, *node.inputs[1:]], Grid.of(x))
+def _moved(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
+    x = j.computed(node.operands[0], params)
+    return j.like(node, [x, *node.inputs[1:]], QuantParams.of(x))
 
 
-def _merged(j: Joiner, node: Node, grid: Grid) -> Tensor:
-    return j.like(node, [j.on_grid(j.activation(x), grid) for x in node.inputs], grid)
+def _merged(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
+    return j.like(node, [j.with_params(j.activation(x), params) for x in node.inputs], params)
 
 
-def _clamped(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _clamped(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     """A clamp that the grid's own ends make needless is dropped, unless a layer can fuse it."""
     bounds = [0 if node.op == "Relu" else -np.inf, np.inf]
     for position, bound in enumerate(node.inputs[1:]):
         bounds[position] = bounds[position] if bound is None else bound.data.item()
-    x = j.computed(node.operands[0], grid)
-    saturates = tuple(grid.stored(np.array(bounds)).tolist()) == integer_range(grid.dtype)
+    x = j.computed(node.operands[0], params)
+    saturates = tuple(params.stored(np.array(bounds)).tolist()) == integer_range(params.dtype)
     if saturates and tuple(bounds) not in _FUSED_BOUNDS:
-        return j.on_grid(x, grid)
-    if x.type != grid.dtype:
-        x, grid = j.signed(x), grid.signed()
-    return j.like(node, [x, *node.inputs[1:]], grid)
+        return j.with_params(x, params)
+    if x.type != params.dtype:
+        x, params = j.signed(x), params.signed()
+    return j.like(node, [x, *node.inputs[1:]], params)
 
 
 # Operators whose result's grid is fixed, or is their input's
 
 
-def _on_its_own_grid(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _on_its_own_params(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     """That grid must not be coarser than the one wanted, or steps would be lost."""
     x, attrs = j.activation(node.inputs[0]), node.attrs
-    own = fixed_grid(node, Grid.of(x)) or Grid.of(x)
-    is_coarser = own.quant.scale[0] > 1.01 * grid.quant.scale[0]
+    own = fixed_params(node, QuantParams.of(x)) or QuantParams.of(x)
+    is_coarser = own.quant.scale[0] > 1.01 * params.quant.scale[0]
     if is_coarser and attrs.get("mode") != "nearest":
         raise StaysFloat
     if attrs.get("mode") == "cubic" or attrs.get("antialias"):
@@ -276,37 +278,37 @@ def is_global_pool(node: Node) -> bool:
     return spatial == tuple(node.attrs["kernel_shape"])
 
 
-def _average_pool(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _average_pool(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     """Onto a grid of its own, it is a mean, or a depthwise convolution with filters of ones."""
     x, attrs = j.activation(node.inputs[0]), node.attrs
-    if Grid.of(x) != grid and is_global_pool(node):
-        return _global_mean(j, node, grid)
+    if QuantParams.of(x) != params and is_global_pool(node):
+        return _global_mean(j, node, params)
     is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not _is_padded(node))
     is_dilated = max(attrs["dilations"] or (1,)) > 1
-    if (Grid.of(x) == grid and not is_dilated) or not is_even or x.rank > 4:
+    if (QuantParams.of(x) == params and not is_dilated) or not is_even or x.rank > 4:
         # onnxruntime cannot load a quantised pool that so much as mentions dilations.
         plain = node if is_dilated else replace(node, attrs={**attrs, "dilations": None})
-        return _on_its_own_grid(j, plain, grid)
+        return _on_its_own_params(j, plain, params)
     channels = Tensor(shape=x.dims[-1:] if attrs["channels_last"] else x.dims[1:2]).size
     ones = Tensor.of(np.ones((channels, 1, *attrs["kernel_shape"])), INT8)
     ones.quant = Quantization((float(np.float32(channels / ones.size)),), (0,))
-    operands, grid = _layer_operands(j, x, ones, None, 0, grid)
+    operands, params = _layer_operands(j, x, ones, None, 0, params)
     window = {
         name: v for name, v in attrs.items() if name not in ("ceil_mode", "count_include_pad")
     }
-    return j.emit("Conv", operands, grid.tensor(node.outputs[0].shape), group=channels, **window)
+    return j.emit("Conv", operands, params.tensor(node.outputs[0].shape), group=channels, **window)
 
 
-def _padded(j: Joiner, node: Node, grid: Grid) -> Tensor:
+def _padded(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     x, margins, value, *axes = (*node.inputs, None)[: max(len(node.inputs), 3)]
     x = j.activation(x)
     fill = _real(j, value).reshape(()) if value and value.size else np.array(0.0)
     if fill:  # the input's own grid may not reach it
-        x = j.on_grid(x, grid)
-    return j.like(node, [x, margins, Grid.of(x).constant(fill), *axes], Grid.of(x))
+        x = j.with_params(x, params)
+    return j.like(node, [x, margins, QuantParams.of(x).constant(fill), *axes], QuantParams.of(x))
 
 
-FORMS: dict[str, Callable[[Joiner, Node, Grid], Tensor]] = {
+FORMS: dict[str, Callable[[QdqFolder, Node, QuantParams], Tensor]] = {
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     **dict.fromkeys(PRODUCTS, _product),
     "Add": _add,
@@ -317,7 +319,7 @@ FORMS: dict[str, Callable[[Joiner, Node, Grid], Tensor]] = {
     **dict.fromkeys(MOVES, _moved),
     **dict.fromkeys(("Concat", "Max", "Min"), _merged),
     **dict.fromkeys(CLAMPS, _clamped),
-    **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_grid),
+    **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_params),
     "AveragePool": _average_pool,
     "Pad": _padded,
 }

@@ -8,12 +8,12 @@ DequantizeLinear becomes a Requantize between a float tensor and one that carrie
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nnkit.conversion.quantize.fold_qdq import integer_nodes
+from nnkit.conversion.quantize.fold_qdq import fold_qdq
 from nnkit.conversion.quantize.int8_rules import MOVES
 from nnkit.conversion.quantize.qlinear_to_qdq import as_qdq
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, Quantization
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
@@ -30,18 +30,18 @@ def to_quantized_tensors(graph: Graph) -> Graph:
     # LiteRT's int8 kernels take no uint8 activations, which onnxruntime often mixes with them.
     prefers_signed = any(map(_needs_int8_kernel, conversions))
     interface = {*graph.inputs, *graph.outputs}
-    for family, grid in _families(graph):
-        own = grid.signed() if prefers_signed and interface.isdisjoint(family) else grid
+    for family, params in _families(graph):
+        own = params.signed() if prefers_signed and interface.isdisjoint(family) else params
         for tensor in family:
             tensor.dtype, tensor.quant = own.dtype, own.quant
-    return integer_nodes(replace(graph, nodes=[*map(_requantizing, graph.nodes)]))
+    return fold_qdq(replace(graph, nodes=[*map(_requantizing, graph.nodes)]))
 
 
 def _integer_side(node: Node) -> Tensor:
     return node.outputs[0] if node.op == "QuantizeLinear" else node.operands[0]
 
 
-def _stated(node: Node) -> Grid | None:
+def _stated(node: Node) -> QuantParams | None:
     """A conversion's parameters, if a tensor can carry them."""
     stored, (x, scale, *zero) = _integer_side(node), node.operands
     real = node.outputs[0] if stored is x else x
@@ -58,17 +58,17 @@ def _stated(node: Node) -> Grid | None:
         return None
     if (len(scales) > 1 and not stored.constant) or (stored.type == INT16 and any(zeros)):
         return None
-    return Grid(Quantization(scales, zeros * (len(scales) // len(zeros)), axis), stored.type)
+    return QuantParams(Quantization(scales, zeros * (len(scales) // len(zeros)), axis), stored.type)
 
 
 def _needs_int8_kernel(node: Node) -> bool:
-    weights, grid = _integer_side(node), _stated(node)
-    if grid is None or not weights.constant or weights.rank < 2:
+    weights, params = _integer_side(node), _stated(node)
+    if params is None or not weights.constant or weights.rank < 2:
         return False
-    return grid.dtype == INT8 or grid.quant.per_channel
+    return params.dtype == INT8 or params.quant.per_channel
 
 
-def _families(graph: Graph) -> Iterator[tuple[list[Tensor], Grid]]:
+def _families(graph: Graph) -> Iterator[tuple[list[Tensor], QuantParams]]:
     """Integer activations that only pass each other's values on, and the grid that they share.
 
     If anything else computes with them, or their conversions disagree, a scale would change the
@@ -82,19 +82,19 @@ def _families(graph: Graph) -> Iterator[tuple[list[Tensor], Grid]]:
     for start in (_integer_side(node) for node in graph.nodes if node.op in _CONVERSIONS):
         if start.constant or start in seen:
             continue
-        family, grids = [start], set[Grid | None]()
+        family, all_params = [start], set[QuantParams | None]()
         seen.add(start)
         for tensor in family:
             for node in touching[tensor]:
                 if node.op in _CONVERSIONS and _integer_side(node) is tensor:
-                    grids.add(_stated(node))
+                    all_params.add(_stated(node))
                 elif tensor in (passed := _passed_on(node)):
                     family += [x for x in dict.fromkeys(passed) if x not in seen]
                     seen.update(passed)
                 elif node.op != "Shape":
-                    grids.add(None)
-        if len(grids) == 1 and (grid := grids.pop()):
-            yield family, grid
+                    all_params.add(None)
+        if len(all_params) == 1 and (params := all_params.pop()):
+            yield family, params
 
 
 def _passed_on(node: Node) -> list[Tensor]:
@@ -109,8 +109,8 @@ def _requantizing(node: Node) -> Node:
     if node.op not in _CONVERSIONS:
         return node
     x, stored = node.operands[0], _integer_side(node)
-    if stored.constant and (grid := _stated(node)):
-        x = replace(x, quant=grid.quant)
+    if stored.constant and (params := _stated(node)):
+        x = replace(x, quant=params.quant)
     elif not stored.quant:
         return node
     return Node("Requantize", [x], node.outputs, origin=node.origin)

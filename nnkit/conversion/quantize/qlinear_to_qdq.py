@@ -21,12 +21,12 @@ def as_qdq(graph: Graph) -> Graph:
     for node in graph.nodes:
         t, y = Tracer(node.origin), None
         with suppress(Unknown):
-            y = _respelled(t, node, producers)
+            y = _as_qdq(t, node, producers)
         nodes += [*t.nodes[:-1], replace(t.nodes[-1], outputs=node.outputs)] if y else [node]
     return replace(graph, nodes=nodes).pruned()
 
 
-def _respelled(t: Tracer, node: Node, producers: dict[Tensor, Node]) -> Tensor | None:
+def _as_qdq(t: Tracer, node: Node, producers: dict[Tensor, Node]) -> Tensor | None:
     if node.op in ("QLinearConv", "QLinearMatMul"):
         op = node.op.removeprefix("QLinear")
         return _layer(t, op, (*node.inputs, None)[:9], node.attrs)

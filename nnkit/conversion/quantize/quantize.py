@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.conversion.quantize.calibrate import Progress, Sample
-from nnkit.conversion.quantize.fold_qdq import integer_nodes
+from nnkit.conversion.quantize.fold_qdq import fold_qdq
 from nnkit.conversion.quantize.insert_qdq import is_real, marked
 from nnkit.conversion.quantize.int8_rules import FORMS
 from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose, is_foldable
@@ -24,7 +24,7 @@ from nnkit.support.log import note
 from nnkit.support.text import count, quote, series
 
 DTYPES = ("float16", "int8", "uint8")
-LEAST_HALVED = 16  # elements; smaller constants, such as an epsilon, save nothing and may matter
+MIN_HALVED = 16  # elements; smaller constants, such as an epsilon, save nothing and may matter
 
 
 def change_precision(
@@ -42,7 +42,7 @@ def _halved(graph: Graph) -> Graph:
     nodes = []
 
     def operand(node: Node, position: int, x: Tensor | None) -> Tensor | None:
-        is_weight = x and x.constant and is_real(x) and x.size >= LEAST_HALVED
+        is_weight = x and x.constant and is_real(x) and x.size >= MIN_HALVED
         if x is None or not is_weight or OPERATORS[node.op].signature.is_static(position):
             return x
         if "Linear" in node.op:  # scales
@@ -75,7 +75,7 @@ def _quantized(
         raise UsageError.of(
             "usage", "the model is quantised already", f"leave out {option('dtype')}"
         )
-    graph = integer_nodes(marked(_in_plain_terms(graph), dtype, samples, progress))
+    graph = fold_qdq(marked(_in_plain_terms(graph), dtype, samples, progress))
     if not any(map(_rounds_activations, graph.nodes)):
         message = f"the model has no float32 operator with an {dtype} form"
         raise Unsupported.of("unsupported", message, f"leave out {option('dtype')}")
@@ -105,14 +105,14 @@ def _in_plain_terms(graph: Graph) -> Graph:
             (value,) = evaluate(node, node.inputs)
             new[node.outputs[0]] = replace(value, name=node.operands[0].name)
         else:
-            nodes += _respelled(node) or [node]
+            nodes += _as_qdq(node) or [node]
     return replace(graph, nodes=nodes)
 
 
 def _widened(x: Tensor) -> Tensor:
     """Integer weights of a float layer, as the numbers that they stand for."""
     if x.constant and x.quant:
-        return Tensor.of(Grid.of(x).real(x.data), FLOAT32, x.name)
+        return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32, x.name)
     return x
 
 
@@ -128,7 +128,7 @@ class _Folder(Tracer):
         return decompose(self, node)
 
 
-def _respelled(node: Node) -> list[Node] | None:
+def _as_qdq(node: Node) -> list[Node] | None:
     """An operator without an integer form, such as HardSigmoid, in ones that all have one."""
     if node.subgraphs or not all(map(is_real, node.outputs)):
         return None

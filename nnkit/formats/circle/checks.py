@@ -122,7 +122,7 @@ def layer_operands(node: Node) -> tuple[Tensor, Tensor, Tensor | None]:
     """A convolution's or FULLY_CONNECTED's input, weights and bias."""
     x, weights, bias = (*node.inputs, None, None)[:3]
     if node.kind == "TRANSPOSE_CONV":
-        x, bias = bias, (*node.inputs, None)[3]
+        x, bias = bias, node.input(3)
     assert x is not None and weights is not None
     return x, weights, bias
 

@@ -16,7 +16,7 @@ from nnkit.support.limits import too_deep
 from nnkit.support.log import note
 from nnkit.support.text import quote
 
-MOST_BRACKETS = 200  # onnx's own text parser recurses without a limit
+MAX_BRACKETS = 200  # onnx's own text parser recurses without a limit
 
 
 def _encoding(head: bytes) -> str:
@@ -90,7 +90,7 @@ def _parse_own_syntax(text: str) -> onnx.ModelProto:
     depth = 0
     for bracket in re.findall(r'"(?:\\.|[^"\\])*"|([({]|[)}])', text):
         depth += (bracket in ("(", "{")) - (bracket in (")", "}"))
-        if depth > MOST_BRACKETS:
+        if depth > MAX_BRACKETS:
             raise too_deep()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -12,7 +12,7 @@ from pathlib import Path
 from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.files import partial_path
-from nnkit.support.fingerprint import status_stamp
+from nnkit.support.fingerprint import status_fingerprint
 from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
@@ -87,7 +87,7 @@ def _find(chosen: str | None, flags: str, path: str | None) -> Compiler | None:
             continue
         # A launcher such as ccache names the compiler itself among its arguments.
         programs = filter(None, (program, *(_program(word, path) for word in own)))
-        stamps = [status_stamp(each.stat()) for each in programs]
+        stamps = [status_fingerprint(each.stat()) for each in programs]
         key = disk_cache.digest(str(program), *own, flags, repr(stamps), _processor())
         if known := _remembered(key):
             return known

@@ -18,7 +18,7 @@ from nnkit.kernels.cpu.thread_pool import (
     load_kernel,
     pool_library,
 )
-from nnkit.kernels.launch import Device, Launch, Target
+from nnkit.kernels.launch import Device, DeviceTraits, Launch
 from nnkit.support.host import processor_name, usable_cores
 from nnkit.support.parallel import in_parallel
 from nnkit.support.progress import progress
@@ -122,12 +122,14 @@ class CpuDevice(Device[Array]):
         return batch, list(buffers)
 
 
-def vector_target(compiler: Compiler, workers: int) -> Target:
+def vector_target(compiler: Compiler, workers: int) -> DeviceTraits:
     has = compiler.defines
     if has("__aarch64__"):
-        return Target(4, 32, workers, dot_input=INT8 if has("__ARM_FEATURE_DOTPROD") else None)
+        return DeviceTraits(
+            4, 32, workers, dot_input=INT8 if has("__ARM_FEATURE_DOTPROD") else None
+        )
     is_wide = has("__AVX512BW__") and has("__AVX512VL__")
     dot_input = UINT8 if (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__") else INT16
     if is_wide:
-        return Target(16, 32, workers, dot_input=dot_input)
-    return Target(8 if has("__AVX__") else 4, 16, workers, dot_input=dot_input)
+        return DeviceTraits(16, 32, workers, dot_input=dot_input)
+    return DeviceTraits(8 if has("__AVX__") else 4, 16, workers, dot_input=dot_input)

@@ -13,12 +13,13 @@ import numpy as np
 from nnkit.graph.dtypes import INT32, INT64, Array
 from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
 from nnkit.kernels.codegen import ENTRY, NARROW, Kernel
-from nnkit.kernels.launch import Device, Launch, Target
+from nnkit.kernels.launch import Device, DeviceTraits, Launch
 from nnkit.kernels.opencl import pocl_link
-from nnkit.kernels.opencl.discovery import Found, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, opencl
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
-from nnkit.kernels.opencl.queue import Batch, Command, Queue
+from nnkit.kernels.opencl.queue import Command, Queue, QueuedBatch
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.log import note_once
 from nnkit.support.text import byte_size, quote
@@ -34,7 +35,7 @@ class Memory:
     address: int = 0  # where the host holds it, if the device works on it in place
 
 
-def takes_gpu_schedules(found: Found) -> bool:
+def takes_gpu_schedules(found: FoundDevice) -> bool:
     forced = os.environ.get("NNKIT_CL_SCHEDULES", "")
     if forced not in ("", "gpu", "cpu"):
         message = f"NNKIT_CL_SCHEDULES is {quote(forced)}"
@@ -43,7 +44,7 @@ def takes_gpu_schedules(found: Found) -> bool:
 
 
 @cache
-def _open(found: Found, threads: int | None) -> Programs:
+def _open(found: FoundDevice, threads: int | None) -> Programs:
     """A context and its programs, which all sessions on the device share."""
     cl, handle = opencl(), found.handle
     if threads is not None and threads < handle.max_compute_units:
@@ -53,7 +54,7 @@ def _open(found: Found, threads: int | None) -> Programs:
 
 
 class OpenClDevice(Device[Memory]):
-    def __init__(self, found: Found, threads: int | None) -> None:
+    def __init__(self, found: FoundDevice, threads: int | None) -> None:
         super().__init__()
         self.name, self._cl, gpu = found.name, opencl(), takes_gpu_schedules(found)
         lanes, registers, in_place = abilities(found)
@@ -68,10 +69,10 @@ class OpenClDevice(Device[Memory]):
             note_once(f"{self.name} runs on its {units} compute units, whatever the thread count")
         self._in_place = in_place and not gpu
         self._chains: dict[frozenset[Kernel], Any] = {}
-        self.target = Target(lanes, registers, units)
+        self.target = DeviceTraits(lanes, registers, units)
         if gpu:
-            self.target = Target(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
-        self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MOST_AT_ONCE * (units + 1)))
+            self.target = DeviceTraits(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
+        self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MAX_AT_ONCE * (units + 1)))
 
     def _failure(self, error: Exception) -> Unsupported:
         message = f"the OpenCL device {quote(self.name)} failed"
@@ -128,7 +129,7 @@ class OpenClDevice(Device[Memory]):
         try:
             linked = self._linked(launches)
             self._programs.build({x.kernel for x in launches} - linked, self.target.gpu)
-            batch = Batch([], [], [*memory.values(), self._counters])
+            batch = QueuedBatch([], [], [*memory.values(), self._counters])
             for is_linked, run in groupby(launches, lambda launch: launch.kernel in linked):
                 if is_linked:
                     self._add_chain(batch, self._chains[linked], list(run), memory)
@@ -139,7 +140,7 @@ class OpenClDevice(Device[Memory]):
             raise self._failure(error) from None
         return partial(self._run, batch)
 
-    def _run(self, batch: Batch) -> None:
+    def _run(self, batch: QueuedBatch) -> None:
         try:
             self._queue.launch(batch)
         except self._cl.Error as error:
@@ -147,12 +148,10 @@ class OpenClDevice(Device[Memory]):
 
     def _linked(self, launches: Sequence[Launch]) -> frozenset[Kernel]:
         """The kernels of the program that runs most of the launches in chains."""
-        if not self._in_place or len(launches) < pocl_link.LEAST_CHAINED:
+        if not self._in_place or len(launches) < pocl_link.MIN_CHAINED:
             return frozenset()
         needed = frozenset(launch.kernel for launch in launches)
-        if len(self._chains) < pocl_link.MOST_LINKED and not any(
-            map(needed.issubset, self._chains)
-        ):
+        if len(self._chains) < pocl_link.MAX_LINKED and not any(map(needed.issubset, self._chains)):
             with suppress(self._cl.Error):  # a driver that cannot link runs single kernels
                 self._chains[needed] = self._programs.linked(needed)
         return max([frozenset(), *self._chains], key=lambda known: len(known & needed))
@@ -163,13 +162,15 @@ class OpenClDevice(Device[Memory]):
             kernel.set_arg(position, argument)
         return kernel
 
-    def _add_single(self, batch: Batch, launch: Launch, memory: Mapping[Buffer, Memory]) -> None:
+    def _add_single(
+        self, batch: QueuedBatch, launch: Launch, memory: Mapping[Buffer, Memory]
+    ) -> None:
         program, group = self._programs.single(launch.kernel, self.target.gpu)
         index_type = INT32 if NARROW in launch.kernel.defines else INT64
         table = self._buffer(np.array(launch.encoded(lambda view: view.byte_offset), index_type))
         buffers = [table, *(memory[view.buffer].buffer for view in launch.views)]
         if self.target.gpu:
-            items = group * (launch.tasks if launch.group else -(-launch.tasks // group))
+            items = group * (launch.tasks if launch.group else ceil_div(launch.tasks, group))
         else:
             items, buffers = (
                 min(launch.tasks, self.target.workers),
@@ -182,7 +183,7 @@ class OpenClDevice(Device[Memory]):
 
     def _add_chain(
         self,
-        batch: Batch,
+        batch: QueuedBatch,
         program: Any,
         launches: Sequence[Launch],
         memory: Mapping[Buffer, Memory],
@@ -196,7 +197,7 @@ class OpenClDevice(Device[Memory]):
             kernel = self._kernel(program, self._counters.buffer, table, *span)
             return Command(kernel, (max(items, 1),), (1,))
 
-        starts = range(0, count, pocl_link.MOST_AT_ONCE)
-        batch.commands.extend(command(n, min(n + pocl_link.MOST_AT_ONCE, count)) for n in starts)
+        starts = range(0, count, pocl_link.MAX_AT_ONCE)
+        batch.commands.extend(command(n, min(n + pocl_link.MAX_AT_ONCE, count)) for n in starts)
         batch.apart.extend((x, partial(command, n, n + 1)) for n, x in enumerate(launches))
         batch.held.append(table)

@@ -15,7 +15,7 @@ INSTALL_HINT = (
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundDevice:
     index: int
     name: str
     kind: str  # "gpu", "cpu" or "accelerator"
@@ -43,7 +43,7 @@ def opencl() -> Any:
     return pyopencl
 
 
-def find_devices() -> list[Found]:
+def find_devices() -> list[FoundDevice]:
     cl, handles = opencl(), []
     try:
         platforms = cl.get_platforms()
@@ -56,7 +56,7 @@ def find_devices() -> list[Found]:
             continue
     kinds = ((cl.device_type.CPU, "cpu"), (cl.device_type.GPU, "gpu"))
     return [
-        Found(
+        FoundDevice(
             index,
             device.name.strip(),
             next((kind for bit, kind in kinds if device.type & bit), "accelerator"),
@@ -70,7 +70,7 @@ def find_devices() -> list[Found]:
     ]
 
 
-def choose_device(wanted: int | str | None) -> Found:
+def choose_device(wanted: int | str | None) -> FoundDevice:
     """By index, by kind, or by part of its name. With no wish, a GPU if there is one."""
     devices = find_devices()
     if not devices:

@@ -16,9 +16,9 @@ from nnkit.kernels.codegen import Kernel, source
 from nnkit.kernels.launch import Launch
 from nnkit.support.disk_cache import digest
 
-LEAST_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking
-MOST_AT_ONCE = 64  # launches in an enqueue; a core that gave up waiting joins in at the next
-MOST_LINKED = 3  # programs for one session; further sizes make do with these and single kernels
+MIN_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking
+MAX_AT_ONCE = 64  # launches in an enqueue; a core that gave up waiting joins in at the next
+MAX_LINKED = 3  # programs for one session; further sizes make do with these and single kernels
 
 
 def link_name(kernel: Kernel) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, find_devices, opencl
 from nnkit.kernels.opencl.worker import command_line
 from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
@@ -46,7 +46,7 @@ class Abilities(NamedTuple):
     in_place: bool  # whether it is PoCL's CPU, and works on a buffer where the host holds it
 
 
-def abilities(device: Found) -> Abilities:
+def abilities(device: FoundDevice) -> Abilities:
     """Raises Unsupported if the device is broken."""
     key = disk_cache.digest(_SOURCE, device.identity, sys.prefix)
     if (verdict := _cached_verdict(key)) is None:
@@ -67,7 +67,7 @@ def _cached_verdict(key: str) -> str | None:
     return None
 
 
-def _in_subprocess(device: Found) -> str:
+def _in_subprocess(device: FoundDevice) -> str:
     from subprocess import TimeoutExpired
 
     try:

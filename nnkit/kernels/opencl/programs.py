@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nnkit.kernels.codegen import ENTRY, Kernel, source
 from nnkit.kernels.opencl import pocl_link, worker
-from nnkit.kernels.opencl.discovery import Found, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, opencl
 from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.host import usable_cores
@@ -22,19 +22,19 @@ LOOSE_GROUP = 64  # work-items, where each has a task of its own
 UNITS_PER_PROCESS = 5  # at the least, to pay for starting it
 
 
-class Built(NamedTuple):
+class BuiltKernel(NamedTuple):
     program: Any
     group: int  # the work-items in a work-group
 
 
 class Programs:
-    def __init__(self, context: Any, found: Found) -> None:
+    def __init__(self, context: Any, found: FoundDevice) -> None:
         self.context, self._found, self._device = context, found, context.devices[0]
         exact = opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w"]
         if exact & self._device.single_fp_config:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        self._built: dict[tuple[Kernel, bool], Built] = {}
+        self._built: dict[tuple[Kernel, bool], BuiltKernel] = {}
         self._linked: dict[frozenset[Kernel], Any] = {}
 
     def build(self, kernels: Iterable[Kernel], gpu: bool) -> None:
@@ -45,10 +45,12 @@ class Programs:
                 if gpu:
                     self._built[kernel, gpu] = self._fitted(kernel)
                 else:
-                    self._built[kernel, gpu] = Built(self._program([source(kernel, "opencl")]), 1)
+                    self._built[kernel, gpu] = BuiltKernel(
+                        self._program([source(kernel, "opencl")]), 1
+                    )
                 advance()
 
-    def single(self, kernel: Kernel, gpu: bool) -> Built:
+    def single(self, kernel: Kernel, gpu: bool) -> BuiltKernel:
         return self._built[kernel, gpu]
 
     def linked(self, kernels: frozenset[Kernel]) -> Any:
@@ -65,18 +67,18 @@ class Programs:
             return 0
         return int(min(ask(about.WORK_GROUP_SIZE, device), device.max_work_item_sizes[0]))
 
-    def _fitted(self, kernel: Kernel) -> Built:
+    def _fitted(self, kernel: Kernel) -> BuiltKernel:
         """With the largest work-group that the device allows. See `source/gpu/entry.h`."""
         text, options = source(kernel, "gpu"), ["-cl-std=CL1.2"]
         if not (group := int(dict(kernel.defines).get("ITEMS", 0))):
             program = self._program([text], options)
-            return Built(program, min(self.most_items(program), LOOSE_GROUP))
+            return BuiltKernel(program, min(self.most_items(program), LOOSE_GROUP))
         allowed = min(self._device.max_work_group_size, self._device.max_work_item_sizes[0])
         while group:
             if group <= allowed:
                 program = self._program([f"#define GROUP {group}\n{text}"], options)
                 if group <= self.most_items(program):
-                    return Built(program, group)
+                    return BuiltKernel(program, group)
             group //= 2
         message = f"the OpenCL device {quote(self._found.name)} has too little local memory"
         raise Unsupported.of("device-error", message, "try --backend cpu")

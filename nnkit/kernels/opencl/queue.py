@@ -12,7 +12,7 @@ from nnkit.graph.timeline import RECORDING, Event
 from nnkit.kernels.launch import Launch
 from nnkit.kernels.opencl.discovery import opencl
 
-MOST_PENDING = 256  # transfers and batches that may wait in the queue, holding on to their memory
+MAX_PENDING = 256  # transfers and batches that may wait in the queue, holding on to their memory
 
 
 class Command(NamedTuple):
@@ -23,7 +23,7 @@ class Command(NamedTuple):
     group: tuple[int]
 
 
-class Batch(NamedTuple):
+class QueuedBatch(NamedTuple):
     commands: list[Command]
     apart: list[tuple[Launch, Callable[[], Command]]]  # the same work, a launch at a time
     held: list[Any]  # what must outlive the commands
@@ -43,7 +43,7 @@ class Queue:
             with suppress(self._cl.Error):
                 self.finish()
 
-    def launch(self, batch: Batch) -> None:
+    def launch(self, batch: QueuedBatch) -> None:
         if (events := RECORDING.get()) is not None:
             times = self._timed([partial(self._enqueued, command()) for _, command in batch.apart])
             for (launch, _), (start, end) in zip(batch.apart, times, strict=True):
@@ -64,7 +64,7 @@ class Queue:
         try:
             self._handle.finish()
             for each in self._pending:
-                if not isinstance(each, Batch):
+                if not isinstance(each, QueuedBatch):
                     each.wait()  # raises if the transfer failed, which the queue need not report
         finally:
             self._pending.clear()
@@ -77,7 +77,7 @@ class Queue:
         events.append(Event(kind, start, end, size=size))
 
     def _hold(self, thing: Any) -> None:
-        if len(self._pending) >= MOST_PENDING:
+        if len(self._pending) >= MAX_PENDING:
             self.finish()
         self._pending.append(thing)
 

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from nnkit.kernels.opencl.discovery import Found, find_devices, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, find_devices, opencl
 
 
-def command_line(function: Callable[[int], None], device: Found) -> list[str]:
+def command_line(function: Callable[[int], None], device: FoundDevice) -> list[str]:
     """For a new Python that calls this function of nnkit's with the device's index."""
     start = f"import sys; sys.path.append(sys.argv[1]); import {function.__module__} as module"
     start += f"; module.{function.__name__}(int(sys.argv[2]))"

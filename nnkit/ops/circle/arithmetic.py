@@ -8,10 +8,10 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_float, stored_bits, type_name
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, has_shape
-from nnkit.ops.core.composite import spelled, vector
+from nnkit.ops.core.composite import define_composite, vector
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
-from nnkit.ops.math.elementwise import Primitive, composite, primitives
+from nnkit.ops.math.elementwise import Primitive, elementwise_composite, primitives
 from nnkit.support.errors import NotSupported, RuleError
 
 primitives(
@@ -29,7 +29,7 @@ def _remainder(t: Tracer, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return rest, t.op("And", opposed, t.op("NotEqual", rest, zero))
 
 
-@composite("FloorDiv", "N N -> N")
+@elementwise_composite("FloorDiv", "N N -> N")
 def _floor_div(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     quotient = t.op("Div", a, b)
     if is_float(a.type):
@@ -37,13 +37,13 @@ def _floor_div(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     return t.op("Sub", quotient, t.cast(_remainder(t, a, b)[1], a.type))
 
 
-@composite("FloorMod", "N N -> N")
+@elementwise_composite("FloorMod", "N N -> N")
 def _floor_mod(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     rest, opposed = _remainder(t, a, b)
     return t.op("Where", opposed, t.op("Add", rest, b), rest)
 
 
-@composite("RightShift", "I I -> I")
+@elementwise_composite("RightShift", "I I -> I")
 def _right_shift(t: Tracer, x: Tensor, shift: Tensor) -> Tensor:
     """The shift is clamped to the type's width, and a sign is kept."""
     bounded = t.op("Clip", shift, t.like(0, x), t.like(stored_bits(x.type) - 1, x))
@@ -77,7 +77,7 @@ def _parts(t: Tracer, x: Tensor) -> list[Tensor]:
     return t.emit("Unstack", [pairs], {"axis": -1, "parts": 2}, 2)
 
 
-@spelled("ComplexPart", "any -> float", "exact")
+@define_composite("ComplexPart", "any -> float", "exact")
 def _complex_part(t: Tracer, x: Tensor, *, part: str) -> Tensor:
     real, imaginary = _parts(t, x)
     return (
@@ -85,7 +85,7 @@ def _complex_part(t: Tracer, x: Tensor, *, part: str) -> Tensor:
     )
 
 
-@spelled("RealFft2D", "F int! -> complex64")
+@define_composite("RealFft2D", "F int! -> complex64")
 def _real_fft_2d(t: Tracer, x: Tensor, lengths: Tensor) -> Tensor:
     """Over the last two axes, each cut or padded to its length. Half of the last is kept."""
     has_rank(x, "the input", 2)

@@ -41,7 +41,7 @@ def total(t: Tracer, *terms: Maybe) -> Tensor:
     return reduce(partial(t.op, "Add"), filter(None, terms))
 
 
-class Weights:
+class RnnWeights:
     """How a layer uses its weights. The dynamic-range form replaces both methods."""
 
     def times(self, t: Tracer, x: Tensor, matrices: Sequence[Tensor]) -> Tensor:
@@ -122,7 +122,7 @@ def _check_extra(x: Tensor, extra: Maybe, matrices: Sequence[Maybe], units: Dim)
             has_shape(matrix, "an auxiliary weight matrix", (units, depth))
 
 
-def spell_rnn(w: Weights, t: Tracer, x: Tensor, *others: Any, **attrs: Any) -> list[Tensor]:
+def decompose_rnn(w: RnnWeights, t: Tracer, x: Tensor, *others: Any, **attrs: Any) -> list[Tensor]:
     weights, recurrence, bias, state, *auxiliary = others
 
     def step(inner: Tracer, item: Tensor, hidden: Tensor) -> list[Tensor]:
@@ -206,7 +206,7 @@ def _clipped(t: Tracer, x: Tensor, limit: float) -> Tensor:
     return clamp(t, x, -limit, limit) if limit else x
 
 
-def spell_lstm(w: Weights, t: Tracer, *operands: Maybe, **attrs: Any) -> list[Tensor]:
+def decompose_lstm(w: RnnWeights, t: Tracer, *operands: Maybe, **attrs: Any) -> list[Tensor]:
     m, activation = Lstm.of(operands), attrs["activation"]
 
     def stacked(table: dict[str, Tensor]) -> list[Tensor]:
@@ -280,7 +280,9 @@ def by_unit(t: Tracer, history: Tensor, times: Tensor, rank: int) -> Tensor:
     return t.op("ReduceSum", terms, t.ints([2]), keepdims=0)
 
 
-def spell_svdf(w: Weights, t: Tracer, *operands: Any, rank: int, activation: str) -> list[Tensor]:
+def decompose_svdf(
+    w: RnnWeights, t: Tracer, *operands: Any, rank: int, activation: str
+) -> list[Tensor]:
     x, features, times, bias, state = operands
     history = remember(t, state, w.times(t, x, [features]), times.sizes[1])
     y = total(t, by_unit(t, history, w.real(t, times), rank), bias)
@@ -292,9 +294,9 @@ def _macs(y: Tensor, x: Tensor, *operands: Maybe, matrices: Sequence[int], **_: 
     return product(x.dims[:-1]) * sum(product(matrix.dims) for matrix in present if matrix)
 
 
-rnn_layer.decomposition(partial(spell_rnn, Weights()))
-lstm_layer.decomposition(partial(spell_lstm, Weights()))
-svdf.decomposition(partial(spell_svdf, Weights()))
+rnn_layer.decomposition(partial(decompose_rnn, RnnWeights()))
+lstm_layer.decomposition(partial(decompose_lstm, RnnWeights()))
+svdf.decomposition(partial(decompose_svdf, RnnWeights()))
 rnn_layer.cost(partial(_macs, matrices=(0, 1, 5)))
 lstm_layer.cost(partial(_macs, matrices=(*range(8), 15, *range(24, 28))))
 svdf.cost(partial(_macs, matrices=(0, 1)))

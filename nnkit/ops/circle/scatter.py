@@ -10,7 +10,15 @@ from nnkit.graph.dims import Dim, Shape, unknown
 from nnkit.graph.dtypes import BOOL, INT64, DType, integer_range, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, broadcast, has_rank, has_shape, is_single
-from nnkit.ops.core.composite import exceeds, filled, positions, reshaped, single, spelled, vector
+from nnkit.ops.core.composite import (
+    define_composite,
+    exceeds,
+    filled,
+    positions,
+    reshaped,
+    single,
+    vector,
+)
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding, sizes_in
@@ -18,14 +26,14 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
 
-@spelled("ScatterSum", "int T int! -> T")
+@define_composite("ScatterSum", "int T int! -> T")
 def _scatter_sum(t: Tracer, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
     zeros = filled(t, sizes_in(shape), 0, updates.type)
     reduction = "max" if updates.type == BOOL else "add"
     return t.op("ScatterND", zeros, indices, updates, reduction=reduction, negative=0)
 
 
-@spelled("SparseToDense", "int int! T T -> T", "moves")
+@define_composite("SparseToDense", "int int! T T -> T", "moves")
 def _sparse_to_dense(
     t: Tracer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
@@ -49,7 +57,7 @@ def _neutral(reduction: str, dtype: DType) -> float:
     return math.copysign(float(np.finfo(dtype).max), 1 if reduction == "min" else -1)
 
 
-@spelled("ReduceSegments", "N int int! -> N")
+@define_composite("ReduceSegments", "N int int! -> N")
 def _reduce_segments(t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduction: str) -> Tensor:
     """Combine the slices that have one id. Those with a negative id are dropped."""
     segments = single(count, "the number of segments")
@@ -86,7 +94,7 @@ def _on_diagonal(t: Tracer, rows: Dim, columns: Dim) -> Tensor:
     return t.op("Equal", positions(t, rows, 1), positions(t, columns))
 
 
-@spelled("Diagonal", "T T -> T", "moves")
+@define_composite("Diagonal", "T T -> T", "moves")
 def _diagonal(t: Tracer, x: Tensor, zero: Tensor) -> Tensor:
     size = has_rank(x, "the input", 1)[-1]
     return t.op("Where", _on_diagonal(t, size, size), t.unsqueeze(x, x.rank), zero)
@@ -144,7 +152,7 @@ def broadcast_shapes(a: Tensor, b: Tensor) -> Tensor:
     return Tensor.of(found.data, a.type) if found.constant else replace(found, dtype=a.dtype)
 
 
-@spelled("Dilate", "T int! T -> T", "moves")
+@define_composite("Dilate", "T int! T -> T", "moves")
 def _dilate(t: Tracer, x: Tensor, dilations: Tensor, value: Tensor) -> Tensor:
     """Put copies of `value` between neighbours, so that they lie `dilations` apart."""
     has_shape(dilations, "the list of dilations", (x.rank,))

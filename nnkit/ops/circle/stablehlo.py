@@ -8,7 +8,7 @@ from nnkit.graph.dims import Dim
 from nnkit.graph.dtypes import BOOL, INT64, UINT8
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, axes_of, axis_of, has_length, is_single
-from nnkit.ops.core.composite import exceeds, positions, reshaped, spelled, vector
+from nnkit.ops.core.composite import define_composite, exceeds, positions, reshaped, vector
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
@@ -53,7 +53,7 @@ def _check_window(window: Sequence[Dim], x: Tensor, dropped: Axes) -> None:
         raise RuleError("shape", "has a window that does not fit its input", detail)
 
 
-@spelled("GatherWindows", "T int -> T", "moves")
+@define_composite("GatherWindows", "T int -> T", "moves")
 def _gather_windows(
     t: Tracer,
     x: Tensor,
@@ -83,7 +83,7 @@ def _gather_windows(
     return t.transpose(y, np.argsort([*_others(window_axes, y.rank), *window_axes]).tolist())
 
 
-@spelled("ScatterWindows", "T int T -> T")
+@define_composite("ScatterWindows", "T int T -> T")
 def _scatter_windows(
     t: Tracer,
     x: Tensor,
@@ -125,7 +125,7 @@ def _scatter_windows(
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 
 
-@spelled("ReduceWindows", "T T -> T")
+@define_composite("ReduceWindows", "T T -> T")
 def _reduce_windows(
     t: Tracer,
     x: Tensor,

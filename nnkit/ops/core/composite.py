@@ -8,24 +8,28 @@ from nnkit.graph.dims import Dim, Symbolic, differ, symbol
 from nnkit.graph.dtypes import INT64, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axis_of, is_single
-from nnkit.ops.core.registry import Kind, Spelling, define, keywords_of
+from nnkit.ops.core.registry import Decomposition, Kind, define, keywords_of
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding
 
 
-def spelled(name: str, signature: str, kind: Kind = "computes") -> Callable[[Spelling], Spelling]:
+def define_composite(
+    name: str, signature: str, kind: Kind = "computes"
+) -> Callable[[Decomposition], Decomposition]:
     """Define an operator by `spelling(tracer, *operands, **attrs)`, which also checks them.
 
     As the shape rule it meets symbolic sizes, and the nodes that it emits have no values.
     """
 
-    def register(spelling: Spelling) -> Spelling:
+    def register(decomposition: Decomposition) -> Decomposition:
         def rule(*operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-            found = spelling(Tracer(), *operands, **attrs)
+            found = decomposition(Tracer(), *operands, **attrs)
             results = [found] if isinstance(found, Tensor) else found
             return [Tensor("", result.dtype, result.shape) for result in results]
 
-        return define(name, signature, kind, keywords_of(spelling))(rule).decomposition(spelling)
+        return define(name, signature, kind, keywords_of(decomposition))(rule).decomposition(
+            decomposition
+        )
 
     return register
 

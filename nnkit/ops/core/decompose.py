@@ -65,13 +65,13 @@ def _holds_sums(node: Node, x: Tensor) -> bool:
     return is_product and x.dtype is not None and x.dtype in (INT32, INT64)
 
 
-def spell_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+def decompose_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
     """A quantised node as exact arithmetic on the integers that its operands store."""
-    spelling = OPERATORS[node.op].decompose_quantized
-    if spelling is None:
+    decomposition = OPERATORS[node.op].decompose_quantized
+    if decomposition is None:
         raise NotSupported("is not supported on quantised tensors")
     _require_room(node)
-    return _listed(spelling(t, node, *operands, **node.attrs), node)
+    return _listed(decomposition(t, node, *operands, **node.attrs), node)
 
 
 def is_narrow(node: Node) -> bool:
@@ -89,11 +89,11 @@ def widen(t: Tracer, node: Node) -> list[Tensor]:
 
 
 def decompose(t: Tracer, node: Node) -> list[Tensor]:
-    spelling = OPERATORS[node.op].decompose
-    if spelling is None:
+    decomposition = OPERATORS[node.op].decompose
+    if decomposition is None:
         raise NotSupported("has no kernel")
     _require_room(node)
-    return _listed(spelling(t, *node.inputs, **node.attrs), node)
+    return _listed(decomposition(t, *node.inputs, **node.attrs), node)
 
 
 def _require_room(node: Node) -> None:

@@ -9,21 +9,21 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from nnkit.graph.dims import Dim, Shape
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.core.signature import Signature
+from nnkit.ops.core.signature import TypeSignature
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, series, suggestion
 
 # A rule gives each output's shape, or a whole Tensor where it knows the type or the values too.
 Result: TypeAlias = Shape | Tensor | None
 Rule: TypeAlias = Callable[..., Result | list[Any]]
-Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
-S = TypeVar("S", bound=Spelling)
+Decomposition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+S = TypeVar("S", bound=Decomposition)
 K = TypeVar("K", bound=Callable[..., Any])
 C = TypeVar("C", bound=Callable[..., Dim])
 
-MOST_INNER_AXES = 64  # NumPy's; a decomposition may double the axes that a model has
-MOST_ELEMENTS = 2**58  # so that offsets in bytes fit int64, whatever the type
-MOST_EMPTY = 2**32  # the product of an empty tensor's other axes, which loops may still walk
+MAX_INNER_AXES = 64  # NumPy's; a decomposition may double the axes that a model has
+MAX_ELEMENTS = 2**58  # so that offsets in bytes fit int64, whatever the type
+MAX_EMPTY = 2**32  # the product of an empty tensor's other axes, which loops may still walk
 
 REQUIRED: Any = object()  # the default of an attribute that has none
 
@@ -36,13 +36,13 @@ Kind: TypeAlias = Literal["moves", "elementwise", "computes", "exact"]
 @dataclass(eq=False)
 class Operator:
     name: str
-    signature: Signature
+    signature: TypeSignature
     rule: Rule
     attrs: dict[str, Any]  # each attribute's default
     kind: Kind
     random: bool = False  # its results differ from call to call, so it is never folded
-    decompose: Spelling | None = None
-    decompose_quantized: Spelling | None = None
+    decompose: Decomposition | None = None
+    decompose_quantized: Decomposition | None = None
     count_macs: Callable[..., Dim] | None = None
     compute: Callable[..., Any] | None = None
 
@@ -102,15 +102,15 @@ class Operator:
 
 def is_addressable(shape: Shape) -> bool:
     """NumPy and the kernels count in int64. The steps of an empty tensor must fit it too."""
-    return math.prod(dim for dim in shape if type(dim) is int and dim) <= MOST_ELEMENTS
+    return math.prod(dim for dim in shape if type(dim) is int and dim) <= MAX_ELEMENTS
 
 
 def _addressable(result: Tensor) -> Tensor:
     shape = result.shape or ()
-    if len(shape) > MOST_INNER_AXES:
-        raise NotSupported(f"yields a tensor of over {MOST_INNER_AXES} axes, the limit")
-    if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MOST_EMPTY:
-        raise NotSupported(f"yields an empty tensor spanning over {MOST_EMPTY:,} cells, the limit")
+    if len(shape) > MAX_INNER_AXES:
+        raise NotSupported(f"yields a tensor of over {MAX_INNER_AXES} axes, the limit")
+    if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MAX_EMPTY:
+        raise NotSupported(f"yields an empty tensor spanning over {MAX_EMPTY:,} cells, the limit")
     if not is_addressable(shape):
         raise NotSupported(f"yields {result.type_text}, which is too large to address")
     return result
@@ -145,7 +145,7 @@ def define(
         defaults = {**keywords_of(rule), **(attrs or {})}
         if name in OPERATORS:
             raise ValueError(f"the operator {name} is defined twice")
-        operator = Operator(name, Signature(signature), rule, defaults, kind, random)
+        operator = Operator(name, TypeSignature(signature), rule, defaults, kind, random)
         OPERATORS[name] = operator
         return operator
 

@@ -34,12 +34,12 @@ _VARIABLES = {"T": "any", "N": "num", "F": "float", "I": "int"}
 
 
 @dataclass(frozen=True)
-class Slot:
+class OperandSpec:
     word: str
     marks: str
 
     @classmethod
-    def parse(cls, text: str) -> "Slot":
+    def parse(cls, text: str) -> "OperandSpec":
         word = text.rstrip("?*!")
         return cls(word, text[len(word) :])
 
@@ -59,15 +59,15 @@ class Slot:
             raise RuleError("type", "has an input of the wrong type", detail)
 
 
-class Signature:
+class TypeSignature:
     def __init__(self, text: str) -> None:
         operands, results = text.split("->")
-        self.operands = [Slot.parse(word) for word in operands.split()]
-        self.results = [Slot.parse(word) for word in results.split()]
+        self.operands = [OperandSpec.parse(word) for word in operands.split()]
+        self.results = [OperandSpec.parse(word) for word in results.split()]
         slots = (*self.operands, *self.results)
         self.has_containers = any(slot.word in ("seq", "value") for slot in slots)
 
-    def operand(self, position: int) -> Slot:
+    def operand(self, position: int) -> OperandSpec:
         return self.operands[min(position, len(self.operands) - 1)]
 
     def is_static(self, position: int) -> bool:
@@ -110,7 +110,7 @@ class Signature:
         return [resolve(self.results[min(position, last)].word) for position in range(outputs)]
 
 
-def _check_count(slots: Sequence[Slot], found: int, noun: str) -> None:
+def _check_count(slots: Sequence[OperandSpec], found: int, noun: str) -> None:
     least = max((n for n, slot in enumerate(slots, 1) if "?" not in slot.marks), default=0)
     most = None if slots and "*" in slots[-1].marks else len(slots)
     check_count(found, least, most, noun)

@@ -10,11 +10,12 @@ import numpy as np
 from nnkit.graph.dims import Dim, Shape, Symbolic, product, unknown
 from nnkit.graph.dtypes import Array
 from nnkit.ops.core.checks import at_least, has_length, one_of
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.host import require_memory
 
-MOST_SETTING = 2**31 - 1  # so that no position overflows in a kernel
-MOST_IDLE_TAPS = 65_536  # by which a pool's window may outnumber the cells of its input
+MAX_SETTING = 2**31 - 1  # so that no position overflows in a kernel
+MAX_IDLE_TAPS = 65_536  # by which a pool's window may outnumber the cells of its input
 
 WINDOW_ATTRS: dict[str, Any] = {
     "auto_pad": "NOTSET",
@@ -60,8 +61,8 @@ def window_settings(
         at_least(name, values, 1)
     has_length("pads", pads, 2 * rank)
     at_least("pads", pads, 0)
-    if max((*kernel, *strides, *dilations, *pads), default=0) > MOST_SETTING:
-        raise NotSupported(f"has a window, stride or padding of over {MOST_SETTING:,}, the limit")
+    if max((*kernel, *strides, *dilations, *pads), default=0) > MAX_SETTING:
+        raise NotSupported(f"has a window, stride or padding of over {MAX_SETTING:,}, the limit")
     if attrs["auto_pad"] != "NOTSET":
         pads = (0,) * 2 * rank
     return list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
@@ -99,8 +100,8 @@ def output_sizes(spatial: Shape, kernel: Sequence[int], attrs: dict[str, Any]) -
     settings = window_settings(kernel, attrs)
     sizes = tuple(output(size, *setting) for size, setting in zip(spatial, settings, strict=True))
     cells, is_pool = product(spatial), "ceil_mode" in attrs  # a filter's taps are in the file
-    if is_pool and isinstance(cells, int) and math.prod(kernel) > cells + MOST_IDLE_TAPS:
-        raise NotSupported(f"has over {MOST_IDLE_TAPS:,} more taps than input cells, the limit")
+    if is_pool and isinstance(cells, int) and math.prod(kernel) > cells + MAX_IDLE_TAPS:
+        raise NotSupported(f"has over {MAX_IDLE_TAPS:,} more taps than input cells, the limit")
     return sizes
 
 
@@ -109,12 +110,12 @@ def _span(
 ) -> Span:
     extent, auto_pad = (taps - 1) * dilation + 1, attrs["auto_pad"]
     if auto_pad.startswith("SAME"):
-        output = -(-size // stride)
+        output = ceil_div(size, stride)
         total = max((output - 1) * stride + extent - size, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         after = total - before
     elif attrs.get("ceil_mode") and auto_pad == "NOTSET":
-        output = -(-(size + before + after - extent) // stride) + 1
+        output = ceil_div(size + before + after - extent, stride) + 1
         output -= (output - 1) * stride >= size + before  # no window starts in the padding
     else:
         output = (size + before + after - extent) // stride + 1

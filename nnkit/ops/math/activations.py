@@ -10,7 +10,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast, one_of
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
-from nnkit.ops.math.elementwise import Primitive, affine, composite, library, primitives
+from nnkit.ops.math.elementwise import Primitive, affine, elementwise_composite, library, primitives
 
 primitives(
     {
@@ -56,7 +56,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Shape:
 bit_shift.decomposition(lambda t, x, n, direction: t.op(f"Shift{direction.title()}", x, n))
 
 
-@composite("IsInf", "F -> bool")
+@elementwise_composite("IsInf", "F -> bool")
 def _is_inf(t: Tracer, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     if detect_negative and detect_positive:
         x = t.op("Abs", x)
@@ -64,36 +64,36 @@ def _is_inf(t: Tracer, x: Tensor, *, detect_negative: int = 1, detect_positive: 
     return t.op("Equal", x, t.like(wanted, x))
 
 
-@composite("Mean", "F F?* -> F")
+@elementwise_composite("Mean", "F F?* -> F")
 def _mean(t: Tracer, *operands: Any) -> Tensor:
     total = t.op("Sum", *operands)
     return t.op("Div", total, t.like(len(operands), total))
 
 
-@composite("Selu")
+@elementwise_composite("Selu")
 def _selu(
     t: Tracer, x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Tensor:
     return affine(t, t.op("Elu", x, alpha=alpha), gamma, 0)
 
 
-@composite("Celu")
+@elementwise_composite("Celu")
 def _celu(t: Tracer, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     below = t.op("Expm1", t.op("Div", t.op("Min", x, t.like(0, x)), t.like(alpha, x)))
     return t.op("Add", t.op("Relu", x), affine(t, below, alpha, 0))
 
 
-@composite("Mish")
+@elementwise_composite("Mish")
 def _mish(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Mul", x, t.op("Tanh", t.op("Softplus", x)))
 
 
-@composite("Swish")
+@elementwise_composite("Swish")
 def _swish(t: Tracer, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return t.op("Mul", x, t.op("Sigmoid", affine(t, x, alpha, 0)))
 
 
-@composite("Shrink", "N -> N")
+@elementwise_composite("Shrink", "N -> N")
 def _shrink(t: Tracer, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     real = x if is_float(x.type) else t.cast(x, FLOAT64)
     above = t.op("Greater", real, t.like(lambd, real))

@@ -18,7 +18,7 @@ from nnkit.graph.dims import Shape, differ
 from nnkit.graph.dtypes import FLOAT64, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast, broadcasts_to, has_shape, is_single, one_of
-from nnkit.ops.core.registry import OPERATORS, Kind, Spelling, define
+from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
@@ -143,17 +143,21 @@ def primitives(rows: dict[str, Primitive]) -> None:
 primitives(PRIMITIVES)
 
 
-def composite(name: str, signature: str = "F -> F") -> Callable[[Spelling], Spelling]:
+def elementwise_composite(
+    name: str, signature: str = "F -> F"
+) -> Callable[[Decomposition], Decomposition]:
     """Define an element-wise operator by its decomposition, whose keywords are its attributes."""
 
-    def register(spelling: Spelling) -> Spelling:
-        operator = define(name, signature, "elementwise", spelling.__kwdefaults__)(_broadcast_all)
-        return operator.decomposition(spelling)
+    def register(decomposition: Decomposition) -> Decomposition:
+        operator = define(name, signature, "elementwise", decomposition.__kwdefaults__)(
+            _broadcast_all
+        )
+        return operator.decomposition(decomposition)
 
     return register
 
 
-def _pairwise(op: str) -> Spelling:
+def _pairwise(op: str) -> Decomposition:
     return lambda t, *operands: reduce(lambda a, b: t.op(op, a, b), operands)
 
 
@@ -167,7 +171,7 @@ def _extreme(op: str, beats: str, t: Tracer, *operands: Tensor) -> Any:
 
 OPERATORS["Max"].decomposition(partial(_extreme, "Max", "Greater"))
 OPERATORS["Min"].decomposition(partial(_extreme, "Min", "Less"))
-composite("Sum", "N N?* -> N")(_pairwise("Add"))
+elementwise_composite("Sum", "N N?* -> N")(_pairwise("Add"))
 
 
 @define("Clip", "N N? N? -> N", "elementwise")
@@ -219,38 +223,38 @@ def clamp(t: Tracer, x: Tensor, low: float, high: float) -> Tensor:
     return t.op("Clip", x, t.like(low, x), t.like(high, x))
 
 
-@composite("LeakyRelu")
+@elementwise_composite("LeakyRelu")
 def _leaky_relu(t: Tracer, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return t.op("PRelu", x, t.like(alpha, x))
 
 
-@composite("HardSigmoid")
+@elementwise_composite("HardSigmoid")
 def _hard_sigmoid(t: Tracer, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return clamp(t, affine(t, x, alpha, beta), 0, 1)
 
 
-@composite("HardSwish")
+@elementwise_composite("HardSwish")
 def _hard_swish(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Mul", x, t.op("HardSigmoid", x, alpha=1 / 6))
 
 
-@composite("Elu")
+@elementwise_composite("Elu")
 def _elu(t: Tracer, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     below = t.op("Expm1", t.op("Min", x, t.like(0, x)))
     return t.op("Add", t.op("Relu", x), affine(t, below, alpha, 0))
 
 
-@composite("ThresholdedRelu")
+@elementwise_composite("ThresholdedRelu")
 def _thresholded_relu(t: Tracer, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return t.op("Where", t.op("Greater", x, t.like(alpha, x)), x, t.like(0, x))
 
 
-@composite("Softsign")
+@elementwise_composite("Softsign")
 def _softsign(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Div", x, affine(t, t.op("Abs", x), 1, 1))
 
 
-@composite("Softplus")
+@elementwise_composite("Softplus")
 def _softplus(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Add", t.op("Relu", x), t.op("Log1p", t.op("Exp", t.op("Neg", t.op("Abs", x)))))
 
@@ -271,17 +275,17 @@ def _gelu(t: Tracer, x: Tensor, *, approximate: str) -> Tensor:
     return t.op("Mul", x, affine(t, gate, 0.5, 0.5))
 
 
-@composite("NotEqual", "T T -> bool")
+@elementwise_composite("NotEqual", "T T -> bool")
 def _not_equal(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     return t.op("Not", t.op("Equal", a, b))
 
 
-@composite("Rsqrt")
+@elementwise_composite("Rsqrt")
 def _rsqrt(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Reciprocal", t.op("Sqrt", x))
 
 
-@composite("SquaredDifference", "N N -> N")
+@elementwise_composite("SquaredDifference", "N N -> N")
 def _squared_difference(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     difference = t.op("Sub", a, b)
     return t.op("Mul", difference, difference)

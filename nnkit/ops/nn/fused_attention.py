@@ -17,7 +17,7 @@ from nnkit.ops.math.elementwise import Primitive, affine, primitives
 primitives({"Choose": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {1}, {2})")})
 
 
-class Guard(IntEnum):
+class ZeroedRows(IntEnum):
     """The queries whose weights are made 0. `source/include/attention.h` has these numbers too."""
 
     NONE = 0
@@ -34,7 +34,7 @@ def attend(
     masking: Graph,
     heads: tuple[int, ...],
     scale: float = 1.0,
-    guard: int = Guard.NONE,
+    guard: int = ZeroedRows.NONE,
     queries_at: int = -2,
 ) -> Shape:
     """softmax(masking(scale * q @ k^T, *masks)) @ v, as [*heads, queries, value size].
@@ -62,9 +62,9 @@ def _attend(t: Tracer, *operands: Tensor, masking: Graph, **attrs: Any) -> Tenso
         values[link.outputs[0]] = t.op(link.op, *(values[x] for x in link.operands), **link.attrs)
     scores = t.reshape(values[masking.outputs[0]], scores.sizes)
     weights, nought = t.op("Softmax", scores), t.like(0, scores)
-    if attrs["guard"] == Guard.NAN:
+    if attrs["guard"] == ZeroedRows.NAN:
         weights = t.op("Where", t.op("IsNaN", weights), nought, weights)
-    elif attrs["guard"] == Guard.BLIND:
+    elif attrs["guard"] == ZeroedRows.BLIND:
         seen = t.op("NotEqual", scores, t.like(-math.inf, scores))
         weights = t.op("Where", t.op("ReduceMax", seen, t.ints([-1])), weights, nought)
     return t.reshape(t.op("MatMul", weights, v), [*attrs["heads"], q.sizes[1], v.sizes[2]])

@@ -23,7 +23,7 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.host import require_memory
 
 CUBIC = -0.75  # the slope of the cubic kernel at distance 1
-MOST_TAPS = 256
+MAX_TAPS = 256
 
 
 def _taps(t: Tracer, at: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
@@ -60,7 +60,7 @@ def _sample(
 ) -> Tensor:
     """x[n, c, ...] at one [n, point] tensor of positions for each axis. Gives [n, point, c]."""
     batch, channels, *spatial = x.sizes
-    if {"nearest": 1, "linear": 2, "cubic": 4}[mode] ** len(spatial) > MOST_TAPS:
+    if {"nearest": 1, "linear": 2, "cubic": 4}[mode] ** len(spatial) > MAX_TAPS:
         raise NotSupported(f"is not supported with {len(spatial)} spatial axes")
     x = t.transpose(x, to_channels_last(x.rank))
     if padding == "zeros":

@@ -161,7 +161,7 @@ class _Family:
     def macs(self, y: Tensor, x: Tensor, weights: Tensor, again: Tensor, *_: Any, **a: Any) -> Dim:
         return product(x.dims[:2]) * (product(weights.dims) + product(again.dims))
 
-    def spell(self, t: Tracer, x: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor]:
+    def trace(self, t: Tracer, x: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor]:
         weights, recurrence, bias, lengths, *initial, peepholes = (*others, *[None] * 5)[:7]
         assert weights is not None and recurrence is not None
         swap = [1, 0, 2] if attrs["layout"] else [0, 1, 2]
@@ -234,7 +234,7 @@ class _Family:
 
 def _define(name: str, signature: str, family: _Family, **attrs: Any) -> None:
     operator = define(name, signature, attrs={**_ATTRS, **attrs})(family.shapes)
-    operator.decomposition(family.spell)
+    operator.decomposition(family.trace)
     operator.cost(family.macs)
 
 

@@ -31,6 +31,7 @@ from nnkit.ops.core.checks import (
     replaced,
 )
 from nnkit.ops.core.registry import define
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import listing
 
@@ -74,8 +75,8 @@ def group_bits(radix: int, group_size: int) -> int:
 
 def _words(codes: Dim, radix: int, group_size: int, word: DType) -> Dim:
     one_of("storage type", type_name(word), ("uint8", "uint32"))
-    bits = group_bits(radix, group_size) * -(-codes // group_size)
-    return -(-bits // (8 * word.itemsize))
+    bits = group_bits(radix, group_size) * ceil_div(codes, group_size)
+    return ceil_div(bits, 8 * word.itemsize)
 
 
 @define("PackCodes", "uint8 -> @output_type", "exact")
@@ -89,7 +90,7 @@ def pack_codes(
 
 def _cut(rows: Array, width: int) -> Array:
     """The last axis in pieces of `width`, the last of them filled up with zeros."""
-    pieces = -(-rows.shape[-1] // width)
+    pieces = ceil_div(rows.shape[-1], width)
     padding = [(0, 0)] * (rows.ndim - 1) + [(0, pieces * width - rows.shape[-1])]
     return np.pad(rows, padding).reshape(*rows.shape[:-1], pieces, width)
 

@@ -35,7 +35,7 @@ from nnkit.ops.quant.requantize import (
 from nnkit.ops.quant.weight_only import dequantize_blocks
 from nnkit.support.errors import NotSupported
 
-MOST_TERMS = 2**31 // (LARGEST_FACTOR * 128)  # in a sum of byte products that must not wrap
+MAX_TERMS = 2**31 // (LARGEST_FACTOR * 128)  # in a sum of byte products that must not wrap
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _sums(t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | No
     """The accumulators: int32 for 8-bit operands, and int64 for 16-bit ones."""
     wide = INT32 if x.type.itemsize == weights.type.itemsize == 1 else INT64
     right = _bytes(t, layer.weights(t, weights), weights.type)
-    if wide == INT64 and layer.depth > MOST_TERMS // len(right):
+    if wide == INT64 and layer.depth > MAX_TERMS // len(right):
         raise NotSupported(f"is not supported on int16 with sums of {layer.depth:,} products")
     terms = []
     for a, a_unit in _bytes(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):

@@ -31,7 +31,7 @@ RealFunction = Callable[[Array], Any]
 
 
 @dataclass(frozen=True)
-class Mapping:
+class TableSpec:
     """The type that a table maps, and the scales and zero points of its input and output."""
 
     dtype: DType
@@ -45,7 +45,7 @@ class Mapping:
         return every_value(self.dtype) - self.zero
 
 
-def sampled(m: Mapping, function: RealFunction) -> Any:
+def sampled(m: TableSpec, function: RealFunction) -> Any:
     """A real function's table, worked out in the float type of the scales."""
     if m.dtype == INT16:
         return _interpolated(m, function)
@@ -53,7 +53,7 @@ def sampled(m: Mapping, function: RealFunction) -> Any:
     return round_away(real * (1 / m.new_scale)) + m.new_zero
 
 
-def _interpolated(m: Mapping, function: RealFunction) -> Any:
+def _interpolated(m: TableSpec, function: RealFunction) -> Any:
     """512 straight pieces. Each start moves by half of the error at its piece's middle."""
     low, high = integer_range(INT16)
     first, last = m.scale * (low - m.zero), m.scale * (high - m.zero)
@@ -87,7 +87,7 @@ def _logistic_knots() -> Array:
     return knots
 
 
-def _along_logistic(m: Mapping, bits: int, limit: int) -> tuple[Array, Array]:
+def _along_logistic(m: TableSpec, bits: int, limit: int) -> tuple[Array, Array]:
     """Each int16 input in 3 * 4096ths, and logistic(|input|) with `bits` between two knots."""
     if abs(math.log2(m.new_scale) + 15) > 1e-3 or m.zero or m.new_zero:
         raise NotSupported(
@@ -106,21 +106,21 @@ def _along_logistic(m: Mapping, bits: int, limit: int) -> tuple[Array, Array]:
     return x, np.where(piece > at, limit << bits, y)
 
 
-def _logistic(m: Mapping) -> Any:
+def _logistic(m: TableSpec) -> Any:
     if m.dtype != INT16:
         return sampled(m, lambda x: 1 / (1 + _exp(-x)))
     x, y = _along_logistic(m, 9, 0xFFFE)
     return (np.where(x >= 0, y, 2**25 - 1 - y) + 2**9) >> 10
 
 
-def _hyperbolic_tangent(m: Mapping) -> Any:
+def _hyperbolic_tangent(m: TableSpec) -> Any:
     if m.dtype != INT16:
         return sampled(m, _tanh)
     x, y = _along_logistic(m, 8, 0xFFFF)
     return (np.where(x >= 0, y - 2**23, 2**23 - 1 - y) + 2**7) >> 8
 
 
-def _hard_swish(m: Mapping) -> Any:
+def _hard_swish(m: TableSpec) -> Any:
     """x times a gate in [0, 1], all in 16 bits."""
 
     def short(factor: Any) -> tuple[int, int]:
@@ -137,7 +137,7 @@ def _hard_swish(m: Mapping) -> Any:
     return product.apply("Div", 2**15).shifted(shift, 16).value + m.new_zero
 
 
-def _gelu(m: Mapping, approximate: str) -> Any:
+def _gelu(m: TableSpec, approximate: str) -> Any:
     one_of("approximate", approximate, ("none", "tanh"))
     if approximate == "none":
         erfc = _rounded(np.vectorize(math.erfc))
@@ -150,18 +150,18 @@ def _cube(x: Array) -> Any:
     return x**3
 
 
-def _log(m: Mapping) -> Any:
+def _log(m: TableSpec) -> Any:
     least = m.new_scale * (integer_range(m.dtype)[0] - m.new_zero)
     return sampled(m, lambda x: np.where(x > 0, _rounded(np.log)(x), least))
 
 
-def _sqrt(m: Mapping) -> Any:
+def _sqrt(m: TableSpec) -> Any:
     """LiteRT stops at a negative input. Here it counts as zero."""
     real = np.sqrt(np.maximum(m.steps, 0).astype(FLOAT32) * m.scale)
     return np.trunc(real / m.new_scale) + m.new_zero
 
 
-def _rsqrt(m: Mapping) -> Any:
+def _rsqrt(m: TableSpec) -> Any:
     """LiteRT stops at a negative input. Here it counts as zero, and gives the largest value."""
     highest = integer_range(m.dtype)[1]
     if m.dtype == INT16:
@@ -186,7 +186,7 @@ _TABLES: dict[str, Callable[..., Any]] = {
 
 
 @lru_cache(maxsize=256)
-def _table(op: str, mapping: Mapping, **attrs: Any) -> Tensor:
+def _table(op: str, mapping: TableSpec, **attrs: Any) -> Tensor:
     with np.errstate(all="ignore"):
         values = np.clip(_TABLES[op](mapping, **attrs), *integer_range(mapping.dtype))
         return Tensor.of(values.astype(mapping.dtype))
@@ -198,7 +198,7 @@ def _look_up(t: Tracer, node: Node, x: Tensor, **attrs: Any) -> Tensor:
     (scale, zero), (new_scale, new_zero) = parameters(source), parameters(output)
     if x.type != output.type or x.type not in (INT8, UINT8, INT16):
         raise NotSupported(f"is not supported from quantised {x.type.name} to {output.type.name}")
-    mapping = Mapping(x.type, np.float32(scale), zero, np.float32(new_scale), new_zero)
+    mapping = TableSpec(x.type, np.float32(scale), zero, np.float32(new_scale), new_zero)
     return t.op("Gather", _table(node.op, mapping, **attrs), x)
 
 

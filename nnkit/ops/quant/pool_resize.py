@@ -16,6 +16,7 @@ from nnkit.ops.nn.pool import window_counts
 from nnkit.ops.nn.resize import TABLE_BYTES, resize
 from nnkit.ops.quant.fixed_point import Ints, round_away
 from nnkit.ops.quant.requantize import parameters, quantized
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported
 from nnkit.support.host import require_memory
 
@@ -75,7 +76,7 @@ def _integer_taps(old: int, new: int, transform: str) -> list[tuple[Array, Array
     gain, loss = _stride(old, new, transform)
     stride = (UNIT * gain + loss // 2) // loss
     places = np.arange(new) * stride + (stride // 2 - UNIT // 2 if transform == "half_pixel" else 0)
-    lower, upper = (places // UNIT).clip(0, old - 1), (-(-places // UNIT)).clip(0, old - 1)
+    lower, upper = (places // UNIT).clip(0, old - 1), (ceil_div(places, UNIT)).clip(0, old - 1)
     return [(lower, UNIT - (places - UNIT * lower)), (upper, places - UNIT * lower)]
 
 

@@ -27,6 +27,7 @@ from nnkit.ops.math.elementwise import Primitive, clamp, primitives
 from nnkit.ops.math.matmul import matmul
 from nnkit.ops.nn.conv import CONV_ATTRS, conv
 from nnkit.ops.quant.integer_matmul_conv import conv_integer
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
 
 # A product that no compiler fuses with the sum after it, which would move the next rounding's ties.
@@ -46,7 +47,7 @@ def _check_grain(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block
         axis = axis_of(axis, x.rank)
         length = x.dims[axis]
         if block_size:
-            has_shape(scale, "the scale", replaced(x.dims, axis, -(-length // block_size)))
+            has_shape(scale, "the scale", replaced(x.dims, axis, ceil_div(length, block_size)))
         else:
             has_shape(scale, "the scale", (length,))
         has_shape(zero, "the zero point", scale.dims)

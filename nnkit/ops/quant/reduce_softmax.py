@@ -23,7 +23,7 @@ from nnkit.ops.quant.fixed_point import (
     logarithm,
     reciprocal,
 )
-from nnkit.ops.quant.lut import Mapping, sampled
+from nnkit.ops.quant.lut import TableSpec, sampled
 from nnkit.ops.quant.requantize import (
     long_factors,
     parameters,
@@ -142,8 +142,8 @@ def _tables16() -> list[Tensor]:
     """exp(x) for x in [-10, 0] and 1 / (1 + x) for x in [0, 1], both in 32768ths."""
     unit, (low, high) = np.float64(1 / 65535), integer_range(INT16)
     return [
-        Tensor.of(sampled(Mapping(INT16, 10 * unit, high, 2 * unit, 0), np.exp), INT16),
-        Tensor.of(sampled(Mapping(INT16, unit, low, 2 * unit, 0), lambda x: 1 / (1 + x)), INT16),
+        Tensor.of(sampled(TableSpec(INT16, 10 * unit, high, 2 * unit, 0), np.exp), INT16),
+        Tensor.of(sampled(TableSpec(INT16, unit, low, 2 * unit, 0), lambda x: 1 / (1 + x)), INT16),
     ]
 
 

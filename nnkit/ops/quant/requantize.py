@@ -14,7 +14,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import OPERATORS, Spelling, define
+from nnkit.ops.core.registry import OPERATORS, Decomposition, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.quant.fixed_point import Ints, fixed_point
@@ -22,11 +22,11 @@ from nnkit.ops.tensor.shape import concat
 from nnkit.support.errors import NotSupported
 
 
-def quantized(*names: str) -> Callable[[Spelling], Spelling]:
-    def register(spelling: Spelling) -> Spelling:
+def quantized(*names: str) -> Callable[[Decomposition], Decomposition]:
+    def register(decomposition: Decomposition) -> Decomposition:
         for name in names:
-            OPERATORS[name].decompose_quantized = spelling
-        return spelling
+            OPERATORS[name].decompose_quantized = decomposition
+        return decomposition
 
     return register
 

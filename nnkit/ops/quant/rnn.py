@@ -12,16 +12,16 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.circle.rnn import (
     GATES,
     Lstm,
-    Weights,
+    RnnWeights,
     by_unit,
+    decompose_lstm,
+    decompose_rnn,
+    decompose_svdf,
     remember,
-    spell_lstm,
-    spell_rnn,
-    spell_svdf,
     total,
     unroll,
 )
-from nnkit.ops.core.decompose import spell_quantized
+from nnkit.ops.core.decompose import decompose_quantized
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.quant.fixed_point import Ints, fixed_point, inverse_root, logistic16, tanh16
 from nnkit.ops.quant.requantize import factors, parameters, quantized, scale_of, stored_as
@@ -42,7 +42,7 @@ def _require(dtype: DType, role: str, *tensors: Tensor | None, symmetric: bool =
             raise NotSupported(f"is supported on quantised tensors only with {wanted}")
 
 
-class _DynamicRange(Weights):
+class _DynamicRange(RnnWeights):
     """Every product is a dynamic-range FullyConnected, with a scale for each gate's rows."""
 
     def __init__(self, node: Node, operands: Sequence[Tensor | None]) -> None:
@@ -63,7 +63,7 @@ class _DynamicRange(Weights):
         declared = Tensor("", INT8, stacked.shape, Quantization(scales, (0,) * len(scales)))
         layer = Node("FullyConnected", [x, declared], [Tensor("", FLOAT32)], {"keep_dims": 1})
         layer.origin = self.origin
-        return spell_quantized(t, layer, [x, stacked])[0]
+        return decompose_quantized(t, layer, [x, stacked])[0]
 
     def real(self, t: Tracer, weights: Tensor) -> Tensor:
         if is_float(weights.type):
@@ -218,7 +218,7 @@ def _integer_svdf(
 
 def _register(op: str, on_floats: Callable[..., Any], on_bytes: Callable[..., Any] | None) -> None:
     @quantized(op)
-    def spell(t: Tracer, node: Node, *operands: Tensor | None, **attrs: Any) -> Any:
+    def trace(t: Tracer, node: Node, *operands: Tensor | None, **attrs: Any) -> Any:
         if on_bytes and node.operands[0].quant:
             return on_bytes(t, node, *operands, **attrs)
         weights = _DynamicRange(node, operands)
@@ -227,6 +227,6 @@ def _register(op: str, on_floats: Callable[..., Any], on_bytes: Callable[..., An
         return on_floats(weights, t, *operands, **attrs)
 
 
-_register("RnnLayer", spell_rnn, None)
-_register("LstmLayer", spell_lstm, _integer_lstm)
-_register("Svdf", spell_svdf, _integer_svdf)
+_register("RnnLayer", decompose_rnn, None)
+_register("LstmLayer", decompose_lstm, _integer_lstm)
+_register("Svdf", decompose_svdf, _integer_svdf)

@@ -24,6 +24,7 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.nn.attention import filled
 from nnkit.ops.quant.qdq import centred, check_product, product_scale
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
@@ -45,7 +46,7 @@ def _matmul_integer_to_float(t: Tracer, *operands: Tensor | None) -> Tensor:
 
 
 def _bytes(count: Dim, bits: int) -> Dim:
-    return -(-count * bits // 8)
+    return ceil_div(count * bits, 8)
 
 
 def unpacked(t: Tracer, x: Tensor, bits: int, count: int) -> Tensor:
@@ -61,7 +62,7 @@ def unpacked(t: Tracer, x: Tensor, bits: int, count: int) -> Tensor:
 def pack_fields(codes: Array, bits: int) -> Array:
     """The reverse of `unpacked`, for the low bits of a matrix of bytes."""
     per_byte = 8 // bits
-    packed = np.zeros((len(codes), -(-codes.shape[1] // per_byte)), UINT8)
+    packed = np.zeros((len(codes), ceil_div(codes.shape[1], per_byte)), UINT8)
     for field in range(per_byte):
         part = codes[:, field::per_byte]
         packed[:, : part.shape[1]] |= (part & (2**bits - 1)) << (field * bits)
@@ -91,14 +92,14 @@ def matmul_n_bits(
         raise RuleError("attribute", "has an invalid block_size", detail)
     agree(has_rank(x, "the input", 1)[-1], K, "the input has {} columns, and K is {}")
     has_shape(bias, "the bias", (N,))
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
     if weights.is_static and weights.size:
         _holds(weights, "the tensor of weights", N * blocks * block_size * bits // 8)
         _holds(scales, "the tensor of scales", N * blocks)
         if zeros is not None and zeros.dtype is not None:
             if not is_float(zeros.dtype) and zeros.dtype != UINT8:
                 raise RuleError("type", "has zero points that are neither uint8 nor floats")
-            each = blocks if is_float(zeros.dtype) else -(-blocks * bits // 8)
+            each = blocks if is_float(zeros.dtype) else ceil_div(blocks * bits, 8)
             _holds(zeros, "the tensor of zero points", N * each)
         if groups is not None and groups.is_static and groups.size != blocks * block_size:
             _holds(groups, "g_idx", K)
@@ -208,7 +209,7 @@ def gather_block_quantized(
     if bits < 8 and picked == data.rank - 1:
         raise RuleError("axis", "gathers along the axis on which its codes are packed")
     shape = (*data.dims[:-1], data.dims[-1] * (8 // bits))
-    blocks = replaced(shape, blocked, -(-shape[blocked] // block_size) if block_size else 1)
+    blocks = replaced(shape, blocked, ceil_div(shape[blocked], block_size) if block_size else 1)
     has_rank(scales, "the tensor of scales", data.rank, data.rank)
     if is_float(data.type):
         broadcasts_to(scales, "the tensor of scales", blocks)
@@ -233,7 +234,7 @@ def _gather_block_quantized(
     bits, rows = _code_bits(data, attrs["bits"]), data.sizes[picked]
     shape = [*data.sizes[:-1], data.sizes[-1] * 8 // bits]
     block_size = attrs["block_size"] or max(shape[blocked], 1)
-    blocks = [*shape[:blocked], -(-shape[blocked] // block_size), *shape[blocked + 1 :]]
+    blocks = [*shape[:blocked], ceil_div(shape[blocked], block_size), *shape[blocked + 1 :]]
 
     wanted = t.reshape(t.cast(indices, INT64), [indices.size])
     within = clamp(t, wanted, -rows, rows - 1)

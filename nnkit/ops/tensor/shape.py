@@ -23,6 +23,7 @@ from nnkit.ops.core.checks import (
 )
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
@@ -285,7 +286,7 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
     span = limit.data.item() - first
     if step == 0 or not math.isfinite(span / step):
         raise RuleError("operand-value", "never ends", f"it covers {span} in steps of {step}")
-    return (max(math.ceil(span / step) if is_float(start.type) else -(-span // step), 0),)
+    return (max(math.ceil(span / step) if is_float(start.type) else ceil_div(span, step), 0),)
 
 
 @range_of.numpy_kernel

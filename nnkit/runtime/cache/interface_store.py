@@ -12,10 +12,10 @@ from nnkit.graph.interface import Interface, NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.support.host import require_memory
 
-MOST_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
+MAX_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
 
 
-class Record:
+class ModelRecord:
     """Of one signature, or of one variant of it.
 
     variables  Their first values, by names that all signatures share. They follow the inputs.
@@ -58,7 +58,7 @@ class Record:
         return json.dumps(document).encode() if all(variables.values()) else None
 
     @classmethod
-    def decoded(cls, data: bytes, path: Path | None) -> "Record":
+    def decoded(cls, data: bytes, path: Path | None) -> "ModelRecord":
         document = json.loads(data)
         tensors = [_decoded_tensor(*row) for row in document["tensors"]]
         interface = Interface(
@@ -108,7 +108,7 @@ def _encoded_value(value: Array) -> list[Any] | None:
         return None
     first = value.reshape(-1)[:1]
     kept = first if (value == first).all() else value
-    if kept.nbytes > MOST_STORED_STATE:
+    if kept.nbytes > MAX_STORED_STATE:
         return None
     return [value.dtype.name, value.shape, kept.tobytes().hex()]
 

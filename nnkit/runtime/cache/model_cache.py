@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.support import disk_cache
-from nnkit.support.fingerprint import Stamp, code_stamp, stamp
+from nnkit.support.fingerprint import Fingerprint, code_fingerprint, fingerprint
 
-MOST_OF_A_KIND = 64  # plans, or files of weights, that are kept for one model
+MAX_OF_A_KIND = 64  # plans, or files of weights, that are kept for one model
 FILES = "files"  # lists the model's files, as they were when it was last loaded
 
 
@@ -23,24 +23,31 @@ def listed_files(entry: Path) -> dict[str, Any] | None:
     return None if data is None else json.loads(data)
 
 
-class Shelf:
+class ModelCache:
     """Each name starts with a digest of the model's files and of nnkit's, so none is ever stale."""
 
-    def __init__(self, model: Path, paths: list[Path], stamps: Sequence[Stamp | None]) -> None:
-        self.folder, self._model, self.paths, self.stamps = entry_for(model), model, paths, stamps
-        self.identity = disk_cache.digest(code_stamp(), repr(stamps))
+    def __init__(
+        self, model: Path, paths: list[Path], fingerprints: Sequence[Fingerprint | None]
+    ) -> None:
+        self.folder, self._model, self.paths, self.fingerprints = (
+            entry_for(model),
+            model,
+            paths,
+            fingerprints,
+        )
+        self.identity = disk_cache.digest(code_fingerprint(), repr(fingerprints))
 
     @classmethod
-    def found(cls, model: Path) -> "Shelf | None":
+    def found(cls, model: Path) -> "ModelCache | None":
         """None unless the model has been loaded before, and has not changed since."""
         if (listed := listed_files(entry_for(model))) is None:
             return None
         paths = [Path(path) for path in listed["paths"]]
-        shelf = cls(model, paths, [stamp(path) for path in paths])
-        if shelf.identity != listed["identity"]:
+        model_cache = cls(model, paths, [fingerprint(path) for path in paths])
+        if model_cache.identity != listed["identity"]:
             return None
-        disk_cache.mark_used(shelf.folder)
-        return shelf
+        disk_cache.mark_used(model_cache.folder)
+        return model_cache
 
     def begin(self) -> None:
         """For a model that has just been loaded. What an earlier version left is removed."""
@@ -57,7 +64,7 @@ class Shelf:
 
     def is_current(self) -> bool:
         """Weights are read as they are packed, so this is asked before anything is kept."""
-        return [stamp(path) for path in self.paths] == self.stamps
+        return [fingerprint(path) for path in self.paths] == self.fingerprints
 
     def path(self, name: str) -> Path:
         return self.folder / f"{self.identity}-{name}"
@@ -72,6 +79,6 @@ class Shelf:
 
         if self.is_current():
             disk_cache.write_checked(path := self.path(name), data)
-            keep_latest(self.folder, path.suffix, MOST_OF_A_KIND)
+            keep_latest(self.folder, path.suffix, MAX_OF_A_KIND)
             if not (self.folder / FILES).exists():  # the entry was evicted while in use
                 self._list_files()

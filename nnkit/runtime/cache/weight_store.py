@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from nnkit.runtime.cache.model_cache import Shelf
+from nnkit.runtime.cache.model_cache import ModelCache
 from nnkit.support import disk_cache
 from nnkit.support.files import whole_file
-from nnkit.support.fingerprint import boot_stamp, status_stamp
+from nnkit.support.fingerprint import boot_id, status_fingerprint
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
@@ -30,20 +30,20 @@ SUFFIX = ".weights"
 WORD = 8  # the bytes of the index's length, and those of the checksum
 SEALED_TIME = 10**18  # a pack's time of change, in nanoseconds; any write at all sets another
 ALWAYS_CHECKED = 1 << 18  # bytes
-MOST_SEALS = 64  # for as many machines that share the cache
+MAX_SEALS = 64  # for as many machines that share the cache
 CHUNK = 1 << 21  # written at a time, so that the system can keep and map them as huge pages
 
 
-class Packs:
+class WeightStore:
     """Those of one model. Each is mapped once, and shared by a session's plans."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, model_cache: ModelCache) -> None:
+        self._model_cache = model_cache
         self._mapped: dict[str, Array] = {}
 
     def names(self, prefix: str) -> list[str]:
-        start = self._shelf.path("").name
-        found = self._shelf.folder.glob(f"{start}{prefix}*{SUFFIX}")
+        start = self._model_cache.path("").name
+        found = self._model_cache.folder.glob(f"{start}{prefix}*{SUFFIX}")
         with suppress(OSError):
             return sorted(path.stem.removeprefix(start) for path in found)
         return []
@@ -51,7 +51,7 @@ class Packs:
     def mapped(self, name: str, written: int | None = None) -> Array | None:
         """A pack's bytes, unless it is gone or damaged. `written` is the inode of a new one."""
         if name not in self._mapped:
-            path = self._shelf.path(name + SUFFIX)
+            path = self._model_cache.path(name + SUFFIX)
             with suppress(OSError, ValueError), path.open("rb") as file:
                 if not self._is_whole(name, file, written):
                     path.unlink()
@@ -62,7 +62,7 @@ class Packs:
 
     def _is_whole(self, name: str, file: BinaryIO, written: int | None) -> bool:
         status = os.fstat(file.fileno())
-        seals = (self._shelf.read(f"{name}.seal") or b"").split()
+        seals = (self._model_cache.read(f"{name}.seal") or b"").split()
         if _seal(status) in seals:
             return status.st_size > ALWAYS_CHECKED or _checksum_holds(file, status.st_size)
         if status.st_mtime_ns != SEALED_TIME:
@@ -71,10 +71,10 @@ class Packs:
             status = os.fstat(file.fileno())
         if status.st_ino != written and not _checksum_holds(file, status.st_size):
             return False
-        if boot_stamp() is None:  # a restart would go unnoticed, so it must lose nothing
+        if boot_id() is None:  # a restart would go unnoticed, so it must lose nothing
             os.fsync(file.fileno())
         if status.st_mtime_ns == SEALED_TIME:
-            self._shelf.write(f"{name}.seal", b" ".join([_seal(status), *seals][:MOST_SEALS]))
+            self._model_cache.write(f"{name}.seal", b" ".join([_seal(status), *seals][:MAX_SEALS]))
         return True
 
     def index(self, name: str) -> dict[str, int]:
@@ -91,8 +91,8 @@ class Packs:
 
         text = json.dumps(index).encode()
         try:
-            make_room(self._shelf.folder, size + len(text) + 2 * WORD)
-            inode = self._write(self._shelf.path(name + SUFFIX), pieces, text)
+            make_room(self._model_cache.folder, size + len(text) + 2 * WORD)
+            inode = self._write(self._model_cache.path(name + SUFFIX), pieces, text)
         except OSError:
             return False
         return self.mapped(name, inode) is not None
@@ -109,13 +109,13 @@ class Packs:
                         del pending[:CHUNK]
             end = index + len(index).to_bytes(WORD, "little")
             file.write(pending + end + zlib.crc32(end, checksum).to_bytes(WORD, "little"))
-            if not self._shelf.is_current():
+            if not self._model_cache.is_current():
                 raise OSError("the model has changed")
             return os.fstat(file.fileno()).st_ino
 
 
 def _seal(status: os.stat_result) -> bytes:
-    return disk_cache.digest(repr(status_stamp(status)), boot_stamp() or "").encode()
+    return disk_cache.digest(repr(status_fingerprint(status)), boot_id() or "").encode()
 
 
 def _first_checksum(path: Path) -> int:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.graph.dtypes import FLOAT32, DType
 from nnkit.graph.model import Node
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
 
 
 @dataclass(frozen=True)
-class Bytes:
+class Int8Input:
     """How a product of bytes reads its input. See `source/include/bytes.h`."""
 
     flip: bool
@@ -17,7 +17,7 @@ class Bytes:
     terms: int  # at each step: as many as fill 32 bits
 
     @classmethod
-    def of(cls, node: Node) -> "Bytes":
+    def of(cls, node: Node) -> "Int8Input":
         flip = bool(node.attrs["flip"])
         dtype = node.operands[0].type
         return cls(flip, (dtype.kind == "i") != flip, 4 // dtype.itemsize)
@@ -42,11 +42,11 @@ def term_defines(
     }
 
 
-def product_defines(
-    x: DType, weights: DType, formula: Formula, in_bytes: Bytes | None
+def matmul_defines(
+    x: DType, weights: DType, expr: FusedExpr, in_bytes: Int8Input | None
 ) -> dict[str, object]:
-    assert formula.value is not None
-    defines = term_defines(x, weights, formula.output.type, formula.value.type)
+    assert expr.value is not None
+    defines = term_defines(x, weights, expr.output.type, expr.value.type)
     if in_bytes:
         defines |= {"BYTES": True, "FLIP": in_bytes.flip, "SIGNED_INPUT": in_bytes.signed}
         defines["TERMS_PER_STEP"] = in_bytes.terms

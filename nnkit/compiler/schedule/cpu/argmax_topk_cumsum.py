@@ -5,11 +5,12 @@ from typing import Any
 
 from nnkit.compiler.schedule.elementwise import named
 from nnkit.compiler.schedule.fused_expr import c_type
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT64
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
+from nnkit.support.arithmetic import ceil_div
 
 _TOTALS = {
     "CumSum": ("SUM", "0"),
@@ -35,18 +36,20 @@ def _along(
     sizes = {"lines": lines, "length": length, "columns": columns, "block_lines": block}
     kernel = Kernel(name, named(LANES=1, ELEMENT=c_type(x.dtype), **defines))
     s.launch(
-        kernel, -(-lines // block), {**arguments, **sizes, "x": x, "y": y, "steps": [*x.steps]}
+        kernel,
+        ceil_div(lines, block),
+        {**arguments, **sizes, "x": x, "y": y, "steps": [*x.strides]},
     )
     return y
 
 
-@method("ArgMax", "ArgMin", when=has_c_arithmetic)
+@schedule_rule("ArgMax", "ArgMin", when=has_c_arithmetic)
 def _extremum(s: Scheduler, node: Node) -> View:
     arguments = {"last": node.attrs["select_last_index"]}
     return _along(s, node, node.attrs["axis"], "extremum", arguments, LARGEST=node.op == "ArgMax")
 
 
-@method("TopK", when=has_c_arithmetic)
+@schedule_rule("TopK", when=has_c_arithmetic)
 def _top_k(s: Scheduler, node: Node) -> list[View]:
     positions, axis = View.allocate(INT64, node.outputs[0].sizes), node.attrs["axis"]
     arguments = {"positions": positions, "count": positions.shape[axis]}
@@ -54,7 +57,7 @@ def _top_k(s: Scheduler, node: Node) -> list[View]:
     return [values, positions][: len(node.outputs)]
 
 
-@method(*_TOTALS, when=has_c_arithmetic)
+@schedule_rule(*_TOTALS, when=has_c_arithmetic)
 def _cumulate(s: Scheduler, node: Node) -> View:
     arguments = {name: node.attrs.get(name, 0) for name in ("exclusive", "reverse")}
     axis = node.attrs["axis"] if "axis" in node.attrs else node.operands[1].ints()[0]

@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View, merged_axes
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
+from nnkit.support.arithmetic import ceil_div
 
-MOST_LONE_QUERIES = 3  # up to so many are faster one at a time than in the lanes of a vector
+MAX_LONE_QUERIES = 3  # up to so many are faster one at a time than in the lanes of a vector
 
 
 def _layout(view: View) -> list[int]:
     """The table of `source/include/layout.h` for one tensor."""
-    outer = merged_axes(view.shape[:-2], [view.steps[:-2]])
-    sizes, steps = [size for size, _ in outer], [step for _, (step,) in outer]
-    return [len(outer), *sizes, *view.steps[-2:], *steps]
+    outer = merged_axes(view.shape[:-2], [view.strides[:-2]])
+    sizes, strides = [size for size, _ in outer], [step for _, (step,) in outer]
+    return [len(outer), *sizes, *view.strides[-2:], *strides]
 
 
 def _by_key(s: Scheduler, mask: Tensor) -> View:
@@ -34,13 +35,13 @@ def _by_key(s: Scheduler, mask: Tensor) -> View:
     return s.lines(view, view.shape, broadcast=True)
 
 
-def _value_vectors(target: Target, columns: int, most: int) -> int:
+def _value_vectors(target: DeviceTraits, columns: int, most: int) -> int:
     """The widest tile among those that waste least."""
-    vectors = -(-columns // target.lanes)
-    return min(range(most, 0, -1), key=lambda n: -(-vectors // n) * max(n, 1.5))
+    vectors = ceil_div(columns, target.lanes)
+    return min(range(most, 0, -1), key=lambda n: ceil_div(vectors, n) * max(n, 1.5))
 
 
-def _tiles(target: Target, queries: int, columns: int) -> dict[str, int]:
+def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
     roomy = target.registers > 16
     value_vectors = _value_vectors(target, columns, 4 if roomy else 3)
     tall = value_vectors <= (3 if roomy else 1)
@@ -52,7 +53,7 @@ def _tiles(target: Target, queries: int, columns: int) -> dict[str, int]:
     }
 
 
-@method("Attend")
+@schedule_rule("Attend")
 def _attend(s: Scheduler, node: Node) -> View:
     (q, k, v), attrs = (s.view(x) for x in node.operands[:3]), node.attrs
     masking, heads = attrs["masking"], math.prod(attrs["heads"])
@@ -61,27 +62,25 @@ def _attend(s: Scheduler, node: Node) -> View:
     stored.insert(attrs["queries_at"] % (len(stored) + 1), queries)
     y = View.allocate(FLOAT32, stored).moved(attrs["queries_at"], -2)
 
-    formula = Formula(masking.nodes, masking.inputs[0])
+    expr = FusedExpr(masking.nodes, masking.inputs[0])
     given = dict(zip(masking.inputs[1:], node.operands[3:], strict=True))
-    masks, frame = [given[x] for x in formula.operands], masking.inputs[0].sizes
+    masks, frame = [given[x] for x in expr.operands], masking.inputs[0].sizes
     sizes: dict[str, Any] = {"queries": queries, "keys": keys, "depth": depth, "columns": columns}
-    if queries <= MOST_LONE_QUERIES:
+    if queries <= MAX_LONE_QUERIES:
         name, k = "attention_row", s.lines(k, k.shape)
         operands = [s.lines(s.view(x), x.sizes, broadcast=True) for x in masks]
         tiles = {"VALUE_VECTORS": _value_vectors(s.target, columns, 4)}
         block = s.target.block(heads * queries, keys * (10 + (depth + columns) / 2))
         sizes |= {"rows": heads * queries, "block_rows": block}
-        tasks = -(-heads * queries // block)
+        tasks = ceil_div(heads * queries, block)
     else:
         name, frame = "attention", (*frame[:-2], keys, queries)
         operands, tiles = [_by_key(s, x) for x in masks], _tiles(s.target, queries, columns)
-        tasks = heads * -(-queries // (tiles["QUERY_VECTORS"] * s.target.lanes))
+        tasks = heads * ceil_div(queries, tiles["QUERY_VECTORS"] * s.target.lanes)
 
     scores = View(y.buffer, FLOAT32, frame, (0,) * len(frame))  # only its shape counts
     operands = [view.broadcast(frame) for view in operands]
-    kernel, arguments = formula_kernel(
-        name, formula, operands, [scores], LANES=s.target.lanes, **tiles
-    )
+    kernel, arguments = fused_kernel(name, expr, operands, [scores], LANES=s.target.lanes, **tiles)
     views = {"q": s.lines(q, q.shape), "k": k, "v": s.lines(v, v.shape), "y": y}
     arguments |= {f"{role}_layout": _layout(view) for role, view in views.items()}
     arguments |= {"scale": attrs["scale"], "guard": attrs["guard"]}

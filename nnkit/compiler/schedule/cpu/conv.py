@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from nnkit.compiler.schedule.cpu import conv_winograd
-from nnkit.compiler.schedule.cpu.accumulator import Bytes
-from nnkit.compiler.schedule.cpu.conv_gemm import Image, as_product
+from nnkit.compiler.schedule.cpu.accumulator import Int8Input
+from nnkit.compiler.schedule.cpu.conv_gemm import Image, conv_as_matmul
 from nnkit.compiler.schedule.cpu.depthwise_pool import depthwise
 from nnkit.compiler.schedule.cpu.matmul import has_plain_weights
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, method
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, schedule_rule
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.buffer import View
 from nnkit.ops.core.window import Span, spans, window_settings
 from nnkit.ops.nn.conv import is_depthwise, transposed_crops
 
-MOST_PHASES = 16  # of a transposed convolution, since each is a launch
-LEAST_FILTERS = 8  # with fewer, all phases do better side by side in one vector
+MAX_PHASES = 16  # of a transposed convolution, since each is a launch
+MIN_FILTERS = 8  # with fewer, all phases do better side by side in one vector
 
 
 def _fits(node: Node) -> bool:
@@ -30,31 +30,31 @@ def _fits(node: Node) -> bool:
     return is_typed and node.operands[0].rank <= 5
 
 
-def _with_bias(node: Node, formula: Formula) -> Formula:
-    if (bias := (*node.inputs, None)[2]) is None:
-        return formula
+def _with_bias(node: Node, expr: FusedExpr) -> FusedExpr:
+    if (bias := node.input(2)) is None:
+        return expr
     sums = node.outputs[0].retyped()
-    return Formula([Node("Add", [sums, bias], node.outputs), *formula.nodes], sums)
+    return FusedExpr([Node("Add", [sums, bias], node.outputs), *expr.nodes], sums)
 
 
-@method("Conv", "ExactConv", "ByteConv", when=_fits, epilogue=True, any_types=True)
-def _conv(s: Scheduler, node: Node, formula: Formula) -> View:
+@schedule_rule("Conv", "ExactConv", "ByteConv", when=_fits, epilogue=True, any_types=True)
+def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     data, weights = node.operands[:2]
     image = Image(s.view(data), spans(data.sizes[1:-1], weights.sizes[2:], node.attrs))
     if node.op == "ByteConv":
-        image = Image(image.x, image.window, s.view(node.operands[2]), Bytes.of(node))
+        image = Image(image.x, image.window, s.view(node.operands[2]), Int8Input.of(node))
     else:
-        formula = _with_bias(node, formula)
+        expr = _with_bias(node, expr)
     if is_depthwise(data, weights, node.attrs):
-        return depthwise(s, image.x, weights, image.window, formula, image.fill)
+        return depthwise(s, image.x, weights, image.window, expr, image.fill)
     filters, depth = weights.sizes[:2]
-    y = s.output(formula.output, (formula.output.size // filters, filters))
+    y = s.output(expr.output, (expr.output.size // filters, filters))
     is_plain = node.op == "Conv" and depth == data.sizes[-1]
     if is_plain and (outputs := conv_winograd.worthwhile(weights, image.window, data.sizes[0])):
-        conv_winograd.convolve(s, image.x, weights, y, image.window, formula, outputs)
+        conv_winograd.convolve(s, image.x, weights, y, image.window, expr, outputs)
     else:
-        as_product(s, image, weights, y, formula)
+        conv_as_matmul(s, image, weights, y, expr)
     return y
 
 
@@ -67,25 +67,25 @@ def _goes_by_phases(node: Node) -> bool:
         and weights.constant is not None
         and all(shape.constant for shape in filter(None, node.inputs[3:]))
         and node.attrs["group"] == 1
-        and weights.sizes[1] >= LEAST_FILTERS
-        and math.prod(node.attrs["strides"] or ()) <= MOST_PHASES
+        and weights.sizes[1] >= MIN_FILTERS
+        and math.prod(node.attrs["strides"] or ()) <= MAX_PHASES
     )
 
 
-@method("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
-def _conv_transpose(s: Scheduler, node: Node, formula: Formula) -> View:
+@schedule_rule("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
+def _conv_transpose(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     """The outputs at one phase of the stride are an ordinary convolution with some of the taps."""
     assert node.attrs["channels_last"]
-    (data, weights), formula = node.operands[:2], _with_bias(node, formula)
+    (data, weights), expr = node.operands[:2], _with_bias(node, expr)
     filters, spatial, kernel = weights.sizes[1], data.sizes[1:-1], weights.sizes[2:]
-    y = s.output(formula.output, (formula.output.size // filters, filters))
+    y = s.output(expr.output, (expr.output.size // filters, filters))
     x = s.reshape(s.pixels(s.view(data))[0], data.sizes)
-    crops: Any = transposed_crops(spatial, kernel, (*node.inputs, None, None)[3], node.attrs)
+    crops: Any = transposed_crops(spatial, kernel, node.input(3), node.attrs)
     axes = zip(spatial, window_settings(kernel, node.attrs), crops, strict=True)
     phases = [_phases(size, *setting[:3], *crop) for size, setting, crop in axes]
     for chosen in product(*phases):
         taps, window, places = zip(*chosen, strict=True)
-        as_product(s, Image(x, window), _some_taps(weights, taps), y, formula, places)
+        conv_as_matmul(s, Image(x, window), _some_taps(weights, taps), y, expr, places)
     return y
 
 

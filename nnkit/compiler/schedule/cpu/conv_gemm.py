@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.accumulator import Bytes, product_defines
-from nnkit.compiler.schedule.cpu.matmul import Tiling, Weights, multiply, packed_type
-from nnkit.compiler.schedule.elementwise import formula_kernel, named
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.cpu.accumulator import Int8Input, matmul_defines
+from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling, multiply, packed_type
+from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import moving_axes, three_axes, window_table
 from nnkit.graph.dtypes import Array
@@ -17,9 +17,10 @@ from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.core.window import Span
+from nnkit.support.arithmetic import ceil_div
 
 SHORT_TAP = 16  # steps of the product's inner loop; fewer are not worth a tap's own set-up
-MOST_PADDED = 4  # how many times larger an image may get when its padding is written out
+MAX_PADDED = 4  # how many times larger an image may get when its padding is written out
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,19 @@ class Image:
     x: View
     window: Sequence[Span]
     fill: View | None = None  # what the padding holds, if not zeros
-    in_bytes: Bytes | None = None
+    in_bytes: Int8Input | None = None
 
     @property
     def is_padded(self) -> bool:
         return any(span.before > 0 or span.overhang for span in self.window)
 
 
-def as_product(
+def conv_as_matmul(
     s: Scheduler,
     image: Image,
     weights: Tensor,
     y: View,
-    formula: Formula,
+    expr: FusedExpr,
     phase: Sequence[Span] = (),
 ) -> None:
     """With a `phase`, the pixels go to the places in `y` that it taps."""
@@ -54,7 +55,7 @@ def as_product(
         s.target, rows, filters // groups, image.in_bytes.terms if image.in_bytes else 1
     )
     by_group = (y.size // filters, groups, filters // groups)
-    operands = [view.moved(1, 0) for view in s.epilogue(formula, by_group)]
+    operands = [view.moved(1, 0) for view in s.epilogue(expr, by_group)]
     result = s.reshape(y, by_group).moved(1, 0)
     is_pointwise = all(
         (span.output, span.kernel, span.stride, span.before) == (span.size, 1, 1, 0)
@@ -63,7 +64,7 @@ def as_product(
     if is_pointwise and not phase:
         a = s.lines(image.x, (rows, groups, depth)).moved(1, 0)
         b = _filter(s, image, weights, tiling, groups, depth)
-        return multiply(s, a, b, result, tiling, formula, operands, image.in_bytes)
+        return multiply(s, a, b, result, tiling, expr, operands, image.in_bytes)
 
     if not phase:
         window = moving_axes(image.window)
@@ -79,13 +80,13 @@ def as_product(
     run += -run % tiling.terms
     defines = {
         **tiling.defines,
-        **product_defines(x.dtype, b.view.dtype, formula, image.in_bytes),
+        **matmul_defines(x.dtype, b.view.dtype, expr, image.in_bytes),
         "PADDED": image.is_padded,
         "SCATTERED": bool(phase),
     }
-    found, arguments = formula_kernel("convolution", formula, operands, [result, b.view], **defines)
+    found, arguments = fused_kernel("convolution", expr, operands, [result, b.view], **defines)
     tasks, sizes = tiling.split(
-        groups, depth * math.prod(kernel), depth * last.stride, len(formula.nodes)
+        groups, depth * math.prod(kernel), depth * last.stride, len(expr.nodes)
     )
     fill = s.zeros(run)
     if image.fill and image.is_padded:
@@ -124,7 +125,7 @@ def _wider_groups(weights: Tensor, channels: int, lanes: int) -> Tensor:
 
 def _filter(
     s: Scheduler, image: Image, weights: Tensor, tiling: Tiling, groups: int, run: int
-) -> Weights:
+) -> MatMulWeights:
     """As [group, tap and channel, filter]. The kernel reads `run` of those rows at a time."""
     filters, depth, *kernel = weights.sizes
     grouped = (groups, filters // groups, depth, *kernel)
@@ -132,15 +133,15 @@ def _filter(
     shape = (groups, depth * math.prod(kernel), filters // groups)
     if not weights.constant:
         ordered = s.reshape(s.view(weights), grouped).transposed(order)
-        return Weights.plain(s, s.reshape(ordered, shape), tiling)
+        return MatMulWeights.plain(s, s.reshape(ordered, shape), tiling)
 
     def data() -> Array:
         return weights.data.reshape(grouped).transpose(order)
 
     key = f"{weights.constant.key} as a filter"
     if image.in_bytes:
-        return Weights.of_bytes(s, key, shape, data, tiling, run)
-    return Weights.packed(s, key, shape, data, tiling, packed_type(image.x.dtype, weights))
+        return MatMulWeights.of_bytes(s, key, shape, data, tiling, run)
+    return MatMulWeights.packed(s, key, shape, data, tiling, packed_type(image.x.dtype, weights))
 
 
 def _padded(s: Scheduler, image: Image) -> Image:
@@ -149,20 +150,16 @@ def _padded(s: Scheduler, image: Image) -> Image:
     whole = [replace(w, size=w.before + w.size + w.overhang, before=0, after=0) for w in window]
     shape = (x.shape[0], *(span.size for span in whole), x.shape[-1])
     is_needed = image.is_padded or not x.is_dense
-    if (
-        not is_needed
-        or math.prod(shape) > MOST_PADDED * x.size
-        or min(w.before for w in window) < 0
-    ):
+    if not is_needed or math.prod(shape) > MAX_PADDED * x.size or min(w.before for w in window) < 0:
         return image
     y = View.allocate(x.dtype, shape)
-    steps = (x.steps[0], *[0] * (5 - len(x.shape)), *x.steps[1:])
+    strides = (x.strides[0], *[0] * (5 - len(x.shape)), *x.strides[1:])
     in_bytes = image.in_bytes
     defines = {
         "LANES": 1,
         "ELEMENT": c_type(x.dtype),
         "FLIP": bool(in_bytes and in_bytes.flip),
-        "DENSE_LINES": replace(x, shape=x.shape[-2:], steps=x.steps[-2:]).is_dense,
+        "DENSE_LINES": replace(x, shape=x.shape[-2:], strides=x.strides[-2:]).is_dense,
     }
     lines = math.prod(shape[:3])
     block = s.target.block(lines, math.prod(shape[3:]) * (1 if defines["DENSE_LINES"] else 8))
@@ -175,10 +172,10 @@ def _padded(s: Scheduler, image: Image) -> Image:
         "fill": image.fill or s.zeros(1),
         "y": y,
         "window": window_table(borders),
-        "steps": list(steps),
+        "steps": list(strides),
         "channels": shape[-1],
         "lines": lines,
         "block_lines": block,
     }
-    s.launch(Kernel("pad", named(**defines)), -(-lines // block), arguments)
+    s.launch(Kernel("pad", named(**defines)), ceil_div(lines, block), arguments)
     return Image(y, whole, None, in_bytes and replace(in_bytes, flip=False))

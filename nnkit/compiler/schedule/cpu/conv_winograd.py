@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.matmul import Tiling, Weights, multiply
-from nnkit.compiler.schedule.elementwise import formula_kernel, named
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling, multiply
+from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, Array
@@ -14,8 +14,9 @@ from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.core.window import Span
+from nnkit.support.arithmetic import ceil_div
 
-LEAST_CHANNELS = 32
+MIN_CHANNELS = 32
 # The cost model, in the time of one multiply-accumulate.
 WEIGHT_COST = 16  # to fetch one weight from memory
 TRANSFORM_COST = 24  # to transform one value
@@ -35,14 +36,14 @@ _FILTER_TRANSFORMS = {
 
 
 def _patches(window: Sequence[Span], batch: int, outputs: int) -> int:
-    return batch * -(-window[0].output // outputs) * -(-window[1].output // outputs)
+    return batch * ceil_div(window[0].output, outputs) * ceil_div(window[1].output, outputs)
 
 
 def worthwhile(weights: Tensor, window: Sequence[Span], batch: int) -> int:
     """The outputs to a patch's side that cost least, or 0 if the direct method does."""
     filters, channels = weights.sizes[:2]
     shape = [(span.kernel, span.stride, span.dilation) for span in window]
-    if shape != [(3, 1, 1)] * 2 or not weights.constant or min(filters, channels) < LEAST_CHANNELS:
+    if shape != [(3, 1, 1)] * 2 or not weights.constant or min(filters, channels) < MIN_CHANNELS:
         return 0
 
     def cost(outputs: int) -> float:
@@ -59,7 +60,7 @@ def convolve(
     weights: Tensor,
     y: View,
     window: Sequence[Span],
-    formula: Formula,
+    expr: FusedExpr,
     outputs: int,
 ) -> None:
     assert weights.constant is not None
@@ -75,20 +76,20 @@ def convolve(
 
     def room(depth: int) -> tuple[View, dict[str, object]]:
         """A transformed tensor. One vector more between points keeps them off one cache set."""
-        patch_step = -(-depth // lanes) * lanes
+        patch_step = ceil_div(depth, lanes) * lanes
         point_step = patches * patch_step + lanes
         buffer = View.allocate(FLOAT32, [points * point_step]).buffer
         view = View(buffer, FLOAT32, (points, patches, depth), (point_step, patch_step, 1))
-        steps = {"point_step": point_step, "patch_step": patch_step, "channels": depth}
+        strides = {"point_step": point_step, "patch_step": patch_step, "channels": depth}
         return view, {
-            **steps,
+            **strides,
             "window": window_table(window),
             "patches": patches,
             "block_patches": block,
         }
 
     block = s.target.block(patches, 4 * points * min(channels, filters))
-    tasks, defines = -(-patches // block), {"LANES": lanes, "OUTPUTS": outputs}
+    tasks, defines = ceil_div(patches, block), {"LANES": lanes, "OUTPUTS": outputs}
     spectrum, arguments = room(channels)
     x, pixel_step = s.pixels(x)
     views = {"x": x, "pixel_step": pixel_step, "zeros": s.zeros(channels), "y": spectrum}
@@ -96,12 +97,12 @@ def convolve(
 
     products, arguments = room(filters)
     tiling, key = Tiling.choose(s.target, patches, filters), f"{weights.constant.key} for Winograd"
-    b = Weights.packed(s, key, (points, channels, filters), transformed_filter, tiling)
-    multiply(s, spectrum, b, products, tiling, Formula([], Tensor("", FLOAT32)))
+    b = MatMulWeights.packed(s, key, (points, channels, filters), transformed_filter, tiling)
+    multiply(s, spectrum, b, products, tiling, FusedExpr([], Tensor("", FLOAT32)))
 
     shape = (y.size // filters, filters)
-    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, strided = formula_kernel(
-        "winograd_output", formula, operands, own, RESULT=c_type(y.dtype), **defines
+    operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
+    kernel, strided = fused_kernel(
+        "winograd_output", expr, operands, own, RESULT=c_type(y.dtype), **defines
     )
     s.launch(kernel, tasks, {**arguments, **strided, "x": products, "y": y})

@@ -8,9 +8,9 @@ import numpy as np
 
 from nnkit.compiler.schedule.cpu.accumulator import fits_int32_lanes, term_defines
 from nnkit.compiler.schedule.cpu.reduce_softmax import reduce_middle
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, method
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, schedule_rule
 from nnkit.compiler.schedule.window import moving_axes, window_table
 from nnkit.graph.dtypes import FLOAT32, integer_range
 from nnkit.graph.model import Node
@@ -19,9 +19,10 @@ from nnkit.kernels.buffer import View
 from nnkit.ops.core.window import Span
 from nnkit.ops.nn.pool import pool_spans
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
+from nnkit.support.arithmetic import ceil_div
 
 RUNS = (8, 7, 6, 4, 1)  # the pixels that share a line of weights
-MOST_STRIDE = 3  # at which neighbouring pixels still share inputs
+MAX_STRIDE = 3  # at which neighbouring pixels still share inputs
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def depthwise(
     x: View,
     weights: Tensor,
     window: Sequence[Span],
-    formula: Formula,
+    expr: FusedExpr,
     fill: View | None = None,
 ) -> View:
     """With several filters to a channel, the channels are repeated first."""
@@ -54,7 +55,7 @@ def depthwise(
         )
     else:
         taps = s.dense(s.reshape(s.view(weights), shape[::-1]).moved(0, 1))
-    return _slide(s, x, window, formula, _Taps("(sum) + (x) * (weight)", "0", taps, fill))
+    return _slide(s, x, window, expr, _Taps("(sum) + (x) * (weight)", "0", taps, fill))
 
 
 def _can_pool(node: Node) -> bool:
@@ -64,37 +65,37 @@ def _can_pool(node: Node) -> bool:
     return (all_float32(node) or is_whole) and len(node.outputs) == 1 and x.rank <= 5
 
 
-@method("MaxPool", "SumPool", when=_can_pool, epilogue=True, any_types=True)
-def _pool(s: Scheduler, node: Node, formula: Formula) -> View:
+@schedule_rule("MaxPool", "SumPool", when=_can_pool, epilogue=True, any_types=True)
+def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     (x,), is_max = node.operands, node.op == "MaxPool"
     window = pool_spans(x, node.attrs)
     is_global = all(
         w.kernel == w.size and (w.dilation, w.before, w.output) == (1, 0, 1) for w in window
     )
-    if is_global and formula.is_float32 and x.type == FLOAT32:
+    if is_global and expr.is_float32 and x.type == FLOAT32:
         shape = (x.sizes[0], math.prod(x.sizes[1:-1]), x.sizes[-1])
         op = "ReduceMax" if is_max else "ReduceSum"
-        return reduce_middle(s, op, s.reshape(s.view(x), shape), formula)
+        return reduce_middle(s, op, s.reshape(s.view(x), shape), expr)
     lowest = "-INFINITY" if x.type == FLOAT32 else f"{integer_range(x.type)[0]}"
     taps = _Taps("GREATER_TERM(x, sum)", lowest) if is_max else _Taps("(sum) + (x)")
-    return _slide(s, s.view(x), window, formula, taps)
+    return _slide(s, s.view(x), window, expr, taps)
 
 
-def _slide(s: Scheduler, x: View, window: Sequence[Span], formula: Formula, taps: _Taps) -> View:
-    assert formula.value is not None
+def _slide(s: Scheduler, x: View, window: Sequence[Span], expr: FusedExpr, taps: _Taps) -> View:
+    assert expr.value is not None
     window, channels = moving_axes(window), x.shape[-1]
     last, count = window[-1], math.prod(span.kernel for span in window)
-    shape = (formula.output.size // channels, channels)
-    y, (x, pixel_step) = s.output(formula.output, shape), s.pixels(x)
-    run = min(RUNS, key=lambda run: -(-last.output // run) * (run + 1.5))
-    is_known = last.dilation == 1 and last.stride <= MOST_STRIDE
+    shape = (expr.output.size // channels, channels)
+    y, (x, pixel_step) = s.output(expr.output, shape), s.pixels(x)
+    run = min(RUNS, key=lambda run: ceil_div(last.output, run) * (run + 1.5))
+    is_known = last.dilation == 1 and last.stride <= MAX_STRIDE
     is_known &= last.kernel + run + 2 <= min(s.target.registers, 20)
     # Bytes go through the float units, where their products are exact and cost least.
     in_floats = x.dtype == FLOAT32 or taps.fill is not None
-    is_exact = formula.value.type == FLOAT32 or count <= EXACT_TERMS
+    is_exact = expr.value.type == FLOAT32 or count <= EXACT_TERMS
     defines = {
-        **term_defines(x.dtype, (taps.weights or x).dtype, y.dtype, formula.value.type),
+        **term_defines(x.dtype, (taps.weights or x).dtype, y.dtype, expr.value.type),
         "INTEGER_TERMS": not (in_floats and is_exact),
         "COMBINE(sum, x, weight)": f"({taps.combine})",
         "START": taps.start,
@@ -106,10 +107,10 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], formula: Formula, taps
         "STRIDE": last.stride * is_known,
         "VOLUME": len(window) == 3,
     }
-    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, arguments = formula_kernel("sliding", formula, operands, own, **defines)
-    runs = shape[0] // last.output * -(-last.output // run)
-    block = s.target.block(runs, run * max(channels, 8) * (count + len(formula.nodes)) / 3)
+    operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
+    kernel, arguments = fused_kernel("sliding", expr, operands, own, **defines)
+    runs = shape[0] // last.output * ceil_div(last.output, run)
+    block = s.target.block(runs, run * max(channels, 8) * (count + len(expr.nodes)) / 3)
     unused = s.zeros(1)
     views = {"x": x, "weights": taps.weights or unused, "fill": taps.fill or unused, "y": y}
     sizes = {
@@ -120,5 +121,5 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], formula: Formula, taps
         "runs": runs,
         "block_runs": block,
     }
-    s.launch(kernel, -(-runs // block), {**arguments, **views, **sizes})
+    s.launch(kernel, ceil_div(runs, block), {**arguments, **views, **sizes})
     return y

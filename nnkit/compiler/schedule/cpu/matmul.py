@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.accumulator import Bytes, fits_int32_lanes, product_defines
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.cpu.accumulator import Int8Input, fits_int32_lanes, matmul_defines
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, Array, DType
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.buffer import View, dense_steps
-from nnkit.kernels.launch import Target
+from nnkit.kernels.buffer import View, dense_strides
+from nnkit.kernels.launch import DeviceTraits
+from nnkit.support.arithmetic import ceil_div
 
 ROW_BLOCK_BYTES = 200_000  # the rows that one panel of weights meets stay in the L2 cache
-MOST_WIDENED = 1 << 18  # more 8-bit weights than this are faster to convert than to fetch as floats
+MAX_WIDENED = 1 << 18  # more 8-bit weights than this are faster to convert than to fetch as floats
 
 # By register count: a tile's width in vectors, its most rows, and its speed beside the best tile's.
 _TILES = {
@@ -34,7 +35,7 @@ _WIDENED_TILES = {
 
 @dataclass(frozen=True)
 class Tiling:
-    target: Target
+    target: DeviceTraits
     rows: int
     columns: int
     tile_rows: int
@@ -44,7 +45,7 @@ class Tiling:
     short_tiles: bool = True  # whether its kernel can leave out a tile's last row
 
     @classmethod
-    def choose(cls, target: Target, rows: int, columns: int, terms: int = 1) -> "Tiling":
+    def choose(cls, target: DeviceTraits, rows: int, columns: int, terms: int = 1) -> "Tiling":
         """The width depends on the columns alone, so packed weights suit every input size."""
         lanes = target.lanes_for(columns)
         tiles = _WIDENED_TILES if terms > 1 and target.dot_input not in (INT8, UINT8) else _TILES
@@ -62,7 +63,7 @@ class Tiling:
 
     @property
     def panels(self) -> int:
-        return -(-self.columns // self.width)
+        return ceil_div(self.columns, self.width)
 
     @property
     def defines(self) -> dict[str, int]:
@@ -75,24 +76,24 @@ class Tiling:
 
         Each row reads `row_floats` new input values, and the epilogue has `links` nodes.
         """
-        tiles, across = -(-self.rows // self.tile_rows), outers * self.panels
+        tiles, across = ceil_div(self.rows, self.tile_rows), outers * self.panels
         tile_work = self.tile_rows * self.width * (depth / 4 / self.terms + 1 + links / 2)
         in_cache = max(
             ROW_BLOCK_BYTES * self.terms // (4 * max(row_floats, 1) * self.tile_rows), 12
         )
-        blocks = -(-tiles // min(self.target.block(tiles * across, tile_work), in_cache))
+        blocks = ceil_div(tiles, min(self.target.block(tiles * across, tile_work), in_cache))
         if across >= 3 * self.target.workers:  # enough tasks already, and weights are read but once
-            blocks = -(-tiles // in_cache)
+            blocks = ceil_div(tiles, in_cache)
         elif blocks > self.target.workers:
             blocks += -blocks % self.target.workers
-        even = -(-self.rows // blocks)
-        block_rows = max(even, -(-even // self.tile_rows) * (self.tile_rows - self.short_tiles))
+        even = ceil_div(self.rows, blocks)
+        block_rows = max(even, ceil_div(even, self.tile_rows) * (self.tile_rows - self.short_tiles))
         sizes = {"rows": self.rows, "columns": self.columns, "block_rows": block_rows}
-        return across * -(-self.rows // block_rows), sizes
+        return across * ceil_div(self.rows, block_rows), sizes
 
 
 @dataclass(frozen=True)
-class Weights:
+class MatMulWeights:
     """The right side of a product. Only the outer axes of `view` say where its elements are."""
 
     view: View
@@ -100,9 +101,9 @@ class Weights:
     depth_step: int
 
     @classmethod
-    def plain(cls, s: Scheduler, view: View, tiling: Tiling) -> "Weights":
+    def plain(cls, s: Scheduler, view: View, tiling: Tiling) -> "MatMulWeights":
         lines = s.lines(view, view.shape)
-        return cls(lines, tiling.width, lines.steps[-2])
+        return cls(lines, tiling.width, lines.strides[-2])
 
     @classmethod
     def packed(
@@ -113,7 +114,7 @@ class Weights:
         data: Callable[[], Array],
         tiling: Tiling,
         dtype: DType = FLOAT32,
-    ) -> "Weights":
+    ) -> "MatMulWeights":
         """Constant [outer..., depth, columns] weights as [outer..., panel, depth, width].
 
         `data` may give the depth as several axes.
@@ -130,8 +131,8 @@ class Weights:
 
         stored = (*outer, tiling.panels, depth, width)
         view = s.derived(f"{key} in panels {stored} of {dtype}", dtype, stored, pack)
-        steps = (*dense_steps(stored)[:axes], 0, 0)
-        return cls(View(view.buffer, dtype, tuple(shape), steps), depth * width, width)
+        strides = (*dense_strides(stored)[:axes], 0, 0)
+        return cls(View(view.buffer, dtype, tuple(shape), strides), depth * width, width)
 
     @classmethod
     def of_bytes(
@@ -142,21 +143,21 @@ class Weights:
         data: Callable[[], Array],
         tiling: Tiling,
         run: int,
-    ) -> "Weights":
+    ) -> "MatMulWeights":
         """The same for int8, with a step's terms side by side. Zeros fill up each `run` of rows."""
         *outer, depth, columns = shape
-        terms, runs, steps = tiling.terms, depth // run, -(-run // tiling.terms)
+        terms, runs, strides = tiling.terms, depth // run, ceil_div(run, tiling.terms)
         word = np.dtype(f"i{terms}")
 
         def in_words() -> Array:
-            whole = np.zeros((*outer, columns, runs, terms * steps), INT8)
+            whole = np.zeros((*outer, columns, runs, terms * strides), INT8)
             whole[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
             return whole.reshape(*outer, columns, -1).view(word).swapaxes(-1, -2)
 
-        key, stored = f"{key} in runs of {run}", (*outer, runs * steps, columns)
+        key, stored = f"{key} in runs of {run}", (*outer, runs * strides, columns)
         packed = cls.packed(s, key, stored, in_words, tiling, word)
         view = View(
-            packed.view.buffer, INT8, tuple(shape), tuple(terms * n for n in packed.view.steps)
+            packed.view.buffer, INT8, tuple(shape), tuple(terms * n for n in packed.view.strides)
         )
         return cls(view, terms * packed.panel_step, packed.depth_step)
 
@@ -168,19 +169,19 @@ class Weights:
 def multiply(
     s: Scheduler,
     a: View,
-    weights: Weights,
+    weights: MatMulWeights,
     y: View,
     tiling: Tiling,
-    formula: Formula,
+    expr: FusedExpr,
     operands: Sequence[View] = (),
-    in_bytes: Bytes | None = None,
+    in_bytes: Int8Input | None = None,
 ) -> None:
     """y = formula(a @ weights). The rows of `a` and of `y` are contiguous."""
     outer, depth = y.shape[:-2], a.shape[-1]
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
-    defines = {**tiling.defines, **product_defines(a.dtype, weights.view.dtype, formula, in_bytes)}
-    kernel, arguments = formula_kernel("matmul", formula, operands, [y, *sides], **defines)
-    tasks, sizes = tiling.split(math.prod(outer), depth, depth, len(formula.nodes))
+    defines = {**tiling.defines, **matmul_defines(a.dtype, weights.view.dtype, expr, in_bytes)}
+    kernel, arguments = fused_kernel("matmul", expr, operands, [y, *sides], **defines)
+    tasks, sizes = tiling.split(math.prod(outer), depth, depth, len(expr.nodes))
     s.launch(
         kernel, tasks, {**arguments, **sizes, **weights.arguments, "a": a, "y": y, "depth": depth}
     )
@@ -188,7 +189,7 @@ def multiply(
 
 def packed_type(data: DType, weights: Tensor) -> DType:
     """The type in which to keep constant weights that multiply data of the given type."""
-    large = weights.type.itemsize == 1 and weights.size > MOST_WIDENED
+    large = weights.type.itemsize == 1 and weights.size > MAX_WIDENED
     return weights.type if large or data != FLOAT32 else FLOAT32
 
 
@@ -196,12 +197,12 @@ def has_plain_weights(node: Node) -> bool:
     return node.operands[1].type == FLOAT32 or fits_int32_lanes(node.operands[1].type)
 
 
-@method(
+@schedule_rule(
     "MatMul", "ExactMatMul", "ByteMatMul", when=has_plain_weights, epilogue=True, any_types=True
 )
-def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
-    (left, right), result = node.operands, formula.output
-    depth, in_bytes = left.sizes[-1], Bytes.of(node) if node.op == "ByteMatMul" else None
+def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
+    (left, right), result = node.operands, expr.output
+    depth, in_bytes = left.sizes[-1], Int8Input.of(node) if node.op == "ByteMatMul" else None
     b_shape = right.sizes if right.rank > 1 else (depth, 1)
     if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]
@@ -219,12 +220,12 @@ def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
         return right.data.reshape(b_shape)
 
     if right.constant is None:
-        weights = Weights.plain(s, s.reshape(s.view(right), b_shape), tiling)
+        weights = MatMulWeights.plain(s, s.reshape(s.view(right), b_shape), tiling)
     elif in_bytes:
-        weights = Weights.of_bytes(s, right.constant.key, b_shape, data, tiling, depth)
+        weights = MatMulWeights.of_bytes(s, right.constant.key, b_shape, data, tiling, depth)
     else:
         dtype = packed_type(left.type, right)
-        weights = Weights.packed(s, right.constant.key, b_shape, data, tiling, dtype)
-    a, operands = s.lines(s.view(left), a_shape), s.epilogue(formula, shape)
-    multiply(s, a, weights, s.reshape(y, shape), tiling, formula, operands, in_bytes)
+        weights = MatMulWeights.packed(s, right.constant.key, b_shape, data, tiling, dtype)
+    a, operands = s.lines(s.view(left), a_shape), s.epilogue(expr, shape)
+    multiply(s, a, weights, s.reshape(y, shape), tiling, expr, operands, in_bytes)
     return y

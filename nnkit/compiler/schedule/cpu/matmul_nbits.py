@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnkit.compiler.schedule.cpu.accumulator import term_defines
-from nnkit.compiler.schedule.cpu.matmul import Tiling, Weights
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT32, UINT8, Array, DType, integer_range, stored_bits
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
@@ -17,6 +17,7 @@ from nnkit.kernels.buffer import View
 from nnkit.ops.nn.attention import filled
 from nnkit.ops.quant.bit_packing import _numpy_unpack_codes
 from nnkit.ops.quant.weight_only import pack_fields
+from nnkit.support.arithmetic import ceil_div
 
 WORD_BITS = 32
 
@@ -37,7 +38,7 @@ class Packed:
 
     @property
     def blocks(self) -> int:
-        return -(-self.depth // self.block_size)
+        return ceil_div(self.depth, self.block_size)
 
     @property
     def middle(self) -> int:
@@ -74,7 +75,7 @@ def _of_matmul_n_bits(node: Node) -> Packed:
     depth, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
 
     def zero_points() -> Array:
-        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(-(-depth // block))
+        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(ceil_div(depth, block))
         if zeros.type != UINT8:
             return rows.data
         return _numpy_unpack_codes(rows, blocks, radix=2**bits, group_size=1, axis=-1)
@@ -86,7 +87,7 @@ def _of_matmul_n_bits(node: Node) -> Packed:
 def _as_bytes(codes: Array, bits: int, block_size: int) -> Array:
     """Rows of one code to a byte as packed ones, with each block in whole words."""
     units, depth = codes.shape
-    per_word, blocks = WORD_BITS // bits, -(-depth // block_size)
+    per_word, blocks = WORD_BITS // bits, ceil_div(depth, block_size)
     whole = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - depth)])
     spaced = whole.reshape(units, blocks, block_size)
     spaced = np.pad(spaced, [(0, 0), (0, 0), (0, -block_size % per_word)])
@@ -109,12 +110,12 @@ def packed_weights(node: Node) -> Packed:
     return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
 
 
-@method("MatMulNBits", when=_is_regular, epilogue=True)
-@method("PackedMatMul", when=_has_stored_weights, epilogue=True)
-def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
+@schedule_rule("MatMulNBits", when=_is_regular, epilogue=True)
+@schedule_rule("PackedMatMul", when=_has_stored_weights, epilogue=True)
+def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, weights = node.operands[0], packed_weights(node)
     depth, units, blocks = weights.depth, weights.units, weights.blocks
-    y = View.allocate(formula.output.type, formula.output.sizes)
+    y = View.allocate(expr.output.type, expr.output.sizes)
     shape = (y.size // units, units)
     tiling = Tiling.choose(s.target, *shape)
 
@@ -123,9 +124,9 @@ def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
             return by_unit().reshape(units, length).T
 
         key = f"{role} {weights.key}"
-        return Weights.packed(s, key, (length, units), by_column, tiling, dtype).view
+        return MatMulWeights.packed(s, key, (length, units), by_column, tiling, dtype).view
 
-    words = blocks * -(-weights.block_size * weights.bits // WORD_BITS)
+    words = blocks * ceil_div(weights.block_size * weights.bits, WORD_BITS)
     codes = in_panels("codes", words, weights.signed_words, INT32)
     zeros = scales = in_panels("scales", blocks, weights.scales, FLOAT32)
     if given := weights.zeros:
@@ -135,8 +136,8 @@ def _multiply(s: Scheduler, node: Node, formula: Formula) -> View:
     a, rows = s.lines(s.view(x), (shape[0], depth)), s.reshape(y, shape)
     defines = {**tiling.defines, **term_defines(FLOAT32, FLOAT32, y.dtype)}
     defines |= {"BITS": weights.bits, "ZEROS": given is not None}
-    operands = s.epilogue(formula, shape)
-    kernel, arguments = formula_kernel("packed_matmul", formula, operands, [rows, a], **defines)
+    operands = s.epilogue(expr, shape)
+    kernel, arguments = fused_kernel("packed_matmul", expr, operands, [rows, a], **defines)
     tasks, sizes = replace(tiling, short_tiles=False).split(1, depth, depth)
     sizes |= {"depth": depth, "block_size": weights.block_size}
     views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}

@@ -2,20 +2,21 @@
 
 import math
 
-from nnkit.compiler.schedule.elementwise import formula_kernel, named
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
-from nnkit.compiler.schedule.scheduler import Scheduler, method
+from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
+from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import BOOL, FLOAT32, DType, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.math.reduce import reduced_axes
+from nnkit.support.arithmetic import ceil_div
 
 # The parts do not depend on the threads, and so neither does the rounding.
-MOST_PARTS = 16
-LEAST_PART = 32  # terms
-LEAST_PARTED = 1 << 15  # elements in all
+MAX_PARTS = 16
+MIN_PART = 32  # terms
+MIN_PARTED = 1 << 15  # elements in all
 
 _COMBINE = {
     "ReduceSum": "SUM",
@@ -39,38 +40,38 @@ def _can_reduce(node: Node) -> bool:
     return dtype == FLOAT32 or (dtype.kind in "biu" and c_type(dtype) is not None)
 
 
-@method(*_COMBINE, when=_can_reduce, epilogue=True)
-def _reduce(s: Scheduler, node: Node, formula: Formula) -> View:
+@schedule_rule(*_COMBINE, when=_can_reduce, epilogue=True)
+def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     """The reduced axes are brought together at the place of the last of them."""
     x = s.view(node.operands[0])
     rank = len(x.shape)
-    gone = reduced_axes(rank, (*node.inputs, None)[1], node.attrs["noop_with_empty_axes"])
+    gone = reduced_axes(rank, node.input(1), node.attrs["noop_with_empty_axes"])
     after = range(gone[-1] + 1 if gone else 0, rank)
     before = [axis for axis in range(rank) if axis not in gone and axis not in after]
     shape = [math.prod(x.shape[i] for i in part) for part in (before, gone, after)]
     data = s.dense(x.transposed([*before, *gone, *after]))
-    return reduce_middle(s, node.op, s.reshape(data, shape), formula)
+    return reduce_middle(s, node.op, s.reshape(data, shape), expr)
 
 
-def reduce_middle(s: Scheduler, op: str, x: View, formula: Formula) -> View:
+def reduce_middle(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
     """Over the middle axis of three. A long one is reduced in parts first, which threads share."""
     rows, length, columns = x.shape
-    parts = next(n for n in range(MOST_PARTS, 0, -1) if length % n == 0)
-    if parts > 1 and rows < MOST_PARTS and length >= LEAST_PART * parts and x.size >= LEAST_PARTED:
-        partial = Formula([], Tensor("", x.dtype, (rows, parts, columns)))
+    parts = next(n for n in range(MAX_PARTS, 0, -1) if length % n == 0)
+    if parts > 1 and rows < MAX_PARTS and length >= MIN_PART * parts and x.size >= MIN_PARTED:
+        partial = FusedExpr([], Tensor("", x.dtype, (rows, parts, columns)))
         x = _reduce_once(s, op, s.reshape(x, (rows * parts, length // parts, columns)), partial)
-    return _reduce_once(s, op, x, formula)
+    return _reduce_once(s, op, x, expr)
 
 
-def _reduce_once(s: Scheduler, op: str, x: View, formula: Formula) -> View:
+def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
     (rows, length, columns), combine = x.shape, _COMBINE[op]
-    y = View.allocate(formula.output.type, formula.output.sizes)
+    y = View.allocate(expr.output.type, expr.output.sizes)
     lanes = s.target.lanes if x.dtype == FLOAT32 else 1
     scalars = f"{combine}_OF_SCALARS" if combine in ("GREATEST", "LEAST") else combine
-    kernel, arguments = formula_kernel(
+    kernel, arguments = fused_kernel(
         "reduce",
-        formula,
-        s.epilogue(formula, (rows, columns)),
+        expr,
+        s.epilogue(expr, (rows, columns)),
         [s.reshape(y, (rows, columns))],
         LANES=lanes,
         ELEMENT=c_type(x.dtype),
@@ -79,20 +80,20 @@ def _reduce_once(s: Scheduler, op: str, x: View, formula: Formula) -> View:
         START=_start(op, x.dtype),
         ALONG_ROWS=columns == 1,
     )
-    cells = rows * -(-columns // lanes)
+    cells = rows * ceil_div(columns, lanes)
     block = s.target.block(cells, 30 + length * min(columns, lanes))
     sizes = {"rows": rows, "length": length, "columns": columns, "block_cells": block}
-    s.launch(kernel, -(-cells // block), {**arguments, **sizes, "x": s.dense(x), "y": y})
+    s.launch(kernel, ceil_div(cells, block), {**arguments, **sizes, "x": s.dense(x), "y": y})
     return y
 
 
 def by_rows(s: Scheduler, size: int, columns: int, work: int) -> tuple[int, dict[str, int]]:
     rows = size // columns
     block = s.target.block(rows, work * max(columns, s.target.lanes))
-    return -(-rows // block), {"rows": rows, "columns": columns, "block_rows": block}
+    return ceil_div(rows, block), {"rows": rows, "columns": columns, "block_rows": block}
 
 
-@method("Softmax", "LogSoftmax")
+@schedule_rule("Softmax", "LogSoftmax")
 def _softmax(s: Scheduler, node: Node) -> View:
     axis = node.attrs["axis"]
     x = s.dense(s.view(node.operands[0]).moved(axis, -1))
@@ -103,12 +104,12 @@ def _softmax(s: Scheduler, node: Node) -> View:
     return y.moved(-1, axis)
 
 
-@method("Standardize", epilogue=True)
-def _standardize(s: Scheduler, node: Node, formula: Formula) -> View:
-    x, y = s.dense(s.view(node.operands[0])), View.allocate(FLOAT32, formula.output.sizes)
+@schedule_rule("Standardize", epilogue=True)
+def _standardize(s: Scheduler, node: Node, expr: FusedExpr) -> View:
+    x, y = s.dense(s.view(node.operands[0])), View.allocate(FLOAT32, expr.output.sizes)
     tasks, sizes = by_rows(s, x.size, math.prod(x.shape[node.attrs["axis"] :]), work=4)
     shape = sizes["rows"], sizes["columns"]
-    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, arguments = formula_kernel("standardize", formula, operands, own, LANES=s.target.lanes)
+    operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
+    kernel, arguments = fused_kernel("standardize", expr, operands, own, LANES=s.target.lanes)
     s.launch(kernel, tasks, {**arguments, **sizes, **node.attrs, "x": x, "y": y})
     return y

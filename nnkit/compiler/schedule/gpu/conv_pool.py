@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula
-from nnkit.compiler.schedule.gpu.matmul import Weights, multiply, term_defines, window_arguments
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr
+from nnkit.compiler.schedule.gpu.matmul import GpuWeights, multiply, term_defines, window_arguments
 from nnkit.compiler.schedule.gpu.scheduler import gpu_method
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
@@ -23,27 +23,27 @@ SHORT_WINDOW = 16  # taps along the last axis that one work-item takes alone
 
 
 @gpu_method("Conv", "ExactConv")
-def _conv(s: Scheduler, node: Node, formula: Formula) -> View:
+def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     data, weights, *bias = node.operands
     if bias:
         sums = node.outputs[0].retyped()
-        formula = Formula([Node("Add", [sums, *bias], node.outputs), *formula.nodes], sums)
+        expr = FusedExpr([Node("Add", [sums, *bias], node.outputs), *expr.nodes], sums)
     filters, depth, *kernel = weights.sizes
     window = spans(data.sizes[1:-1], kernel, node.attrs)
     groups, by_tap = group_count(data, weights, node.attrs), _by_tap(s, weights)
     if groups > 1 and depth == 1:
-        return _slide(s, node, by_tap, window, formula)
-    y = s.output(formula.output)
+        return _slide(s, node, by_tap, window, expr)
+    y = s.output(expr.output)
     by_group = (y.size // filters, groups, filters // groups)
     a = s.lines(s.view(data), (math.prod(data.sizes[:-1]), groups, depth))
     b = s.reshape(by_tap, (math.prod(kernel) * depth, *by_group[1:]))
     a, b, result, *operands = (
-        view.moved(1, 0) for view in (a, b, s.reshape(y, by_group), *s.epilogue(formula, by_group))
+        view.moved(1, 0) for view in (a, b, s.reshape(y, by_group), *s.epilogue(expr, by_group))
     )
     if all(span.output == span.size and span.kernel == span.stride == 1 for span in window):
         window = []
-    multiply(s, node, a, Weights(b), result, formula, operands, window)
+    multiply(s, node, a, GpuWeights(b), result, expr, operands, window)
     return y
 
 
@@ -61,15 +61,15 @@ def _by_tap(s: Scheduler, weights: Tensor) -> View:
 
 
 @gpu_method("MaxPool", "SumPool")
-def _pool(s: Scheduler, node: Node, formula: Formula) -> View:
+def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
-    return _slide(s, node, None, pool_spans(node.operands[0], node.attrs), formula)
+    return _slide(s, node, None, pool_spans(node.operands[0], node.attrs), expr)
 
 
 def _slide(
-    s: Scheduler, node: Node, weights: View | None, window: Sequence[Span], formula: Formula
+    s: Scheduler, node: Node, weights: View | None, window: Sequence[Span], expr: FusedExpr
 ) -> View:
-    x, y = s.dense(s.view(node.operands[0])), s.output(formula.output)
+    x, y = s.dense(s.view(node.operands[0])), s.output(expr.output)
     channels, taps = y.shape[-1], window[-1].kernel
     teams = Teams.choose(s.target, y.size, taps if taps > SHORT_WINDOW else 1, adjacent=False)
     defines = term_defines(node, x.dtype, (weights or x).dtype, y.dtype) | teams.defines
@@ -78,8 +78,8 @@ def _slide(
         lowest = "-INFINITY" if x.dtype == FLOAT32 else integer_range(x.dtype)[0]
         defines |= {"COMBINE": "GREATEST", "START": lowest}
     shape = (y.size // channels, channels)
-    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, arguments = formula_kernel("gpu/sliding", formula, operands, own, **defines)
+    operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
+    kernel, arguments = fused_kernel("gpu/sliding", expr, operands, own, **defines)
     arguments |= {"x": x, "weights": weights or x, "y": y, "window": window_arguments(window)}
     sizes = {"cells": y.size, "channels": channels, "repeats": channels // x.shape[-1]}
     s.launch(kernel, teams.tasks(y.size), {**arguments, **sizes}, ITEMS)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from nnkit.compiler.schedule.cpu.matmul_nbits import WORD_BITS, packed_weights
-from nnkit.compiler.schedule.elementwise import formula_kernel
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_method
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
@@ -15,8 +15,9 @@ from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, DType
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.core.window import Span
+from nnkit.support.arithmetic import ceil_div
 
 THIN = 2  # rows or columns, up to which a product is a matrix-vector one
 STAGING_COST = 8  # of bringing an element into local memory, in multiplications
@@ -36,9 +37,9 @@ class Tile(NamedTuple):
 
     def count(self, shape: Sequence[int]) -> int:
         *outer, rows, columns = shape
-        return math.prod(outer) * -(-rows // self.rows) * -(-columns // self.columns)
+        return math.prod(outer) * ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def cost(self, target: Target, shape: Sequence[int]) -> float:
+    def cost(self, target: DeviceTraits, shape: Sequence[int]) -> float:
         """An item's operations for each step of the depth, times the device's rounds."""
         own = self.own_rows * self.own_columns + 2 * (self.own_rows + self.own_columns)
         staging = STAGING_COST * (self.rows + self.columns) / self.items
@@ -57,12 +58,12 @@ TILES = (
 )
 
 
-def best_tile(target: Target, shape: Sequence[int]) -> Tile:
+def best_tile(target: DeviceTraits, shape: Sequence[int]) -> Tile:
     return min(TILES, key=lambda tile: tile.cost(target, shape))
 
 
 @dataclass(frozen=True)
-class Weights:
+class GpuWeights:
     """See `source/gpu/weights.h`. Codes are seen as [depth, column], with steps in words."""
 
     view: View
@@ -73,7 +74,7 @@ class Weights:
 
     @property
     def along_depth(self) -> bool:
-        (depth, columns), (down, across) = self.view.shape[-2:], self.view.steps[-2:]
+        (depth, columns), (down, across) = self.view.shape[-2:], self.view.strides[-2:]
         return columns == 1 or (depth > 1 and abs(down) < abs(across))
 
     @property
@@ -84,7 +85,7 @@ class Weights:
             "scales": self.scales or self.view,
             "zeros": self.zeros or self.view,
             "block_size": self.block,
-            "blocks": -(-self.view.shape[-2] // self.block),
+            "blocks": ceil_div(self.view.shape[-2], self.block),
         }
 
 
@@ -98,9 +99,9 @@ def multiply(
     s: Scheduler,
     node: Node,
     a: View,
-    b: Weights,
+    b: GpuWeights,
     y: View,
-    formula: Formula,
+    expr: FusedExpr,
     operands: Sequence[View],
     window: Sequence[Span] = (),
 ) -> None:
@@ -111,16 +112,16 @@ def multiply(
     defines |= {"BITS": b.bits, "ZERO_POINTS": b.zeros is not None}
     given = {**b.arguments, "a": a, "y": y, "rows": rows, "columns": columns, "depth": depth}
     if min(rows, columns) <= THIN and not window:
-        terms = b.view.steps[-1] if b.bits else depth
+        terms = b.view.strides[-1] if b.bits else depth
         teams = Teams.choose(s.target, y.size, terms, b.along_depth or columns <= THIN)
         defines |= teams.defines
-        kernel, arguments = formula_kernel("gpu/matvec", formula, operands, own, **defines)
+        kernel, arguments = fused_kernel("gpu/matvec", expr, operands, own, **defines)
         s.launch(kernel, teams.tasks(y.size), {**arguments, **given, "cells": y.size}, ITEMS)
         return
     tile = best_tile(s.target, y.shape)
     defines |= zip(("TILE_ROWS", "TILE_COLUMNS", "OWN_ROWS", "OWN_COLUMNS"), tile, strict=True)
     defines |= {"LANES": 1, "B_ALONG_DEPTH": b.along_depth, "WINDOW_AXES": len(window)}
-    kernel, arguments = formula_kernel("gpu/product", formula, operands, own, **defines)
+    kernel, arguments = fused_kernel("gpu/product", expr, operands, own, **defines)
     given |= {"window": window_arguments(window), "tap_depth": a.shape[-1]}
     s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items)
 
@@ -132,8 +133,8 @@ def window_arguments(window: Sequence[Span]) -> list[int]:
 
 
 @gpu_method("MatMul", "ExactMatMul")
-def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
-    (a, b), y = map(s.view, node.operands), s.output(formula.output)
+def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
+    (a, b), y = map(s.view, node.operands), s.output(expr.output)
     b = b if len(b.shape) > 1 else s.reshape(b, (b.size, 1))
     depth, columns = b.shape[-2:]
     if math.prod(b.shape[:-2]) == 1:  # one matrix for all, so the batch is more rows
@@ -141,16 +142,16 @@ def _matmul(s: Scheduler, node: Node, formula: Formula) -> View:
     else:
         a_shape = [*a.shape] if len(a.shape) > 1 else [1, depth]
     shape = (*y.shape[: max(len(a_shape), len(b.shape)) - 2], a_shape[-2], columns)
-    result, operands = s.reshape(y, shape), s.epilogue(formula, shape)
-    multiply(s, node, s.lines(a, a_shape), Weights(b), result, formula, operands)
+    result, operands = s.reshape(y, shape), s.epilogue(expr, shape)
+    multiply(s, node, s.lines(a, a_shape), GpuWeights(b), result, expr, operands)
     return y
 
 
 @gpu_method("MatMulNBits", "PackedMatMul")
-def _packed_matmul(s: Scheduler, node: Node, formula: Formula) -> View:
-    packed, y = packed_weights(node), s.output(formula.output)
+def _packed_matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
+    packed, y = packed_weights(node), s.output(expr.output)
     depth, units, blocks = packed.depth, packed.units, packed.blocks
-    words = blocks * -(-packed.block_size * packed.bits // WORD_BITS)
+    words = blocks * ceil_div(packed.block_size * packed.bits, WORD_BITS)
 
     def by_unit(role: str, dtype: DType, length: int, values: Callable[[], Array]) -> View:
         def fill(to: Array) -> None:
@@ -162,11 +163,11 @@ def _packed_matmul(s: Scheduler, node: Node, formula: Formula) -> View:
     scales, zeros = by_unit("scales", FLOAT32, blocks, packed.scales), None
     if given := packed.zeros:
         zeros = by_unit("zeros", FLOAT32, blocks, lambda: given().astype(FLOAT32) - packed.middle)
-    columns = replace(codes, shape=(depth, units), steps=(0, words))
+    columns = replace(codes, shape=(depth, units), strides=(0, words))
     b, shape = (
-        Weights(columns, packed.bits, packed.block_size, scales, zeros),
+        GpuWeights(columns, packed.bits, packed.block_size, scales, zeros),
         (y.size // units, units),
     )
     a = s.lines(s.view(node.operands[0]), (shape[0], depth))
-    multiply(s, node, a, b, s.reshape(y, shape), formula, s.epilogue(formula, shape))
+    multiply(s, node, a, b, s.reshape(y, shape), expr, s.epilogue(expr, shape))
     return y

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnkit.compiler.schedule.cpu.reduce_softmax import _COMBINE, _start
-from nnkit.compiler.schedule.elementwise import formula_kernel, named
-from nnkit.compiler.schedule.fused_expr import Formula, c_type
+from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_method
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
@@ -16,9 +16,10 @@ from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.math.reduce import reduced_axes
+from nnkit.support.arithmetic import ceil_div
 
 PART_TERMS = 32  # for each member of a team, at the least, if a line is cut into parts
-LEAST_PARTS = 4  # fewer do not pay for the further launches
+MIN_PARTS = 4  # fewer do not pay for the further launches
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,42 @@ class _Lines:
         """Each line runs through the axes from `first` up to `end`."""
         shape = [math.prod(part) for part in (x.shape[:first], x.shape[first:end], x.shape[end:])]
         x, (rows, length, columns) = s.reshape(x, shape), shape
-        cells, nearest = rows * columns, abs(x.steps[2 if columns > 1 else 0])
-        teams = Teams.choose(s.target, cells, length, cells == 1 or abs(x.steps[1]) < nearest)
-        to_fill = s.target.workers * LEAST_PARTS // (cells * teams.size)
+        cells, nearest = rows * columns, abs(x.strides[2 if columns > 1 else 0])
+        teams = Teams.choose(s.target, cells, length, cells == 1 or abs(x.strides[1]) < nearest)
+        to_fill = s.target.workers * MIN_PARTS // (cells * teams.size)
         parts = min(to_fill, length // (teams.size * PART_TERMS))
-        return cls(x, teams, parts if parts >= LEAST_PARTS else 1)
+        return cls(x, teams, parts if parts >= MIN_PARTS else 1)
 
     def launch(self, s: Scheduler, kernel: Kernel, arguments: Mapping[str, Any]) -> None:
         rows, length, columns = self.x.shape
-        cells, piece = rows * self.parts * columns, -(-length // self.parts)
+        cells, piece = rows * self.parts * columns, ceil_div(length, self.parts)
         sizes = {"cells": cells, "length": length, "columns": columns, "piece": piece}
-        own = {"x": self.x, "steps": list(self.x.steps), "parts": self.parts, **sizes}
+        own = {"x": self.x, "steps": list(self.x.strides), "parts": self.parts, **sizes}
         s.launch(kernel, self.teams.tasks(cells), {**arguments, **own}, ITEMS)
 
 
 @gpu_method(*_COMBINE)
-def _reduce(s: Scheduler, node: Node, formula: Formula) -> View:
+def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x = s.view(node.operands[0])
-    gone = reduced_axes(len(x.shape), (*node.inputs, None)[1], node.attrs["noop_with_empty_axes"])
+    gone = reduced_axes(len(x.shape), node.input(1), node.attrs["noop_with_empty_axes"])
     end = gone[-1] + 1 if gone else 0
     order = sorted(range(len(x.shape)), key=lambda axis: (axis >= end, axis in gone))
     lines = _Lines.of(s, x.transposed(order), end - len(gone), end)
     rows, _, columns = lines.x.shape
     if lines.parts > 1:
         partials = View.allocate(x.dtype, (rows, lines.parts, columns))
-        _reduce_into(s, node, lines, Formula([], node.outputs[0]), partials)
+        _reduce_into(s, node, lines, FusedExpr([], node.outputs[0]), partials)
         lines = replace(_Lines.of(s, partials, 1, 2), parts=1)
-    return _reduce_into(s, node, lines, formula, s.output(formula.output))
+    return _reduce_into(s, node, lines, expr, s.output(expr.output))
 
 
-def _reduce_into(s: Scheduler, node: Node, lines: _Lines, formula: Formula, y: View) -> View:
+def _reduce_into(s: Scheduler, node: Node, lines: _Lines, expr: FusedExpr, y: View) -> View:
     columns = lines.x.shape[-1]
     shape = (y.size // columns, columns)
-    kernel, arguments = formula_kernel(
+    kernel, arguments = fused_kernel(
         "gpu/reduce",
-        formula,
-        s.epilogue(formula, shape),
+        expr,
+        s.epilogue(expr, shape),
         [s.reshape(y, shape)],
         ELEMENT=c_type(lines.x.dtype),
         RESULT=c_type(y.dtype),
@@ -88,8 +89,8 @@ def _along_axis(s: Scheduler, node: Node) -> _Lines:
 
 
 @gpu_method("ArgMax", "ArgMin")
-def _extremum(s: Scheduler, node: Node, formula: Formula) -> View:
-    lines, y = replace(_along_axis(s, node), parts=1), s.output(formula.output)
+def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
+    lines, y = replace(_along_axis(s, node), parts=1), s.output(expr.output)
     defines = {"ELEMENT": c_type(lines.x.dtype), "LARGEST": node.op == "ArgMax"}
     kernel = Kernel("gpu/extremum", named(**defines, **lines.teams.defines))
     lines.launch(s, kernel, {"y": y, "last": node.attrs["select_last_index"]})
@@ -97,53 +98,53 @@ def _extremum(s: Scheduler, node: Node, formula: Formula) -> View:
 
 
 @gpu_method("Softmax", "LogSoftmax")
-def _softmax(s: Scheduler, node: Node, formula: Formula) -> View:
+def _softmax(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     logarithmic = node.op == "LogSoftmax"
     lines, statistics = _along_axis(s, node), 2 + logarithmic
-    return _rewritten(s, "gpu/softmax", lines, formula, statistics, {}, LOGARITHMIC=logarithmic)
+    return _rewritten(s, "gpu/softmax", lines, expr, statistics, {}, LOGARITHMIC=logarithmic)
 
 
 @gpu_method("Standardize")
-def _standardize(s: Scheduler, node: Node, formula: Formula) -> View:
+def _standardize(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, centered = s.view(node.operands[0]), bool(node.attrs["center"])
     lines = _Lines.of(s, x, node.attrs["axis"], len(x.shape))
     given = {"epsilon": node.attrs["epsilon"]}
-    return _rewritten(s, "gpu/standardize", lines, formula, 1 + centered, given, CENTERED=centered)
+    return _rewritten(s, "gpu/standardize", lines, expr, 1 + centered, given, CENTERED=centered)
 
 
 def _rewritten(
     s: Scheduler,
     name: str,
     lines: _Lines,
-    formula: Formula,
+    expr: FusedExpr,
     statistics: int,
     given: Mapping[str, Any],
     **defines: object,
 ) -> View:
     """See `source/gpu/statistics.h`."""
-    y, (rows, length, columns), in_parts = s.output(formula.output), lines.x.shape, lines.parts > 1
+    y, (rows, length, columns), in_parts = s.output(expr.output), lines.x.shape, lines.parts > 1
     shape = (rows, length) if columns == 1 else (rows * length, columns)
     partials = View.allocate(FLOAT32, [rows * columns * statistics * lines.parts * in_parts])
-    operands = s.epilogue(formula, shape)
+    operands = s.epilogue(expr, shape)
     defines |= {"STATISTICS": statistics, "IN_PARTS": in_parts, "ONE_COLUMN": columns == 1}
     defines |= {"RESULT": c_type(y.dtype), **lines.teams.defines}
     for known in range(statistics + 1 if in_parts else 1):
-        kernel, arguments = formula_kernel(
-            name, formula, operands, [s.reshape(y, shape)], KNOWN=known, **defines
+        kernel, arguments = fused_kernel(
+            name, expr, operands, [s.reshape(y, shape)], KNOWN=known, **defines
         )
         lines.launch(s, kernel, {**arguments, **given, "partials": partials, "y": y})
     return y
 
 
 @gpu_method("Resample")
-def _resample(s: Scheduler, node: Node, formula: Formula) -> View:
+def _resample(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     views = [s.dense(s.view(operand)) for operand in node.operands]
-    y, axis = s.output(formula.output), node.attrs["axis"] % len(views[0].shape)
+    y, axis = s.output(expr.output), node.attrs["axis"] % len(views[0].shape)
     columns = math.prod(y.shape[axis + 1 :])
     shape = (y.size // columns, columns)
-    operands, own = s.epilogue(formula, shape), [s.reshape(y, shape)]
-    kernel, arguments = formula_kernel(
-        "gpu/resample", formula, operands, own, LANES=1, RESULT=c_type(y.dtype)
+    operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
+    kernel, arguments = fused_kernel(
+        "gpu/resample", expr, operands, own, LANES=1, RESULT=c_type(y.dtype)
     )
     arguments |= zip(("x", "indices", "weights"), views, strict=True)
     arguments |= zip(("outputs", "taps"), views[1].shape, strict=True)

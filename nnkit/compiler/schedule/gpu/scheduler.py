@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnkit.compiler.schedule.fused_expr import Formula
+from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.gpu import elementwise
-from nnkit.compiler.schedule.scheduler import Method, Scheduler
+from nnkit.compiler.schedule.scheduler import Scheduler, ScheduleRule
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW, Kernel
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
+from nnkit.support.arithmetic import ceil_div
 
 NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cannot overflow
 
@@ -27,7 +28,7 @@ def gpu_method(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-class _FineTarget(Target):
+class _FineTarget(DeviceTraits):
     """It makes the shared bodies' tasks as small as they go."""
 
     def block(self, items: int, work_per_item: float) -> int:
@@ -35,21 +36,21 @@ class _FineTarget(Target):
 
 
 class GpuScheduler(Scheduler):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: DeviceTraits) -> None:
         super().__init__(_FineTarget(**vars(target)))
 
-    def method(self, node: Node) -> Method:
+    def method(self, node: Node) -> ScheduleRule:
         shared = super().method(node)
         if (run := _RUNS.get(node.op)) is None:
             return shared
         if shared.takes_epilogue:
             return replace(shared, run=run)
-        return replace(shared, run=lambda s, node: run(s, node, Formula([], node.outputs[0])))
+        return replace(shared, run=lambda s, node: run(s, node, FusedExpr([], node.outputs[0])))
 
-    def elementwise(self, formula: Formula) -> View:
-        y = self.output(formula.output)
-        operands = [self.view(operand).broadcast(y.shape) for operand in formula.operands]
-        elementwise.elementwise(self, formula, operands, y)
+    def elementwise(self, expr: FusedExpr) -> View:
+        y = self.output(expr.output)
+        operands = [self.view(operand).broadcast(y.shape) for operand in expr.operands]
+        elementwise.elementwise(self, expr, operands, y)
         return y
 
     def copy(self, source: View, target: View) -> View:
@@ -61,7 +62,7 @@ class GpuScheduler(Scheduler):
         if kernel.name == "gather":  # its GPU form takes the same arguments
             kernel, tasks = replace(kernel, name="gpu/gather"), arguments["y"].size
         if kernel.name == "scatter":  # a task for each column of a slice
-            tasks = arguments["cells"] // -(-arguments["slice"] // arguments["width"])
+            tasks = arguments["cells"] // ceil_div(arguments["slice"], arguments["width"])
             tasks *= arguments["slice"]
             arguments = {**arguments, "width": 1, "cells": tasks}
         if kernel.name.startswith("gpu/"):

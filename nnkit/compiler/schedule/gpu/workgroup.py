@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from nnkit.kernels.launch import Target
+from nnkit.kernels.launch import DeviceTraits
+from nnkit.support.arithmetic import ceil_div
 
 ITEMS = 256  # in a work-group
-LEAST_TERMS = 4  # for a member to be worth its part in the combining
+MIN_TERMS = 4  # for a member to be worth its part in the combining
 
 # Few sizes, since each is another kernel to build.
 _ADJACENT_SIZES = (1, 8, 32, ITEMS)
@@ -19,12 +20,12 @@ class Teams:
     adjacent: bool
 
     @classmethod
-    def choose(cls, target: Target, cells: int, length: int, adjacent: bool) -> "Teams":
+    def choose(cls, target: DeviceTraits, cells: int, length: int, adjacent: bool) -> "Teams":
         """The smallest teams that fill the device, for `cells` sums of `length` terms."""
         sizes = _ADJACENT_SIZES if adjacent else _APART_SIZES
         least = _COALESCED if adjacent else 1
         for size in sizes[:-1]:
-            if size * LEAST_TERMS >= length or (size >= least and size * cells >= target.workers):
+            if size * MIN_TERMS >= length or (size >= least and size * cells >= target.workers):
                 return cls(size, adjacent and size > 1)
         return cls(sizes[-1], adjacent)
 
@@ -33,4 +34,4 @@ class Teams:
         return {"LANES": 1, "TEAM_ITEMS": self.size, "ADJACENT": self.adjacent}
 
     def tasks(self, cells: int) -> int:
-        return -(-cells * self.size // ITEMS)
+        return ceil_div(cells * self.size, ITEMS)

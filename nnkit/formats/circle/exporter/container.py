@@ -15,7 +15,7 @@ from nnkit.formats.circle.schema import bindings
 from nnkit.formats.encoded import Pieces
 
 ALIGNMENT = 16
-MOST_BYTES = 2**31 - 1  # in a flatbuffer; larger files find their buffers by offset and size
+MAX_BYTES = 2**31 - 1  # in a flatbuffer; larger files find their buffers by offset and size
 _DATA, _OFFSET = 4, 6  # in a Buffer's table of fields
 
 
@@ -48,7 +48,7 @@ def lay_out(model: Any, buffers: Sequence[bytes | memoryview], tflite: bool) -> 
     """`model` is a ModelT, and `buffers` hold the bytes of its buffers."""
     sizes = [len(data) for data in buffers]
     head = _tables(model, sizes, False, tflite)
-    if outside := len(head) + sum(size + ALIGNMENT + 4 for size in sizes) > MOST_BYTES:
+    if outside := len(head) + sum(size + ALIGNMENT + 4 for size in sizes) > MAX_BYTES:
         head = _tables(model, sizes, True, tflite)
     root, end = bindings.Model.Model.GetRootAs(head, 0), len(head)
     pieces: list[bytes | memoryview] = []

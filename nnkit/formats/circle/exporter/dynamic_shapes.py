@@ -23,7 +23,7 @@ _INDIFFERENT = {
 }
 
 
-class _Open(Tensor):
+class _DynamicTensor(Tensor):
     """A tensor that gives its sizes even if they are symbolic."""
 
     original: Tensor
@@ -33,19 +33,19 @@ class _Open(Tensor):
         return self.dims
 
 
-def opened(x: Tensor) -> Tensor:
+def with_dynamic_sizes(x: Tensor) -> Tensor:
     if x.is_static:
         return x
-    view = _Open(*(getattr(x, field.name) for field in fields(x)))
+    view = _DynamicTensor(*(getattr(x, field.name) for field in fields(x)))
     view.original = x
     return view
 
 
 def original(x: Tensor) -> Tensor:
-    return x.original if isinstance(x, _Open) else x
+    return x.original if isinstance(x, _DynamicTensor) else x
 
 
-class OpenTracer(Tracer):
+class DynamicTracer(Tracer):
     def __init__(self, writer: Tracer) -> None:
         super().__init__(writer.origin)
         self.writer = writer
@@ -54,7 +54,7 @@ class OpenTracer(Tracer):
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
     ) -> list[Tensor]:
         found = self.writer.emit(op, [x and original(x) for x in inputs], attrs, count)
-        return [*map(opened, found)]
+        return [*map(with_dynamic_sizes, found)]
 
     def ints(self, values: Any) -> Tensor:
         if isinstance(values, Sequence):
@@ -68,10 +68,10 @@ class OpenTracer(Tracer):
         sequences: Sequence[Tensor],
     ) -> list[Tensor]:
         def opened_step(inner: Tracer, *values: Tensor) -> list[Tensor]:
-            return [*map(original, step(OpenTracer(inner), *map(opened, values)))]
+            return [*map(original, step(DynamicTracer(inner), *map(with_dynamic_sizes, values)))]
 
         operands = [*map(original, states)], [*map(original, sequences)]
-        return [*map(opened, self.writer.scan(opened_step, *operands))]
+        return [*map(with_dynamic_sizes, self.writer.scan(opened_step, *operands))]
 
 
 def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
@@ -79,8 +79,8 @@ def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
     try:
         if node.op not in _INDIFFERENT:
             return decompose(writer, node)
-        wide = replace(node, inputs=[x and opened(x) for x in node.inputs])
-        return [*map(original, decompose(OpenTracer(writer), wide))]
+        wide = replace(node, inputs=[x and with_dynamic_sizes(x) for x in node.inputs])
+        return [*map(original, decompose(DynamicTracer(writer), wide))]
     except TypeError:
         settings = static_operands(node)
         if all(x.is_static for x in node.operands) and all(x.constant for x in settings):

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from nnkit.formats.circle.exporter.copy import note_unknown
-from nnkit.formats.circle.exporter.exporter import Writer, loosened
+from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
 from nnkit.formats.circle.exporter.litert_support import SCHEMA_TYPES
-from nnkit.formats.circle.exporter.registry import Job
+from nnkit.formats.circle.exporter.registry import CircleExport
 from nnkit.formats.circle.exporter.serialize import pack
 from nnkit.formats.circle.exporter.variables import (
     assign,
@@ -28,10 +28,10 @@ import_all("nnkit.formats.circle.exporter.ops")
 
 def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     """Raises Unsupported, with every operator that the format cannot express."""
-    job = Job(tflite)
+    job = CircleExport(tflite)
     _check_interface(graph, job)
-    w = Writer(job)
-    given = {x: w.enter(loosened(x)) for x in graph.inputs if x not in graph.state}
+    w = CircleExporter(job)
+    given = {x: w.enter(with_fresh_dimensions(x)) for x in graph.inputs if x not in graph.state}
     graph, first = without_initializers(graph)
     values = {**given, **read_state(w, graph, first)}
     last = [graph.state[x] for x in changing_variables(graph)]
@@ -56,7 +56,7 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
     return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
 
 
-def _check_interface(graph: Graph, job: Job) -> None:
+def _check_interface(graph: Graph, job: CircleExport) -> None:
     faults = []
     # A type stays unknown after an operator that nnkit lacks, which is reported in its turn.
     unknown = [type_name(None)] if any(node.op == "Opaque" for node in graph.walk()) else []

@@ -24,7 +24,7 @@ from nnkit.formats.circle.exporter.litert_support import (
     has_kernel,
     is_shifted_int16,
 )
-from nnkit.formats.circle.exporter.registry import RULES, Job, NoKernel
+from nnkit.formats.circle.exporter.registry import RULES, CircleExport, NoKernel
 from nnkit.formats.circle.schema import type_code
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
@@ -38,20 +38,20 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
 
-INT32_MOST = 2**31 - 1
+INT32_MAX = 2**31 - 1
 
 # Options of a source's own operator that choose how it rounds, and that core nodes do not hold.
 _INHERITED = ("pot_scale_int16", "asymmetric_quantize_inputs")
 
 
-def loosened(x: Tensor) -> Tensor:
+def with_fresh_dimensions(x: Tensor) -> Tensor:
     """A new tensor like `x`. Exporters misuse symbols, so each open size gets one of its own."""
     shape = x.shape and tuple(dim if isinstance(dim, int) else unknown() for dim in x.shape)
     return replace(x, shape=shape, constant=None, variable=False)
 
 
-class Writer(Tracer):
-    def __init__(self, job: Job, outer: Writer | None = None) -> None:
+class CircleExporter(Tracer):
+    def __init__(self, job: CircleExport, outer: CircleExporter | None = None) -> None:
         super().__init__(outer.origin if outer else None)
         self.job = job
         self.node = Node("", [], [])  # the one being spelled
@@ -76,7 +76,7 @@ class Writer(Tracer):
         for old in with_gelu(graph):
             self.origin = old.source
             operands = [x and new.get(x, x) for x in old.inputs]
-            outputs = [*map(loosened, old.outputs)]
+            outputs = [*map(with_fresh_dimensions, old.outputs)]
             results = self._attempt(Node(old.op, operands, outputs, old.attrs, origin=old.source))
             for declared, y in zip(old.outputs, results, strict=True):
                 new[declared] = y
@@ -100,7 +100,7 @@ class Writer(Tracer):
         except RuleError as error:
             reason = error.summary
         except OverflowError:
-            reason = f"has a size past {INT32_MOST:,}, the most that {self.job.format} holds"
+            reason = f"has a size past {INT32_MAX:,}, the most that {self.job.format} holds"
         self.job.refused.setdefault(node.source, reason)
         return [self.enter(y) for y in node.outputs]
 
@@ -159,7 +159,7 @@ class Writer(Tracer):
         if is_narrow(node) and not quantized:
             return widen(self, node)
         try:
-            return self.spell(node)
+            return self.export_node(node)
         except NoKernel as lack:
             if not quantized:
                 return retype.in_another_type(self, node, lack.dtype)
@@ -168,7 +168,7 @@ class Writer(Tracer):
                 return retype.as_signed(self, node)
         return retype.as_real(self, node)
 
-    def spell(self, node: Node) -> list[Tensor]:
+    def export_node(self, node: Node) -> list[Tensor]:
         outer, self.node = self.node, node
         try:
             if node.op in RULES:
@@ -220,7 +220,7 @@ class Writer(Tracer):
         for x in (*filter(None, inputs), *likes):
             if not self._has_type(x):
                 raise NotSupported(f"needs {type_name(x.dtype)}, which {self.job.format} lacks")
-            if any(isinstance(dim, int) and dim > INT32_MOST for dim in x.shape or ()):
+            if any(isinstance(dim, int) and dim > INT32_MAX for dim in x.shape or ()):
                 raise NotSupported(f"has an axis too long for {self.job.format}")
         if op in ("ADD", "SUB"):
             options["pot_scale_int16"] = False
@@ -288,7 +288,7 @@ class Writer(Tracer):
 
     def int32(self, x: Tensor) -> Tensor:
         if x.constant is not None:
-            return Tensor.of(x.data.astype(np.int64).clip(-INT32_MOST, INT32_MOST), INT32)
+            return Tensor.of(x.data.astype(np.int64).clip(-INT32_MAX, INT32_MAX), INT32)
         return self.cast(x, INT32)
 
     def sizes_of(self, x: Tensor) -> Tensor:

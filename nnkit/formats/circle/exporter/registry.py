@@ -31,7 +31,7 @@ class NoKernel(Exception):
 
 
 @dataclass
-class Job:
+class CircleExport:
     """What the writers of all of a model's graphs share."""
 
     tflite: bool

@@ -9,13 +9,13 @@ import numpy as np
 
 from nnkit.graph.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType, Quantization, type_name
 from nnkit.graph.model import Node
-from nnkit.graph.quantization import Grid
+from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.exporter.exporter import Writer
+    from nnkit.formats.circle.exporter.exporter import CircleExporter
 
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), INT32),
@@ -25,7 +25,7 @@ _WIDER = {
 _NARROWER = {"float64": FLOAT32, "int64": INT32, "int32": FLOAT32}
 
 
-def in_another_type(w: Writer, node: Node, lacking: DType) -> list[Tensor]:
+def in_another_type(w: CircleExporter, node: Node, lacking: DType) -> list[Tensor]:
     name = type_name(lacking)
     to = _WIDER.get(name, _NARROWER.get(name))
     signature = OPERATORS[node.op].signature
@@ -53,13 +53,13 @@ def _signed(x: Tensor) -> Tensor:
     """A uint8 tensor's real values, as int8."""
     if x.quant is None or x.dtype != UINT8:
         return x
-    quant = Grid.of(x).signed().quant
+    quant = QuantParams.of(x).signed().quant
     if x.constant is None:
         return Tensor("", INT8, x.shape, quant)
     return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
 
 
-def as_signed(w: Writer, node: Node) -> list[Tensor]:
+def as_signed(w: CircleExporter, node: Node) -> list[Tensor]:
     """More kernels take int8 than uint8, and the change loses nothing."""
 
     def signed(x: Tensor) -> Tensor:
@@ -67,34 +67,34 @@ def as_signed(w: Writer, node: Node) -> list[Tensor]:
         return new if new.constant is not None else w.signed.get(x) or w.requantize(x, new)
 
     operands = [x and signed(x) for x in node.inputs]
-    found = w.spell(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
+    found = w.export_node(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
     results = [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
     w.signed.update(zip(results, found, strict=True))
     return results
 
 
-def real_values(w: Writer, x: Tensor) -> Tensor:
+def real_values(w: CircleExporter, x: Tensor) -> Tensor:
     """A quantised tensor in float32. Biases, which DEQUANTIZE does not take, are worked out."""
     if x.quant is None:
         return x
     if x.constant is None or x.type.name in ("int4", "int8"):
         return w.requantize(x, Tensor("", FLOAT32))
-    return Tensor.of(Grid.of(x).real(x.data), FLOAT32)
+    return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32)
 
 
-def real_by_steps(w: Writer, x: Tensor) -> Tensor:
+def real_by_steps(w: CircleExporter, x: Tensor) -> Tensor:
     """The same, where DEQUANTIZE does not take the zero point: it only widens the integers."""
-    grid = Grid.of(x)
+    params = QuantParams.of(x)
     if x.constant is not None:
-        return Tensor.of(grid.real(x.data), FLOAT32)
+        return Tensor.of(params.real(x.data), FLOAT32)
     whole = w.copy(x, replace(x, quant=Quantization((1.0,), (0,))))
-    rank = x.rank if grid.quant.per_channel else 0
-    zero = np.reshape(grid.quant.zero_point, grid.step(rank).shape)
+    rank = x.rank if params.quant.per_channel else 0
+    zero = np.reshape(params.quant.zero_point, params.step(rank).shape)
     steps = w.op("Sub", real_values(w, whole), Tensor.of(zero, FLOAT32))
-    return w.op("Mul", steps, Tensor.of(grid.step(rank), FLOAT32))
+    return w.op("Mul", steps, Tensor.of(params.step(rank), FLOAT32))
 
 
-def as_real(w: Writer, node: Node) -> list[Tensor]:
+def as_real(w: CircleExporter, node: Node) -> list[Tensor]:
     operands = [x and real_values(w, x) for x in node.inputs]
     results = w.emit(node.op, operands, node.attrs, len(node.outputs))
     return [w.requantize(y, like) for y, like in zip(results, node.outputs, strict=True)]

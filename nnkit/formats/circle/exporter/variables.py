@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nnkit.formats.circle.exporter.exporter import Writer, loosened
+from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_random
@@ -53,7 +53,9 @@ def _after(node: Node, graph: Graph, first: dict[Tensor, Tensor]) -> Graph:
     )
 
 
-def read_state(w: Writer, graph: Graph, first: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+def read_state(
+    w: CircleExporter, graph: Graph, first: Mapping[Tensor, Tensor]
+) -> dict[Tensor, Tensor]:
     """Each variable's value as a call starts. One that no call changes is a constant."""
     read = {*graph.outputs, *(x for node in graph.nodes for x in node.operands)}
     read.update(value for x, value in graph.state.items() if value is not x)
@@ -63,14 +65,14 @@ def read_state(w: Writer, graph: Graph, first: Mapping[Tensor, Tensor]) -> dict[
     values = {x: replace(first[x], quant=x.quant) if x in first else x for x in graph.state}
     numbers = {x: n for n, x in enumerate(changing_variables(graph)) if x in first}
     if numbers:
-        initializer = Writer(w.job)
+        initializer = CircleExporter(w.job)
         for x, number in numbers.items():
             assign(initializer, number, values[x])
         w.write_all("CALL_ONCE", [], [], init_subgraph_index=initializer.finish([], []))
     for x, number in numbers.items():
         keeps_its_shape = graph.state[x].shape == first[x].shape
         like = replace(x, shape=first[x].shape) if keeps_its_shape else x
-        values[x] = w.write("READ_VARIABLE", [_handle(w, number)], loosened(like))
+        values[x] = w.write("READ_VARIABLE", [_handle(w, number)], with_fresh_dimensions(like))
     return values
 
 
@@ -79,9 +81,9 @@ def changing_variables(graph: Graph) -> list[Tensor]:
     return [x for x, value in graph.state.items() if value is not x]
 
 
-def _handle(w: Writer, number: int) -> Tensor:
+def _handle(w: CircleExporter, number: int) -> Tensor:
     return w.write("VAR_HANDLE", [], Tensor(shape=(), kind="RESOURCE"), shared_name=f"v{number}")
 
 
-def assign(w: Writer, number: int, value: Tensor) -> None:
+def assign(w: CircleExporter, number: int, value: Tensor) -> None:
     w.write_all("ASSIGN_VARIABLE", [_handle(w, number), value], [])

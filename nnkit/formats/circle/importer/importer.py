@@ -16,7 +16,7 @@ from nnkit.formats.circle.importer.subgraphs import check_inlining
 from nnkit.formats.circle.read import INTERMEDIATES, OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options, unknown_value
 from nnkit.formats.circle.unknown_fields import UNKNOWN
-from nnkit.formats.importer import Lowering, scalar_like
+from nnkit.formats.importer import Importer, scalar_like
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
 from nnkit.graph.dtypes import BOOL, DType
 from nnkit.graph.model import Graph, Model, Node
@@ -49,7 +49,7 @@ _REDUNDANT = {
 _TAKE_BLOCKS = {"FULLY_CONNECTED": 1, "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
 
 
-class CircleLowering(Lowering):
+class CircleImporter(Importer):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.callers = [model.graph]  # the graphs being lowered, outermost first
@@ -98,7 +98,7 @@ class CircleLowering(Lowering):
     def output(self) -> Tensor:
         return self.node.outputs[0]
 
-    def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
         try:
             return self._import(node, _row_for(node))
         except NotSupported as error:
@@ -117,7 +117,7 @@ class CircleLowering(Lowering):
         return any(x.kind == "RESOURCE" for graph in self.model.graphs for x in graph.tensors)
 
     def _import(self, node: Node, row: Builtin) -> Tensor | Sequence[Tensor]:
-        options, wanted = _options(node, row), keywords_of(row.spell)
+        options, wanted = _options(node, row), keywords_of(row.translate)
         defaults = default_options(row.options)
         for name in options.keys() - {*wanted, *_REDUNDANT, _ACTIVATION}:
             if options[name] != defaults.get(name):
@@ -128,7 +128,7 @@ class CircleLowering(Lowering):
         operands = _operands(node, row)
         with self._with_effective_scales(node) as new:
             operands = [x and new.get(x, x) for x in operands]
-            found = row.spell(self, *operands, **{name: options.get(name) for name in wanted})
+            found = row.translate(self, *operands, **{name: options.get(name) for name in wanted})
             if _ACTIVATION not in wanted and options.get(_ACTIVATION, "NONE") != "NONE":
                 assert isinstance(found, Tensor)
                 found = self.activate(self.like_output(found), options[_ACTIVATION])
@@ -233,7 +233,7 @@ def _row_for(node: Node) -> Builtin:
 
 
 def _calls_subgraphs(row: Builtin) -> bool:
-    return row.outputs is None and any("subgraph" in name for name in keywords_of(row.spell))
+    return row.outputs is None and any("subgraph" in name for name in keywords_of(row.translate))
 
 
 def _operands(node: Node, row: Builtin) -> list[Tensor | None]:

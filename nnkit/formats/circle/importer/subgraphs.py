@@ -15,11 +15,11 @@ from nnkit.graph.dtypes import type_name
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported, RuleError
-from nnkit.support.limits import MOST_NESTING, check_operators, too_deep
+from nnkit.support.limits import MAX_NESTING, check_operators, too_deep
 from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def check_inlining(model: Model) -> None:
@@ -77,7 +77,7 @@ def _check_fit(role: str, noun: str, found: Sequence[Tensor], wanted: Sequence[T
             raise misfit(f"{noun} {position} of the {role} is {own}; it must be {other}")
 
 
-def subgraph_at(e: CircleLowering, index: int) -> Graph:
+def subgraph_at(e: CircleImporter, index: int) -> Graph:
     graphs = e.model.graphs
     if not 0 <= index < len(graphs):
         summary = f"refers to subgraph {index}, and there are {count(len(graphs), 'subgraph')}"
@@ -85,8 +85,8 @@ def subgraph_at(e: CircleLowering, index: int) -> Graph:
     return graphs[index]
 
 
-def lower_callee(
-    e: CircleLowering, index: int, role: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+def import_callee(
+    e: CircleImporter, index: int, role: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> Callee:
     """Check that subgraph `index` takes such inputs and gives such outputs, and lower it."""
     graph = subgraph_at(e, index)
@@ -96,7 +96,7 @@ def lower_callee(
     _check_fit(role, "input", graph.inputs, inputs)
     _check_fit(role, "output", graph.outputs, outputs)
     e.called += len(graph.nodes)
-    if len(e.callers) > MOST_NESTING:
+    if len(e.callers) > MAX_NESTING:
         raise too_deep()
     check_operators(e.called, ONCE_INLINED)  # the count beforehand passes over cycles
     outer = e.state, e.handles
@@ -113,7 +113,7 @@ def lower_callee(
 
 
 def returned(
-    e: CircleLowering,
+    e: CircleImporter,
     results: Sequence[Tensor],
     variables: Sequence[Tensor],
     handles: Sequence[str | None],
@@ -129,7 +129,7 @@ def returned(
     return outputs
 
 
-def variable_behind(e: CircleLowering, handle: Tensor, like: Tensor, part: str = "") -> Tensor:
+def variable_behind(e: CircleImporter, handle: Tensor, like: Tensor, part: str = "") -> Tensor:
     """The variable that a handle names. It holds values of the type of `like`."""
     if handle not in e.handles:
         if handle.kind != "RESOURCE":

@@ -4,10 +4,10 @@ import onnx
 
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
-from nnkit.formats.onnx.exporter.exporter import Exporter
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.files import to_files
 from nnkit.formats.onnx.exporter.protos import ProtoWriter
-from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, Target
+from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, OnnxExport
 from nnkit.formats.onnx.read import OnnxModel
 from nnkit.formats.onnx.tensors import text
 from nnkit.graph.model import Graph, Model
@@ -56,17 +56,17 @@ def _describe(model: onnx.ModelProto, source: Model) -> None:
         model.metadata_props.add(key=key, value=value)
 
 
-def _export(graph: Graph, source: Model, opset: int | None) -> tuple[Target, Graph]:
+def _export(graph: Graph, source: Model, opset: int | None) -> tuple[OnnxExport, Graph]:
     if opset is not None and not OLDEST_OPSET <= opset <= CORE_OPSET:
         message = f"nnkit writes opsets {OLDEST_OPSET} to {CORE_OPSET}, and not {opset}"
         raise Unsupported.of("unsupported", message, f"choose one of those with {option('opset')}")
     if opset is not None and opset >= NEWEST_OPSET:
         note(f"onnxruntime 1.32 lacks kernels for opset {NEWEST_OPSET}, and loads no later one")
-    target = Target(opset or USUAL_OPSET, opset is not None, source)
-    exported = Exporter(target).main(graph)
+    target = OnnxExport(opset or USUAL_OPSET, opset is not None, source)
+    exported = OnnxExporter(target).main(graph)
     while target.wanted > target.opset:
-        target = Target(target.wanted, False, source)
-        exported = Exporter(target).main(graph)
+        target = OnnxExport(target.wanted, False, source)
+        exported = OnnxExporter(target).main(graph)
     if target.refused:
         raise Unsupported(*by_kind("unsupported", target.refused))
     return target, exported

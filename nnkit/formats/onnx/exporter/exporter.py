@@ -13,7 +13,7 @@ from typing import Any
 from nnkit.formats.onnx.checks import first_opset
 from nnkit.formats.onnx.exporter import qdq
 from nnkit.formats.onnx.exporter.fit import fit
-from nnkit.formats.onnx.exporter.registry import COMPLEX, REWRITES, Newer, Target
+from nnkit.formats.onnx.exporter.registry import COMPLEX, REWRITES, NeedsLaterOpset, OnnxExport
 from nnkit.formats.onnx.exporter.sizes import Sizes
 from nnkit.graph.dims import best_known, shapes_differ
 from nnkit.graph.model import Graph, Node
@@ -27,18 +27,18 @@ from nnkit.passes.rewrite import Rewriter, fold
 from nnkit.passes.specialize import static_operands
 from nnkit.support.errors import NotSupported, RuleError
 
-MOST_GROWTH = 256  # the elements that folding may add to the file, or widen
-MOST_NESTED = 4  # how often an operator may recur within its own spelling
+MAX_GROWTH = 256  # the elements that folding may add to the file, or widen
+MAX_NESTED = 4  # how often an operator may recur within its own spelling
 
 
-class Exporter(Rewriter):
-    def __init__(self, target: Target, outer: Exporter | None = None) -> None:
+class OnnxExporter(Rewriter):
+    def __init__(self, target: OnnxExport, outer: OnnxExporter | None = None) -> None:
         super().__init__(outer.origin if outer else None)
         self.target, self.outer = target, outer
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
         self.real: dict[Any, Tensor] = {}  # what has been dequantised here
         self.pairs: dict[Tensor, Tensor] = outer.pairs if outer else {}  # complex: as two reals
-        self._spelling: list[Node] = []  # the nodes being spelled, outermost first
+        self._in_progress: list[Node] = []  # the nodes being spelled, outermost first
 
     @property
     def opset(self) -> int:
@@ -47,7 +47,7 @@ class Exporter(Rewriter):
     @property
     def node(self) -> Node:
         """The node being rewritten."""
-        return self._spelling[-1]
+        return self._in_progress[-1]
 
     def nested(self) -> Rewriter:
         """A decomposition's subgraph stays in the core vocabulary until its node is placed."""
@@ -71,7 +71,7 @@ class Exporter(Rewriter):
 
     def subgraph(self, graph: Graph, own: Sequence[Tensor], shared: Sequence[Tensor]) -> Graph:
         """ONNX's subgraph takes the inputs `own`, and reads `shared` from the graph around it."""
-        inner = Exporter(self.target, self)
+        inner = OnnxExporter(self.target, self)
         return inner.closed(graph, own, inner.walk(graph, [*own, *shared]))
 
     def walk(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -126,7 +126,7 @@ class Exporter(Rewriter):
             self.sizes.define([new])
 
     def _refuse(self, node: Node, error: RuleError | Unknown) -> None:
-        if isinstance(error, Newer) and not self.target.fixed:
+        if isinstance(error, NeedsLaterOpset) and not self.target.fixed:
             self.target.wanted = max(self.target.wanted, error.opset)
         if isinstance(error, RuleError):
             reason = error.summary
@@ -148,16 +148,16 @@ class Exporter(Rewriter):
             return node.outputs
         if _is_worth_folding(node):
             return fold(node)
-        if sum(outer.op == node.op for outer in self._spelling) >= MOST_NESTED:
+        if sum(outer.op == node.op for outer in self._in_progress) >= MAX_NESTED:
             raise NotSupported("has no counterpart in ONNX for these types")
         self.sizes.prefer(node.operands)
-        self._spelling.append(node)
+        self._in_progress.append(node)
         try:
             rewrite = REWRITES.get(node.op)
             found = rewrite(self, *node.inputs, **node.attrs) if rewrite else None
             results = self._across(node) if found is None else found
         finally:
-            self._spelling.pop()
+            self._in_progress.pop()
         results = [results] if isinstance(results, Tensor) else results[: len(node.outputs)]
         for result, like in zip(results, node.outputs, strict=True):
             _refine(result, like)
@@ -167,9 +167,10 @@ class Exporter(Rewriter):
         try:
             return self.write(node)
         except NotSupported as error:
-            is_newer = isinstance(error, Newer)
+            is_newer = isinstance(error, NeedsLaterOpset)
             if OPERATORS[node.op].decompose is None or (
-                isinstance(error, Newer) and self.target.would_rise_to(error.opset, node.op)
+                isinstance(error, NeedsLaterOpset)
+                and self.target.would_rise_to(error.opset, node.op)
             ):
                 raise
             try:
@@ -242,4 +243,4 @@ def _is_worth_folding(node: Node) -> bool:
     before, after = (
         sum(x.size * x.type.itemsize for x in xs) for xs in (node.operands, node.outputs)
     )
-    return after <= before or sum(y.size for y in node.outputs) <= MOST_GROWTH
+    return after <= before or sum(y.size for y in node.outputs) <= MAX_GROWTH

@@ -15,7 +15,7 @@ from nnkit.graph.dtypes import Array, stored_bits
 from nnkit.support.log import note
 from nnkit.support.text import quote
 
-MOST_BYTES = 2**31 - 1  # in one protobuf message
+MAX_BYTES = 2**31 - 1  # in one protobuf message
 EXTERNAL_FROM_BYTES = 1024  # shape inference reads smaller ones, and looks only in the model
 MAPPED_FROM_BYTES = 1 << 20
 PAGE, CACHE_LINE = 1 << 16, 64  # Windows maps files in steps of 64 kB
@@ -60,7 +60,7 @@ def to_files(
 
 
 def fits_one_file(size: int) -> bool:
-    return size <= MOST_BYTES
+    return size <= MAX_BYTES
 
 
 def _size(model: onnx.ModelProto, weights: Weights) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.checks import Parameter, Schema, schema_of
-from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, Newer
+from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, NeedsLaterOpset
 from nnkit.formats.onnx.importer.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.graph.dtypes import (
     FLOAT32,
@@ -75,7 +75,7 @@ def fit(node: Node, opset: int) -> Fitted:
                 _fit(node, later)
             except NotSupported:
                 continue
-            raise Newer(later) from None
+            raise NeedsLaterOpset(later) from None
         raise error
 
 

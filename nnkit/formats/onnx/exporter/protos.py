@@ -13,7 +13,7 @@ from nnkit.graph.dtypes import STRING, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 
-MOST_SHARED = 256  # the elements of a nameless constant that is stored once for all its equals
+MAX_SHARED = 256  # the elements of a nameless constant that is stored once for all its equals
 
 
 class _Names:
@@ -111,7 +111,7 @@ def _key(x: Tensor) -> object:
     """Tensors with one key are one tensor in the file."""
     if x.constant is None:
         return x
-    if x.name or x.size > MOST_SHARED or x.type == STRING:
+    if x.name or x.size > MAX_SHARED or x.type == STRING:
         return x.constant, x.shape, x.type
     return x.data.tobytes(), x.shape, x.type
 

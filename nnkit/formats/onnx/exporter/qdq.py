@@ -29,11 +29,11 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.composite import vector
-from nnkit.ops.core.decompose import is_quantized, spell_quantized
+from nnkit.ops.core.decompose import decompose_quantized, is_quantized
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _LAYERS = ("Conv", "ConvTranspose", "FullyConnected", "BatchMatMul")
 _RECURRENT = ("LstmLayer", "RnnLayer", "Svdf")
@@ -42,20 +42,20 @@ _ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
-def write(e: Exporter, node: Node) -> list[Tensor] | None:
+def write(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     """The node's results, or None if it can work on stored integers as it is."""
     if not is_quantized(node):
         return _moved(e, node) if OPERATORS[node.op].kind == "moves" else None
     x = node.operands[0]
     if node.op in _LAYERS and x.quant is None and node.operands[1].quant:
-        return _in_layout(e, node, 1) or spell_quantized(e, node, e.operands(node))
+        return _in_layout(e, node, 1) or decompose_quantized(e, node, e.operands(node))
     if node.op in _RECURRENT or _needs_integers(node):
-        return spell_quantized(e, node, e.operands(node))
+        return decompose_quantized(e, node, e.operands(node))
     if _is_coarse(node):
         with suppress(Unknown):
             if node.op == "Resize":
                 return _resized_exactly(e, node)
-            return spell_quantized(e, node, e.operands(node))
+            return decompose_quantized(e, node, e.operands(node))
     if node.op in ("Relu", "Clip") and _clamps_nothing(node):
         return [e.get(x)]
     if found := _in_layout(e, node, 0) or _in_rows(e, node) or _untransposed(e, node):
@@ -65,7 +65,7 @@ def write(e: Exporter, node: Node) -> list[Tensor] | None:
     return _on_floats(e, node, operands)
 
 
-def _on_floats(e: Exporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
+def _on_floats(e: OnnxExporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
     outputs = [Tensor("", FLOAT32, y.shape) if y.quant else y for y in node.outputs]
     results = e.plain(replace(node, outputs=outputs), operands)
     pairs = zip(results, node.outputs, strict=True)
@@ -90,7 +90,7 @@ def _has_linear_form(x: Tensor) -> bool:
     return x.type == INT32 and not any(x.quant.zero_point)
 
 
-def dequantized(e: Exporter, old: Tensor) -> Tensor:
+def dequantized(e: OnnxExporter, old: Tensor) -> Tensor:
     stored = e.get(old)
     if stored.constant and old.type == INT64 and (stored.data == stored.data.astype(INT32)).all():
         stored = Tensor.of(stored.data, INT32, stored.name)
@@ -103,18 +103,18 @@ def dequantized(e: Exporter, old: Tensor) -> Tensor:
         e.real[key] = e.op("DequantizeLinear", stored, scale, zero_point, **attrs)
     elif key not in e.real:
         widen = Node("Requantize", [like], [Tensor("", FLOAT32)])
-        (e.real[key],) = spell_quantized(e, widen, [stored])
+        (e.real[key],) = decompose_quantized(e, widen, [stored])
     return e.real[key]
 
 
-def quantized(e: Exporter, real: Tensor, like: Tensor) -> Tensor:
+def quantized(e: OnnxExporter, real: Tensor, like: Tensor) -> Tensor:
     if like.type.itemsize > 2 or not _has_linear_form(like):
-        return spell_quantized(e, Node("Requantize", [real], [like]), [real])[0]
+        return decompose_quantized(e, Node("Requantize", [real], [like]), [real])[0]
     scale, zero_point, attrs = _parameters(like)
     return e.op("QuantizeLinear", e.cast(real, FLOAT32), scale, zero_point, **attrs)
 
 
-def _moved(e: Exporter, node: Node) -> list[Tensor] | None:
+def _moved(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     """A node that passes quantised values on gets its pair too, as QDQ runtimes expect."""
     signature, y = OPERATORS[node.op].signature, node.outputs[0]
     data = [x if signature.operand(i).word == "T" else None for i, x in enumerate(node.inputs)]
@@ -135,12 +135,12 @@ def _moved(e: Exporter, node: Node) -> list[Tensor] | None:
         old and (e.get(old) if x is None else dequantized(e, _as(x, y.quant, e)))
         for old, x in zip(node.inputs, data, strict=True)
     ]
-    if node.op == "Pad" and (*node.inputs, None)[2] is None:  # it fills with a stored 0
+    if node.op == "Pad" and node.input(2) is None:  # it fills with a stored 0
         operands[2:3] = [dequantized(e, replace(Tensor.of(0, y.type), quant=y.quant))]
     return _on_floats(e, node, operands)
 
 
-def _as(x: Tensor, quant: Quantization | None, e: Exporter) -> Tensor:
+def _as(x: Tensor, quant: Quantization | None, e: OnnxExporter) -> Tensor:
     """The same stored integers under another quantisation."""
     if x.quant == quant:
         return x
@@ -173,14 +173,14 @@ def _is_coarse(node: Node) -> bool:
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
-def _resized_exactly(e: Exporter, node: Node) -> list[Tensor]:
+def _resized_exactly(e: OnnxExporter, node: Node) -> list[Tensor]:
     """The integer spelling resizes axes 1 and 2, wherever the layout has put them."""
     x, y = node.operands[0], node.outputs[0]
     kept = [axis for axis in range(x.rank) if x.sizes[axis] == y.sizes[axis]]
     order = [kept[0], *(axis for axis in range(x.rank) if axis not in kept), *kept[1:]]
     sizes = e.ints([y.sizes[axis] for axis in order])
     operands = [e.transpose(e.get(x), order), None, None, sizes]
-    (result,) = spell_quantized(e, replace(node, attrs=node.attrs | {"axes": None}), operands)
+    (result,) = decompose_quantized(e, replace(node, attrs=node.attrs | {"axes": None}), operands)
     return [e.transpose(result, np.argsort(order).tolist())]
 
 
@@ -205,7 +205,7 @@ def _clamps_nothing(node: Node) -> bool:
     )
 
 
-def _with_scaled_bias(e: Exporter, node: Node) -> list[Tensor | None]:
+def _with_scaled_bias(e: OnnxExporter, node: Node) -> list[Tensor | None]:
     """A bias counts in the product of the other two scales, whatever it says of itself."""
     x, weights, bias = (*node.inputs, None)[:3]
     if not (x and x.quant and weights and weights.quant and bias) or is_float(bias.type):
@@ -220,7 +220,7 @@ def _with_scaled_bias(e: Exporter, node: Node) -> list[Tensor | None]:
 
 
 def _through(
-    e: Exporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
+    e: OnnxExporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
 ) -> Tensor:
     """Write one more node on quantised tensors, whose output is quantised as `like`."""
     y = Tensor("", like.dtype, shape, like.quant)
@@ -228,14 +228,14 @@ def _through(
     return y
 
 
-def _transposed(e: Exporter, x: Tensor, order: list[int]) -> Tensor:
+def _transposed(e: OnnxExporter, x: Tensor, order: list[int]) -> Tensor:
     y = _through(e, "Transpose", [x, e.ints(order)], x, tuple(x.dims[axis] for axis in order))
     if x.quant and x.quant.per_channel:
         y.quant = replace(x.quant, axis=order.index(x.quant.axis))
     return y
 
 
-def _in_layout(e: Exporter, node: Node, channels_last: int) -> list[Tensor] | None:
+def _in_layout(e: OnnxExporter, node: Node, channels_last: int) -> list[Tensor] | None:
     """The transposes go outside the node's pairs, so that a runtime still finds its pattern."""
     if node.attrs.get("channels_last", channels_last) == channels_last:
         return None
@@ -253,7 +253,7 @@ def _in_layout(e: Exporter, node: Node, channels_last: int) -> list[Tensor] | No
     return [e.get(_transposed(e, result, back))]
 
 
-def _in_rows(e: Exporter, node: Node) -> list[Tensor] | None:
+def _in_rows(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     """A FullyConnected that is no Gemm as it stands, between two quantised Reshapes."""
     if node.op != "FullyConnected":
         return None
@@ -271,7 +271,7 @@ def _in_rows(e: Exporter, node: Node) -> list[Tensor] | None:
     return [e.get(result)]
 
 
-def _untransposed(e: Exporter, node: Node) -> list[Tensor] | None:
+def _untransposed(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     flags = [node.attrs.get(name) for name in ("transA", "transB")]
     if node.op != "BatchMatMul" or not any(flags):
         return None

@@ -26,7 +26,7 @@ def rewrites(*names: str) -> Callable[[R], R]:
     return register
 
 
-class Newer(NotSupported):
+class NeedsLaterOpset(NotSupported):
     """ONNX can say this only from a later opset on."""
 
     def __init__(self, opset: int) -> None:
@@ -35,7 +35,7 @@ class Newer(NotSupported):
 
 
 @dataclass
-class Target:
+class OnnxExport:
     opset: int
     fixed: bool  # the user chose the opset
     source: Model

@@ -9,11 +9,11 @@ from nnkit.formats.onnx import checks
 from nnkit.formats.onnx.importer.registry import special
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.signature import Slot
+from nnkit.ops.core.signature import OperandSpec
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 S = TypeVar("S", bound=Callable[..., Tensor | Sequence[Tensor]])
 
@@ -21,13 +21,13 @@ MICROSOFT = "com.microsoft."
 
 
 def _schema(signature: str, attributes: Mapping[str, str]) -> checks.Schema:
-    inputs, outputs = ([*map(Slot.parse, side.split())] for side in signature.split("->"))
-    named = {kind: [*map(Slot.parse, names.split())] for kind, names in attributes.items()}
+    inputs, outputs = ([*map(OperandSpec.parse, side.split())] for side in signature.split("->"))
+    named = {kind: [*map(OperandSpec.parse, names.split())] for kind, names in attributes.items()}
 
-    def parameters(slots: list[Slot]) -> tuple[checks.Parameter, ...]:
+    def parameters(slots: list[OperandSpec]) -> tuple[checks.Parameter, ...]:
         return tuple(checks.Parameter(s.word, "?" in s.marks, "", frozenset()) for s in slots)
 
-    def counts(slots: list[Slot]) -> tuple[int, int | None]:
+    def counts(slots: list[OperandSpec]) -> tuple[int, int | None]:
         least = max(n for n, slot in enumerate(slots, 1) if "?" not in slot.marks)
         return least, None if "*" in slots[-1].marks else len(slots)
 
@@ -59,9 +59,9 @@ def extension(
     taken = sum("!" not in word for word in operands)
     several = sum("!" not in word for word in results) > 1
 
-    def register(spell: S) -> S:
+    def register(translate: S) -> S:
         @special(name)
-        def lower(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | Sequence[Tensor]:
+        def lower(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | Sequence[Tensor]:
             node.roles = schema.roles
             checks.check_node(node, schema)
             for words, tensors in ((operands, node.inputs), (results, node.outputs)):
@@ -73,9 +73,9 @@ def extension(
                     raise NotSupported(f"is not supported with {key} set")
             attrs |= {"outputs": len(node.outputs)} if several else {}
             padded = [*node.inputs, *[None] * (taken - len(node.inputs))]
-            return spell(e, *(padded if "*" in signature else padded[:taken]), **attrs)
+            return translate(e, *(padded if "*" in signature else padded[:taken]), **attrs)
 
-        return spell
+        return translate
 
     return register
 
@@ -83,7 +83,7 @@ def extension(
 def core(op: str, **fixed: Any) -> Callable[..., list[Tensor]]:
     """The spelling that is one core operator with the same operands, attributes and results."""
 
-    def spell(e: OnnxLowering, *operands: Any, outputs: int = 1, **attrs: Any) -> list[Tensor]:
+    def translate(e: OnnxImporter, *operands: Any, outputs: int = 1, **attrs: Any) -> list[Tensor]:
         return e.emit(op, operands, {**attrs, **fixed}, outputs)
 
-    return spell
+    return translate

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from nnkit.formats.importer import Lowering
+from nnkit.formats.importer import Importer
 from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.formats.onnx import checks
 from nnkit.formats.onnx.importer import functions
@@ -39,7 +39,7 @@ def _is_outdated(op: str, opset: int) -> bool:
     return then is None or later is None or then.version != later.version
 
 
-class OnnxLowering(Lowering):
+class OnnxImporter(Importer):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.opsets = {**model.opsets, "": model.opsets.get("") or self._guess_opset()}
@@ -54,7 +54,7 @@ class OnnxLowering(Lowering):
         """That of the default domain, in the graph or function that is being lowered."""
         return self.opsets[""]
 
-    def spell(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
         since = None if node.domain else checks.first_opset(node.op)
         if since is None and node.callee in self.model.functions:
             return self._call_local(node)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel, rule
 from nnkit.formats.circle.exporter.retype import real_values
@@ -37,12 +37,12 @@ _CLAMPS: dict[tuple[float, float], str] = {
     (0, 6): "RELU6",
     (-1, 1): "RELU_N1_TO_1",
 }
-_MOST_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
+_MAX_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
 
 
-def broadcasting(w: Writer, name: str, operands: Sequence[Tensor], y: Tensor) -> Tensor:
+def broadcasting(w: CircleExporter, name: str, operands: Sequence[Tensor], y: Tensor) -> Tensor:
     """Past a kernel's rank, neighbouring axes that broadcast alike are merged."""
-    if len(operands) == 1 or y.shape is None or y.rank <= _MOST_AXES.get(name, 4):
+    if len(operands) == 1 or y.shape is None or y.rank <= _MAX_AXES.get(name, 4):
         return w.write(name, operands, y)
     shapes = [(1,) * (y.rank - x.rank) + x.dims for x in operands]
     axes = [axis for axis in range(y.rank) if y.dims[axis] != 1]
@@ -60,7 +60,7 @@ def broadcasting(w: Writer, name: str, operands: Sequence[Tensor], y: Tensor) ->
     return w.copy(w.write(name, parts, replace(y, shape=tuple(shape))), y)
 
 
-def _same(w: Writer, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
+def _same(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
     return broadcasting(w, _BUILTIN_OF[w.node.op], operands, y)
 
 
@@ -70,29 +70,29 @@ for _core in _BUILTIN_OF:
 
 
 @rule("Where")
-def _where(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+def _where(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     return broadcasting(w, "SELECT_V2", operands, y)
 
 
 @rule("Max", "Min")
-def _extreme(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+def _extreme(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     return _same(w, y, *operands) if len(operands) == 2 else None
 
 
 @rule("Relu")
-def _relu(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _relu(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return _same(w, y, x) if x.quant or is_float(x.type) else w.op("Max", x, w.like(0, x))
 
 
 @rule("Abs")
-def _abs(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _abs(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     if x.quant or is_float(x.type):
         return _same(w, y, x)
     return x if x.type.kind == "u" else w.op("Max", x, w.op("Neg", x))
 
 
 @rule("Sign")
-def _sign(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
+def _sign(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
     """SIGN makes NaN 0."""
     if x.quant:
         return None
@@ -101,7 +101,7 @@ def _sign(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
 
 
 @rule("PRelu")
-def _prelu(w: Writer, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
+def _prelu(w: CircleExporter, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
     if w.avoids(x):
         return w.op("Add", w.op("Relu", x), w.op("Mul", w.op("Min", x, w.like(0, x)), slope))
     if x.quant or (is_float(x.type) and y.rank <= 4):
@@ -110,34 +110,34 @@ def _prelu(w: Writer, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
 
 
 @rule("HardSwish")
-def _hard_swish(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _hard_swish(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     if w.avoids(x):
         return w.op("Mul", x, affine(w, clamp(w, affine(w, x, 1, 3), 0, 6), 1 / 6, 0))
     return _same(w, y, x)
 
 
 @rule("Ceil")
-def _ceil(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _ceil(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.op("Neg", w.op("Floor", w.op("Neg", x))) if w.avoids(x) else _same(w, y, x)
 
 
 @rule("LeakyRelu")
-def _leaky_relu(w: Writer, y: Tensor, x: Tensor, *, alpha: float) -> Tensor:
+def _leaky_relu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Tensor:
     return w.write("LEAKY_RELU", [x], y, alpha=alpha)
 
 
 @rule("Elu")
-def _elu(w: Writer, y: Tensor, x: Tensor, *, alpha: float) -> Tensor | None:
+def _elu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Tensor | None:
     return _same(w, y, x) if alpha == 1 else None
 
 
 @rule("Gelu")
-def _gelu(w: Writer, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+def _gelu(w: CircleExporter, y: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     return w.write("GELU", [x], y, approximate=approximate == "tanh")
 
 
 @rule("Pow", "WholePow")
-def _pow(w: Writer, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
+def _pow(w: CircleExporter, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
     if x.quant or exponent.quant:
         return None
     single = exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank
@@ -149,7 +149,7 @@ def _pow(w: Writer, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
 
 
 @rule("Clip")
-def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
+def _clip(w: CircleExporter, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
     if any(b is not None and (b.constant is None or b.quant) for b in bounds):
         return None
     given = [None if bound is None else bound.data.item() for bound in (*bounds, None, None)]
@@ -174,7 +174,7 @@ def _clip(w: Writer, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | N
 
 
 @rule("Cast")
-def _cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
+def _cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
     if x.dtype == y.dtype:
         return x
     old, new = (type_name(t.dtype) for t in (x, y))
@@ -185,21 +185,21 @@ def _cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
 
 
 @rule("BitCast", "Reinterpret")
-def _bit_cast(w: Writer, y: Tensor, x: Tensor, **_: Any) -> Tensor:
+def _bit_cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
     if BOOL in (x.type, y.type):
         return w.cast(x, y.type)
     return x if x.dtype == y.dtype else w.write("BITCAST", [x], y)
 
 
 @rule("Requantize")
-def _requantize(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _requantize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.requantize(real_values(w, x) if x.constant and x.type.itemsize > 2 else x, y)
 
 
 # Functions that have no builtin operator
 
 
-def _polynomial(w: Writer, x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def _polynomial(w: CircleExporter, x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """Of x, x², x³..., by Horner's rule."""
     y = affine(w, x, coefficients[-1], 0)
     for coefficient in coefficients[-2::-1]:
@@ -207,13 +207,13 @@ def _polynomial(w: Writer, x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return y
 
 
-def _near_zero(w: Writer, x: Tensor, series: Sequence[float], elsewhere: Tensor) -> Tensor:
+def _near_zero(w: CircleExporter, x: Tensor, series: Sequence[float], elsewhere: Tensor) -> Tensor:
     """The power series where the closed form would cancel."""
     small = w.op("Less", w.op("Abs", x), w.like(0.03, x))
     return w.op("Where", small, _polynomial(w, x, series), elsewhere)
 
 
-def _erf(w: Writer, x: Tensor) -> Tensor:
+def _erf(w: CircleExporter, x: Tensor) -> Tensor:
     """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
     t = w.op("Reciprocal", affine(w, w.op("Abs", x), 0.3275911, 1))
     tail = _polynomial(w, t, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
@@ -222,41 +222,41 @@ def _erf(w: Writer, x: Tensor) -> Tensor:
     return _near_zero(w, x, (gain, 0, -gain / 3), _with_sign_of(w, x, size))
 
 
-def _with_sign_of(w: Writer, x: Tensor, size: Tensor) -> Tensor:
+def _with_sign_of(w: CircleExporter, x: Tensor, size: Tensor) -> Tensor:
     return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Neg", size), size)
 
 
-def _other_leg(w: Writer, x: Tensor) -> Tensor:
+def _other_leg(w: CircleExporter, x: Tensor) -> Tensor:
     return w.op("Sqrt", w.op("Mul", affine(w, x, -1, 1), affine(w, x, 1, 1)))
 
 
-def _area(w: Writer, x: Tensor, offset: int) -> Tensor:
+def _area(w: CircleExporter, x: Tensor, offset: int) -> Tensor:
     """log(x + sqrt(x² + offset)). Far out, where x² could overflow, that is log(2x)."""
     root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, offset))
     near, far = w.op("Log", w.op("Add", x, root)), affine(w, w.op("Log", x), 1, math.log(2))
     return w.op("Where", w.op("Less", w.op("Abs", x), w.like(1e3, x)), near, far)
 
 
-def _asinh(w: Writer, x: Tensor) -> Tensor:
+def _asinh(w: CircleExporter, x: Tensor) -> Tensor:
     size = _area(w, w.op("Abs", x), 1)
     return _near_zero(w, x, (1, 0, -1 / 6), _with_sign_of(w, x, size))
 
 
-def _halved(w: Writer, join: str, function: str, x: Tensor) -> Tensor:
+def _halved(w: CircleExporter, join: str, function: str, x: Tensor) -> Tensor:
     return affine(w, w.op(join, w.op(function, x), w.op(function, w.op("Neg", x))), 0.5, 0)
 
 
-def _round_away(w: Writer, x: Tensor) -> Tensor:
+def _round_away(w: CircleExporter, x: Tensor) -> Tensor:
     whole = w.op("Floor", size := w.op("Abs", x))
     up = w.op("GreaterOrEqual", w.op("Sub", size, whole), w.like(0.5, x))
     return _with_sign_of(w, x, w.op("Add", whole, w.cast(up, x.type)))
 
 
-def _remainder(w: Writer, a: Tensor, b: Tensor) -> Tensor:
+def _remainder(w: CircleExporter, a: Tensor, b: Tensor) -> Tensor:
     return _with_sign_of(w, a, w.op("FloorMod", w.op("Abs", a), w.op("Abs", b)))
 
 
-def _filled_like(w: Writer, x: Tensor, value: float) -> Tensor:
+def _filled_like(w: CircleExporter, x: Tensor, value: float) -> Tensor:
     return w.op("Expand", w.like(value, x), vector(x.dims))
 
 
@@ -284,7 +284,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 
 
 @rule(*_FORMULAS)
-def _formula(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+def _formula(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     return None if any(x.quant for x in operands) else _FORMULAS[w.node.op](w, *operands)
 
 
@@ -301,7 +301,7 @@ _REDUCERS = {
 
 @rule(*_REDUCERS)
 def _reduce(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     axes: Tensor | None = None,
@@ -327,20 +327,20 @@ def _reduce(
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _global_pool(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     op = "ReduceMax" if w.node.op == "GlobalMaxPool" else "ReduceMean"
     return w.op(op, x, w.ints(range(2, x.rank)), noop_with_empty_axes=1)
 
 
 @rule("CumSum")
-def _cumsum(w: Writer, y: Tensor, x: Tensor, axis: Tensor, **attrs: int) -> Tensor:
+def _cumsum(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: int) -> Tensor:
     options = {name: bool(value) for name, value in attrs.items()}
     return w.write("CUMSUM", [x, w.int32(w.reshape(axis, []))], y, **options)
 
 
 @rule("ArgMax", "ArgMin")
 def _arg_extreme(
-    w: Writer, y: Tensor, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
+    w: CircleExporter, y: Tensor, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
 ) -> Tensor:
     axis %= x.rank
     name = "ARG_MAX" if w.node.op == "ArgMax" else "ARG_MIN"

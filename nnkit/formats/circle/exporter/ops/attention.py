@@ -7,8 +7,8 @@ import math
 from functools import partial, reduce
 from typing import Any
 
-from nnkit.formats.circle.exporter.dynamic_shapes import OpenTracer, opened, original
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.dynamic_shapes import DynamicTracer, original, with_dynamic_sizes
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import differ
 from nnkit.graph.dtypes import BOOL, INT32
@@ -25,7 +25,7 @@ from nnkit.ops.nn.attention import (
 
 
 def _within_reach(
-    t: OpenTracer,
+    t: DynamicTracer,
     scores: Tensor,
     past: Tensor | None,
     lengths: Tensor | None,
@@ -52,12 +52,14 @@ def _within_reach(
 
 
 @rule("Attention")
-def _attention(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
+def _attention(
+    w: CircleExporter, y: Tensor, *operands: Tensor | None, **attrs: Any
+) -> list[Tensor] | None:
     if any(x.quant for x in w.node.operands):
         return None
-    given: list[Any] = [x and opened(x) for x in (*operands, None, None, None, None)]
+    given: list[Any] = [x and with_dynamic_sizes(x) for x in (*operands, None, None, None, None)]
     q, k, v, mask, past_key, past_value, lengths = given[:7]
-    t, never = OpenTracer(w), w.like(-math.inf, q)
+    t, never = DynamicTracer(w), w.like(-math.inf, q)
     keys = after(t, past_key, split_heads(t, k, attrs["kv_num_heads"]))
     values = after(t, past_value, split_heads(t, v, attrs["kv_num_heads"]))
     queries = split_heads(t, q, attrs["q_num_heads"])

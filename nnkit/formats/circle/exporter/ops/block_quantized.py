@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported
 
 
-def _weights(w: Writer, codes: Tensor, scales: Tensor, zeros: Tensor | None, size: int) -> Tensor:
+def _weights(
+    w: CircleExporter, codes: Tensor, scales: Tensor, zeros: Tensor | None, size: int
+) -> Tensor:
     """The codes with their parameters, in the source's form: LiteRT has other kernels for each."""
     source = w.origin and w.origin.operands[1].quant
     by_size = isinstance(source, BlockQuantization) and source.by_size
@@ -24,7 +26,7 @@ def _weights(w: Writer, codes: Tensor, scales: Tensor, zeros: Tensor | None, siz
 
 @rule("BlockFullyConnected")
 def _fully_connected(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     codes: Tensor,
@@ -43,7 +45,7 @@ def _fully_connected(
 
 @rule("BlockLookup")
 def _lookup(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     ids: Tensor,
     codes: Tensor,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnkit.formats.circle.exporter.exporter import Writer, loosened
+from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
 from nnkit.formats.circle.exporter.loops import repeat, scan
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import unknown
@@ -16,7 +16,7 @@ from nnkit.ops.tensor.control_flow import counter_shape, loop_operands, scan_ope
 
 @rule("If")
 def _if(
-    w: Writer, y: Tensor, condition: Tensor, *operands: Tensor, **branches: Graph
+    w: CircleExporter, y: Tensor, condition: Tensor, *operands: Tensor, **branches: Graph
 ) -> list[Tensor]:
     """Constants are not passed in, so that they stay constants."""
     if condition.constant is not None:
@@ -26,26 +26,26 @@ def _if(
     passed = list(dict.fromkeys(x for x in operands if x.constant is None))
     options = {}
     for side in ("then", "else"):
-        inner = Writer(w.job)
-        own = {x: inner.enter(replace(loosened(x), name="")) for x in passed}
+        inner = CircleExporter(w.job)
+        own = {x: inner.enter(replace(with_fresh_dimensions(x), name="")) for x in passed}
         results = inner.inline(branches[f"{side}_branch"], [own.get(x, x) for x in operands])
         options[f"{side}_subgraph_index"] = inner.finish([*own.values()], results)
     return w.write_all("IF", [condition, *passed], w.node.outputs, **options)
 
 
 @rule("Loop")
-def _loop(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
+def _loop(w: CircleExporter, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
     limit, condition, carried, shared = loop_operands(operands, attrs)
     body: Graph = attrs["body"]
     if limit is not None:
         limit = w.reshape(limit, [])
 
-    def going(t: Writer, index: Tensor, flag: Tensor, *values: Tensor) -> Tensor:
+    def going(t: CircleExporter, index: Tensor, flag: Tensor, *values: Tensor) -> Tensor:
         if limit is None:
             return flag
         return t.op("And", flag, t.op("Less", t.cast(index, INT64), limit))
 
-    def step(t: Writer, index: Tensor, flag: Tensor, *values: Tensor) -> Sequence[Tensor]:
+    def step(t: CircleExporter, index: Tensor, flag: Tensor, *values: Tensor) -> Sequence[Tensor]:
         pairs = zip((t.cast(index, INT64), flag), body.inputs, strict=False)
         counters = [t.reshape(x, counter_shape(declared)) for x, declared in pairs]
         again, *results = t.inline(body, [*counters, *values, *shared])
@@ -57,6 +57,6 @@ def _loop(w: Writer, y: Tensor, *operands: Tensor | None, **attrs: Any) -> list[
 
 
 @rule("Scan")
-def _scan(w: Writer, y: Tensor, *operands: Tensor, **attrs: Any) -> list[Tensor]:
+def _scan(w: CircleExporter, y: Tensor, *operands: Tensor, **attrs: Any) -> list[Tensor]:
     states, sequences, shared = scan_operands(operands, attrs)
     return scan(w, lambda t, *given: t.inline(attrs["body"], [*given, *shared]), states, sequences)

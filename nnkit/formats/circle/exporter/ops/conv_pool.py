@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import INT32_MOST, Writer
+from nnkit.formats.circle.exporter.exporter import INT32_MAX, CircleExporter
 from nnkit.formats.circle.exporter.ops.matmul_softmax import bias_for
 from nnkit.formats.circle.exporter.ops.movement import in_channels_last
 from nnkit.formats.circle.exporter.registry import rule
@@ -62,7 +62,9 @@ def _margins(
     return margins, same and np.any(margins).item()
 
 
-def _padded(w: Writer, x: Tensor, margins: Margins | None, value: float | None = None) -> Tensor:
+def _padded(
+    w: CircleExporter, x: Tensor, margins: Margins | None, value: float | None = None
+) -> Tensor:
     """By default with the real number zero."""
     if margins is None:
         raise Unknown
@@ -75,7 +77,7 @@ def _by_axis(pattern: str, values: Sequence[int] | None, rank: int) -> dict[str,
     return {pattern.format(letter): value for letter, value in pairs}
 
 
-def _as_2d(w: Writer, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
+def _as_2d(w: CircleExporter, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
     """A window along one axis, as one along the width of an image of one row."""
     for name, first in ("strides", 1), ("dilations", 1), ("kernel_shape", 1), ("output_shape", 1):
         if attrs.get(name):
@@ -90,7 +92,12 @@ def _as_2d(w: Writer, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor
 
 @rule("Conv")
 def _conv(
-    w: Writer, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any
+    w: CircleExporter,
+    y: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    **attrs: Any,
 ) -> Tensor:
     if not attrs["channels_last"]:
         return in_channels_last(w, x, weights, bias, **attrs)
@@ -122,7 +129,7 @@ def _conv(
 
 @rule("ConvTranspose")
 def _conv_transpose(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     weights: Tensor,
@@ -164,12 +171,12 @@ def _conv_transpose(
     return _padded(w, found, cuts)
 
 
-def _by_taps(w: Writer, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
+def _by_taps(w: CircleExporter, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
     """A pool of a padded input that no kernel takes, axis by axis, from a slice for each tap."""
     for axis, setting in enumerate(window_settings(attrs["kernel_shape"], attrs), 1):
         taps, stride, dilation = setting[:3]
         bounds = [
-            (tap * dilation, (tap + 1 - taps) * dilation or INT32_MOST, axis, stride)
+            (tap * dilation, (tap + 1 - taps) * dilation or INT32_MAX, axis, stride)
             for tap in range(taps)
         ]
         parts = [w.op("Slice", x, *(w.ints([n]) for n in each)) for each in bounds]
@@ -177,7 +184,9 @@ def _by_taps(w: Writer, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
     return x
 
 
-def _divided_sums(w: Writer, x: Tensor, *, count_include_pad: int, **attrs: Any) -> Tensor | None:
+def _divided_sums(
+    w: CircleExporter, x: Tensor, *, count_include_pad: int, **attrs: Any
+) -> Tensor | None:
     """Where sizes are open, the windows' cells are counted by pooling ones."""
     if count_include_pad or Tensor(shape=x.dims[1:-1]).is_static:
         return None
@@ -189,7 +198,7 @@ def _lowest(x: Tensor) -> float:
     return -math.inf if is_float(x.type) else integer_range(x.type)[0]
 
 
-def _places_of_maxima(w: Writer, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
+def _places_of_maxima(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
     """Each window's cells are gathered. A tap in the padding repeats one that is not."""
     if attrs["channels_last"]:
         raise NotSupported(f"has no {w.job.format} form that gives the indices")
@@ -212,7 +221,7 @@ def _places_of_maxima(w: Writer, x: Tensor, y: Tensor, attrs: dict[str, Any]) ->
 
 
 @rule("MaxPool", "AveragePool", "SumPool")
-def _pool(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | list[Tensor] | None:
+def _pool(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | list[Tensor] | None:
     if len(w.node.outputs) > 1:
         return [w.op("MaxPool", x, **attrs), _places_of_maxima(w, x, y, attrs)]
     if not attrs["channels_last"]:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from flatbuffers import flexbuffers
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.loops import repeat
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import unknown
@@ -18,7 +18,7 @@ from nnkit.ops.nn.nms import DetectionSettings
 
 @rule("DetectBoxes")
 def _detect_boxes(
-    w: Writer, y: Tensor, *operands: Tensor, settings: DetectionSettings
+    w: CircleExporter, y: Tensor, *operands: Tensor, settings: DetectionSettings
 ) -> list[Tensor]:
     options = bytes(flexbuffers.Dumps(asdict(settings)))
     name = "custom.TFLite_Detection_PostProcess"
@@ -26,7 +26,7 @@ def _detect_boxes(
 
 
 @rule("PaddedSuppression")
-def _padded_suppression(w: Writer, y: Tensor, *operands: Tensor) -> list[Tensor]:
+def _padded_suppression(w: CircleExporter, y: Tensor, *operands: Tensor) -> list[Tensor]:
     """Only V5 gives the scores. With a sigma of 0 it is V4."""
     boxes, scores, most, *limits = *operands, w.like(0, operands[0])
     scalars = [w.reshape(x, []) for x in (w.int32(most), *limits[:3])]
@@ -35,7 +35,7 @@ def _padded_suppression(w: Writer, y: Tensor, *operands: Tensor) -> list[Tensor]
 
 @rule("NonMaxSuppression")
 def _non_max_suppression(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     boxes: Tensor,
     scores: Tensor,
@@ -55,7 +55,7 @@ def _non_max_suppression(
         half = affine(w, sides, 0.5, 0)
         boxes = w.op("Concat", w.op("Sub", centres, half), w.op("Add", centres, half), axis=2)
 
-    def step(t: Writer, index: Tensor, rows: Tensor) -> list[Tensor]:
+    def step(t: CircleExporter, index: Tensor, rows: Tensor) -> list[Tensor]:
         image, label = t.op("FloorDiv", index, classes), t.op("FloorMod", index, classes)
         own = t.op("Gather", t.op("Gather", scores, image, negative=0), label, negative=0)
         operands = [t.op("Gather", boxes, image, negative=0), own, most, overlap, least]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import Shape, product, unknown
 from nnkit.graph.dtypes import BOOL, INT32, INT64
@@ -16,7 +16,7 @@ from nnkit.ops.tensor.slice_gather_pad import gather_axes, zero_like
 from nnkit.support.errors import NotSupported
 
 
-def _from_the_start(w: Writer, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
+def _from_the_start(w: CircleExporter, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
     """As int32. With several sizes, the last axis has an index for each."""
     indices = w.int32(indices)
     if not negative or (indices.constant is not None and not (indices.data < 0).any()):
@@ -28,7 +28,14 @@ def _from_the_start(w: Writer, indices: Tensor, sizes: Shape, negative: int) -> 
 
 @rule("Gather")
 def _gather(
-    w: Writer, y: Tensor, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, negative: int
+    w: CircleExporter,
+    y: Tensor,
+    x: Tensor,
+    indices: Tensor,
+    *,
+    axis: int,
+    batch_dims: int,
+    negative: int,
 ) -> Tensor:
     axis, batch = gather_axes(x, indices, axis, batch_dims)
     indices = _from_the_start(w, indices, x.dims[axis : axis + 1], negative)
@@ -48,7 +55,9 @@ def _gather(
     return reshaped(w, found, [*dims[:axis], *picked, *dims[axis + 1 :]])
 
 
-def _addresses(w: Writer, x: Tensor, indices: Tensor, batch_dims: int, negative: int) -> Tensor:
+def _addresses(
+    w: CircleExporter, x: Tensor, indices: Tensor, batch_dims: int, negative: int
+) -> Tensor:
     """Rows of indices that start with the position on the batch axes."""
     depth = Tensor(shape=indices.dims[-1:]).size
     indices = _from_the_start(w, indices, x.dims[batch_dims:][:depth], negative)
@@ -61,13 +70,13 @@ def _addresses(w: Writer, x: Tensor, indices: Tensor, batch_dims: int, negative:
 
 
 @rule("GatherND")
-def _gather_nd(w: Writer, y: Tensor, x: Tensor, indices: Tensor, **attrs: int) -> Tensor:
+def _gather_nd(w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, **attrs: int) -> Tensor:
     return w.write("GATHER_ND", [x, _addresses(w, x, indices, **attrs)], y)
 
 
 @rule("ScatterND")
 def _scatter_nd(
-    w: Writer, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any
+    w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any
 ) -> Tensor:
     """Rows are numbered, so that the unsorted segment operators can place them."""
     if attrs["reduction"] not in ("none", "add", "mul", "max", "min"):
@@ -95,7 +104,7 @@ def _scatter_nd(
     return reshaped(w, w.op("Gather", both, chosen, negative=0), x.dims)
 
 
-def with_axis_last(w: Writer, x: Tensor, axis: int) -> tuple[Tensor, list[int]]:
+def with_axis_last(w: CircleExporter, x: Tensor, axis: int) -> tuple[Tensor, list[int]]:
     """The tensor with this axis and its last swapped, and the order that does and undoes that."""
     order = list(range(x.rank))
     order[axis], order[-1] = order[-1], order[axis]
@@ -104,7 +113,7 @@ def with_axis_last(w: Writer, x: Tensor, axis: int) -> tuple[Tensor, list[int]]:
 
 @rule("TopK")
 def _top_k(
-    w: Writer, y: Tensor, x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int
+    w: CircleExporter, y: Tensor, x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int
 ) -> list[Tensor] | None:
     def mirrored(z: Tensor) -> Tensor:
         return z if largest else w.op("Neg" if z.type.kind == "f" else "BitwiseNot", z)
@@ -119,7 +128,9 @@ def _top_k(
 
 
 @rule("Trilu")
-def _trilu(w: Writer, y: Tensor, x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
+def _trilu(
+    w: CircleExporter, y: Tensor, x: Tensor, k: Tensor | None = None, *, upper: int
+) -> Tensor:
     rows, columns = w.int32(positions(w, x.dims[-2], 1)), w.int32(positions(w, x.dims[-1]))
     edge = w.int32(w.ints(0) if k is None else w.reshape(k, []))
     kept = w.op("GreaterOrEqual" if upper else "LessOrEqual", w.op("Sub", columns, rows), edge)
@@ -128,7 +139,7 @@ def _trilu(w: Writer, y: Tensor, x: Tensor, k: Tensor | None = None, *, upper: i
 
 @rule("GatherElements")
 def _gather_elements(
-    w: Writer, y: Tensor, x: Tensor, indices: Tensor, *, axis: int
+    w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, *, axis: int
 ) -> Tensor | None:
     """For open sizes, as GATHER_ND of every element's full address."""
     if x.is_static and indices.is_static:
@@ -143,7 +154,7 @@ def _gather_elements(
 
 
 @rule("NonZero")
-def _non_zero(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
+def _non_zero(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
     if x.quant or not x.rank:
         return None
     rows = w.write("WHERE", [w.cast(x, BOOL)], Tensor("", INT64, (unknown(), x.rank)))
@@ -151,7 +162,9 @@ def _non_zero(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
 
 
 @rule("Compress")
-def _compress(w: Writer, y: Tensor, x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
+def _compress(
+    w: CircleExporter, y: Tensor, x: Tensor, condition: Tensor, *, axis: int | None
+) -> Tensor:
     chosen = w.reshape(w.op("NonZero", condition), [-1])
     x = w.reshape(x, [-1]) if axis is None else x
     return w.op("Gather", x, chosen, axis=axis or 0, negative=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import bias_type
 from nnkit.formats.circle.exporter.ops.indexing import with_axis_last
 from nnkit.formats.circle.exporter.registry import rule
@@ -19,10 +19,12 @@ from nnkit.ops.math.elementwise import affine
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS, LARGEST_FACTOR
 from nnkit.support.errors import NotSupported
 
-MOST_AXES = 5  # of BATCH_MATMUL
+MAX_AXES = 5  # of BATCH_MATMUL
 
 
-def bias_for(w: Writer, x: Tensor, weights: Tensor, bias: Tensor | None, units: int) -> Tensor:
+def bias_for(
+    w: CircleExporter, x: Tensor, weights: Tensor, bias: Tensor | None, units: int
+) -> Tensor:
     """A vector, of zeros if there is no bias. An integer one gets the scale that kernels assume."""
     dtype = np.dtype(bias_type(x))
     bias = Tensor.of(np.zeros(units, dtype)) if bias is None else bias
@@ -35,7 +37,13 @@ def bias_for(w: Writer, x: Tensor, weights: Tensor, bias: Tensor | None, units: 
 
 @rule("FullyConnected")
 def _fully_connected(
-    w: Writer, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+    w: CircleExporter,
+    y: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    keep_dims: int,
 ) -> Tensor:
     bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
     keeps = bool(keep_dims) and x.rank != 2
@@ -47,7 +55,7 @@ def _fully_connected(
 
 @rule("Gemm")
 def _gemm(
-    w: Writer, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any
+    w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any
 ) -> Tensor | None:
     by_unit = c is None or (c.rank and c.dims[-1] == y.dims[-1] == product(c.dims))
     if b.constant is None or not b.size or attrs["transA"] or attrs["alpha"] != 1:
@@ -59,7 +67,7 @@ def _gemm(
 
 
 @rule("MatMul")
-def _matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if b.constant is not None and b.rank == 2 and a.rank > 1 and b.size:
         return w.op("FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
     left, right = w.unsqueeze(a, *[0] * (a.rank == 1)), w.unsqueeze(b, *[1] * (b.rank == 1))
@@ -69,8 +77,8 @@ def _matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("BatchMatMul")
-def _batch_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
-    if y.rank <= MOST_AXES:
+def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
+    if y.rank <= MAX_AXES:
         adjoint = {"adjoint_lhs": bool(attrs["transA"]), "adjoint_rhs": bool(attrs["transB"])}
         return w.write("BATCH_MATMUL", [a, b], y, **adjoint)
     batch = broadcast(a.dims[:-2], b.dims[:-2])
@@ -80,7 +88,7 @@ def _batch_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> T
     return reshaped(w, found, [*batch, *found.dims[1:]])
 
 
-def _whole_weights(w: Writer, weights: Tensor) -> Tensor:
+def _whole_weights(w: CircleExporter, weights: Tensor) -> Tensor:
     """As float32. Constants stay small integers in the file."""
     wide = w.cast(weights, FLOAT32)
     if weights.constant is not None and weights.size:
@@ -98,7 +106,7 @@ def _is_exact(weights: Tensor, summed: tuple[int, ...]) -> bool:
 
 
 @rule("ExactMatMul")
-def _exact_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def _exact_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """In float32, in stretches that are short enough not to round."""
     axis, wide = max(b.rank - 2, 0), _whole_weights(w, b)
     depth = Tensor(shape=b.dims[axis : axis + 1]).size
@@ -113,7 +121,7 @@ def _exact_matmul(w: Writer, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("ExactConv")
-def _exact_conv(w: Writer, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
+def _exact_conv(w: CircleExporter, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
     """As ExactMatMul, with a convolution for each stretch of channels."""
     wide, (_, depth, *kernel) = _whole_weights(w, weights), weights.sizes
     length = EXACT_TERMS // int(np.prod(kernel))
@@ -131,7 +139,7 @@ def _exact_conv(w: Writer, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) 
 
 
 @rule("Softmax", "LogSoftmax")
-def _softmax(w: Writer, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+def _softmax(w: CircleExporter, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
     x, order = with_axis_last(w, x, axis)
     like = replace(y, shape=x.shape)
     if w.node.op == "Softmax":
@@ -140,18 +148,18 @@ def _softmax(w: Writer, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
 
 
 @rule("ScaledSoftmax")
-def _scaled_softmax(w: Writer, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
+def _scaled_softmax(w: CircleExporter, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
     return w.write("SOFTMAX", [x], y, beta=beta)
 
 
 @rule("L2Normalize")
-def _l2_normalize(w: Writer, y: Tensor, x: Tensor) -> Tensor | None:
+def _l2_normalize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
     return w.write("L2_NORMALIZATION", [x], y) if x.rank <= 4 else None
 
 
 @rule("Standardize")
 def _standardize(
-    w: Writer, y: Tensor, x: Tensor, *, axis: int, epsilon: float, center: int
+    w: CircleExporter, y: Tensor, x: Tensor, *, axis: int, epsilon: float, center: int
 ) -> Tensor | None:
     if not is_float(x.type):
         return None
@@ -163,7 +171,7 @@ def _standardize(
 
 @rule("LRN")
 def _lrn(
-    w: Writer, y: Tensor, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
+    w: CircleExporter, y: Tensor, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
 ) -> Tensor | None:
     if x.rank != 4 or size % 2 == 0:
         return None
@@ -173,5 +181,5 @@ def _lrn(
 
 
 @rule("LocalResponse")
-def _local_response(w: Writer, y: Tensor, x: Tensor, **options: Any) -> Tensor | None:
+def _local_response(w: CircleExporter, y: Tensor, x: Tensor, **options: Any) -> Tensor | None:
     return w.write("LOCAL_RESPONSE_NORMALIZATION", [x], y, **options) if x.rank == 4 else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import INT32_MOST, Writer
+from nnkit.formats.circle.exporter.exporter import INT32_MAX, CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import INT32, INT64, UINT8
@@ -17,31 +17,31 @@ from nnkit.ops.core.composite import reshaped, spread
 from nnkit.ops.tensor.shape import permutation, split_sizes, to_channels_first, to_channels_last
 from nnkit.ops.tensor.slice_gather_pad import pad_widths, slice_ranges, static_pad_widths
 
-MOST_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
+MAX_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
 
 
-def _too_deep(w: Writer, x: Tensor) -> bool:
+def _too_deep(w: CircleExporter, x: Tensor) -> bool:
     """onert slices and pads one axis fewer."""
-    return x.rank > MOST_AXES - (not w.job.tflite)
+    return x.rank > MAX_AXES - (not w.job.tflite)
 
 
 @rule("Identity")
-def _identity(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _identity(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return x
 
 
 @rule("Shape")
-def _shape(w: Writer, y: Tensor, x: Tensor, *, start: int, end: int | None) -> Tensor:
-    sizes = w.slice(w.sizes_of(x), 0, start, INT32_MOST if end is None else end)
+def _shape(w: CircleExporter, y: Tensor, x: Tensor, *, start: int, end: int | None) -> Tensor:
+    sizes = w.slice(w.sizes_of(x), 0, start, INT32_MAX if end is None else end)
     return w.cast(sizes, INT64)
 
 
 @rule("Size")
-def _size(w: Writer, y: Tensor, x: Tensor) -> Tensor:
+def _size(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.op("ReduceProd", w.cast(w.sizes_of(x), INT64), keepdims=0)
 
 
-def _viewed(w: Writer, x: Tensor, y: Tensor) -> Tensor:
+def _viewed(w: CircleExporter, x: Tensor, y: Tensor) -> Tensor:
     """A view of a view is a view of the original."""
     if x.shape == y.shape and x.quant == y.quant:
         return x
@@ -50,9 +50,9 @@ def _viewed(w: Writer, x: Tensor, y: Tensor) -> Tensor:
 
 
 @rule("Reshape")
-def _reshape(w: Writer, y: Tensor, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
-    open_sizes = [dim for dim in y.dims if not isinstance(dim, int)]
-    if not open_sizes or (len(open_sizes) == 1 and 0 not in y.dims):
+def _reshape(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
+    dynamic_sizes = [dim for dim in y.dims if not isinstance(dim, int)]
+    if not dynamic_sizes or (len(dynamic_sizes) == 1 and 0 not in y.dims):
         return _viewed(w, x, y)
     values = shape.values()
     if shape not in w.live:
@@ -66,7 +66,7 @@ def _reshape(w: Writer, y: Tensor, x: Tensor, shape: Tensor, *, allowzero: int) 
 
 
 @rule("Flatten", "Squeeze", "Unsqueeze")
-def _view(w: Writer, y: Tensor, x: Tensor, *axes: Tensor | None, **attrs: Any) -> Tensor:
+def _view(w: CircleExporter, y: Tensor, x: Tensor, *axes: Tensor | None, **attrs: Any) -> Tensor:
     if y.is_static:
         return _viewed(w, x, y)
     if any(operand and operand.constant is None for operand in axes):
@@ -76,7 +76,7 @@ def _view(w: Writer, y: Tensor, x: Tensor, *axes: Tensor | None, **attrs: Any) -
 
 
 @rule("Transpose")
-def _transpose(w: Writer, y: Tensor, x: Tensor, perm: Tensor | None = None) -> Tensor:
+def _transpose(w: CircleExporter, y: Tensor, x: Tensor, perm: Tensor | None = None) -> Tensor:
     if perm is not None and perm.constant is None and perm.size:
         return w.write("TRANSPOSE", [x, w.int32(perm)], y)
     order = permutation(x.rank, perm)
@@ -84,7 +84,7 @@ def _transpose(w: Writer, y: Tensor, x: Tensor, perm: Tensor | None = None) -> T
     long = [axis for axis in order if x.dims[axis] != 1]
     if long == sorted(long) and sum(not isinstance(dim, int) for dim in x.dims) < 2:
         return _viewed(w, x, y)
-    if x.rank <= MOST_AXES:
+    if x.rank <= MAX_AXES:
         return w.write("TRANSPOSE", [x, w.vector(order)], y)
     runs: list[list[int]] = []  # of axes that stay together
     for axis in long:
@@ -94,7 +94,7 @@ def _transpose(w: Writer, y: Tensor, x: Tensor, perm: Tensor | None = None) -> T
             runs.append([axis])
     sizes = [product(x.dims[axis] for axis in run) for run in sorted(runs)]
     order = [sorted(runs).index(run) for run in runs]
-    if len(runs) <= MOST_AXES:
+    if len(runs) <= MAX_AXES:
         return _viewed(w, w.transpose(reshaped(w, x, sizes), order), y)
     now = list(range(len(runs)))
     for done, axis in enumerate(order):  # bring one axis after another to its place
@@ -106,7 +106,7 @@ def _transpose(w: Writer, y: Tensor, x: Tensor, perm: Tensor | None = None) -> T
 
 
 @rule("Expand")
-def _expand(w: Writer, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
+def _expand(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
     """BROADCAST_TO needs the result's sizes, where Expand lets a 1 stand for the input's."""
     if y.is_static:
         if x.is_static and x.size == y.size:
@@ -121,12 +121,12 @@ def _expand(w: Writer, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
 
 
 @rule("Tile")
-def _tile(w: Writer, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
+def _tile(w: CircleExporter, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
     return w.write("TILE", [x, w.int32(repeats)], y) if x.rank else x
 
 
 @rule("Concat")
-def _concat(w: Writer, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
+def _concat(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
     """Only the uint8 kernel rescales."""
     kept = [x for x in parts if x.dims[axis] != 0] or parts[:1]
     if y.quant and (y.dtype != UINT8 or len(kept) == 1):
@@ -136,7 +136,7 @@ def _concat(w: Writer, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
 
 @rule("Split")
 def _split(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     sizes: Tensor | None = None,
@@ -161,23 +161,25 @@ def _split(
     return w.write_all("SPLIT_V", operands, w.node.outputs, num_splits=num_outputs)
 
 
-def along(w: Writer, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]) -> Tensor:
+def along(w: CircleExporter, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply `change` to the tensor seen as [before the axis, the axis, after it]."""
     dims = x.dims
     y = change(reshaped(w, x, [product(dims[:axis]), dims[axis], product(dims[axis + 1 :])]))
     return reshaped(w, y, replaced(dims, axis, y.dims[1]))
 
 
-def _per_axis(w: Writer, values: Tensor, axes: Sequence[int], defaults: Sequence[int]) -> Tensor:
+def _per_axis(
+    w: CircleExporter, values: Tensor, axes: Sequence[int], defaults: Sequence[int]
+) -> Tensor:
     """A vector with `values` at `axes`, saturated to int32."""
     if values.constant is None and values.dtype == INT64:
-        values = w.op("Clip", values, w.ints(-INT32_MOST), w.ints(INT32_MOST))
+        values = w.op("Clip", values, w.ints(-INT32_MAX), w.ints(INT32_MAX))
     return spread(w, w.int32(values), axes, w.vector(defaults))
 
 
 @rule("Slice")
 def _slice(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     starts: Tensor,
@@ -201,9 +203,9 @@ def _slice(
         first = w.vector([r.start for r in ranges])
         if all(r.step == 1 for r in ranges):
             return w.write("SLICE", [x, first, w.vector([len(r) for r in ranges])], y)
-        last = w.vector([-INT32_MOST if r.stop < 0 else r.stop for r in ranges])
+        last = w.vector([-INT32_MAX if r.stop < 0 else r.stop for r in ranges])
         return w.write("STRIDED_SLICE", [x, first, last, w.vector([r.step for r in ranges])], y)
-    pairs = zip(bounds, (0, INT32_MOST, 1), strict=True)
+    pairs = zip(bounds, (0, INT32_MAX, 1), strict=True)
     first, *others = (_per_axis(w, values, which, [default] * x.rank) for values, default in pairs)
     if _may_start_before_axis(starts, bounds[2]):
         first = w.op("Max", first, w.op("Neg", w.sizes_of(x)))
@@ -219,7 +221,7 @@ def _may_start_before_axis(starts: Tensor, steps: Tensor) -> bool:
 
 @rule("Pad")
 def _pad(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     pads: Tensor,
@@ -230,7 +232,7 @@ def _pad(
 ) -> Tensor | None:
     mirrored = mode in ("reflect", "symmetric")
     if pads.constant is None or (mode == "constant" and _may_crop_too_much(x, pads, axes)):
-        if x.rank > MOST_AXES or not (mirrored or mode == "constant"):
+        if x.rank > MAX_AXES or not (mirrored or mode == "constant"):
             raise Unknown
         x, paddings = _cropped_at_run_time(w, x, pads, axes)
     else:
@@ -239,7 +241,7 @@ def _pad(
             if min(before, after) < 0:
                 if isinstance(x.dims[axis], int) and max(-before, -after) > x.dims[axis]:
                     return None
-                x = w.slice(x, axis, max(-before, 0), after if after < 0 else INT32_MOST)
+                x = w.slice(x, axis, max(-before, 0), after if after < 0 else INT32_MAX)
         widths = np.maximum(widths, 0).reshape(-1, 2).tolist()
         if not np.any(widths):
             return x
@@ -251,7 +253,7 @@ def _pad(
                 x = along(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
             return x
         by_gather = short or (w.avoids(x) and x.is_static)
-        if x.rank > MOST_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
+        if x.rank > MAX_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
             return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
         paddings = Tensor.of(widths, INT32)
     if mirrored:
@@ -274,7 +276,7 @@ def _may_crop_too_much(x: Tensor, pads: Tensor, axes: Tensor | None) -> bool:
 
 
 def _cropped_at_run_time(
-    w: Writer, x: Tensor, pads: Tensor, axes: Tensor | None
+    w: CircleExporter, x: Tensor, pads: Tensor, axes: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The input less what negative amounts remove, and the other amounts as [rank, 2]."""
     if pads.rank == 2:
@@ -289,19 +291,19 @@ def _cropped_at_run_time(
     return x, w.op("Stack", before, after, axis=1)
 
 
-def _edge_pad(w: Writer, x: Tensor, widths: Sequence[Sequence[int]]) -> Tensor:
+def _edge_pad(w: CircleExporter, x: Tensor, widths: Sequence[Sequence[int]]) -> Tensor:
     for axis, (before, after) in enumerate(widths):
-        first, last = w.slice(x, axis, 0, 1), w.slice(x, axis, -1, INT32_MOST)
+        first, last = w.slice(x, axis, 0, 1), w.slice(x, axis, -1, INT32_MAX)
         x = w.op("Concat", *[first] * before, x, *[last] * after, axis=axis)
     return x
 
 
 @rule("Range")
-def _range(w: Writer, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
+def _range(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
     return w.write("RANGE", [w.reshape(x, []) for x in operands], y)
 
 
-def in_channels_last(w: Writer, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
+def in_channels_last(w: CircleExporter, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
     """The node that is being spelled, between two transpositions."""
     moved = w.transpose(x, to_channels_last(x.rank))
     y = w.op(w.node.op, moved, *others, **{**attrs, "channels_last": 1})
@@ -309,7 +311,7 @@ def in_channels_last(w: Writer, x: Tensor, *others: Tensor | None, **attrs: Any)
 
 
 @rule("DepthToSpace", "SpaceToDepth")
-def _blocks(w: Writer, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
+def _blocks(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
     """The builtin operators order channels as DCR does."""
     if not attrs["channels_last"]:
         return in_channels_last(w, x, **attrs)

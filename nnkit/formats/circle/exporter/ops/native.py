@@ -2,42 +2,42 @@
 
 from typing import Any
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.tensor import Tensor
 
 
 @rule("SizedSlice", "BatchToSpace", "BroadcastShapes", "SegmentSum")
-def _same(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+def _same(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     return w.write(BUILTIN_OF[w.node.op], operands, y)
 
 
 @rule("UpdateSlice", "SetDiagonal")
-def _if_open(w: Writer, y: Tensor, *operands: Tensor) -> Tensor | None:
+def _if_open(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     """onert lacks these, so fixed sizes take the decomposition."""
     return None if all(x.is_static for x in operands) else _same(w, y, *operands)
 
 
 @rule("StridedSlice")
-def _strided_slice(w: Writer, y: Tensor, *operands: Tensor, **masks: Any) -> Tensor:
+def _strided_slice(w: CircleExporter, y: Tensor, *operands: Tensor, **masks: Any) -> Tensor:
     return w.write("STRIDED_SLICE", operands, y, **masks)
 
 
 @rule("SpaceToBatch")
-def _space_to_batch(w: Writer, y: Tensor, *operands: Tensor) -> Tensor:
+def _space_to_batch(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     """The builtin operator pads with the real number zero, as lowering has made explicit."""
     return w.write("SPACE_TO_BATCH_ND", operands[:3], y)
 
 
 @rule("Stack")
-def _stack(w: Writer, y: Tensor, *parts: Tensor, axis: int) -> Tensor | None:
+def _stack(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor | None:
     if y.quant or y.type.name not in ("float32", "int32", "int64") or y.rank > 4:
         return None
     return w.write("PACK", parts, y, axis=axis % y.rank, values_count=len(parts))
 
 
 @rule("ArgExtreme")
-def _arg_extreme(w: Writer, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
+def _arg_extreme(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     name = "ARG_MAX" if attrs["largest"] else "ARG_MIN"
     return w.write(name, [x, axis], y, output_type=y.type.name.upper())

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from nnkit.formats.circle.exporter.exporter import Writer
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import Dim
 from nnkit.graph.dtypes import FLOAT32
@@ -34,7 +34,12 @@ _REPEATING = (  # with a whole factor, these too repeat each cell
 
 
 def _new_sizes(
-    w: Writer, x: Tensor, y: Tensor, scales: Tensor | None, sizes: Tensor | None, axes: list[int]
+    w: CircleExporter,
+    x: Tensor,
+    y: Tensor,
+    scales: Tensor | None,
+    sizes: Tensor | None,
+    axes: list[int],
 ) -> dict[int, Dim | Tensor] | None:
     """Those of the axes that change. None if a scale is not the ratio of the two sizes."""
     found: dict[int, Dim | Tensor] = {}
@@ -76,7 +81,12 @@ def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[boo
 
 
 def _without_open_axes(
-    w: Writer, x: Tensor, y: Tensor, scales: Tensor | None, axes: list[int], attrs: dict[str, Any]
+    w: CircleExporter,
+    x: Tensor,
+    y: Tensor,
+    scales: Tensor | None,
+    axes: list[int],
+    attrs: dict[str, Any],
 ) -> Tensor | None:
     """The tables of taps need fixed sizes, but only of the axes that are resized."""
     if x.is_static or attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
@@ -96,7 +106,7 @@ def _without_open_axes(
 
 @rule("Resize")
 def _resize(
-    w: Writer,
+    w: CircleExporter,
     y: Tensor,
     x: Tensor,
     roi: Tensor | None = None,
@@ -144,7 +154,7 @@ def _resize(
 
 @rule("Resample")
 def _resample(
-    w: Writer, y: Tensor, x: Tensor, indices: Tensor, weights: Tensor, *, axis: int
+    w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, weights: Tensor, *, axis: int
 ) -> Tensor:
     axis %= x.rank
     taps = w.op("Gather", x, indices, axis=axis, negative=0)

@@ -11,7 +11,7 @@ from nnkit.graph.dtypes import BOOL, UINT8
 from nnkit.graph.tensor import Tensor
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 for _core in ("Add", "Sub", "Mul", "Div"):
     same_as(_core.upper(), _core, "left right", f"{_core}Options")
@@ -67,7 +67,7 @@ same_as("COMPLEX_ABS", "ComplexPart", "input", part="abs")
 
 def _ordering(name: str, core: str) -> None:
     @builtin(name, "left right")
-    def spell(e: CircleLowering, *operands: Tensor) -> Tensor:
+    def translate(e: CircleImporter, *operands: Tensor) -> Tensor:
         """False is less than true."""
         booleans = all(x.dtype == BOOL for x in operands)
         return e.op(core, *(e.cast(x, UINT8) if booleans else x for x in operands))
@@ -82,27 +82,27 @@ _ordering("GREATER_EQUAL", "GreaterOrEqual")
 @builtin("RELU6", "input")
 @builtin("RELU_N1_TO_1", "input")
 @builtin("RELU_0_TO_1", "input")
-def _clamp(e: CircleLowering, x: Tensor) -> Tensor:
+def _clamp(e: CircleImporter, x: Tensor) -> Tensor:
     return e.activate(x, e.node.op)
 
 
 @builtin("SQUARE", "input")
-def _square(e: CircleLowering, x: Tensor) -> Tensor:
+def _square(e: CircleImporter, x: Tensor) -> Tensor:
     return e.op("Mul", x, x)
 
 
 @builtin("LEAKY_RELU", "input", "LeakyReluOptions")
-def _leaky_relu(e: CircleLowering, x: Tensor, *, alpha: float) -> Tensor:
+def _leaky_relu(e: CircleImporter, x: Tensor, *, alpha: float) -> Tensor:
     return e.op("LeakyRelu", x, alpha=alpha)
 
 
 @builtin("GELU", "input", "GeluOptions")
-def _gelu(e: CircleLowering, x: Tensor, *, approximate: bool) -> Tensor:
+def _gelu(e: CircleImporter, x: Tensor, *, approximate: bool) -> Tensor:
     return e.op("Gelu", x, approximate="tanh" if approximate else "none")
 
 
 @builtin("CAST", "input", "CastOptions")
-def _cast(e: CircleLowering, x: Tensor) -> Tensor:
+def _cast(e: CircleImporter, x: Tensor) -> Tensor:
     """A complex number loses its imaginary part, and a real one gains a zero."""
     to = e.output_type()
     if x.dtype is not None and x.dtype.kind == "c" and to.kind != "c":
@@ -111,13 +111,13 @@ def _cast(e: CircleLowering, x: Tensor) -> Tensor:
 
 
 @builtin("BITCAST", "input")
-def _bitcast(e: CircleLowering, x: Tensor) -> Tensor:
+def _bitcast(e: CircleImporter, x: Tensor) -> Tensor:
     return e.op("Reinterpret", x, to=e.output_type())
 
 
 @builtin("QUANTIZE", "input")
 @builtin("DEQUANTIZE", "input")
-def _requantize(e: CircleLowering, x: Tensor) -> Tensor:
+def _requantize(e: CircleImporter, x: Tensor) -> Tensor:
     """Besides its name's work, DEQUANTIZE widens float16 weights."""
     if isinstance(x.quant, BlockQuantization):
         return block_quantized.dequantize(e, x)
@@ -128,7 +128,7 @@ def _requantize(e: CircleLowering, x: Tensor) -> Tensor:
 
 def _reduction(name: str, core: str) -> None:
     @builtin(name, "input axes", "ReducerOptions")
-    def spell(e: CircleLowering, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    def translate(e: CircleImporter, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
         return e.op(core, x, axes, keepdims=int(keep_dims), noop_with_empty_axes=1)
 
 

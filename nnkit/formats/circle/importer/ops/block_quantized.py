@@ -13,10 +13,10 @@ from nnkit.ops.quant.weight_only import dequantize_blocks
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
-def _row_blocks(e: CircleLowering, weights: Tensor) -> tuple[Tensor, Tensor | None, int]:
+def _row_blocks(e: CircleImporter, weights: Tensor) -> tuple[Tensor, Tensor | None, int]:
     """The scales, the zero points and the length of blocks that lie along the last axis alone."""
     quant = weights.quant
     assert isinstance(quant, BlockQuantization)
@@ -45,7 +45,7 @@ def _row_blocks(e: CircleLowering, weights: Tensor) -> tuple[Tensor, Tensor | No
 
 
 def fully_connected(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None,
@@ -62,12 +62,12 @@ def fully_connected(
     return e.op("BlockFullyConnected", *operands, block_size=block_size, **attrs)
 
 
-def embedding_lookup(e: CircleLowering, ids: Tensor, table: Tensor) -> Tensor:
+def embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
     scales, zero_points, block_size = _row_blocks(e, table)
     operands = ids, table.stored(), scales, zero_points
     return e.op("BlockLookup", *operands, block_size=block_size, to=e.output_type())
 
 
-def dequantize(e: CircleLowering, weights: Tensor) -> Tensor:
+def dequantize(e: CircleImporter, weights: Tensor) -> Tensor:
     real = dequantize_blocks(e, weights.stored(), *_row_blocks(e, weights))
     return real if e.output_type() == FLOAT32 else e.cast(real, e.output_type())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.importer.subgraphs import (
     Callee,
-    lower_callee,
+    import_callee,
     plain,
     returned,
     touched,
@@ -21,11 +21,11 @@ from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def _choose(
-    e: CircleLowering, condition: Tensor, operands: Sequence[Tensor], first: Callee, second: Callee
+    e: CircleImporter, condition: Tensor, operands: Sequence[Tensor], first: Callee, second: Callee
 ) -> list[Tensor]:
     if first.handles != second.handles:
         raise NotSupported("is not supported when its branches give different resources")
@@ -41,25 +41,25 @@ def _choose(
 
 @builtin("IF", "condition input?*", "IfOptions", outputs=None)
 def _if(
-    e: CircleLowering,
+    e: CircleImporter,
     condition: Tensor,
     *operands: Tensor,
     then_subgraph_index: int,
     else_subgraph_index: int,
 ) -> list[Tensor]:
-    first = lower_callee(e, then_subgraph_index, "then branch", operands, e.node.outputs)
-    second = lower_callee(e, else_subgraph_index, "else branch", operands, e.node.outputs)
+    first = import_callee(e, then_subgraph_index, "then branch", operands, e.node.outputs)
+    second = import_callee(e, else_subgraph_index, "else branch", operands, e.node.outputs)
     return _choose(e, condition, operands, first, second)
 
 
 @builtin("WHILE", "input?*", "WhileOptions", outputs=None)
 @builtin("STABLEHLO_WHILE", "input?*", "StablehloWhileOptions", outputs=None)
 def _while(
-    e: CircleLowering, *operands: Tensor, cond_subgraph_index: int, body_subgraph_index: int
+    e: CircleImporter, *operands: Tensor, cond_subgraph_index: int, body_subgraph_index: int
 ) -> list[Tensor]:
     check_count(len(e.node.outputs), len(operands), len(operands), "output")
-    condition = lower_callee(e, cond_subgraph_index, "condition", operands, [Tensor("", BOOL)])
-    body = lower_callee(e, body_subgraph_index, "body", operands, operands)
+    condition = import_callee(e, cond_subgraph_index, "condition", operands, [Tensor("", BOOL)])
+    body = import_callee(e, body_subgraph_index, "body", operands, operands)
     if [x.kind for x in operands] != [y.kind for y in e.node.outputs]:
         raise RuleError("type", "has outputs that are not of its inputs' types")
     if condition.written:
@@ -74,7 +74,7 @@ def _while(
 
 @builtin("STABLEHLO_COMPOSITE", "input?*", "StableHLOCompositeOptions", outputs=None)
 def _composite(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Tensor,
     decomposition_subgraph_index: int,
     name: str | None,
@@ -83,7 +83,7 @@ def _composite(
     composite_attributes_format: int,
 ) -> list[Tensor]:
     """Its name and attributes only label the subgraph, which says all that it computes."""
-    body = lower_callee(e, decomposition_subgraph_index, "decomposition", operands, e.node.outputs)
+    body = import_callee(e, decomposition_subgraph_index, "decomposition", operands, e.node.outputs)
     variables, written = touched(body)
     arguments = [e.latest(x) for x in (*plain(operands), *variables)]
     results = e.inline(body.returning(variables, written), arguments)
@@ -91,8 +91,8 @@ def _composite(
 
 
 @builtin("CALL_ONCE", "", "CallOnceOptions", outputs=0)
-def _call_once(e: CircleLowering, *, init_subgraph_index: int) -> list[Tensor]:
-    body = lower_callee(e, init_subgraph_index, "initialiser", [], [])
+def _call_once(e: CircleImporter, *, init_subgraph_index: int) -> list[Tensor]:
+    body = import_callee(e, init_subgraph_index, "initialiser", [], [])
     scopes = {node.scope for node in e.model.graphs[init_subgraph_index].nodes}
     done = e.resource(f"whether {min(scopes, default='')!r} has run", Tensor("", BOOL, ()))
     body.written[done] = Tensor.of(True)
@@ -101,7 +101,7 @@ def _call_once(e: CircleLowering, *, init_subgraph_index: int) -> list[Tensor]:
 
 @builtin("VAR_HANDLE", "", "VarHandleOptions")
 def _var_handle(
-    e: CircleLowering, *, container: str | None, shared_name: str | None
+    e: CircleImporter, *, container: str | None, shared_name: str | None
 ) -> list[Tensor]:
     within = f" of {container!r}" if container else ""
     e.handles[e.output] = f"the variable {shared_name or ''!r}{within}"
@@ -109,12 +109,12 @@ def _var_handle(
 
 
 @builtin("READ_VARIABLE", "resource")
-def _read_variable(e: CircleLowering, handle: Tensor) -> Tensor:
+def _read_variable(e: CircleImporter, handle: Tensor) -> Tensor:
     variable = variable_behind(e, handle, e.output)
     return e.op("ReadVariable", variable, name=variable.name)
 
 
 @builtin("ASSIGN_VARIABLE", "resource value", outputs=0)
-def _assign_variable(e: CircleLowering, handle: Tensor, value: Tensor) -> list[Tensor]:
+def _assign_variable(e: CircleImporter, handle: Tensor, value: Tensor) -> list[Tensor]:
     e.update(variable_behind(e, handle, value), e.op("Identity", value))
     return []

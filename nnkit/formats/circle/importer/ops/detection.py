@@ -14,14 +14,14 @@ from nnkit.ops.nn.nms import DetectionSettings
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 _LIMITS = "boxes scores output_size iou_threshold score_threshold"
 
 
 @builtin("NON_MAX_SUPPRESSION_V4", _LIMITS, outputs=2)
 @builtin("NON_MAX_SUPPRESSION_V5", f"{_LIMITS} sigma", outputs=3)
-def _non_max_suppression(e: CircleLowering, *operands: Tensor) -> list[Tensor]:
+def _non_max_suppression(e: CircleImporter, *operands: Tensor) -> list[Tensor]:
     indices, scores, found = e.emit("PaddedSuppression", operands, {}, 3)
     return [indices, scores, found] if len(e.node.outputs) == 3 else [indices, found]
 
@@ -56,7 +56,7 @@ def _settings(options: bytes) -> DetectionSettings:
 
 @builtin("custom.TFLite_Detection_PostProcess", "codes scores anchors", outputs=4)
 def _detection_post_process(
-    e: CircleLowering, *operands: Tensor, custom_options: bytes | None
+    e: CircleImporter, *operands: Tensor, custom_options: bytes | None
 ) -> list[Tensor]:
     """LiteRT too dequantises the inputs first."""
     real = [e.op("Requantize", x) if x.quant else x for x in operands]

@@ -12,12 +12,12 @@ from nnkit.ops.core.checks import has_shape
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 @builtin("HASHTABLE", "", "HashtableOptions")
 def _hashtable(
-    e: CircleLowering, *, table_id: int, key_dtype: int, value_dtype: int
+    e: CircleImporter, *, table_id: int, key_dtype: int, value_dtype: int
 ) -> list[Tensor]:
     """The types are those of what is imported."""
     e.handles[e.output] = f"hash table {table_id}"
@@ -25,7 +25,7 @@ def _hashtable(
 
 
 @builtin("HASHTABLE_IMPORT", "table keys values", outputs=0)
-def _import(e: CircleLowering, table: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
+def _import(e: CircleImporter, table: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
     if keys.constant is None or values.constant is None:
         raise NotSupported("is supported only with constant keys and values")
     has_shape(values, "the list of values", keys.dims)
@@ -35,17 +35,17 @@ def _import(e: CircleLowering, table: Tensor, keys: Tensor, values: Tensor) -> l
     return []
 
 
-def _part(e: CircleLowering, table: Tensor, part: str, like: Tensor) -> Tensor:
+def _part(e: CircleImporter, table: Tensor, part: str, like: Tensor) -> Tensor:
     variable = variable_behind(e, table, like, f"the {part} of ")
     return e.op("ReadVariable", variable, name=variable.name)
 
 
 @builtin("HASHTABLE_FIND", "table keys default")
-def _find(e: CircleLowering, table: Tensor, wanted: Tensor, default: Tensor) -> Tensor:
+def _find(e: CircleImporter, table: Tensor, wanted: Tensor, default: Tensor) -> Tensor:
     keys, values = _part(e, table, "keys", wanted), _part(e, table, "values", default)
     return e.op("MapLookup", wanted, keys, values, default)
 
 
 @builtin("HASHTABLE_SIZE", "table")
-def _size(e: CircleLowering, table: Tensor) -> Tensor:
+def _size(e: CircleImporter, table: Tensor) -> Tensor:
     return _part(e, table, "size", Tensor("", INT64))

@@ -16,7 +16,7 @@ from nnkit.ops.core.checks import has_rank, has_shape, one_of
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("LOG_SOFTMAX", "LogSoftmax", "input")
 same_as("L2_NORMALIZATION", "L2Normalize", "input", "L2NormOptions")
@@ -29,7 +29,7 @@ def window(padding: str, *strides: int) -> dict[str, Any]:
     return {"auto_pad": auto_pad, "strides": strides, "channels_last": 1}
 
 
-def reordered(e: CircleLowering, weights: Tensor, order: Sequence[int]) -> Tensor:
+def reordered(e: CircleImporter, weights: Tensor, order: Sequence[int]) -> Tensor:
     """The weights transposed, with their quantisation."""
     if weights.shape is not None:
         has_rank(weights, "the filter", len(order), len(order))
@@ -40,7 +40,7 @@ def reordered(e: CircleLowering, weights: Tensor, order: Sequence[int]) -> Tenso
     return result
 
 
-def _as_vector(e: CircleLowering, bias: Tensor | None) -> Tensor | None:
+def _as_vector(e: CircleImporter, bias: Tensor | None) -> Tensor | None:
     """Runtimes count a bias's elements, and take any shape."""
     if bias is None or bias.shape is None or bias.rank == 1:
         return bias
@@ -52,7 +52,7 @@ def _as_vector(e: CircleLowering, bias: Tensor | None) -> Tensor | None:
 @builtin("CONV_2D", "input filter bias?", "Conv2DOptions")
 @builtin("DEPTHWISE_CONV_2D", "input filter bias?", "DepthwiseConv2DOptions")
 def _conv(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None,
@@ -75,7 +75,7 @@ def _conv(
 
 @builtin("TRANSPOSE_CONV", "shape filter input bias?", "TransposeConvOptions")
 def _transpose_conv(
-    e: CircleLowering,
+    e: CircleImporter,
     shape: Tensor | None,
     weights: Tensor,
     x: Tensor,
@@ -91,7 +91,7 @@ def _transpose_conv(
 
 @builtin("custom.Convolution2DTransposeBias", "input filter bias")
 def _mediapipe_transpose_conv(
-    e: CircleLowering, x: Tensor, weights: Tensor, bias: Tensor, *, custom_options: bytes | None
+    e: CircleImporter, x: Tensor, weights: Tensor, bias: Tensor, *, custom_options: bytes | None
 ) -> Tensor:
     """MediaPipe's options are a C struct, not a flexbuffer."""
     if custom_options is None or len(custom_options) < 12:
@@ -106,7 +106,7 @@ def _mediapipe_transpose_conv(
 @builtin("CONV_3D", "input filter bias?", "Conv3DOptions")
 @builtin("CONV_3D_TRANSPOSE", "shape filter input bias?", "Conv3DOptions")
 def _conv_3d(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Any,
     padding: str,
     stride_d: int,
@@ -130,7 +130,7 @@ def _conv_3d(
 @builtin("AVERAGE_POOL_2D", "input", "Pool2DOptions")
 @builtin("L2_POOL_2D", "input", "Pool2DOptions")
 def _pool(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     *,
     padding: str,
@@ -147,7 +147,7 @@ def _pool(
 
 @builtin("FULLY_CONNECTED", "input weights bias?", "FullyConnectedOptions")
 def _fully_connected(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None,
@@ -168,42 +168,42 @@ def _fully_connected(
 
 @builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")
 def _batch_matmul(
-    e: CircleLowering, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
+    e: CircleImporter, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
 ) -> Tensor:
     return e.op("BatchMatMul", a, b, transA=int(adjoint_lhs), transB=int(adjoint_rhs))
 
 
 @builtin("SOFTMAX", "input", "SoftmaxOptions")
-def _softmax(e: CircleLowering, x: Tensor, *, beta: float) -> Tensor:
+def _softmax(e: CircleImporter, x: Tensor, *, beta: float) -> Tensor:
     return e.op("ScaledSoftmax", x, beta=beta)
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION", "input", "LocalResponseNormalizationOptions")
 def _local_response(
-    e: CircleLowering, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
+    e: CircleImporter, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
     return e.op("LocalResponse", x, radius=radius, bias=bias, alpha=alpha, beta=beta)
 
 
 @builtin("INSTANCE_NORM", "input gamma beta", "InstanceNormOptions")
-def _instance_norm(e: CircleLowering, *operands: Tensor, epsilon: float) -> Tensor:
+def _instance_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
     return e.op("InstanceNorm", *operands, epsilon=epsilon)
 
 
 @builtin("RMS_NORM", "input gamma", "RmsNormOptions")
-def _rms_norm(e: CircleLowering, *operands: Tensor, epsilon: float) -> Tensor:
+def _rms_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
     return e.op("RmsNorm", *operands, epsilon=epsilon)
 
 
 @builtin("FAKE_QUANT", "input", "FakeQuantOptions")
-def _fake_quant(e: CircleLowering, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
+def _fake_quant(e: CircleImporter, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
     return e.op("FakeQuantize", x, low=min, high=max, bits=num_bits)
 
 
 @builtin("RESIZE_BILINEAR", "input size", "ResizeBilinearOptions")
 @builtin("RESIZE_NEAREST_NEIGHBOR", "input size", "ResizeNearestNeighborOptions")
 def _resize(
-    e: CircleLowering, x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
+    e: CircleImporter, x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
 ) -> Tensor:
     nearest = e.node.op != "RESIZE_BILINEAR"
     if align_corners and half_pixel_centers:

@@ -13,7 +13,7 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import count
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("DENSIFY", "Identity", "input")  # a sparse constant is dense by the time it is read
 same_as("TRANSPOSE", "Transpose", "input permutation?")
@@ -25,7 +25,7 @@ same_as("GATHER_ND", "GatherND", "data indices", negative=0)
 
 @builtin("RESHAPE", "input shape?", "ReshapeOptions")
 def _reshape(
-    e: CircleLowering, x: Tensor, shape: Tensor | None, *, new_shape: tuple[int, ...] | None
+    e: CircleImporter, x: Tensor, shape: Tensor | None, *, new_shape: tuple[int, ...] | None
 ) -> Tensor:
     """The options give the shape unless a vector operand does. In them, [0] is a scalar."""
     if shape is None or (shape.shape is not None and shape.rank != 1):
@@ -34,22 +34,22 @@ def _reshape(
 
 
 @builtin("SQUEEZE", "input", "SqueezeOptions")
-def _squeeze(e: CircleLowering, x: Tensor, *, squeeze_dims: tuple[int, ...] | None) -> Tensor:
+def _squeeze(e: CircleImporter, x: Tensor, *, squeeze_dims: tuple[int, ...] | None) -> Tensor:
     return e.op("Squeeze", x, e.ints(squeeze_dims or ()))
 
 
 @builtin("SHAPE", "input", "ShapeOptions")
-def _shape(e: CircleLowering, x: Tensor, *, out_type: str) -> Tensor:
+def _shape(e: CircleImporter, x: Tensor, *, out_type: str) -> Tensor:
     return e.cast(e.op("Shape", x), e.index_type())
 
 
 @builtin("CONCATENATION", "input*", "ConcatenationOptions")
-def _concatenation(e: CircleLowering, *parts: Tensor, axis: int) -> Tensor:
+def _concatenation(e: CircleImporter, *parts: Tensor, axis: int) -> Tensor:
     return e.op("Concat", *parts, axis=axis)
 
 
 @builtin("PACK", "input*", "PackOptions")
-def _pack(e: CircleLowering, *parts: Tensor, axis: int, values_count: int) -> Tensor:
+def _pack(e: CircleImporter, *parts: Tensor, axis: int, values_count: int) -> Tensor:
     if values_count != len(parts):
         summary = f"has {count(len(parts), 'input')}, and its values_count is {values_count}"
         raise RuleError("operand-count", summary)
@@ -57,7 +57,7 @@ def _pack(e: CircleLowering, *parts: Tensor, axis: int, values_count: int) -> Te
 
 
 @builtin("GATHER", "data indices", "GatherOptions")
-def _gather(e: CircleLowering, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Tensor:
+def _gather(e: CircleImporter, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Tensor:
     """int4 data may be widened to int8 on its way."""
     widens = type_name(x.dtype) == "int4" and e.output.dtype == INT8
     data = x.stored() if widens and x.constant else x
@@ -72,23 +72,23 @@ def _paired(paddings: Tensor) -> Tensor:
 
 @builtin("PAD", "input paddings value?")
 @builtin("PADV2", "input paddings value?")
-def _pad(e: CircleLowering, x: Tensor, paddings: Tensor, value: Tensor | None) -> Tensor:
+def _pad(e: CircleImporter, x: Tensor, paddings: Tensor, value: Tensor | None) -> Tensor:
     if value is None and e.output.quant:
         value = e.zero()
     return e.op("Pad", x, _paired(paddings), value)
 
 
 @builtin("MIRROR_PAD", "input paddings", "MirrorPadOptions")
-def _mirror_pad(e: CircleLowering, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
+def _mirror_pad(e: CircleImporter, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     one_of("mode", mode, ("REFLECT", "SYMMETRIC"))
     return e.op("Pad", x, _paired(paddings), mode=mode.lower())
 
 
 @builtin("DEPTH_TO_SPACE", "input", "DepthToSpaceOptions")
-def _depth_to_space(e: CircleLowering, x: Tensor, *, block_size: int) -> Tensor:
+def _depth_to_space(e: CircleImporter, x: Tensor, *, block_size: int) -> Tensor:
     return e.op("DepthToSpace", x, blocksize=block_size, channels_last=1)
 
 
 @builtin("SPACE_TO_DEPTH", "input", "SpaceToDepthOptions")
-def _space_to_depth(e: CircleLowering, x: Tensor, *, block_size: int) -> Tensor:
+def _space_to_depth(e: CircleImporter, x: Tensor, *, block_size: int) -> Tensor:
     return e.op("SpaceToDepth", x, blocksize=block_size, channels_last=1)

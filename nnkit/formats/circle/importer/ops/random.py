@@ -10,20 +10,20 @@ from nnkit.ops.core.checks import is_single
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 # No row here takes the seeds, so a model that sets them is refused: it counts on Philox's numbers.
 
 
 @builtin("RANDOM_UNIFORM", "shape", "RandomOptions")
 @builtin("RANDOM_STANDARD_NORMAL", "shape", "RandomOptions")
-def _random(e: CircleLowering, shape: Tensor) -> Tensor:
+def _random(e: CircleImporter, shape: Tensor) -> Tensor:
     op = "RandomUniformLike" if e.node.op == "RANDOM_UNIFORM" else "RandomNormalLike"
     return e.op(op, e.op("Expand", e.zero(), shape))
 
 
 @builtin("MULTINOMIAL", "logits samples", "RandomOptions")
-def _multinomial(e: CircleLowering, logits: Tensor, samples: Tensor) -> Tensor:
+def _multinomial(e: CircleImporter, logits: Tensor, samples: Tensor) -> Tensor:
     is_single(samples, "the number of samples")
     if samples.constant is None or samples.type_text[:3] != "int":
         raise NotSupported("is supported only with a constant whole number of samples")

@@ -15,7 +15,7 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def _prefixed(prefix: str, roles: str) -> str:
@@ -43,7 +43,7 @@ _TWO_LSTMS = (
 
 
 def _layer(
-    e: CircleLowering, op: str, operands: Sequence[Any], states: Sequence[Any], **attrs: Any
+    e: CircleImporter, op: str, operands: Sequence[Any], states: Sequence[Any], **attrs: Any
 ) -> Tensor:
     """Emit a core layer, and keep the states that it yields."""
     for state in states:
@@ -62,14 +62,14 @@ def _check_rank(x: Tensor, rank: int) -> None:
 
 
 @builtin("RNN", f"input {_RNN}", "RNNOptions")
-def _rnn(e: CircleLowering, *operands: Tensor, fused_activation_function: str) -> Tensor:
+def _rnn(e: CircleImporter, *operands: Tensor, fused_activation_function: str) -> Tensor:
     _check_rank(operands[0], 2)
     return _layer(e, "RnnLayer", operands, operands[4:], activation=fused_activation_function)
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_RNN", f"input {_RNN}", "SequenceRNNOptions")
 def _sequence_rnn(
-    e: CircleLowering, *operands: Tensor, fused_activation_function: str, time_major: bool
+    e: CircleImporter, *operands: Tensor, fused_activation_function: str, time_major: bool
 ) -> Tensor:
     _check_rank(operands[0], 3)
     attrs = {"activation": fused_activation_function, "time_major": time_major}
@@ -82,7 +82,7 @@ def _feeds(x: Tensor, extra: Tensor | None, weighted: bool) -> list[tuple[Tensor
     return [(x, extra)] * 2 if weighted else [(x, None), (extra or x, None)]
 
 
-def _merged(e: CircleLowering, results: list[Tensor], merge: bool) -> list[Tensor]:
+def _merged(e: CircleImporter, results: list[Tensor], merge: bool) -> list[Tensor]:
     check_count(len(e.node.outputs), 2 - merge, 2 - merge, "output")
     return [e.op("Concat", *results, axis=-1)] if merge else results
 
@@ -94,7 +94,7 @@ def _merged(e: CircleLowering, results: list[Tensor], merge: bool) -> list[Tenso
     outputs=None,
 )
 def _bidirectional_rnn(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     *others: Any,
     fused_activation_function: str,
@@ -113,7 +113,7 @@ def _bidirectional_rnn(
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", _ONE_LSTM, "UnidirectionalSequenceLSTMOptions")
 @builtin("LSTM", _ONE_LSTM, "LSTMOptions")
 def _lstm(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Any,
     fused_activation_function: str,
     cell_clip: float,
@@ -139,7 +139,7 @@ def _lstm(
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM", _TWO_LSTMS, "BidirectionalSequenceLSTMOptions", None)
 def _bidirectional_lstm(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     *others: Any,
     fused_activation_function: str,
@@ -169,14 +169,14 @@ def _bidirectional_lstm(
 
 
 @builtin("SVDF", "input feature_weights time_weights bias? state", "SVDFOptions")
-def _svdf(e: CircleLowering, *operands: Any, rank: int, fused_activation_function: str) -> Tensor:
+def _svdf(e: CircleImporter, *operands: Any, rank: int, fused_activation_function: str) -> Tensor:
     attrs = {"rank": rank, "activation": fused_activation_function}
     return _layer(e, "Svdf", operands, operands[4:], **attrs)
 
 
 @builtin("GRU", "input weights bias? recurrence recurrent_bias? state", "GRUOptions")
 def _gru(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Any,
     fused_activation_function: str,
     return_sequences: bool,

@@ -9,7 +9,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_rank
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("SCATTER_ND", "ScatterSum", "indices updates shape")
 same_as("SEGMENT_SUM", "SegmentSum", "data ids")
@@ -24,42 +24,42 @@ same_as("DILATE", "Dilate", "input dilations value")
 @builtin("UNSORTED_SEGMENT_PROD", "data ids count")
 @builtin("UNSORTED_SEGMENT_MAX", "data ids count")
 @builtin("UNSORTED_SEGMENT_MIN", "data ids count")
-def _unsorted_segments(e: CircleLowering, *operands: Tensor) -> Tensor:
+def _unsorted_segments(e: CircleImporter, *operands: Tensor) -> Tensor:
     name = e.node.op.removeprefix("UNSORTED_SEGMENT_").lower()
     reduction = {"sum": "add", "prod": "mul"}.get(name, name)
     return e.op("ReduceSegments", *operands, reduction=reduction)
 
 
 @builtin("SPARSE_TO_DENSE", "indices shape values default", "SparseToDenseOptions")
-def _sparse_to_dense(e: CircleLowering, *operands: Tensor, validate_indices: bool) -> Tensor:
+def _sparse_to_dense(e: CircleImporter, *operands: Tensor, validate_indices: bool) -> Tensor:
     """`validate_indices` asks for sorted indices. As in LiteRT, any order is taken."""
     return e.op("SparseToDense", *operands)
 
 
 @builtin("MATRIX_DIAG", "diagonal")
-def _matrix_diag(e: CircleLowering, x: Tensor) -> Tensor:
+def _matrix_diag(e: CircleImporter, x: Tensor) -> Tensor:
     return e.op("Diagonal", x, e.zero())
 
 
 @builtin("REVERSE_SEQUENCE", "input lengths", "ReverseSequenceOptions")
-def _reverse_sequence(e: CircleLowering, *operands: Tensor, seq_dim: int, batch_dim: int) -> Tensor:
+def _reverse_sequence(e: CircleImporter, *operands: Tensor, seq_dim: int, batch_dim: int) -> Tensor:
     return e.op("ReverseSequence", *operands, time_axis=seq_dim, batch_axis=batch_dim)
 
 
 @builtin("CUMSUM", "input axis", "CumsumOptions")
-def _cumsum(e: CircleLowering, *operands: Tensor, exclusive: bool, reverse: bool) -> Tensor:
+def _cumsum(e: CircleImporter, *operands: Tensor, exclusive: bool, reverse: bool) -> Tensor:
     return e.op("CumSum", *operands, exclusive=int(exclusive), reverse=int(reverse))
 
 
 @builtin("WHERE", "condition")
-def _where(e: CircleLowering, condition: Tensor) -> Tensor:
+def _where(e: CircleImporter, condition: Tensor) -> Tensor:
     """The coordinates of what is not zero, one row for each."""
     real = e.op("Requantize", condition) if condition.quant else condition
     return e.cast(e.transpose(e.op("NonZero", real), [1, 0]), e.index_type())
 
 
 @builtin("UNIQUE", "input", "UniqueOptions", outputs=2)
-def _unique(e: CircleLowering, x: Tensor, *, idx_out_type: str) -> list[Tensor]:
+def _unique(e: CircleImporter, x: Tensor, *, idx_out_type: str) -> list[Tensor]:
     if x.shape is not None:
         has_rank(x, "the input", 1, 1)
     values, _, which = e.emit("Unique", [x], {"sorted": 0}, 3)

@@ -16,7 +16,7 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("SLICE", "SizedSlice", "input begin size")
 same_as("REVERSE_V2", "Reverse", "input axes")
@@ -25,7 +25,7 @@ same_as("BATCH_TO_SPACE_ND", "BatchToSpace", "input block crops")
 
 @builtin("STRIDED_SLICE", "input begin end strides", "StridedSliceOptions")
 def _strided_slice(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Tensor,
     begin_mask: int,
     end_mask: int,
@@ -46,7 +46,7 @@ def _strided_slice(
     )
 
 
-def _parts(e: CircleLowering, option: str, stated: int) -> int:
+def _parts(e: CircleImporter, option: str, stated: int) -> int:
     if stated != len(e.node.outputs):
         summary = f"has {count(len(e.node.outputs), 'output')}, and its {option} is {stated}"
         raise RuleError("operand-count", summary)
@@ -55,30 +55,30 @@ def _parts(e: CircleLowering, option: str, stated: int) -> int:
 
 @builtin("SPLIT_V", "input sizes axis", "SplitVOptions", outputs=None)
 def _split_v(
-    e: CircleLowering, x: Tensor, sizes: Tensor | None, axis: Tensor, *, num_splits: int
+    e: CircleImporter, x: Tensor, sizes: Tensor | None, axis: Tensor, *, num_splits: int
 ) -> list[Tensor]:
     parts = _parts(e, "num_splits", num_splits)
     return e.emit("SplitAlong", [x, axis, sizes], {"parts": parts}, parts)
 
 
 @builtin("SPLIT", "axis input", "SplitOptions", outputs=None)
-def _split(e: CircleLowering, axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tensor]:
+def _split(e: CircleImporter, axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tensor]:
     return _split_v(e, x, None, axis, num_splits=num_splits)
 
 
 @builtin("UNPACK", "input", "UnpackOptions", outputs=None)
-def _unpack(e: CircleLowering, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
+def _unpack(e: CircleImporter, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
     return e.emit("Unstack", [x], {"axis": axis, "parts": _parts(e, "num", num)}, num)
 
 
 @builtin("SPACE_TO_BATCH_ND", "input block paddings")
-def _space_to_batch(e: CircleLowering, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
+def _space_to_batch(e: CircleImporter, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
     return e.op("SpaceToBatch", x, block, paddings, e.zero())
 
 
 @builtin("ARG_MAX", "input axis", "ArgMaxOptions")
 @builtin("ARG_MIN", "input axis", "ArgMinOptions")
-def _arg_extreme(e: CircleLowering, x: Tensor, axis: Tensor, *, output_type: str) -> Tensor:
+def _arg_extreme(e: CircleImporter, x: Tensor, axis: Tensor, *, output_type: str) -> Tensor:
     one_of("output_type", output_type, ("INT32", "INT64"))
     to = INT32 if output_type == "INT32" else INT64
     return e.op("ArgExtreme", _ordered(x), axis, largest=e.node.op == "ARG_MAX", to=to)
@@ -91,13 +91,13 @@ def _ordered(x: Tensor) -> Tensor:
 
 
 @builtin("TOPK_V2", "input k", outputs=2)
-def _top_k(e: CircleLowering, x: Tensor, k: Tensor) -> list[Tensor]:
+def _top_k(e: CircleImporter, x: Tensor, k: Tensor) -> list[Tensor]:
     to = e.index_type(1, ("int16", "int32", "int64"))
     return e.emit("Largest", [_ordered(x), k], {"to": to}, 2)
 
 
 @builtin("EMBEDDING_LOOKUP", "ids table")
-def _embedding_lookup(e: CircleLowering, ids: Tensor, table: Tensor) -> Tensor:
+def _embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
     """With a quantised table and a float output, only the rows that are picked are dequantised."""
     quant, to = table.quant, e.output.dtype
     if isinstance(quant, BlockQuantization):
@@ -111,12 +111,12 @@ def _embedding_lookup(e: CircleLowering, ids: Tensor, table: Tensor) -> Tensor:
 
 
 @builtin("HASHTABLE_LOOKUP", "lookups keys values", outputs=2)
-def _hashtable_lookup(e: CircleLowering, *operands: Tensor) -> list[Tensor]:
+def _hashtable_lookup(e: CircleImporter, *operands: Tensor) -> list[Tensor]:
     return e.emit("TableLookup", operands, {}, 2)
 
 
 @builtin("BUCKETIZE", "input", "BucketizeOptions")
-def _bucketize(e: CircleLowering, x: Tensor, *, boundaries: tuple[float, ...] | None) -> Tensor:
+def _bucketize(e: CircleImporter, x: Tensor, *, boundaries: tuple[float, ...] | None) -> Tensor:
     edges = boundaries or ()
     if list(edges) != sorted(edges):
         raise RuleError("attribute", "has boundaries that are not in ascending order")
@@ -124,21 +124,21 @@ def _bucketize(e: CircleLowering, x: Tensor, *, boundaries: tuple[float, ...] | 
 
 
 @builtin("ONE_HOT", "indices depth on off", "OneHotOptions")
-def _one_hot(e: CircleLowering, *operands: Tensor, axis: int) -> Tensor:
+def _one_hot(e: CircleImporter, *operands: Tensor, axis: int) -> Tensor:
     return e.op("Indicator", *operands, axis=axis)
 
 
 @builtin("FILL", "shape value")
-def _fill(e: CircleLowering, shape: Tensor, value: Tensor) -> Tensor:
+def _fill(e: CircleImporter, shape: Tensor, value: Tensor) -> Tensor:
     is_single(value, "the value")
     return e.op("Expand", e.reshape(value, ()), shape)
 
 
 @builtin("ZEROS_LIKE", "input")
-def _zeros_like(e: CircleLowering, x: Tensor) -> Tensor:
+def _zeros_like(e: CircleImporter, x: Tensor) -> Tensor:
     return e.op("Expand", e.zero(), e.op("Shape", x))
 
 
 @builtin("RANK", "input")
-def _rank(e: CircleLowering, x: Tensor) -> Tensor:
+def _rank(e: CircleImporter, x: Tensor) -> Tensor:
     return e.cast(e.op("Size", e.op("Shape", x)), INT32)

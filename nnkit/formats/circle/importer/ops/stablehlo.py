@@ -13,7 +13,7 @@ from nnkit.ops.core.checks import has_length
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleLowering
+    from nnkit.formats.circle.importer.importer import CircleImporter
 
 Numbers = tuple[int, ...] | None
 
@@ -33,7 +33,7 @@ _REDUCTIONS = {
 }
 
 
-def _binary(e: CircleLowering, a: Tensor, b: Tensor) -> Tensor:
+def _binary(e: CircleImporter, a: Tensor, b: Tensor) -> Tensor:
     if a.quant or b.quant:
         raise NotSupported("is not supported on quantised tensors")
     return e.op(_BINARY[e.node.op.removeprefix("STABLEHLO_")][a.dtype == BOOL], a, b)
@@ -44,11 +44,11 @@ for _name in _BINARY:
 
 
 @builtin("STABLEHLO_SHIFT_LEFT", "input shift")
-def _shift_left(e: CircleLowering, x: Tensor, shift: Tensor) -> Tensor:
+def _shift_left(e: CircleImporter, x: Tensor, shift: Tensor) -> Tensor:
     return e.op("BitShift", x, shift, direction="LEFT")
 
 
-def _reduction(e: CircleLowering, index: int) -> str:
+def _reduction(e: CircleImporter, index: int) -> str:
     """How a subgraph combines an old value with a new one. It is recognised, and never run."""
     graph = subgraph_at(e, index)
     if len(graph.inputs) == 2 and not graph.nodes and graph.outputs == graph.inputs[1:]:
@@ -62,14 +62,14 @@ def _reduction(e: CircleLowering, index: int) -> str:
     raise NotSupported("is supported only with a sum, product, maximum or minimum as its subgraph")
 
 
-def _spread(e: CircleLowering, x: Tensor, value: Tensor, steps: Numbers, pads: Tensor) -> Tensor:
+def _spread(e: CircleImporter, x: Tensor, value: Tensor, steps: Numbers, pads: Tensor) -> Tensor:
     apart = e.op("Dilate", x, e.ints(steps), value) if steps and set(steps) != {1} else x
     return e.op("Pad", apart, pads, value)
 
 
 @builtin("STABLEHLO_PAD", "input value", "StablehloPadOptions")
 def _pad(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     value: Tensor,
     *,
@@ -85,7 +85,7 @@ def _pad(
 
 @builtin("STABLEHLO_REDUCE_WINDOW", "input start", "StablehloReduceWindowOptions")
 def _reduce_window(
-    e: CircleLowering,
+    e: CircleImporter,
     x: Tensor,
     start: Tensor,
     *,
@@ -107,7 +107,7 @@ def _reduce_window(
 
 @builtin("STABLEHLO_GATHER", "data indices", "StablehloGatherOptions")
 def _gather(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Tensor,
     offset_dims: Numbers,
     collapsed_slice_dims: Numbers,
@@ -128,7 +128,7 @@ def _gather(
 
 @builtin("STABLEHLO_SCATTER", "data indices updates", "StablehloScatterOptions")
 def _scatter(
-    e: CircleLowering,
+    e: CircleImporter,
     *operands: Tensor,
     update_window_dims: Numbers,
     inserted_window_dims: Numbers,

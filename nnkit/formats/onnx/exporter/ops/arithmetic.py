@@ -18,7 +18,7 @@ from nnkit.ops.math.reduce import REDUCTIONS
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _UINT64: DType = np.dtype(np.uint64)
 
@@ -31,12 +31,12 @@ rewrites("ShiftRight")(lambda e, x, n: e.op("BitShift", x, n, direction="RIGHT")
 rewrites("CastLike")(lambda e, x, like, **_: None if like.dtype is None else e.decomposed())
 
 
-def _op(e: Exporter, op: str, x: Tensor, *others: Tensor | float) -> Tensor:
+def _op(e: OnnxExporter, op: str, x: Tensor, *others: Tensor | float) -> Tensor:
     return e.op(op, x, *(v if isinstance(v, Tensor) else e.like(v, x) for v in others))
 
 
 @rewrites("Cast")
-def _cast(e: Exporter, x: Tensor, *, to: DType, **attrs: Any) -> Tensor | list[Tensor]:
+def _cast(e: OnnxExporter, x: Tensor, *, to: DType, **attrs: Any) -> Tensor | list[Tensor]:
     """Its other attributes speak only of floats of one byte."""
     if x.dtype is not None and x.dtype == to:
         return x
@@ -46,12 +46,12 @@ def _cast(e: Exporter, x: Tensor, *, to: DType, **attrs: Any) -> Tensor | list[T
 
 
 @rewrites("Relu")
-def _relu(e: Exporter, x: Tensor) -> Tensor | None:
+def _relu(e: OnnxExporter, x: Tensor) -> Tensor | None:
     return None if x.dtype is None or is_float(x.dtype) else _op(e, "Max", x, 0)
 
 
 @rewrites("PRelu")
-def _prelu(e: Exporter, x: Tensor, slope: Tensor, *, one_way: int) -> Tensor | None:
+def _prelu(e: OnnxExporter, x: Tensor, slope: Tensor, *, one_way: int) -> Tensor | None:
     """ONNX's slope may not enlarge the input."""
     keeps_shape = one_way or (x.shape is not None and e.node.outputs[0].shape == x.shape)
     if keeps_shape and is_float(x.type) and x.type != FLOAT64:
@@ -60,22 +60,22 @@ def _prelu(e: Exporter, x: Tensor, slope: Tensor, *, one_way: int) -> Tensor | N
 
 
 @rewrites("Clip")
-def _clip(e: Exporter, x: Tensor, *bounds: Tensor | None) -> list[Tensor]:
+def _clip(e: OnnxExporter, x: Tensor, *bounds: Tensor | None) -> list[Tensor]:
     return e.keep(x, *(bound and e.reshape(bound, ()) for bound in bounds))
 
 
 @rewrites("Range")
-def _range(e: Exporter, *operands: Tensor, **attrs: Any) -> list[Tensor]:
+def _range(e: OnnxExporter, *operands: Tensor, **attrs: Any) -> list[Tensor]:
     return e.keep(*(e.reshape(x, ()) for x in operands), **attrs)
 
 
 @rewrites("CumSum", "CumProd")
-def _cumulate(e: Exporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
+def _cumulate(e: OnnxExporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
     return e.keep(x, e.reshape(axis, ()), **attrs)
 
 
 @rewrites("TopK")
-def _top_k(e: Exporter, x: Tensor, k: Tensor, **attrs: Any) -> list[Tensor]:
+def _top_k(e: OnnxExporter, x: Tensor, k: Tensor, **attrs: Any) -> list[Tensor]:
     if k.constant is not None and not k.data.any():  # which onnx's checker refuses
         nothing = e.slice(x, attrs["axis"], 0, 0)
         return [nothing, e.cast(nothing, INT64)]
@@ -84,7 +84,7 @@ def _top_k(e: Exporter, x: Tensor, k: Tensor, **attrs: Any) -> list[Tensor]:
 
 
 @rewrites("Mod")
-def _mod(e: Exporter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor | None:
+def _mod(e: OnnxExporter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor | None:
     """ONNX floors only integers, and onnxruntime truncates them by way of float64."""
     if is_float(a.type):
         return None if fmod else e.op("FloorMod", a, b)
@@ -92,7 +92,7 @@ def _mod(e: Exporter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor | None:
 
 
 @rewrites("BitShift")
-def _bit_shift(e: Exporter, x: Tensor, amount: Tensor, *, direction: str) -> Tensor | None:
+def _bit_shift(e: OnnxExporter, x: Tensor, amount: Tensor, *, direction: str) -> Tensor | None:
     """Signed integers are shifted as unsigned ones. A negative one is inverted meanwhile."""
     if x.type.kind == "u":
         return None
@@ -107,7 +107,7 @@ def _bit_shift(e: Exporter, x: Tensor, amount: Tensor, *, direction: str) -> Ten
 
 
 @rewrites("RoundAway")
-def _round_away(e: Exporter, x: Tensor) -> Tensor:
+def _round_away(e: OnnxExporter, x: Tensor) -> Tensor:
     """Adding a half first would round the float just below a half up."""
     size = e.op("Abs", x)
     whole = e.op("Floor", size)
@@ -116,25 +116,25 @@ def _round_away(e: Exporter, x: Tensor) -> Tensor:
 
 
 @rewrites("Expm1")
-def _expm1(e: Exporter, x: Tensor) -> Tensor:
+def _expm1(e: OnnxExporter, x: Tensor) -> Tensor:
     """Near zero, tanh(x / 2) * (exp(x) + 1) loses no digits."""
     power = e.op("Exp", x)
     return e.op("Mul", e.op("Tanh", _op(e, "Mul", x, 0.5)), _op(e, "Add", power, 1))
 
 
 @rewrites("Log1p")
-def _log1p(e: Exporter, x: Tensor) -> Tensor:
+def _log1p(e: OnnxExporter, x: Tensor) -> Tensor:
     return e.cast(e.op("Log", _op(e, "Add", e.cast(x, FLOAT64), 1)), x.type)
 
 
 @rewrites("Hypot")
-def _hypot(e: Exporter, *sides: Tensor) -> Tensor:
+def _hypot(e: OnnxExporter, *sides: Tensor) -> Tensor:
     a, b = (e.cast(side, FLOAT64) for side in sides)
     return e.cast(e.op("Sqrt", e.op("Add", e.op("Mul", a, a), e.op("Mul", b, b))), sides[0].type)
 
 
 @rewrites("Atan2")
-def _atan2(e: Exporter, y: Tensor, x: Tensor) -> Tensor:
+def _atan2(e: OnnxExporter, y: Tensor, x: Tensor) -> Tensor:
     def is_negative(value: Tensor) -> Tensor:
         """The reciprocal tells the sign of a zero."""
         return _op(e, "Less", e.op("Add", value, e.op("Reciprocal", value)), 0)
@@ -147,7 +147,7 @@ def _atan2(e: Exporter, y: Tensor, x: Tensor) -> Tensor:
 
 
 @rewrites(*REDUCTIONS)
-def _reduce(e: Exporter, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Any:
+def _reduce(e: OnnxExporter, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Any:
     op, axes = e.node.op, given(axes)
     if op == "ReduceMean" and x.dtype is not None and not is_float(x.dtype):
         total = e.op("ReduceSum", e.cast(x, INT64), axes, **attrs)
@@ -167,30 +167,30 @@ def _reduce(e: Exporter, x: Tensor, axes: Tensor | None = None, **attrs: Any) ->
 # The integer arithmetic of quantised recurrent layers, as in ops/fixed_point.py.
 
 
-def _power_of_two(e: Exporter, exponent: Numbers) -> Numbers:
+def _power_of_two(e: OnnxExporter, exponent: Numbers) -> Numbers:
     table = e.ints([2**n for n in range(63)])
     return Numbers(e, e.op("Gather", table, exponent.at_least(0).at_most(62).tensor))
 
 
-def _shifted_down(e: Exporter, x: Numbers, places: Numbers | int) -> Numbers:
+def _shifted_down(e: OnnxExporter, x: Numbers, places: Numbers | int) -> Numbers:
     divisor = _power_of_two(e, places) if isinstance(places, Numbers) else 2**places
     return (x - x % divisor) // divisor
 
 
-def _halved(e: Exporter, x: Numbers, times: Numbers) -> Tensor:
+def _halved(e: OnnxExporter, x: Numbers, times: Numbers) -> Tensor:
     divisor = _power_of_two(e, times)
     return e.cast(((x + (x < 0).choose(-1, 1) * (divisor // 2)) // divisor).tensor, INT32)
 
 
 @rewrites("Rescale")
-def _rescale(e: Exporter, *operands: Tensor) -> Tensor:
+def _rescale(e: OnnxExporter, *operands: Tensor) -> Tensor:
     x, multiplier, shift = (numbers(e, operand) for operand in operands)
     doubled = numbers(e, e.cast((x * _power_of_two(e, shift)).tensor, INT32))
     return _halved(e, _shifted_down(e, doubled * multiplier + 2**30, 31), shift * -1)
 
 
 @rewrites("RescaleLong")
-def _rescale_long(e: Exporter, *operands: Tensor) -> Tensor:
+def _rescale_long(e: OnnxExporter, *operands: Tensor) -> Tensor:
     x, multiplier, shift = (numbers(e, operand) for operand in operands)
     short = _shifted_down(e, multiplier + 2**15, 16).at_most(2**15 - 1)
     twice = _shifted_down(e, x * short, shift * -1 + 14)
@@ -198,32 +198,32 @@ def _rescale_long(e: Exporter, *operands: Tensor) -> Tensor:
 
 
 @rewrites("RescaleDouble")
-def _rescale_double(e: Exporter, x: Tensor, mantissa: Tensor, exponent: Tensor) -> Tensor:
+def _rescale_double(e: OnnxExporter, x: Tensor, mantissa: Tensor, exponent: Tensor) -> Tensor:
     factor = Tensor.of(np.ldexp(mantissa.data.astype(FLOAT64), exponent.data - 53))
     steps = e.op("RoundAway", e.op("Mul", e.cast(x, FLOAT64), factor))
     return e.cast(clamp(e, steps, -(2**30), 2**30), INT32)
 
 
 @rewrites("ShiftRounded")
-def _shift_rounded(e: Exporter, x: Tensor, places: Tensor) -> Tensor:
+def _shift_rounded(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
     shift = numbers(e, places)
     doubled = e.cast((numbers(e, x) * _power_of_two(e, shift)).tensor, FLOAT64)
     return _halved(e, numbers(e, clamp(e, doubled, -(2**31), 2**31 - 1)), shift * -1)
 
 
 @rewrites("ShiftDown")
-def _shift_down(e: Exporter, x: Tensor, places: Tensor) -> Tensor:
+def _shift_down(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
     return e.cast(_shifted_down(e, numbers(e, x), numbers(e, places)).tensor, INT32)
 
 
 @rewrites("LeadingZeros")
-def _leading_zeros(e: Exporter, x: Tensor) -> Tensor:
+def _leading_zeros(e: OnnxExporter, x: Tensor) -> Tensor:
     below = numbers(e, e.unsqueeze(x, -1)) % 2**32 < [2**n for n in range(32)]
     return e.op("ReduceSum", e.cast(below.tensor, INT32), e.ints([-1]), keepdims=0)
 
 
 @rewrites("Reinterpret")
-def _reinterpret(e: Exporter, x: Tensor, *, to: DType) -> Tensor:
+def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
     """Integers by their arithmetic. Floats need BitCast, and so a late opset."""
     if x.type == to:
         return x
@@ -251,5 +251,5 @@ def _reinterpret(e: Exporter, x: Tensor, *, to: DType) -> Tensor:
 
 
 @rewrites("BitCast")
-def _bit_cast(e: Exporter, x: Tensor, *, to: DType) -> Tensor | list[Tensor]:
+def _bit_cast(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor | list[Tensor]:
     return e.cast(x, to) if {x.type.kind, to.kind} <= {"i", "u"} else e.keep(x, to=to)

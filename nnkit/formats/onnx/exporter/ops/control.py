@@ -14,11 +14,11 @@ from nnkit.ops.tensor.variable import read_variable
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
 @rewrites("If")
-def _if(e: Exporter, condition: Tensor, *operands: Tensor, **branches: Graph) -> list[Tensor]:
+def _if(e: OnnxExporter, condition: Tensor, *operands: Tensor, **branches: Graph) -> list[Tensor]:
     if condition.constant is not None:
         return e.walk(chosen_branch(condition, branches).applied(operands), [])
     graphs = {name: e.subgraph(branch, [], operands) for name, branch in branches.items()}
@@ -34,18 +34,18 @@ def _own_inputs(body: Graph, feeds: list[Tensor]) -> list[Tensor]:
 
 
 @rewrites("Loop")
-def _loop(e: Exporter, *operands: Tensor | None, body: Graph, carried: int) -> list[Tensor]:
+def _loop(e: OnnxExporter, *operands: Tensor | None, body: Graph, carried: int) -> list[Tensor]:
     limit, condition, values, shared = loop_operands(operands, {"carried": carried})
     own = _own_inputs(body, [Tensor("", INT64), Tensor("", BOOL), *values])
-    for steering in own[:2]:
-        steering.shape = steering.shape or ()
+    for runtime_operands in own[:2]:
+        runtime_operands.shape = runtime_operands.shape or ()
     if condition is not None and condition.shape is not None:
         condition = e.reshape(condition, own[1].sizes)
     return e.keep(limit, condition, *values, body=e.subgraph(body, own, shared))
 
 
 @rewrites("Scan")
-def _scan(e: Exporter, *operands: Tensor, body: Graph, **counts: int) -> list[Tensor]:
+def _scan(e: OnnxExporter, *operands: Tensor, body: Graph, **counts: int) -> list[Tensor]:
     states, sequences, shared = scan_operands(operands, counts)
     own = _own_inputs(body, [*states, *sequences])
     graph = e.subgraph(body, own, [e.sizes.made(x) for x in shared])
@@ -53,29 +53,29 @@ def _scan(e: Exporter, *operands: Tensor, body: Graph, **counts: int) -> list[Te
 
 
 @rewrites("ReadVariable")
-def _read_variable(e: Exporter, value: Tensor, *, name: str) -> Tensor:
+def _read_variable(e: OnnxExporter, value: Tensor, *, name: str) -> Tensor:
     if value.constant is not None:
         read_variable.rule(value, name=name)
     return value
 
 
 @rewrites("RequireFalse")
-def _require_false(e: Exporter, x: Tensor, flag: Tensor, *, what: str) -> Tensor:
+def _require_false(e: OnnxExporter, x: Tensor, flag: Tensor, *, what: str) -> Tensor:
     raise NotSupported(f"can be written as ONNX only if {what} is a constant")
 
 
 @rewrites("OptionalGetElement", "OptionalHasElement")
-def _optional(e: Exporter, x: Tensor | None = None) -> list[Tensor]:
+def _optional(e: OnnxExporter, x: Tensor | None = None) -> list[Tensor]:
     """Before opset 18 they take nothing but an optional. Only a plain value may be decomposed."""
     return e.keep(x) if x is not None and (x.is_optional or x.dtype is None) else e.decomposed()
 
 
 @rewrites("SequenceLength")
-def _sequence_length(e: Exporter, first: Tensor, *others: Tensor) -> list[Tensor]:
+def _sequence_length(e: OnnxExporter, first: Tensor, *others: Tensor) -> list[Tensor]:
     """The others are only there to be checked for the same length."""
     return e.keep(first)
 
 
 @rewrites("Opaque")
-def _opaque(e: Exporter, *operands: Tensor | None, reason: str, count: int) -> None:
+def _opaque(e: OnnxExporter, *operands: Tensor | None, reason: str, count: int) -> None:
     raise NotSupported(reason or "is not supported")

@@ -15,7 +15,7 @@ from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.nms import DetectionSettings
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
 def _area(t: Tracer, low: Tensor, high: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def _area(t: Tracer, low: Tensor, high: Tensor) -> Tensor:
 
 @rewrites("PaddedSuppression")
 def _padded_suppression(
-    e: Exporter, boxes: Tensor, scores: Tensor, most: Tensor, *limits: Tensor | None
+    e: OnnxExporter, boxes: Tensor, scores: Tensor, most: Tensor, *limits: Tensor | None
 ) -> list[Tensor]:
     """One box a step. ONNX's operator keeps an overlap that equals the limit, and is never soft."""
     iou_limit, floor, *sigma = (e.reshape(x, ()) for x in limits if x is not None)
@@ -61,7 +61,9 @@ def _padded_suppression(
     ]
 
 
-def _decoded(e: Exporter, codes: Tensor, anchors: Tensor, settings: DetectionSettings) -> Tensor:
+def _decoded(
+    e: OnnxExporter, codes: Tensor, anchors: Tensor, settings: DetectionSettings
+) -> Tensor:
     scales = settings.y_scale, settings.x_scale, settings.h_scale, settings.w_scale
     shifts, growths = e.split(
         e.op("Div", e.slice(codes, 2, 0, 4), Tensor.of(scales, FLOAT32)), 2, 2
@@ -73,7 +75,7 @@ def _decoded(e: Exporter, codes: Tensor, anchors: Tensor, settings: DetectionSet
 
 
 def _suppressed(
-    e: Exporter, boxes: Tensor, table: Tensor, most: int, settings: DetectionSettings
+    e: OnnxExporter, boxes: Tensor, table: Tensor, most: int, settings: DetectionSettings
 ) -> list[Tensor]:
     """The class and the box of each survivor. Circle also keeps a score that equals the limit."""
     floor = np.nextafter(np.float32(settings.nms_score_threshold), np.float32(-np.inf))
@@ -82,13 +84,13 @@ def _suppressed(
     return [e.op("Gather", found, e.ints(column), axis=1) for column in (1, 2)]
 
 
-def _extended(e: Exporter, x: Tensor, axis: int, length: int) -> Tensor:
+def _extended(e: OnnxExporter, x: Tensor, axis: int, length: int) -> Tensor:
     missing = Numbers(e, e.ints([length])) - Numbers(e, e.op("Shape", x, start=axis, end=axis + 1))
     return e.op("Pad", x, joined(Numbers(e, e.ints([0])), missing), None, e.ints([axis]))
 
 
 @rewrites("DetectBoxes")
-def _detect_boxes(e: Exporter, *operands: Tensor, settings: DetectionSettings) -> list[Tensor]:
+def _detect_boxes(e: OnnxExporter, *operands: Tensor, settings: DetectionSettings) -> list[Tensor]:
     codes, scores, anchors = (e.cast(x, FLOAT32) for x in operands)
     boxes, most = _decoded(e, codes, anchors, settings), settings.max_detections
     table = e.slice(e.op("Squeeze", scores, e.ints([0])), 1, -settings.num_classes, 2**31 - 1)

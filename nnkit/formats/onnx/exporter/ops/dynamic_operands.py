@@ -19,14 +19,14 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _END = 2**62
 
 
 @rewrites("Largest", "Indicator", "ScatterSum", "SparseToDense", "ReduceSegments")
 @rewrites("BatchToSpace", "RealFft2D")
-def _name_sizes(e: Exporter, *operands: Tensor | None, **_: Any) -> None:
+def _name_sizes(e: OnnxExporter, *operands: Tensor | None, **_: Any) -> None:
     """These are steered only by sizes, so a symbol for each lets the decomposition go ahead."""
     signature = OPERATORS[e.node.op].signature
     for position, x in enumerate(operands):
@@ -34,7 +34,7 @@ def _name_sizes(e: Exporter, *operands: Tensor | None, **_: Any) -> None:
             _give_symbols(e, x)
 
 
-def _give_symbols(e: Exporter, x: Tensor) -> None:
+def _give_symbols(e: OnnxExporter, x: Tensor) -> None:
     if x.constant is None and x.symbols is None:
         x.symbols = np.array(x.values(), object).reshape(x.sizes)
         e.sizes.define([x])
@@ -42,7 +42,7 @@ def _give_symbols(e: Exporter, x: Tensor) -> None:
 
 @rewrites("SpaceToBatch")
 def _space_to_batch(
-    e: Exporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
+    e: OnnxExporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
 ) -> Tensor | None:
     """Open sizes are padded first, and then named as multiples of the block."""
     sizes, end = block.ints(), block.size + 1
@@ -64,12 +64,12 @@ def _are_constant(*operands: Tensor | None) -> bool:
     return all(x is None or x.constant is not None for x in operands)
 
 
-def _axis(e: Exporter, axis: Tensor, x: Tensor) -> Numbers:
+def _axis(e: OnnxExporter, axis: Tensor, x: Tensor) -> Numbers:
     return numbers(e, e.reshape(axis, [1])) % x.rank
 
 
 @rewrites("SizedSlice")
-def _sized_slice(e: Exporter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor | None:
+def _sized_slice(e: OnnxExporter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor | None:
     if _are_constant(begin, size) and x.is_static:
         return None
     start, length = numbers(e, begin), numbers(e, size)
@@ -77,7 +77,7 @@ def _sized_slice(e: Exporter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor 
 
 
 @rewrites("StridedSlice")
-def _strided_slice(e: Exporter, x: Tensor, *bounds: Tensor, offset: bool, **masks: int) -> Any:
+def _strided_slice(e: OnnxExporter, x: Tensor, *bounds: Tensor, offset: bool, **masks: int) -> Any:
     """One entry at a time. `axis` counts in the result so far."""
     if _are_constant(*bounds) and x.is_static:
         return None
@@ -104,14 +104,14 @@ def _strided_slice(e: Exporter, x: Tensor, *bounds: Tensor, offset: bool, **mask
     return x
 
 
-def _first_index(e: Exporter, x: Tensor, axis: int, first: Numbers, step: Numbers) -> Numbers:
+def _first_index(e: OnnxExporter, x: Tensor, axis: int, first: Numbers, step: Numbers) -> Numbers:
     """Where a slice really starts: counted from the front, and clamped."""
     size, back = size_of(e, x, axis, axis + 1), (step < 0).choose(-1, 0)
     return (first < 0).choose(first + size, first).at_least(back).at_most(size + back)
 
 
 def _python_slice(
-    e: Exporter, x: Tensor, axis: int, first: Numbers, last: Numbers, step: Numbers
+    e: OnnxExporter, x: Tensor, axis: int, first: Numbers, last: Numbers, step: Numbers
 ) -> Tensor:
     """Unlike Slice, it is empty when it runs backwards from before the start."""
     known = [n.tensor.ints()[0] if n.tensor.constant else None for n in (first, last, step)]
@@ -124,7 +124,7 @@ def _python_slice(
 
 
 @rewrites("Reverse")
-def _reverse(e: Exporter, x: Tensor, axes: Tensor) -> Tensor:
+def _reverse(e: OnnxExporter, x: Tensor, axes: Tensor) -> Tensor:
     if not axes.size:
         return x
     back, end = e.ints([-1] * axes.size), e.ints([-_END] * axes.size)
@@ -133,7 +133,7 @@ def _reverse(e: Exporter, x: Tensor, axes: Tensor) -> Tensor:
 
 @rewrites("SplitAlong")
 def _split_along(
-    e: Exporter, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
+    e: OnnxExporter, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
 ) -> list[Tensor] | None:
     if axis.constant is not None:
         return None
@@ -147,7 +147,7 @@ def _split_along(
 
 
 @rewrites("ArgExtreme")
-def _arg_extreme(e: Exporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
+def _arg_extreme(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
     """The input is seen as three axes, with the chosen one in the middle."""
     if axis.constant is not None:
         return None
@@ -162,7 +162,7 @@ def _arg_extreme(e: Exporter, x: Tensor, axis: Tensor, *, largest: bool, to: DTy
 
 
 @rewrites("SegmentSum")
-def _segment_sum(e: Exporter, x: Tensor, ids: Tensor) -> Tensor | None:
+def _segment_sum(e: OnnxExporter, x: Tensor, ids: Tensor) -> Tensor | None:
     if ids.constant is not None:
         return None
     count = Numbers(e, joined(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
@@ -170,7 +170,7 @@ def _segment_sum(e: Exporter, x: Tensor, ids: Tensor) -> Tensor | None:
 
 
 @rewrites("UpdateSlice")
-def _update_slice(e: Exporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+def _update_slice(e: OnnxExporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """The update is padded to the input's size, and so is a mask of where it lies."""
     inner = size_of(e, update, 0, x.rank)
     room = size_of(e, x, 0, x.rank) - inner
@@ -182,7 +182,7 @@ def _update_slice(e: Exporter, x: Tensor, update: Tensor, starts: Tensor) -> Ten
 
 
 @rewrites("SetDiagonal")
-def _set_diagonal(e: Exporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
+def _set_diagonal(e: OnnxExporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
     if Tensor(shape=x.dims[-2:]).is_static:
         return None
     rows, columns = (size_of(e, x, axis, axis + 1) for axis in (x.rank - 2, x.rank - 1))
@@ -193,7 +193,7 @@ def _set_diagonal(e: Exporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
 
 @rewrites("MapLookup")
 def _map_lookup(
-    e: Exporter, wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor
+    e: OnnxExporter, wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
     """The first key that matches, with the default behind them all."""
     keys, values, default = (e.reshape(x, [-1]) for x in (keys, values, default))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from nnkit.formats.onnx.exporter.registry import Newer, rewrites
+from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers, size_of
 from nnkit.graph.dims import exact_quotient
 from nnkit.graph.dtypes import FLOAT32, INT64, integer_range, is_float
@@ -15,13 +15,13 @@ from nnkit.ops.core.composite import spread
 from nnkit.ops.math.elementwise import clamp
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _TRANSFORM = "coordinate_transformation_mode"
 
 
 @rewrites("Resize")
-def _resize(e: Exporter, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Any:
+def _resize(e: OnnxExporter, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Any:
     roi, scales, sizes = (
         v if v is None or not v.is_static else given(v) for v in (*operands, None, None, None)[:3]
     )
@@ -56,7 +56,7 @@ def _resize(e: Exporter, x: Tensor, *operands: Tensor | None, **attrs: Any) -> A
         sizes = sizes and spread(e, e.cast(sizes, INT64), axes, size_of(e, x, 0, x.rank).tensor)
     try:
         return e.keep(x, roi, scales, sizes, **attrs)
-    except Newer:
+    except NeedsLaterOpset:
         if not e.target.fixed:
             raise
         return e.decomposed()
@@ -73,7 +73,7 @@ def _whole_factors(x: Tensor, sizes: Tensor, attrs: dict[str, Any]) -> list[int]
 
 
 def _nearest(
-    e: Exporter, x: Tensor, sizes: Tensor, factors: list[int] | None, attrs: dict[str, Any]
+    e: OnnxExporter, x: Tensor, sizes: Tensor, factors: list[int] | None, attrs: dict[str, Any]
 ) -> Tensor | None:
     """Circle's four modes in integers: in floats, a cell on a border may fall to either side."""
     mode = attrs[_TRANSFORM]
@@ -97,7 +97,7 @@ def _nearest(
 
 
 @rewrites("Resample")
-def _resample(e: Exporter, x: Tensor, indices: Tensor, weights: Tensor, *, axis: int) -> Tensor:
+def _resample(e: OnnxExporter, x: Tensor, indices: Tensor, weights: Tensor, *, axis: int) -> Tensor:
     axis, terms = axis_of(axis, x.rank), []
     for places, shares in zip(indices.data.T, weights.data.T, strict=True):
         taps = e.op("Gather", x, Tensor.of(places), axis=axis)
@@ -106,29 +106,33 @@ def _resample(e: Exporter, x: Tensor, indices: Tensor, weights: Tensor, *, axis:
 
 
 @rewrites("GridSample")
-def _grid_sample(e: Exporter, x: Tensor, grid: Tensor, *, mode: str, **attrs: Any) -> Any:
+def _grid_sample(e: OnnxExporter, x: Tensor, grid: Tensor, *, mode: str, **attrs: Any) -> Any:
     """Before opset 20 it took only images, and had other names for its modes."""
     if not 16 <= e.opset < 20:
         return None
     if x.shape is None or x.rank != 4:
         if not e.target.fixed:
-            raise Newer(20)
+            raise NeedsLaterOpset(20)
         return e.decomposed()
     return e.keep(x, grid, mode=mode if mode == "nearest" else f"bi{mode}", **attrs)
 
 
 @rewrites("RoiAlign")
-def _roi_align(e: Exporter, *operands: Tensor, **attrs: Any) -> list[Tensor] | None:
+def _roi_align(e: OnnxExporter, *operands: Tensor, **attrs: Any) -> list[Tensor] | None:
     if e.opset >= 16:
         return None
     if attrs.pop(_TRANSFORM) != "output_half_pixel":
-        raise Newer(16)
+        raise NeedsLaterOpset(16)
     return e.keep(*operands, **attrs)
 
 
 @rewrites("DFT")
 def _dft(
-    e: Exporter, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any
+    e: OnnxExporter,
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | None = None,
+    **attrs: Any,
 ) -> Any:
     """The default axis changed in opset 20, so it is always given."""
     axis = axis or e.ints(-2)

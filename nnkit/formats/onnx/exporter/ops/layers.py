@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.formats.onnx.exporter.registry import Newer, rewrites
+from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, size_of
 from nnkit.graph.dims import Dim, differ
 from nnkit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
@@ -20,10 +20,12 @@ from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
-def _channels_first(e: Exporter, x: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor]:
+def _channels_first(
+    e: OnnxExporter, x: Tensor, *others: Tensor | None, **attrs: Any
+) -> list[Tensor]:
     planes = e.transpose(x, to_channels_first(x.rank))
     results = e.emit(
         e.node.op, [planes, *others], attrs | {"channels_last": 0}, len(e.node.outputs)
@@ -32,7 +34,7 @@ def _channels_first(e: Exporter, x: Tensor, *others: Tensor | None, **attrs: Any
 
 
 def _padded(
-    e: Exporter, x: Tensor, kernel: tuple[int, ...], attrs: dict[str, Any]
+    e: OnnxExporter, x: Tensor, kernel: tuple[int, ...], attrs: dict[str, Any]
 ) -> tuple[Tensor, dict[str, Any]]:
     """Explicit padding wherever it is known: runtimes get SAME wrong with dilations or gaps."""
     if attrs["auto_pad"] == "NOTSET":
@@ -75,7 +77,9 @@ def _kernel(weights: Tensor) -> tuple[int, ...]:
 
 
 @rewrites("Conv")
-def _conv(e: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any) -> Any:
+def _conv(
+    e: OnnxExporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any
+) -> Any:
     if attrs["channels_last"]:
         return _channels_first(e, x, weights, bias, **attrs)
     if attrs["group"] is None:
@@ -88,7 +92,7 @@ def _conv(e: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *
 
 
 @rewrites("MaxPool", "AveragePool", "LpPool")
-def _pool(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
+def _pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     if attrs["channels_last"]:
         return _channels_first(e, x, **attrs)
     x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
@@ -99,7 +103,7 @@ def _pool(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
             if attrs.get("count_include_pad") or any(s.overhang >= s.kernel for s in found):
                 if e.target.fixed and e.node.op != "MaxPool":
                     return e.decomposed()
-                raise Newer(22)
+                raise NeedsLaterOpset(22)
             pads = (*(span.before for span in found), *(span.overhang for span in found))
             attrs |= {"pads": pads, "ceil_mode": 0}
     if set(attrs["dilations"] or ()) <= {1}:
@@ -110,7 +114,7 @@ def _pool(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
 
 
 @rewrites("SumPool")
-def _sum_pool(e: Exporter, x: Tensor, **attrs: Any) -> Tensor:
+def _sum_pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> Tensor:
     """A convolution of each channel with ones."""
     if attrs["channels_last"]:
         return _channels_first(e, x, **attrs)[0]
@@ -124,12 +128,12 @@ def _sum_pool(e: Exporter, x: Tensor, **attrs: Any) -> Tensor:
 
 
 @rewrites("ConvInteger", "QLinearConv")
-def _integer_conv(e: Exporter, *operands: Any, **attrs: Any) -> list[Tensor] | None:
+def _integer_conv(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor] | None:
     return _channels_first(e, *operands, **attrs) if attrs["channels_last"] else None
 
 
 @rewrites("DepthToSpace", "SpaceToDepth")
-def _blocks(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
+def _blocks(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     """onnxruntime moves only floats and bytes."""
     if attrs["channels_last"]:
         return _channels_first(e, x, **attrs)
@@ -138,7 +142,7 @@ def _blocks(e: Exporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
 
 @rewrites("ConvTranspose")
 def _conv_transpose(
-    e: Exporter,
+    e: OnnxExporter,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -191,7 +195,7 @@ def _conv_transpose(
 
 @rewrites("FullyConnected")
 def _fully_connected(
-    e: Exporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+    e: OnnxExporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
 ) -> Tensor:
     bias = bias and e.reshape(bias, [-1])
     if keep_dims and x.rank != 2:
@@ -204,12 +208,12 @@ def _fully_connected(
 
 
 @rewrites("Gemm")
-def _gemm(e: Exporter, a: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor] | None:
+def _gemm(e: OnnxExporter, a: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor] | None:
     return e.decomposed() if a.shape is not None and a.rank != 2 else None
 
 
 @rewrites("ExactMatMul")
-def _exact_matmul(e: Exporter, a: Tensor, b: Tensor) -> Tensor:
+def _exact_matmul(e: OnnxExporter, a: Tensor, b: Tensor) -> Tensor:
     """Floats are quicker, but they hold only short sums exactly."""
     is_short = isinstance(depth := a.dims[-1], int) and depth <= EXACT_TERMS
     within = FLOAT32 if is_short else FLOAT64
@@ -217,13 +221,13 @@ def _exact_matmul(e: Exporter, a: Tensor, b: Tensor) -> Tensor:
 
 
 @rewrites("ExactConv")
-def _exact_conv(e: Exporter, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
+def _exact_conv(e: OnnxExporter, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
     """Only dynamic-range layers come here, and they round their sums to float32 anyway."""
     return e.cast(e.op("Conv", x, e.cast(weights, FLOAT32), **attrs), INT32)
 
 
 @rewrites("Standardize")
-def _standardize(e: Exporter, x: Tensor, *, axis: int, epsilon: float, center: int) -> Tensor:
+def _standardize(e: OnnxExporter, x: Tensor, *, axis: int, epsilon: float, center: int) -> Tensor:
     axes = range(axis, 0) if axis < 0 else range(axis, x.rank)
     shape = Tensor(shape=x.shape and x.shape[axis:])
     if center and e.opset >= 17 and shape.is_static and shape.size:
@@ -235,7 +239,7 @@ def _standardize(e: Exporter, x: Tensor, *, axis: int, epsilon: float, center: i
 
 
 @rewrites("InstanceNorm")
-def _instance_norm(e: Exporter, x: Tensor, *parameters: Tensor, epsilon: float) -> Any:
+def _instance_norm(e: OnnxExporter, x: Tensor, *parameters: Tensor, epsilon: float) -> Any:
     channels = x.dims[3 if x.rank == 4 else 1]
     if any(p.rank != 1 or differ(p.dims[0], channels) for p in parameters):
         return None
@@ -247,19 +251,19 @@ def _instance_norm(e: Exporter, x: Tensor, *parameters: Tensor, epsilon: float) 
 
 
 @rewrites("BatchNormalization")
-def _batch_normalization(e: Exporter, x: Tensor, *others: Tensor, **attrs: Any) -> Any:
+def _batch_normalization(e: OnnxExporter, x: Tensor, *others: Tensor, **attrs: Any) -> Any:
     mixes = any(p.dtype != x.dtype for p in others)
     return e.decomposed() if mixes or (x.shape is not None and x.rank < 2) else None
 
 
 @rewrites("MeanVarianceNormalization")
-def _mean_variance(e: Exporter, x: Tensor, **_: Any) -> list[Tensor]:
+def _mean_variance(e: OnnxExporter, x: Tensor, **_: Any) -> list[Tensor]:
     """onnx's checker cannot expand its function body."""
     return e.decomposed()
 
 
 @rewrites("LogCumSumExp")
-def _log_cum_sum_exp(e: Exporter, x: Tensor, *, axis: int) -> Tensor | None:
+def _log_cum_sum_exp(e: OnnxExporter, x: Tensor, *, axis: int) -> Tensor | None:
     """Each prefix by itself, since one greatest value for them all would underflow the first."""
     if e.opset >= 29:
         return None

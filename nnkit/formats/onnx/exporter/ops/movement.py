@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nnkit.formats.onnx.exporter.registry import Newer, rewrites
+from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
 from nnkit.graph.dims import Symbolic
 from nnkit.graph.dtypes import INT64
@@ -15,7 +15,7 @@ from nnkit.ops.tensor.shape import permutation, split_sizes
 from nnkit.ops.tensor.slice_gather_pad import gather_axes, pad_widths
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 rewrites("Identity")(lambda e, x: x)
 
@@ -25,14 +25,14 @@ def _is_known(x: Tensor) -> bool:
 
 
 @rewrites("Reshape")
-def _reshape(e: Exporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor | list[Tensor]:
+def _reshape(e: OnnxExporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor | list[Tensor]:
     if _is_known(shape):
         dims = shape.values()
         is_sure = shape.constant is not None or shape not in e.sizes.defined  # symbols get misused
         if is_sure and x.shape is not None and dims in ([*x.shape], [-1] * x.rank):
             return x
-        open_sizes = [dim for dim in dims if isinstance(dim, Symbolic) or dim <= 0]
-        if len(open_sizes) == 1 and open_sizes != [0]:
+        dynamic_sizes = [dim for dim in dims if isinstance(dim, Symbolic) or dim <= 0]
+        if len(dynamic_sizes) == 1 and dynamic_sizes != [0]:
             shape = vector([-1 if isinstance(dim, Symbolic) else dim for dim in dims])
         elif is_sure and sum(dim == -1 or not e.sizes.tells(dim) for dim in dims) == 1:
             shape = vector([dim if e.sizes.tells(dim) else -1 for dim in dims])
@@ -42,20 +42,20 @@ def _reshape(e: Exporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor
         if shape.constant is not None:
             return e.fill(shape.ints(), 0, x.type)
         if 0 in (e.node.outputs[0].shape or ()):
-            raise Newer(14)
+            raise NeedsLaterOpset(14)
         allowzero = 0
     return e.keep(x, shape if shape.shape != () else e.unsqueeze(shape, 0), allowzero=allowzero)
 
 
 @rewrites("Shape")
-def _shape(e: Exporter, x: Tensor, *, start: int, end: int | None) -> Tensor | None:
+def _shape(e: OnnxExporter, x: Tensor, *, start: int, end: int | None) -> Tensor | None:
     if e.opset >= 15 or (start, end) == (0, None):
         return None
     return e.slice(e.op("Shape", x), 0, start, 2**31 - 1 if end is None else end)
 
 
 @rewrites("Squeeze", "Unsqueeze")
-def _squeeze(e: Exporter, x: Tensor, axes: Tensor | None = None) -> Tensor | list[Tensor]:
+def _squeeze(e: OnnxExporter, x: Tensor, axes: Tensor | None = None) -> Tensor | list[Tensor]:
     if (axes := given(axes)) is None:
         return e.keep(x) if e.node.op == "Squeeze" else x
     if e.node.op == "Squeeze" and axes.constant is not None and x.shape is not None:
@@ -64,7 +64,7 @@ def _squeeze(e: Exporter, x: Tensor, axes: Tensor | None = None) -> Tensor | lis
 
 
 @rewrites("Transpose")
-def _transpose(e: Exporter, x: Tensor, perm: Tensor | None = None) -> Tensor | list[Tensor]:
+def _transpose(e: OnnxExporter, x: Tensor, perm: Tensor | None = None) -> Tensor | list[Tensor]:
     """An order that is known only at run time takes a Gather from the flattened input."""
     if (perm := given(perm)) is None:
         return e.keep(x)
@@ -84,7 +84,13 @@ def _transpose(e: Exporter, x: Tensor, perm: Tensor | None = None) -> Tensor | l
 
 @rewrites("Split")
 def _split(
-    e: Exporter, x: Tensor, sizes: Tensor | None = None, *, axis: int, num_outputs: int, even: int
+    e: OnnxExporter,
+    x: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    axis: int,
+    num_outputs: int,
+    even: int,
 ) -> list[Tensor]:
     sizes = given(sizes)
     if x.shape is not None and (sizes is None or sizes.constant is not None):
@@ -93,7 +99,7 @@ def _split(
             return e.keep(x, vector(lengths), axis=axis)
     if sizes is None:
         if e.opset < 18 and not even:
-            raise Newer(18)
+            raise NeedsLaterOpset(18)
         return e.keep(x, axis=axis, num_outputs=num_outputs if e.opset >= 18 else None)
     may_be_open = e.target.source.format != "onnx" if sizes.constant is None else -1 in sizes.ints()
     if may_be_open:
@@ -104,7 +110,7 @@ def _split(
 
 
 @rewrites("Select")
-def _select(e: Exporter, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+def _select(e: OnnxExporter, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     aligned = e.unsqueeze(condition, *range(condition.rank, if_true.rank))
     y = e.op("Where", aligned, if_true, if_false)
     return y if y.rank == if_true.rank == if_false.rank else reshaped(e, y, if_true.dims)
@@ -112,7 +118,7 @@ def _select(e: Exporter, condition: Tensor, if_true: Tensor, if_false: Tensor) -
 
 @rewrites("Gather")
 def _gather(
-    e: Exporter, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, **_: int
+    e: OnnxExporter, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, **_: int
 ) -> Any:
     """Batch axes take a GatherND, with the gathered axis moved up to them."""
     if batch_dims:
@@ -129,7 +135,7 @@ def _gather(
 
 
 @rewrites("ScatterND")
-def _scatter_nd(e: Exporter, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any) -> Any:
+def _scatter_nd(e: OnnxExporter, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any) -> Any:
     """Batch axes become the first parts of each index."""
     if not (batch := attrs["batch_dims"]):
         return None
@@ -143,7 +149,7 @@ def _scatter_nd(e: Exporter, x: Tensor, indices: Tensor, updates: Tensor, **attr
 
 @rewrites("ReverseSequence")
 def _reverse_sequence(
-    e: Exporter, x: Tensor, lengths: Tensor, *, time_axis: int, batch_axis: int
+    e: OnnxExporter, x: Tensor, lengths: Tensor, *, time_axis: int, batch_axis: int
 ) -> Any:
     if {time_axis, batch_axis} == {0, 1}:
         return None
@@ -154,13 +160,13 @@ def _reverse_sequence(
 
 
 @rewrites("OneHot")
-def _one_hot(e: Exporter, *operands: Tensor, axis: int, negative: int) -> list[Tensor] | None:
+def _one_hot(e: OnnxExporter, *operands: Tensor, axis: int, negative: int) -> list[Tensor] | None:
     return None if negative else e.decomposed()
 
 
 @rewrites("Pad")
 def _pad(
-    e: Exporter,
+    e: OnnxExporter,
     x: Tensor,
     pads: Tensor,
     value: Tensor | None = None,
@@ -182,7 +188,7 @@ def _pad(
     return e.keep(x, pads, value and e.reshape(value, ()), axes, mode=mode)
 
 
-def _pad_by_index(e: Exporter, x: Tensor, pads: Tensor, mode: str) -> Tensor:
+def _pad_by_index(e: OnnxExporter, x: Tensor, pads: Tensor, mode: str) -> Tensor:
     """What is cropped is not repeated."""
     amounts, shape = numbers(e, pads), size_of(e, x, 0, x.rank)
     for axis, widths in enumerate(pad_widths(x.rank, pads)):
@@ -197,7 +203,7 @@ def _pad_by_index(e: Exporter, x: Tensor, pads: Tensor, mode: str) -> Tensor:
 
 
 @rewrites("BroadcastShapes")
-def _broadcast_shapes(e: Exporter, *shapes: Tensor) -> Tensor:
+def _broadcast_shapes(e: OnnxExporter, *shapes: Tensor) -> Tensor:
     rank = max(shape.size for shape in shapes)
     a, b = (joined(Numbers(e, e.ints([1] * (rank - x.size))), numbers(e, x)) for x in shapes)
     return e.cast(e.op("Where", e.op("Equal", a, e.ints(1)), b, a), shapes[0].type)

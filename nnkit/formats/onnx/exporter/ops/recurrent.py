@@ -11,13 +11,13 @@ from nnkit.ops.circle.rnn import Lstm
 from nnkit.ops.core.composite import reshaped
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import Exporter
+    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 
 
 @rewrites("RNN", "GRU", "LSTM")
-def _recurrent(e: Exporter, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     """onnxruntime needs hidden_size, and takes only the layout with time first."""
     attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
     if not attrs["layout"]:
@@ -30,7 +30,7 @@ def _recurrent(e: Exporter, *operands: Any, **attrs: Any) -> list[Tensor]:
 
 
 @rewrites("LstmLayer")
-def _lstm_layer(e: Exporter, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
+def _lstm_layer(e: OnnxExporter, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
     """ONNX's `clip` bounds the gates' sums and not the cell, so it is no use here."""
     m = Lstm.of(operands)
     has_more = m.norms or m.extra or m.projection or attrs["cell_clip"] or len(m.gates) < 4

@@ -14,7 +14,7 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 
 def check_fit(name: str, graph: Graph, inputs: int, outputs: int) -> None:
@@ -25,7 +25,7 @@ def check_fit(name: str, graph: Graph, inputs: int, outputs: int) -> None:
 
 
 @special("If")
-def _if(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _if(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     for name, branch in attrs.items():
         check_fit(name, branch, 0, len(node.outputs))
     branches = {name: e.graph(branch) for name, branch in attrs.items()}
@@ -33,7 +33,7 @@ def _if(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 
 
 @special("Loop")
-def _loop(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _loop(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     limit, condition = (*node.inputs, None, None)[:2]
     carried, body = [x for x in node.inputs[2:] if x is not None], attrs["body"]
     least = 1 + max(len(node.outputs), len(carried))  # the last outputs may be left out
@@ -43,7 +43,7 @@ def _loop(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 
 
 @special("Scan")
-def _scan(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _scan(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     """The core Scan goes forwards along first axes, so the others are moved and flipped."""
     values = [x for x in node.inputs[e.opset < 9 :] if x is not None]
     scanned, body = attrs["num_scan_inputs"], attrs["body"]
@@ -85,13 +85,13 @@ def _directions(attrs: dict[str, Any], name: str, length: int) -> Sequence[int]:
     return directions
 
 
-def _core_scan(e: OnnxLowering, body: Graph, values: list[Tensor], scanned: int) -> list[Tensor]:
+def _core_scan(e: OnnxImporter, body: Graph, values: list[Tensor], scanned: int) -> list[Tensor]:
     attrs = {"body": body, "states": len(values) - scanned, "sequences": scanned}
     return [*e.emit("Scan", [*values, *close_over([body])], attrs, len(body.outputs))]
 
 
 def _batched_scan(
-    e: OnnxLowering,
+    e: OnnxImporter,
     body: Graph,
     lengths: Tensor | None,
     values: list[Tensor],

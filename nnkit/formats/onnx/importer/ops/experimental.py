@@ -11,7 +11,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_length
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _END = 2**63 - 1
 
@@ -19,34 +19,34 @@ extension("DynamicSlice", "data starts ends axes? -> output")(core("Slice"))
 extension(EXPERIMENTAL + "ThresholdedRelu", "X -> Y", FLOAT="alpha")(core("ThresholdedRelu"))
 
 
-def _with(e: OnnxLowering, op: str, x: Tensor, value: float | list[list[list[float]]]) -> Tensor:
+def _with(e: OnnxImporter, op: str, x: Tensor, value: float | list[list[list[float]]]) -> Tensor:
     """`op` of x and an attribute's value."""
     return e.op(op, x, e.op("CastLike", Tensor.of(value, FLOAT32), x))
 
 
 @extension("Scale", "input -> output", FLOAT="scale")
-def _scale(e: OnnxLowering, x: Tensor, scale: float = 1.0) -> Tensor:
+def _scale(e: OnnxImporter, x: Tensor, scale: float = 1.0) -> Tensor:
     return _with(e, "Mul", x, scale)
 
 
 @extension("Affine", "X -> Y", FLOAT="alpha beta")
-def _affine(e: OnnxLowering, x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+def _affine(e: OnnxImporter, x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
     return _with(e, "Add", _with(e, "Mul", x, alpha), beta)
 
 
 @extension("ScaledTanh", "input -> output", FLOAT="alpha! beta!")
-def _scaled_tanh(e: OnnxLowering, x: Tensor, alpha: float, beta: float) -> Tensor:
+def _scaled_tanh(e: OnnxImporter, x: Tensor, alpha: float, beta: float) -> Tensor:
     return _with(e, "Mul", e.op("Tanh", _with(e, "Mul", x, beta)), alpha)
 
 
 @extension("ParametricSoftplus", "X -> Y", FLOAT="alpha! beta!")
-def _parametric_softplus(e: OnnxLowering, x: Tensor, alpha: float, beta: float) -> Tensor:
+def _parametric_softplus(e: OnnxImporter, x: Tensor, alpha: float, beta: float) -> Tensor:
     return _with(e, "Mul", e.op("Softplus", _with(e, "Mul", x, beta)), alpha)
 
 
 @extension("ImageScaler", "input -> output", FLOAT="scale", FLOATS="bias")
 def _image_scaler(
-    e: OnnxLowering, x: Tensor, scale: float = 1.0, bias: tuple[float, ...] = ()
+    e: OnnxImporter, x: Tensor, scale: float = 1.0, bias: tuple[float, ...] = ()
 ) -> Tensor:
     scaled = _with(e, "Mul", x, scale)
     return _with(e, "Add", scaled, [[[value]] for value in bias]) if bias else scaled
@@ -54,7 +54,7 @@ def _image_scaler(
 
 @extension("Crop", "input -> output", INTS="border! scale")
 def _crop(
-    e: OnnxLowering, x: Tensor, border: tuple[int, ...], scale: tuple[int, ...] = ()
+    e: OnnxImporter, x: Tensor, border: tuple[int, ...], scale: tuple[int, ...] = ()
 ) -> Tensor:
     """`scale` is the result's height and width. Without it, all four borders are cut off."""
     has_length("border", border, 4)
@@ -74,7 +74,7 @@ def _crop(
     INT="across_channels normalize_variance",
 )
 def _mean_variance(
-    e: OnnxLowering, x: Tensor, across_channels: int = 0, normalize_variance: int = 1
+    e: OnnxImporter, x: Tensor, across_channels: int = 0, normalize_variance: int = 1
 ) -> Tensor:
     axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
     if normalize_variance:

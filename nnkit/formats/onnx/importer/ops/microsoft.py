@@ -11,7 +11,7 @@ from nnkit.support.errors import NotSupported
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 extension(
     MICROSOFT + "MultiHeadAttention",
@@ -32,7 +32,7 @@ extension(
     FLOAT="scale mask_filter_value",
 )
 def _attention(
-    e: OnnxLowering, x: Tensor, weights: Tensor, bias: Tensor | None, *others: Any, **attrs: Any
+    e: OnnxImporter, x: Tensor, weights: Tensor, bias: Tensor | None, *others: Any, **attrs: Any
 ) -> list[Tensor]:
     joined = _biased(e, e.op("MatMul", x, weights), bias)
     return core("JoinedAttention")(e, joined, *others, **attrs)
@@ -52,7 +52,7 @@ def _attention(
     FLOAT="scale softcap qk_norm_epsilon q_norm_epsilon k_norm_epsilon",
     STRING="k_quant_type v_quant_type",
 )
-def _group_query_attention(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _group_query_attention(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     """The epsilons mean nothing without the weights of their norms."""
     attrs = {name: value for name, value in attrs.items() if not name.endswith("_norm_epsilon")}
     return core("GroupQueryAttention")(e, *operands, **attrs)
@@ -80,7 +80,7 @@ extension(
     f"input skip gamma bias? -> {_SKIP_RESULTS}",
     FLOAT="epsilon",
 )
-def _skip_rms(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _skip_rms(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     return core("SkipNormalization", center=0)(e, *operands[:3], None, operands[3], **attrs)
 
 
@@ -99,28 +99,28 @@ extension(
     INT="mask_index_type",
     FLOAT="epsilon",
 )
-def _embed(e: OnnxLowering, *operands: Any, mask_index_type: int = 1, **attrs: Any) -> list[Tensor]:
+def _embed(e: OnnxImporter, *operands: Any, mask_index_type: int = 1, **attrs: Any) -> list[Tensor]:
     """mask_index_type only tells onnxruntime's shape inference whether that output is there."""
     return core("EmbedLayerNormalization")(e, *operands, **attrs)
 
 
-def _biased(e: OnnxLowering, x: Tensor, bias: Tensor | None) -> Tensor:
+def _biased(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else e.op("Add", x, bias)
 
 
 @extension(MICROSOFT + "Gelu", "X -> Y")
 @extension(MICROSOFT + "BiasGelu", "A B -> C")
-def _gelu(e: OnnxLowering, x: Tensor, bias: Tensor | None = None) -> Tensor:
+def _gelu(e: OnnxImporter, x: Tensor, bias: Tensor | None = None) -> Tensor:
     return e.op("Gelu", _biased(e, x, bias))
 
 
 @extension(MICROSOFT + "FastGelu", "X bias? -> Y")
-def _fast_gelu(e: OnnxLowering, x: Tensor, bias: Tensor | None) -> Tensor:
+def _fast_gelu(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
     return e.op("Gelu", _biased(e, x, bias), approximate="tanh")
 
 
 @extension(MICROSOFT + "QuickGelu", "X -> Y", FLOAT="alpha")
-def _quick_gelu(e: OnnxLowering, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+def _quick_gelu(e: OnnxImporter, x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return e.op("Swish", x, alpha=alpha)
 
 
@@ -140,7 +140,7 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def _activated(e: OnnxLowering, x: Tensor, activation: str, attrs: dict[str, float]) -> Tensor:
+def _activated(e: OnnxImporter, x: Tensor, activation: str, attrs: dict[str, float]) -> Tensor:
     if activation and activation not in _ACTIVATIONS:
         raise NotSupported(f"is not supported with the activation {quote(activation)}")
     return e.op(activation, x, **attrs) if activation else x
@@ -154,7 +154,7 @@ def _activated(e: OnnxLowering, x: Tensor, activation: str, attrs: dict[str, flo
     STRING="auto_pad activation",
     FLOATS="activation_params",
 )
-def _fused_conv(e: OnnxLowering, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
+def _fused_conv(e: OnnxImporter, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
     values = attrs.pop("activation_params", ())
     y = _biased(e, e.op("Conv", *operands[:3], **attrs), operands[3])
     names = ("min", "max") if activation == "Clip" else _ACTIVATIONS.get(activation, ())
@@ -172,7 +172,7 @@ def _fused_conv(e: OnnxLowering, *operands: Any, activation: str = "", **attrs: 
     FLOAT="alpha beta activation_alpha activation_beta activation_gamma",
     STRING="activation",
 )
-def _fused_gemm(e: OnnxLowering, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
+def _fused_gemm(e: OnnxImporter, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
     own = [name for name in attrs if name.startswith("activation_")]
     settings = {name.removeprefix("activation_"): attrs.pop(name) for name in own}
     return _activated(e, e.op("Gemm", *operands, **attrs), activation, settings)

@@ -12,7 +12,7 @@ from nnkit.ops.core.checks import one_of
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _WINDOW = {"INTS": "kernel_shape strides dilations pads", "STRING": "auto_pad"}
 
@@ -49,7 +49,7 @@ extension(MICROSOFT + "NhwcMaxPool", "x -> y", None, INT="ceil_mode", **_WINDOW)
     INT="K! N! block_size! bits accuracy_level weight_prepacked",
 )
 def _matmul_n_bits(
-    e: OnnxLowering, *operands: Any, accuracy_level: int = 0, **attrs: Any
+    e: OnnxImporter, *operands: Any, accuracy_level: int = 0, **attrs: Any
 ) -> Tensor:
     """The level is the least precision that the input may be cut to. float32 meets them all."""
     one_of("accuracy_level", accuracy_level, range(5))
@@ -57,7 +57,7 @@ def _matmul_n_bits(
 
 
 @extension(MICROSOFT + "DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias? -> Y")
-def _dynamic_matmul(e: OnnxLowering, x: Tensor, b: Tensor, b_scale: Tensor, *others: Any) -> Tensor:
+def _dynamic_matmul(e: OnnxImporter, x: Tensor, b: Tensor, b_scale: Tensor, *others: Any) -> Tensor:
     a, a_scale, a_zero = e.emit("DynamicQuantizeLinear", [x], {}, 3)
     return e.op("MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, *others)
 
@@ -72,7 +72,7 @@ def _dynamic_matmul(e: OnnxLowering, x: Tensor, b: Tensor, b_scale: Tensor, *oth
     STRING="direction",
     STRINGS="activations",
 )
-def _dynamic_lstm(e: OnnxLowering, x: Tensor, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _dynamic_lstm(e: OnnxImporter, x: Tensor, *operands: Any, **attrs: Any) -> list[Tensor]:
     """The weights are stored transposed, with a scale for each direction or for each column."""
 
     def real(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ def _dynamic_lstm(e: OnnxLowering, x: Tensor, *operands: Any, **attrs: Any) -> l
     INT="num_heads! unidirectional do_rotary past_present_share_buffer",
     FLOAT="scale mask_filter_value",
 )
-def _attention(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _attention(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     x, weights, bias, x_scale, weights_scale, mask, *zeros, past = operands
     joined = e.op("MatMulIntegerToFloat", x, weights, x_scale, weights_scale, *zeros, bias)
     return core("JoinedAttention")(e, joined, mask, past, **attrs)
@@ -106,7 +106,7 @@ def _attention(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
     INT="transA transB",
     FLOAT="alpha",
 )
-def _gemm(e: OnnxLowering, *operands: Any, **attrs: Any) -> Tensor:
+def _gemm(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
     """Without an output scale, the result is a float."""
     a, a_scale, a_zero, b, b_scale, b_zero, addend, y_scale, y_zero = operands
     a = e.transpose(a, [1, 0]) if attrs.get("transA") else a
@@ -124,11 +124,11 @@ def _gemm(e: OnnxLowering, *operands: Any, **attrs: Any) -> Tensor:
 # The rest dequantise, compute in float32, and quantise.
 
 
-def _real(e: OnnxLowering, *triples: Any) -> list[Tensor]:
+def _real(e: OnnxImporter, *triples: Any) -> list[Tensor]:
     return [e.op("DequantizeLinear", *triples[n : n + 3]) for n in range(0, len(triples), 3)]
 
 
-def _stored(e: OnnxLowering, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+def _stored(e: OnnxImporter, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
     return e.op("QuantizeLinear", y, scale, zero or e.op("CastLike", e.ints(0), like))
 
 
@@ -138,7 +138,7 @@ def _qlinear(op: str, sides: str, **attributes: str) -> None:
     signature = f"{triples} {sides[-1]}_scale {sides[-1]}_zero_point? -> {sides[-1]}"
 
     @extension(f"{MICROSOFT}QLinear{op}", signature, None, **attributes)
-    def spell(e: OnnxLowering, *operands: Any, **attrs: Any) -> Tensor:
+    def translate(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
         *triples, scale, zero = operands
         return _stored(e, e.op(op, *_real(e, *triples), **attrs), scale, zero, triples[0])
 
@@ -161,7 +161,7 @@ _qlinear(
     "X x_scale x_zero_point y_scale y_zero_point -> Y",
     INT="channels_last",
 )
-def _global_pool(e: OnnxLowering, *operands: Tensor, channels_last: int = 0) -> Tensor:
+def _global_pool(e: OnnxImporter, *operands: Tensor, channels_last: int = 0) -> Tensor:
     y = e.op("ChannelMeans" if channels_last else "GlobalAveragePool", *_real(e, *operands[:3]))
     return e.op("QuantizeLinear", y, *operands[3:])
 
@@ -173,7 +173,7 @@ def _global_pool(e: OnnxLowering, *operands: Tensor, channels_last: int = 0) -> 
     "position_zero_point segment_zero_point? gamma_zero_point beta_zero_point -> output mask_index",
     FLOAT="epsilon",
 )
-def _embed(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
+def _embed(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     triples = zip(operands[2:7], operands[8:13], operands[13:], strict=True)
     weights = [triple[0] and e.op("DequantizeLinear", *triple) for triple in triples]
     return core("EmbedLayerNormalization")(e, *operands[:2], *weights, operands[7], **attrs)
@@ -184,14 +184,14 @@ def _embed(e: OnnxLowering, *operands: Any, **attrs: Any) -> list[Tensor]:
     "X X_scale x_zero_point? y_scale y_zero_point -> Y",
     INT="opset! axis",
 )
-def _softmax(e: OnnxLowering, *operands: Any, opset: int, axis: int = -1) -> Tensor:
+def _softmax(e: OnnxImporter, *operands: Any, opset: int, axis: int = -1) -> Tensor:
     (x,) = _real(e, *operands[:3])
     y = e.op("Softmax", x, axis=axis) if opset >= 13 else over_last_axes(e, "Softmax", x, axis)
     return e.op("QuantizeLinear", y, *operands[3:])
 
 
 @extension(MICROSOFT + "QLinearConcat", "Y_scale Y_zero_point inputs* -> Y", INT="axis!")
-def _concat(e: OnnxLowering, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+def _concat(e: OnnxImporter, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     if len(triples) % 3:
         raise RuleError("operand-count", "needs a scale and a zero point for each of its parts")
     parts = (e.op("QuantizeLinear", part, scale, zero) for part in _real(e, *triples))
@@ -202,6 +202,6 @@ def _concat(e: OnnxLowering, scale: Tensor, zero: Tensor, *triples: Tensor, axis
     MICROSOFT + "QLinearWhere",
     "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point -> Z",
 )
-def _where(e: OnnxLowering, condition: Tensor, *operands: Tensor) -> Tensor:
+def _where(e: OnnxImporter, condition: Tensor, *operands: Tensor) -> Tensor:
     chosen = e.op("Where", condition, *_real(e, *operands[:6]))
     return e.op("QuantizeLinear", chosen, *operands[6:])

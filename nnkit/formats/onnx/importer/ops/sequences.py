@@ -13,16 +13,16 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 
 @special("SequenceEmpty")
-def _sequence_empty(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _sequence_empty(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     return e.op("SequenceEmpty", dtype=named_type(attrs.get("dtype", onnx.TensorProto.FLOAT)))
 
 
 @special("SequenceMap")
-def _sequence_map(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _sequence_map(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     """A Loop over the sequences' items. An operand that is a tensor goes to each call whole."""
     function, (first, *others) = attrs["body"], node.operands
     check_fit("body", function, len(node.inputs), len(node.outputs))

@@ -17,13 +17,13 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
 
 
 @special("Constant")
-def _constant(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _constant(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     if len(attrs) != 1:
         raise RuleError("attribute", f"has {count(len(attrs), 'value')} and takes one")
     ((name, value),) = attrs.items()
@@ -33,17 +33,17 @@ def _constant(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
 
 
 @special("ConstantOfShape")
-def _constant_of_shape(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _constant_of_shape(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {name: value.data for name, value in attrs.items()})
 
 
 @special("Cast")
-def _cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _cast(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {**attrs, "to": named_type(attrs["to"])})
 
 
 @special("Clip", "Pad")
-def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _float_attributes(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
     one_of("mode", attrs.get("mode", "constant"), ("constant", "reflect", "edge", "wrap"))
     if node.op == "Clip" and e.opset < 11:
@@ -55,25 +55,25 @@ def _float_attributes(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Ten
 
 
 @special("Softmax", "LogSoftmax", "Hardmax")
-def _softmax(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+def _softmax(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
     if e.opset >= 13 or attrs.get("axis") == -1:
         return e.direct(node, attrs)
     return over_last_axes(e, node.op, node.operands[0], attrs.get("axis", 1))
 
 
-def over_last_axes(e: OnnxLowering, op: str, x: Tensor, axis: int) -> Tensor:
+def over_last_axes(e: OnnxImporter, op: str, x: Tensor, axis: int) -> Tensor:
     """Softmax and its kin before opset 13, where all the axes from `axis` on count as one."""
     rows = e.op(op, e.op("Flatten", x, axis=axis))
     return e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
 
 
 @special("Split")
-def _split(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _split(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
 
 
 @special("Resize", "Upsample")
-def _resize(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
+def _resize(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
     if node.op == "Resize" and e.opset >= 11:
         return e.direct(node, attrs)
     scales = Tensor.of(attrs["scales"], FLOAT32) if "scales" in attrs else node.inputs[1]
@@ -83,14 +83,14 @@ def _resize(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor | list
 
 
 @special("BatchNormalization")
-def _batch_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _batch_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 14 and len(node.outputs) > 3:
         raise NotSupported("is not supported with the saved statistics of training")
     return e.direct(node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs})
 
 
 @special("Dropout")
-def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _dropout(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     x, _, training = (*node.inputs, None, None)[:3]
     assert x is not None
     if training is not None and (training.constant is None or training.data.any()):
@@ -100,34 +100,34 @@ def _dropout(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]
 
 
 @special("DFT")
-def _dft(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _dft(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
 
 
 @special("GroupNormalization")
-def _group_normalization(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _group_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {**attrs, "per_group": int(e.opset < 21)})
 
 
 @special("OneHot")
-def _one_hot(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _one_hot(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
 
 
 @special("Scatter", "ScatterElements", "ScatterND")
-def _scatter(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _scatter(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     allowed = [name for name, opset in SCATTERS_SINCE.items() if opset <= e.opset]
     one_of("reduction", attrs.get("reduction", "none"), allowed)
     return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
 
 
 @special("PRelu")
-def _prelu(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _prelu(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {"one_way": 1})
 
 
 @special("GridSample")
-def _grid_sample(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _grid_sample(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 20 and "mode" in attrs:
         one_of("mode", attrs["mode"], ("bilinear", "nearest", "bicubic"))
         attrs["mode"] = attrs["mode"].removeprefix("bi")
@@ -135,7 +135,7 @@ def _grid_sample(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Ten
 
 
 @special("AffineGrid")
-def _affine_grid(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _affine_grid(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     """The standard's function body is not used, since it squeezes a batch of 1 away."""
     theta, size = node.operands
     rank = _grid_rank(e.inferred(theta), e.inferred(size))
@@ -161,7 +161,7 @@ def _grid_rank(theta: Tensor, size: Tensor) -> int:
     raise NotSupported("is not supported unless the model shows whether it is 2-D or 3-D")
 
 
-def _centres(e: OnnxLowering, length: Tensor, align_corners: int) -> Tensor:
+def _centres(e: OnnxImporter, length: Tensor, align_corners: int) -> Tensor:
     """The positions of an axis's pixels, from -1 to 1. As in onnxruntime, one alone is last."""
     from_end = e.op("Range", e.op("Sub", length, e.ints(1)), e.ints(-1), e.ints(-1))
     halves = e.op("Mul", from_end, e.ints(2))
@@ -174,20 +174,20 @@ def _centres(e: OnnxLowering, length: Tensor, align_corners: int) -> Tensor:
 
 
 @special("RoiAlign")
-def _roi_align(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _roi_align(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 16:
         attrs["coordinate_transformation_mode"] = "output_half_pixel"
     return e.direct(node, attrs)
 
 
 @special("RandomNormal", "RandomUniform")
-def _random(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _random(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     template = e.fill(attrs.pop("shape"), 0, named_type(attrs.pop("dtype", 1)))
     return e.op(f"{node.op}Like", template, **attrs)
 
 
 @special("EyeLike", "MelWeightMatrix", "Bernoulli", "Multinomial")
 @special("RandomNormalLike", "RandomUniformLike")
-def _with_result_type(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _with_result_type(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
     return e.direct(node, attrs | named)

@@ -11,7 +11,7 @@ from nnkit.ops.core.checks import one_of
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxLowering
+    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _TYPE_ATTRIBUTES = ("output_dtype", "output_type", "precision", "softmax_precision")
 
@@ -23,12 +23,12 @@ def _with_types(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 @special("Attention", "DequantizeLinear", "DequantizePacked", "QuantizeLinear")
-def _typed(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+def _typed(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, _with_types(attrs))
 
 
 @special("Pack", "Unpack")
-def _packing(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _packing(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     if attrs.keys() & {"bits", "radix", "group_size"} not in ({"bits"}, {"radix", "group_size"}):
         raise RuleError("attribute", "needs either bits, or both radix and group_size")
     if "bits" in attrs:
@@ -38,5 +38,5 @@ def _packing(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
 
 
 @special("BitCast")
-def _bit_cast(e: OnnxLowering, node: Node, attrs: dict[str, Any]) -> Tensor:
+def _bit_cast(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
     return e.op("BitCast", *node.inputs, to=named_type(attrs["to"]))

@@ -1,0 +1,12 @@
+"""Integer arithmetic on sizes."""
+
+from typing import Any, overload
+
+
+@overload
+def ceil_div(dividend: int, divisor: int) -> int: ...
+@overload
+def ceil_div(dividend: Any, divisor: Any) -> Any: ...
+def ceil_div(dividend: Any, divisor: Any) -> Any:
+    """The quotient rounded up, of integers, arrays or symbolic sizes."""
+    return -(-dividend // divisor)
