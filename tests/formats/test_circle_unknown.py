@@ -5,8 +5,8 @@ import pytest
 from circle_schema.v0_10 import circle
 from helpers.case import Const, assert_same, const, data
 from helpers.models.circle_nets import CircleNet, Q, circle_op, table
+from helpers.models.circle_state import ONES, accumulate, call_once, handle, initialiser, read
 from helpers.models.circle_tflite import TFLITE, add_later_field
-from test_circle_state import ONES, accumulate, call_once, handle, initialiser, read
 
 import nnkit
 

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from helpers import oracles
 from helpers.case import assert_same, const, data
+from helpers.exported import opened, resized, written
 from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 from helpers.prepared import prepare
-from test_export_circle import resized, written
-from test_export_onnx import opened
 
 import nnkit
 from nnkit.formats.circle.exporter import encode_circle

@@ -21,9 +21,9 @@ from helpers.models.circle_recurrent import (
     rnn,
     svdf,
 )
+from helpers.models.circle_state import call_once, strings
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.prepared import prepare
-from test_circle_state import call_once, strings
 
 import nnkit
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors

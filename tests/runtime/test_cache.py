@@ -12,8 +12,8 @@ from helpers.caching import is_loaded, layer, served, settled, whole_numbers
 from helpers.case import Const, assert_same, data
 from helpers.cli import nnkit_command
 from helpers.models.circle_nets import TANH, CircleNet
+from helpers.models.circle_state import counter
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
-from test_circle_state import counter
 
 import nnkit
 from nnkit.kernels.cpu import cc
