@@ -37,7 +37,7 @@ class Inspection:
         self._signature_names = {x: names.signature_name for x, names in reversed([*ends])}
         self.graphs = model.all_graphs()
         self.nodes = [node for graph in self.graphs for node in graph.nodes]
-        # Where only the batch size is open, costs are counted for one sample.
+        # Where only the batch size is dynamic, costs are counted for one sample.
         inputs = {x: self.type_of(x) for x in self.checked.graph.inputs}
         single = {
             x: (1, *t.shape[1:]) if t.shape and not t.is_static else t.shape

@@ -116,7 +116,7 @@ def _followers(use: _Use, inference: Inference) -> Iterator[tuple[Tensor, int]]:
 
 
 def _other_scalar(use: _Use, inference: Inference) -> int | None:
-    """The other operand of a binary operator, if that is one constant whole number."""
+    """The other operand of a binary operator, if that is one constant integer."""
     other = inference.of(use.node.operands[1 - use.position])
     if other.constant is None or other.size != 1 or other.type == STRING:
         return None

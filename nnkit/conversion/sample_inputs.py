@@ -106,7 +106,7 @@ class SampleInputs:
             if guessed:
                 sizes = series(f"{quote(x.name)} {listing(shape)}" for x, shape in guessed.items())
                 advice = f"try others with {option('inputs')}"
-                note(f"verifying with {sizes}, whose sizes stay open; {advice}")
+                note(f"verifying with {sizes}, whose sizes stay dynamic; {advice}")
         return [values.get(x) for x in self.model.inputs]
 
     def other_sizes(self, first: Call, fixed: Mapping[Tensor, Shape]) -> list[Iterator[Call]]:

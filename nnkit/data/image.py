@@ -56,7 +56,8 @@ class Picture:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
         values = np.asarray(image, FLOAT32).reshape(height, width, -1)
         if values.shape[2] < channels:
-            values = np.dstack([values] * 3 + [np.full_like(values, 255)] * (channels == 4))
+            opaque = np.full_like(values, 255)
+            values = np.dstack([values, values, values, opaque][:channels])
         return values
 
 

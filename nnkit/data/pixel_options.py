@@ -18,7 +18,10 @@ class Pixels(NamedTuple):
     def __str__(self) -> str:
         mean, std = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.std))
         steps = [f"pixels 0 to {self.white or 1}"]
-        steps += [f"minus {mean}"] * any(self.mean) + [f"divided by {std}"] * (std != "1")
+        if any(self.mean):
+            steps.append(f"minus {mean}")
+        if std != "1":
+            steps.append(f"divided by {std}")
         return ", ".join(steps)
 
 

@@ -59,7 +59,7 @@ def _layout(x: Tensor) -> str:
     if x.kind != "tensor" or 0 in dims:
         found = []
     elif len(dims) == 2:
-        found = ["HW"] * (all(is_fixed) and 1 not in dims)
+        found = ["HW"] if all(is_fixed) and 1 not in dims else []
     elif len(dims) in (3, 4):
         first, last = ("NCHW", "NHWC") if len(dims) == 4 else ("CHW", "HWC")
         ends = {first: dims[-3], last: dims[-1]}
@@ -67,7 +67,7 @@ def _layout(x: Tensor) -> str:
         found = found or [layout for layout, dim in ends.items() if _is_named_channels(dim)]
         if not found and len(dims) == 4:
             found = [layout for layout, dim in ends.items() if not isinstance(dim, int)]
-            found *= len(found) == 2 or is_fixed[2]
+            found = found if len(found) == 2 or is_fixed[2] else []
         elif not found and is_fixed == [False, True, True]:
             found = ["NHW"]
         elif found == ["CHW"] and dims[0] == 1 and is_fixed[1] != is_fixed[2]:
@@ -90,7 +90,7 @@ def _is_named_channels(dim: Dim) -> bool:
 
 
 def _size(picture: Picture, height: Dim, width: Dim) -> tuple[int, int]:
-    """An open size follows the other in proportion, and two stay as they are."""
+    """The size to resize to. One dynamic axis keeps the proportions, and two keep the size."""
     if isinstance(height, int):
         in_proportion = max(round(picture.width * height / picture.height), 1)
         return height, width if isinstance(width, int) else in_proportion
@@ -104,8 +104,8 @@ def _scaled(x: Tensor, values: Array, pixels: Pixels) -> tuple[Array, str]:
     dtype = FLOAT32 if x.dtype is None else x.dtype
     if x.quant and pixels.white is None and dtype.name in ("uint8", "int8"):
         # Such an input's 256 steps were made to span the range that images take.
-        low = -128 * (dtype.name == "int8")
-        words = "pixels 0 to 255" + ", minus 128" * bool(low) + f", at {x.quant}"
+        low, shift = (-128, ", minus 128") if dtype.name == "int8" else (0, "")
+        words = f"pixels 0 to 255{shift}, at {x.quant}"
         return (np.rint(values) + low).astype(dtype), words
     if x.quant or is_float(dtype):
         for keyword, numbers in (("mean", pixels.mean), ("std", pixels.std)):

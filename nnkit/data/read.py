@@ -187,7 +187,7 @@ def from_lists(value: Value, like: DType | None) -> Array:
         return cells
     if str in kinds:
         words = {x for x in cells.reshape(-1) if isinstance(x, str)}
-        if words := words - {"nan", "inf", "-inf"}:  # as --json spells those
+        if words := words - {"nan", "inf", "-inf"}:  # as --json writes those
             raise ValueError(f"values that include the text {quote(min(words)[:40])}")
     if not kinds <= {bool, int, float, str}:
         raise ValueError("null among its values" if type(None) in kinds else "no array")

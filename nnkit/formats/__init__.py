@@ -1,1 +1,1 @@
-"""Model and array files: reading them, their rules, and lowering to the core vocabulary."""
+"""Model files: read them, check them, import them as core operators, and export those."""

@@ -1,4 +1,4 @@
-"""Choose the lowering for a model's format."""
+"""Choose the importer for a model's format."""
 
 from nnkit.formats.importer import Importer
 from nnkit.graph.model import Model

@@ -134,7 +134,7 @@ def shapes_differ(a: Shape, b: Shape) -> bool:
 
 
 def best_known(a: Dim, b: Dim) -> Dim:
-    """The more telling of two spellings of one size."""
+    """The better of two descriptions of one size: a number, or else a named symbol."""
     if isinstance(a, int) or (isinstance(b, Symbolic) and (b.anonymous or not a.anonymous)):
         return a
     return b

@@ -1,4 +1,4 @@
-"""Append core nodes to a list. Lowering, decompositions and passes all write through this."""
+"""Append core nodes to a list. Importers, decompositions and passes all write through this."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from nnkit.graph.tensor import Tensor
 class Emitter:
     def __init__(self, origin: Node | None = None) -> None:
         self.nodes: list[Node] = []
-        self.origin = origin  # the file's operator that is being spelled out
+        self.origin = origin  # the file's operator that the new nodes stand for
 
     def emit(
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1

@@ -1,7 +1,7 @@
 """Symbolic shape inference over a core graph, without running it.
 
 Small tensors carry their values, as constants or as symbolic dimensions, so that the shape
-arithmetic that exporters spell out can be followed. After a fault, inference goes on from the
+arithmetic that exporters write can be followed. After a fault, inference goes on from the
 declared type, so that one cause gives one message.
 """
 

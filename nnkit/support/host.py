@@ -44,7 +44,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """Those in the files. "No limit" is spelled `max` or -1, and so is left out."""
+    """The limits in these files. "No limit" is written as `max` or -1, and is left out."""
     return [int(word) for name in names for word in _text(folder / name).split() if word.isdigit()]
 
 

@@ -8,15 +8,17 @@ LONGEST_QUOTED = 4096  # characters
 
 
 def plain(text: str) -> str:
-    """The text with control characters, line breaks included, spelled as escapes."""
+    """The text with control characters, line breaks included, written as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quote(text: object) -> str:
-    whole = str(text)
-    return f'"{plain(whole[:LONGEST_QUOTED])}"' + "..." * (len(whole) > LONGEST_QUOTED)
+    """The text in quotes, safe to print, and cut short if it is very long."""
+    full = str(text)
+    rest = "..." if len(full) > LONGEST_QUOTED else ""
+    return f'"{plain(full[:LONGEST_QUOTED])}"{rest}'
 
 
 def listing(items: Iterable[object]) -> str:

@@ -129,7 +129,8 @@ def aligned(values: Array, like: Array) -> Array | None:
         if len(order) == source.ndim and tuple(source.shape[i] for i in order) == target.shape
     )
     candidates = [source.transpose(order) for order in islice(fitting, MAX_ORDERS)]
-    candidates = candidates or [source] * (source.shape == target.shape)
+    if not candidates and source.shape == target.shape:
+        candidates = [source]
     if len(candidates) > 1:
         with np.errstate(all="ignore"):
             candidates.sort(key=lambda x: np.nan_to_num(np.abs(x - target), nan=0).sum())
@@ -265,7 +266,7 @@ def _alike(a: Observed, b: Observed) -> bool:
 
 
 def _like(found: Observed, real: Array, expected: Observed) -> Observed:
-    """`found` as its realigned real values. A grid with many scales no longer fits those."""
+    """`found` as its realigned real values, which its scales for each channel no longer fit."""
     if found.params is None:
         return Observed(found.holding(real))
     return Observed(real, expected.params if found.params.quant.per_channel else found.params)

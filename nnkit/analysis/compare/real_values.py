@@ -64,7 +64,7 @@ _RESULT_SCALE = {
 def _stated_params(
     node: Node, position: int, held: dict[Tensor, Any], earlier: dict[Tensor, QuantParams]
 ) -> QuantParams:
-    scale, zero = (x and held.get(x, x) for x in (*node.inputs[position:], None, None)[:2])
+    scale, zero = (x and held.get(x, x) for x in (node.input(position), node.input(position + 1)))
     if scale is None or node.attrs.get("block_size"):
         raise Unknown
     scales = tuple(scale.data.astype(FLOAT64).ravel().tolist())

@@ -9,7 +9,7 @@ from nnkit.graph.tensor import Tensor
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
 
-# spell(lowering, *operands, **options). It gets the options that it names as keywords.
+# translate(importer, *operands, **options). It gets the options that it names as keywords.
 Translate = Callable[..., Tensor | Sequence[Tensor]]
 S = TypeVar("S", bound=Translate)
 

@@ -46,7 +46,7 @@ def _schema(signature: str, attributes: Mapping[str, str]) -> checks.Schema:
 def extension(
     name: str, signature: str, idle: Mapping[str, Any] | None = None, **attributes: str
 ) -> Callable[[S], S]:
-    """Register `spell(lowering, *operands, **attrs)`. Operands that are left out come as None.
+    """Register `translate(importer, *operands, **attrs)`. An operand that is left out is None.
 
     `signature` names the operands and the results: `?` marks an optional one, `*` any number, and
     `?!` an optional one that nnkit does not support. `attributes` lists the names of each of ONNX's
@@ -81,7 +81,7 @@ def extension(
 
 
 def core(op: str, **fixed: Any) -> Callable[..., list[Tensor]]:
-    """The spelling that is one core operator with the same operands, attributes and results."""
+    """The translation to one core operator with the same operands, attributes and results."""
 
     def translate(e: OnnxImporter, *operands: Any, outputs: int = 1, **attrs: Any) -> list[Tensor]:
         return e.emit(op, operands, {**attrs, **fixed}, outputs)

@@ -15,7 +15,7 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.limits import check_operators, check_unpacking
 from nnkit.support.text import quote
 
-# Within a standard body, this operator applies a subgraph of the node that is being spelled out.
+# Within a standard body, this operator applies a subgraph of the node that is being imported.
 APPLY_DOMAIN, APPLY = "nnkit", "Apply"
 
 

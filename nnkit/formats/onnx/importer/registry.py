@@ -12,7 +12,7 @@ from nnkit.support.errors import RuleError
 if TYPE_CHECKING:
     from nnkit.formats.onnx.importer.importer import OnnxImporter
 
-# spell(lowering, node, attrs). `attrs` is a copy of the node's, to use up.
+# translate(importer, node, attrs). `attrs` is a copy of the node's, to use up.
 Special = Callable[["OnnxImporter", Node, dict[str, Any]], Tensor | Sequence[Tensor]]
 
 # By Node.kind. An operator that onnx has no schema for must check its own operands and attributes.
