@@ -7,7 +7,7 @@ FLOORS := .venv-floors
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
 
-.PHONY: demo test lint docs picture floors clean
+.PHONY: demo test lint index docs picture floors clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -27,6 +27,9 @@ lint: .venv-dev/installed
 	$(DEV)/ruff format --check nnkit tests examples benchmarks tools
 	$(DEV)/mypy
 	$(DEV)/lint-imports
+
+index: .venv-dev/installed
+	$(DEV)/python -m tools.operator_index
 
 docs: .venv-dev/installed
 	PYTHONPATH=tests $(DEV)/python -m tools.operator_table

@@ -97,6 +97,8 @@ def evaluate(
     typed = Node(node.op, list(operands), results, node.attrs, origin=node.source)
     if node.op in RESHAPES:
         return [Tensor.of(typed.operands[0].data.reshape(results[0].sizes))]
+    if node.op == "Fused":
+        return [Tensor.of(run_graph(node.attrs["body"], operands)[0].data, results[0].dtype)]
     if is_narrow(typed):
         return _run_decomposition(node, partial(widen, node=typed))
     if (compute := OPERATORS[node.op].compute) is None:
@@ -135,8 +137,3 @@ class _Folding(Tracer):
 
     def place(self, node: Node) -> list[Tensor]:
         return evaluate(node, node.inputs) if is_foldable(node) else super().place(node)
-
-
-@OPERATORS["Fused"].numpy_kernel
-def _numpy_fused(*operands: Tensor, body: Graph) -> object:
-    return run_graph(body, operands)[0].data

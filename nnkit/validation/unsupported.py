@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import is_quantized
+from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS
 from nnkit.passes.shape_inference import Inference
 
 
@@ -49,6 +49,6 @@ def _reason(node: Node, inference: Inference) -> str:
     for tensor in (*node.operands, *node.outputs):
         if found := unsupported_type(tensor) or unsupported_type(inference.of(tensor)):
             return f"is not supported on the type {found}"
-    if is_quantized(node) and OPERATORS[node.op].decompose_quantized is None:
+    if is_quantized(node) and node.op not in QUANTIZED_DECOMPOSITIONS:
         return "is not supported on quantised tensors"
     return ""

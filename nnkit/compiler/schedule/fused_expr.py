@@ -17,7 +17,7 @@ from nnkit.graph.dtypes import (
 )
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.math.elementwise import PRIMITIVES
+from nnkit.ops.math.elementwise import primitive_of
 
 C_TYPES = {
     "float32": "float",
@@ -105,14 +105,14 @@ def is_fusable(node: Node) -> bool:
 
 
 def expression(node: Node) -> str | None:
-    if node.op != "Cast" and node.op not in PRIMITIVES:
+    row = primitive_of(node.op)
+    if row is None and node.op != "Cast":
         return None
     types = [tensor.type for tensor in (*node.operands, *node.outputs)]
     if not all(map(c_type, types)):
         return None
-    if node.op == "Cast":
+    if row is None:
         return "{0}" if types[0] == types[1] else _cast(types[0], **node.attrs)
-    row = PRIMITIVES[node.op]
     if "*" in row.signature and len(node.inputs) != 2:
         return None
     if node.op == "Where":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, is_narrow_float
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import OPERATORS
+from nnkit.ops.core.registry import OPERATORS, QUANTIZED_DECOMPOSITIONS
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import NotSupported
 from nnkit.support.host import require_memory
@@ -16,7 +16,7 @@ def is_quantized(node: Node) -> bool:
     operator = OPERATORS[node.op]
     found = {tensor.quant for tensor in (*node.operands, *node.outputs)} - {None}
     if operator.kind == "moves":
-        return len(found) > 1 and operator.decompose_quantized is not None
+        return len(found) > 1 and node.op in QUANTIZED_DECOMPOSITIONS
     return bool(found) and operator.kind != "exact"
 
 
@@ -67,7 +67,7 @@ def _holds_sums(node: Node, x: Tensor) -> bool:
 
 def decompose_quantized(t: Tracer, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
     """A quantised node as exact arithmetic on the integers that its operands store."""
-    decomposition = OPERATORS[node.op].decompose_quantized
+    decomposition = QUANTIZED_DECOMPOSITIONS.get(node.op)
     if decomposition is None:
         raise NotSupported("is not supported on quantised tensors")
     _require_room(node)

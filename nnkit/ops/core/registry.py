@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from nnkit.graph.dims import Dim, Shape
 from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.index import DEFINED_IN, QUANTIZED_IN
+from nnkit.ops.core.lazy_table import LazyTable
 from nnkit.ops.core.signature import TypeSignature
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, series, suggestion
@@ -42,7 +44,6 @@ class Operator:
     kind: Kind
     random: bool = False  # its results differ from call to call, so it is never folded
     decompose: Decomposition | None = None
-    decompose_quantized: Decomposition | None = None
     count_macs: Callable[..., Dim] | None = None
     compute: Callable[..., Any] | None = None
 
@@ -116,7 +117,9 @@ def _addressable(result: Tensor) -> Tensor:
     return result
 
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: LazyTable[Operator] = LazyTable(DEFINED_IN)
+# How an operator computes on tensors that carry a scale, as Circle's and TFLite's do.
+QUANTIZED_DECOMPOSITIONS: LazyTable[Decomposition] = LazyTable(QUANTIZED_IN)
 
 
 def keywords_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -143,10 +146,8 @@ def define(
 
     def register(rule: Rule) -> Operator:
         defaults = {**keywords_of(rule), **(attrs or {})}
-        if name in OPERATORS:
-            raise ValueError(f"the operator {name} is defined twice")
         operator = Operator(name, TypeSignature(signature), rule, defaults, kind, random)
-        OPERATORS[name] = operator
+        OPERATORS.add(name, operator)
         return operator
 
     return register

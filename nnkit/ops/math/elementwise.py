@@ -18,7 +18,7 @@ from nnkit.graph.dims import Shape, differ
 from nnkit.graph.dtypes import FLOAT64, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast, broadcasts_to, has_shape, is_single, one_of
-from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, define
+from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, Operator, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
@@ -130,17 +130,26 @@ def _numpy_variadic(function: Callable[..., Any], *operands: Tensor) -> Any:
     return reduce(function, (operand.data for operand in operands))
 
 
-def primitives(rows: dict[str, Primitive]) -> None:
+def primitives(rows: dict[str, Primitive]) -> dict[str, Operator]:
     """Define operators from rows like those above."""
     PRIMITIVES.update(rows)
+    operators = {}
     for name, row in rows.items():
         kind: Kind = "moves" if name == "Where" else "elementwise"
         kernel = _numpy_variadic if "*" in row.signature else _numpy_elementwise
         rule = _prelu_shape if name == "PRelu" else _broadcast_all
-        define(name, row.signature, kind)(rule).numpy_kernel(partial(kernel, row.numpy))
+        operators[name] = define(name, row.signature, kind)(rule)
+        operators[name].numpy_kernel(partial(kernel, row.numpy))
+    return operators
 
 
-primitives(PRIMITIVES)
+_OPERATORS = primitives(PRIMITIVES)
+
+
+def primitive_of(op: str) -> Primitive | None:
+    """An operator's row, if it has one."""
+    operator = OPERATORS[op]  # imports its module, which adds the row
+    return PRIMITIVES.get(operator.name)
 
 
 def elementwise_composite(
@@ -169,8 +178,8 @@ def _extreme(op: str, beats: str, t: Tracer, *operands: Tensor) -> Any:
     return t.op("Where", t.op("Or", t.op(beats, a, b), t.op("NotEqual", a, a)), a, b)
 
 
-OPERATORS["Max"].decomposition(partial(_extreme, "Max", "Greater"))
-OPERATORS["Min"].decomposition(partial(_extreme, "Min", "Less"))
+_OPERATORS["Max"].decomposition(partial(_extreme, "Max", "Greater"))
+_OPERATORS["Min"].decomposition(partial(_extreme, "Min", "Less"))
 elementwise_composite("Sum", "N N?* -> N")(_pairwise("Add"))
 
 

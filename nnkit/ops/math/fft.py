@@ -8,7 +8,7 @@ from nnkit.graph.dims import Dim, Shape, unknown, unknown_shape
 from nnkit.graph.dtypes import FLOAT32, Array, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, axis_of, has_rank, is_single, one_of, replaced
-from nnkit.ops.core.registry import OPERATORS, define
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import moved
 from nnkit.support.errors import RuleError
@@ -66,7 +66,7 @@ def transformed(
 
 
 dft = define("DFT", "F int?! int?! -> F")(transformed)
-define("FFT", "F int?! int?! -> F")(transformed)  # the same, but never a matrix product
+fft = define("FFT", "F int?! int?! -> F")(transformed)  # the same, but never a matrix product
 
 
 def _basis(inputs: int, size: int, inverse: int, onesided: int, exact: bool) -> Array:
@@ -165,8 +165,8 @@ def mel_weight_matrix(
     return _count(length, "dft_length") // 2 + 1, _count(bins, "num_mel_bins")
 
 
-@OPERATORS["DFT"].numpy_kernel
-@OPERATORS["FFT"].numpy_kernel
+@dft.numpy_kernel
+@fft.numpy_kernel
 def _numpy_dft(
     x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, **attrs: Any
 ) -> Array:

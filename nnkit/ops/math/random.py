@@ -9,7 +9,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import BOOL, FLOAT64, INT32, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, is_single
-from nnkit.ops.core.registry import OPERATORS, define
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.support.errors import RuleError
@@ -21,8 +21,12 @@ def drawn(x: Tensor, *, dtype: DType | None = None, seed: float | None = None, *
     return Tensor("", x.dtype if dtype is None else dtype, x.shape)
 
 
-define("RandomUniformLike", "any -> any", "exact", {"low": 0.0, "high": 1.0}, random=True)(drawn)
-define("RandomNormalLike", "any -> any", "exact", {"mean": 0.0, "scale": 1.0}, random=True)(drawn)
+uniform = define(
+    "RandomUniformLike", "any -> any", "exact", {"low": 0.0, "high": 1.0}, random=True
+)(drawn)
+normal = define(
+    "RandomNormalLike", "any -> any", "exact", {"mean": 0.0, "scale": 1.0}, random=True
+)(drawn)
 bernoulli = define("Bernoulli", "float -> any", random=True)(drawn)
 
 
@@ -52,12 +56,12 @@ def _source(seed: float | None) -> Any:
     return np.random.default_rng() if seed is None else np.random.RandomState(int(seed) % 2**32)
 
 
-@OPERATORS["RandomUniformLike"].numpy_kernel
+@uniform.numpy_kernel
 def _numpy_uniform(x: Tensor, *, low: float, high: float, seed: float | None, **_: Any) -> Any:
     return low + (high - low) * _source(seed).random(x.sizes)
 
 
-@OPERATORS["RandomNormalLike"].numpy_kernel
+@normal.numpy_kernel
 def _numpy_normal(x: Tensor, *, mean: float, scale: float, seed: float | None, **_: Any) -> Any:
     return mean + scale * _source(seed).standard_normal(x.sizes)
 

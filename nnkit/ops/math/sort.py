@@ -18,7 +18,7 @@ from nnkit.ops.core.checks import (
     replaced,
 )
 from nnkit.ops.core.composite import positions_along
-from nnkit.ops.core.registry import OPERATORS, define
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.norm import along_axis
 from nnkit.ops.tensor.slice_gather_pad import check_indices
@@ -33,8 +33,8 @@ def extremum(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: 
     return replaced(x.dims, axis, *[1] * bool(keepdims))
 
 
-define("ArgMax", "T -> int64")(extremum)
-define("ArgMin", "T -> int64")(extremum)
+arg_max = define("ArgMax", "T -> int64")(extremum)
+arg_min = define("ArgMin", "T -> int64")(extremum)
 
 
 @define("Hardmax", "F -> F")(along_axis).decomposition
@@ -128,5 +128,5 @@ def _numpy_unique(x: Tensor, *, axis: int | None, sorted: int) -> list[Array]:
     return [np.take(data, first[order], axis), first[order], which, counts[order]]
 
 
-OPERATORS["ArgMax"].numpy_kernel(partial(_extremum, np.argmax))
-OPERATORS["ArgMin"].numpy_kernel(partial(_extremum, np.argmin))
+arg_max.numpy_kernel(partial(_extremum, np.argmax))
+arg_min.numpy_kernel(partial(_extremum, np.argmin))

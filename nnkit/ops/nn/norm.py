@@ -17,7 +17,7 @@ from nnkit.ops.core.checks import (
     has_shape,
     one_of,
 )
-from nnkit.ops.core.registry import OPERATORS, define
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.support.errors import RuleError
@@ -28,9 +28,9 @@ def along_axis(x: Tensor, *, axis: int = -1) -> Shape:
     return x.dims
 
 
-define("Softmax", "F -> F")(along_axis)
-define("LogSoftmax", "F -> F")(along_axis)
-define("LogCumSumExp", "F -> F", attrs={"axis": 0})(along_axis)
+softmax = define("Softmax", "F -> F")(along_axis)
+log_softmax = define("LogSoftmax", "F -> F")(along_axis)
+log_cum_sum_exp = define("LogCumSumExp", "F -> F", attrs={"axis": 0})(along_axis)
 
 
 @define("ScaledSoftmax", "F -> F")
@@ -50,7 +50,7 @@ def standardize(x: Tensor, *, axis: int = -1, epsilon: float, center: int = 1) -
     return along_axis(x, axis=axis)
 
 
-@OPERATORS["LogCumSumExp"].numpy_kernel
+@log_cum_sum_exp.numpy_kernel
 def _numpy_log_cum_sum_exp(x: Tensor, *, axis: int) -> Any:
     return np.logaddexp.accumulate(x.data, axis, FLOAT64)
 
@@ -59,13 +59,13 @@ def _shifted(x: Tensor, axis: int) -> Any:
     return x.data - x.data.max(axis, keepdims=True, initial=-np.inf)
 
 
-@OPERATORS["Softmax"].numpy_kernel
+@softmax.numpy_kernel
 def _numpy_softmax(x: Tensor, *, axis: int) -> Any:
     powers = np.exp(_shifted(x, axis))
     return powers / powers.sum(axis, FLOAT64, keepdims=True)
 
 
-@OPERATORS["LogSoftmax"].numpy_kernel
+@log_softmax.numpy_kernel
 def _numpy_log_softmax(x: Tensor, *, axis: int) -> Any:
     shifted = _shifted(x, axis)
     peaks = shifted == 0  # one of their 1s stays out of the sum, where it would swamp the rest

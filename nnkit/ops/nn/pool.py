@@ -11,7 +11,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, one_of
-from nnkit.ops.core.registry import OPERATORS, REQUIRED, define
+from nnkit.ops.core.registry import REQUIRED, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.window import (
     WINDOW_ATTRS,
@@ -42,7 +42,7 @@ def pool_spans(x: Tensor, attrs: dict[str, Any]) -> list[Span]:
     return spans(spatial, attrs["kernel_shape"], attrs)
 
 
-define("SumPool", "N -> N", attrs=POOL_ATTRS)(pooled)
+sum_pool = define("SumPool", "N -> N", attrs=POOL_ATTRS)(pooled)
 average_pool = define("AveragePool", "F -> F", attrs={**POOL_ATTRS, "count_include_pad": 0})(pooled)
 
 
@@ -57,7 +57,7 @@ def _numpy_pool(function: np.ufunc, x: Tensor, fill: Any, attrs: dict[str, Any])
     return in_own_layout(reduce(function, (seen for _, seen in taps)), attrs)
 
 
-@OPERATORS["SumPool"].numpy_kernel
+@sum_pool.numpy_kernel
 def _numpy_sum_pool(x: Tensor, **attrs: Any) -> Array:
     return _numpy_pool(np.add, x, 0, attrs)
 

@@ -16,7 +16,7 @@ import numpy as np
 from nnkit.graph.dtypes import FLOAT64, INT16, INT32, INT64, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.tracer import Tracer
-from nnkit.ops.math.elementwise import PRIMITIVES, Primitive, primitives
+from nnkit.ops.math.elementwise import PRIMITIVES, Primitive, primitive_of, primitives
 from nnkit.support.errors import NotSupported
 
 LARGEST = 2**31 - 1
@@ -112,8 +112,10 @@ class Ints:
         operands = [self, *map(Ints.of, others)]
         if tracer := next((x.tracer for x in operands if x.tracer), None):
             return Ints(tracer.op(op, *(x.tensor for x in operands)), tracer)
+        row = primitive_of(op)
+        assert row is not None
         with np.errstate(over="ignore"):
-            found = np.asarray(PRIMITIVES[op].numpy(*(x.value for x in operands)))
+            found = np.asarray(row.numpy(*(x.value for x in operands)))
         return Ints(found if found.dtype == bool else found.astype(INT32))
 
     def __add__(self, other: Ints | int) -> Ints:

@@ -144,11 +144,11 @@ def _in_float64(op: str, *operands: Tensor, **attrs: Any) -> Any:
     return sums.astype(INT64).astype(INT32)
 
 
-@OPERATORS["ExactMatMul"].numpy_kernel
+@exact_matmul.numpy_kernel
 def _numpy_exact_matmul(a: Tensor, b: Tensor) -> Any:
     return _in_float64("MatMul", a, b)
 
 
-@OPERATORS["ExactConv"].numpy_kernel
+@exact_conv.numpy_kernel
 def _numpy_exact_conv(x: Tensor, weights: Tensor, **attrs: Any) -> Any:
     return _in_float64("Conv", x, weights, **attrs)

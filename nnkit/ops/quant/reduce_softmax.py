@@ -9,11 +9,9 @@ import numpy as np
 from nnkit.graph.dtypes import INT16, INT32, INT64, UINT8, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.circle import layers  # noqa: F401  (they define operators)
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.math.reduce import reduced_axes
-from nnkit.ops.nn import norm  # noqa: F401  (they define operators)
 from nnkit.ops.quant.fixed_point import (
     LARGEST,
     Ints,

@@ -14,18 +14,17 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import OPERATORS, Decomposition, define
+from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS, Decomposition, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.quant.fixed_point import Ints, fixed_point
-from nnkit.ops.tensor.shape import concat
 from nnkit.support.errors import NotSupported
 
 
 def quantized(*names: str) -> Callable[[Decomposition], Decomposition]:
     def register(decomposition: Decomposition) -> Decomposition:
         for name in names:
-            OPERATORS[name].decompose_quantized = decomposition
+            QUANTIZED_DECOMPOSITIONS.add(name, decomposition)
         return decomposition
 
     return register
@@ -140,7 +139,7 @@ def _clip(t: Tracer, node: Node, x: Tensor, *bounds: Tensor | None) -> Tensor:
     return clamp(t, y, *(_steps(limit, output) for limit in limits))
 
 
-@quantized(concat.name)
+@quantized("Concat")
 def _concat(t: Tracer, node: Node, *parts: Tensor, **attrs: Any) -> Tensor:
     output = node.outputs[0]
 
