@@ -102,7 +102,7 @@ def instrument():
     assert is_active()
     os.environ.pop("LD_PRELOAD")  # the compiler is slower under it
     CpuDevice.allocate, CpuDevice.upload, CpuDevice.build = _allocate, _upload, build
-    plan.assign_slots = lambda uses: {b: memory.Slot(b.size) for step in uses for b in step}
+    plan.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     model_source.is_settled = lambda *_: False  # the cache would keep many buffers in one mapping
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 

@@ -59,7 +59,7 @@ def simulate(kind, lanes):
     discovery.find_devices = lambda: [replace(found, kind=kind)]
     opencl_device.abilities = lambda _: probe.Abilities(lanes, 32 if lanes == 16 else 16, False)
     opencl_device.OpenClDevice = CheckedDevice
-    plan.assign_slots = lambda uses: {b: memory.Slot(b.size) for step in uses for b in step}
+    plan.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 
 

@@ -1,4 +1,4 @@
-"""Kernels that apply a formula to strided views: their variants and their layout table."""
+"""Launches of a fused expression on strided views, and the layout table that describes them."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from nnkit.kernels.codegen import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 
-WORTH_A_VARIANT = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
+MIN_VARIANT_SIZE = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
 TRANSPOSE_BLOCK = 256  # columns at a time, so that a strided operand's cache lines are used again
 
 
@@ -27,10 +27,10 @@ def fused_kernel(
     own: Sequence[View],
     **defines: object,
 ) -> tuple[Kernel, dict[str, Any]]:
-    """A kernel with its `layout` and operand arguments.
+    """Make a kernel that applies `expr`, with its `layout` and operand arguments.
 
-    All views are [outer axes..., rows, columns] with the same outer axes.
-    See `source/include/layout.h`.
+    `operands` are the expression's, and `own` are the kernel's other tensors, the result first. All
+    are [outer axes..., rows, columns] with the same outer axes. See `source/include/layout.h`.
     """
     views = [*operands, *own]
     outer = merged_axes(own[0].shape[:-2], [view.strides[:-2] for view in views])
@@ -39,15 +39,19 @@ def fused_kernel(
         layout += [*view.strides[-2:], *(strides[position] for _, strides in outer)]
     kinds = tuple((str(c_type(view.dtype)), _access(view)) for view in operands)
     arguments = {"layout": layout, **{f"operand{n}": view for n, view in enumerate(operands)}}
-    text = expr.text(in_lanes=defines.get("LANES", 1) != 1)
-    return Kernel(name, named(**defines, LIGHT_FORMULA=expr.is_light), kinds, text), arguments
+    text = expr.text(vectorized=defines.get("LANES", 1) != 1)
+    return Kernel(
+        name, as_defines(**defines, UNROLL_EPILOGUE=expr.is_cheap), kinds, text
+    ), arguments
 
 
-def named(**defines: object) -> tuple[tuple[str, str], ...]:
+def as_defines(**defines: object) -> tuple[tuple[str, str], ...]:
+    """Turn keywords into the preprocessor definitions of a `Kernel`."""
     return tuple((name, str(int(v) if isinstance(v, bool) else v)) for name, v in defines.items())
 
 
 def _access(view: View) -> str:
+    """The macro of `source/include/fused_expr.h` that reads this operand."""
     moving = [size > 1 and step != 0 for size, step in zip(view.shape, view.strides, strict=True)]
     if not moving[-1]:
         return "PER_ROW" if any(moving) else "SCALAR"
@@ -59,6 +63,7 @@ def _access(view: View) -> str:
 def elementwise(
     target: DeviceTraits, expr: FusedExpr, operands: Sequence[View], y: View
 ) -> tuple[Kernel, int, dict[str, Any]]:
+    """The CPU kernel, task count and arguments that compute `expr` into `y`."""
     axes = _walk_order(merged_axes(y.shape, [view.strides for view in (*operands, y)]))
     axes[:0] = [(1, (0,) * (len(operands) + 1))] * (2 - len(axes))
     shape = tuple(size for size, _ in axes)
@@ -68,8 +73,8 @@ def elementwise(
     )
     outers, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
     contiguous = all(step in (0, 1) for step in axes[-1][1])
-    lanes = target.lanes_for(columns) if y.size >= WORTH_A_VARIANT else target.lanes
-    lanes = lanes if contiguous and expr.has_lanes else 1
+    lanes = target.lanes_for(columns) if y.size >= MIN_VARIANT_SIZE else target.lanes
+    lanes = lanes if contiguous and expr.is_vectorizable else 1
     kernel, arguments = fused_kernel(
         "elementwise",
         expr,
@@ -83,10 +88,10 @@ def elementwise(
     transposing = not contiguous and any(view.strides[-2] == 1 for view in operands)
     width = min(ceil_div(cells, 64) * 64, TRANSPOSE_BLOCK if transposing else columns, columns)
     height = min(max(cells // width, 1), rows)
-    depth = max(cells // (rows * columns), 1) if (height, width) == (rows, columns) else 1
-    tasks = ceil_div(outers, depth) * ceil_div(rows, height) * ceil_div(columns, width)
+    block_outers = max(cells // (rows * columns), 1) if (height, width) == (rows, columns) else 1
+    tasks = ceil_div(outers, block_outers) * ceil_div(rows, height) * ceil_div(columns, width)
     sizes = {"outers": outers, "rows": rows, "columns": columns}
-    blocks = {"block_outers": depth, "block_rows": height, "block_columns": width}
+    blocks = {"block_outers": block_outers, "block_rows": height, "block_columns": width}
     return kernel, tasks, {**arguments, **sizes, **blocks, "y": y}
 
 
@@ -102,7 +107,7 @@ def _walk_order(axes: list[Axis]) -> list[Axis]:
 
 
 def copy(target: DeviceTraits, source: View, y: View) -> tuple[Kernel, int, dict[str, Any]]:
-    """Any type moves as the unsigned integer, or float, of its size."""
+    """The launch that copies a view. A type moves as the float or unsigned integer of its size."""
     dtype = FLOAT32 if y.dtype.itemsize == 4 else np.dtype(f"u{y.dtype.itemsize}")
     x = Tensor("", dtype, y.shape)
     expr = FusedExpr([Node("Cast", [x], [x.retyped()])])

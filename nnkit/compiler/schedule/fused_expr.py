@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkit.compiler.schedule.fused_expr_simd import lane_expression
+from nnkit.compiler.schedule.fused_expr_simd import vector_expression
 from nnkit.graph.dtypes import (
     BOOL,
     FLOAT32,
@@ -48,13 +48,14 @@ def is_encoded(dtype: DType) -> bool:
 
 @dataclass(frozen=True)
 class FusedExpr:
-    """`nodes` in order, from `operands` and the kernel's own result `value`, if it has one."""
+    """A chain of element-wise `nodes`. An epilogue starts from its kernel's result, `value`."""
 
     nodes: Sequence[Node]
     value: Tensor | None = None
 
     @property
     def operands(self) -> list[Tensor]:
+        """The tensors that it reads from memory."""
         inner = {self.value, *(node.outputs[0] for node in self.nodes)}
         return list(dict.fromkeys(x for n in self.nodes for x in n.operands if x not in inner))
 
@@ -71,28 +72,32 @@ class FusedExpr:
         )
 
     @property
-    def has_lanes(self) -> bool:
+    def is_vectorizable(self) -> bool:
         """Whether it can be computed on vectors."""
-        return all(map(lane_expression, self.nodes))
+        return all(map(vector_expression, self.nodes))
 
     @property
-    def is_light(self) -> bool:
+    def is_cheap(self) -> bool:
         """Whether it is short enough to be written out for each vector of a register tile."""
         return len(self.nodes) <= MAX_UNROLLED and all(node.op in _CHEAP for node in self.nodes)
 
-    def text(self, in_lanes: bool = False) -> str:
+    def text(self, vectorized: bool = False) -> str:
+        """The source of the function `fused_expr`, on scalars or on vectors."""
+
         def declared(tensor: Tensor) -> str:
             if tensor.type == FLOAT32:
                 return "vfloat"
-            return "vint" if in_lanes else str(c_type(tensor.type))
+            return "vint" if vectorized else str(c_type(tensor.type))
 
         names = {operand: f"x{n}" for n, operand in enumerate(self.operands)}
         parameters = [f"{declared(operand)} {name}" for operand, name in names.items()]
         parameters.insert(0, f"{declared(self.value) if self.value else 'vfloat'} value")
         names |= {self.value: "value"} if self.value else {}
-        lines = [f"INLINE {declared(self.output)} formula({', '.join(parameters)}) {{"]
+        lines = [f"INLINE {declared(self.output)} fused_expr({', '.join(parameters)}) {{"]
         for n, node in enumerate(self.nodes):
-            form = lane_expression(node, node is self.nodes[-1]) if in_lanes else expression(node)
+            form = (
+                vector_expression(node, node is self.nodes[-1]) if vectorized else expression(node)
+            )
             value = str(form).format(*(names[x] for x in node.operands))
             names[node.outputs[0]] = f"t{n}"
             lines.append(f"    const {declared(node.outputs[0])} t{n} = {value};")
@@ -100,11 +105,12 @@ class FusedExpr:
 
 
 def is_fusable(node: Node) -> bool:
-    """Whether the node can be part of a formula."""
+    """Whether the node can be part of a fused expression."""
     return expression(node) is not None
 
 
 def expression(node: Node) -> str | None:
+    """The node as a C expression with {0}, {1}... for its operands, or None if it has none."""
     row = primitive_of(node.op)
     if row is None and node.op != "Cast":
         return None
@@ -137,6 +143,7 @@ def _decoded(source: DType) -> str:
 
 
 def _cast(source: DType, *, to: DType, saturate: int, round_mode: str) -> str:
+    """A cast as a C expression."""
     value = _decoded(source)
     if to == BOOL:
         return f"{value} != 0"

@@ -17,12 +17,12 @@ _WRAPPING = {  # their results may leave a narrow type's range
     "Sub": "{0} - {1}",
     "Mul": "{0} * {1}",
     "Neg": "-{0}",
-    "Abs": "greatest({0}, -{0})",
+    "Abs": "max_i32({0}, -{0})",
 }
 _INTEGERS = {
-    "Max": "greatest({0}, {1})",
-    "Min": "least({0}, {1})",
-    "Relu": "greatest({0}, splat_integer(0))",
+    "Max": "max_i32({0}, {1})",
+    "Min": "min_i32({0}, {1})",
+    "Relu": "max_i32({0}, splat_integer(0))",
     "Not": "{0} ^ 1",
     "And": "{0} & {1}",
     "Or": "{0} | {1}",
@@ -36,8 +36,11 @@ _INTEGERS = {
 }
 
 
-def lane_expression(node: Node, stored: bool = False) -> str | None:
-    """For a node that has a scalar expression. A result that is only `stored` need not wrap."""
+def vector_expression(node: Node, stored: bool = False) -> str | None:
+    """A fusable node as a C expression on vectors, or None if it has no such form.
+
+    A narrow integer that is `stored` and not read again need not be wrapped to its range.
+    """
     types = [tensor.type for tensor in (*node.operands, *node.outputs)]
     if not LANE_TYPES.issuperset(types):
         return None
@@ -47,11 +50,11 @@ def lane_expression(node: Node, stored: bool = False) -> str | None:
     if node.op in _COMPARISONS:
         return f"({PRIMITIVES[node.op].real}) & 1"
     if result == FLOAT32:
-        return _real(node) if node.op == "Where" or set(types) == {FLOAT32} else None
+        return _float_expression(node) if node.op == "Where" or set(types) == {FLOAT32} else None
     return _wrapped(_WRAPPING[node.op], result) if node.op in _WRAPPING else _INTEGERS.get(node.op)
 
 
-def _real(node: Node) -> str | None:
+def _float_expression(node: Node) -> str | None:
     if node.op in ("Max", "Min"):
         for position, bound in enumerate(node.operands):
             if bound.constant and bound.size == 1 and not np.isnan(bound.data).any():
@@ -62,14 +65,13 @@ def _real(node: Node) -> str | None:
 
 
 def _wrapped(value: str, dtype: DType) -> str:
+    """The expression, wrapped from int32 lanes to the range of a narrower type."""
     spare = 32 - 8 * dtype.itemsize
     if not spare:
         return value
-    return (
-        f"({value}) << {spare} >> {spare}"
-        if dtype.kind == "i"
-        else f"({value}) & {-1 % 2 ** (32 - spare)}"
-    )
+    if dtype.kind == "i":
+        return f"({value}) << {spare} >> {spare}"
+    return f"({value}) & {integer_range(dtype)[1]}"
 
 
 def _cast(source: DType, to: DType) -> str:

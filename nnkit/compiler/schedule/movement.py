@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.elementwise import as_defines
 from nnkit.compiler.schedule.fused_expr import c_type
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import BOOL, INT64
@@ -53,11 +53,11 @@ def _slice(s: Scheduler, node: Node) -> View:
 @schedule_rule("Concat", when=is_plain)
 def _concat(s: Scheduler, node: Node) -> View:
     parts = [s.view(part) for part in node.operands]
-    return _joined(s, parts, s.joined(node, finished=True), node.attrs["axis"])
+    return _concatenate(s, parts, s.joined(node, finished=True), node.attrs["axis"])
 
 
-def _joined(s: Scheduler, parts: Sequence[View], y: View, axis: int) -> View:
-    """A part that was computed in its place needs no copy."""
+def _concatenate(s: Scheduler, parts: Sequence[View], y: View, axis: int) -> View:
+    """Copy the parts into `y` along an axis, except those that were computed in their place."""
     start = 0
     for part in parts:
         end = start + part.shape[axis]
@@ -68,7 +68,10 @@ def _joined(s: Scheduler, parts: Sequence[View], y: View, axis: int) -> View:
 
 
 def _runs(indices: Tensor, size: int) -> list[range] | None:
-    """Constant indices as a few evenly spaced runs, as a mirrored padding's are, if they are so."""
+    """Split constant indices into a few evenly spaced runs, or return None if they are irregular.
+
+    Mirrored padding has such indices. Each run is a slice, and needs no gather.
+    """
     if indices.constant is None or indices.rank != 1:
         return None
     left, runs = indices.data.astype(INT64), list[range]()
@@ -96,20 +99,26 @@ def _gather(s: Scheduler, node: Node) -> View:
         return s.reshape(s.view(x).sliced(axis, range(chosen, chosen + 1)), node.outputs[0].sizes)
     if not batch and x.constant is None and (runs := _runs(indices, x.sizes[axis])):
         parts = [s.view(x).sliced(axis, run) for run in runs]
-        return parts[0] if len(parts) == 1 else _joined(s, parts, s.output(node.outputs[0]), axis)
-    return _pick(s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:])
+        return (
+            parts[0] if len(parts) == 1 else _concatenate(s, parts, s.output(node.outputs[0]), axis)
+        )
+    return _launch_gather(
+        s, node, x.sizes[batch:axis], x.sizes[axis : axis + 1], indices.sizes[batch:]
+    )
 
 
 @schedule_rule("GatherND", when=_can_gather)
 def _gather_nd(s: Scheduler, node: Node) -> View:
     (x, indices), batch = node.operands, node.attrs["batch_dims"]
-    return _pick(s, node, (), x.sizes[batch:][: indices.sizes[-1]], indices.sizes[batch:-1])
+    return _launch_gather(
+        s, node, (), x.sizes[batch:][: indices.sizes[-1]], indices.sizes[batch:-1]
+    )
 
 
-def _pick(
+def _launch_gather(
     s: Scheduler, node: Node, blocks: Sequence[int], sizes: Sequence[int], picks: Sequence[int]
 ) -> View:
-    """See `source/cpu/gather.cl`."""
+    """Launch `source/cpu/gather.cl`. `sizes` are the axes indexed, `blocks` those before them."""
     (x, indices), y = node.operands, View.allocate(node.outputs[0].type, node.outputs[0].sizes)
     batch = indices.rank - len(picks) - (node.op == "GatherND")
     piece = math.prod(x.sizes[batch + len(blocks) + len(sizes) :])
@@ -129,13 +138,13 @@ def _pick(
         "rows": rows,
         "block_rows": block_rows,
     }
-    kernel = Kernel("gather", named(LANES=1, ELEMENT=element, INDEX=c_type(indices.type)))
+    kernel = Kernel("gather", as_defines(LANES=1, ELEMENT=element, INDEX=c_type(indices.type)))
     s.launch(kernel, ceil_div(rows, block_rows), arguments)
     return y
 
 
 def _table(s: Scheduler, tensor: Tensor) -> View:
-    """An embedding table can stay where it is, in its mapped file."""
+    """A dense view of a tensor. A constant, such as an embedding, stays in its mapped file."""
     return s.constant(tensor, needs_slack=False) if tensor.constant else s.dense(s.view(tensor))
 
 

@@ -3,7 +3,7 @@
 import math
 
 from nnkit.compiler.schedule.cpu.argmax_topk_cumsum import has_c_arithmetic
-from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.elementwise import as_defines
 from nnkit.compiler.schedule.fused_expr import c_type
 from nnkit.compiler.schedule.movement import is_plain
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
@@ -14,24 +14,24 @@ from nnkit.support.arithmetic import ceil_div
 
 WIDTH = 1024  # columns of a slice that stay with one task
 
-_COMBINE = {
+COMBINERS = {
     "none": "REPLACE",
     "add": "SUM",
     "mul": "PRODUCT",
-    "max": "GREATEST_OF_SCALARS",
-    "min": "LEAST_OF_SCALARS",
+    "max": "MAXIMUM_OF_SCALARS",
+    "min": "MINIMUM_OF_SCALARS",
 }
 
 
 def _can_scatter(node: Node) -> bool:
     reduction = node.attrs["reduction"]
     fits = is_plain(node) if reduction == "none" else has_c_arithmetic(node)
-    return fits and reduction in _COMBINE and node.operands[1].type.kind in "iu"
+    return fits and reduction in COMBINERS and node.operands[1].type.kind in "iu"
 
 
 @schedule_rule("ScatterND", when=_can_scatter)
 def _scatter(s: Scheduler, node: Node) -> View:
-    """See `source/cpu/scatter.cl`."""
+    """Copy the data, and update the copy with `source/cpu/scatter.cl`."""
     x, indices, updates = map(s.view, node.operands)
     if not updates.size:
         return x
@@ -55,6 +55,6 @@ def _scatter(s: Scheduler, node: Node) -> View:
         "block_cells": block,
     }
     element = f"u{8 * x.dtype.itemsize}" if reduction == "none" else c_type(x.dtype)
-    defines = {"ELEMENT": element, "INDEX": c_type(indices.dtype), "COMBINE": _COMBINE[reduction]}
-    s.launch(Kernel("scatter", named(LANES=1, **defines)), ceil_div(cells, block), arguments)
+    defines = {"ELEMENT": element, "INDEX": c_type(indices.dtype), "COMBINE": COMBINERS[reduction]}
+    s.launch(Kernel("scatter", as_defines(LANES=1, **defines)), ceil_div(cells, block), arguments)
     return y

@@ -97,7 +97,7 @@ def takes_epilogue(node: Node, chain: Sequence[Node], gpu: bool = False) -> bool
     if not (found and found.takes_epilogue and found.applies(node)):
         return False
     if found.any_types and not gpu:
-        return dtype in (FLOAT32, INT32) and FusedExpr(chain).has_lanes
+        return dtype in (FLOAT32, INT32) and FusedExpr(chain).is_vectorizable
     return dtype == FLOAT32 and FusedExpr(chain).is_float32
 
 

@@ -1,4 +1,4 @@
-"""The element types of a product or a sliding window. See `source/include/terms.h`."""
+"""The element types of a matmul or a sliding window. See `source/include/accumulator.h`."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
 
 @dataclass(frozen=True)
 class Int8Input:
-    """How a product of bytes reads its input. See `source/include/bytes.h`."""
+    """How an int8 matmul reads its input. See `source/include/int8_dot.h`."""
 
-    flip: bool
+    flip: bool  # whether each input's top bit is flipped, between int8 and uint8
     signed: bool  # once flipped
-    terms: int  # at each step: as many as fill 32 bits
+    k_per_step: int  # inputs that a step of the inner loop takes: as many as fill 32 bits
 
     @classmethod
     def of(cls, node: Node) -> "Int8Input":
@@ -28,26 +28,26 @@ def fits_int32_lanes(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize <= 4
 
 
-def term_defines(
+def accumulator_defines(
     x: DType, weights: DType, y: DType, sums: DType | None = None
 ) -> dict[str, object]:
-    """`sums` is the type before the epilogue, if that changes it."""
+    """The definitions for these types. `sums` is the type before the epilogue, if not `y`."""
     return {
         "INPUT": c_type(x),
         "WEIGHT": c_type(weights),
         "RESULT": c_type(y),
-        "INTEGER_TERMS": x != FLOAT32,
+        "INTEGER_ACC": x != FLOAT32,
         "INTEGER_RESULT": (y if sums is None else sums) != FLOAT32,
         "EXACT_TERMS": EXACT_TERMS,
     }
 
 
 def matmul_defines(
-    x: DType, weights: DType, expr: FusedExpr, in_bytes: Int8Input | None
+    x: DType, weights: DType, expr: FusedExpr, int8: Int8Input | None
 ) -> dict[str, object]:
     assert expr.value is not None
-    defines = term_defines(x, weights, expr.output.type, expr.value.type)
-    if in_bytes:
-        defines |= {"BYTES": True, "FLIP": in_bytes.flip, "SIGNED_INPUT": in_bytes.signed}
-        defines["TERMS_PER_STEP"] = in_bytes.terms
+    defines = accumulator_defines(x, weights, expr.output.type, expr.value.type)
+    if int8:
+        defines |= {"INT8_DOT": True, "FLIP": int8.flip, "SIGNED_INPUT": int8.signed}
+        defines["K_PER_STEP"] = int8.k_per_step
     return defines

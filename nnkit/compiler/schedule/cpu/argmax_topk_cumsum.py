@@ -1,9 +1,9 @@
-"""Kernels that walk along one axis in order: searches, sorts and running totals."""
+"""ArgMax, TopK and CumSum: the kernels that go along one axis in order."""
 
 import math
 from typing import Any
 
-from nnkit.compiler.schedule.elementwise import named
+from nnkit.compiler.schedule.elementwise import as_defines
 from nnkit.compiler.schedule.fused_expr import c_type
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT64
@@ -15,7 +15,7 @@ from nnkit.support.arithmetic import ceil_div
 _TOTALS = {
     "CumSum": ("SUM", "0"),
     "CumProd": ("PRODUCT", "1"),
-    "LogCumSumExp": ("log_of_sum", "-INFINITY"),
+    "LogCumSumExp": ("log_add_exp", "-INFINITY"),
 }
 
 
@@ -27,18 +27,18 @@ def has_c_arithmetic(node: Node) -> bool:
 def _along(
     s: Scheduler, node: Node, axis: int, name: str, arguments: dict[str, Any], **defines: object
 ) -> View:
-    """See `source/include/lines.h`."""
+    """Launch the kernel `name` on each line along an axis. See `source/include/lines.h`."""
     x, y = s.view(node.operands[0]), View.allocate(node.outputs[0].type, node.outputs[0].sizes)
     axis %= len(x.shape)
     rows, length, columns = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     x, lines = s.reshape(x, (rows, length, columns)), rows * columns
     block = s.target.block(lines, 20 + 4 * length)
     sizes = {"lines": lines, "length": length, "columns": columns, "block_lines": block}
-    kernel = Kernel(name, named(LANES=1, ELEMENT=c_type(x.dtype), **defines))
+    kernel = Kernel(name, as_defines(LANES=1, ELEMENT=c_type(x.dtype), **defines))
     s.launch(
         kernel,
         ceil_div(lines, block),
-        {**arguments, **sizes, "x": x, "y": y, "steps": [*x.strides]},
+        {**arguments, **sizes, "x": x, "y": y, "strides": [*x.strides]},
     )
     return y
 

@@ -36,12 +36,13 @@ def _by_key(s: Scheduler, mask: Tensor) -> View:
 
 
 def _value_vectors(target: DeviceTraits, columns: int, most: int) -> int:
-    """The widest tile among those that waste least."""
+    """The width of the tile of values, in vectors: the widest among those that waste least."""
     vectors = ceil_div(columns, target.lanes)
     return min(range(most, 0, -1), key=lambda n: ceil_div(vectors, n) * max(n, 1.5))
 
 
 def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
+    """The tile sizes that fit the target's registers."""
     roomy = target.registers > 16
     value_vectors = _value_vectors(target, columns, 4 if roomy else 3)
     tall = value_vectors <= (3 if roomy else 1)
@@ -57,7 +58,7 @@ def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
 def _attend(s: Scheduler, node: Node) -> View:
     (q, k, v), attrs = (s.view(x) for x in node.operands[:3]), node.attrs
     masking, heads = attrs["masking"], math.prod(attrs["heads"])
-    (queries, depth), (keys, columns) = q.shape[-2:], v.shape[-2:]
+    (queries, head_size), (keys, columns) = q.shape[-2:], v.shape[-2:]
     stored = [*attrs["heads"], columns]
     stored.insert(attrs["queries_at"] % (len(stored) + 1), queries)
     y = View.allocate(FLOAT32, stored).moved(attrs["queries_at"], -2)
@@ -65,12 +66,17 @@ def _attend(s: Scheduler, node: Node) -> View:
     expr = FusedExpr(masking.nodes, masking.inputs[0])
     given = dict(zip(masking.inputs[1:], node.operands[3:], strict=True))
     masks, frame = [given[x] for x in expr.operands], masking.inputs[0].sizes
-    sizes: dict[str, Any] = {"queries": queries, "keys": keys, "depth": depth, "columns": columns}
+    sizes: dict[str, Any] = {
+        "queries": queries,
+        "keys": keys,
+        "head_size": head_size,
+        "columns": columns,
+    }
     if queries <= MAX_LONE_QUERIES:
         name, k = "attention_row", s.lines(k, k.shape)
         operands = [s.lines(s.view(x), x.sizes, broadcast=True) for x in masks]
         tiles = {"VALUE_VECTORS": _value_vectors(s.target, columns, 4)}
-        block = s.target.block(heads * queries, keys * (10 + (depth + columns) / 2))
+        block = s.target.block(heads * queries, keys * (10 + (head_size + columns) / 2))
         sizes |= {"rows": heads * queries, "block_rows": block}
         tasks = ceil_div(heads * queries, block)
     else:

@@ -31,6 +31,7 @@ def _fits(node: Node) -> bool:
 
 
 def _with_bias(node: Node, expr: FusedExpr) -> FusedExpr:
+    """The epilogue, with the addition of the node's bias in front."""
     if (bias := node.input(2)) is None:
         return expr
     sums = node.outputs[0].retyped()
@@ -48,10 +49,12 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         expr = _with_bias(node, expr)
     if is_depthwise(data, weights, node.attrs):
         return depthwise(s, image.x, weights, image.window, expr, image.fill)
-    filters, depth = weights.sizes[:2]
+    filters, group_channels = weights.sizes[:2]
     y = s.output(expr.output, (expr.output.size // filters, filters))
-    is_plain = node.op == "Conv" and depth == data.sizes[-1]
-    if is_plain and (outputs := conv_winograd.worthwhile(weights, image.window, data.sizes[0])):
+    is_plain = node.op == "Conv" and group_channels == data.sizes[-1]
+    if is_plain and (
+        outputs := conv_winograd.best_patch_size(weights, image.window, data.sizes[0])
+    ):
         conv_winograd.convolve(s, image.x, weights, y, image.window, expr, outputs)
     else:
         conv_as_matmul(s, image, weights, y, expr)
@@ -74,7 +77,7 @@ def _goes_by_phases(node: Node) -> bool:
 
 @schedule_rule("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
 def _conv_transpose(s: Scheduler, node: Node, expr: FusedExpr) -> View:
-    """The outputs at one phase of the stride are an ordinary convolution with some of the taps."""
+    """Launch one ordinary convolution for each phase of the stride, with that phase's taps."""
     assert node.attrs["channels_last"]
     (data, weights), expr = node.operands[:2], _with_bias(node, expr)
     filters, spatial, kernel = weights.sizes[1], data.sizes[1:-1], weights.sizes[2:]
@@ -104,7 +107,7 @@ def _phases(
 
 
 def _some_taps(weights: Tensor, taps: Sequence[list[int]]) -> Tensor:
-    """Part of a transposed convolution's filter, as an ordinary one."""
+    """These taps of a transposed convolution's filter, as an ordinary convolution's filter."""
     assert weights.constant is not None
     channels, filters = weights.sizes[:2]
     cells: Any = (..., *np.ix_(*(np.array(each, np.intp) for each in taps)))

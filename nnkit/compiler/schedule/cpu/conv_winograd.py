@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling, multiply
-from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
@@ -14,7 +14,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel
 from nnkit.ops.core.window import Span
-from nnkit.support.arithmetic import ceil_div
+from nnkit.support.arithmetic import ceil_div, round_up
 
 MIN_CHANNELS = 32
 # The cost model, in the time of one multiply-accumulate.
@@ -39,8 +39,8 @@ def _patches(window: Sequence[Span], batch: int, outputs: int) -> int:
     return batch * ceil_div(window[0].output, outputs) * ceil_div(window[1].output, outputs)
 
 
-def worthwhile(weights: Tensor, window: Sequence[Span], batch: int) -> int:
-    """The outputs to a patch's side that cost least, or 0 if the direct method does."""
+def best_patch_size(weights: Tensor, window: Sequence[Span], batch: int) -> int:
+    """The side of an output patch that costs least: 2 or 4, or 0 if the direct method wins."""
     filters, channels = weights.sizes[:2]
     shape = [(span.kernel, span.stride, span.dilation) for span in window]
     if shape != [(3, 1, 1)] * 2 or not weights.constant or min(filters, channels) < MIN_CHANNELS:
@@ -63,6 +63,7 @@ def convolve(
     expr: FusedExpr,
     outputs: int,
 ) -> None:
+    """Launch the input's transform, the matmul, and the transform back with the epilogue."""
     assert weights.constant is not None
     (filters, channels), lanes = weights.sizes[:2], s.target.lanes
     points, patches = (outputs + 2) ** 2, _patches(window, x.shape[0], outputs)
@@ -74,13 +75,13 @@ def convolve(
         # einsum, not a BLAS product, whose threads would go on spinning beside the kernels'.
         return np.reshape(np.einsum("pt,tw->pw", both_ways, taps), (points, channels, filters))
 
-    def room(depth: int) -> tuple[View, dict[str, object]]:
-        """A transformed tensor. One vector more between points keeps them off one cache set."""
-        patch_step = ceil_div(depth, lanes) * lanes
-        point_step = patches * patch_step + lanes
-        buffer = View.allocate(FLOAT32, [points * point_step]).buffer
-        view = View(buffer, FLOAT32, (points, patches, depth), (point_step, patch_step, 1))
-        strides = {"point_step": point_step, "patch_step": patch_step, "channels": depth}
+    def allocate_transformed(width: int) -> tuple[View, dict[str, object]]:
+        """A transformed tensor. A spare vector between points keeps them off one cache set."""
+        patch_stride = round_up(width, lanes)
+        point_stride = patches * patch_stride + lanes
+        buffer = View.allocate(FLOAT32, [points * point_stride]).buffer
+        view = View(buffer, FLOAT32, (points, patches, width), (point_stride, patch_stride, 1))
+        strides = {"point_stride": point_stride, "patch_stride": patch_stride, "channels": width}
         return view, {
             **strides,
             "window": window_table(window),
@@ -90,12 +91,12 @@ def convolve(
 
     block = s.target.block(patches, 4 * points * min(channels, filters))
     tasks, defines = ceil_div(patches, block), {"LANES": lanes, "OUTPUTS": outputs}
-    spectrum, arguments = room(channels)
-    x, pixel_step = s.pixels(x)
-    views = {"x": x, "pixel_step": pixel_step, "zeros": s.zeros(channels), "y": spectrum}
-    s.launch(Kernel("winograd_input", named(**defines)), tasks, {**arguments, **views})
+    spectrum, arguments = allocate_transformed(channels)
+    x, pixel_stride = s.pixels(x)
+    views = {"x": x, "pixel_stride": pixel_stride, "zeros": s.zeros(channels), "y": spectrum}
+    s.launch(Kernel("winograd_input", as_defines(**defines)), tasks, {**arguments, **views})
 
-    products, arguments = room(filters)
+    products, arguments = allocate_transformed(filters)
     tiling, key = Tiling.choose(s.target, patches, filters), f"{weights.constant.key} for Winograd"
     b = MatMulWeights.packed(s, key, (points, channels, filters), transformed_filter, tiling)
     multiply(s, spectrum, b, products, tiling, FusedExpr([], Tensor("", FLOAT32)))

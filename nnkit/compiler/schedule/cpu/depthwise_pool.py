@@ -1,4 +1,4 @@
-"""Windows that keep channels apart: depthwise convolution and pooling."""
+"""Depthwise convolution and pooling, which share one sliding-window kernel."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.accumulator import fits_int32_lanes, term_defines
+from nnkit.compiler.schedule.cpu.accumulator import accumulator_defines, fits_int32_lanes
 from nnkit.compiler.schedule.cpu.reduce_softmax import reduce_middle
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
@@ -43,7 +43,7 @@ def depthwise(
     expr: FusedExpr,
     fill: View | None = None,
 ) -> View:
-    """With several filters to a channel, the channels are repeated first."""
+    """Launch a depthwise convolution. With several filters a channel, the channels are repeated."""
     filters, channels = weights.sizes[0], x.shape[-1]
     each = s.reshape(x, (*x.shape, 1)).broadcast((*x.shape, filters // channels))
     x = s.reshape(each, (*x.shape[:-1], filters))
@@ -59,10 +59,10 @@ def depthwise(
 
 
 def _can_pool(node: Node) -> bool:
-    """The layout pass makes these nodes channels-last before they are scheduled."""
+    """Whether a pool has a kernel. The layout pass makes such nodes channels-last."""
     x = node.operands[0]
-    is_whole = fits_int32_lanes(x.type) and x.type != "uint32"
-    return (all_float32(node) or is_whole) and len(node.outputs) == 1 and x.rank <= 5
+    is_integer = fits_int32_lanes(x.type) and x.type != "uint32"
+    return (all_float32(node) or is_integer) and len(node.outputs) == 1 and x.rank <= 5
 
 
 @schedule_rule("MaxPool", "SumPool", when=_can_pool, epilogue=True, any_types=True)
@@ -78,7 +78,7 @@ def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         op = "ReduceMax" if is_max else "ReduceSum"
         return reduce_middle(s, op, s.reshape(s.view(x), shape), expr)
     lowest = "-INFINITY" if x.type == FLOAT32 else f"{integer_range(x.type)[0]}"
-    taps = _Taps("GREATER_TERM(x, sum)", lowest) if is_max else _Taps("(sum) + (x)")
+    taps = _Taps("ACC_MAX(x, sum)", lowest) if is_max else _Taps("(sum) + (x)")
     return _slide(s, s.view(x), window, expr, taps)
 
 
@@ -87,24 +87,24 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], expr: FusedExpr, taps:
     window, channels = moving_axes(window), x.shape[-1]
     last, count = window[-1], math.prod(span.kernel for span in window)
     shape = (expr.output.size // channels, channels)
-    y, (x, pixel_step) = s.output(expr.output, shape), s.pixels(x)
+    y, (x, pixel_stride) = s.output(expr.output, shape), s.pixels(x)
     run = min(RUNS, key=lambda run: ceil_div(last.output, run) * (run + 1.5))
     is_known = last.dilation == 1 and last.stride <= MAX_STRIDE
     is_known &= last.kernel + run + 2 <= min(s.target.registers, 20)
-    # Bytes go through the float units, where their products are exact and cost least.
+    # 8-bit values go through the float units, where their products are exact and cost least.
     in_floats = x.dtype == FLOAT32 or taps.fill is not None
     is_exact = expr.value.type == FLOAT32 or count <= EXACT_TERMS
     defines = {
-        **term_defines(x.dtype, (taps.weights or x).dtype, y.dtype, expr.value.type),
-        "INTEGER_TERMS": not (in_floats and is_exact),
+        **accumulator_defines(x.dtype, (taps.weights or x).dtype, y.dtype, expr.value.type),
+        "INTEGER_ACC": not (in_floats and is_exact),
         "COMBINE(sum, x, weight)": f"({taps.combine})",
         "START": taps.start,
         "LANES": s.target.lanes_for(channels),
         "WEIGHTED": taps.weights is not None,
         "FILLED": taps.fill is not None,
         "RUN": run,
-        "TAPS": last.kernel * is_known,
-        "STRIDE": last.stride * is_known,
+        "TAPS": last.kernel if is_known else 0,
+        "STRIDE": last.stride if is_known else 0,
         "VOLUME": len(window) == 3,
     }
     operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
@@ -116,7 +116,7 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], expr: FusedExpr, taps:
     sizes = {
         "window": window_table(window),
         "channels": channels,
-        "pixel_step": pixel_step,
+        "pixel_stride": pixel_stride,
         "reach": min((run - 1) * last.stride + last.extent - 1, last.size),
         "runs": runs,
         "block_runs": block,

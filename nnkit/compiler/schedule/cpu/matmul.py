@@ -1,4 +1,4 @@
-"""Matrix products: the choice of register tile, weight packing, and the split into tasks."""
+"""Matmul: the choice of register tile, weight packing, and the split into tasks."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View, dense_strides
 from nnkit.kernels.launch import DeviceTraits
-from nnkit.support.arithmetic import ceil_div
+from nnkit.support.arithmetic import ceil_div, round_up
 
 ROW_BLOCK_BYTES = 200_000  # the rows that one panel of weights meets stay in the L2 cache
 MAX_WIDENED = 1 << 18  # more 8-bit weights than this are faster to convert than to fetch as floats
@@ -26,7 +26,7 @@ _TILES = {
     16: ((2, 6, 1.0), (3, 4, 0.95), (1, 8, 0.6)),
     32: ((4, 6, 1.0), (3, 8, 0.98), (2, 8, 0.92), (1, 8, 0.6)),
 }
-# For bytes without a dot-product instruction, where a step needs more registers.
+# For int8 without a dot-product instruction, where a step needs more registers.
 _WIDENED_TILES = {
     16: ((2, 6, 1.0), (1, 8, 0.7)),
     32: ((3, 6, 1.0), (2, 8, 0.95), (1, 8, 0.7)),
@@ -35,27 +35,32 @@ _WIDENED_TILES = {
 
 @dataclass(frozen=True)
 class Tiling:
+    """The register tile of one matmul. Weights are packed in panels, each as wide as the tile."""
+
     target: DeviceTraits
     rows: int
     columns: int
     tile_rows: int
     tile_vectors: int
     lanes: int
-    terms: int = 1  # at each step
+    k_per_step: int = 1  # how far k advances at each step of the inner loop
     short_tiles: bool = True  # whether its kernel can leave out a tile's last row
 
     @classmethod
-    def choose(cls, target: DeviceTraits, rows: int, columns: int, terms: int = 1) -> "Tiling":
-        """The width depends on the columns alone, so packed weights suit every input size."""
+    def choose(cls, target: DeviceTraits, rows: int, columns: int, k_per_step: int = 1) -> "Tiling":
+        """Choose a tile. Its width depends only on the columns, so one packing suits all sizes."""
         lanes = target.lanes_for(columns)
-        tiles = _WIDENED_TILES if terms > 1 and target.dot_input not in (INT8, UINT8) else _TILES
+        tiles = (
+            _WIDENED_TILES if k_per_step > 1 and target.dot_input not in (INT8, UINT8) else _TILES
+        )
 
         def cost(tile: tuple[int, int, float]) -> float:
-            return (columns + -columns % (tile[0] * lanes)) / tile[2]
+            vectors, _, speed = tile
+            return round_up(columns, vectors * lanes) / speed
 
         vectors, most, _ = min(tiles[target.registers], key=cost)
-        height = min((h for h in (1, 2, 4) if h >= rows), default=most)  # each can be one short
-        return cls(target, rows, columns, height, vectors, lanes, terms)
+        height = min((h for h in (1, 2, 4) if h >= rows), default=most)
+        return cls(target, rows, columns, height, vectors, lanes, k_per_step)
 
     @property
     def width(self) -> int:
@@ -70,38 +75,42 @@ class Tiling:
         return {"LANES": self.lanes, "TILE_ROWS": self.tile_rows, "TILE_VECTORS": self.tile_vectors}
 
     def split(
-        self, outers: int, depth: int, row_floats: int, links: int = 0
+        self, outers: int, k_size: int, row_floats: int, epilogue_nodes: int = 0
     ) -> tuple[int, dict[str, int]]:
-        """The task count and the size arguments.
+        """Split the matmul into tasks, and return their count and the size arguments.
 
-        Each row reads `row_floats` new input values, and the epilogue has `links` nodes.
+        Each row reads `row_floats` new input values.
         """
         tiles, across = ceil_div(self.rows, self.tile_rows), outers * self.panels
-        tile_work = self.tile_rows * self.width * (depth / 4 / self.terms + 1 + links / 2)
+        tile_work = (
+            self.tile_rows * self.width * (k_size / 4 / self.k_per_step + 1 + epilogue_nodes / 2)
+        )
         in_cache = max(
-            ROW_BLOCK_BYTES * self.terms // (4 * max(row_floats, 1) * self.tile_rows), 12
+            ROW_BLOCK_BYTES * self.k_per_step // (4 * max(row_floats, 1) * self.tile_rows), 12
         )
         blocks = ceil_div(tiles, min(self.target.block(tiles * across, tile_work), in_cache))
-        if across >= 3 * self.target.workers:  # enough tasks already, and weights are read but once
+        if across >= 3 * self.target.workers:  # enough tasks already, so read the weights once
             blocks = ceil_div(tiles, in_cache)
         elif blocks > self.target.workers:
-            blocks += -blocks % self.target.workers
+            blocks = round_up(blocks, self.target.workers)
         even = ceil_div(self.rows, blocks)
-        block_rows = max(even, ceil_div(even, self.tile_rows) * (self.tile_rows - self.short_tiles))
+        shortest_tile = self.tile_rows - 1 if self.short_tiles else self.tile_rows
+        block_rows = max(even, ceil_div(even, self.tile_rows) * shortest_tile)
         sizes = {"rows": self.rows, "columns": self.columns, "block_rows": block_rows}
         return across * ceil_div(self.rows, block_rows), sizes
 
 
 @dataclass(frozen=True)
 class MatMulWeights:
-    """The right side of a product. Only the outer axes of `view` say where its elements are."""
+    """The right side of a matmul. Only the outer axes of `view` say where its elements are."""
 
     view: View
-    panel_step: int
-    depth_step: int
+    panel_stride: int
+    k_stride: int
 
     @classmethod
     def plain(cls, s: Scheduler, view: View, tiling: Tiling) -> "MatMulWeights":
+        """Weights that are read where they lie, since they are not constant."""
         lines = s.lines(view, view.shape)
         return cls(lines, tiling.width, lines.strides[-2])
 
@@ -115,11 +124,11 @@ class MatMulWeights:
         tiling: Tiling,
         dtype: DType = FLOAT32,
     ) -> "MatMulWeights":
-        """Constant [outer..., depth, columns] weights as [outer..., panel, depth, width].
+        """Pack constant [outer..., K, columns] weights as [outer..., panel, K, width].
 
-        `data` may give the depth as several axes.
+        `data` may give K as several axes.
         """
-        *outer, depth, _ = shape
+        *outer, k_size, _ = shape
         width, axes = tiling.width, len(outer)
 
         def pack(panels: Array) -> None:
@@ -129,13 +138,13 @@ class MatMulWeights:
                 room = panels[..., panel, :, :].reshape(*part.shape[:-1], width)
                 room[..., : part.shape[-1]] = part
 
-        stored = (*outer, tiling.panels, depth, width)
+        stored = (*outer, tiling.panels, k_size, width)
         view = s.derived(f"{key} in panels {stored} of {dtype}", dtype, stored, pack)
         strides = (*dense_strides(stored)[:axes], 0, 0)
-        return cls(View(view.buffer, dtype, tuple(shape), strides), depth * width, width)
+        return cls(View(view.buffer, dtype, tuple(shape), strides), k_size * width, width)
 
     @classmethod
-    def of_bytes(
+    def packed_int8(
         cls,
         s: Scheduler,
         key: str,
@@ -144,26 +153,29 @@ class MatMulWeights:
         tiling: Tiling,
         run: int,
     ) -> "MatMulWeights":
-        """The same for int8, with a step's terms side by side. Zeros fill up each `run` of rows."""
-        *outer, depth, columns = shape
-        terms, runs, strides = tiling.terms, depth // run, ceil_div(run, tiling.terms)
-        word = np.dtype(f"i{terms}")
+        """Pack int8 weights, with one step's values side by side. Zeros pad each `run` of rows."""
+        *outer, k_size, columns = shape
+        k_per_step, runs, steps = tiling.k_per_step, k_size // run, ceil_div(run, tiling.k_per_step)
+        word = np.dtype(f"i{k_per_step}")
 
         def in_words() -> Array:
-            whole = np.zeros((*outer, columns, runs, terms * strides), INT8)
-            whole[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
-            return whole.reshape(*outer, columns, -1).view(word).swapaxes(-1, -2)
+            padded = np.zeros((*outer, columns, runs, k_per_step * steps), INT8)
+            padded[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
+            return padded.reshape(*outer, columns, -1).view(word).swapaxes(-1, -2)
 
-        key, stored = f"{key} in runs of {run}", (*outer, runs * strides, columns)
+        key, stored = f"{key} in runs of {run}", (*outer, runs * steps, columns)
         packed = cls.packed(s, key, stored, in_words, tiling, word)
         view = View(
-            packed.view.buffer, INT8, tuple(shape), tuple(terms * n for n in packed.view.strides)
+            packed.view.buffer,
+            INT8,
+            tuple(shape),
+            tuple(k_per_step * n for n in packed.view.strides),
         )
-        return cls(view, terms * packed.panel_step, packed.depth_step)
+        return cls(view, k_per_step * packed.panel_stride, packed.k_stride)
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {"b": self.view, "panel_step": self.panel_step, "depth_step": self.depth_step}
+        return {"b": self.view, "panel_stride": self.panel_stride, "k_stride": self.k_stride}
 
 
 def multiply(
@@ -174,16 +186,16 @@ def multiply(
     tiling: Tiling,
     expr: FusedExpr,
     operands: Sequence[View] = (),
-    in_bytes: Int8Input | None = None,
+    int8: Int8Input | None = None,
 ) -> None:
-    """y = formula(a @ weights). The rows of `a` and of `y` are contiguous."""
-    outer, depth = y.shape[:-2], a.shape[-1]
+    """Launch y = expr(a @ weights). The rows of `a` and of `y` are contiguous."""
+    outer, k_size = y.shape[:-2], a.shape[-1]
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
-    defines = {**tiling.defines, **matmul_defines(a.dtype, weights.view.dtype, expr, in_bytes)}
+    defines = {**tiling.defines, **matmul_defines(a.dtype, weights.view.dtype, expr, int8)}
     kernel, arguments = fused_kernel("matmul", expr, operands, [y, *sides], **defines)
-    tasks, sizes = tiling.split(math.prod(outer), depth, depth, len(expr.nodes))
+    tasks, sizes = tiling.split(math.prod(outer), k_size, k_size, len(expr.nodes))
     s.launch(
-        kernel, tasks, {**arguments, **sizes, **weights.arguments, "a": a, "y": y, "depth": depth}
+        kernel, tasks, {**arguments, **sizes, **weights.arguments, "a": a, "y": y, "k_size": k_size}
     )
 
 
@@ -202,30 +214,28 @@ def has_plain_weights(node: Node) -> bool:
 )
 def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (left, right), result = node.operands, expr.output
-    depth, in_bytes = left.sizes[-1], Int8Input.of(node) if node.op == "ByteMatMul" else None
-    b_shape = right.sizes if right.rank > 1 else (depth, 1)
+    k_size, int8 = left.sizes[-1], Int8Input.of(node) if node.op == "ByteMatMul" else None
+    b_shape = right.sizes if right.rank > 1 else (k_size, 1)
     if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]
-        a_shape: tuple[int, ...] = (result.size // b_shape[1], depth)
+        a_shape: tuple[int, ...] = (result.size // b_shape[1], k_size)
     else:
-        a_shape = left.sizes if left.rank > 1 else (1, depth)
+        a_shape = left.sizes if left.rank > 1 else (1, k_size)
     outer = result.sizes[: max(len(a_shape), len(b_shape)) - 2]
     shape = (*outer, a_shape[-2], b_shape[-1])
-    y, tiling = (
-        s.output(result, shape),
-        Tiling.choose(s.target, shape[-2], shape[-1], in_bytes.terms if in_bytes else 1),
-    )
+    y = s.output(result, shape)
+    tiling = Tiling.choose(s.target, shape[-2], shape[-1], int8.k_per_step if int8 else 1)
 
     def data() -> Array:
         return right.data.reshape(b_shape)
 
     if right.constant is None:
         weights = MatMulWeights.plain(s, s.reshape(s.view(right), b_shape), tiling)
-    elif in_bytes:
-        weights = MatMulWeights.of_bytes(s, right.constant.key, b_shape, data, tiling, depth)
+    elif int8:
+        weights = MatMulWeights.packed_int8(s, right.constant.key, b_shape, data, tiling, k_size)
     else:
         dtype = packed_type(left.type, right)
         weights = MatMulWeights.packed(s, right.constant.key, b_shape, data, tiling, dtype)
     a, operands = s.lines(s.view(left), a_shape), s.epilogue(expr, shape)
-    multiply(s, a, weights, s.reshape(y, shape), tiling, expr, operands, in_bytes)
+    multiply(s, a, weights, s.reshape(y, shape), tiling, expr, operands, int8)
     return y

@@ -1,11 +1,11 @@
-"""Products with weights that stay packed, and so never take the room of floats."""
+"""Matmul with low-bit weights that stay packed, and so never take the memory of floats."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.accumulator import term_defines
+from nnkit.compiler.schedule.cpu.accumulator import accumulator_defines
 from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
@@ -23,29 +23,29 @@ WORD_BITS = 32
 
 
 @dataclass(frozen=True)
-class Packed:
-    """Weights for `source/cpu/packed_matmul.cl`. Each function gives a row for each unit."""
+class LowBitWeights:
+    """Weights for `source/cpu/packed_matmul.cl`. Each function gives a row per output unit."""
 
     key: str
-    depth: int
+    k_size: int
     units: int
     bits: int
     block_size: int
     signed: bool
-    codes: Callable[[], Array]  # bytes, with each block in whole words
+    codes: Callable[[], Array]  # bytes, with each block in padded words
     scales: Callable[[], Array]
     zeros: Callable[[], Array] | None  # None for the middle of the codes' range
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.depth, self.block_size)
+        return ceil_div(self.k_size, self.block_size)
 
     @property
     def middle(self) -> int:
         return 0 if self.signed else 1 << (self.bits - 1)
 
     def signed_words(self) -> Array:
-        """Less the middle of their range, which flips each code's top bit."""
+        """The codes as signed ones, in int32 words. Subtracting `middle` flips their top bits."""
         tops = sum(self.middle << shift for shift in range(0, 8, self.bits))
         return np.ascontiguousarray(self.codes() ^ np.uint8(tops)).view(INT32)
 
@@ -62,7 +62,7 @@ def _has_stored_weights(node: Node) -> bool:
 
 
 def _is_regular(node: Node) -> bool:
-    """Each block is a run of columns. The decomposition takes the rest, and splits a bias off."""
+    """Whether a MatMulNBits has a kernel: it has no bias, and its blocks are consecutive."""
     groups, bias = filled(node.inputs, 6)[4:]
     if bias or not _has_stored_weights(node):
         return False
@@ -70,43 +70,43 @@ def _is_regular(node: Node) -> bool:
     return groups is None or np.array_equal(groups.data.ravel()[: len(runs)], runs)
 
 
-def _of_matmul_n_bits(node: Node) -> Packed:
+def _of_matmul_n_bits(node: Node) -> LowBitWeights:
     _, codes, scales, zeros = filled(node.inputs, 4)
-    depth, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
+    k_size, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
 
     def zero_points() -> Array:
-        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(ceil_div(depth, block))
+        rows, blocks = Tensor.of(zeros.data.reshape(units, -1)), Tensor.of(ceil_div(k_size, block))
         if zeros.type != UINT8:
             return rows.data
         return _numpy_unpack_codes(rows, blocks, radix=2**bits, group_size=1, axis=-1)
 
     parts = (lambda: codes.data.reshape(units, -1), lambda: scales.data, zeros and zero_points)
-    return Packed(_key(node), depth, units, bits, block, False, *parts)
+    return LowBitWeights(_key(node), k_size, units, bits, block, False, *parts)
 
 
-def _as_bytes(codes: Array, bits: int, block_size: int) -> Array:
-    """Rows of one code to a byte as packed ones, with each block in whole words."""
-    units, depth = codes.shape
-    per_word, blocks = WORD_BITS // bits, ceil_div(depth, block_size)
-    whole = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - depth)])
-    spaced = whole.reshape(units, blocks, block_size)
+def _pack_codes(codes: Array, bits: int, block_size: int) -> Array:
+    """Pack rows that have one code in each byte, padding each block to whole words."""
+    units, k_size = codes.shape
+    per_word, blocks = WORD_BITS // bits, ceil_div(k_size, block_size)
+    padded = np.pad(codes.view(UINT8), [(0, 0), (0, blocks * block_size - k_size)])
+    spaced = padded.reshape(units, blocks, block_size)
     spaced = np.pad(spaced, [(0, 0), (0, 0), (0, -block_size % per_word)])
     return pack_fields(spaced.reshape(units, -1), bits)
 
 
-def packed_weights(node: Node) -> Packed:
-    """Of a MatMulNBits or a PackedMatMul that has a kernel."""
+def packed_weights(node: Node) -> LowBitWeights:
+    """The weights of a MatMulNBits or a PackedMatMul that has a kernel."""
     if node.op == "MatMulNBits":
         return _of_matmul_n_bits(node)
     _, codes, scales, zeros = filled(node.inputs, 4)
-    (units, depth), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
+    (units, k_size), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
     signed = integer_range(codes.type)[0] < 0
 
     def zero_points() -> Array:
         return zeros.data if zeros else np.zeros(scales.sizes, FLOAT32)
 
-    parts = (lambda: _as_bytes(codes.data, bits, block), lambda: scales.data, zero_points)
-    found = Packed(_key(node), depth, units, bits, block, signed, *parts)
+    parts = (lambda: _pack_codes(codes.data, bits, block), lambda: scales.data, zero_points)
+    found = LowBitWeights(_key(node), k_size, units, bits, block, signed, *parts)
     return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
 
 
@@ -114,7 +114,7 @@ def packed_weights(node: Node) -> Packed:
 @schedule_rule("PackedMatMul", when=_has_stored_weights, epilogue=True)
 def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, weights = node.operands[0], packed_weights(node)
-    depth, units, blocks = weights.depth, weights.units, weights.blocks
+    k_size, units, blocks = weights.k_size, weights.units, weights.blocks
     y = View.allocate(expr.output.type, expr.output.sizes)
     shape = (y.size // units, units)
     tiling = Tiling.choose(s.target, *shape)
@@ -133,13 +133,13 @@ def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         zeros = in_panels(
             "zeros", blocks, lambda: given().astype(FLOAT32) - weights.middle, FLOAT32
         )
-    a, rows = s.lines(s.view(x), (shape[0], depth)), s.reshape(y, shape)
-    defines = {**tiling.defines, **term_defines(FLOAT32, FLOAT32, y.dtype)}
+    a, rows = s.lines(s.view(x), (shape[0], k_size)), s.reshape(y, shape)
+    defines = {**tiling.defines, **accumulator_defines(FLOAT32, FLOAT32, y.dtype)}
     defines |= {"BITS": weights.bits, "ZEROS": given is not None}
     operands = s.epilogue(expr, shape)
     kernel, arguments = fused_kernel("packed_matmul", expr, operands, [rows, a], **defines)
-    tasks, sizes = replace(tiling, short_tiles=False).split(1, depth, depth)
-    sizes |= {"depth": depth, "block_size": weights.block_size}
+    tasks, sizes = replace(tiling, short_tiles=False).split(1, k_size, k_size)
+    sizes |= {"k_size": k_size, "block_size": weights.block_size}
     views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}
     s.launch(kernel, tasks, {**arguments, **sizes, **views})
     return y

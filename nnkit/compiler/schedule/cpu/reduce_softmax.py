@@ -2,7 +2,7 @@
 
 import math
 
-from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import BOOL, FLOAT32, DType, integer_range
@@ -13,22 +13,25 @@ from nnkit.kernels.codegen import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 
-# The parts do not depend on the threads, and so neither does the rounding.
+# A long reduction is split into parts for the threads to share. The split does not depend on the
+# number of threads, and so neither does the rounding.
 MAX_PARTS = 16
 MIN_PART = 32  # terms
-MIN_PARTED = 1 << 15  # elements in all
+MIN_SPLIT_SIZE = 1 << 15  # elements in all
 
-_COMBINE = {
+COMBINERS = {
     "ReduceSum": "SUM",
     "ReduceProd": "PRODUCT",
-    "ReduceMax": "GREATEST",
-    "ReduceMin": "LEAST",
+    "ReduceMax": "MAXIMUM",
+    "ReduceMin": "MINIMUM",
 }
 
 
-def _start(op: str, dtype: DType) -> str:
+def identity_of(op: str, dtype: DType) -> str:
+    """The value that a reduction starts from, in C."""
     if op in ("ReduceSum", "ReduceProd"):
-        return f"{int(op == 'ReduceProd')}{'.0f' if dtype == FLOAT32 else ''}"
+        number = "1" if op == "ReduceProd" else "0"
+        return f"{number}.0f" if dtype == FLOAT32 else number
     if dtype == FLOAT32:
         return "-INFINITY" if op == "ReduceMax" else "INFINITY"
     low, high = (0, 1) if dtype == BOOL else integer_range(dtype)
@@ -40,9 +43,9 @@ def _can_reduce(node: Node) -> bool:
     return dtype == FLOAT32 or (dtype.kind in "biu" and c_type(dtype) is not None)
 
 
-@schedule_rule(*_COMBINE, when=_can_reduce, epilogue=True)
+@schedule_rule(*COMBINERS, when=_can_reduce, epilogue=True)
 def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
-    """The reduced axes are brought together at the place of the last of them."""
+    """Move the reduced axes together, to the place of the last of them, and reduce them as one."""
     x = s.view(node.operands[0])
     rank = len(x.shape)
     gone = reduced_axes(rank, node.input(1), node.attrs["noop_with_empty_axes"])
@@ -54,20 +57,20 @@ def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 
 
 def reduce_middle(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
-    """Over the middle axis of three. A long one is reduced in parts first, which threads share."""
+    """Reduce the middle axis of three. A long one is first reduced in parts."""
     rows, length, columns = x.shape
     parts = next(n for n in range(MAX_PARTS, 0, -1) if length % n == 0)
-    if parts > 1 and rows < MAX_PARTS and length >= MIN_PART * parts and x.size >= MIN_PARTED:
+    if parts > 1 and rows < MAX_PARTS and length >= MIN_PART * parts and x.size >= MIN_SPLIT_SIZE:
         partial = FusedExpr([], Tensor("", x.dtype, (rows, parts, columns)))
         x = _reduce_once(s, op, s.reshape(x, (rows * parts, length // parts, columns)), partial)
     return _reduce_once(s, op, x, expr)
 
 
 def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
-    (rows, length, columns), combine = x.shape, _COMBINE[op]
+    (rows, length, columns), combine = x.shape, COMBINERS[op]
     y = View.allocate(expr.output.type, expr.output.sizes)
     lanes = s.target.lanes if x.dtype == FLOAT32 else 1
-    scalars = f"{combine}_OF_SCALARS" if combine in ("GREATEST", "LEAST") else combine
+    scalars = f"{combine}_OF_SCALARS" if combine in ("MAXIMUM", "MINIMUM") else combine
     kernel, arguments = fused_kernel(
         "reduce",
         expr,
@@ -77,7 +80,7 @@ def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
         ELEMENT=c_type(x.dtype),
         COMBINE=combine,
         COMBINE_SCALARS=scalars,
-        START=_start(op, x.dtype),
+        START=identity_of(op, x.dtype),
         ALONG_ROWS=columns == 1,
     )
     cells = rows * ceil_div(columns, lanes)
@@ -88,6 +91,7 @@ def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
 
 
 def by_rows(s: Scheduler, size: int, columns: int, work: int) -> tuple[int, dict[str, int]]:
+    """Split rows of `columns` elements into tasks. `work` is the cost of one element."""
     rows = size // columns
     block = s.target.block(rows, work * max(columns, s.target.lanes))
     return ceil_div(rows, block), {"rows": rows, "columns": columns, "block_rows": block}
@@ -99,7 +103,9 @@ def _softmax(s: Scheduler, node: Node) -> View:
     x = s.dense(s.view(node.operands[0]).moved(axis, -1))
     y = View.allocate(FLOAT32, x.shape)
     tasks, sizes = by_rows(s, x.size, x.shape[-1], work=8)
-    kernel = Kernel("softmax", named(LANES=s.target.lanes, LOGARITHMIC=node.op == "LogSoftmax"))
+    kernel = Kernel(
+        "softmax", as_defines(LANES=s.target.lanes, LOGARITHMIC=node.op == "LogSoftmax")
+    )
     s.launch(kernel, tasks, {**sizes, "x": x, "y": y})
     return y.moved(-1, axis)
 

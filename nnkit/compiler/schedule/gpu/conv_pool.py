@@ -7,7 +7,12 @@ import numpy as np
 
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
-from nnkit.compiler.schedule.gpu.matmul import GpuWeights, multiply, term_defines, window_arguments
+from nnkit.compiler.schedule.gpu.matmul import (
+    GpuWeights,
+    accumulator_defines,
+    multiply,
+    window_arguments,
+)
 from nnkit.compiler.schedule.gpu.scheduler import gpu_method
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
@@ -29,15 +34,15 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     if bias:
         sums = node.outputs[0].retyped()
         expr = FusedExpr([Node("Add", [sums, *bias], node.outputs), *expr.nodes], sums)
-    filters, depth, *kernel = weights.sizes
+    filters, group_channels, *kernel = weights.sizes
     window = spans(data.sizes[1:-1], kernel, node.attrs)
     groups, by_tap = group_count(data, weights, node.attrs), _by_tap(s, weights)
-    if groups > 1 and depth == 1:
+    if groups > 1 and group_channels == 1:
         return _slide(s, node, by_tap, window, expr)
     y = s.output(expr.output)
     by_group = (y.size // filters, groups, filters // groups)
-    a = s.lines(s.view(data), (math.prod(data.sizes[:-1]), groups, depth))
-    b = s.reshape(by_tap, (math.prod(kernel) * depth, *by_group[1:]))
+    a = s.lines(s.view(data), (math.prod(data.sizes[:-1]), groups, group_channels))
+    b = s.reshape(by_tap, (math.prod(kernel) * group_channels, *by_group[1:]))
     a, b, result, *operands = (
         view.moved(1, 0) for view in (a, b, s.reshape(y, by_group), *s.epilogue(expr, by_group))
     )
@@ -48,7 +53,7 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 
 
 def _by_tap(s: Scheduler, weights: Tensor) -> View:
-    """[filter, channel, taps...] as a dense [taps..., channel, filter]."""
+    """Reorder [filter, channel, taps...] weights as a dense [taps..., channel, filter]."""
     order = (*range(2, weights.rank), 1, 0)
     if weights.constant is None:
         return s.dense(s.view(weights).transposed(order))
@@ -72,11 +77,11 @@ def _slide(
     x, y = s.dense(s.view(node.operands[0])), s.output(expr.output)
     channels, taps = y.shape[-1], window[-1].kernel
     teams = Teams.choose(s.target, y.size, taps if taps > SHORT_WINDOW else 1, adjacent=False)
-    defines = term_defines(node, x.dtype, (weights or x).dtype, y.dtype) | teams.defines
+    defines = accumulator_defines(node, x.dtype, (weights or x).dtype, y.dtype) | teams.defines
     defines |= {"WEIGHTED": weights is not None, "COMBINE": "added", "START": 0}
     if node.op == "MaxPool":
         lowest = "-INFINITY" if x.dtype == FLOAT32 else integer_range(x.dtype)[0]
-        defines |= {"COMBINE": "GREATEST", "START": lowest}
+        defines |= {"COMBINE": "MAXIMUM", "START": lowest}
     shape = (y.size // channels, channels)
     operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
     kernel, arguments = fused_kernel("gpu/sliding", expr, operands, own, **defines)

@@ -1,4 +1,4 @@
-"""Formulas and copies on strided views, with reads and writes coalesced."""
+"""Fused expressions and copies on strided views, with reads and writes coalesced."""
 
 import math
 from collections.abc import Sequence

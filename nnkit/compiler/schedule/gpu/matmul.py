@@ -1,4 +1,4 @@
-"""Matrix products: in tiles through local memory, or with a team for each element of a thin one."""
+"""Matmul on a GPU: in tiles through local memory, or as a matrix-vector product if it is thin."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.core.window import Span
 from nnkit.support.arithmetic import ceil_div
 
-THIN = 2  # rows or columns, up to which a product is a matrix-vector one
+THIN = 2  # rows or columns, up to which the matrix-vector kernel is used
 STAGING_COST = 8  # of bringing an element into local memory, in multiplications
 
 
@@ -28,20 +28,20 @@ class Tile(NamedTuple):
 
     rows: int
     columns: int
-    own_rows: int
-    own_columns: int
+    item_rows: int
+    item_columns: int
 
     @property
     def items(self) -> int:
-        return self.rows * self.columns // (self.own_rows * self.own_columns)
+        return self.rows * self.columns // (self.item_rows * self.item_columns)
 
     def count(self, shape: Sequence[int]) -> int:
         *outer, rows, columns = shape
         return math.prod(outer) * ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
     def cost(self, target: DeviceTraits, shape: Sequence[int]) -> float:
-        """An item's operations for each step of the depth, times the device's rounds."""
-        own = self.own_rows * self.own_columns + 2 * (self.own_rows + self.own_columns)
+        """An item's operations for each value of k, times the rounds that the device needs."""
+        own = self.item_rows * self.item_columns + 2 * (self.item_rows + self.item_columns)
         staging = STAGING_COST * (self.rows + self.columns) / self.items
         return (own + staging) * max(self.count(shape) * self.items / target.workers, 1)
 
@@ -64,7 +64,10 @@ def best_tile(target: DeviceTraits, shape: Sequence[int]) -> Tile:
 
 @dataclass(frozen=True)
 class GpuWeights:
-    """See `source/gpu/weights.h`. Codes are seen as [depth, column], with steps in words."""
+    """The right side of a matmul, as in `source/gpu/weights.h`.
+
+    Packed codes are seen as [K, column], with strides in words.
+    """
 
     view: View
     bits: int = 0
@@ -73,13 +76,13 @@ class GpuWeights:
     zeros: View | None = None
 
     @property
-    def along_depth(self) -> bool:
-        (depth, columns), (down, across) = self.view.shape[-2:], self.view.strides[-2:]
-        return columns == 1 or (depth > 1 and abs(down) < abs(across))
+    def along_k(self) -> bool:
+        (k_size, columns), (down, across) = self.view.shape[-2:], self.view.strides[-2:]
+        return columns == 1 or (k_size > 1 and abs(down) < abs(across))
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """A kernel gets some buffer for one that it does not read."""
+        """The kernel's arguments. Any buffer stands in for one that it does not read."""
         return {
             "b": self.view,
             "scales": self.scales or self.view,
@@ -89,10 +92,10 @@ class GpuWeights:
         }
 
 
-def term_defines(node: Node, x: DType, weights: DType, y: DType) -> dict[str, object]:
-    """See `source/gpu/terms.h`."""
+def accumulator_defines(node: Node, x: DType, weights: DType, y: DType) -> dict[str, object]:
+    """The definitions of `source/gpu/accumulator.h` for these types."""
     types = {"INPUT": c_type(x), "WEIGHT": c_type(weights), "RESULT": c_type(y)}
-    return {**types, "WHOLE": node.outputs[0].type != FLOAT32, "SMALL": x == FLOAT32}
+    return {**types, "INTEGER_ACC": node.outputs[0].type != FLOAT32, "FITS_24_BITS": x == FLOAT32}
 
 
 def multiply(
@@ -105,24 +108,24 @@ def multiply(
     operands: Sequence[View],
     window: Sequence[Span] = (),
 ) -> None:
-    """y = formula(a @ b). With a window, the rows of `a` are the input's pixels."""
-    (*outer, rows, columns), depth = y.shape, b.view.shape[-2]
+    """Launch y = expr(a @ b). With a window, the rows of `a` are the input's pixels."""
+    (*outer, rows, columns), k_size = y.shape, b.view.shape[-2]
     own = [y, *(side.broadcast((*outer, *side.shape[-2:])) for side in (a, b.view))]
-    defines = term_defines(node, a.dtype, b.view.dtype, y.dtype)
+    defines = accumulator_defines(node, a.dtype, b.view.dtype, y.dtype)
     defines |= {"BITS": b.bits, "ZERO_POINTS": b.zeros is not None}
-    given = {**b.arguments, "a": a, "y": y, "rows": rows, "columns": columns, "depth": depth}
+    given = {**b.arguments, "a": a, "y": y, "rows": rows, "columns": columns, "k_size": k_size}
     if min(rows, columns) <= THIN and not window:
-        terms = b.view.strides[-1] if b.bits else depth
-        teams = Teams.choose(s.target, y.size, terms, b.along_depth or columns <= THIN)
+        terms = b.view.strides[-1] if b.bits else k_size
+        teams = Teams.choose(s.target, y.size, terms, b.along_k or columns <= THIN)
         defines |= teams.defines
         kernel, arguments = fused_kernel("gpu/matvec", expr, operands, own, **defines)
         s.launch(kernel, teams.tasks(y.size), {**arguments, **given, "cells": y.size}, ITEMS)
         return
     tile = best_tile(s.target, y.shape)
-    defines |= zip(("TILE_ROWS", "TILE_COLUMNS", "OWN_ROWS", "OWN_COLUMNS"), tile, strict=True)
-    defines |= {"LANES": 1, "B_ALONG_DEPTH": b.along_depth, "WINDOW_AXES": len(window)}
+    defines |= zip(("TILE_ROWS", "TILE_COLUMNS", "ITEM_ROWS", "ITEM_COLUMNS"), tile, strict=True)
+    defines |= {"LANES": 1, "B_ALONG_K": b.along_k, "WINDOW_AXES": len(window)}
     kernel, arguments = fused_kernel("gpu/product", expr, operands, own, **defines)
-    given |= {"window": window_arguments(window), "tap_depth": a.shape[-1]}
+    given |= {"window": window_arguments(window), "tap_channels": a.shape[-1]}
     s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items)
 
 
@@ -136,11 +139,11 @@ def window_arguments(window: Sequence[Span]) -> list[int]:
 def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (a, b), y = map(s.view, node.operands), s.output(expr.output)
     b = b if len(b.shape) > 1 else s.reshape(b, (b.size, 1))
-    depth, columns = b.shape[-2:]
+    k_size, columns = b.shape[-2:]
     if math.prod(b.shape[:-2]) == 1:  # one matrix for all, so the batch is more rows
-        b, a_shape = s.reshape(b, (depth, columns)), [y.size // columns, depth]
+        b, a_shape = s.reshape(b, (k_size, columns)), [y.size // columns, k_size]
     else:
-        a_shape = [*a.shape] if len(a.shape) > 1 else [1, depth]
+        a_shape = [*a.shape] if len(a.shape) > 1 else [1, k_size]
     shape = (*y.shape[: max(len(a_shape), len(b.shape)) - 2], a_shape[-2], columns)
     result, operands = s.reshape(y, shape), s.epilogue(expr, shape)
     multiply(s, node, s.lines(a, a_shape), GpuWeights(b), result, expr, operands)
@@ -150,7 +153,7 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 @gpu_method("MatMulNBits", "PackedMatMul")
 def _packed_matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     packed, y = packed_weights(node), s.output(expr.output)
-    depth, units, blocks = packed.depth, packed.units, packed.blocks
+    k_size, units, blocks = packed.k_size, packed.units, packed.blocks
     words = blocks * ceil_div(packed.block_size * packed.bits, WORD_BITS)
 
     def by_unit(role: str, dtype: DType, length: int, values: Callable[[], Array]) -> View:
@@ -163,11 +166,9 @@ def _packed_matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     scales, zeros = by_unit("scales", FLOAT32, blocks, packed.scales), None
     if given := packed.zeros:
         zeros = by_unit("zeros", FLOAT32, blocks, lambda: given().astype(FLOAT32) - packed.middle)
-    columns = replace(codes, shape=(depth, units), strides=(0, words))
-    b, shape = (
-        GpuWeights(columns, packed.bits, packed.block_size, scales, zeros),
-        (y.size // units, units),
-    )
-    a = s.lines(s.view(node.operands[0]), (shape[0], depth))
+    columns = replace(codes, shape=(k_size, units), strides=(0, words))
+    b = GpuWeights(columns, packed.bits, packed.block_size, scales, zeros)
+    shape = (y.size // units, units)
+    a = s.lines(s.view(node.operands[0]), (shape[0], k_size))
     multiply(s, node, a, b, s.reshape(y, shape), expr, s.epilogue(expr, shape))
     return y

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnkit.compiler.schedule.cpu.reduce_softmax import _COMBINE, _start
-from nnkit.compiler.schedule.elementwise import fused_kernel, named
+from nnkit.compiler.schedule.cpu.reduce_softmax import COMBINERS, identity_of
+from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_method
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
@@ -24,7 +24,7 @@ MIN_PARTS = 4  # fewer do not pay for the further launches
 
 @dataclass(frozen=True)
 class _Lines:
-    """See `source/gpu/line.h`."""
+    """A tensor as [row][length][column], and how its lines are shared. See `source/gpu/line.h`."""
 
     x: View
     teams: Teams
@@ -32,7 +32,7 @@ class _Lines:
 
     @classmethod
     def of(cls, s: Scheduler, x: View, first: int, end: int) -> "_Lines":
-        """Each line runs through the axes from `first` up to `end`."""
+        """Make lines of the axes from `first` up to `end`."""
         shape = [math.prod(part) for part in (x.shape[:first], x.shape[first:end], x.shape[end:])]
         x, (rows, length, columns) = s.reshape(x, shape), shape
         cells, nearest = rows * columns, abs(x.strides[2 if columns > 1 else 0])
@@ -45,11 +45,11 @@ class _Lines:
         rows, length, columns = self.x.shape
         cells, piece = rows * self.parts * columns, ceil_div(length, self.parts)
         sizes = {"cells": cells, "length": length, "columns": columns, "piece": piece}
-        own = {"x": self.x, "steps": list(self.x.strides), "parts": self.parts, **sizes}
+        own = {"x": self.x, "strides": list(self.x.strides), "parts": self.parts, **sizes}
         s.launch(kernel, self.teams.tasks(cells), {**arguments, **own}, ITEMS)
 
 
-@gpu_method(*_COMBINE)
+@gpu_method(*COMBINERS)
 def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x = s.view(node.operands[0])
     gone = reduced_axes(len(x.shape), node.input(1), node.attrs["noop_with_empty_axes"])
@@ -74,8 +74,8 @@ def _reduce_into(s: Scheduler, node: Node, lines: _Lines, expr: FusedExpr, y: Vi
         [s.reshape(y, shape)],
         ELEMENT=c_type(lines.x.dtype),
         RESULT=c_type(y.dtype),
-        COMBINE=_COMBINE[node.op],
-        START=_start(node.op, lines.x.dtype),
+        COMBINE=COMBINERS[node.op],
+        START=identity_of(node.op, lines.x.dtype),
         **lines.teams.defines,
     )
     lines.launch(s, kernel, {**arguments, "y": y})
@@ -92,7 +92,7 @@ def _along_axis(s: Scheduler, node: Node) -> _Lines:
 def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     lines, y = replace(_along_axis(s, node), parts=1), s.output(expr.output)
     defines = {"ELEMENT": c_type(lines.x.dtype), "LARGEST": node.op == "ArgMax"}
-    kernel = Kernel("gpu/extremum", named(**defines, **lines.teams.defines))
+    kernel = Kernel("gpu/extremum", as_defines(**defines, **lines.teams.defines))
     lines.launch(s, kernel, {"y": y, "last": node.attrs["select_last_index"]})
     return y
 
@@ -100,8 +100,8 @@ def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 @gpu_method("Softmax", "LogSoftmax")
 def _softmax(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     logarithmic = node.op == "LogSoftmax"
-    lines, statistics = _along_axis(s, node), 2 + logarithmic
-    return _rewritten(s, "gpu/softmax", lines, expr, statistics, {}, LOGARITHMIC=logarithmic)
+    lines, statistics = _along_axis(s, node), 3 if logarithmic else 2
+    return _normalize(s, "gpu/softmax", lines, expr, statistics, {}, LOGARITHMIC=logarithmic)
 
 
 @gpu_method("Standardize")
@@ -109,10 +109,11 @@ def _standardize(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, centered = s.view(node.operands[0]), bool(node.attrs["center"])
     lines = _Lines.of(s, x, node.attrs["axis"], len(x.shape))
     given = {"epsilon": node.attrs["epsilon"]}
-    return _rewritten(s, "gpu/standardize", lines, expr, 1 + centered, given, CENTERED=centered)
+    statistics = 2 if centered else 1
+    return _normalize(s, "gpu/standardize", lines, expr, statistics, given, CENTERED=centered)
 
 
-def _rewritten(
+def _normalize(
     s: Scheduler,
     name: str,
     lines: _Lines,
@@ -121,10 +122,11 @@ def _rewritten(
     given: Mapping[str, Any],
     **defines: object,
 ) -> View:
-    """See `source/gpu/statistics.h`."""
+    """Launch a kernel that totals each line and then rewrites it: `source/gpu/statistics.h`."""
     y, (rows, length, columns), in_parts = s.output(expr.output), lines.x.shape, lines.parts > 1
     shape = (rows, length) if columns == 1 else (rows * length, columns)
-    partials = View.allocate(FLOAT32, [rows * columns * statistics * lines.parts * in_parts])
+    totals = rows * columns * statistics * lines.parts if in_parts else 0
+    partials = View.allocate(FLOAT32, [totals])
     operands = s.epilogue(expr, shape)
     defines |= {"STATISTICS": statistics, "IN_PARTS": in_parts, "ONE_COLUMN": columns == 1}
     defines |= {"RESULT": c_type(y.dtype), **lines.teams.defines}

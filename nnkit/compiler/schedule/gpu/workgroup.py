@@ -16,6 +16,8 @@ _COALESCED = 32  # adjacent members that read a whole line of the cache between 
 
 @dataclass(frozen=True)
 class Teams:
+    """The work-items that share one result, and whether they are neighbours in their group."""
+
     size: int
     adjacent: bool
 

@@ -1,24 +1,25 @@
-// Running totals along each line, by COMBINE. With `exclusive`, they lag by one and begin with START.
+// CumSum and its like: running totals along each line, by COMBINE.
+// With `exclusive`, they lag by one and begin with START.
 
 #include "combine.h"
 #include "lines.h"
 
-// log(exp(a) + exp(b)). Equal values go apart, as they may be infinite.
-INLINE float log_of_sum(float a, float b) {
+// log(exp(a) + exp(b)). Equal values are a case of their own, as they may be infinite.
+INLINE float log_add_exp(float a, float b) {
     return a == b ? a + 0.693147181f : MAX(a, b) + LANEWISE(log1p, LANEWISE(exp, a > b ? b - a : a - b));
 }
 
-KERNEL void cumulate(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *restrict y, Steps steps, idx lines,
+KERNEL void cumulate(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *restrict y, Strides strides, idx lines,
                      idx length, idx columns, idx exclusive, idx reverse, idx block_lines) {
-    const idx step = steps[1];
+    const idx stride = strides[1];
     for (idx line = task * block_lines; line < MIN((task + 1) * block_lines, lines); line++) {
-        GLOBAL const ELEMENT *in = x + line_start(steps, line, columns);
+        GLOBAL const ELEMENT *in = x + line_start(strides, line, columns);
         GLOBAL ELEMENT *out = y + result_start(line, length, columns);
         ELEMENT total = START;
         for (idx done = 0; done < length; done++) {
             const idx at = reverse ? length - 1 - done : done;
             const ELEMENT before = total;
-            total = COMBINE(total, in[at * step]);
+            total = COMBINE(total, in[at * stride]);
             out[at * columns] = exclusive ? before : total;
         }
     }

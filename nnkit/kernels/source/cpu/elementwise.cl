@@ -1,10 +1,10 @@
-// A formula on tensors of any strides. With the empty formula it is the general copy.
+// A fused expression on tensors of any strides. With the identity it is the general copy.
 //
 // A task takes `block_outers` outer indices, `block_rows` rows and `block_columns` columns.
 
-#include "formula.h"
+#include "fused_expr.h"
 
-#define RESULT_AT(row, column) FORMULA(splat(0.0f), row, column)
+#define RESULT_AT(row, column) FUSED_EXPR(splat(0.0f), row, column)
 
 KERNEL void elementwise(idx task, GLOBAL RESULT *restrict y, Layout layout, idx outers, idx rows, idx columns,
                         idx block_outers, idx block_rows, idx block_columns AND_OPERANDS) {
@@ -15,7 +15,7 @@ KERNEL void elementwise(idx task, GLOBAL RESULT *restrict y, Layout layout, idx 
 
     for (idx outer = first_outer; outer < last_outer; outer++) {
         SEEK_OPERANDS(layout, outer)
-        const Walk out = walk(layout, OWN(0), outer);
+        const Strided out = locate(layout, OWN(0), outer);
         const idx step = DENSE_RESULT ? 1 : out.column;
         for (idx row = first_row; row < last_row; row++) {
             GLOBAL RESULT *line = y + out.start + row * out.row;

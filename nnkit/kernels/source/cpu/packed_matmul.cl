@@ -61,23 +61,23 @@ INLINE void add_block(Tile *sums, GLOBAL const float *lines[TILE_ROWS], idx firs
 
 KERNEL void packed_matmul(idx task, GLOBAL const float *restrict a, GLOBAL const float *restrict codes,
                           GLOBAL const float *scales, GLOBAL const float *zeros, GLOBAL RESULT *restrict y,
-                          Layout layout, idx rows, idx columns, idx depth, idx block_size,
+                          Layout layout, idx rows, idx columns, idx k_size, idx block_size,
                           idx block_rows AND_OPERANDS) {
-    const Share share = share_of(task, rows, columns, block_rows);
-    SEEK_OPERANDS(layout, share.outer)
-    const Walk out = walk(layout, OWN(0), share.outer), left = walk(layout, OWN(1), share.outer);
-    const idx blocks = (depth + block_size - 1) / block_size, block_words = (block_size + PER_WORD - 1) / PER_WORD;
+    const TaskRange range = task_range(task, rows, columns, block_rows);
+    SEEK_OPERANDS(layout, range.outer)
+    const Strided out = locate(layout, OWN(0), range.outer), left = locate(layout, OWN(1), range.outer);
+    const idx blocks = (k_size + block_size - 1) / block_size, block_words = (block_size + PER_WORD - 1) / PER_WORD;
 
-    for (idx row = share.first_row; row < share.last_row; row += TILE_ROWS) {
+    for (idx row = range.first_row; row < range.last_row; row += TILE_ROWS) {
         GLOBAL const float *lines[TILE_ROWS];
         EACH_ROW(r) lines[r] = a + left.start + MIN(row + r, rows - 1) * left.row;
         Tile sums;
         clear(&sums);
         for (idx block = 0; block < blocks; block++) {
-            const idx at = (share.panel * blocks + block) * TILE_COLUMNS, first = block * block_size;
-            add_block(&sums, lines, first, MIN(first + block_size, depth), codes + at * block_words, scales + at,
+            const idx at = (range.panel * blocks + block) * TILE_COLUMNS, first = block * block_size;
+            add_block(&sums, lines, first, MIN(first + block_size, k_size), codes + at * block_words, scales + at,
                       zeros + at);
         }
-        STORE_TILE(sums, y, out, row + r, MIN(share.last_row - row, TILE_ROWS), share, columns)
+        STORE_TILE(sums, y, out, row + r, MIN(range.last_row - row, TILE_ROWS), range, columns)
     }
 }

@@ -2,7 +2,7 @@
 // ALONG_ROWS says that there is one column, so that the vectors lie along the reduced axis.
 
 #include "combine.h"
-#include "formula.h"
+#include "fused_expr.h"
 #include "summation.h"
 
 #if LANES == 1
@@ -14,7 +14,7 @@ typedef vfloat Value;
 KERNEL void reduce(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *restrict y, Layout layout, idx rows,
                    idx length, idx columns, idx block_cells AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
-    const Walk out = walk(layout, OWN(0), 0);
+    const Strided out = locate(layout, OWN(0), 0);
     const idx vectors = (columns + LANES - 1) / LANES;
 
     for (idx cell = task * block_cells; cell < MIN((task + 1) * block_cells, rows * vectors); cell++) {
@@ -29,6 +29,6 @@ KERNEL void reduce(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *r
 #else
         REDUCE(Value, total, splat(START), COMBINE, at, length, 1, load(first + at * columns))
 #endif
-        store_some(y + out.start + row * out.row + column, FORMULA(total, row, column), columns - column);
+        store_some(y + out.start + row * out.row + column, FUSED_EXPR(total, row, column), columns - column);
     }
 }

@@ -2,7 +2,7 @@
 //
 // x is [block][height][width][column]. A task takes `block_lines` lines of the output.
 
-#include "formula.h"
+#include "fused_expr.h"
 
 #define EACH_TAP(k) UNROLLED for (int k = 0; k < TAPS; k++)
 
@@ -12,7 +12,7 @@ KERNEL void resample_image(idx task, GLOBAL const float *restrict x, GLOBAL cons
                            idx height, idx width, idx new_height, idx new_width, idx columns, idx lines,
                            idx block_lines AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
-    const Walk out = walk(layout, OWN(0), 0);
+    const Strided out = locate(layout, OWN(0), 0);
 
     for (idx line = task * block_lines; line < MIN((task + 1) * block_lines, lines); line++) {
         const idx block = line / new_height, i = line % new_height;
@@ -32,7 +32,7 @@ KERNEL void resample_image(idx task, GLOBAL const float *restrict x, GLOBAL cons
                     EACH_TAP(l) along += parts[l] * load(sources[k] + places[l] + column);
                     sum += shares[k] * along;
                 }
-                store_some(y + out.start + row * out.row + column, FORMULA(sum, row, column), columns - column);
+                store_some(y + out.start + row * out.row + column, FUSED_EXPR(sum, row, column), columns - column);
             }
         }
     }

@@ -13,7 +13,7 @@ KERNEL void scatter(idx task, GLOBAL const ELEMENT *restrict updates, GLOBAL con
     for (idx cell = task * block_cells; cell < MIN((task + 1) * block_cells, cells); cell++) {
         const idx batch = cell / across, first = cell % across * width, end = MIN(first + width, slice);
         for (idx row = batch * count; row < (batch + 1) * count; row++) {
-            const idx place = addressed(batch, indices + row * parts, sizes, parts, negative, fault);
+            const idx place = slice_number(batch, indices + row * parts, sizes, parts, negative, fault);
             if (place < 0) return;
             GLOBAL ELEMENT *out = y + place * slice;
             for (idx at = first; at < end; at++) out[at] = COMBINE(out[at], updates[row * slice + at]);

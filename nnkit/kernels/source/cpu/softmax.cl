@@ -17,31 +17,31 @@ KERNEL void softmax(idx task, GLOBAL const float *restrict x, GLOBAL float *rest
     for (idx row = task * block_rows; row < MIN((task + 1) * block_rows, rows); row++) {
         GLOBAL const float *in = x + row * columns;
         GLOBAL float *out = y + row * columns;
-        const idx whole = columns / LANES * LANES, rest = columns - whole;
+        const idx full = columns / LANES * LANES, rest = columns - full;
 
         // A NaN may be missed here, but it reaches every result through the sum.
-        vfloat peaks = first_lanes(load(in + whole), rest, -INFINITY);
+        vfloat peaks = first_lanes(load(in + full), rest, -INFINITY);
         idx seen = 0;
-        for (; seen + 4 * LANES <= whole; seen += 4 * LANES)
+        for (; seen + 4 * LANES <= full; seen += 4 * LANES)
             peaks = at_least(at_least(greater_of_two(in + seen), greater_of_two(in + seen + 2 * LANES)), peaks);
-        for (; seen < whole; seen += LANES) peaks = at_least(load(in + seen), peaks);
+        for (; seen < full; seen += LANES) peaks = at_least(load(in + seen), peaks);
         float peak;
         ACROSS_LANES(peak, peaks, MAX);
 
-        const vfloat tail = rest ? first_lanes(exponential(load(in + whole) - peak), rest, 0.0f) : splat(0.0f);
-        REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, LANES, kept(out + at, exponential(load(in + at) - peak)))
+        const vfloat tail = rest ? first_lanes(exponential(load(in + full) - peak), rest, 0.0f) : splat(0.0f);
+        REDUCE(vfloat, sums, splat(0.0f), SUM, at, full, LANES, kept(out + at, exponential(load(in + at) - peak)))
         const float total = lane_sum(sums + tail);
 #if LOGARITHMIC
         vfloat shift = splat(LOGARITHM(total));
         if (total < 1.5f) {  // the peak's own 1 swamps the other terms, so they are summed without it
-            REDUCE(vfloat, others, splat(0.0f), SUM, at, whole, LANES, below_one(load(out + at)))
+            REDUCE(vfloat, others, splat(0.0f), SUM, at, full, LANES, below_one(load(out + at)))
             shift = LANEWISE(log1p, splat(lane_sum(others + below_one(tail))));
         }
         for (idx at = 0; at < columns; at += LANES) store_some(out + at, load(in + at) - peak - shift, columns - at);
 #else
         const float scale = 1.0f / total;
-        for (idx at = 0; at < whole; at += LANES) store(out + at, load(out + at) * scale);
-        if (rest) store_some(out + whole, tail * scale, rest);
+        for (idx at = 0; at < full; at += LANES) store(out + at, load(out + at) * scale);
+        if (rest) store_some(out + full, tail * scale, rest);
 #endif
     }
 }

@@ -1,6 +1,7 @@
-// (x - mean) / sqrt(variance + epsilon) along contiguous rows. The scale and bias are its epilogue.
+// The core of layer, instance and RMS normalisation: (x - mean) / sqrt(variance + epsilon) along
+// contiguous rows. The scale and bias are its epilogue.
 
-#include "formula.h"
+#include "fused_expr.h"
 #include "quads.h"
 #include "summation.h"
 
@@ -9,16 +10,16 @@ INLINE vfloat raised(vfloat x, int squared) { return squared ? x * x : x; }
 // The sum of x - mean, or of its square. It takes four vectors at a step, so that few additions wait for another.
 INLINE float moment(GLOBAL const float *x, idx count, float mean, int squared) {
 #define TERM(n) raised(load(x + at + (n) * LANES) - mean, squared)
-    const idx whole = count / (4 * LANES) * (4 * LANES);
-    REDUCE(vfloat, sums, splat(0.0f), SUM, at, whole, 4 * LANES, (TERM(0) + TERM(1)) + (TERM(2) + TERM(3)))
-    for (idx at = whole; at < count; at += LANES) sums += first_lanes(TERM(0), count - at, 0.0f);
+    const idx full = count / (4 * LANES) * (4 * LANES);
+    REDUCE(vfloat, sums, splat(0.0f), SUM, at, full, 4 * LANES, (TERM(0) + TERM(1)) + (TERM(2) + TERM(3)))
+    for (idx at = full; at < count; at += LANES) sums += first_lanes(TERM(0), count - at, 0.0f);
     return lane_sum(sums);
 }
 
 KERNEL void standardize(idx task, GLOBAL const float *restrict x, GLOBAL float *restrict y, Layout layout, idx rows,
                         idx columns, idx center, float epsilon, idx block_rows AND_OPERANDS) {
     SEEK_OPERANDS(layout, 0)
-    const Walk out = walk(layout, OWN(0), 0);
+    const Strided out = locate(layout, OWN(0), 0);
     const idx last = MIN((task + 1) * block_rows, rows);
 
     // Each stage of a row ends in a long wait for one number. The same stage of the next rows fills it.
@@ -37,8 +38,8 @@ KERNEL void standardize(idx task, GLOBAL const float *restrict x, GLOBAL float *
             const float mean = means[row - first], gain = gains[row - first];
             idx at = 0;
             for (; at + LANES <= columns; at += LANES)
-                store(line + at, FORMULA((load(in + at) - mean) * gain, row, at));
-            if (at < columns) store_some(line + at, FORMULA((load(in + at) - mean) * gain, row, at), columns - at);
+                store(line + at, FUSED_EXPR((load(in + at) - mean) * gain, row, at));
+            if (at < columns) store_some(line + at, FUSED_EXPR((load(in + at) - mean) * gain, row, at), columns - at);
         }
     }
 }

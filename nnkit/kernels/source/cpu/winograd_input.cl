@@ -21,16 +21,17 @@ INLINE void transform(const vfloat d[POINTS], vfloat t[POINTS]) {
 }
 
 KERNEL void winograd_input(idx task, GLOBAL const float *restrict x, GLOBAL const float *restrict zeros,
-                           GLOBAL float *restrict y, Window window, idx channels, idx patches, idx point_step,
-                           idx patch_step, idx pixel_step, idx block_patches) {
+                           GLOBAL float *restrict y, Window window, idx channels, idx patches, idx point_stride,
+                           idx patch_stride, idx pixel_stride, idx block_patches) {
     for (idx patch = task * block_patches; patch < MIN((task + 1) * block_patches, patches); patch++) {
         const Pixel corner = patch_corner(window, patch);
         GLOBAL const float *cells[POINTS][POINTS];
         for (int i = 0; i < POINTS; i++)
             for (int j = 0; j < POINTS; j++) {
-                const Pixel at = {corner.batch, 0, tapped(window + 1, corner.y, i), tapped(window + 2, corner.x, j)};
-                const int real = inside(window + 1, at.y) && inside(window + 2, at.x);
-                cells[i][j] = real ? x + pixel_number(window, at) * pixel_step : zeros;
+                const Pixel at = {corner.batch, 0, tap_position(window + 1, corner.y, i),
+                                  tap_position(window + 2, corner.x, j)};
+                const int valid = inside(window + 1, at.y) && inside(window + 2, at.x);
+                cells[i][j] = valid ? x + pixel_number(window, at) * pixel_stride : zeros;
             }
         for (idx channel = 0; channel < channels; channel += LANES) {
             vfloat lines[POINTS][POINTS], d[POINTS], t[POINTS];
@@ -41,7 +42,7 @@ KERNEL void winograd_input(idx task, GLOBAL const float *restrict x, GLOBAL cons
             }
             for (int j = 0; j < POINTS; j++) {
                 transform(lines[j], t);
-                EACH(i, POINTS) store(y + (i * POINTS + j) * point_step + patch * patch_step + channel, t[i]);
+                EACH(i, POINTS) store(y + (i * POINTS + j) * point_stride + patch * patch_stride + channel, t[i]);
             }
         }
     }

@@ -1,4 +1,4 @@
-// The position of each line's greatest value, or with LARGEST 0 its least. A NaN is both.
+// ArgMax, or ArgMin if LARGEST is 0, along each line. A NaN wins in both.
 // Of equal values the first counts, or with `last`, the last.
 
 typedef struct {
@@ -18,16 +18,16 @@ INLINE int wins(Partial a, Partial b, idx last) {
 #define BETTER(a, b) (wins(a, b, last) ? (a) : (b))
 
 KERNEL void extremum(idx task, LOCAL Shared *shared, GLOBAL const ELEMENT *restrict x, GLOBAL i64 *restrict y,
-                     Steps steps, idx cells, idx length, idx columns, idx last) {
+                     Strides strides, idx cells, idx length, idx columns, idx last) {
     EACH_TURN(turn) {
         const Cell cell = own_cell(task, turn, cells);
-        const Line line = line_of(cell, steps, length, columns, 1, length);
+        const Line line = line_of(cell, strides, length, columns, 1, length);
         Partial best = {-1, 0};
         EACH_POSITION(at, line) {
             const Partial next = {line.first + at, ELEMENT_AT(at)};
             best = BETTER(next, best);
         }
         ACROSS_TEAM(best, BETTER)
-        if (cell.real && MEMBER == 0) y[cell.number] = best.position;
+        if (cell.valid && MEMBER == 0) y[cell.number] = best.position;
     }
 }

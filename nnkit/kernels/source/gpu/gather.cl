@@ -1,4 +1,4 @@
-// As the shared gather.cl, with a work-item for each element of the result.
+// As cpu/gather.cl, with a work-item for each element of the result.
 
 typedef GLOBAL const idx *Sizes;
 

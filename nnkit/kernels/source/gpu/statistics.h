@@ -20,15 +20,15 @@ typedef float Partial;
         }                                                                                                      \
         ACROSS_TEAM(name, COMBINE)                                                                             \
         if (IN_PARTS && (number) == KNOWN) {                                                                   \
-            if (cell.real && MEMBER == 0) found[line.part] = name;                                             \
+            if (cell.valid && MEMBER == 0) found[line.part] = name;                                            \
             continue;                                                                                          \
         }                                                                                                      \
     }
 
 // The layout is [row][length] if there is ONE_COLUMN, and else [row and length][column].
-#define STORE_RESULT(value, at)                                                                        \
-    {                                                                                                  \
-        const idx r = ONE_COLUMN ? line.row : line.row * length + line.first + (at);                   \
-        const idx c = ONE_COLUMN ? line.first + (at) : line.column;                                    \
-        y[out.start + r * out.row + c * out.column] = FORMULA(value, r, c);                            \
+#define STORE_RESULT(value, at)                                                      \
+    {                                                                                \
+        const idx r = ONE_COLUMN ? line.row : line.row * length + line.first + (at); \
+        const idx c = ONE_COLUMN ? line.first + (at) : line.column;                  \
+        y[out.start + r * out.row + c * out.column] = FUSED_EXPR(value, r, c);       \
     }

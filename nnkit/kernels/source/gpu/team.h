@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     idx number;
-    int real;  // a team past the end repeats the last cell, to meet every barrier, and stores nothing
+    int valid;  // a team past the end repeats the last cell, to meet every barrier, and stores nothing
 } Cell;
 
 #define EACH_TURN(turn) for (int turn = 0; turn < CELLS; turn += TEAMS)

@@ -1,7 +1,7 @@
-// A formula whose first transposed operand, number STAGE, is contiguous down the rows. A task reads a
+// A fused expression whose first transposed operand, number STAGE, is contiguous down the rows. A task reads a
 // square of it in that direction into local memory, and writes the results along the columns.
 
-#include "formula.h"
+#include "fused_expr.h"
 
 #define SIDE (GROUP >= 128 ? SQUARE : GROUP >= 32 ? SQUARE / 2 : SQUARE / 4)  // of the piece that is staged at once
 #define PIECES (SQUARE / SIDE)
@@ -18,7 +18,7 @@ KERNEL void transpose(idx task, LOCAL Shared *shared, GLOBAL RESULT *restrict y,
     const idx across = (columns + SQUARE - 1) / SQUARE, down = (rows + SQUARE - 1) / SQUARE;
     const idx outer = task / across / down;
     SEEK_OPERANDS(layout, outer)
-    const Walk in = NUMBERED(walk, STAGE), out = walk(layout, OWN(0), outer);
+    const Strided in = NUMBERED(where, STAGE), out = locate(layout, OWN(0), outer);
 
     for (int piece = 0; piece < PIECES * PIECES; piece++) {
         const idx top = task / across % down * SQUARE + piece / PIECES * SIDE;
@@ -32,7 +32,7 @@ KERNEL void transpose(idx task, LOCAL Shared *shared, GLOBAL RESULT *restrict y,
         for (int at = ITEM; at < SIDE * SIDE; at += GROUP) {
             const idx row = top + at / SIDE, column = left + at % SIDE;
             if (row < rows && column < columns)
-                y[out.start + row * out.row + column * out.column] = FORMULA(0.0f, row, column);
+                y[out.start + row * out.row + column * out.column] = FUSED_EXPR(0.0f, row, column);
         }
         WAIT_FOR_GROUP;
     }

@@ -1,15 +1,15 @@
-// The right side of a product: b[depth][column] at any strides, or with BITS, signed codes that stay packed.
+// The right side of a matmul: b[k][column] at any strides, or with BITS, signed codes that stay packed.
 //
 // Each column of codes is then a run of words, low bits first, with each block of codes in whole words.
 // A block has a scale, and if there are ZERO_POINTS, one of those. Both are [column][block].
 
-#include "formula.h"
-#include "gpu/terms.h"
+#include "fused_expr.h"
+#include "gpu/accumulator.h"
 
 typedef struct {
     GLOBAL const WEIGHT *data;
     GLOBAL const float *scales, *zeros;
-    Walk at;
+    Strided at;
     idx block_size, blocks;
 } Weights;
 
@@ -24,13 +24,13 @@ INLINE float code_in(i32 word, int field) {
     return (float)(as_int((u32)word << (32 - BITS - field * BITS)) >> (32 - BITS));
 }
 
-INLINE Term weight_at(Weights b, idx k, idx column) {
+INLINE Acc weight_at(Weights b, idx k, idx column) {
     const idx block = k / b.block_size, within = k % b.block_size;
     const i32 word = b.data[column * b.at.column + block * block_words(b) + within / PER_WORD];
     return (code_in(word, within % PER_WORD) - zero_of(b, block, column)) * scale_of(b, block, column);
 }
 #else
-INLINE Term weight_at(Weights b, idx k, idx column) {
-    return (Term)b.data[b.at.start + k * b.at.row + column * b.at.column];
+INLINE Acc weight_at(Weights b, idx k, idx column) {
+    return (Acc)b.data[b.at.start + k * b.at.row + column * b.at.column];
 }
 #endif

@@ -1,7 +1,8 @@
-// What the attention kernels share. They take the keys a block at a time, and keep for each query the
-// greatest score so far, and the sum of the weights and of the weighted values relative to that peak.
+// What the attention kernels share. They compute softmax online, as FlashAttention does: the keys are
+// taken a block at a time. Each query keeps its highest score so far (its peak), and the sum of its
+// weights and of its weighted values relative to that peak.
 
-#include "formula.h"
+#include "fused_expr.h"
 #include "quads.h"
 
 #define LOWEST -3.40282347e38f  // the first peak: scores of minus infinity then weigh 0, and are no NaN
@@ -9,7 +10,7 @@
 #define VALUE_COLUMNS (VALUE_VECTORS * LANES)
 
 // e^x for x <= 0, as 2^n * 2^f with |f| <= 1/2. It passes a NaN on.
-INLINE vfloat decay(vfloat x) {
+INLINE vfloat exp_nonpositive(vfloat x) {
     const float shifter = 12582912.0f + 127.0f;  // adding it leaves the bits of the exponent of 2^n
     const vfloat shifted = x * 1.44269504f + shifter, f = x * 1.44269504f - (shifted - shifter);
     const vfloat tail = ((1.326472731e-3f * f + 9.671512640e-3f) * f + 5.550733743e-2f) * f + 2.402224209e-1f;
@@ -21,10 +22,10 @@ INLINE vfloat decay(vfloat x) {
 INLINE int is_guarded(idx guard, float total) { return guard && (total == 0.0f || (guard == 2 && total != total)); }
 
 // Stores `count` results of a query whose weights are all taken as 0. A value that is not finite still shows.
-INLINE void store_unweighted(GLOBAL float *to, GLOBAL const float *values, idx step, idx keys, idx count) {
+INLINE void store_unweighted(GLOBAL float *to, GLOBAL const float *values, idx stride, idx keys, idx count) {
     for (idx at = 0; at < count; at += LANES) {
         vfloat sum = splat(0.0f);
-        for (idx key = 0; key < keys; key++) sum += load(values + key * step + at) * 0.0f;
+        for (idx key = 0; key < keys; key++) sum += load(values + key * stride + at) * 0.0f;
         store_some(to + at, sum, count - at);
     }
 }
@@ -38,9 +39,9 @@ INLINE void merge_line(GLOBAL float *line, const vfloat sums[VALUE_VECTORS], idx
     }
     for (idx at = 0; at < MIN(count, VALUE_COLUMNS); at += LANES) {
         Lanes before = {splat(0.0f)};
-        if (!first && count - at >= LANES) before.whole = load(line + at);
+        if (!first && count - at >= LANES) before.vector = load(line + at);
         else if (!first)  // what follows the line is another task's to write
             for (idx i = 0; i < count - at; i++) before.lane[i] = line[at + i];
-        store_some(line + at, (before.whole * kept + sums[at / LANES]) * gain, count - at);
+        store_some(line + at, (before.vector * kept + sums[at / LANES]) * gain, count - at);
     }
 }

@@ -3,7 +3,7 @@
 INLINE i32 shift_down(i32 x, i32 places) { return x >> places; }
 
 // x / 2^times, with ties away from zero.
-INLINE i32 halved(i32 x, i32 times) {
+INLINE i32 rounding_shift(i32 x, i32 times) {
     const u32 size = x < 0 ? 0 - (u32)x : (u32)x, places = MIN(times, 31);
     const u32 rounded = times > 31 ? 0 : (size + (1u << places >> 1)) >> places;
     return (i32)(x < 0 ? 0 - rounded : rounded);
@@ -12,13 +12,13 @@ INLINE i32 halved(i32 x, i32 times) {
 // x * 2^places: saturated upwards, and rounded downwards.
 INLINE i32 shift_rounded(i32 x, i32 places) {
     const i64 doubled = (i64)x * ((i64)1 << MAX(places, 0)), largest = 0x7fffffff;
-    return halved((i32)MIN(MAX(doubled, -largest - 1), largest), MAX(-places, 0));
+    return rounding_shift((i32)MIN(MAX(doubled, -largest - 1), largest), MAX(-places, 0));
 }
 
 // x * multiplier * 2^(shift - 31), rounded twice.
 INLINE i32 rescale(i32 x, i32 multiplier, i32 shift) {
     const i64 product = (i64)(i32)((u32)x << MAX(shift, 0)) * multiplier + (1 << 30);
-    return halved((i32)((u64)product >> 31), MAX(-shift, 0));
+    return rounding_shift((i32)((u64)product >> 31), MAX(-shift, 0));
 }
 
 INLINE i32 high_product(i32 x, i32 multiplier) { return (i32)(((i64)x * multiplier + (1 << 30)) >> 32); }

@@ -54,22 +54,22 @@ INLINE vint high_products(vint a, vint b, const int places) {
 }
 
 // For 0 to 31 `times`.
-INLINE vint halved_lanes(vint x, vint times) {
+INLINE vint rounding_shift_lanes(vint x, vint times) {
     const vint dropped = ~(splat_integer(-1) << times), rest = (x & dropped) + (x >> 31);
     return (x >> times) - ((dropped >> 1) - rest >> 31);
 }
 
-INLINE vint within_word(vint places) { return least(greatest(places, splat_integer(0)), splat_integer(31)); }
+INLINE vint clamp_shift(vint places) { return min_i32(max_i32(places, splat_integer(0)), splat_integer(31)); }
 
 INLINE vint rescale_lanes(vint x, vint multiplier, vint shift) {
-    const vint high = high_products(x << within_word(shift), multiplier & (shift >= -31), 31);
-    return halved_lanes(high, within_word(-shift));
+    const vint high = high_products(x << clamp_shift(shift), multiplier & (shift >= -31), 31);
+    return rounding_shift_lanes(high, clamp_shift(-shift));
 }
 
 INLINE vint shift_rounded_lanes(vint x, vint places) {
-    const vint up = within_word(places), doubled = x << up;
+    const vint up = clamp_shift(places), doubled = x << up;
     const vint saturated = pick_integers(doubled >> up == x, doubled, x >> 31 ^ 0x7fffffff);
-    return halved_lanes(saturated, within_word(-places)) & (places >= -31);
+    return rounding_shift_lanes(saturated, clamp_shift(-places)) & (places >= -31);
 }
 
 // `rescale_halves`, in real doubles where the device has them.
@@ -82,11 +82,11 @@ INLINE vint rescale_small(vint x, vint high, vint low, vint exponent) {
     return (halves >> 1) + (halves & 1 & ~(halves >> 31));
 #else
     union {
-        vint whole;
+        vint vector;
         i32 lane[LANES];
     } y = {x}, h = {high}, l = {low}, e = {exponent};
     for (int i = 0; i < LANES; i++) y.lane[i] = rescale_halves(y.lane[i], h.lane[i], l.lane[i], e.lane[i]);
-    return y.whole;
+    return y.vector;
 #endif
 }
 #endif

@@ -1,10 +1,12 @@
+// Bounds-checked indexing for gather and scatter.
+//
 // An index has `parts` numbers, for consecutive axes of the given `sizes`. One that is out of range
 // addresses nothing, and leaves its value and its axis's size in `fault`.
 
 typedef GLOBAL const idx *Sizes;
 
 // The number of the slice that an index addresses within `place`, or -1 after reporting a fault.
-INLINE idx addressed(idx place, GLOBAL const INDEX *index, Sizes sizes, idx parts, idx negative, GLOBAL i64 *fault) {
+INLINE idx slice_number(idx place, GLOBAL const INDEX *index, Sizes sizes, idx parts, idx negative, GLOBAL i64 *fault) {
     const int counts_back = negative && (INDEX)-1 < 0;
     for (idx part = 0; part < parts; part++) {
         const idx given = (idx)index[part], at = given < 0 && counts_back ? given + sizes[part] : given;

@@ -5,14 +5,14 @@ INLINE vint splat_integer(i32 x) { return x - (vint)ZERO_LANES; }
 INLINE vint pick_integers(vint mask, vint a, vint b) { return (mask & a) | (~mask & b); }
 
 #ifdef X86
-INLINE vint greatest(vint a, vint b) { return X86_BINARY(vint, "vpmaxsd", a, b); }
-INLINE vint least(vint a, vint b) { return X86_BINARY(vint, "vpminsd", a, b); }
+INLINE vint max_i32(vint a, vint b) { return X86_BINARY(vint, "vpmaxsd", a, b); }
+INLINE vint min_i32(vint a, vint b) { return X86_BINARY(vint, "vpminsd", a, b); }
 #elif defined(__OPENCL_VERSION__)
-INLINE vint greatest(vint a, vint b) { return a > b ? a : b; }
-INLINE vint least(vint a, vint b) { return a < b ? a : b; }
+INLINE vint max_i32(vint a, vint b) { return a > b ? a : b; }
+INLINE vint min_i32(vint a, vint b) { return a < b ? a : b; }
 #else
-INLINE vint greatest(vint a, vint b) { return pick_integers(a > b, a, b); }
-INLINE vint least(vint a, vint b) { return pick_integers(a < b, a, b); }
+INLINE vint max_i32(vint a, vint b) { return pick_integers(a > b, a, b); }
+INLINE vint min_i32(vint a, vint b) { return pick_integers(a < b, a, b); }
 #endif
 
 #ifdef X86_WIDENING
@@ -25,7 +25,7 @@ INLINE vint least(vint a, vint b) { return pick_integers(a < b, a, b); }
 #define NARROWED(type, instruction, to, x, count) X86_STORE_SOME(instruction, to, x, count)
 #else
 typedef union {
-    vint whole;
+    vint vector;
     i32 lane[LANES];
 } IntegerLanes;
 
@@ -59,7 +59,7 @@ INLINE int store_bytes(void *to, vint x, idx size) {
     INLINE vint load_##type(GLOBAL const type *from) { return WIDENED(type, widen, from); } \
     INLINE vint splat_##type(type x) { return splat_integer(x); }                           \
     INLINE void store_##type(GLOBAL type *to, vint x, idx count) { NARROWED(type, narrow, to, x, count); }
-#define WHOLE_TYPE(type)                                                                                   \
+#define WORD_TYPE(type)                                                                                    \
     INLINE vint load_##type(GLOBAL const type *from) { return bits_of(load((GLOBAL const float *)from)); } \
     INLINE vint splat_##type(type x) { return splat_integer(x); }                                          \
     INLINE void store_##type(GLOBAL type *to, vint x, idx count) {                                         \
@@ -70,8 +70,8 @@ NARROW_TYPE(i8, "vpmovsxbd", "vpmovdb")
 NARROW_TYPE(u8, "vpmovzxbd", "vpmovdb")
 NARROW_TYPE(i16, "vpmovsxwd", "vpmovdw")
 NARROW_TYPE(u16, "vpmovzxwd", "vpmovdw")
-WHOLE_TYPE(i32)
-WHOLE_TYPE(u32)
+WORD_TYPE(i32)
+WORD_TYPE(u32)
 #define load_float load
 #define splat_float splat
 #define store_float store_some

@@ -1,8 +1,8 @@
-// The functions that formulas call. All of them pass a NaN on, as NumPy does.
+// The functions that fused expressions call. All of them pass a NaN on, as NumPy does.
 
 #include "fixed_point.h"
 #include "fixed_point_lanes.h"
-#include "narrow.h"
+#include "narrow_floats.h"
 
 // Integers give 0 when divided by 0, and the most negative one divided by -1 wraps.
 #define DIVIDE(a, b) ((b) == 0 ? 0 : (b) < 0 && (b) == -1 ? -(u64)(a) : (a) / (b))
@@ -37,7 +37,7 @@ INLINE vfloat relu(vfloat x) { return at_least(x, splat(0.0f)); }
 INLINE vfloat absolute(vfloat x) { return from_bits(bits_of(x) & 0x7fffffff); }
 INLINE vfloat signum(vfloat x) { return pick(x > 0.0f, splat(1.0f), pick(x < 0.0f, splat(-1.0f), x)); }
 
-// Adding the float just under 1/2 moves a tie, and nothing smaller, on to the next whole number.
+// Adding the float just under 1/2 moves a tie, and nothing smaller, on to the next integer.
 INLINE vfloat rounded_away(vfloat x) {
     const vfloat nudged = x + from_bits((bits_of(x) & ~0x7fffffff) | 0x3effffff);
     return LANEWISE(trunc, nudged);
@@ -51,7 +51,7 @@ INLINE vfloat modulo(vfloat a, vfloat b) {
 
 // 2^n * e^r with |r| <= ln(2) / 2. Results below 2.5e-38 are 0, which keeps slow denormals away.
 INLINE vfloat exponential(vfloat x) {
-    const float lowest = -86.6f, shifter = 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
+    const float lowest = -86.6f, shifter = 12582912.0f;  // adding 1.5 * 2^23 rounds to an integer
     const vfloat within = clamped(x, lowest, 89.0f), shifted = within * 1.44269504f + shifter, n = shifted - shifter;
     const vfloat r = within - n * 0.693359375f + n * 2.12194440e-4f;
     const vfloat tail = (((1.375177773e-3f * r + 8.368919710e-3f) * r + 4.166952823e-2f) * r + 1.666651843e-1f) * r;

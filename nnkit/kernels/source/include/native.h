@@ -1,7 +1,8 @@
-// Instructions that C compilers do not find from portable vector code. Each has a portable twin where it is used.
+// Instructions that C compilers do not generate from portable vector code. Each use has a portable
+// alternative beside it.
 //
-// They are written as assembly, which gcc and clang read alike, and <immintrin.h> takes longer to compile
-// than a kernel does.
+// They are inline assembly, which gcc and clang read alike, because <immintrin.h> takes longer to
+// compile than a kernel does.
 
 #if !defined(__OPENCL_VERSION__) && LANES > 1
 #if defined(__AVX2__)

@@ -1,4 +1,4 @@
-// What the kernel bodies need, in C with GCC's vector extensions. See prelude_opencl.h for its twin.
+// What the kernel bodies need, in C with GCC's vector extensions. prelude_opencl.h is its counterpart.
 
 typedef __INT8_TYPE__ i8;
 typedef __UINT8_TYPE__ u8;

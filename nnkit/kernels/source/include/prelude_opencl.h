@@ -1,4 +1,4 @@
-// What the kernel bodies need, in OpenCL C. See prelude_c.h for its twin.
+// What the kernel bodies need, in OpenCL C. prelude_c.h is its counterpart.
 
 typedef char i8;
 typedef uchar u8;
@@ -48,7 +48,7 @@ INLINE void store(GLOBAL float *to, vfloat x) { *(GLOBAL unaligned *)to = x; }
 INLINE vfloat pick(vint mask, vfloat a, vfloat b) { return mask ? a : b; }
 #define TO_FLOATS(x) __builtin_convertvector(x, vfloat)
 #define TO_INTEGERS(x) __builtin_convertvector(x, vint)
-#define LOAD_INTEGERS(type, from) \
+#define LOAD_INTEGERS(type, from)                                               \
     ({ typedef type Stored __attribute__((ext_vector_type(LANES), aligned(1))); \
        TO_INTEGERS(*(GLOBAL const Stored *)(from)); })
 #else

@@ -1,4 +1,4 @@
-// A vector as groups of four lanes, for work across lanes. GCC would take it apart one lane at a time.
+// Sums across the lanes of a vector, by groups of four. Left to itself, GCC takes one lane at a time.
 
 #if LANES < 4
 INLINE float lane_sum(vfloat x) {
@@ -17,13 +17,13 @@ typedef float Quad __attribute__((vector_size(16)));
 
 INLINE float lane_sum(vfloat x) {
     union {
-        vfloat whole;
+        vfloat vector;
         Quad quad[LANES / 4];
     } parts = {x};
     Quad sums = parts.quad[0];
     UNROLLED for (int i = 1; i < LANES / 4; i++) sums += parts.quad[i];
     const union {
-        Quad whole;
+        Quad vector;
         float lane[4];
     } last = {sums};
     return (last.lane[0] + last.lane[2]) + (last.lane[1] + last.lane[3]);

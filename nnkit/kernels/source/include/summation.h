@@ -1,5 +1,5 @@
-// Long reductions work in pieces of pieces, so that a sum's rounding error grows slowly with its length.
-// Each piece is four chains, which do not wait for one another.
+// Blocked summation. A long reduction is summed in pieces, and those in larger pieces, so that its
+// rounding error grows slowly with its length. Each piece has four independent accumulators.
 
 #define PIECE 64
 

@@ -1,12 +1,13 @@
-// The register tile of a matrix product: TILE_ROWS rows by TILE_VECTORS vectors of sums.
+// The register tile of a matmul: TILE_ROWS rows by TILE_VECTORS vectors of sums. The weights are split
+// into panels, each as wide as a tile.
 //
-// With BYTES, the weights are 8 bits wide, and each step takes TERMS_PER_STEP terms. See bytes.h.
+// With INT8_DOT the weights are int8, and each step of the inner loop advances k by K_PER_STEP. See int8_dot.h.
 
-#include "terms.h"
-#if BYTES
-#include "bytes.h"
+#include "accumulator.h"
+#if INT8_DOT
+#include "int8_dot.h"
 #else
-#define TERMS_PER_STEP 1
+#define K_PER_STEP 1
 #endif
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
@@ -15,11 +16,11 @@
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < TILE_ROWS; r++)
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
-// Float sums of whole numbers are carried over into integers before they can round.
-#define CARRIES (INTEGER_RESULT && !INTEGER_TERMS)
+// Float sums of integers are moved into int32 sums before they grow large enough to round.
+#define CARRIES (INTEGER_RESULT && !INTEGER_ACC)
 
 typedef struct {
-    vterm at[TILE_ROWS][TILE_VECTORS];
+    vacc at[TILE_ROWS][TILE_VECTORS];
 #if CARRIES
     vint carried[TILE_ROWS][TILE_VECTORS];
     idx terms;  // in each of the float sums
@@ -29,13 +30,14 @@ typedef struct {
 // A task is one panel of TILE_COLUMNS columns, for one block of rows of one outer index.
 typedef struct {
     idx outer, first_row, last_row, panel, panels;
-} Share;
+} TaskRange;
 
-INLINE Share share_of(idx task, idx rows, idx columns, idx block_rows) {
+INLINE TaskRange task_range(idx task, idx rows, idx columns, idx block_rows) {
     const idx panels = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS, blocks = (rows + block_rows - 1) / block_rows;
     const idx first_row = task / panels % blocks * block_rows;
-    const Share share = {task / panels / blocks, first_row, MIN(first_row + block_rows, rows), task % panels, panels};
-    return share;
+    const TaskRange range = {task / panels / blocks, first_row, MIN(first_row + block_rows, rows),
+                             task % panels, panels};
+    return range;
 }
 
 // Weights that outgrow the cache arrive from memory too slowly for the first tile that needs them. So
@@ -45,9 +47,9 @@ typedef struct {
     idx step;
 } Lookahead;
 
-INLINE Lookahead look_ahead(GLOBAL const WEIGHT *next_panel, Share share) {
-    const idx tiles = (share.last_row - share.first_row + TILE_ROWS - 1) / TILE_ROWS;
-    const idx used = TILE_COLUMNS * TERMS_PER_STEP, most = FETCHED_LINES * LINE_BYTES / sizeof(WEIGHT);
+INLINE Lookahead look_ahead(GLOBAL const WEIGHT *next_panel, TaskRange range) {
+    const idx tiles = (range.last_row - range.first_row + TILE_ROWS - 1) / TILE_ROWS;
+    const idx used = TILE_COLUMNS * K_PER_STEP, most = FETCHED_LINES * LINE_BYTES / sizeof(WEIGHT);
     const Lookahead ahead = {next_panel, MIN((used + tiles - 1) / tiles, most)};
     return ahead;
 }
@@ -58,24 +60,24 @@ INLINE void fetch_ahead(Lookahead *ahead) {
 }
 
 // Fetches the lines that a tile's epilogue will read and write, so that they arrive while it multiplies.
-#define FETCH_FOR_EPILOGUE(y, out, first_row, share)                                                       \
-    if (share.panels > 1) {                                                                                      \
-        const idx first_column = share.panel * TILE_COLUMNS;                                               \
-        ROLLED for (idx r = first_row; r < first_row + TILE_ROWS; r++) {                                   \
-            FETCH_LINES(y + out.start + r * out.row + first_column)                                        \
-            OPERANDS(FETCH_DENSE_OPERAND, r, first_column)                                                 \
-        }                                                                                                  \
+#define FETCH_FOR_EPILOGUE(y, out, first_row, range)                     \
+    if (range.panels > 1) {                                              \
+        const idx first_column = range.panel * TILE_COLUMNS;             \
+        ROLLED for (idx r = first_row; r < first_row + TILE_ROWS; r++) { \
+            FETCH_LINES(y + out.start + r * out.row + first_column)      \
+            OPERANDS(FETCH_DENSE_OPERAND, r, first_column)               \
+        }                                                                \
     }
 #define FETCH_LINES(at) UNROLLED for (int i = 0; i < TILE_COLUMNS; i += LINE_BYTES / sizeof *(at)) PREFETCH(at + i);
 #define FETCH_DENSE_OPERAND(n, type, access, r, c) \
-    if (!IS_HELD_##access) FETCH_LINES(operand##n + walk##n.start + (r) * walk##n.row + (c) * walk##n.column)
+    if (!IS_HOISTED_##access) FETCH_LINES(operand##n + where##n.start + (r) * where##n.row + (c) * where##n.column)
 
-// How many of the rows that are left the next tile takes. Tiles that are one short use up a remainder,
-// so that no multiplication is wasted.
+// The height of the next tile, when `left` rows remain. While `left` is no multiple of TILE_ROWS, tiles have
+// one row fewer: with TILE_ROWS 6, 16 rows go as 5 + 5 + 6. A padded last tile would waste multiplications.
 INLINE idx tile_height(idx left) { return left % TILE_ROWS ? MIN(left, TILE_ROWS - 1) : TILE_ROWS; }
 
 INLINE void clear(Tile *sums) {
-    EACH_ROW(r) EACH_VECTOR(v) sums->at[r][v] = splat_term(0);
+    EACH_ROW(r) EACH_VECTOR(v) sums->at[r][v] = splat_acc(0);
 #if CARRIES
     EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = (vint)ZERO_LANES;
     sums->terms = 0;
@@ -86,23 +88,23 @@ INLINE void clear(Tile *sums) {
 INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
                          idx first, idx end, Lookahead *ahead, const int height) {
     weights += first * step;
-#if BYTES
-    for (idx k = first; k < end; k += TERMS_PER_STEP, weights += TERMS_PER_STEP * step) {
+#if INT8_DOT
+    for (idx k = first; k < end; k += K_PER_STEP, weights += K_PER_STEP * step) {
         fetch_ahead(ahead);
-        Factors w[TILE_VECTORS];
-        EACH_VECTOR(v) w[v] = weight_factors(weights + v * LANES * TERMS_PER_STEP);
+        DotOperand w[TILE_VECTORS];
+        EACH_VECTOR(v) w[v] = dot_weights(weights + v * LANES * K_PER_STEP);
         EACH_ROW(r) if (r < height) {
-            const Factors x = input_factors(rows[r] + k);
+            const DotOperand x = dot_inputs(rows[r] + k);
             EACH_VECTOR(v) sums->at[r][v] = dot(sums->at[r][v], x, w[v]);
         }
     }
 #else
     for (idx k = first; k < end; k++, weights += step) {
         fetch_ahead(ahead);
-        vterm w[TILE_VECTORS];
-        EACH_VECTOR(v) w[v] = LOAD_TERMS(WEIGHT, weights + v * LANES);
+        vacc w[TILE_VECTORS];
+        EACH_VECTOR(v) w[v] = LOAD_ACC(WEIGHT, weights + v * LANES);
         EACH_ROW(r) if (r < height) {
-            const vterm x = splat_term(rows[r][k]);
+            const vacc x = splat_acc(rows[r][k]);
             EACH_VECTOR(v) sums->at[r][v] += x * w[v];
         }
     }
@@ -115,14 +117,14 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
 #define TOTAL(sums, r, v) RESULT_OF((sums).at[r][v])
 #endif
 
-// The same for each k below `depth`.
+// The same for each k below `k_size`.
 INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
-                       idx depth, Lookahead *ahead, idx height) {
+                       idx k_size, Lookahead *ahead, idx height) {
 #if CARRIES
-    for (idx first = 0; first < depth; first += EXACT_TERMS) {
-        const idx count = MIN(depth - first, EXACT_TERMS);
+    for (idx first = 0; first < k_size; first += EXACT_TERMS) {
+        const idx count = MIN(k_size - first, EXACT_TERMS);
         if (sums->terms + count > EXACT_TERMS) {
-            EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = TOTAL(*sums, r, v), sums->at[r][v] = splat_term(0);
+            EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = TOTAL(*sums, r, v), sums->at[r][v] = splat_acc(0);
             sums->terms = 0;
         }
         sums->terms += count;
@@ -130,13 +132,13 @@ INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL c
     }
 #else
     if (TILE_ROWS == 1 || height == TILE_ROWS)
-        multiply_add(sums, rows, weights, step, 0, depth, ahead, TILE_ROWS);
+        multiply_add(sums, rows, weights, step, 0, k_size, ahead, TILE_ROWS);
     else
-        multiply_add(sums, rows, weights, step, 0, depth, ahead, TILE_ROWS - 1);
+        multiply_add(sums, rows, weights, step, 0, k_size, ahead, TILE_ROWS - 1);
 #endif
 }
 
 // Applies the epilogue and stores the tile. ROW, an expression in `r`, is where each of its rows goes.
-#define STORE_TILE(sums, y, out, ROW, height, share, columns)                                                \
-    STORE_BLOCK(TILE_ROWS, TILE_VECTORS, TOTAL(sums, r, v), ROW, height, y, out, share.panel * TILE_COLUMNS, \
-                columns - share.panel * TILE_COLUMNS)
+#define STORE_TILE(sums, y, out, ROW, height, range, columns)                                                \
+    STORE_BLOCK(TILE_ROWS, TILE_VECTORS, TOTAL(sums, r, v), ROW, height, y, out, range.panel * TILE_COLUMNS, \
+                columns - range.panel * TILE_COLUMNS)

@@ -27,13 +27,13 @@ typedef i32 vint;
 #define store(to, x) (*(to) = (x))
 #define store_some(to, x, count) store(to, x)
 #define splat(x) (x)
-#define pick(mask, a, b) ((mask) ? (a) : (b))
+#define pick(mask, a, b) ((mask) ? (a) : (b))  // lane by lane
 #define first_lanes(x, count, others) (x)
 INLINE vint bits_of(vfloat x) { return REINTERPRET(float, i32, x); }
 INLINE vfloat from_bits(vint x) { return REINTERPRET(i32, float, x); }
 #else
 typedef union {
-    vfloat whole;
+    vfloat vector;
     float lane[LANES];
 } Lanes;
 
@@ -64,17 +64,17 @@ INLINE vfloat first_lanes(vfloat x, idx count, float others) {
     if (count >= LANES) return x;
     Lanes position;
     UNROLLED for (int i = 0; i < LANES; i++) position.lane[i] = i;
-    return pick(position.whole < (float)count, x, splat(others));
+    return pick(position.vector < (float)count, x, splat(others));
 }
 
 // Sets `result` to the lanes of x combined by COMBINE, which takes two scalars.
-#define ACROSS_LANES(result, x, COMBINE)                                                   \
-    do {                                                                                   \
-        Lanes tree = {x};                                                                  \
-        UNROLLED for (int width = LANES / 2; width > 0; width /= 2)                        \
-            UNROLLED for (int i = 0; i < width; i++)                                       \
-                tree.lane[i] = COMBINE(tree.lane[i], tree.lane[i + width]);                \
-        result = tree.lane[0];                                                             \
+#define ACROSS_LANES(result, x, COMBINE)                                    \
+    do {                                                                    \
+        Lanes tree = {x};                                                   \
+        UNROLLED for (int width = LANES / 2; width > 0; width /= 2)         \
+            UNROLLED for (int i = 0; i < width; i++)                        \
+                tree.lane[i] = COMBINE(tree.lane[i], tree.lane[i + width]); \
+        result = tree.lane[0];                                              \
     } while (0)
 #endif
 

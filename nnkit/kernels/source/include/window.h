@@ -25,7 +25,7 @@ INLINE Pixel next_pixel(Window window, Pixel p) {
     return p;
 }
 
-INLINE idx tapped(Window span, idx output, idx tap) {
+INLINE idx tap_position(Window span, idx output, idx tap) {
     return output * span->stride + tap * span->dilation - span->before;
 }
 INLINE int inside(Window span, idx at) { return (u64)at < (u64)span->size; }
@@ -36,6 +36,7 @@ INLINE idx pixel_number(Window window, Pixel p) {
 
 // Where an output pixel's window starts in the input.
 INLINE Pixel first_tap(Window window, Pixel p) {
-    const Pixel first = {p.batch, tapped(window, p.z, 0), tapped(window + 1, p.y, 0), tapped(window + 2, p.x, 0)};
+    const Pixel first = {p.batch, tap_position(window, p.z, 0), tap_position(window + 1, p.y, 0),
+                         tap_position(window + 2, p.x, 0)};
     return first;
 }

@@ -1,8 +1,7 @@
 // Winograd's F(OUTPUTS x OUTPUTS, 3 x 3), for OUTPUTS of 2 or 4. A patch of the input is transformed,
 // multiplied point by point with the transformed filter by matmul.cl, and transformed back.
 //
-// Transformed tensors are [point][patch][channel], with `point_step` from one point to the next and
-// `patch_step`, a whole number of vectors, from one patch to the next.
+// Transformed tensors are [point][patch][channel]. `patch_stride` is a multiple of the vector length.
 
 #include "window.h"
 

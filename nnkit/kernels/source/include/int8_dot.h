@@ -1,11 +1,13 @@
-// Dot products of bytes: each int32 lane gains the products of its own TERMS_PER_STEP weights with as many inputs.
+// Dot products of int8 weights. At each step, an int32 lane adds the products of K_PER_STEP of its own
+// weights with as many inputs. None of the instructions used here saturates.
 //
-// Weights are int8. The input is what the processor multiplies best: bytes, whose top bits are flipped first
-// if FLIP and which are then SIGNED_INPUT or not, or else int16. No instruction here saturates.
+// The input has the type that the processor multiplies best: 8 bits, or else int16. With FLIP, the top
+// bit of each 8-bit input is flipped first, which turns int8 into uint8 or the reverse. SIGNED_INPUT
+// says which it then is.
 
 #include "integers.h"
 
-INLINE vint spread_inputs(GLOBAL const INPUT *from) {
+INLINE vint broadcast_inputs(GLOBAL const INPUT *from) {
 #if defined(__OPENCL_VERSION__) && !defined(NATIVE_CPU)
     vint words = splat_integer(as_int(vload2(0, from)));
 #else
@@ -18,12 +20,12 @@ INLINE vint spread_inputs(GLOBAL const INPUT *from) {
     return words ^ (FLIP ? (i32)0x80808080 : 0);
 }
 
-#if TERMS_PER_STEP == 4 && defined(X86)
-typedef vint Factors;
-#define weight_factors(from) load_i32((const i32 *)(from))
-#define input_factors spread_inputs
+#if K_PER_STEP == 4 && defined(X86)
+typedef vint DotOperand;
+#define dot_weights(from) load_i32((const i32 *)(from))
+#define dot_inputs broadcast_inputs
 
-INLINE vint dot(vint sum, Factors x, Factors w) {
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
 #ifdef __AVX512VNNI__
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
 #else
@@ -32,34 +34,34 @@ INLINE vint dot(vint sum, Factors x, Factors w) {
     return sum;
 }
 
-#elif TERMS_PER_STEP == 4 && defined(__ARM_FEATURE_DOTPROD)
-typedef vint Factors;
-#define weight_factors(from) load_i32((const i32 *)(from))
-#define input_factors spread_inputs
+#elif K_PER_STEP == 4 && defined(__ARM_FEATURE_DOTPROD)
+typedef vint DotOperand;
+#define dot_weights(from) load_i32((const i32 *)(from))
+#define dot_inputs broadcast_inputs
 
-INLINE vint dot(vint sum, Factors x, Factors w) {
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(w));
     return sum;
 }
 
-#elif TERMS_PER_STEP == 4
+#elif K_PER_STEP == 4
 // As int16. For weights: the lanes' first and second bytes, then their third and fourth.
 typedef struct {
     vint front, back;
-} Factors;
+} DotOperand;
 
-INLINE Factors weight_factors(const i8 *from) {
+INLINE DotOperand dot_weights(const i8 *from) {
     vint words = load_i32((const i32 *)from);
     const vint order = {0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703};
-    Factors w;
+    DotOperand w;
     __asm__("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(words) : "w"(words), "w"(order));
     __asm__("sxtl %0.8h, %1.8b" : "=w"(w.front) : "w"(words));
     __asm__("sxtl2 %0.8h, %1.16b" : "=w"(w.back) : "w"(words));
     return w;
 }
 
-INLINE Factors input_factors(GLOBAL const INPUT *from) {
-    Factors x = {spread_inputs(from)};
+INLINE DotOperand dot_inputs(GLOBAL const INPUT *from) {
+    DotOperand x = {broadcast_inputs(from)};
     if (SIGNED_INPUT)
         __asm__("sxtl %0.8h, %0.8b" : "+w"(x.front));
     else
@@ -67,7 +69,7 @@ INLINE Factors input_factors(GLOBAL const INPUT *from) {
     return x;
 }
 
-INLINE vint dot(vint sum, Factors x, Factors w) {
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(w.front), "x"(x.front));
     __asm__("smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sum) : "w"(w.front), "x"(x.front));
     __asm__("smlal %0.4s, %1.4h, %2.h[2]" : "+w"(sum) : "w"(w.back), "x"(x.front));
@@ -76,22 +78,22 @@ INLINE vint dot(vint sum, Factors x, Factors w) {
 }
 
 #elif (LANES == 4 && defined(__SSE2__)) || (LANES == 8 && defined(__AVX2__)) || (LANES == 16 && defined(__AVX512BW__))
-typedef i16 Factors __attribute__((vector_size(4 * LANES)));
+typedef i16 DotOperand __attribute__((vector_size(4 * LANES)));
 
-INLINE Factors weight_factors(GLOBAL const i8 *from) {
+INLINE DotOperand dot_weights(GLOBAL const i8 *from) {
 #ifdef X86_WIDENING
-    return (Factors)X86_WIDENING("vpmovsxbw", ((const i16 *)from));
+    return (DotOperand)X86_WIDENING("vpmovsxbw", ((const i16 *)from));
 #else
     typedef i8 Stored __attribute__((vector_size(2 * LANES), aligned(1)));
-    return __builtin_convertvector(*(GLOBAL const Stored *)from, Factors);
+    return __builtin_convertvector(*(GLOBAL const Stored *)from, DotOperand);
 #endif
 }
 
-INLINE Factors input_factors(GLOBAL const INPUT *from) { return REINTERPRET(vint, Factors, spread_inputs(from)); }
+INLINE DotOperand dot_inputs(GLOBAL const INPUT *from) { return REINTERPRET(vint, DotOperand, broadcast_inputs(from)); }
 
 #if defined(X86)
 // As one statement, or gcc orders all the products first and runs out of registers.
-INLINE vint dot(vint sum, Factors x, Factors w) {
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     vint pairs;
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(x), "v"(w));
     return sum;
@@ -105,7 +107,7 @@ INLINE vint dot(vint sum, Factors x, Factors w) {
 #define PAIR_SUMS __builtin_ia32_pmaddwd512
 #endif
 
-INLINE vint dot(vint sum, Factors x, Factors w) {
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     const vint pairs = PAIR_SUMS(x, w);
     return sum + pairs;
 }
@@ -114,19 +116,19 @@ INLINE vint dot(vint sum, Factors x, Factors w) {
 #else
 typedef struct {
     vint first, second;
-} Factors;
+} DotOperand;
 
-INLINE Factors weight_factors(GLOBAL const i8 *from) {
+INLINE DotOperand dot_weights(GLOBAL const i8 *from) {
     const vint pairs = load_i16((GLOBAL const i16 *)from);
-    const Factors w = {pairs << 24 >> 24, pairs >> 8};
+    const DotOperand w = {pairs << 24 >> 24, pairs >> 8};
     return w;
 }
 
-INLINE Factors input_factors(GLOBAL const INPUT *from) {
-    const vint pairs = spread_inputs(from);
-    const Factors x = {pairs << 16 >> 16, pairs >> 16};
+INLINE DotOperand dot_inputs(GLOBAL const INPUT *from) {
+    const vint pairs = broadcast_inputs(from);
+    const DotOperand x = {pairs << 16 >> 16, pairs >> 16};
     return x;
 }
 
-INLINE vint dot(vint sum, Factors x, Factors w) { return sum + x.first * w.first + x.second * w.second; }
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) { return sum + x.first * w.first + x.second * w.second; }
 #endif
