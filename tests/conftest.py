@@ -13,6 +13,21 @@ os.environ.setdefault("POCL_CACHE_DIR", str(CACHES / "pocl"))
 pytest.register_assert_rewrite("helpers")
 
 
+def pytest_collectstart(collector):
+    """Give each test file its own seed, for the data that it makes as it is imported."""
+    from helpers.case import seed
+
+    seed(collector.name)
+
+
+@pytest.fixture(autouse=True)
+def own_seed(request):
+    """Give each test its own seed, so that its data does not depend on what ran before it."""
+    from helpers.case import seed
+
+    seed(request.node.name)
+
+
 @pytest.fixture(scope="session")
 def opencl():
     """Where PoCL has a wheel, a missing device is a failure and not a reason to skip."""

@@ -3,14 +3,14 @@
 import importlib
 import pkgutil
 
-import numpy as np
-from helpers.case import RNG
+from helpers.case import separate_cases
+
+_TABLE = {}
+for module in pkgutil.iter_modules(__path__):
+    with separate_cases(module.name):
+        cases = importlib.import_module(f"{__name__}.{module.name}").CASES
+    _TABLE |= {f"{module.name}: {name}": case for name, case in cases.items()}
 
 
 def table():
-    found = {}
-    for module in pkgutil.iter_modules(__path__):
-        RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
-        cases = importlib.import_module(f"{__name__}.{module.name}").CASES
-        found |= {f"{module.name}: {name}": case for name, case in cases.items()}
-    return found
+    return dict(_TABLE)

@@ -3,21 +3,20 @@
 import numpy as np
 import pytest
 from helpers import oracles
-from helpers.case import Const
+from helpers.case import RNG, Const
 from helpers.cli import DIGITS, ROOT, nnkit_command
 from helpers.deployed import run_deployed, saved
 from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
 
-rng = np.random.default_rng(0)
 IMAGES = next(iter(np.load(ROOT / "examples/held_out.npz").values()))
 LABELS = np.load(ROOT / "examples/held_out_labels.npy")
 CALIBRATED, SCORED = slice(100), slice(100, None)
 
 
 def normal(*shape, spread=1.0):
-    return (rng.standard_normal(shape) * spread).astype(np.float32)
+    return (RNG.standard_normal(shape) * spread).astype(np.float32)
 
 
 def weights(*shape):

@@ -5,19 +5,18 @@ import numpy as np
 import onnx
 import pytest
 from helpers import oracles
-from helpers.case import Const
+from helpers.case import RNG, Const
 from helpers.cli import DIGITS, ROOT
 from helpers.deployed import run_deployed, saved
 from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
 
-rng = np.random.default_rng(0)
 IMAGES = next(iter(np.load(ROOT / "examples/held_out.npz").values()))[:24]
 
 
 def normal(*shape):
-    return (rng.standard_normal(shape) * 0.4).astype(np.float32)
+    return (RNG.standard_normal(shape) * 0.4).astype(np.float32)
 
 
 def residual_net():

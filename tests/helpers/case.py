@@ -1,6 +1,7 @@
 """A test case: a model file's bytes, its inputs, and what it must give."""
 
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,26 @@ import nnkit
 
 RNG = np.random.default_rng(0)
 TOLERANCE = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-12}  # of the largest magnitude
+
+_case_seeds = []  # the name that `RNG` starts again from after each case, within `separate_cases`
+
+
+def seed(name):
+    """Start `RNG` on the numbers that belong to this name."""
+    RNG.bit_generator.state = np.random.default_rng(list(name.encode())).bit_generator.state
+
+
+@contextmanager
+def separate_cases(name):
+    """Seed each case that is made here afresh, so that adding one changes no other's data."""
+    before = RNG.bit_generator.state
+    seed(name)
+    _case_seeds.append(f"a case of {name}")
+    try:
+        yield
+    finally:
+        _case_seeds.pop()
+        RNG.bit_generator.state = before
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,10 @@ class Case:
     inputs: list
     expected: list | None = None  # by default, what onnxruntime or LiteRT gives
     compiled: bool = True  # whether the compiled backends must run it without NumPy
+
+    def __post_init__(self):
+        if _case_seeds:
+            seed(_case_seeds[-1])
 
     def gives(self, *expected):
         return replace(self, expected=[np.asarray(value) for value in expected])
