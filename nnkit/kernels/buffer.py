@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 
 from nnkit.graph.dtypes import Array, DType
 
-SLACK_BYTES = 320  # after every buffer: kernels may read, but not write, a tile row past the end
-
 
 @dataclass(frozen=True)
 class Contents:

@@ -5,7 +5,6 @@ the element-wise table's own expressions, so one compiled kernel serves every mo
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -26,8 +25,9 @@ _ENTRIES = {
 _SHARED = " LOCAL Shared *shared,"  # the second parameter of a body that a work-group runs
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
+    """One compiled function. Its `repr` names it in linked programs, which are cached by text."""
+
     name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
     defines: tuple[tuple[str, str], ...] = ()
     operands: tuple[tuple[str, str], ...] = ()  # the formula's: C type and manner of access

@@ -1,19 +1,16 @@
-"""What the runtime needs of a place to run compiled kernels."""
+"""What the scheduler knows of a device, and the launches that it makes for one."""
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any
 
-from nnkit.graph.dtypes import INT16, Array, DType
+from nnkit.graph.dtypes import INT16, DType
 from nnkit.graph.model import Node
-from nnkit.kernels.buffer import Buffer, Contents, View
+from nnkit.kernels.buffer import Buffer, View
 from nnkit.kernels.codegen import Kernel, parameters
 from nnkit.support.arithmetic import ceil_div
-
-Memory = TypeVar("Memory")
 
 MIN_LANES = 4
 TASKS_PER_WORKER = 8
@@ -60,65 +57,23 @@ class Launch:
         """In the order of the kernel's parameters."""
         return [self.arguments[p.name] for p in parameters(self.kernel) if p.kind == "buffer"]
 
-    def encoded(self, address: Callable[[View], int]) -> list[int]:
-        """The arguments as `program.source` describes them."""
+    def encode(self) -> tuple[list[int], list[tuple[int, Buffer]]]:
+        """The arguments as `codegen.source` describes them, and the position of each buffer.
+
+        A buffer's argument is the view's offset into it, in bytes.
+        """
         own = parameters(self.kernel)
-        values, tables = [self.tasks], list[int]()
+        values, tables, buffers = [self.tasks], list[int](), []
         for name, _, kind in own:
             value = self.arguments[name]
-            if kind == "table":
+            if kind == "buffer":
+                buffers.append((len(values), value.buffer))
+                values.append(value.byte_offset)
+            elif kind == "table":
                 values.append(1 + len(own) + len(tables))
                 tables += value
             elif kind == "float":
                 values += struct.unpack("<i", struct.pack("<f", value))
             else:
-                values.append(address(value) if kind == "buffer" else value)
-        return values + tables
-
-
-class Device(Generic[Memory]):
-    name: str
-    target: DeviceTraits
-
-    def __init__(self) -> None:
-        self._constants: WeakValueDictionary[str, Any] = WeakValueDictionary()
-
-    def allocate(self, size: int) -> Memory:
-        """Zeroed memory of this many bytes, and the slack after them."""
-        raise NotImplementedError
-
-    def upload(self, size: int, contents: Contents) -> Memory:
-        raise NotImplementedError
-
-    def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
-        """The array must stay as it is until the next read."""
-        raise NotImplementedError
-
-    def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
-        """Fill a contiguous array, once all that was launched has finished."""
-        raise NotImplementedError
-
-    def read_all(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
-        """Several reads, with one wait for them all."""
-        for memory, array, offset in reads:
-            self.read(memory, array, offset)
-
-    def build(self, kernels: set[Kernel]) -> None:
-        """Compile kernels, or fetch them from the cache, ahead of `bind`."""
-        raise NotImplementedError
-
-    def bind(
-        self, launches: Sequence[Launch], memory: Mapping[Buffer, Memory]
-    ) -> Callable[[], None]:
-        """A function that runs the launches in order. The caller keeps `memory` alive."""
-        raise NotImplementedError
-
-    def constant(self, buffer: Buffer) -> Memory:
-        """A constant's memory, shared for as long as any plan holds it."""
-        assert buffer.contents is not None
-        memory: Memory | None = self._constants.get(buffer.contents.key)
-        if memory is None:
-            memory = self._constants[buffer.contents.key] = self.upload(
-                buffer.size, buffer.contents
-            )
-        return memory
+                values.append(value)
+        return values + tables, buffers

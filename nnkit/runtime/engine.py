@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.graph.dtypes import normalize_bools
-from nnkit.kernels.cpu.cc import find_compiler
-from nnkit.kernels.cpu.thread_pool import pool_library
 from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.cache.weight_store import WeightStore
-from nnkit.runtime.executor import Program
 from nnkit.runtime.fallbacks import Fallbacks
 from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.inputs import InputBinder
 from nnkit.runtime.model_source import ModelSource
 from nnkit.runtime.open_device import open_device
+from nnkit.runtime.program import Program
 from nnkit.support.disk_cache import digest
-from nnkit.support.errors import Unsupported
 from nnkit.support.file_tracking import watching
-from nnkit.support.host import processor_name, usable_cores
+from nnkit.support.host import processor_name
 from nnkit.support.log import note
 
 if TYPE_CHECKING:
     from nnkit.graph.interface import Variant
     from nnkit.graph.model import Graph, Model
-    from nnkit.kernels.launch import Device
+    from nnkit.kernels.device import Device
     from nnkit.runtime.planner import Interpreted
     from nnkit.runtime.weights import DeviceWeights
 
@@ -84,7 +80,7 @@ class EntryPoint:
 
 
 class Engine:
-    """What a session's variants share. On `cpu`, the device is opened only to make a plan."""
+    """What a session's variants share: the device, its weights and the cache."""
 
     device_name: str
     threads: int
@@ -105,10 +101,10 @@ class Engine:
         self._said: set[str] = set()
         self._setting = _setting()
         self._models: dict[Variant, Model] = {}
-        self._stored: PlanStore | None = None
+        self._plan_store: PlanStore | None = None
         self._weights: DeviceWeights | None = None
         self._device: Device[Any] | None = None
-        self._is_open = self._has_device = False
+        self._is_open = False
 
     def model(self, variant: Variant) -> Model:
         if variant not in self._models:
@@ -147,56 +143,39 @@ class Engine:
     def open(self, entry: EntryPoint) -> None:
         """Give an entry its first program. Raises Unsupported if the backend cannot be had."""
         if not self._is_open:
-            self._open_cache()
-            self._is_open = True
-        if self._stored and entry.graph is None:
-            entry.program = Program(entry.record.static, self._name(entry.variant), self._stored)
+            self._open_device()
+        if self._plan_store and entry.graph is None:
+            name = self._name(entry.variant)
+            entry.program = Program(entry.record.static, name, self._plan_store)
         else:
             self.complete(entry)
 
-    def _open_cache(self) -> None:
-        backend, _, threads, _ = self._choice
-        if (model_cache := self._origin.model_cache) is None:
-            return
-        self._weight_store = weight_store = WeightStore(model_cache)
-        if backend == "cpu" and (compiler := find_compiler()):
-            with suppress(Unsupported):  # opening the device reports it
-                pool_library(compiler)
-                self.device_name, self.threads = processor_name(), threads or usable_cores()
-                self._stored = PlanStore(
-                    model_cache, weight_store, compiler, self.threads, self._setting
-                )
+    def _open_device(self) -> None:
+        with preparing():
+            self._device = device = open_device(*self._choice)
+        self.device_name = device.name if device else processor_name()
+        self.threads = device.threads if device else 1
+        if device and (model_cache := self._origin.model_cache):
+            self._weight_store = WeightStore(model_cache)
+            self._plan_store = PlanStore(model_cache, self._weight_store, device)
+        self._is_open = True
 
     def complete(self, entry: EntryPoint) -> None:
-        """Give an entry a program that serves any call."""
+        """Give an entry a program that serves any call. This loads the model and the compiler."""
         with preparing():
             from nnkit.runtime.planner import Compiled, Interpreted
+            from nnkit.runtime.weights import DeviceWeights
 
-            self._open_device()
             graph = entry.graph = entry.graph or self._checked(entry.variant)[1]
             if self._device is None:
                 entry.program = Interpreted(graph, self._lenient)
-            else:
-                shared = self.fallbacks.add, self._weights, self._stored
-                name = self._name(entry.variant)
-                entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
-
-    def _open_device(self) -> None:
-        from nnkit.runtime.weights import DeviceWeights
-
-        if self._has_device:
-            return
-        backend, wanted, threads, fallback = self._choice
-        threads = self.threads if self._stored else threads  # the stored plans go by it
-        self._device = device = open_device(backend, wanted, threads, fallback)
-        self.device_name = processor_name() if device is None else device.name
-        self.threads = 1 if device is None else device.target.workers
-        if device is not None:
-            setting = backend + self._setting
-            self._weights = DeviceWeights(
-                device, self._weight_store, setting, self._origin.release_pages
+                return
+            self._weights = self._weights or DeviceWeights(
+                self._device, self._weight_store, self._setting, self._origin.release_pages
             )
-        self._has_device = True
+            shared = self.fallbacks.add, self._weights, self._plan_store
+            name = self._name(entry.variant)
+            entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
 
 
 def _setting() -> str:

@@ -1,171 +1,94 @@
-"""Take a call through its stages. Every call pays for this, so it handles bare arrays."""
+"""Load a plan on a device, and run it. This is the only executor, whatever the backend."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.graph.tensor import Tensor
-from nnkit.runtime.values import as_value, exported, imported
-from nnkit.support.disk_cache import digest
+from nnkit.compiler.plan import FAULT_WORDS, HostCall, Plan
+from nnkit.kernels.device import Device, Region
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
-    from nnkit.runtime.cache.plan_store import PlanStore
-
-MAX_PLANS = 8  # kept for each graph; they share their weights
-
-# An array, a Tensor for a sequence or an optional, or None for an operand that is left out.
-Values = Sequence[Any]
 
 
 class CacheMiss(Exception):
     """The call needs more than the cache holds: a new plan, or the words for a fault."""
 
 
-class DirectPlan:
-    """A plan that is one native call, in this process's own memory.
+class Executor:
+    """A plan with its memory on a device, whose kernels must have been built.
 
-    inputs  For each that is used, its position among the stage's values, and its memory.
-    faults  The words in which kernels report a bad index. `on_fault` gets them, and raises.
+    It keeps only what running needs, so that folded weights are freed once they are packed.
     """
 
-    def __init__(
-        self,
-        inputs: list[tuple[int, Array]],
-        launch: Callable[[], None],
-        outputs: list[Array],
-        faults: Array,
-        on_fault: Callable[[Array], None],
-        memory: object,
-    ) -> None:
-        self._inputs, self._launch, self._outputs, self._memory = inputs, launch, outputs, memory
-        self._faults, self._no_faults, self._on_fault = faults, bytes(faults.nbytes), on_fault
+    def __init__(self, plan: Plan, device: Device[Any], constants: Sequence[Any]) -> None:
+        self._blocks = blocks = [*device.allocate_arena(plan.slots), *constants]
+        self._checks = checks = plan.faults and _BoundsChecks(plan, plan.faults, device, blocks)
+        faults = [plan.faults] if plan.faults else []  # read last, with whatever else is read
 
-    def run(self, values: Values) -> list[Array]:
-        for position, memory in self._inputs:
-            memory[...] = values[position]
-        if self._no_faults:
-            self._faults.fill(0)
-        self._launch()
-        if self._no_faults and self._faults.tobytes() != self._no_faults:
-            self._on_fault(self._faults)
-        return [memory.copy() for memory in self._outputs]
+        self._inputs = [(position, device.writer(x, blocks)) for position, x in plan.inputs]
+        self._steps: list[Callable[[], None]] = []
+        for step in plan.steps:
+            if isinstance(step, HostCall):
+                read = device.reader([*step.inputs, *faults], blocks)
+                writers = [partial(device.write, blocks[y.block]) for y in step.outputs]
+                self._steps.append(partial(_call_host, step, read, checks, writers))
+            else:
+                self._steps.append(device.bind(step, blocks))
+        computed = [y for y in plan.outputs if isinstance(y, Region)]
+        self._read_outputs = device.reader([*computed, *faults], blocks)
+        self._constant_outputs = [
+            (position, y) for position, y in enumerate(plan.outputs) if not isinstance(y, Region)
+        ]
 
-
-def no_launches() -> None:
-    """For a plan that only passes values along."""
-
-
-class Stage:
-    """A plan, the nodes that the host computes after it, and then the rest of the graph.
-
-    picks  What goes on, among the stage's values, then the plan's results, then `constants`. None
-           if the plan's results are the graph's.
-    host   Computes from those, if they are not simply passed along.
-    """
-
-    def __init__(
-        self,
-        plan: Callable[[Values], list[Array]],
-        picks: list[int] | None,
-        constants: list[Any],
-        host: Callable[[Values], Values] | None,
-        rest: Program | None,
-    ) -> None:
-        self.plan, self.picks, self.constants = plan, picks, constants
-        self.host, self.rest = host, rest
-        self.is_restored = False
+    def run(self, values: Sequence[Any]) -> list[Array]:
+        """The plan's outputs, as new arrays."""
+        if checks := self._checks:
+            if not checks.is_clear:
+                checks.clear()
+            checks.is_clear = False
+        for position, write in self._inputs:
+            write(values[position])
+        for step in self._steps:
+            step()
+        outputs = [*self._read_outputs()]
+        if checks:
+            if (words := outputs.pop()).tobytes() != checks.no_faults:
+                checks.raise_first(words)
+            checks.is_clear = True
+        for position, value in self._constant_outputs:
+            outputs.insert(position, value.copy())
+        return outputs
 
 
-class Program:
-    """The stages of one graph, by the sizes of their inputs. This one has only the cache's.
+class _BoundsChecks:
+    """The words in which kernels report a bad index. Only a call that fails leaves any set."""
 
-    static  The positions of the inputs whose values a plan depends on.
-    name    What the cache calls the graph.
-    """
+    def __init__(self, plan: Plan, faults: Region, device: Device[Any], blocks: list[Any]) -> None:
+        zeros = np.zeros(faults.shape, faults.dtype)
+        self.clear = partial(device.writer(faults, blocks), zeros)
+        self.no_faults, self.is_clear = zeros.tobytes(), True
+        self._explain = plan.explain
 
-    def __init__(self, static: list[int], name: str, stored: PlanStore | None) -> None:
-        self.static, self.name, self.stored = static, name, stored
-        self.containers: list[tuple[int, Tensor]] = []  # the inputs that are no plain tensors
-        self._stages: OrderedDict[object, Stage] = OrderedDict()
-
-    def run(self, values: Values) -> list[Any]:
-        """Takes and gives what a session's caller does. The results are the caller's own."""
-        if self.containers:
-            values = list(values)
-            for position, declared in self.containers:
-                constant = imported(declared, values[position])
-                values[position] = constant and as_value(constant)
-        try:
-            results, computed = self.call(values)
-        except CacheMiss:
-            results, computed = self.call(values, afresh=True)
-        if results is computed:
-            return computed
-        unshared = {id(array): array for array in computed}
-        return [unshared.pop(id(y)) if id(y) in unshared else exported(y) for y in results]
-
-    def call(self, values: Values, afresh: bool = False) -> tuple[Values, list[Array]]:
-        """The results, and some arrays that nothing else refers to.
-
-        With `afresh`, no stage from the cache is used.
-        """
-        program = self
-        while True:
-            forms = [(x.shape, x.dtype) if type(x) is np.ndarray else _form(x) for x in values]
-            for position in program.static:
-                forms.append(_contents(values[position]))
-            stages, key = program._stages, tuple(forms)
-            stage = stages.get(key)
-            if stage is None or (afresh and stage.is_restored):
-                stage = stages[key] = program._new_stage(values, afresh)
-                if len(stages) > MAX_PLANS:
-                    stages.popitem(last=False)
-            stages.move_to_end(key)
-            computed = stage.plan(values)
-            if stage.picks is None:
-                return computed, computed
-            known = [*values, *computed, *stage.constants]
-            values = [known[position] for position in stage.picks]
-            if stage.host:
-                values = stage.host(values)
-            if stage.rest is None:
-                return values, computed
-            program = stage.rest
-
-    def _new_stage(self, values: Values, afresh: bool) -> Stage:
-        name = self._stage_name(values)
-        stage = self.stored.restore(name) if self.stored and name and not afresh else None
-        return stage or self.prepare(values, name)
-
-    def _stage_name(self, values: Values) -> str:
-        """Empty if the cache cannot hold a stage for these values."""
-        if not self.stored or not self.name or not all(x is None or is_plain(x) for x in values):
-            return ""
-        forms = [None if x is None else (x.shape, x.dtype.name) for x in values]
-        contents = (_contents(values[position]) or b"" for position in self.static)
-        return digest(self.name, repr(forms), *contents)
-
-    def prepare(self, values: Values, name: str) -> Stage:
-        raise CacheMiss
+    def raise_first(self, words: Array) -> None:
+        """Raise the error of the first check that has failed, if any has."""
+        for number, (failed, index, size) in enumerate(words.reshape(-1, FAULT_WORDS).tolist()):
+            if failed:
+                raise self._explain[number](index, size) if self._explain else CacheMiss
 
 
-def is_plain(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not value.dtype.hasobject
-
-
-def _form(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.dtype, value.kind
-    return (value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else type(value)
-
-
-def _contents(value: Any) -> Any:
-    array = value.data if isinstance(value, Tensor) else value
-    if not isinstance(array, np.ndarray | np.generic):
-        return None
-    return tuple(array.flat) if array.dtype.hasobject else array.tobytes()
+def _call_host(
+    call: HostCall,
+    read: Callable[[], Iterable[Array]],
+    checks: _BoundsChecks | None,
+    writers: Sequence[Callable[[Array], None]],
+) -> None:
+    operands = [*read()]
+    if checks and (words := operands.pop()).any():
+        checks.raise_first(words)
+    for write, result in zip(writers, call.compute(operands), strict=True):
+        write(result)

@@ -13,7 +13,7 @@ from nnkit.support.host import usable_cores
 from nnkit.support.log import note_no_effect, note_once
 
 if TYPE_CHECKING:
-    from nnkit.kernels.launch import Device
+    from nnkit.kernels.device import Device
 
 MAX_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
@@ -57,7 +57,7 @@ def session_options(
 def open_device(
     backend: str, device: int | str | None, threads: int | None, fallback: bool
 ) -> Device[Any] | None:
-    """None means NumPy."""
+    """Open a backend's device. The result is None where NumPy is to do the work."""
     if backend == "cl":
         require_own_opencl()
         from nnkit.kernels.opencl.device import OpenClDevice

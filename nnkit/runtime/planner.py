@@ -5,24 +5,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from nnkit.compiler.build_plan import build_plan
 from nnkit.compiler.pipeline import optimize
-from nnkit.compiler.schedule.schedule import schedule
-from nnkit.compiler.schedule.scheduler import HostStep
+from nnkit.compiler.plan import Plan
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.launch import Device
+from nnkit.kernels.buffer import Buffer
+from nnkit.kernels.device import Device
 from nnkit.ops.core.decompose import is_bookkeeping
 from nnkit.ops.interpreter import run_graph
 from nnkit.ops.tensor.control_flow import loop_operands, scan_operands
 from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.passes.specialize import Specialized, static_inputs
 from nnkit.runtime.cache.plan_store import PlanStore
-from nnkit.runtime.executor import Program, Stage, Values
+from nnkit.runtime.executor import Executor
 from nnkit.runtime.fork_safety import preparing
-from nnkit.runtime.plan import bound_plan
+from nnkit.runtime.program import Program, Stage, Values
 from nnkit.runtime.values import as_tensor, as_value, exported, imported
 from nnkit.runtime.weights import DeviceWeights
 from nnkit.support.disk_cache import digest
+from nnkit.support.parallel import in_parallel
 
 Inputs = Sequence[Tensor | None]
 
@@ -50,11 +52,11 @@ class Compiled(Program):
         lenient: bool,
         on_fallback: Callable[[list[Node]], None],
         weights: DeviceWeights | None = None,
-        stored: PlanStore | None = None,
+        store: PlanStore | None = None,
         name: str = "",
         fixed: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
-        super().__init__(static_inputs(graph), name, stored)
+        super().__init__(static_inputs(graph), name, store)
         self.containers = [(i, x) for i, x in enumerate(graph.inputs) if x.is_container]
         self._graph, self._device, self._lenient = graph, device, lenient
         self._on_fallback, self._weights = on_fallback, weights or DeviceWeights(device)
@@ -63,29 +65,40 @@ class Compiled(Program):
     def _part(
         self, graph: Graph, lenient: bool, name: str = "", fixed: dict[Tensor, Tensor] | None = None
     ) -> "Compiled":
-        shared = self._on_fallback, self._weights, self.stored
+        shared = self._on_fallback, self._weights, self.store
         return Compiled(graph, self._device, lenient, *shared, name, fixed)
 
-    def prepare(self, values: Values, name: str) -> Stage:
+    def compile_stage(self, values: Values, name: str) -> Stage:
         with preparing() as notes:
-            inputs = self._inputs([as_tensor(value) for value in values])
-            found, graph = optimize(self._graph, inputs, self._device.target, self._lenient)
-            steps = schedule(graph, self._device.target)
-            in_numpy = [step.node for step in steps.steps if isinstance(step, HostStep)]
-            in_numpy += [node for node in found.host.nodes if not is_bookkeeping(node)]
+            inputs, target = self._inputs([as_tensor(x) for x in values]), self._device.target
+            parts, graph = optimize(self._graph, inputs, target, self._lenient)
+            positions = {x: i for i, x in enumerate([*inputs, *parts.ready.outputs])}
+            plan, constants = build_plan(graph, target, [positions[x] for x in parts.ready.inputs])
+            in_numpy = [*plan.host_nodes, *(x for x in parts.host.nodes if not is_bookkeeping(x))]
             if in_numpy:
                 self._on_fallback(in_numpy)
-            positions = {x: i for i, x in enumerate([*inputs, *found.ready.outputs])}
-            fed = [positions[x] for x in found.ready.inputs]
-            stored = self.stored if name and not found.host.nodes else None
-            to_store = stored is not None and stored.has_room
-            plan, blueprint = bound_plan(graph, steps, fed, self._device, self._weights, to_store)
-            stage = self._stage(
-                plan, found, [positions[x] for x in found.sources], len(inputs), name
-            )
-            if stored and blueprint:
-                stored.keep(name, blueprint, stage, notes)
+            is_storable = name and not plan.host_nodes and not parts.host.nodes
+            store = self.store if is_storable and self.store and self.store.has_room else None
+            executor = self._load(plan, constants, to_store=store is not None)
+            sources = [positions[x] for x in parts.sources]
+            stage = self._stage(executor, parts, sources, len(inputs), name)
+            if store and (locations := self._weights.locations(constants)) is not None:
+                store.save(name, plan, locations, stage, notes)
             return stage
+
+    def _load(self, plan: Plan, constants: list[Buffer], to_store: bool) -> Executor:
+        """Load a new plan on the device. Its kernels are compiled while its weights are packed."""
+        memory: list[Any] = []
+
+        def load_weights() -> None:
+            memory.extend(self._weights.load(constants, to_store))
+
+        build = partial(self._device.build, plan.kernels)
+        in_parallel([load_weights, build], 2 if constants else 1)
+        if to_store:  # as when it is read back, it holds no node, and so none of their constants
+            for table in plan.tables:
+                table.launches = ()
+        return Executor(plan, self._device, memory)
 
     def _inputs(self, given: Inputs) -> list[Tensor | None]:
         inputs = [
@@ -99,14 +112,14 @@ class Compiled(Program):
 
     def _stage(
         self,
-        plan: Callable[[Values], list[Any]],
-        found: Specialized,
+        executor: Executor,
+        parts: Specialized,
         sources: list[int],
         given: int,
         name: str,
     ) -> Stage:
         """`sources` says where the host's inputs are, among the `given` and then the computed."""
-        graph, known = found.host, given + len(found.ready.outputs)
+        graph, known = parts.host, given + len(parts.ready.outputs)
         host, picks, constants = None, sources, []
         if graph.nodes:
             bodies = {body: self._body(node) for node in graph.nodes for body in node.subgraphs}
@@ -116,11 +129,13 @@ class Compiled(Program):
             places = [*sources, *range(known, known + len(fixed))]
             where = dict(zip([*graph.inputs, *fixed], places, strict=True))
             picks, constants = [where[y] for y in graph.outputs], [as_value(y) for y in fixed]
-        if found.rest is None:
+        if parts.rest is None:
             is_direct = host is None and picks == [*range(given, known)]
-            return Stage(plan, None if is_direct else picks, constants, host, None)
-        rest_name = name and digest(name, repr(picks), *(x.name for x in found.rest.inputs))
-        return Stage(plan, picks, constants, host, self._part(found.rest, self._lenient, rest_name))
+            return Stage(executor, None if is_direct else picks, constants, host, None)
+        rest_name = name and digest(name, repr(picks), *(x.name for x in parts.rest.inputs))
+        return Stage(
+            executor, picks, constants, host, self._part(parts.rest, self._lenient, rest_name)
+        )
 
     def _body(self, node: Node) -> "Compiled":
         """The constants that all iterations share are built into the plans, like any weights."""

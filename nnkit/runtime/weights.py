@@ -1,81 +1,81 @@
-"""Give a plan its constants from the cache's packs, and pack those that are not there yet."""
+"""Put a new plan's constants on the device, by way of the cache's weight files if there are any."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from nnkit.graph.dtypes import Array
-from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
-from nnkit.kernels.cpu.device import CpuDevice
-from nnkit.kernels.cpu.thread_pool import aligned, aligned_zeros
-from nnkit.kernels.launch import Device
-from nnkit.runtime.cache.weight_store import WeightStore
+from nnkit.kernels.buffer import Buffer, Contents
+from nnkit.kernels.cpu.device import aligned, aligned_zeros
+from nnkit.kernels.device import SLACK_BYTES, Device
+from nnkit.runtime.cache.weight_store import Location, WeightStore
 from nnkit.support.disk_cache import digest
 from nnkit.support.progress import progress
 
-MIN_WORTH_A_PACK = 1 << 18  # bytes, unless a stored plan needs them
-MAX_PACKS_WRITTEN = 16  # by one session, however many sizes it meets
+MIN_FILE_BYTES = 1 << 18  # less is not worth a file, unless a stored plan needs it
+MAX_FILES_WRITTEN = 16  # by one session, however many sizes it meets
 
 
 class DeviceWeights:
-    """Without `packs`, they live on the device alone.
+    """The packed weights of one session. Without a `store`, they live on the device alone.
 
-    setting  Names all that packing goes by, beside the device.
+    setting  Names all that packing depends on, beside the device.
     release  Called as large weights are packed, to let go of what they were packed from.
     """
 
     def __init__(
         self,
         device: Device[Any],
-        weight_store: WeightStore | None = None,
+        store: WeightStore | None = None,
         setting: str = "",
         release: Callable[[], None] = lambda: None,
     ) -> None:
-        self._device, self._weight_store, self._release = device, weight_store, release
-        self._prefix = digest(setting, device.name, repr(device.target))
-        self._places: dict[str, tuple[str, int]] = {}  # by key: the pack, and the offset in it
+        self._device, self._store, self._release = device, store, release
+        self._prefix = digest(setting, device.identity)
+        self._locations: dict[str, Location] = {}
         self._indexed: set[str] = set()
         self._written = 0
 
-    def place(self, buffer: Buffer) -> tuple[str, int] | None:
-        return self._places.get(_key(buffer))
+    def locations(self, buffers: Sequence[Buffer]) -> list[Location] | None:
+        """Where the store has each of these constants. None unless it has them all."""
+        return None if self._missing(buffers) else [self._locations[_key(x)] for x in buffers]
 
-    def memory(self, buffers: Sequence[Buffer], all_packed: bool) -> dict[Buffer, Any]:
-        """With `all_packed`, even a few small weights get a pack, if the cache takes one."""
-        if self._weight_store is not None and self._missing(buffers):
-            for name in set(self._weight_store.names(self._prefix)) - self._indexed:
-                self._index(self._weight_store, name)
+    def load(self, buffers: Sequence[Buffer], store_all: bool) -> list[Any]:
+        """Each constant's memory. With `store_all`, even a few small ones are written to a file."""
+        if self._store is not None and self._missing(buffers):
+            for name in set(self._store.names(self._prefix)) - self._indexed:
+                self._read_index(self._store, name)
             missing = self._missing(buffers)
-            is_worthwhile = all_packed or _total(missing) >= MIN_WORTH_A_PACK
-            if missing and is_worthwhile and self._written < MAX_PACKS_WRITTEN:
-                self._pack(self._weight_store, missing)
-        found = {buffer: self._packed(buffer) for buffer in buffers if self.place(buffer)}
+            is_worthwhile = store_all or _total(missing) >= MIN_FILE_BYTES
+            if missing and is_worthwhile and self._written < MAX_FILES_WRITTEN:
+                self._write(self._store, missing)
+        found = {x: self._map(x) for x in buffers if _key(x) in self._locations}
         others = [buffer for buffer in buffers if buffer not in found]
         with _progress(others) as advance:
             for buffer in others:
-                found[buffer] = self._device.constant(buffer)
+                found[buffer] = self._device.constant(buffer.size, _contents(buffer))
                 advance()
-        return found
+        return [found[buffer] for buffer in buffers]
 
     def _missing(self, buffers: Sequence[Buffer]) -> list[Buffer]:
-        return list({_key(each): each for each in buffers if not self.place(each)}.values())
+        by_key = {_key(buffer): buffer for buffer in buffers}
+        return [buffer for key, buffer in by_key.items() if key not in self._locations]
 
-    def _index(self, weight_store: WeightStore, name: str) -> None:
-        """Of two packs with one weight, the first stays, so that a plan maps few."""
-        if index := weight_store.index(name):
+    def _read_index(self, store: WeightStore, name: str) -> None:
+        """Learn what a file holds. A weight keeps its first location, so that plans map few."""
+        if index := store.index(name):
             self._indexed.add(name)
-            self._places = {key: (name, offset) for key, offset in index.items()} | self._places
+            for key, offset in index.items():
+                self._locations.setdefault(key, (name, offset))
 
-    def _pack(self, weight_store: WeightStore, buffers: list[Buffer]) -> None:
+    def _write(self, store: WeightStore, buffers: list[Buffer]) -> None:
         def pieces() -> Iterator[Array]:
             for buffer, size in zip(buffers, sizes, strict=True):
                 yield from _pieces(buffer, size)
-                if size >= MIN_WORTH_A_PACK:
+                if size >= MIN_FILE_BYTES:
                     self._release()
                 advance()
 
@@ -85,18 +85,14 @@ class DeviceWeights:
         self._written += 1
         with _progress(buffers) as advance:
             index = dict(zip(keys, accumulate(sizes, initial=0), strict=False))
-            if weight_store.write(name, index, pieces(), sum(sizes)):
-                self._index(weight_store, name)
+            if store.write(name, index, pieces(), sum(sizes)):
+                self._read_index(store, name)
 
-    def _packed(self, buffer: Buffer) -> Any:
-        name, offset = self._places[_key(buffer)]
-        pack = self._weight_store.mapped(name) if self._weight_store else None
-        assert pack is not None
-        if isinstance(self._device, CpuDevice):
-            return pack[offset : offset + buffer.size + SLACK_BYTES]
-        data = pack[offset : offset + buffer.size]
-        contents = replace(_contents(buffer), fill=partial(np.copyto, src=data), exact=None)
-        return self._device.constant(replace(buffer, contents=contents))
+    def _map(self, buffer: Buffer) -> Any:
+        name, offset = self._locations[_key(buffer)]
+        mapped = self._store.mapped(name) if self._store else None
+        assert mapped is not None
+        return self._device.mapped_constant(_contents(buffer).key, buffer.size, mapped[offset:])
 
 
 def _contents(buffer: Buffer) -> Contents:
@@ -113,7 +109,7 @@ def _total(buffers: Sequence[Buffer]) -> int:
 
 
 def _progress(buffers: Sequence[Buffer]) -> AbstractContextManager[Callable[[], None]]:
-    return progress("packing weights", len(buffers) * (_total(buffers) >= MIN_WORTH_A_PACK))
+    return progress("packing weights", len(buffers) if _total(buffers) >= MIN_FILE_BYTES else 0)
 
 
 def _pieces(buffer: Buffer, size: int) -> Iterator[Array]:

@@ -25,8 +25,10 @@ W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)
 OTHERS = {"__future__", "_blake2", "_json", "atexit", "copy", "dataclasses", "gc", "json", "mmap"}
 OTHERS |= {"resource", "runpy", "signal", "threading", "zlib", "importlib", "org", "errno"}
 # The parts of nnkit that it must do without.
-HEAVY = ("analysis", "compiler", "conversion", "ops", "passes", "validation", "graph.model")
+HEAVY = ("analysis", "conversion", "ops", "passes", "validation", "graph.model")
 HEAVY += ("kernels.launch", "kernels.opencl", "commands.app", "formats.load", "formats.onnx")
+HEAVY += ("compiler.build_plan", "compiler.memory", "compiler.passes", "compiler.pipeline")
+HEAVY += ("compiler.schedule", "kernels.buffer")
 HEAVY += ("formats.circle", "runtime.planner", "support.disk_cache_eviction")
 
 

@@ -80,8 +80,8 @@ def test_the_kernels_are_standard_opencl_c(forced, monkeypatch, tmp_path):
     """For a 32-bit device with no extensions, and so without doubles."""
     kernels = {}
 
-    def bind(self, launches, memory):
-        kernels.update({launch.kernel.name: launch.kernel for launch in launches})
+    def bind(self, table, blocks):
+        kernels.update({kernel.name: kernel for kernel in table.kernels})
         return lambda: None
 
     monkeypatch.setattr(OpenClDevice, "bind", bind)

@@ -19,10 +19,10 @@ import numpy as np
 
 from helpers.cli import ROOT, require_program
 from nnkit.kernels import launch
-from nnkit.kernels.buffer import SLACK_BYTES
 from nnkit.kernels.codegen import source
 from nnkit.kernels.cpu.cc import _FLAGS
 from nnkit.kernels.cpu.device import vector_target
+from nnkit.kernels.device import SLACK_BYTES, Device
 from nnkit.runtime import open_device
 
 BUILT = ROOT / ".pytest_cache/arm"
@@ -67,11 +67,13 @@ class Remote:
     address: int
 
 
-class ArmDevice(launch.Device):
+class ArmDevice(Device):
+    identity = "emulated Arm"
+
     def __init__(self, compiler, process, threads):
         super().__init__()
         self.name, self.target = "emulated Arm", vector_target(compiler, threads)
-        self.entries = {}
+        self.threads, self.entries = threads, {}
         self._compiler, self._process = compiler, process
         self._ask(Request.CREATE_POOL, 0, threads)
 
@@ -99,24 +101,27 @@ class ArmDevice(launch.Device):
     def write(self, memory, array, offset=0):
         self._ask(Request.WRITE, memory.address + offset, array.nbytes, array.tobytes())
 
-    def read(self, memory, array, offset=0):
-        data = self._ask(Request.READ, memory.address + offset, array.nbytes)
-        array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
+    def read(self, reads):
+        for memory, array, offset in reads:
+            data = self._ask(Request.READ, memory.address + offset, array.nbytes)
+            array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
 
-    def build(self, kernels):
-        for kernel in kernels - self.entries.keys():
+    def build(self, kernels, keys=()):
+        for kernel in set(kernels) - self.entries.keys():
             path = self._compiler.build(source(kernel, "c"), _FLAGS)
             name = self._holding(np.frombuffer(bytes(path) + b"\0", np.uint8))
             self.entries[kernel] = self._ask(Request.LOAD, name.address, 0)
+        return []
 
-    def bind(self, launches, memory):
-        def step(launch):
-            row = launch.encoded(lambda view: memory[view.buffer].address + view.byte_offset)
-            arguments = self._holding(np.array(row, np.int64))
-            return self.entries[launch.kernel], arguments.address, launch.tasks
-
-        steps = self._holding(np.array([step(launch) for launch in launches], np.int64))
-        return lambda: self._ask(Request.RUN, steps.address, len(launches))
+    def bind(self, table, blocks):
+        arguments = table.relocate([block.address for block in blocks])
+        first = self._holding(arguments).address
+        rows = [
+            (self.entries[table.kernels[kernel]], first + 8 * start, arguments[start])
+            for kernel, start, _ in table.rows
+        ]
+        steps = self._holding(np.array(rows, np.int64))
+        return lambda: self._ask(Request.RUN, steps.address, len(rows))
 
 
 @contextmanager

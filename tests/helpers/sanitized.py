@@ -21,9 +21,9 @@ import nnkit
 from helpers.case import assert_same
 from nnkit.compiler import memory
 from nnkit.kernels import codegen, launch
-from nnkit.kernels.buffer import SLACK_BYTES
 from nnkit.kernels.cpu.device import CpuDevice
-from nnkit.runtime import model_source, plan
+from nnkit.kernels.device import SLACK_BYTES, Device
+from nnkit.runtime import model_source
 
 FLAG = "-fsanitize=address"
 QUICKER = "--param=asan-instrumentation-with-call-threshold=0"  # to compile: a check is a call
@@ -97,12 +97,13 @@ def check_slack():
 def instrument():
     def build(owner, kernels, build=CpuDevice.build):
         ran.update(kernel.name for kernel in kernels)
-        build(owner, kernels)
+        return build(owner, kernels)
 
     assert is_active()
     os.environ.pop("LD_PRELOAD")  # the compiler is slower under it
     CpuDevice.allocate, CpuDevice.upload, CpuDevice.build = _allocate, _upload, build
-    plan.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
+    CpuDevice.allocate_arena = Device.allocate_arena
+    memory.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     model_source.is_settled = lambda *_: False  # the cache would keep many buffers in one mapping
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 

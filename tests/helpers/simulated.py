@@ -17,10 +17,9 @@ from helpers.case import assert_same
 from helpers.models import gpu_samples, kernel_samples
 from nnkit.compiler import memory
 from nnkit.kernels import codegen, launch
-from nnkit.kernels.buffer import SLACK_BYTES
+from nnkit.kernels.device import SLACK_BYTES
 from nnkit.kernels.opencl import device as opencl_device
 from nnkit.kernels.opencl import discovery, probe, programs
-from nnkit.runtime import plan
 
 PATTERN = np.full(SLACK_BYTES, 0xFF, np.uint8)  # NaNs, which spoil any result that uses them
 
@@ -41,16 +40,16 @@ class CheckedDevice(opencl_device.OpenClDevice):
         self.buffers.append((self, result, size))
         return result
 
-    def bind(self, launches, memory):
-        self.ran.update(launch.kernel.name for launch in launches)
-        return super().bind(launches, memory)
+    def bind(self, table, blocks):
+        self.ran.update(kernel.name for kernel in table.kernels)
+        return super().bind(table, blocks)
 
 
 def check_slack():
     while CheckedDevice.buffers:
         owner, buffer, size = CheckedDevice.buffers.pop()
         found = np.empty_like(PATTERN)
-        owner.read(buffer, found, size)
+        owner.read([(buffer, found, size)])
         assert (found == PATTERN).all(), "a kernel stored into the slack"
 
 
@@ -59,7 +58,7 @@ def simulate(kind, lanes):
     discovery.find_devices = lambda: [replace(found, kind=kind)]
     opencl_device.abilities = lambda _: probe.Abilities(lanes, 32 if lanes == 16 else 16, False)
     opencl_device.OpenClDevice = CheckedDevice
-    plan.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
+    memory.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 
 

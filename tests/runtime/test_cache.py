@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 
 import nnkit
 from nnkit.kernels.cpu import cc
-from nnkit.kernels.launch import Device
+from nnkit.kernels.cpu import device as cpu_device
+from nnkit.kernels.device import Device
+from nnkit.kernels.opencl import discovery
 from nnkit.runtime.cache import model_cache, weight_store
 from nnkit.support import disk_cache, disk_cache_eviction, fingerprint
 
@@ -89,6 +92,35 @@ def test_the_interface_and_its_refusals_need_no_model(model):
 def test_other_options_get_other_plans(model, options):
     assert_served(model, [X], [X @ W], False, **options)
     assert_served(model, [X], [X @ W], **options)
+    assert_served(model, [X], [X @ W])
+
+
+def test_cl_has_stored_plans_of_its_own(model, opencl):
+    for from_cache in (False, True):
+        assert_served(model, [X], [X @ W], from_cache, backend="cl")
+    assert_served(model, [X], [X @ W])
+    assert len(cached("*.plan")) == 2
+
+
+@pytest.mark.parametrize("change", ["driver", "schedules", "compute units"])
+def test_another_opencl_device_gets_other_plans(model, opencl, monkeypatch, change):
+    assert_served(model, [X], [X @ W], False, backend="cl")
+    found, options = discovery.choose_device(None), {}
+    if change == "driver":
+        monkeypatch.setattr(discovery, "find_devices", lambda: [replace(found, version="later")])
+    elif change == "schedules":
+        monkeypatch.setenv("NNKIT_CL_SCHEDULES", "gpu" if found.kind == "cpu" else "cpu")
+    elif nnkit.Session(model, "cl", threads=1).threads < nnkit.Session(model, "cl").threads:
+        options = {"threads": 1}
+    else:
+        pytest.skip("the device cannot be divided")
+    for from_cache in (False, True):
+        assert_served(model, [X], [X @ W], from_cache, backend="cl", **options)
+
+
+def test_a_stored_plan_compiles_the_kernels_that_the_cache_has_lost(model, monkeypatch):
+    monkeypatch.setattr(cpu_device, "_entries", {})
+    monkeypatch.setattr(cpu_device, "cached_library", lambda key: None)
     assert_served(model, [X], [X @ W])
 
 
@@ -287,10 +319,12 @@ def test_the_values_that_a_plan_depends_on_are_part_of_its_name(saved):
             assert_served(path, [x, np.array(shape)], [x.reshape(shape)], from_cache)
 
 
-def test_a_bad_index_in_a_stored_plan_is_explained(saved):
+def test_a_bad_index_in_a_stored_plan_is_explained(saved, compiled_backend):
     path = settled(saved(onnx_op("Gather", Const(W), np.array([1, 2]))))
-    assert_served(path, [[1, 2]], [W[1:3]], False)
-    session = nnkit.Session(path)
+    assert_served(path, [[1, 2]], [W[1:3]], False, backend=compiled_backend)
+    session = nnkit.Session(path, compiled_backend)
+    assert_same(session.run([[1, 2]]), [W[1:3]])
+    assert not is_loaded(session)
     for _ in range(2):
         with pytest.raises(nnkit.UsageError, match=r"(?s)Gather.*index 600 is outside"):
             session.run([[1, 600]])
@@ -329,7 +363,7 @@ def test_a_model_with_work_on_the_host_maps_its_weights(saved, compiled_backend,
     assert_served(path, [X], expected, False, backend=compiled_backend)
     (written,) = [pack.stat().st_ino for pack in cached("*.weights")]
     uploaded, real = [], Device.constant
-    monkeypatch.setattr(Device, "constant", lambda d, b: uploaded.append(b.contents) or real(d, b))
+    monkeypatch.setattr(Device, "constant", lambda d, n, c: uploaded.append(c) or real(d, n, c))
     assert_served(path, [X], expected, False, backend=compiled_backend)
     assert [pack.stat().st_ino for pack in cached("*.weights")] == [written]
     assert all(getattr(contents.fill, "func", None) is np.copyto for contents in uploaded)

@@ -34,10 +34,10 @@ def _scan(s: Scheduler, node: Node) -> list[View]:
     states, sequences = views[:count], views[count:][: node.attrs["sequences"]]
     shared = views[count + len(sequences) :]
     stacks = [View.allocate(y.type, y.sizes) for y in node.outputs[count:]]
-    total, guards, steps = sequences[0].shape[0], len(s.result.guards), list[_Step]()
+    total, guards, steps = sequences[0].shape[0], len(s.result.checked), list[_Step]()
     while len(steps) < total:
         number, start = len(steps), len(s.result.steps)
-        if number == SCHEDULED_STEPS and len(s.result.guards) == guards and _repeats(*steps[-3:]):
+        if number == SCHEDULED_STEPS and len(s.result.checked) == guards and _repeats(*steps[-3:]):
             for _ in range(number, total):
                 steps.append(_following(*steps[-2:]))
                 s.result.steps += steps[-1].launches

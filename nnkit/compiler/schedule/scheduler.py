@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.compiler.plan import FAULT_WORDS
 from nnkit.compiler.schedule import elementwise
 from nnkit.compiler.schedule.fused_expr import FusedExpr, is_fusable
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, DType
@@ -17,8 +18,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Buffer, Contents, View, dense_strides
 from nnkit.kernels.codegen import Kernel
 from nnkit.kernels.launch import DeviceTraits, Launch
-
-FAULT_WORDS = 3  # a flag, the index and the axis's size
 
 
 @dataclass(frozen=True)
@@ -34,21 +33,13 @@ class HostStep:
         return [view for view in (*self.inputs, *self.outputs) if view is not None]
 
 
-@dataclass(frozen=True)
-class BoundsCheck:
-    """A launch that checks its indices, and reports at this place in the fault buffer."""
-
-    node: Node
-    position: int
-
-
 @dataclass
 class Schedule:
     inputs: list[View] = field(default_factory=list)
     outputs: list[View | None] = field(default_factory=list)  # None for a constant
     steps: list[Launch | HostStep] = field(default_factory=list)
     faults: Buffer = field(default_factory=lambda: Buffer(0))
-    guards: list[BoundsCheck] = field(default_factory=list)
+    checked: list[Node] = field(default_factory=list)  # those that report to `faults`, in order
 
 
 @dataclass(frozen=True)
@@ -242,8 +233,8 @@ class Scheduler:
 
     def guard(self) -> View:
         """Room in the fault buffer for the launch that comes next."""
-        position = len(self.result.guards) * FAULT_WORDS
-        self.result.guards.append(BoundsCheck(self.node, position))
+        position = len(self.result.checked) * FAULT_WORDS
+        self.result.checked.append(self.node)
         self.result.faults.size += FAULT_WORDS * INT64.itemsize
         return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
 

@@ -1,70 +1,69 @@
-"""Host memory, compiled kernels and the thread pool, as a `Device`."""
+"""The `cpu` backend's device: host memory, kernels compiled from C, and the thread pool.
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
-from itertools import pairwise
+A warm run imports this module, so what only compiling or profiling needs is imported late.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
-from nnkit.graph.timeline import RECORDING, Event
-from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents, View
 from nnkit.kernels.codegen import Kernel, source
-from nnkit.kernels.cpu.cc import Compiler
-from nnkit.kernels.cpu.thread_pool import (
-    Batch,
-    BoundBatch,
-    aligned_zeros,
-    load_kernel,
-    pool_library,
-)
-from nnkit.kernels.launch import Device, DeviceTraits, Launch
+from nnkit.kernels.cpu.cc import Compiler, cached_library
+from nnkit.kernels.cpu.thread_pool import PoolJob, pool_library
+from nnkit.kernels.device import SLACK_BYTES, Device, LaunchTable, Region
 from nnkit.support.host import processor_name, usable_cores
-from nnkit.support.parallel import in_parallel
-from nnkit.support.progress import progress
+
+if TYPE_CHECKING:
+    from nnkit.kernels.buffer import Contents
+    from nnkit.kernels.launch import DeviceTraits, Launch
+
+ALIGNMENT = 64
+
+_entries: dict[str, int] = {}  # each kernel's address, by its library's key; none is ever unloaded
 
 
-@cache
-def _key(compiler: Compiler, kernel: Kernel) -> str:
-    return compiler.key(source(kernel, "c"))
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
-class _Place(int):
-    """An offset among a launch's arguments, which knows the number of its buffer."""
-
-    buffer: int
-
-
-class Bound:
-    """Runs launches. `batch` is what the cache keeps of them, and numbers these `buffers`."""
-
-    def __init__(
-        self, launches: Sequence[Launch], batch: Batch, buffers: list[Buffer], bound: BoundBatch
-    ) -> None:
-        self._launches, self.batch, self.buffers = launches, batch, buffers
-        self.unrecorded = bound.run  # it holds no node, and so none of their constants
-
-    def __call__(self) -> None:
-        if (events := RECORDING.get()) is None:
-            return self.unrecorded()
-        stamps = np.zeros(len(self._launches) + 1, INT64)
-        self.unrecorded(stamps.ctypes.data)
-        for launch, (start, end) in zip(self._launches, pairwise(stamps.tolist()), strict=True):
-            events.append(Event("kernel", start, end, launch.node, launch))
-        return None
+def aligned_zeros(size: int) -> Array:
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % ALIGNMENT :]
 
 
 class CpuDevice(Device[Array]):
-    """Raises Unsupported if the compiler turns out not to work."""
+    """Runs kernels in this process. Raises Unsupported if the compiler turns out not to work."""
 
     def __init__(self, compiler: Compiler, threads: int) -> None:
         super().__init__()
-        self.name, self.target = processor_name(), vector_target(compiler, threads)
-        self._compiler = compiler
-        pool_library(compiler)
+        self.name, self.threads = processor_name(), threads
+        self._compiler, self._pool_library = compiler, pool_library(compiler)
+        self._keys: dict[Kernel, str] = {}  # of the kernels that are built
+
+    @cached_property
+    def target(self) -> DeviceTraits:  # type: ignore[override]
+        return vector_target(self._compiler, self.threads)
+
+    @property
+    def identity(self) -> str:
+        return f"cpu, {self._compiler.identity}, {self.threads} threads"
 
     def allocate(self, size: int) -> Array:
         return aligned_zeros(size + SLACK_BYTES)
+
+    def allocate_arena(self, sizes: Sequence[int]) -> list[Array]:
+        """The slots are in one piece, which may get huge pages."""
+        starts = list(accumulate((aligned(size + SLACK_BYTES) for size in sizes), initial=0))
+        arena = aligned_zeros(starts[-1])
+        return [arena[start:end] for start, end in pairwise(starts)]
 
     def upload(self, size: int, contents: Contents) -> Array:
         if contents.exact and (data := contents.exact()).flags.c_contiguous and data.flags.aligned:
@@ -73,63 +72,92 @@ class CpuDevice(Device[Array]):
         contents.fill(memory[:size])
         return memory
 
+    def mapped_constant(self, key: str, size: int, data: Array) -> Array:
+        """Kernels read the mapping itself."""
+        return data[: size + SLACK_BYTES]
+
     def write(self, memory: Array, array: Array, offset: int = 0) -> None:
         np.ndarray(array.shape, array.dtype, memory.data, offset)[...] = array
 
-    def read(self, memory: Array, array: Array, offset: int = 0) -> None:
-        array[...] = np.ndarray(array.shape, array.dtype, memory.data, offset)
+    # Every call goes through these two functions, so neither runs any Python code.
 
-    def build(self, kernels: set[Kernel]) -> None:
+    def writer(self, region: Region, blocks: Sequence[Array]) -> Callable[[Array], None]:
+        return partial(operator.setitem, _array(region, blocks), ...)
+
+    def reader(
+        self, regions: Sequence[Region], blocks: Sequence[Array]
+    ) -> Callable[[], Iterable[Array]]:
+        return partial(map, np.ndarray.copy, [_array(region, blocks) for region in regions])
+
+    def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
+        keys = keys or [_library_key(self._compiler, kernel) for kernel in kernels]
+        by_kernel = dict(zip(kernels, keys, strict=True))
+        if missing := {source(k, "c") for k, key in by_kernel.items() if not _load_entry(key)}:
+            self._compile(missing)
+        self._keys.update(by_kernel)
+        return list(keys)
+
+    def _compile(self, sources: set[str]) -> None:
+        from nnkit.support.parallel import in_parallel
+        from nnkit.support.progress import progress
+
         def compile_one(text: str) -> None:
-            load_kernel(self._compiler.key(text), self._compiler.load(text))
+            _load_entry(self._compiler.key(text), self._compiler.load(text))
             advance()
 
-        missing = {source(k, "c") for k in kernels if not load_kernel(_key(self._compiler, k))}
-        if missing:
-            longest_first = sorted(missing, key=len, reverse=True)
-            with progress("compiling kernels", len(missing)) as advance:
-                in_parallel([partial(compile_one, text) for text in longest_first], usable_cores())
+        longest_first = sorted(sources, key=len, reverse=True)
+        with progress("compiling kernels", len(sources)) as advance:
+            in_parallel([partial(compile_one, text) for text in longest_first], usable_cores())
 
-    def bind(
-        self, launches: Sequence[Launch], memory: Mapping[Buffer, Array]
-    ) -> Callable[[], None]:
-        batch, buffers = self._encoded(launches)
-        addresses = [memory[buffer].ctypes.data for buffer in buffers]
-        bound = BoundBatch(batch, addresses, self._compiler, self.target.workers)
-        return Bound(launches, batch, buffers, bound)
+    def bind(self, table: LaunchTable, blocks: Sequence[Array]) -> Callable[[], None]:
+        entries = np.array([_entries[self._keys[kernel]] for kernel in table.kernels], INT64)
+        arguments = table.relocate([block.ctypes.data for block in blocks])
+        kernels, starts, _ = table.rows.T
+        job = PoolJob(self._pool_library, self.threads, entries[kernels], arguments, starts)
+        return _recordable(job, table.launches) if table.launches else job.run
 
-    def _encoded(self, launches: Sequence[Launch]) -> tuple[Batch, list[Buffer]]:
-        buffers: dict[Buffer, int] = {}
-        kernels: dict[Kernel, int] = {}
 
-        def place(view: View) -> int:
-            offset = _Place(view.byte_offset)
-            offset.buffer = buffers.setdefault(view.buffer, len(buffers))
-            return offset
+def _array(region: Region, blocks: Sequence[Array]) -> Array:
+    return np.ndarray(region.shape, region.dtype, blocks[region.block].data, region.offset)
 
-        steps, arguments = [], list[int]()
-        for launch in launches:
-            kernel = kernels.setdefault(launch.kernel, len(kernels))
-            steps.append((kernel, len(arguments), launch.tasks))
-            arguments += launch.encoded(place)
-        places = [(at, value.buffer) for at, value in enumerate(arguments) if type(value) is _Place]
-        batch = Batch(
-            [_key(self._compiler, kernel) for kernel in kernels],
-            np.array(steps, INT64).reshape(-1, 3),
-            np.array(arguments, INT64),
-            np.array(places, INT64).reshape(-1, 2),
-        )
-        return batch, list(buffers)
+
+@cache
+def _library_key(compiler: Compiler, kernel: Kernel) -> str:
+    return compiler.key(source(kernel, "c"))
+
+
+def _load_entry(key: str, library: ctypes.CDLL | None = None) -> bool:
+    """Make a kernel ready to launch. Without a library, it says whether the cache has one."""
+    if key not in _entries and (library := library or cached_library(key)):
+        _entries[key] = ctypes.cast(library.entry, ctypes.c_void_p).value or 0
+    return key in _entries
+
+
+def _recordable(job: PoolJob, launches: Sequence[Launch]) -> Callable[[], None]:
+    """A function that runs the job, and times each launch while a recording is open."""
+    from nnkit.graph.timeline import RECORDING, Event
+
+    def run() -> None:
+        if (events := RECORDING.get()) is None:
+            job.run()
+            return
+        for launch, (start, end) in zip(launches, pairwise(job.run_timed()), strict=True):
+            events.append(Event("kernel", start, end, launch.node, launch))
+
+    return run
 
 
 def vector_target(compiler: Compiler, workers: int) -> DeviceTraits:
+    """The traits of the CPU that a compiler builds for, from its predefined macros."""
+    from nnkit.kernels.launch import DeviceTraits
+
     has = compiler.defines
     if has("__aarch64__"):
-        return DeviceTraits(
-            4, 32, workers, dot_input=INT8 if has("__ARM_FEATURE_DOTPROD") else None
-        )
+        dot_input = INT8 if has("__ARM_FEATURE_DOTPROD") else None
+        return DeviceTraits(4, 32, workers, dot_input=dot_input)
     is_wide = has("__AVX512BW__") and has("__AVX512VL__")
-    dot_input = UINT8 if (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__") else INT16
-    if is_wide:
-        return DeviceTraits(16, 32, workers, dot_input=dot_input)
-    return DeviceTraits(8 if has("__AVX__") else 4, 16, workers, dot_input=dot_input)
+    has_vnni = (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__")
+    lanes = 16 if is_wide else 8 if has("__AVX__") else 4
+    return DeviceTraits(
+        lanes, 32 if is_wide else 16, workers, dot_input=UINT8 if has_vnni else INT16
+    )

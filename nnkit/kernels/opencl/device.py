@@ -1,19 +1,20 @@
 """An OpenCL device, as a `Device`. Tensors stay on it from a call's inputs to its outputs."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.graph.dtypes import INT32, INT64, Array
-from nnkit.kernels.buffer import SLACK_BYTES, Buffer, Contents
+from nnkit.kernels.buffer import Contents
 from nnkit.kernels.codegen import ENTRY, NARROW, Kernel
-from nnkit.kernels.launch import Device, DeviceTraits, Launch
+from nnkit.kernels.device import SLACK_BYTES, Device, LaunchTable
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link
 from nnkit.kernels.opencl.discovery import FoundDevice, opencl
 from nnkit.kernels.opencl.probe import abilities
@@ -33,6 +34,30 @@ COUNTER_BYTES = 64  # see `source/include/entry_opencl.h` and `pocl_link.cl`
 class Memory:
     buffer: Any
     address: int = 0  # where the host holds it, if the device works on it in place
+
+
+class _Row(NamedTuple):
+    """One launch of a table."""
+
+    kernel: Kernel
+    group: int
+    arguments: Array  # with offsets into `buffers`; the first is the number of tasks
+    addressed: Array  # the same with the host's addresses, for a chain
+    buffers: list[Any]
+
+
+def _rows(table: LaunchTable, blocks: Sequence[Memory]) -> list[_Row]:
+    addressed = table.relocate([block.address for block in blocks])
+    buffers = [blocks[number].buffer for number in table.pointers[:, 1].tolist()]
+    bounds = [*table.rows[:, 1].tolist(), len(addressed)]
+    firsts = np.searchsorted(table.pointers[:, 0], bounds).tolist()
+    rows = []
+    for n, (kernel, start, group) in enumerate(table.rows.tolist()):
+        own, its_buffers = slice(start, bounds[n + 1]), buffers[firsts[n] : firsts[n + 1]]
+        rows.append(
+            _Row(table.kernels[kernel], group, table.arguments[own], addressed[own], its_buffers)
+        )
+    return rows
 
 
 def takes_gpu_schedules(found: FoundDevice) -> bool:
@@ -72,7 +97,12 @@ class OpenClDevice(Device[Memory]):
         self.target = DeviceTraits(lanes, registers, units)
         if gpu:
             self.target = DeviceTraits(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
+        self.threads, self._driver = self.target.workers, found.identity
         self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MAX_AT_ONCE * (units + 1)))
+
+    @property
+    def identity(self) -> str:
+        return f"cl, {self._driver}, {self.target}"
 
     def _failure(self, error: Exception) -> Unsupported:
         message = f"the OpenCL device {quote(self.name)} failed"
@@ -108,10 +138,7 @@ class OpenClDevice(Device[Memory]):
             except self._cl.Error as error:
                 raise self._failure(error) from None
 
-    def read(self, memory: Memory, array: Array, offset: int = 0) -> None:
-        self.read_all([(memory, array, offset)])
-
-    def read_all(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
+    def read(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
         try:
             for memory, array, offset in reads:
                 if array.size:
@@ -120,22 +147,21 @@ class OpenClDevice(Device[Memory]):
         except self._cl.Error as error:
             raise self._failure(error) from None
 
-    def build(self, kernels: set[Kernel]) -> None:
-        """Left to `bind`, which knows whether the kernels are to share a program."""
+    def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
+        """Does nothing: only `bind` knows whether the kernels are to share a program."""
+        return []
 
-    def bind(
-        self, launches: Sequence[Launch], memory: Mapping[Buffer, Memory]
-    ) -> Callable[[], None]:
+    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
         try:
-            linked = self._linked(launches)
-            self._programs.build({x.kernel for x in launches} - linked, self.target.gpu)
-            batch = QueuedBatch([], [], [*memory.values(), self._counters])
-            for is_linked, run in groupby(launches, lambda launch: launch.kernel in linked):
+            linked = self._link(table)
+            self._programs.build(set(table.kernels) - linked, self.target.gpu)
+            batch = QueuedBatch([], [], table.launches, [*blocks, self._counters])
+            for is_linked, rows in groupby(_rows(table, blocks), lambda row: row.kernel in linked):
                 if is_linked:
-                    self._add_chain(batch, self._chains[linked], list(run), memory)
-                    continue
-                for launch in run:
-                    self._add_single(batch, launch, memory)
+                    self._add_chain(batch, self._chains[linked], list(rows))
+                else:
+                    for row in rows:
+                        self._add_single(batch, row)
         except self._cl.Error as error:
             raise self._failure(error) from None
         return partial(self._run, batch)
@@ -146,11 +172,11 @@ class OpenClDevice(Device[Memory]):
         except self._cl.Error as error:
             raise self._failure(error) from None
 
-    def _linked(self, launches: Sequence[Launch]) -> frozenset[Kernel]:
+    def _link(self, table: LaunchTable) -> frozenset[Kernel]:
         """The kernels of the program that runs most of the launches in chains."""
-        if not self._in_place or len(launches) < pocl_link.MIN_CHAINED:
+        if not self._in_place or len(table.rows) < pocl_link.MIN_CHAINED:
             return frozenset()
-        needed = frozenset(launch.kernel for launch in launches)
+        needed = frozenset(table.kernels)
         if len(self._chains) < pocl_link.MAX_LINKED and not any(map(needed.issubset, self._chains)):
             with suppress(self._cl.Error):  # a driver that cannot link runs single kernels
                 self._chains[needed] = self._programs.linked(needed)
@@ -162,42 +188,33 @@ class OpenClDevice(Device[Memory]):
             kernel.set_arg(position, argument)
         return kernel
 
-    def _add_single(
-        self, batch: QueuedBatch, launch: Launch, memory: Mapping[Buffer, Memory]
-    ) -> None:
-        program, group = self._programs.single(launch.kernel, self.target.gpu)
-        index_type = INT32 if NARROW in launch.kernel.defines else INT64
-        table = self._buffer(np.array(launch.encoded(lambda view: view.byte_offset), index_type))
-        buffers = [table, *(memory[view.buffer].buffer for view in launch.views)]
+    def _add_single(self, batch: QueuedBatch, row: _Row) -> None:
+        program, group = self._programs.single(row.kernel, self.target.gpu)
+        index_type = INT32 if NARROW in row.kernel.defines else INT64
+        values = row.arguments.tolist()  # from a list, a value that is too large raises
+        table, tasks = self._buffer(np.array(values, index_type)), values[0]
         if self.target.gpu:
-            items = group * (launch.tasks if launch.group else ceil_div(launch.tasks, group))
+            items = group * (tasks if row.group else ceil_div(tasks, group))
+            kernel = self._kernel(program, table, *row.buffers)
         else:
-            items, buffers = (
-                min(launch.tasks, self.target.workers),
-                [self._counters.buffer, *buffers],
-            )
-        command = Command(self._kernel(program, *buffers), (max(items, group),), (group,))
+            items = min(tasks, self.target.workers)
+            kernel = self._kernel(program, self._counters.buffer, table, *row.buffers)
+        command = Command(kernel, (max(items, group),), (group,))
         batch.commands.append(command)
-        batch.apart.append((launch, lambda: command))
+        batch.apart.append(lambda: command)
         batch.held.append(table)
 
-    def _add_chain(
-        self,
-        batch: QueuedBatch,
-        program: Any,
-        launches: Sequence[Launch],
-        memory: Mapping[Buffer, Memory],
-    ) -> None:
-        rows = pocl_link.launch_table(launches, lambda v: memory[v.buffer].address + v.byte_offset)
-        table, count = self._buffer(rows), len(launches)
+    def _add_chain(self, batch: QueuedBatch, program: Any, rows: Sequence[_Row]) -> None:
+        kernels, tasks = [row.kernel for row in rows], [int(row.arguments[0]) for row in rows]
+        table = self._buffer(pocl_link.chain_table(kernels, [row.addressed for row in rows]))
 
         def command(begin: int, end: int) -> Command:
             span = np.int32(begin), np.int32(end)
-            items = min(max(x.tasks for x in launches[begin:end]), self.target.workers)
+            items = min(max(tasks[begin:end]), self.target.workers)
             kernel = self._kernel(program, self._counters.buffer, table, *span)
             return Command(kernel, (max(items, 1),), (1,))
 
-        starts = range(0, count, pocl_link.MAX_AT_ONCE)
-        batch.commands.extend(command(n, min(n + pocl_link.MAX_AT_ONCE, count)) for n in starts)
-        batch.apart.extend((x, partial(command, n, n + 1)) for n, x in enumerate(launches))
+        for begin in range(0, len(rows), pocl_link.MAX_AT_ONCE):
+            batch.commands.append(command(begin, min(begin + pocl_link.MAX_AT_ONCE, len(rows))))
+        batch.apart.extend(partial(command, n, n + 1) for n in range(len(rows)))
         batch.held.append(table)

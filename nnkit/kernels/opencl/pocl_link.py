@@ -4,16 +4,14 @@ PoCL puts its threads to sleep after each command, and waking them takes longer 
 does. So a plan's kernels are linked into one program, whose entry walks a table of launches.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from nnkit.graph.dtypes import INT64, Array
-from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import Kernel, source
-from nnkit.kernels.launch import Launch
 from nnkit.support.disk_cache import digest
 
 MIN_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking
@@ -34,10 +32,9 @@ def units(kernels: frozenset[Kernel]) -> list[str]:
     return [*(f"#define LINK link_{name}\n{text}" for name, text in named), entry]
 
 
-def launch_table(launches: Sequence[Launch], address: Callable[[View], int]) -> Array:
-    """See `chain.cl`."""
-    names = {kernel: link_name(kernel) for kernel in {launch.kernel for launch in launches}}
-    arguments = [launch.encoded(address) for launch in launches]
-    starts = accumulate(map(len, arguments), initial=2 * len(launches))
-    rows = [(names[x.kernel], start) for x, start in zip(launches, starts, strict=False)]
-    return np.array([value for row in (*rows, *arguments) for value in row], INT64)
+def chain_table(kernels: Sequence[Kernel], arguments: Sequence[Array]) -> Array:
+    """The table that `pocl_link.cl` walks, from each launch's kernel and arguments."""
+    names = {kernel: link_name(kernel) for kernel in set(kernels)}
+    starts = accumulate(map(len, arguments), initial=2 * len(kernels))
+    rows = [(names[kernel], start) for kernel, start in zip(kernels, starts, strict=False)]
+    return np.concatenate([np.array(rows, INT64).reshape(-1), *arguments])

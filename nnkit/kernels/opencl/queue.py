@@ -25,7 +25,8 @@ class Command(NamedTuple):
 
 class QueuedBatch(NamedTuple):
     commands: list[Command]
-    apart: list[tuple[Launch, Callable[[], Command]]]  # the same work, a launch at a time
+    apart: list[Callable[[], Command]]  # the same work, a launch at a time
+    launches: Sequence[Launch]  # what a recording calls those; if empty, they are not recorded
     held: list[Any]  # what must outlive the commands
 
 
@@ -44,9 +45,9 @@ class Queue:
                 self.finish()
 
     def launch(self, batch: QueuedBatch) -> None:
-        if (events := RECORDING.get()) is not None:
-            times = self._timed([partial(self._enqueued, command()) for _, command in batch.apart])
-            for (launch, _), (start, end) in zip(batch.apart, times, strict=True):
+        if batch.launches and (events := RECORDING.get()) is not None:
+            times = self._timed([partial(self._enqueued, command()) for command in batch.apart])
+            for launch, (start, end) in zip(batch.launches, times, strict=True):
                 events.append(Event("kernel", start, end, launch.node, launch))
             return
         self._hold(batch)

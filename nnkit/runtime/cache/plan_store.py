@@ -1,71 +1,37 @@
-"""Stages in the cache. One is a line of JSON, and then the bytes of some arrays."""
+"""Plans in the disk cache. A file is a line of JSON, and then the bytes of some arrays."""
 
 from __future__ import annotations
 
 import json
 import math
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.graph.dtypes import INT64, Array, dtype_named
-from nnkit.kernels.cpu.thread_pool import Batch, BoundBatch, aligned, aligned_zeros, load_kernel
-from nnkit.runtime.cache.model_cache import ModelCache
-from nnkit.runtime.cache.weight_store import WeightStore
-from nnkit.runtime.executor import CacheMiss, DirectPlan, Program, Stage, is_plain, no_launches
+from nnkit.compiler.plan import Plan
+from nnkit.graph.dtypes import Array, dtype_named
+from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Device, LaunchTable, Region
+from nnkit.runtime.executor import Executor
+from nnkit.runtime.fork_safety import preparing
+from nnkit.runtime.program import Program, Stage, is_plain
 from nnkit.support.disk_cache import digest
 from nnkit.support.host import require_memory
 from nnkit.support.log import note
 
 if TYPE_CHECKING:
-    from nnkit.kernels.cpu.cc import Compiler
+    from nnkit.runtime.cache.model_cache import ModelCache
+    from nnkit.runtime.cache.weight_store import Location, WeightStore
 
 MAX_WRITTEN = 32  # by one session, however many sizes it meets
 MAX_CONSTANT_BYTES = 1 << 24  # among a stage's results
-PURPOSE = "running the model at these sizes"
-
-# Part of a buffer: the buffer's number, an offset in bytes, a shape and a type's name.
-Region = tuple[int, int, tuple[int, ...], str]
-
-
-class Blueprint:
-    """A `DirectPlan` without addresses.
-
-    slots    Their sizes, slack included.
-    buffers  For each, the number of its slot, or else its pack and the offset there.
-    inputs   For each that is used, its position among the stage's values, and its region.
-    outputs  A region, or a constant's value.
-    needed   Bytes of memory in all.
-    """
-
-    def __init__(self, batch: Batch | None, needed: int) -> None:
-        self.batch, self.needed = batch, needed
-        self.slots: list[int] = []
-        self.buffers: list[int | tuple[str, int]] = []
-        self.inputs: list[tuple[int, Region]] = []
-        self.outputs: list[Region | Array] = []
-        self.faults: Region | None = None
 
 
 class PlanStore:
-    """Those of one model for this compiler, thread count and `setting`."""
+    """The plans of one model for one device, each with the rest of its stage."""
 
-    def __init__(
-        self,
-        model_cache: ModelCache,
-        weight_store: WeightStore,
-        compiler: Compiler,
-        threads: int,
-        setting: str,
-    ) -> None:
-        self._model_cache, self._weight_store, self._compiler, self._threads = (
-            model_cache,
-            weight_store,
-            compiler,
-            threads,
-        )
-        self._setting = digest(compiler.identity, str(threads), setting)
+    def __init__(self, cache: ModelCache, weights: WeightStore, device: Device[Any]) -> None:
+        self._cache, self._weights, self._device = cache, weights, device
         self._written = 0
 
     @property
@@ -73,89 +39,110 @@ class PlanStore:
         return self._written < MAX_WRITTEN
 
     def _file(self, name: str) -> str:
-        return f"{digest(self._setting, name)}.plan"
+        return f"{digest(self._device.identity, name)}.plan"
 
-    def keep(self, name: str, blueprint: Blueprint, stage: Stage, notes: list[str]) -> None:
-        """For a stage with no work on the host. One with large constant results is not kept."""
-        constants = [*stage.constants, *(y for y in blueprint.outputs if not isinstance(y, tuple))]
-        if not all(map(is_plain, constants)):
+    def save(
+        self, name: str, plan: Plan, locations: list[Location], stage: Stage, notes: list[str]
+    ) -> None:
+        """Store a stage that has no work on the host, unless it has large constant results.
+
+        `locations` says where the weight store has the plan's constants.
+        """
+        results = [*stage.constants, *(y for y in plan.outputs if not isinstance(y, Region))]
+        if not all(map(is_plain, results)) or sum(y.nbytes for y in results) > MAX_CONSTANT_BYTES:
             return
-        if sum(array.nbytes for array in constants) > MAX_CONSTANT_BYTES:
-            return
-        batch = blueprint.batch
-        arrays = [*constants, *([batch.steps, batch.arguments, batch.places] if batch else [])]
+        arrays = list(stage.constants)
         document = {
-            **vars(blueprint),
-            "batch": batch and batch.kernels,
-            "outputs": [y if isinstance(y, tuple) else None for y in blueprint.outputs],
-            "arrays": [(array.dtype.name, array.shape) for array in arrays],
+            "plan": _encode_plan(plan, arrays),
+            "locations": locations,
+            "code": self._device.build(plan.kernels),
             "constants": len(stage.constants),
             "picks": stage.picks,
             "rest": stage.rest and (stage.rest.static, stage.rest.name),
             "notes": notes,
+            "arrays": [(array.dtype.name, array.shape) for array in arrays],
         }
         line = json.dumps(document).encode() + b"\n"
-        self._model_cache.write(self._file(name), b"".join([line, *(x.tobytes() for x in arrays)]))
+        self._cache.write(self._file(name), b"".join([line, *(x.tobytes() for x in arrays)]))
         self._written += 1
 
-    def restore(self, name: str) -> Stage | None:
-        """None if the stage, or a kernel or a pack that it needs, is missing or damaged."""
-        if (data := self._model_cache.read(self._file(name))) is None:
+    def load(self, name: str) -> Stage | None:
+        """A stored stage, ready to run. None if it or its weights are missing or damaged."""
+        if (data := self._cache.read(self._file(name))) is None:
             return None
         line, _, rest = data.partition(b"\n")
-        document = json.loads(line)
-        names = {place[0] for place in document["buffers"] if not isinstance(place, int)}
-        weight_store = {
-            name: pack for name in names if (pack := self._weight_store.mapped(name)) is not None
-        }
-        if len(weight_store) < len(names) or not all(map(load_kernel, document["batch"] or ())):
-            return None
-        arrays, count = _arrays(document["arrays"], rest), document["constants"]
-        plan = self._plan(document, weight_store, arrays[count:])
-        static, rest_name = document["rest"] or ([], "")
-        following = Program(static, rest_name, self) if rest_name else None
-        stage = Stage(plan.run, document["picks"], arrays[:count], None, following)
-        stage.is_restored = True
+        document, device = json.loads(line), self._device
+        arrays = _decode_arrays(document["arrays"], rest)
+        plan = _decode_plan(document["plan"], arrays)
+        require_memory(plan.peak_bytes, "running the model at these sizes")
+        with preparing():
+            constants = []
+            for (key, size), (file, start) in zip(
+                plan.constants, document["locations"], strict=True
+            ):
+                if (mapped := self._weights.mapped(file)) is None:
+                    return None
+                constants.append(device.mapped_constant(key, size, mapped[start:]))
+            device.build(plan.kernels, document["code"])
+            executor = Executor(plan, device, constants)
+        following = document["rest"] and Program(*document["rest"], store=self)  # type: ignore[misc]
+        stage = Stage(executor, document["picks"], arrays[: document["constants"]], None, following)
+        stage.is_from_cache = True
         for message in document["notes"]:
             note(message)
         return stage
 
-    def _plan(
-        self, document: Any, weight_store: dict[str, Array], arrays: list[Array]
-    ) -> DirectPlan:
-        require_memory(document["needed"], PURPOSE)
-        starts = [*accumulate(map(aligned, document["slots"]), initial=0)]
-        arena = aligned_zeros(starts[-1])  # in one piece, it may get huge pages
-        first = {name: array.ctypes.data for name, array in {**weight_store, "": arena}.items()}
-        places = [("", starts[x]) if isinstance(x, int) else x for x in document["buffers"]]
 
-        def view(buffer: int, offset: int, shape: list[int], dtype: str) -> Array:
-            name, start = places[buffer]
-            return np.ndarray(
-                shape, dtype_named(dtype), weight_store.get(name, arena), start + offset
-            )
+def _encode_plan(plan: Plan, arrays: list[Array]) -> dict[str, Any]:
+    """The plan as JSON values. Its arrays are appended to `arrays`, and named by position."""
 
-        outputs = [view(*y) if y else arrays.pop(0) for y in document["outputs"]]
-        launch = no_launches
-        if document["batch"]:
-            addresses = [first[name] + start for name, start in places]
-            batch = Batch(document["batch"], *arrays)
-            launch = BoundBatch(batch, addresses, self._compiler, self._threads).run
-        inputs = [(position, view(*region)) for position, region in document["inputs"]]
-        faults = view(*document["faults"]) if document["faults"] else np.zeros(0, INT64)
-        return DirectPlan(
-            inputs, launch, outputs, faults, _explain_elsewhere, (arena, weight_store)
-        )
+    def add(array: Array) -> int:
+        arrays.append(array)
+        return len(arrays) - 1
+
+    def region(x: Region) -> list[Any]:
+        return [x.block, x.offset, x.shape, x.dtype.name]
+
+    assert not plan.host_nodes
+    return {
+        "tables": [
+            (x.kernels, add(x.rows), add(x.arguments), add(x.pointers)) for x in plan.tables
+        ],
+        "slots": plan.slots,
+        "constants": plan.constants,
+        "inputs": [(position, region(x)) for position, x in plan.inputs],
+        "outputs": [region(y) if isinstance(y, Region) else add(y) for y in plan.outputs],
+        "faults": plan.faults and region(plan.faults),
+        "peak_bytes": plan.peak_bytes,
+    }
 
 
-def _arrays(forms: list[tuple[str, list[int]]], data: bytes) -> list[Array]:
+def _decode_plan(document: dict[str, Any], arrays: list[Array]) -> Plan:
+    def region(block: int, offset: int, shape: list[int], dtype: str) -> Region:
+        return Region(block, offset, tuple(shape), dtype_named(dtype))
+
+    def kernel(name: str, defines: Any, operands: Any, expr: str) -> Kernel:
+        return Kernel(name, tuple(map(tuple, defines)), tuple(map(tuple, operands)), expr)
+
+    def table(kernels: list[Any], rows: int, arguments: int, pointers: int) -> LaunchTable:
+        decoded = [kernel(*fields) for fields in kernels]
+        return LaunchTable(decoded, arrays[rows], arrays[arguments], arrays[pointers])
+
+    return Plan(
+        [table(*fields) for fields in document["tables"]],
+        document["slots"],
+        [(key, size) for key, size in document["constants"]],
+        [(position, region(*x)) for position, x in document["inputs"]],
+        [arrays[y] if isinstance(y, int) else region(*y) for y in document["outputs"]],
+        document["faults"] and region(*document["faults"]),
+        document["peak_bytes"],
+    )
+
+
+def _decode_arrays(forms: list[tuple[str, list[int]]], data: bytes) -> list[Array]:
     arrays, offset = [], 0
     for dtype, shape in forms:
         array = np.frombuffer(data, dtype_named(dtype), math.prod(shape), offset)
         arrays.append(array.reshape(shape).copy())
         offset += array.nbytes
     return arrays
-
-
-def _explain_elsewhere(words: Array) -> None:
-    raise CacheMiss

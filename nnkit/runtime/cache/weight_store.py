@@ -26,6 +26,8 @@ from nnkit.support.fingerprint import boot_id, status_fingerprint
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
 
+Location = tuple[str, int]  # of a weight: the name of its file, and its offset there
+
 SUFFIX = ".weights"
 WORD = 8  # the bytes of the index's length, and those of the checksum
 SEALED_TIME = 10**18  # a pack's time of change, in nanoseconds; any write at all sets another

@@ -73,7 +73,7 @@ def _in_squares(s: Scheduler, expr: FusedExpr, views: Sequence[View], stage: int
     *outer, rows, columns = y.shape
     tasks = math.prod(outer) * ceil_div(rows, SQUARE) * ceil_div(columns, SQUARE)
     arguments |= {"y": y, "rows": rows, "columns": columns}
-    s.launch(replace(kernel, operands=access), tasks, arguments, SQUARE_ITEMS)
+    s.launch(kernel._replace(operands=access), tasks, arguments, SQUARE_ITEMS)
 
 
 def copy(s: Scheduler, source: View, y: View) -> None:

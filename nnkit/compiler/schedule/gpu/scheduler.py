@@ -60,7 +60,7 @@ class GpuScheduler(Scheduler):
 
     def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
         if kernel.name == "gather":  # its GPU form takes the same arguments
-            kernel, tasks = replace(kernel, name="gpu/gather"), arguments["y"].size
+            kernel, tasks = kernel._replace(name="gpu/gather"), arguments["y"].size
         if kernel.name == "scatter":  # a task for each column of a slice
             tasks = arguments["cells"] // ceil_div(arguments["slice"], arguments["width"])
             tasks *= arguments["slice"]
@@ -68,7 +68,7 @@ class GpuScheduler(Scheduler):
         if kernel.name.startswith("gpu/"):
             is_narrow = max(tasks, *map(_reach, arguments.values())) < NARROW_BELOW
             defines = [("ITEMS", str(group))] * bool(group) + [NARROW] * is_narrow
-            kernel = replace(kernel, defines=(*kernel.defines, *defines))
+            kernel = kernel._replace(defines=(*kernel.defines, *defines))
         super().launch(kernel, tasks, arguments, group)
 
 

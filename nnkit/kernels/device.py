@@ -1,0 +1,132 @@
+"""The interface between the executor and a backend: memory, transfers and tables of launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from nnkit.graph.dtypes import Array, DType
+    from nnkit.kernels.buffer import Contents
+    from nnkit.kernels.codegen import Kernel
+    from nnkit.kernels.launch import DeviceTraits, Launch
+
+Memory = TypeVar("Memory")
+
+SLACK_BYTES = 320  # after every buffer: kernels may read, but not write, a tile row past the end
+
+
+class Region:
+    """A dense array in one of a plan's numbered blocks of memory. The offset is in bytes."""
+
+    def __init__(self, block: int, offset: int, shape: tuple[int, ...], dtype: DType) -> None:
+        self.block, self.offset, self.shape, self.dtype = block, offset, shape, dtype
+
+
+class LaunchTable:
+    """Consecutive launches as plain numbers, which mean the same in any process.
+
+    kernels    Each kernel once.
+    rows       For each launch: its kernel's number, where its arguments start, and its `group`.
+    arguments  Those of all the launches, as `Launch.encode` gives them. A buffer is an offset.
+    pointers   For each such offset: its position in `arguments`, and the block that it is into.
+    launches   What the table was made from, for profiles. Without them no kernel is recorded.
+    """
+
+    def __init__(
+        self,
+        kernels: list[Kernel],
+        rows: Array,
+        arguments: Array,
+        pointers: Array,
+        launches: Sequence[Launch] = (),
+    ) -> None:
+        self.kernels, self.rows, self.arguments, self.pointers = kernels, rows, arguments, pointers
+        self.launches = launches
+
+    def relocate(self, addresses: Sequence[int]) -> Array:
+        """A copy of the arguments, with each block's address added to the offsets into it."""
+        arguments = self.arguments.copy()
+        arguments[self.pointers[:, 0]] += np.array(addresses, np.int64)[self.pointers[:, 1]]
+        return arguments
+
+
+class Device(Generic[Memory]):
+    """A place to run compiled kernels. `Memory` is its handle for one block."""
+
+    name: str
+    threads: int
+    target: DeviceTraits
+
+    def __init__(self) -> None:
+        self._constants: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+    @property
+    def identity(self) -> str:
+        """All that a plan for this device depends on. The cache serves it to no other."""
+        raise NotImplementedError
+
+    def allocate(self, size: int) -> Memory:
+        """Zeroed memory of this many bytes, and the slack after them."""
+        raise NotImplementedError
+
+    def allocate_arena(self, sizes: Sequence[int]) -> list[Memory]:
+        """The slots of one plan, which are freed together."""
+        return [self.allocate(size) for size in sizes]
+
+    def upload(self, size: int, contents: Contents) -> Memory:
+        """New memory that holds a constant."""
+        raise NotImplementedError
+
+    def constant(self, size: int, contents: Contents) -> Memory:
+        """A constant's memory, shared for as long as any plan holds it."""
+        memory: Memory | None = self._constants.get(contents.key)
+        if memory is None:
+            memory = self._constants[contents.key] = self.upload(size, contents)
+        return memory
+
+    def mapped_constant(self, key: str, size: int, data: Array) -> Memory:
+        """Like `constant`, for one whose bytes and slack are at the start of a mapped `data`."""
+        from nnkit.kernels.buffer import Contents
+
+        return self.constant(size, Contents(key, partial(np.copyto, src=data[:size])))
+
+    def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
+        """Copy an array to the device. It must stay as it is until the next read."""
+        raise NotImplementedError
+
+    def read(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
+        """Fill contiguous arrays from these offsets, once all that was launched has finished."""
+        raise NotImplementedError
+
+    def writer(self, region: Region, blocks: Sequence[Memory]) -> Callable[[Array], None]:
+        """A function that writes an array into the region."""
+        return partial(self.write, blocks[region.block], offset=region.offset)
+
+    def reader(
+        self, regions: Sequence[Region], blocks: Sequence[Memory]
+    ) -> Callable[[], Iterable[Array]]:
+        """A function that gives a new copy of each region, and waits for the device only once."""
+
+        def read() -> list[Array]:
+            reads = [(blocks[x.block], np.empty(x.shape, x.dtype), x.offset) for x in regions]
+            self.read(reads)
+            return [array for _, array, _ in reads]
+
+        return read
+
+    def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
+        """Compile kernels, or fetch them from the disk cache, ahead of `bind`.
+
+        A device may return the keys under which the cache holds their code. Given those, a later
+        process finds the code without generating its source.
+        """
+        raise NotImplementedError
+
+    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
+        """A function that runs the launches in order. The caller keeps `blocks` alive."""
+        raise NotImplementedError
