@@ -1,4 +1,4 @@
-"""The memory plan: buffers whose lifetimes do not overlap share a slot."""
+"""Lay out a plan's arena: buffers whose lifetimes do not overlap share a slot."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class ArenaSlot:
 
 
 def assign_slots(uses: Sequence[Iterable[Buffer]]) -> dict[Buffer, ArenaSlot]:
-    """`uses` lists the buffers that each step touches. Those of one step never share a slot."""
+    """Give each buffer a slot. `uses` lists those that each step touches, which never share one."""
     steps = [list(dict.fromkeys(buffers)) for buffers in uses]
     last_use = {buffer: number for number, buffers in enumerate(steps) for buffer in buffers}
     slots: dict[Buffer, ArenaSlot] = {}

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from nnkit.graph.dtypes import INT16, DType
 from nnkit.graph.model import Node
@@ -24,11 +24,11 @@ class DeviceTraits:
     lanes: int  # floats in a vector
     registers: int  # vector registers
     workers: int
-    gpu: bool = False  # whether it gets the schedules for GPUs
+    kind: Literal["cpu", "gpu"] = "cpu"  # whose scheduler and schedule rules it gets
     dot_input: DType | None = INT16  # what it multiplies int8 by best; None for any bytes
 
     def lanes_for(self, count: int) -> int:
-        """Narrower vectors are often faster, where the wide ones would be half empty."""
+        """The vector width for rows of `count`. A wide vector is slower when half empty."""
         lanes = self.lanes
         while lanes > MIN_LANES and count <= lanes // 2:
             lanes //= 2
@@ -46,6 +46,8 @@ class DeviceTraits:
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a kernel. Its tasks are independent, and run in any order on any thread."""
+
     kernel: Kernel
     tasks: int
     arguments: Mapping[str, Any]  # by parameter: a View, a number or a list of integers
@@ -54,7 +56,7 @@ class Launch:
 
     @property
     def views(self) -> list[View]:
-        """In the order of the kernel's parameters."""
+        """The arguments that are buffers, in the order of the kernel's parameters."""
         return [self.arguments[p.name] for p in parameters(self.kernel) if p.kind == "buffer"]
 
     def encode(self) -> tuple[list[int], list[tuple[int, Buffer]]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nnkit.compiler.schedule.scheduler import has_kernel
+from nnkit.compiler.schedule.schedule import has_kernel
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown

@@ -31,7 +31,7 @@ ONE_FOR_EACH_BODY = [
     "matvec, 4 bits",
     "depthwise",
 ]
-LARGE_GPU = DeviceTraits(1, 16, 64 * 1024, gpu=True)
+LARGE_GPU = DeviceTraits(1, 16, 64 * 1024, kind="gpu")
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_an_index_out_of_range_is_reported_whole(forced, index):
 
 @pytest.mark.parametrize(("size", "is_narrow"), [(2**27, True), (2**31, False)])
 def test_indices_are_32_bits_where_sizes_allow(size, is_narrow):
-    s = scheduler.GpuScheduler(LARGE_GPU)
+    s = scheduler.GpuScheduler(LARGE_GPU, {})
     s.launch(Kernel("gpu/elementwise"), 1, {"y": View.allocate(FLOAT32, [size]).at(0)})
     assert (NARROW in s.result.steps[0].kernel.defines) == is_narrow
 

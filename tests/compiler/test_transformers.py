@@ -218,7 +218,7 @@ def test_near_misses_of_attention(monkeypatch):
     assert "Attend" in between(lambda net, scores: net.op("Softmax", scores))
     assert "Attend" not in between(lambda net, scores: net.op("Softmax", scores, axis=1))
     assert "Attend" not in between(refilled) + between(over_both_axes)
-    assert "Attend" not in operators(spelling.case(data), replace(AVX2, gpu=True))
+    assert "Attend" not in operators(spelling.case(data), replace(AVX2, kind="gpu"))
     monkeypatch.setattr(fuse_attention, "FUSES_ATTENTION", False)
     assert "Attend" not in operators(spelling.case(data))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nnkit.compiler.passes.sink_reshapes import reframed
 from nnkit.compiler.schedule.fused_expr import is_fusable
+from nnkit.compiler.schedule.schedule import rules_for
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -21,7 +22,7 @@ SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
     """The graph's sizes are fixed. The kernel is for the vectors and caches of a CPU."""
-    if not FUSES_ATTENTION or target.gpu or target.lanes < 4:
+    if not FUSES_ATTENTION or "Attend" not in rules_for(target) or target.lanes < 4:
         return graph
     return _Fuser(graph).edited() if any(node.op == "Softmax" for node in graph.nodes) else graph
 

@@ -2,6 +2,7 @@
 
 import math
 
+from nnkit.compiler.schedule.schedule import rules_for
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -12,7 +13,7 @@ MAX_TAPS = 2  # with more, two passes take fewer multiplications
 
 
 def fuse_resize(graph: Graph, target: DeviceTraits) -> Graph:
-    if target.gpu:
+    if "ResampleImage" not in rules_for(target):
         return graph
     made_by, readers = graph.producers(), graph.readers()
     joined: dict[Node, Node] = {}

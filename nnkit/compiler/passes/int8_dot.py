@@ -7,6 +7,7 @@ then take the stored bytes, and the rest is their epilogue. Sums wrap alike eith
 
 import numpy as np
 
+from nnkit.compiler.schedule.schedule import rules_for
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, integer_range
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -19,7 +20,11 @@ _WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
 
 
 def use_int8_dot(graph: Graph, target: DeviceTraits) -> Graph:
-    return graph if target.gpu else _Editor(graph, target.dot_input).edited()
+    return (
+        graph
+        if "ByteMatMul" not in rules_for(target)
+        else _Editor(graph, target.dot_input).edited()
+    )
 
 
 class _Editor(Editor):

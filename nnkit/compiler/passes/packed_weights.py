@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.compiler.schedule.scheduler import has_kernel
+from nnkit.compiler.schedule.schedule import has_kernel
 from nnkit.graph.dtypes import FLOAT32, INT8, INT32, UINT8, is_integer, is_narrow_float, stored_bits
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor

@@ -128,7 +128,7 @@ def _launch_gather(
         "x": _table(s, x),
         "indices": _table(s, indices),
         "y": y,
-        "fault": s.guard(),
+        "fault": s.add_bounds_check(),
         "sizes": list(sizes),
         "parts": len(sizes),
         "negative": node.attrs["negative"],

@@ -1,4 +1,4 @@
-"""Scan. Every step gets launches of its own, so a whole sequence is still one native call.
+"""Schedule Scan. Each step gets launches of its own, so a sequence is still one native call.
 
 Scheduling a step is slow, so once two steps in a row are alike, the rest are copies of them.
 """
@@ -34,12 +34,12 @@ def _scan(s: Scheduler, node: Node) -> list[View]:
     states, sequences = views[:count], views[count:][: node.attrs["sequences"]]
     shared = views[count + len(sequences) :]
     stacks = [View.allocate(y.type, y.sizes) for y in node.outputs[count:]]
-    total, guards, steps = sequences[0].shape[0], len(s.result.checked), list[_Step]()
+    total, checks, steps = sequences[0].shape[0], len(s.result.checked), list[_Step]()
     while len(steps) < total:
         number, start = len(steps), len(s.result.steps)
-        if number == SCHEDULED_STEPS and len(s.result.checked) == guards and _repeats(*steps[-3:]):
+        if number == SCHEDULED_STEPS and len(s.result.checked) == checks and _repeats(*steps[-3:]):
             for _ in range(number, total):
-                steps.append(_following(*steps[-2:]))
+                steps.append(_extrapolate(*steps[-2:]))
                 s.result.steps += steps[-1].launches
             return [*steps[-1].states, *stacks]
         s.run(body, [*states, *(sequence.at(number) for sequence in sequences), *shared])
@@ -51,7 +51,7 @@ def _scan(s: Scheduler, node: Node) -> list[View]:
 
 
 def _form(value: Any) -> object:
-    """An argument, but for where it lies."""
+    """What must be equal in two steps: a number itself, or a view without its buffer and offset."""
     return (value.dtype, value.shape, value.strides) if isinstance(value, View) else value
 
 
@@ -70,8 +70,8 @@ def _repeats(*steps: _Step) -> bool:
     return is_new and all(form == forms[0] for form in forms)
 
 
-def _following(before: _Step, last: _Step) -> _Step:
-    """The step that is to `last` what that is to `before`."""
+def _extrapolate(before: _Step, last: _Step) -> _Step:
+    """Make the next step: each view moves on by as much as it did from `before` to `last`."""
     pairs = list(zip(before.views, last.views, strict=True))
     successors = {a.buffer: b.buffer for a, b in pairs}
     moved = []

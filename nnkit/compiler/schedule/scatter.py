@@ -44,7 +44,7 @@ def _scatter(s: Scheduler, node: Node) -> View:
         "updates": s.dense(updates),
         "indices": s.dense(indices),
         "y": y,
-        "fault": s.guard(),
+        "fault": s.add_bounds_check(),
         "sizes": list(x.shape[batch:][:parts]),
         "parts": parts,
         "negative": node.attrs["negative"],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,8 @@ class HostStep:
 
 @dataclass
 class Schedule:
+    """The steps of a graph, on buffers that have no place in memory yet."""
+
     inputs: list[View] = field(default_factory=list)
     outputs: list[View | None] = field(default_factory=list)  # None for a constant
     steps: list[Launch | HostStep] = field(default_factory=list)
@@ -50,10 +52,11 @@ class ScheduleRule:
     applies: Callable[[Node], bool]
     takes_epilogue: bool
     any_types: bool = False  # the epilogue may have integers in it, and not only float32
-    on_gpu: bool = True  # else a GPU takes the operator's decomposition
 
 
-SCHEDULE_RULES: dict[str, ScheduleRule] = {}
+Rules = Mapping[str, ScheduleRule]  # by operator: all that one kind of target supports
+
+SCHEDULE_RULES: dict[str, ScheduleRule] = {}  # the CPU's
 
 
 def all_float32(node: Node) -> bool:
@@ -65,36 +68,42 @@ def schedule_rule(
     when: Callable[[Node], bool] = all_float32,
     epilogue: bool = False,
     any_types: bool = False,
-    on_gpu: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, formula)`."""
+    """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, expr)`.
+
+    The rule serves the nodes of these operators for which `when` holds.
+    """
 
     def register(run: Callable[..., Any]) -> Callable[..., Any]:
-        SCHEDULE_RULES.update(
-            dict.fromkeys(ops, ScheduleRule(run, when, epilogue, any_types, on_gpu))
-        )
+        for op in ops:
+            assert op not in SCHEDULE_RULES, f"{op} has two schedule rules"
+            SCHEDULE_RULES[op] = ScheduleRule(run, when, epilogue, any_types)
         return run
 
     return register
 
 
-def has_kernel(node: Node, gpu: bool = False) -> bool:
-    found = SCHEDULE_RULES.get(node.op)
-    return is_fusable(node) or bool(found and (found.on_gpu or not gpu) and found.applies(node))
+def has_kernel(node: Node, rules: Rules = SCHEDULE_RULES) -> bool:
+    """Whether a compiled kernel computes the node as it is, without its decomposition."""
+    rule = rules.get(node.op)
+    return is_fusable(node) or bool(rule and rule.applies(node))
 
 
-def takes_epilogue(node: Node, chain: Sequence[Node], gpu: bool = False) -> bool:
-    found, dtype = SCHEDULE_RULES.get(node.op), node.outputs[0].type
-    if not (found and found.takes_epilogue and found.applies(node)):
+def takes_epilogue(node: Node, chain: Sequence[Node], rules: Rules = SCHEDULE_RULES) -> bool:
+    """Whether the node's kernel can apply this chain of element-wise nodes to its result."""
+    rule, dtype = rules.get(node.op), node.outputs[0].type
+    if not (rule and rule.takes_epilogue and rule.applies(node)):
         return False
-    if found.any_types and not gpu:
+    if rule.any_types:
         return dtype in (FLOAT32, INT32) and FusedExpr(chain).is_vectorizable
     return dtype == FLOAT32 and FusedExpr(chain).is_float32
 
 
 class Scheduler:
-    def __init__(self, target: DeviceTraits) -> None:
-        self.target = target
+    """Applies a rule to each node. The rules call its methods to get views and add launches."""
+
+    def __init__(self, target: DeviceTraits, rules: Rules) -> None:
+        self.target, self.rules = target, rules
         self.result = Schedule()
         self.node = Node("Identity", [], [])  # the one being scheduled
         self._views: dict[Tensor, View] = {}
@@ -109,11 +118,8 @@ class Scheduler:
         result.outputs = [None if y.constant else self.dense(self.view(y)) for y in graph.outputs]
         return result
 
-    def method(self, node: Node) -> ScheduleRule:
-        """For a node that has a kernel."""
-        return SCHEDULE_RULES[node.op]
-
     def run(self, graph: Graph, inputs: Sequence[View]) -> None:
+        """Add the steps of a graph, or of one pass through a Scan's body."""
         self._views.update(zip(graph.inputs, inputs, strict=True))
         self._joins.update(_joins(graph))
         for node in graph.nodes:
@@ -128,10 +134,12 @@ class Scheduler:
         head, *chain = node.attrs["body"].nodes if node.op == "Fused" else [node]
         if is_fusable(head):
             return self.elementwise(FusedExpr([head, *chain]))
-        if not has_kernel(head):
+        if not has_kernel(head, self.rules):
             return self._on_host(node)
-        found = self.method(head)
-        return found.run(self, head, *[FusedExpr(chain, head.outputs[0])] * found.takes_epilogue)
+        rule = self.rules[head.op]
+        if rule.takes_epilogue:
+            return rule.run(self, head, FusedExpr(chain, head.outputs[0]))
+        return rule.run(self, head)
 
     def elementwise(self, expr: FusedExpr) -> View:
         y = self.output(expr.output)
@@ -155,7 +163,7 @@ class Scheduler:
 
         That is so if the room can be `seen_as` this shape, with a contiguous last axis.
         """
-        if tensor in self._joins and not self.target.gpu:
+        if tensor in self._joins:
             concat, place = self._joins[tensor]
             room = self.joined(concat).sliced(concat.attrs["axis"], place)
             seen = room.reshaped(seen_as or room.shape)
@@ -203,6 +211,7 @@ class Scheduler:
         return target
 
     def dense(self, view: View) -> View:
+        """The view itself if its elements are contiguous and in order, or else such a copy."""
         if view.is_dense:
             return View(view.buffer, view.dtype, view.shape, dense_strides(view.shape), view.offset)
         if view not in self._copies:
@@ -210,6 +219,7 @@ class Scheduler:
         return self._copies[view]
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
+        """The view in another shape. It is copied first if no strides give that."""
         result = view.reshaped(shape) or self.dense(view).reshaped(shape)
         assert result is not None
         return result
@@ -227,12 +237,12 @@ class Scheduler:
         return result, result.strides[0]
 
     def epilogue(self, expr: FusedExpr, shape: Sequence[int]) -> list[View]:
-        """The formula's operands, as the kernel's result in this shape sees them."""
+        """The fused expression's operands, as the kernel's result in this shape sees them."""
         full = expr.output.sizes
         return [self.lines(self.view(x).broadcast(full), shape, True) for x in expr.operands]
 
-    def guard(self) -> View:
-        """Room in the fault buffer for the launch that comes next."""
+    def add_bounds_check(self) -> View:
+        """Make room in the fault buffer, where the next launch reports a bad index."""
         position = len(self.result.checked) * FAULT_WORDS
         self.result.checked.append(self.node)
         self.result.faults.size += FAULT_WORDS * INT64.itemsize
@@ -240,6 +250,7 @@ class Scheduler:
 
 
 def _joins(graph: Graph) -> Iterator[tuple[Tensor, tuple[Node, range]]]:
+    """Each operand of a Concat, with that node and the operand's place along its axis."""
     for node in reversed(graph.nodes):
         if node.op == "Concat" and has_kernel(node) and node.outputs[0].size:
             start = 0

@@ -92,11 +92,11 @@ class OpenClDevice(Device[Memory]):
         units = self._handle.max_compute_units
         if threads not in (None, units):
             note_once(f"{self.name} runs on its {units} compute units, whatever the thread count")
-        self._in_place = in_place and not gpu
+        self._is_gpu, self._in_place = gpu, in_place and not gpu
         self._chains: dict[frozenset[Kernel], Any] = {}
         self.target = DeviceTraits(lanes, registers, units)
         if gpu:
-            self.target = DeviceTraits(1, registers, units * GPU_ITEMS_PER_UNIT, gpu=True)
+            self.target = DeviceTraits(1, registers, units * GPU_ITEMS_PER_UNIT, kind="gpu")
         self.threads, self._driver = self.target.workers, found.identity
         self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MAX_AT_ONCE * (units + 1)))
 
@@ -154,7 +154,7 @@ class OpenClDevice(Device[Memory]):
     def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
         try:
             linked = self._link(table)
-            self._programs.build(set(table.kernels) - linked, self.target.gpu)
+            self._programs.build(set(table.kernels) - linked, self._is_gpu)
             batch = QueuedBatch([], [], table.launches, [*blocks, self._counters])
             for is_linked, rows in groupby(_rows(table, blocks), lambda row: row.kernel in linked):
                 if is_linked:
@@ -189,11 +189,11 @@ class OpenClDevice(Device[Memory]):
         return kernel
 
     def _add_single(self, batch: QueuedBatch, row: _Row) -> None:
-        program, group = self._programs.single(row.kernel, self.target.gpu)
+        program, group = self._programs.single(row.kernel, self._is_gpu)
         index_type = INT32 if NARROW in row.kernel.defines else INT64
         values = row.arguments.tolist()  # from a list, a value that is too large raises
         table, tasks = self._buffer(np.array(values, index_type)), values[0]
-        if self.target.gpu:
+        if self._is_gpu:
             items = group * (tasks if row.group else ceil_div(tasks, group))
             kernel = self._kernel(program, table, *row.buffers)
         else:

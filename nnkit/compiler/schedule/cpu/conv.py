@@ -75,7 +75,7 @@ def _goes_by_phases(node: Node) -> bool:
     )
 
 
-@schedule_rule("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True, on_gpu=False)
+@schedule_rule("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True)
 def _conv_transpose(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     """Launch one ordinary convolution for each phase of the stride, with that phase's taps."""
     assert node.attrs["channels_last"]

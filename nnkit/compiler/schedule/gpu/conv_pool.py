@@ -13,7 +13,7 @@ from nnkit.compiler.schedule.gpu.matmul import (
     multiply,
     window_arguments,
 )
-from nnkit.compiler.schedule.gpu.scheduler import gpu_method
+from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.dtypes import FLOAT32, integer_range
@@ -27,7 +27,7 @@ from nnkit.ops.nn.pool import pool_spans
 SHORT_WINDOW = 16  # taps along the last axis that one work-item takes alone
 
 
-@gpu_method("Conv", "ExactConv")
+@gpu_rule("Conv", "ExactConv")
 def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     data, weights, *bias = node.operands
@@ -65,7 +65,7 @@ def _by_tap(s: Scheduler, weights: Tensor) -> View:
     )
 
 
-@gpu_method("MaxPool", "SumPool")
+@gpu_rule("MaxPool", "SumPool")
 def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     return _slide(s, node, None, pool_spans(node.operands[0], node.attrs), expr)

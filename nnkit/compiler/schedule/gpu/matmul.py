@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nnkit.compiler.schedule.cpu.matmul_nbits import WORD_BITS, packed_weights
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
-from nnkit.compiler.schedule.gpu.scheduler import gpu_method
+from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
@@ -135,7 +135,7 @@ def window_arguments(window: Sequence[Span]) -> list[int]:
     return [*window_table(window), max(ends, default=0)]
 
 
-@gpu_method("MatMul", "ExactMatMul")
+@gpu_rule("MatMul", "ExactMatMul")
 def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (a, b), y = map(s.view, node.operands), s.output(expr.output)
     b = b if len(b.shape) > 1 else s.reshape(b, (b.size, 1))
@@ -150,7 +150,7 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     return y
 
 
-@gpu_method("MatMulNBits", "PackedMatMul")
+@gpu_rule("MatMulNBits", "PackedMatMul")
 def _packed_matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     packed, y = packed_weights(node), s.output(expr.output)
     k_size, units, blocks = packed.k_size, packed.units, packed.blocks

@@ -8,7 +8,7 @@ from typing import Any
 from nnkit.compiler.schedule.cpu.reduce_softmax import COMBINERS, identity_of
 from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
-from nnkit.compiler.schedule.gpu.scheduler import gpu_method
+from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.dtypes import FLOAT32
@@ -49,7 +49,7 @@ class _Lines:
         s.launch(kernel, self.teams.tasks(cells), {**arguments, **own}, ITEMS)
 
 
-@gpu_method(*COMBINERS)
+@gpu_rule(*COMBINERS)
 def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x = s.view(node.operands[0])
     gone = reduced_axes(len(x.shape), node.input(1), node.attrs["noop_with_empty_axes"])
@@ -88,7 +88,7 @@ def _along_axis(s: Scheduler, node: Node) -> _Lines:
     return _Lines.of(s, x, axis, axis + 1)
 
 
-@gpu_method("ArgMax", "ArgMin")
+@gpu_rule("ArgMax", "ArgMin")
 def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     lines, y = replace(_along_axis(s, node), parts=1), s.output(expr.output)
     defines = {"ELEMENT": c_type(lines.x.dtype), "LARGEST": node.op == "ArgMax"}
@@ -97,14 +97,14 @@ def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     return y
 
 
-@gpu_method("Softmax", "LogSoftmax")
+@gpu_rule("Softmax", "LogSoftmax")
 def _softmax(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     logarithmic = node.op == "LogSoftmax"
     lines, statistics = _along_axis(s, node), 3 if logarithmic else 2
     return _normalize(s, "gpu/softmax", lines, expr, statistics, {}, LOGARITHMIC=logarithmic)
 
 
-@gpu_method("Standardize")
+@gpu_rule("Standardize")
 def _standardize(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, centered = s.view(node.operands[0]), bool(node.attrs["center"])
     lines = _Lines.of(s, x, node.attrs["axis"], len(x.shape))
@@ -138,7 +138,7 @@ def _normalize(
     return y
 
 
-@gpu_method("Resample")
+@gpu_rule("Resample")
 def _resample(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     views = [s.dense(s.view(operand)) for operand in node.operands]
     y, axis = s.output(expr.output), node.attrs["axis"] % len(views[0].shape)

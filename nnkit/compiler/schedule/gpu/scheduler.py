@@ -1,13 +1,18 @@
-"""The scheduler for GPUs. An operator with no method of its own here keeps the shared one."""
+"""The scheduler for GPUs, and their table of schedule rules.
+
+The CPU's kernels are OpenCL C too, so an operator without a rule of its own here borrows the CPU's.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.gpu import elementwise
-from nnkit.compiler.schedule.scheduler import Scheduler, ScheduleRule
+from nnkit.compiler.schedule.scheduler import SCHEDULE_RULES, Rules, Scheduler
 from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW, Kernel
 from nnkit.kernels.launch import DeviceTraits
@@ -15,37 +20,59 @@ from nnkit.support.arithmetic import ceil_div
 
 NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cannot overflow
 
-_RUNS: dict[str, Callable[..., Any]] = {}
+# The operators whose kernels suit only a CPU's vectors and caches. A GPU gets the decomposition of
+# the first, and the passes that would make the others leave the graph as it is.
+_CPU_ONLY = ("ConvTranspose", "Attend", "ResampleImage", "ByteConv", "ByteMatMul")
+
+Run = Callable[..., Any]
+
+_OWN_RUNS: dict[str, Run] = {}
 
 
-def gpu_method(*ops: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Register `run(scheduler, node, formula)` for the nodes that the shared method takes."""
+def gpu_rule(*ops: str) -> Callable[[Run], Run]:
+    """Register `run(scheduler, node, expr)` for the nodes that the CPU's rule applies to."""
 
-    def register(run: Callable[..., Any]) -> Callable[..., Any]:
-        _RUNS.update(dict.fromkeys(ops, run))
+    def register(run: Run) -> Run:
+        for op in ops:
+            assert op not in _OWN_RUNS, f"{op} has two GPU rules"
+            _OWN_RUNS[op] = run
         return run
 
     return register
 
 
+def gpu_rules() -> Rules:
+    """Make the GPU's table, once all rules are registered. Its epilogues are float32 only."""
+    rules = {}
+    for op, rule in SCHEDULE_RULES.items():
+        run = _OWN_RUNS.get(op, rule.run)
+        if op in _OWN_RUNS and not rule.takes_epilogue:
+            run = partial(_without_epilogue, run)
+        if op not in _CPU_ONLY:
+            rules[op] = replace(rule, run=run, any_types=False)
+    return rules
+
+
+def _without_epilogue(run: Run, s: Scheduler, node: Node) -> Any:
+    return run(s, node, FusedExpr([], node.outputs[0]))
+
+
 class _FineTarget(DeviceTraits):
-    """It makes the shared bodies' tasks as small as they go."""
+    """Makes the tasks of the borrowed kernels as small as they go."""
 
     def block(self, items: int, work_per_item: float) -> int:
         return 1
 
 
 class GpuScheduler(Scheduler):
-    def __init__(self, target: DeviceTraits) -> None:
-        super().__init__(_FineTarget(**vars(target)))
+    """Launches element-wise work as a GPU needs it, and gives kernels 32-bit indices if it can."""
 
-    def method(self, node: Node) -> ScheduleRule:
-        shared = super().method(node)
-        if (run := _RUNS.get(node.op)) is None:
-            return shared
-        if shared.takes_epilogue:
-            return replace(shared, run=run)
-        return replace(shared, run=lambda s, node: run(s, node, FusedExpr([], node.outputs[0])))
+    def __init__(self, target: DeviceTraits, rules: Rules) -> None:
+        super().__init__(_FineTarget(**vars(target)), rules)
+
+    def output(self, tensor: Tensor, seen_as: Sequence[int] | None = None) -> View:
+        """Room for a result. The GPU's kernels write dense ones, so it is never in a Concat."""
+        return View.allocate(tensor.type, tensor.sizes)
 
     def elementwise(self, expr: FusedExpr) -> View:
         y = self.output(expr.output)
@@ -66,8 +93,9 @@ class GpuScheduler(Scheduler):
             tasks *= arguments["slice"]
             arguments = {**arguments, "width": 1, "cells": tasks}
         if kernel.name.startswith("gpu/"):
-            is_narrow = max(tasks, *map(_reach, arguments.values())) < NARROW_BELOW
-            defines = [("ITEMS", str(group))] * bool(group) + [NARROW] * is_narrow
+            defines = [("ITEMS", str(group))] if group else []
+            if max(tasks, *map(_reach, arguments.values())) < NARROW_BELOW:
+                defines.append(NARROW)
             kernel = kernel._replace(defines=(*kernel.defines, *defines))
         super().launch(kernel, tasks, arguments, group)
 
