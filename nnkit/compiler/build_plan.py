@@ -107,8 +107,10 @@ def _launch_table(launches: list[Launch], blocks: Blocks) -> LaunchTable:
         values, buffers = launch.encode()
         arguments += values
         pointers += [(start + position, blocks[buffer]) for position, buffer in buffers]
-    arrays = (np.array(numbers, INT64) for numbers in (rows, arguments, pointers))
-    return LaunchTable(list(kernels), *arrays, launches=launches)  # type: ignore[misc]
+    as_array = partial(np.array, dtype=INT64)
+    return LaunchTable(
+        list(kernels), as_array(rows), as_array(arguments), as_array(pointers), launches
+    )
 
 
 def _host_call(step: HostStep, blocks: Blocks) -> HostCall:

@@ -45,13 +45,15 @@ class Constant:
 
     @property
     def array(self) -> Array:
-        if not isinstance(self._source, np.ndarray):
-            self._source, self.depth = self._source(), 0
-        return self._source
+        if not isinstance(source := self._source, np.ndarray):
+            self._source = source = source()
+            self.depth = 0
+        return source
 
     def peek(self) -> Array:
         """The contents, which are not kept if they have to be decoded for this."""
-        return self._source if isinstance(self._source, np.ndarray) else self._source()
+        source = self._source  # read once, since another thread may replace it
+        return source if isinstance(source, np.ndarray) else source()
 
     @property
     def key(self) -> str:

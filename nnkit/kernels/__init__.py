@@ -1,1 +1,1 @@
-"""Kernels: NumPy ones for every operator, and compiled ones for the CPU and for OpenCL."""
+"""Compiled kernels: their source, and the devices that build and run them."""

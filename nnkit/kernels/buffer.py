@@ -20,20 +20,25 @@ class Contents:
 
 @dataclass(eq=False)
 class Buffer:
+    """Bytes that have no place in memory yet. One with `contents` is a constant."""
+
     size: int  # in bytes
     contents: Contents | None = None
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    strides, step = [], 1
+    """The strides of an array in C order, in elements."""
+    strides, stride = [], 1
     for size in reversed(shape):
-        strides.append(step)
-        step *= size
+        strides.append(stride)
+        stride *= size
     return tuple(strides[::-1])
 
 
 @dataclass(frozen=True)
 class View:
+    """An array in a buffer."""
+
     buffer: Buffer
     dtype: DType
     shape: tuple[int, ...]
@@ -56,7 +61,7 @@ class View:
     @property
     def is_dense(self) -> bool:
         found = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return not self.size or all(size == 1 or step == dense for size, step, dense in found)
+        return not self.size or all(size == 1 or stride == dense for size, stride, dense in found)
 
     def transposed(self, order: Sequence[int]) -> View:
         shape, strides = (
@@ -82,28 +87,29 @@ class View:
 
     def broadcast(self, shape: Sequence[int]) -> View:
         kept = (
-            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
+            0 if size == 1 else stride
+            for size, stride in zip(self.shape, self.strides, strict=True)
         )
         strides = (*[0] * (len(shape) - len(self.shape)), *kept)
         return replace(self, shape=tuple(shape), strides=strides)
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
-        """None if no strides give the elements in this order."""
+        """The same elements in another shape, or None if that would take a copy."""
         if not self.size:
             return replace(self, shape=tuple(shape), strides=dense_strides(shape))
         runs = [(size, strides[0]) for size, strides in merged_axes(self.shape, [self.strides])]
-        left, step, strides = 1, 1, []
+        left, stride, strides = 1, 1, []
         for size in reversed(shape):
             if left == 1 and size > 1:
-                left, step = runs.pop()
+                left, stride = runs.pop()
             if left % size:
                 return None
-            strides.append(step)
-            left, step = left // size, step * size
+            strides.append(stride)
+            left, stride = left // size, stride * size
         return replace(self, shape=tuple(shape), strides=tuple(strides[::-1]))
 
 
-Axis = tuple[int, tuple[int, ...]]  # a size, and each view's step
+Axis = tuple[int, tuple[int, ...]]  # a size, and each view's stride
 
 
 def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:

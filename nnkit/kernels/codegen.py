@@ -1,7 +1,7 @@
-"""A kernel, and its source text: a body from `source/` with its constants and formula in front.
+"""A kernel, and its source text: a body from `source/` with its defines in front.
 
-Nothing from a model reaches this text. Sizes and constants are arguments, and a formula is made of
-the element-wise table's own expressions, so one compiled kernel serves every model.
+Nothing from a model reaches this text. Sizes and constants are arguments, and a fused expression is
+made of the element-wise table's own entries. So models that need the same kernel share its code.
 """
 
 import re
@@ -30,7 +30,9 @@ class Kernel(NamedTuple):
 
     name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
     defines: tuple[tuple[str, str], ...] = ()
-    operands: tuple[tuple[str, str], ...] = ()  # the formula's: C type and manner of access
+    operands: tuple[
+        tuple[str, str], ...
+    ] = ()  # the fused expression's: C type and manner of access
     expr: str = ""  # the definition of the function `formula`
 
 
@@ -91,24 +93,29 @@ def source(kernel: Kernel, language: Language) -> str:
     defines = [*kernel.defines, ("OPERAND_COUNT", len(rows)), ("OPERANDS(X, a, b)", " ".join(rows))]
     included: set[str] = set()
     parts = [f"#define {name} {value}" for name, value in defines]
-    parts += ["#define GPU"] * (language == "gpu")
+    if language == "gpu":
+        parts.append("#define GPU")
     prelude = "prelude_c.h" if language == "c" else "prelude_opencl.h"
-    parts += [_expanded(name, included) for name in (prelude, "vector.h")]
-    parts += ["#define idx i32"] * (NARROW in kernel.defines)
-    parts += [_expanded("math.h", included), kernel.expr] if kernel.expr else []
-    return "\n".join([*parts, _expanded(f"{kernel.name}.cl", included), _entry(kernel, language)])
+    parts += [_include(name, included) for name in (prelude, "vector.h")]
+    if NARROW in kernel.defines:
+        parts.append("#define idx i32")
+    if kernel.expr:
+        parts += [_include("math.h", included), kernel.expr]
+    return "\n".join([*parts, _include(f"{kernel.name}.cl", included), _entry(kernel, language)])
 
 
-def _expanded(name: str, included: set[str]) -> str:
+def _include(name: str, included: set[str]) -> str:
+    """A file's text with its headers in place. Each file is included only once."""
     if name in included:
         return ""
     included.add(name)
-    return re.sub(r'#include "(.+)"', lambda found: _expanded(found[1], included), _file(name))
+    return re.sub(r'#include "(.+)"', lambda found: _include(found[1], included), _file(name))
 
 
 def _entry(kernel: Kernel, language: Language) -> str:
     arguments, buffers = ["task"], []
-    arguments += ["&shared"] * _signature(kernel.name).startswith(_SHARED)
+    if _signature(kernel.name).startswith(_SHARED):
+        arguments.append("&shared")
     for position, (name, ctype, kind) in enumerate(parameters(kernel), 1):
         value = f"arguments[{position}]"
         if kind == "buffer" and language in ("opencl", "gpu"):

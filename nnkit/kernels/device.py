@@ -11,6 +11,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array, DType
+    from nnkit.graph.model import Node
     from nnkit.kernels.buffer import Contents
     from nnkit.kernels.codegen import Kernel
     from nnkit.kernels.launch import DeviceTraits, Launch
@@ -69,6 +70,12 @@ class Device(Generic[Memory]):
     def identity(self) -> str:
         """All that a plan for this device depends on. The cache serves it to no other."""
         raise NotImplementedError
+
+    def report_fallback(self, nodes: Sequence[Node], new_kinds: list[str], allowed: bool) -> None:
+        """Hear that a new plan leaves these nodes to NumPy. A device may tell the user, or raise.
+
+        `new_kinds` are their operators that no earlier plan of the session has left.
+        """
 
     def allocate(self, size: int) -> Memory:
         """Zeroed memory of this many bytes, and the slack after them."""

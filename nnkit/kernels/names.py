@@ -3,7 +3,8 @@
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote, series, suggestion
 
-BACKENDS = ("cpu", "cl", "ref")
+COMPILED_BACKENDS = ("cpu", "cl")  # those with a device, and with plans that the cache can keep
+BACKENDS = (*COMPILED_BACKENDS, "ref")
 _ALIASES = {"gpu": "cl", "cuda": "cl", "opencl": "cl", "numpy": "ref", "reference": "ref"}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,22 +13,21 @@ from nnkit.graph.dtypes import normalize_bools
 from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.cache.weight_store import WeightStore
-from nnkit.runtime.fallbacks import Fallbacks
-from nnkit.runtime.fork_safety import preparing
-from nnkit.runtime.inputs import InputBinder
+from nnkit.runtime.inputs import bind_inputs
 from nnkit.runtime.model_source import ModelSource
 from nnkit.runtime.open_device import open_device
 from nnkit.runtime.program import Program
 from nnkit.support.disk_cache import digest
 from nnkit.support.file_tracking import watching
+from nnkit.support.fork_safety import preparing
 from nnkit.support.host import processor_name
 from nnkit.support.log import note
 
 if TYPE_CHECKING:
     from nnkit.graph.interface import Variant
-    from nnkit.graph.model import Graph, Model
+    from nnkit.graph.model import Graph, Model, Node
     from nnkit.kernels.device import Device
-    from nnkit.runtime.planner import Interpreted
+    from nnkit.runtime.planner import InterpretedProgram
     from nnkit.runtime.weights import DeviceWeights
 
 MAX_KNOWN_FORMS = 256
@@ -36,15 +36,14 @@ MAX_KNOWN_FORMS = 256
 class EntryPoint:
     """What running one variant takes. It has no `graph` until the model has been checked."""
 
-    program: Program | Interpreted
+    program: Program | InterpretedProgram
 
     def __init__(self, variant: Variant, record: ModelRecord, graph: Graph | None) -> None:
         self.variant, self.record, self.graph = variant, record, graph
         interface = record.interface
         self._overridable = {x.name for x in interface.overridable}
-        self._binder = InputBinder(interface)
         self._names = list(dict.fromkeys(x.name for x in interface.inputs))
-        # The shapes and types that the binder takes as they are, each with its bools' positions.
+        # The shapes and types that `bind_inputs` takes as they are, each with its bools' positions.
         self._fitting: dict[object, list[int]] = {}
 
     def overridden_by(self, inputs: Any) -> list[str]:
@@ -53,7 +52,7 @@ class EntryPoint:
         return [name for name in named if name in self._overridable and named[name] is not None]
 
     def bind(self, inputs: Any, shapes: Any, padding: bool) -> Sequence[Any] | None:
-        """A value for each input. It may be the caller's own list.
+        """Give a checked value for each input. The result may be the caller's own list.
 
         None if the call overrides a default, and so needs another variant.
         """
@@ -71,7 +70,7 @@ class EntryPoint:
                 return given  # type: ignore[no-any-return]
         if self.overridden_by(inputs):
             return None
-        values = self._binder.bind(inputs, shapes, padding)
+        values = bind_inputs(self.record.interface, inputs, shapes, padding)
         if all(forms) and [*map(id, values)] == [*map(id, given)]:
             if len(self._fitting) >= MAX_KNOWN_FORMS:
                 self._fitting.clear()
@@ -87,18 +86,18 @@ class Engine:
 
     def __init__(
         self,
-        origin: ModelSource,
+        source: ModelSource,
         backend: str,
         device: int | str | None,
         threads: int | None,
         fallback: bool,
         lenient: bool,
     ) -> None:
-        self._origin, self._lenient = origin, lenient
-        self._choice = backend, device, threads, fallback
-        self.fallbacks = Fallbacks(backend == "cl", fallback)
+        self._source, self._lenient = source, lenient
+        self._choice, self._allows_fallback = (backend, device, threads, fallback), fallback
+        self.fallbacks: list[str] = []  # the kinds of operator that plans have left to NumPy
         self._weight_store: WeightStore | None = None
-        self._said: set[str] = set()
+        self._given_notes: set[str] = set()
         self._setting = _setting()
         self._models: dict[Variant, Model] = {}
         self._plan_store: PlanStore | None = None
@@ -110,34 +109,36 @@ class Engine:
         if variant not in self._models:
             from nnkit.formats.variants import with_variant
 
-            self._models.setdefault(variant, with_variant(self._origin.model(), variant))
+            self._models.setdefault(variant, with_variant(self._source.model(), variant))
         return self._models[variant]
 
     def _name(self, variant: Variant) -> str:
         return digest(repr((variant, bool(self._lenient))), self._setting)
 
     def entry(self, variant: Variant) -> EntryPoint:
-        """Raises what validation does, unless the cache knows that the model is valid."""
-        origin, file = self._origin, f"{self._name(variant)}.record"
-        if origin.model_cache and (data := origin.model_cache.read(file)) is not None:
-            record, graph = ModelRecord.decoded(data, origin.path), None
+        """Make a variant's entry. The model is validated, unless the cache knows it to be valid."""
+        source, file = self._source, f"{self._name(variant)}.record"
+        if source.model_cache and (data := source.model_cache.read(file)) is not None:
+            record, graph = ModelRecord.decode(data, source.path), None
         else:
-            record, graph = self._checked(variant)
-            if origin.model_cache and (data := record.encoded()) is not None:
-                origin.model_cache.write(file, data)
+            record, graph = self._validate(variant)
+            if source.model_cache and (data := record.encode()) is not None:
+                source.model_cache.write(file, data)
         for message in record.notes:
-            if message not in self._said:
-                self._said.add(message)
+            if message not in self._given_notes:
+                self._given_notes.add(message)
                 note(message)
         return EntryPoint(variant, record, graph)
 
-    def _checked(self, variant: Variant) -> tuple[ModelRecord, Graph]:
+    def _validate(self, variant: Variant) -> tuple[ModelRecord, Graph]:
         with preparing(quietly=True) as notes, watching() as read:
-            from nnkit.runtime.runnable import runnable
+            from nnkit.runtime.runnable import lower_for_running
 
-            record, graph = runnable(self._origin.model(), self.model(variant), self._lenient)
-        self._origin.add_files(read)
-        record.notes = [*self._origin.notes, *notes]
+            record, graph = lower_for_running(
+                self._source.model(), self.model(variant), self._lenient
+            )
+        self._source.add_files(read)
+        record.notes = [*self._source.notes, *notes]
         return record, graph
 
     def open(self, entry: EntryPoint) -> None:
@@ -155,7 +156,7 @@ class Engine:
             self._device = device = open_device(*self._choice)
         self.device_name = device.name if device else processor_name()
         self.threads = device.threads if device else 1
-        if device and (model_cache := self._origin.model_cache):
+        if device and (model_cache := self._source.model_cache):
             self._weight_store = WeightStore(model_cache)
             self._plan_store = PlanStore(model_cache, self._weight_store, device)
         self._is_open = True
@@ -163,19 +164,29 @@ class Engine:
     def complete(self, entry: EntryPoint) -> None:
         """Give an entry a program that serves any call. This loads the model and the compiler."""
         with preparing():
-            from nnkit.runtime.planner import Compiled, Interpreted
+            from nnkit.runtime.planner import CompiledProgram, InterpretedProgram
             from nnkit.runtime.weights import DeviceWeights
 
-            graph = entry.graph = entry.graph or self._checked(entry.variant)[1]
+            graph = entry.graph = entry.graph or self._validate(entry.variant)[1]
             if self._device is None:
-                entry.program = Interpreted(graph, self._lenient)
+                entry.program = InterpretedProgram(graph, self._lenient)
                 return
             self._weights = self._weights or DeviceWeights(
-                self._device, self._weight_store, self._setting, self._origin.release_pages
+                self._device, self._weight_store, self._setting, self._source.release_pages
             )
-            shared = self.fallbacks.add, self._weights, self._plan_store
+            on_fallback = partial(
+                _add_fallbacks, self.fallbacks, self._device, self._allows_fallback
+            )
+            shared = on_fallback, self._weights, self._plan_store
             name = self._name(entry.variant)
-            entry.program = Compiled(graph, self._device, self._lenient, *shared, name)
+            entry.program = CompiledProgram(graph, self._device, self._lenient, *shared, name)
+
+
+def _add_fallbacks(kinds: list[str], device: Device[Any], allowed: bool, nodes: list[Node]) -> None:
+    """Add to `kinds` the operators that a new plan leaves to NumPy, unless the device objects."""
+    new = sorted({node.source.kind for node in nodes}.difference(kinds))
+    device.report_fallback(nodes, new, allowed)
+    kinds += new
 
 
 def _setting() -> str:

@@ -27,8 +27,13 @@ class Executor:
 
     def __init__(self, plan: Plan, device: Device[Any], constants: Sequence[Any]) -> None:
         self._blocks = blocks = [*device.allocate_arena(plan.slots), *constants]
-        self._checks = checks = plan.faults and _BoundsChecks(plan, plan.faults, device, blocks)
         faults = [plan.faults] if plan.faults else []  # read last, with whatever else is read
+        zeros = np.zeros(plan.faults.shape if plan.faults else 0, np.int64)
+        self._no_faults = zeros.tobytes()
+        self._needs_clearing = False
+        if plan.faults:
+            self._clear_faults = partial(device.writer(plan.faults, blocks), zeros)
+        self._raise_fault = partial(_raise_first_fault, plan.explain)
 
         self._inputs = [(position, device.writer(x, blocks)) for position, x in plan.inputs]
         self._steps: list[Callable[[], None]] = []
@@ -36,7 +41,7 @@ class Executor:
             if isinstance(step, HostCall):
                 read = device.reader([*step.inputs, *faults], blocks)
                 writers = [partial(device.write, blocks[y.block]) for y in step.outputs]
-                self._steps.append(partial(_call_host, step, read, checks, writers))
+                self._steps.append(partial(_call_host, step, read, self._raise_fault, writers))
             else:
                 self._steps.append(device.bind(step, blocks))
         computed = [y for y in plan.outputs if isinstance(y, Region)]
@@ -47,48 +52,39 @@ class Executor:
 
     def run(self, values: Sequence[Any]) -> list[Array]:
         """The plan's outputs, as new arrays."""
-        if checks := self._checks:
-            if not checks.is_clear:
-                checks.clear()
-            checks.is_clear = False
+        if self._no_faults:  # the plan has bounds checks, whose words only a failed call leaves set
+            if self._needs_clearing:
+                self._clear_faults()
+            self._needs_clearing = True
         for position, write in self._inputs:
             write(values[position])
         for step in self._steps:
             step()
         outputs = [*self._read_outputs()]
-        if checks:
-            if (words := outputs.pop()).tobytes() != checks.no_faults:
-                checks.raise_first(words)
-            checks.is_clear = True
+        if self._no_faults:
+            if (words := outputs.pop()).tobytes() != self._no_faults:
+                self._raise_fault(words)
+            self._needs_clearing = False
         for position, value in self._constant_outputs:
             outputs.insert(position, value.copy())
         return outputs
 
 
-class _BoundsChecks:
-    """The words in which kernels report a bad index. Only a call that fails leaves any set."""
-
-    def __init__(self, plan: Plan, faults: Region, device: Device[Any], blocks: list[Any]) -> None:
-        zeros = np.zeros(faults.shape, faults.dtype)
-        self.clear = partial(device.writer(faults, blocks), zeros)
-        self.no_faults, self.is_clear = zeros.tobytes(), True
-        self._explain = plan.explain
-
-    def raise_first(self, words: Array) -> None:
-        """Raise the error of the first check that has failed, if any has."""
-        for number, (failed, index, size) in enumerate(words.reshape(-1, FAULT_WORDS).tolist()):
-            if failed:
-                raise self._explain[number](index, size) if self._explain else CacheMiss
+def _raise_first_fault(explain: list[Callable[[int, int], Exception]] | None, words: Array) -> None:
+    """Raise the error of the first bounds check that has failed, if any has."""
+    for number, (failed, index, size) in enumerate(words.reshape(-1, FAULT_WORDS).tolist()):
+        if failed:
+            raise explain[number](index, size) if explain else CacheMiss
 
 
 def _call_host(
     call: HostCall,
     read: Callable[[], Iterable[Array]],
-    checks: _BoundsChecks | None,
+    raise_fault: Callable[[Array], None],
     writers: Sequence[Callable[[Array], None]],
 ) -> None:
     operands = [*read()]
-    if checks and (words := operands.pop()).any():
-        checks.raise_first(words)
+    if len(operands) > len(call.inputs) and (words := operands.pop()).any():
+        raise_fault(words)
     for write, result in zip(writers, call.compute(operands), strict=True):
         write(result)

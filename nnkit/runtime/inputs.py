@@ -1,4 +1,4 @@
-"""Hold a call's inputs to what the model declares."""
+"""Check a call's inputs against what the model declares, and convert them to its types."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ V = TypeVar("V")
 
 
 def described(tensors: Sequence[Tensor]) -> str:
+    """The tensors' names and types, for a message."""
     return series(f"{quote(x.name)} {x.type_text}" for x in tensors) or "none"
 
 
@@ -76,41 +77,33 @@ def optional_inputs(graph: Graph) -> set[Tensor]:
     return {tensor for tensor in graph.inputs if tensor in optional and tensor not in needed}
 
 
-class InputBinder:
-    def __init__(self, interface: Interface) -> None:
-        self.tensors, self.by_name = interface.inputs, interface.inputs_by_name()
-        self.optional, self.resizable = interface.optional, interface.resizable
-
-    def bind(self, inputs: Any, shapes: Any, padding: bool) -> list[Any]:
-        if not isinstance(inputs, list | tuple | Mapping):
-            if len(self.tensors) != 1 or not isinstance(inputs, np.ndarray):
-                message = f"inputs are a list or a dict of arrays, not a {type(inputs).__name__}"
-                raise UsageError.of("usage", message, f"the inputs: {described(self.tensors)}")
-            inputs = [inputs]
-        values = in_order(inputs, self.tensors, self.by_name, "input")
-        sizes = in_order(shapes or (), self.tensors, self.by_name, "input")
-        missing = [
-            x
-            for x, v in zip(self.tensors, values, strict=True)
-            if v is None and x not in self.optional and not x.is_optional
-        ]
-        if missing:
-            hint = join_hints("give a value for each input", advise("random", "{} makes them up"))
-            raise UsageError.of(
-                "missing-input", f"no value is given for {described(missing)}", hint
-            )
-        return [
-            None if value is None else self._fit(tensor, value, shape, padding)
-            for tensor, value, shape in zip(self.tensors, values, sizes, strict=True)
-        ]
-
-    def _fit(self, tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Any:
+def bind_inputs(interface: Interface, inputs: Any, shapes: Any, padding: bool) -> list[Any]:
+    """Check a call's inputs, and give them in the model's order and in its types."""
+    tensors, by_name = interface.inputs, interface.inputs_by_name()
+    if not isinstance(inputs, list | tuple | Mapping):
+        if len(tensors) != 1 or not isinstance(inputs, np.ndarray):
+            message = f"inputs are a list or a dict of arrays, not a {type(inputs).__name__}"
+            raise UsageError.of("usage", message, f"the inputs: {described(tensors)}")
+        inputs = [inputs]
+    values = in_order(inputs, tensors, by_name, "input")
+    sizes = in_order(shapes or (), tensors, by_name, "input")
+    missing = [
+        x
+        for x, value in zip(tensors, values, strict=True)
+        if value is None and x not in interface.optional and not x.is_optional
+    ]
+    if missing:
+        hint = join_hints("give a value for each input", advise("random", "{} makes them up"))
+        raise UsageError.of("missing-input", f"no value is given for {described(missing)}", hint)
+    bound = []
+    for x, value, shape in zip(tensors, values, sizes, strict=True):
         try:
-            return _fit_value(tensor, value, shape, padding)
+            bound.append(None if value is None else _fit_value(x, value, shape, padding))
         except UsageError as error:
-            if tensor in self.resizable:
-                advise_resizing(error, tensor, shape or getattr(value, "shape", None))
+            if x in interface.resizable:
+                advise_resizing(error, x, shape or getattr(value, "shape", None))
             raise
+    return bound
 
 
 def advise_resizing(error: UsageError, x: Tensor, shape: Sequence[int] | None) -> None:
@@ -166,6 +159,7 @@ def _complete_shape(tensor: Tensor, value: Any, shape: Sequence[int | None]) -> 
 
 
 def misfit(tensor: Tensor, code: str, given: str, hint: str = "", *details: str) -> UsageError:
+    """The error for a value that does not fit its input."""
     message = f"input {quote(tensor.name)} is {tensor.type_text}, and was given {given}"
     return UsageError.of(code, message, hint, details)
 
@@ -179,10 +173,10 @@ def check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
     else:
         axis = next(i for i, size in enumerate(shape) if differ(declared[i], size))
         detail = f"axis {axis} must be {declared[axis]}, not {shape[axis]}"
-    raise misfit(tensor, "input-shape", listing(shape), _shape_cure(declared, shape), detail)
+    raise misfit(tensor, "input-shape", listing(shape), _shape_hint(declared, shape), detail)
 
 
-def _shape_cure(declared: Shape, shape: tuple[int, ...]) -> str:
+def _shape_hint(declared: Shape, shape: tuple[int, ...]) -> str:
     def fits(sizes: Iterable[int]) -> bool:
         return not shapes_differ(declared, tuple(sizes))
 
@@ -190,17 +184,17 @@ def _shape_cure(declared: Shape, shape: tuple[int, ...]) -> str:
         return "add a batch axis: x[None]"
     if shape[:1] == (1,) and fits(shape[1:]):
         return "drop the first axis: x[0]"
-    batch = (1,) * (len(declared) - len(shape) == 1)
-    whole, rank = (*batch, *shape), len(declared)
-    if len(whole) == rank and rank in (3, 4, 5):
+    batch = (1,) if len(declared) == len(shape) + 1 else ()
+    batched, rank = (*batch, *shape), len(declared)
+    if len(batched) == rank and rank in (3, 4, 5):
         inner, space = range(2, rank), {3: "W", 4: "HW", 5: "DHW"}[rank]
         for order, place, layout in (
             ((0, rank - 1, *range(1, rank - 1)), "first", f"NC{space}"),
             ((0, *inner, 1), "last", f"N{space}C"),
         ):
-            if fits(whole[axis] for axis in order):
+            if fits(batched[axis] for axis in order):
                 given = f"N{space}C" if place == "first" else f"NC{space}"
-                cure = f"x{'[None]' * len(batch)}.transpose{order}"
+                cure = f"x{'[None]' if batch else ''}.transpose{order}"
                 return (
                     f"the model seems to take channels {place} ({layout}, not {given}): use {cure}"
                 )
@@ -234,7 +228,7 @@ def _strings(tensor: Tensor, array: Array) -> Array:
 
 
 def converted(tensor: Tensor, array: Array, announce: bool) -> Array:
-    """Rounding to a float type is accepted. Any other loss is refused."""
+    """The array in the input's type. Rounding to a float type is accepted, and no other loss."""
     dtype, source = tensor.type, array.dtype
     if source.newbyteorder("=") == dtype:
         return array.astype(dtype)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit.runtime.cache.model_cache import ModelCache
-from nnkit.runtime.fork_safety import preparing
 from nnkit.support import disk_cache
 from nnkit.support.errors import UsageError
 from nnkit.support.file_tracking import watching
@@ -22,6 +21,7 @@ from nnkit.support.fingerprint import (
     is_settled,
     status_fingerprint,
 )
+from nnkit.support.fork_safety import ForkSafeLock, preparing
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 MAX_PICKLED_BYTES = 1 << 24  # a larger model is pickled by its path alone
 
-# For each of a model's files: its path, its stamp if that can be trusted, and its content's digest.
+# For each of a model's files: its path, its fingerprint if that can be trusted, and a digest.
 Expected = list[tuple[Path, Fingerprint | None, str]]
 
 
 class ModelSource:
-    """With `cached`, a model that comes from files gets a `shelf` in the cache.
+    """A model and its files. With `cached`, one that comes from files gets a `model_cache`.
 
     path   As the caller gave it. None for a Model, bytes or a stream.
     paths  All the files that the model is read from.
@@ -52,6 +52,7 @@ class ModelSource:
         self._model: Model | None = None
         self._digests: list[str] | None = None
         self._is_settled = True
+        self._loading = ForkSafeLock()
         if isinstance(source, str | os.PathLike) and source != "-" and _is_stored(Path(source)):
             self._open(Path(source), cached)
         else:
@@ -63,16 +64,13 @@ class ModelSource:
         self.path, self._absolute, start = path, path.absolute(), time.time_ns()
         before = _status(path)
         self._data = None if path.is_dir() else read_file(path)
-        model_cache = ModelCache.found(self._absolute) if cached else None
+        model_cache = ModelCache.find(self._absolute) if cached else None
         if model_cache and _status(path) == before:
-            self.model_cache, self.paths, self._fingerprints = (
-                model_cache,
-                model_cache.paths,
-                list(model_cache.fingerprints),
-            )
+            self.model_cache, self.paths = model_cache, model_cache.paths
+            self._fingerprints = list(model_cache.fingerprints)
             return
         with preparing(quietly=True) as self.notes:
-            model, self.paths = self._loaded(path)
+            model, self.paths = self._load(path)
         self._fingerprints = [fingerprint(each) for each in self.paths]
         is_still = _status(path) == before
         self._is_settled = is_still and all(s and is_settled(s, start) for s in self._fingerprints)
@@ -81,7 +79,7 @@ class ModelSource:
             self.model_cache.begin()
         self._take(model)
 
-    def _loaded(self, path: Path) -> tuple[Model, list[Path]]:
+    def _load(self, path: Path) -> tuple[Model, list[Path]]:
         from nnkit.formats.load import load, parse
 
         with watching() as read:
@@ -90,18 +88,19 @@ class ModelSource:
         return model, list(dict.fromkeys(each.absolute() for each in [*own, *read]))
 
     def _take(self, model: Model) -> None:
-        """Its constants get the names by which the cache knows their packed forms."""
+        """Keep a loaded model, and name its constants so that the cache knows them again."""
         if self.model_cache:
             for number, constant in enumerate(model.constants()):
                 constant.name = f"{self.model_cache.identity} {number}"
         self._model = model
 
     def model(self) -> Model:
+        """The model, which is loaded now if the cache has spared that so far."""
         if self._model is None:
-            with preparing(quietly=True) as notes:
+            with preparing(quietly=True) as notes, self._loading.lock:
                 if self._model is None:
                     self._require_unchanged()
-                    model = self._loaded(self._absolute)[0]
+                    model = self._load(self._absolute)[0]
                     self._require_unchanged()
                     model.path, self.notes = self.path, notes
                     self._take(model)
@@ -109,17 +108,15 @@ class ModelSource:
         return self._model
 
     def add_files(self, paths: list[Path]) -> None:
-        """Those that lowering has read. A new one keeps the model out of the cache."""
+        """Add the files that lowering has read. A new one keeps the model out of the cache."""
         new = [path for path in dict.fromkeys(map(Path.absolute, paths)) if path not in self.paths]
         if new and self.paths:
-            self.paths, self._fingerprints = (
-                [*self.paths, *new],
-                [*self._fingerprints, *map(fingerprint, new)],
-            )
+            self.paths = [*self.paths, *new]
+            self._fingerprints = [*self._fingerprints, *map(fingerprint, new)]
             self.model_cache, self._is_settled = None, False
 
     def release_pages(self) -> None:
-        """What has been read of a mapped file no longer counts as this process's memory."""
+        """Drop the pages read from a mapped model, so that they do not count as used memory."""
         if self._data is not None and isinstance(mapping := self._data.obj, mmap.mmap):
             with suppress(AttributeError, OSError):
                 mapping.madvise(mmap.MADV_DONTNEED)
@@ -136,7 +133,7 @@ class ModelSource:
                 raise UsageError.of("model-changed", message, "open the model again")
 
     def digest(self) -> str | None:
-        """Of the contents of all the model's files, and so the same on every machine."""
+        """A digest of the contents of the model's files. It is the same on every machine."""
         return disk_cache.digest(*self._file_digests()) if self.paths else None
 
     def _file_digests(self) -> list[str]:
@@ -146,8 +143,8 @@ class ModelSource:
             self._digests = [disk_cache.digest(data) for data in contents]
         return self._digests
 
-    def pickled(self) -> Any:
-        """What `unpickled` takes: the model's path, if its files are still there, or the model."""
+    def for_pickle(self) -> Any:
+        """What a pickle holds: the model's path if its files are unchanged, or else the model."""
         if not self.paths or [fingerprint(path) for path in self.paths] != self._fingerprints:
             return self.model()
         fingerprints = [found if self._is_settled else None for found in self._fingerprints]
@@ -157,8 +154,8 @@ class ModelSource:
         return self._absolute, expected, spare
 
 
-def unpickled(pickled: Any) -> Source:
-    """Raises UsageError rather than give another model than the one that was pickled."""
+def source_from_pickle(pickled: Any) -> Source:
+    """Undo `ModelSource.for_pickle`. Raises UsageError if the model's files have changed."""
     if not isinstance(pickled, tuple):
         model: Model = pickled
         return model

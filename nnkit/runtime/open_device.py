@@ -1,4 +1,4 @@
-"""Open the device behind a backend's name."""
+"""Check the choice of a backend, and open its device. Only this module goes by their names."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from nnkit.kernels.names import check_backend
-from nnkit.runtime.fork_safety import require_own_opencl
 from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.fork_safety import require_own_opencl
 from nnkit.support.hints import option
 from nnkit.support.host import usable_cores
 from nnkit.support.log import note_no_effect, note_once
@@ -20,6 +20,7 @@ COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
 
 
 def check_choice(backend: str, device: int | str | None = None, threads: int | None = None) -> None:
+    """Raise UsageError unless the options are valid, and suit each other."""
     check_backend(backend)
     if device is not None and backend != "cl":
         message = f"a device can be chosen only for the backend cl, not for {backend}"

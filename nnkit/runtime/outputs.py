@@ -38,12 +38,12 @@ def deliver(
     if long:
         raise UsageError(*long)
     return [
-        y if room is None else _written(y, room) for y, room in zip(results, rooms, strict=True)
+        y if room is None else _copy_into(y, room) for y, room in zip(results, rooms, strict=True)
     ]
 
 
 def _room(tensor: Tensor, result: Array, buffer: Any) -> Array:
-    """An array of the result's type and shape as it is. Anything else as its bytes."""
+    """Where to write: the buffer itself if it has the result's type and shape, or its bytes."""
 
     def refusal(reason: str) -> UsageError:
         return UsageError.of(
@@ -67,7 +67,7 @@ def _room(tensor: Tensor, result: Array, buffer: Any) -> Array:
     return array.reshape(-1).view(UINT8)
 
 
-def _written(result: Array, room: Array) -> Array:
+def _copy_into(result: Array, room: Array) -> Array:
     if (room.dtype, room.shape) != (result.dtype, result.shape):
         room = room[: result.nbytes].view(result.dtype).reshape(result.shape)
     room[...] = result

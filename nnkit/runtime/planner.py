@@ -19,26 +19,28 @@ from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.passes.specialize import Specialized, static_inputs
 from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.executor import Executor
-from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.program import Program, Stage, Values
-from nnkit.runtime.values import as_tensor, as_value, exported, imported
+from nnkit.runtime.values import as_tensor, as_value, from_caller, to_caller
 from nnkit.runtime.weights import DeviceWeights
 from nnkit.support.disk_cache import digest
+from nnkit.support.fork_safety import preparing
 from nnkit.support.parallel import in_parallel
 
 Inputs = Sequence[Tensor | None]
 
 
-class Interpreted:
+class InterpretedProgram:
+    """Runs a graph node by node in NumPy, where there is no device."""
+
     def __init__(self, graph: Graph, lenient: bool) -> None:
         self._graph, self._lenient = qdq_to_integer(graph), lenient
 
     def run(self, values: Values) -> list[Any]:
-        inputs = [*map(imported, self._graph.inputs, values)]
-        return [exported(y) for y in run_graph(self._graph, inputs, self._lenient)]
+        inputs = [*map(from_caller, self._graph.inputs, values)]
+        return [to_caller(y) for y in run_graph(self._graph, inputs, self._lenient)]
 
 
-class Compiled(Program):
+class CompiledProgram(Program):
     """Makes the plans that the cache does not have, and offers them to it.
 
     on_fallback  Hears of the nodes that a new plan leaves to NumPy, and may raise.
@@ -64,9 +66,9 @@ class Compiled(Program):
 
     def _part(
         self, graph: Graph, lenient: bool, name: str = "", fixed: dict[Tensor, Tensor] | None = None
-    ) -> "Compiled":
+    ) -> "CompiledProgram":
         shared = self._on_fallback, self._weights, self.store
-        return Compiled(graph, self._device, lenient, *shared, name, fixed)
+        return CompiledProgram(graph, self._device, lenient, *shared, name, fixed)
 
     def compile_stage(self, values: Values, name: str) -> Stage:
         with preparing() as notes:
@@ -118,7 +120,10 @@ class Compiled(Program):
         given: int,
         name: str,
     ) -> Stage:
-        """`sources` says where the host's inputs are, among the `given` and then the computed."""
+        """Put a loaded plan together with what follows it.
+
+        `sources` says where the host's inputs are, among the `given` values and then the computed.
+        """
         graph, known = parts.host, given + len(parts.ready.outputs)
         host, picks, constants = None, sources, []
         if graph.nodes:
@@ -137,8 +142,8 @@ class Compiled(Program):
             executor, picks, constants, host, self._part(parts.rest, self._lenient, rest_name)
         )
 
-    def _body(self, node: Node) -> "Compiled":
-        """The constants that all iterations share are built into the plans, like any weights."""
+    def _body(self, node: Node) -> "CompiledProgram":
+        """The program of a loop's body. Constants that all iterations share become its weights."""
         body: Graph = node.attrs["body"]
         split = loop_operands if node.op == "Loop" else scan_operands
         shared = split(node.inputs, node.attrs)[-1]
@@ -147,7 +152,9 @@ class Compiled(Program):
         return self._part(body, True, fixed=fixed)
 
 
-def _on_host(graph: Graph, lenient: bool, bodies: dict[Graph, Compiled], values: Values) -> Values:
+def _on_host(
+    graph: Graph, lenient: bool, bodies: dict[Graph, CompiledProgram], values: Values
+) -> Values:
     def run_body(body: Graph, inputs: Inputs) -> list[Any]:
         results = bodies[body].call([x and as_value(x) for x in inputs])[0]
         return [as_tensor(y) for y in results]

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.executor import CacheMiss, Executor
-from nnkit.runtime.values import as_value, exported, imported
+from nnkit.runtime.values import as_value, from_caller, to_caller
 from nnkit.support.disk_cache import digest
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Program:
         if self.containers:
             values = list(values)
             for position, declared in self.containers:
-                constant = imported(declared, values[position])
+                constant = from_caller(declared, values[position])
                 values[position] = constant and as_value(constant)
         try:
             results, computed = self.call(values)
@@ -70,7 +70,7 @@ class Program:
         if results is computed:
             return computed
         unshared = {id(array): array for array in computed}
-        return [unshared.pop(id(y)) if id(y) in unshared else exported(y) for y in results]
+        return [unshared.pop(id(y)) if id(y) in unshared else to_caller(y) for y in results]
 
     def call(self, values: Values, afresh: bool = False) -> tuple[Values, list[Array]]:
         """The results, and some arrays that nothing else refers to.

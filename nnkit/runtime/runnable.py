@@ -14,24 +14,24 @@ from nnkit.support.errors import NotSupported, Unsupported
 from nnkit.validation.validate import check
 
 
-def runnable(whole: Model, model: Model, lenient: bool) -> tuple[ModelRecord, Graph]:
-    """`model` is `whole`, with the signature to run as its main graph.
+def lower_for_running(file: Model, model: Model, lenient: bool) -> tuple[ModelRecord, Graph]:
+    """Validate and lower `model`, which is `file` with the signature to run as its main graph.
 
     The lowered graph that is returned gives its variables' new values after its outputs.
     """
     checked = check(model, lenient=lenient)
     checked.require_runnable()
     graph = checked.graph.pruned()
-    declared = (tensor for each in whole.graphs for tensor in each.tensors)
+    declared = (tensor for each in file.graphs for tensor in each.tensors)
     names = {tensor: f"tensor {number}" for number, tensor in enumerate(declared)}
-    variables = {names.get(x) or f"resource {x.name}": _initial(x) for x in graph.state}
+    variables = {names.get(x) or f"resource {x.name}": _first_value(x) for x in graph.state}
     graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
     interface = Interface.of(model)
     interface.optional = optional_inputs(graph)
     return ModelRecord(interface, variables, static_inputs(graph), []), graph
 
 
-def _initial(variable: Tensor) -> Array:
+def _first_value(variable: Tensor) -> Array:
     try:
         return initial_value(variable)
     except NotSupported as error:

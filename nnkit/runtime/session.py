@@ -1,4 +1,4 @@
-"""A model, ready to run."""
+"""`Session`, the public way to run a model."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nnkit.graph.interface import Variant, note_idle_signature_names, resized_axes
+from nnkit.kernels.names import COMPILED_BACKENDS
 from nnkit.runtime.engine import Engine, EntryPoint
 from nnkit.runtime.executor import CacheMiss
-from nnkit.runtime.fork_safety import ForkSafeLock, require_own_opencl
 from nnkit.runtime.inputs import in_order, is_raw
-from nnkit.runtime.model_source import ModelSource, unpickled
+from nnkit.runtime.model_source import ModelSource, source_from_pickle
 from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.outputs import deliver
 from nnkit.support.errors import Unsupported
+from nnkit.support.fork_safety import ForkSafeLock
 from nnkit.support.log import note_no_effect
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ class Session:
             "signature": signature,
             "signature_names": signature_names,
         }
-        self.origin = ModelSource(model, cached=backend != "ref")
-        self._engine = Engine(self.origin, backend, device, threads, fallback, lenient)
+        self.source = ModelSource(model, cached=backend in COMPILED_BACKENDS)
+        self._engine = Engine(self.source, backend, device, threads, fallback, lenient)
         self._entry = self._engine.entry(Variant(signature, bool(signature_names)))
         self._engine.open(self._entry)
         self.interface = self._entry.record.interface
@@ -78,7 +79,7 @@ class Session:
         self._signatures: dict[str, EntryPoint] = {}
         self._has_noted_padding = False
         self._state: dict[str, Array] = {}  # of the variables that calls have set
-        self._turns = ForkSafeLock()
+        self._calls = ForkSafeLock()
 
     @property
     def model(self) -> Model:
@@ -88,11 +89,11 @@ class Session:
     @property
     def fallbacks(self) -> list[str]:
         """The kinds of operator that calls so far have computed in NumPy, for want of a kernel."""
-        return list(self._engine.fallbacks.kinds)
+        return list(self._engine.fallbacks)
 
     def reset(self) -> None:
         """Return a stateful model to its start. It does nothing to others."""
-        with self._turns.lock:
+        with self._calls.lock:
             self._state = {}
 
     def run(
@@ -114,8 +115,6 @@ class Session:
         padding    Accept raw inputs and output buffers that are longer than needed.
         signature  Run this entry point instead of the session's own. All share one state.
         """
-        if self.backend == "cl":
-            require_own_opencl()
         entry = self._entry if signature is None else self._entry_of_signature(signature)
         if shapes and self._options["lenient"]:
             entry = self._entry_with_shapes(entry, shapes)
@@ -125,7 +124,7 @@ class Session:
             entry = self._entry_for(entry.variant.extend(overridden=entry.overridden_by(inputs)))
         interface, variables = entry.record.interface, entry.record.variables
         buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
-        with self._turns.lock:
+        with self._calls.lock:
             if variables:
                 values = [*values, *map(self._state.get, variables, variables.values())]
             try:
@@ -147,7 +146,7 @@ class Session:
 
     def _entry_for(self, variant: Variant) -> EntryPoint:
         """The entry that runs a variant. Each is checked when it is first called."""
-        with self._turns.lock:
+        with self._calls.lock:
             if variant not in self._entries:
                 self._engine.open(entry := self._engine.entry(variant))
                 self._entries[variant] = entry
@@ -187,9 +186,9 @@ class Session:
         return view
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.origin.pickled(), self.backend, self._options, self._state
+        return self.source.for_pickle(), self.backend, self._options, self._state
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        origin, backend, options, state = pickled
-        Session.__init__(self, unpickled(origin), backend, **options)
+        source, backend, options, state = pickled
+        Session.__init__(self, source_from_pickle(source), backend, **options)
         self._state = state

@@ -1,4 +1,4 @@
-"""What callers pass and receive: an array, a list of them for a sequence, or None."""
+"""Convert between tensors and what callers pass: an array, a list for a sequence, or None."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.graph.tensor import Tensor
 
 
-def imported(declared: Tensor, value: Any) -> Tensor | None:
+def from_caller(declared: Tensor, value: Any) -> Tensor | None:
     """The value of a graph's input as a constant. None stands for an operand left out."""
     if value is None:
         return Tensor.nothing(declared) if declared.is_optional else None
@@ -17,15 +17,15 @@ def imported(declared: Tensor, value: Any) -> Tensor | None:
     return Tensor.of(value)
 
 
-def exported(result: Any) -> Any:
+def to_caller(result: Any) -> Any:
     """A copy of a constant or an array, for the caller to keep."""
     if not isinstance(result, Tensor):
         return None if result is None else np.array(result, order="C")
     if result.is_optional:
         return None
     if result.is_sequence:
-        return [exported(item) for item in result.items]
-    return exported(result.data)
+        return [to_caller(item) for item in result.items]
+    return to_caller(result.data)
 
 
 def as_value(constant: Tensor) -> Any:

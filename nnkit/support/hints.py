@@ -56,6 +56,13 @@ def option(keyword: str) -> str:
     return "" if keyword in _ONLY_IN_COMMANDS else as_argument(keyword)
 
 
+def advise_value(keyword: str, value: str, advice: str) -> str:
+    """The advice with `--backend cpu` or `backend="cpu"` for `{}`, or "" without that option."""
+    name = option(keyword)
+    setting = f'{name}"{value}"' if name.endswith("=") else f"{name} {value}"
+    return advice.replace("{}", setting) if name else ""
+
+
 def is_given(keyword: str) -> bool:
     caller = _CALLER.get()
     return caller is not None and keyword in caller.given

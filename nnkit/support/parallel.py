@@ -7,6 +7,7 @@ that the fork waits for, would then never finish.
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 
 
 def in_parallel(jobs: Sequence[Callable[[], object]], workers: int) -> None:
@@ -28,7 +29,7 @@ def in_parallel(jobs: Sequence[Callable[[], object]], workers: int) -> None:
 
     threads = []
     for _ in range(min(workers, len(jobs)) - 1):
-        thread = threading.Thread(target=work, daemon=True)
+        thread = threading.Thread(target=copy_context().run, args=[work], daemon=True)
         try:
             thread.start()
         except RuntimeError:  # the process may have no more threads

@@ -90,6 +90,20 @@ def test_the_modules_of_a_warm_run(first_run):
     assert not [name for name in modules if name.removeprefix("nnkit.").startswith(HEAVY)]
 
 
+def test_a_second_run_on_opencl_needs_no_pass_and_no_scheduler(first_run, opencl, tmp_path):
+    line = ["-m", "nnkit", *first_run[0][:-1], tmp_path / "y.npz", "--backend", "cl"]
+    compiler = {"nnkit.compiler.pipeline", "nnkit.compiler.schedule.scheduler", "nnkit.passes"}
+    assert compiler <= imported(*line)
+    (tmp_path / "y.npz").unlink()
+    assert not imported(*line) & {*compiler, "onnx"}
+    assert is_right(tmp_path / "y.npz")
+
+
+def test_a_new_process_knows_which_operators_have_kernels():
+    done = nnkit_process("validate", DIGITS, "--backend", "cl")
+    assert done.code == 0 and "fallback" not in done.out + done.err
+
+
 def test_made_up_inputs_beside_given_ones_in_a_warm_run(saved):
     line = ["run", DIGITS, SEVEN, "--random", "--shape", "batch=1", "--top", "1", "--json"]
     for _ in range(2):

@@ -1,4 +1,4 @@
-// The far side of ArmDevice in arm.py, appended to pool.c. It serves requests from standard input.
+// The far side of ArmDevice in arm.py, appended to thread_pool.c. It serves requests from standard input.
 // A request is three int64 (what to do, and two operands) and maybe data. Each gets an int64 in reply.
 
 #include <dlfcn.h>

@@ -31,7 +31,7 @@ def whole_numbers(*shape, seed=0):
 
 
 def is_loaded(session):
-    return session.origin._model is not None
+    return session.source._model is not None
 
 
 def served(path, inputs, **options):

@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 from helpers.case import assert_same, const, data
+from helpers.cli import nnkit_command
 from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
@@ -95,8 +96,8 @@ def test_a_chain_needs_no_work_items_to_run_together(opencl, monkeypatch, worker
 
 def test_a_second_process_parses_no_source_and_survives_a_refused_binary(opencl, monkeypatch):
     case = two_launches()
-    expected, compiled = case.run("cl"), mock.Mock(wraps=Programs._compiled)
-    monkeypatch.setattr(Programs, "_compiled", lambda *arguments: compiled(*arguments))
+    expected, compiled = case.run("cl"), mock.Mock(wraps=Programs._compile)
+    monkeypatch.setattr(Programs, "_compile", lambda *arguments: compiled(*arguments))
     device._open.cache_clear()
     assert_same(case.run("cl"), expected)
     assert not compiled.called
@@ -115,6 +116,21 @@ def test_another_process_compiles_into_the_drivers_cache(opencl, monkeypatch, tm
     done = run_child(line, json.dumps([["void nothing() {}"], []]))
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.rglob("*.bc"))
+
+
+def test_a_hint_names_the_option_as_its_caller_writes_it(opencl, monkeypatch, saved):
+    import pyopencl
+
+    def fail(*_):
+        raise pyopencl.Error("out of resources")
+
+    monkeypatch.setattr(device, "Queue", fail)
+    case = two_launches()
+    with pytest.raises(nnkit.Unsupported, match="failed") as caught:
+        case.run("cl")
+    assert caught.value.faults[0].hint == 'try backend="cpu"'
+    done = nnkit_command("run", saved(case), "--random", "--backend", "cl")
+    assert "try --backend cpu" in done.err
 
 
 def test_what_a_driver_prints_is_not_taken_for_the_verdict(opencl, monkeypatch, tmp_path):

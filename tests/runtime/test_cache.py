@@ -140,11 +140,22 @@ def test_the_fingerprint_of_the_code_follows_its_files(tmp_path, monkeypatch):
     assert fingerprint.code_fingerprint.__wrapped__() != before
 
 
+def test_a_compiler_that_appears_earlier_on_the_path_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(cc, "_find", cc._find.__wrapped__)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    program = cc.find_compiler().command[0]
+    (tmp_path / "cc").write_text(f'#!/bin/sh\nexec {program} "$@"\n')
+    assert cc.find_compiler().command[0] == program
+    (tmp_path / "cc").chmod(0o700)
+    assert cc.find_compiler().command[0] == str(tmp_path / "cc")
+
+
 def test_another_processor_gets_its_own_code(model, monkeypatch):
     monkeypatch.setattr(cc, "_find", cc._find.__wrapped__)
     real = cc.find_compiler()
     other = cc.Compiler(real.command, real.macros + "#define __NEW_VECTORS__ 1\n")
-    monkeypatch.setattr(cc, "_asked", lambda *_: other)
+    monkeypatch.setattr(cc, "_probe", lambda *_: other)
     assert cc.find_compiler().identity == real.identity
     monkeypatch.setattr(cc, "_processor", lambda: "flags: new_vectors")
     assert cc.find_compiler() is other and other.key("int x;") != real.key("int x;")
@@ -402,7 +413,7 @@ def test_weights_larger_than_the_cache_are_not_kept(saved, monkeypatch):
 
 
 def test_one_off_sizes_do_not_pile_up(saved, monkeypatch):
-    monkeypatch.setattr(model_cache, "MAX_OF_A_KIND", 3)
+    monkeypatch.setattr(model_cache, "MAX_FILES_PER_KIND", 3)
     session = nnkit.Session(settled(saved(onnx_text("g (float[n] x) => (y) { y = Neg(x) }"))))
     for size in range(2, 9):
         session.run([data(size)])

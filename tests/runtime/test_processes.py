@@ -1,8 +1,10 @@
 """Sessions across processes: pickled, and inherited through a fork."""
 
 import multiprocessing
+import os
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -15,6 +17,7 @@ from helpers.models.onnx_nets import onnx_text
 
 import nnkit
 from nnkit.runtime import model_source, planner
+from nnkit.support import fork_safety
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
@@ -146,10 +149,38 @@ def test_a_fork_waits_for_a_plan_that_another_thread_is_making(monkeypatch):
     thread.join()
 
 
+def test_a_fork_waits_for_every_thread_that_is_preparing():
+    inside, leave, finished = threading.Barrier(3), threading.Event(), []
+
+    def prepare():
+        with fork_safety.preparing():
+            with fork_safety.preparing():
+                inside.wait(120)
+            leave.wait(120)
+            finished.append(True)
+
+    def in_a_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(nnkit.Session(DIGITS).run, [np.load(SEVEN)]).result()[0].argmax()
+
+    threads = [threading.Thread(target=prepare) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    inside.wait(120)
+    os.register_at_fork(before=leave.set)  # the last to be registered runs first
+    assert in_child(lambda: (len(finished), in_a_new_thread())) == (2, 7)
+    for thread in threads:
+        thread.join()
+
+
 def test_cl_in_a_forked_child_advises_spawning(opencl):
     session, x = nnkit.Session(DIGITS, "cl"), np.load(SEVEN)
     session.run([x])
-    for attempt in (lambda: session.run([x]), lambda: nnkit.Session(DIGITS, "cl").threads):
+    for attempt in (
+        lambda: session.run([x]),
+        lambda: session.run([np.repeat(x, 5, 0)]),
+        lambda: nnkit.Session(DIGITS, "cl").threads,
+    ):
         assert 'get_context("spawn")' in in_child(attempt)
     assert in_child(lambda: nnkit.Session(DIGITS).run([x])[0].argmax()) == 7
     assert session.run([x])[0].argmax() == 7

@@ -100,7 +100,7 @@ def run(
     )
     job = RunJob(
         session,
-        origin or session.origin,
+        origin or session.source,
         recipe._replace(device=device, signature_names=signature_names),
         Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or "")),
     )

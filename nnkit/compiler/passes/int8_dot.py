@@ -20,11 +20,9 @@ _WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
 
 
 def use_int8_dot(graph: Graph, target: DeviceTraits) -> Graph:
-    return (
-        graph
-        if "ByteMatMul" not in rules_for(target)
-        else _Editor(graph, target.dot_input).edited()
-    )
+    if "ByteMatMul" not in rules_for(target):
+        return graph
+    return _Editor(graph, target.dot_input).edited()
 
 
 class _Editor(Editor):

@@ -10,7 +10,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.runtime.open_device import open_device
-from nnkit.runtime.planner import Compiled, Interpreted
+from nnkit.runtime.planner import CompiledProgram, InterpretedProgram
 
 Sample = Sequence[Array]  # one value for each of the model's inputs
 Progress = Callable[[int, int], None]  # samples done, and their total
@@ -39,7 +39,9 @@ def ranges(
     probed = replace(graph, outputs=outputs, nodes=[*graph.nodes, *probes]).pruned()
     device = open_device("cpu", None, None, fallback=True) if are_many(samples) else None
     program = (
-        Compiled(probed, device, True, lambda nodes: None) if device else Interpreted(probed, True)
+        CompiledProgram(probed, device, True, lambda nodes: None)
+        if device
+        else InterpretedProgram(probed, True)
     )
     lows, highs = np.full(len(tensors), np.inf), np.full(len(tensors), -np.inf)
     for done, sample in enumerate(samples, 1):

@@ -12,7 +12,8 @@ from pathlib import Path
 from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.files import partial_path
-from nnkit.support.fingerprint import status_fingerprint
+from nnkit.support.fingerprint import Fingerprint, status_fingerprint
+from nnkit.support.hints import advise_value
 from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
@@ -30,6 +31,8 @@ _VARYING = ("cpu mhz", "bogomips", "clock")  # in /proc/cpuinfo
 
 
 class Compiler:
+    """A gcc or a clang, set to build for this CPU."""
+
     def __init__(self, command: tuple[str, ...], macros: str) -> None:
         self.command = command  # with the flags for this CPU
         self.macros = macros  # all that it predefines: its version and the CPU's features
@@ -43,6 +46,7 @@ class Compiler:
         return disk_cache.digest(source, self.identity)
 
     def load(self, source: str) -> ctypes.CDLL:
+        """Load the library of this C source, which is built unless the cache has it."""
         key = self.key(source)
         try:
             library = cached_library(key)
@@ -63,7 +67,8 @@ class Compiler:
             done = run_child(line, source, env={**os.environ, "TMPDIR": str(folder)})
             if done.returncode:
                 message = f"the C compiler {quote(self.command[0])} failed"
-                hint = "set CC to a working gcc or clang, or use --backend ref"
+                hint = "set CC to a working gcc or clang"
+                hint += advise_value("backend", "ref", ", or use {}")
                 raise Unsupported.of("compiler", message, hint, done.stderr.splitlines()[:6])
             return library.read_bytes()
 
@@ -76,26 +81,38 @@ def cached_library(key: str) -> ctypes.CDLL | None:
 
 
 def find_compiler() -> Compiler | None:
-    """`$CC` if that is set, else the first of cc, gcc and clang. `$NNKIT_CFLAGS` adds flags."""
+    """Find `$CC` if it is set, or the first of cc, gcc and clang. `$NNKIT_CFLAGS` adds flags."""
     return _find(os.environ.get("CC"), os.environ.get("NNKIT_CFLAGS", ""), os.environ.get("PATH"))
 
 
 @cache
 def _find(chosen: str | None, flags: str, path: str | None) -> Compiler | None:
-    for name, *own in [_words(chosen) or [""]] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if (program := _program(name, path)) is None:
+    """The cache remembers each compiler, so that a warm run neither starts nor searches for it."""
+    commands = [_words(chosen) or [""]] if chosen else [["cc"], ["gcc"], ["clang"]]
+    for command in commands:
+        if not (files := _fingerprint_files(command, path)):
             continue
-        # A launcher such as ccache names the compiler itself among its arguments.
-        programs = filter(None, (program, *(_program(word, path) for word in own)))
-        stamps = [status_fingerprint(each.stat()) for each in programs]
-        key = disk_cache.digest(str(program), *own, flags, repr(stamps), _processor())
-        if known := _remembered(key):
+        key = disk_cache.digest(repr((command, flags, files)), _processor())
+        if known := _read_cached(key):
             return known
-        if found := _asked([str(program), *own], _words(flags)):
+        import shutil
+
+        program = shutil.which(command[0], path=path)
+        if program and (found := _probe([str(Path(program).absolute()), *command[1:]], flags)):
             with suppress(OSError):
                 disk_cache.store(key, json.dumps([found.command, found.macros]).encode())
             return found
     return None
+
+
+def _fingerprint_files(command: list[str], path: str | None) -> list[tuple[str, Fingerprint]]:
+    """Fingerprint each file that any word may name: in `ccache gcc`, the second matters too."""
+    folders, found = (os.defpath if path is None else path).split(os.pathsep), []
+    for word in command:
+        for file in [Path(word)] if os.sep in word else [Path(x, word) for x in folders]:
+            with suppress(OSError):
+                found.append((str(file.absolute()), status_fingerprint(file.stat())))
+    return found
 
 
 def _words(text: str) -> list[str]:
@@ -107,15 +124,6 @@ def _words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:  # an open quote, which the compiler may complain of
         return text.split()
-
-
-def _program(name: str, path: str | None) -> Path | None:
-    """As `shutil.which`, which is slow to import."""
-    folders = [""] if os.sep in name else (os.defpath if path is None else path).split(os.pathsep)
-    for candidate in (Path(folder, name) for folder in folders):
-        if os.access(candidate, os.X_OK) and candidate.is_file():
-            return candidate.absolute()
-    return None
 
 
 def _processor() -> str:
@@ -131,7 +139,7 @@ def _processor() -> str:
     return repr(platform.uname()[:5])
 
 
-def _remembered(key: str) -> Compiler | None:
+def _read_cached(key: str) -> Compiler | None:
     with suppress(OSError):
         if path := disk_cache.find(key):
             command, macros = json.loads(path.read_bytes())
@@ -139,9 +147,10 @@ def _remembered(key: str) -> Compiler | None:
     return None
 
 
-def _asked(start: list[str], flags: list[str]) -> Compiler | None:
+def _probe(start: list[str], flags: str) -> Compiler | None:
+    """Ask a compiler for its macros, with the first flag for this CPU that it accepts."""
     for tuning in (*([flag] for flag in _FOR_THIS_CPU), []):
-        command = (*start, *tuning, *flags)
+        command = (*start, *tuning, *_words(flags))
         try:
             done = run_child([*command, "-dM", "-E", "-x", "c", "-"])
         except OSError:

@@ -5,6 +5,9 @@
 //
 // All the tasks that a pool ever runs are numbered in one series. So its counters only grow, none is reset
 // between steps or calls, and a late thread sees from them that a step is gone.
+//
+// A pool serves one caller at a time. A caller that finds it busy goes on to a spare pool of the same size,
+// so it neither waits nor runs alone. There are as many pools as there have been callers at once.
 
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -29,14 +32,15 @@ typedef struct {
     _Alignas(64) atomic_int_fast64_t value;
 } Counter;
 
-typedef struct {
-    int threads;
+typedef struct Pool {
+    int threads, has_started;
+    _Atomic(struct Pool *) spare;
     atomic_int joined;
     pthread_mutex_t in_use, sleeping;
     pthread_cond_t wake;
     const Step *steps;
     int64_t count;
-    int64_t *stamps;     // if not null, gets the time at which each step ends
+    int64_t *times;      // if not null, gets the time at which each step ends
     int64_t first_task;  // the number of this call's first task
     int caller_core;
     Counter *claimed;    // for each thread: the end of what has been taken from its shares
@@ -97,7 +101,7 @@ static void work(Pool *pool, int self) {
                 take_share(pool, step, base, (self + turn) % sharers, sharers);
             if (self == 0) await_tasks(pool, base + step.tasks);
         }
-        if (self == 0 && pool->stamps) pool->stamps[number] = now();
+        if (self == 0 && pool->times) pool->times[number] = now();
     }
 }
 
@@ -147,7 +151,7 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-// A pool lasts as long as the process. If a thread cannot be had, the others steal its shares.
+// A pool lasts as long as the process. Its threads start when it is first used.
 Pool *pool_create(int threads) {
     Pool *pool = aligned_alloc(64, sizeof *pool);
     Counter *claimed = aligned_alloc(64, sizeof *claimed * threads);
@@ -157,17 +161,33 @@ Pool *pool_create(int threads) {
     pthread_mutex_init(&pool->in_use, NULL);
     pthread_mutex_init(&pool->sleeping, NULL);
     pthread_cond_init(&pool->wake, NULL);
+    return pool;
+}
+
+// If a thread cannot be had, the others steal its shares.
+static void start_threads(Pool *pool) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    for (int i = 1; i < threads && pthread_create(&thread, NULL, serve, pool) == 0; i++) pthread_detach(thread);
+    for (int i = 1; i < pool->threads && pthread_create(&thread, NULL, serve, pool) == 0; i++) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pool->has_started = 1;
+}
+
+// Locks the first idle one among a pool and its spares. Returns null if there is no memory for another.
+static Pool *take_idle(Pool *pool) {
+    while (pool && pthread_mutex_trylock(&pool->in_use) != 0) {
+        Pool *spare = atomic_load(&pool->spare), *made = spare ? NULL : pool_create(pool->threads);
+        if (made && !atomic_compare_exchange_strong(&pool->spare, &spare, made)) free(made->claimed), free(made);
+        pool = atomic_load(&pool->spare);
+    }
+    if (pool && !pool->has_started) start_threads(pool);
     return pool;
 }
 
-static void run_together(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
-    pool->steps = steps, pool->count = count, pool->stamps = stamps;
+static void run_together(Pool *pool, const Step *steps, int64_t count, int64_t *times) {
+    pool->steps = steps, pool->count = count, pool->times = times;
     pool->first_task = atomic_load(&pool->done.value), pool->caller_core = current_core();
     atomic_fetch_add(&pool->generation.value, 1);
     if (atomic_load(&pool->asleep.value)) {
@@ -180,18 +200,19 @@ static void run_together(Pool *pool, const Step *steps, int64_t count, int64_t *
     for (int spins = 0; atomic_load(&pool->working.value);) relax(&spins);
 }
 
-// Without a pool, or while another caller has it, the steps run on the calling thread.
-// `stamps`, if not null, gets the time of the start and then that of each step's end.
-void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
-    if (stamps) *stamps++ = now();
-    if (pool && pthread_mutex_trylock(&pool->in_use) == 0) {
-        run_together(pool, steps, count, stamps);
+// Without a pool, the steps run on the calling thread.
+// `times`, if not null, gets the time of the start and then that of each step's end.
+void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *times) {
+    pool = take_idle(pool);
+    if (times) *times++ = now();
+    if (pool) {
+        run_together(pool, steps, count, times);
         pthread_mutex_unlock(&pool->in_use);
         return;
     }
     for (const Step *step = steps; step < steps + count; step++) {
         for (int64_t task = 0; task < step->tasks; task++) step->kernel(step->arguments, task);
-        if (stamps) *stamps++ = now();
+        if (times) *times++ = now();
     }
 }
 
@@ -200,7 +221,7 @@ void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *stamps) {
 // on it. So now and then a few calls try the other way, and the faster one stays.
 #define SHORT_NANOSECONDS 2000000
 #define TRIAL_CALLS 4
-#define LEAST_REST 64  // calls between trials
+#define MIN_REST 64     // calls between trials
 #define REST_FACTOR 32  // the rest also takes this many times as long as a trial has lost
 
 // Zeros at first. Each round times the usual way, tries the other, and rests.
@@ -224,5 +245,5 @@ void pool_run_paced(Pool *pool, const Step *steps, int64_t count, Pace *pace) {
     if (pace->call < 2 * TRIAL_CALLS) return;
     const int wins = 20 * pace->other < 19 * pace->usual;
     const int64_t lost = wins ? 0 : REST_FACTOR * TRIAL_CALLS * (pace->other - pace->usual) / pace->usual;
-    pace->alone ^= wins, pace->call = 0, pace->rest = lost > LEAST_REST ? lost : LEAST_REST;
+    pace->alone ^= wins, pace->call = 0, pace->rest = lost > MIN_REST ? lost : MIN_REST;
 }

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 PACE_WORDS = 5  # of `Pace` in thread_pool.c, whose first says that the job now runs on one thread
 
-_pools: dict[int, int | None] = {}  # by thread count; all sessions share them
+_pools: dict[int, int | None] = {}  # by thread count; each makes spares when it is busy
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)  # threads do not survive a fork

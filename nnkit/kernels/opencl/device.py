@@ -1,29 +1,35 @@
-"""An OpenCL device, as a `Device`. Tensors stay on it from a call's inputs to its outputs."""
+"""The `cl` backend's device. Tensors stay on it from a call's inputs to its outputs."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, wraps
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from nnkit.graph.dtypes import INT32, INT64, Array
+from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Contents
 from nnkit.kernels.codegen import ENTRY, NARROW, Kernel
 from nnkit.kernels.device import SLACK_BYTES, Device, LaunchTable
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link
-from nnkit.kernels.opencl.discovery import FoundDevice, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
 from nnkit.kernels.opencl.queue import Command, Queue, QueuedBatch
 from nnkit.support.arithmetic import ceil_div
-from nnkit.support.errors import Unsupported, UsageError
-from nnkit.support.log import note_once
-from nnkit.support.text import byte_size, quote
+from nnkit.support.errors import Fault, Unsupported, UsageError
+from nnkit.support.fork_safety import require_own_opencl
+from nnkit.support.hints import option
+from nnkit.support.log import note, note_once
+from nnkit.support.text import byte_size, quote, series
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 GPU_ITEMS_PER_UNIT = 1024  # that keep a compute unit busy
 ALIGNMENT = 128  # of OpenCL's largest type
@@ -78,16 +84,33 @@ def _open(found: FoundDevice, threads: int | None) -> Programs:
     return Programs(cl.Context([handle]), found)
 
 
+def _calls_driver(method: Callable[P, R]) -> Callable[P, R]:
+    """Make a device's method report the driver's errors, and refuse to run in a forked child."""
+
+    @wraps(method)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> R:
+        require_own_opencl()
+        try:
+            return method(*arguments, **keywords)
+        except opencl().Error as error:
+            name = cast("OpenClDevice", arguments[0]).name
+            details = [line for line in str(error).splitlines() if line.strip()][:6]
+            message = f"the OpenCL device {quote(name)} failed"
+            raise device_error("device-error", message, details) from None
+
+    return guarded
+
+
 class OpenClDevice(Device[Memory]):
+    """One session's queue on an OpenCL device. `threads` limits a CPU that can be divided."""
+
+    @_calls_driver
     def __init__(self, found: FoundDevice, threads: int | None) -> None:
         super().__init__()
         self.name, self._cl, gpu = found.name, opencl(), takes_gpu_schedules(found)
         lanes, registers, in_place = abilities(found)
-        try:
-            self._programs = _open(found, threads if found.kind == "cpu" else None)
-            self._queue = Queue(self._programs.context)
-        except self._cl.Error as error:
-            raise self._failure(error) from None
+        self._programs = _open(found, threads if found.kind == "cpu" else None)
+        self._queue = Queue(self._programs.context)
         self._handle = self._programs.context.devices[0]
         units = self._handle.max_compute_units
         if threads not in (None, units):
@@ -104,18 +127,27 @@ class OpenClDevice(Device[Memory]):
     def identity(self) -> str:
         return f"cl, {self._driver}, {self.target}"
 
-    def _failure(self, error: Exception) -> Unsupported:
-        message = f"the OpenCL device {quote(self.name)} failed"
-        details = [line for line in str(error).splitlines() if line.strip()][:6]
-        return Unsupported.of("device-error", message, "try --backend cpu", details)
+    def report_fallback(self, nodes: Sequence[Node], new_kinds: list[str], allowed: bool) -> None:
+        """The user has asked for this device, so work that leaves it gets a note or an error."""
+        if not allowed:
+            hint = f"leave out {option('fallback')} to run it on the CPU"
+            first = {node.source.kind: node.label for node in reversed(nodes)}
+            faults = [
+                Fault("fallback", f"{x} has no OpenCL kernel for its types", hint, "error", x)
+                for x in reversed(first.values())
+            ]
+            raise Unsupported(*faults)
+        if new_kinds:
+            note(f"{series(new_kinds, most=50)} ran on the CPU, for want of an OpenCL kernel")
 
     def allocate(self, size: int) -> Memory:
         return self.upload(size, Contents("", lambda raw: None))
 
+    @_calls_driver
     def upload(self, size: int, contents: Contents) -> Memory:
         if size + SLACK_BYTES > (most := self._handle.max_mem_alloc_size):
             message = f"a tensor takes {byte_size(size)}, and {self.name} allows {byte_size(most)}"
-            raise Unsupported.of("memory", message, "try --backend cpu")
+            raise device_error("memory", message)
         room = np.zeros(size + SLACK_BYTES + ALIGNMENT, np.uint8)
         raw = room[-room.ctypes.data % ALIGNMENT :][: size + SLACK_BYTES]
         contents.fill(raw[:size])
@@ -125,52 +157,41 @@ class OpenClDevice(Device[Memory]):
 
     def _buffer(self, array: Array, flags: int = 0) -> Any:
         flags = flags or self._cl.mem_flags.COPY_HOST_PTR
-        try:
-            return self._cl.Buffer(self._programs.context, flags, hostbuf=array)
-        except self._cl.Error as error:
-            raise self._failure(error) from None
+        return self._cl.Buffer(self._programs.context, flags, hostbuf=array)
 
+    @_calls_driver
     def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
         if array.size:
             raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            try:
-                self._queue.write(memory.buffer, raw, offset)
-            except self._cl.Error as error:
-                raise self._failure(error) from None
+            self._queue.write(memory.buffer, raw, offset)
 
+    @_calls_driver
     def read(self, reads: Iterable[tuple[Memory, Array, int]]) -> None:
-        try:
-            for memory, array, offset in reads:
-                if array.size:
-                    self._queue.read(memory.buffer, array.reshape(-1).view(np.uint8), offset)
-            self._queue.finish()
-        except self._cl.Error as error:
-            raise self._failure(error) from None
+        for memory, array, offset in reads:
+            if array.size:
+                self._queue.read(memory.buffer, array.reshape(-1).view(np.uint8), offset)
+        self._queue.finish()
 
     def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
         """Does nothing: only `bind` knows whether the kernels are to share a program."""
         return []
 
+    @_calls_driver
     def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
-        try:
-            linked = self._link(table)
-            self._programs.build(set(table.kernels) - linked, self._is_gpu)
-            batch = QueuedBatch([], [], table.launches, [*blocks, self._counters])
-            for is_linked, rows in groupby(_rows(table, blocks), lambda row: row.kernel in linked):
-                if is_linked:
-                    self._add_chain(batch, self._chains[linked], list(rows))
-                else:
-                    for row in rows:
-                        self._add_single(batch, row)
-        except self._cl.Error as error:
-            raise self._failure(error) from None
+        linked = self._link(table)
+        self._programs.build(set(table.kernels) - linked, self._is_gpu)
+        batch = QueuedBatch([], [], table.launches, [*blocks, self._counters])
+        for is_linked, rows in groupby(_rows(table, blocks), lambda row: row.kernel in linked):
+            if is_linked:
+                self._add_chain(batch, self._chains[linked], list(rows))
+            else:
+                for row in rows:
+                    self._add_single(batch, row)
         return partial(self._run, batch)
 
+    @_calls_driver
     def _run(self, batch: QueuedBatch) -> None:
-        try:
-            self._queue.launch(batch)
-        except self._cl.Error as error:
-            raise self._failure(error) from None
+        self._queue.launch(batch)
 
     def _link(self, table: LaunchTable) -> frozenset[Kernel]:
         """The kernels of the program that runs most of the launches in chains."""

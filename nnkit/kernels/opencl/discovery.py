@@ -1,10 +1,12 @@
 """List the OpenCL devices, and choose one."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.hints import advise_value
 from nnkit.support.host import processor_name
 from nnkit.support.text import quote, series, suggestion
 
@@ -16,6 +18,8 @@ INSTALL_HINT = (
 
 @dataclass(frozen=True)
 class FoundDevice:
+    """A device as its driver describes it. `handle` is pyopencl's object."""
+
     index: int
     name: str
     kind: str  # "gpu", "cpu" or "accelerator"
@@ -31,7 +35,13 @@ class FoundDevice:
         return f"{self.platform}, {self.name}, {self.version}, {processor_name()}"
 
 
+def device_error(code: str, message: str, details: Sequence[str] = ()) -> Unsupported:
+    """The error for a device that cannot do its work, with the advice to use the CPU."""
+    return Unsupported.of(code, message, advise_value("backend", "cpu", "try {}"), details)
+
+
 def opencl() -> Any:
+    """Import pyopencl, or raise Unsupported."""
     # PoCL would compile each kernel twice: for the binary that is cached, and for its work-group.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     try:
@@ -71,7 +81,7 @@ def find_devices() -> list[FoundDevice]:
 
 
 def choose_device(wanted: int | str | None) -> FoundDevice:
-    """By index, by kind, or by part of its name. With no wish, a GPU if there is one."""
+    """Find a device by index, by kind, or by part of its name. The default is the first GPU."""
     devices = find_devices()
     if not devices:
         raise Unsupported.of("no-device", "there is no OpenCL device", INSTALL_HINT)

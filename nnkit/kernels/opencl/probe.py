@@ -47,7 +47,7 @@ class Abilities(NamedTuple):
 
 
 def abilities(device: FoundDevice) -> Abilities:
-    """Raises Unsupported if the device is broken."""
+    """What the trial finds of a device. Raises Unsupported if the device is broken."""
     key = disk_cache.digest(_SOURCE, device.identity, sys.prefix)
     if (verdict := _cached_verdict(key)) is None:
         verdict = _in_subprocess(device)
@@ -87,6 +87,7 @@ def _in_subprocess(device: FoundDevice) -> str:
 
 
 def trial(index: int) -> None:
+    """Run the trial kernel and print the verdict. This is the subprocess's main function."""
     cl = opencl()
     context = cl.Context([find_devices()[index].handle])
     queue, values = cl.CommandQueue(context), np.array([3, 0, 0, 0], np.float32)

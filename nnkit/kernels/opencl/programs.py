@@ -1,6 +1,7 @@
 """Build kernels for one OpenCL context. The driver's binaries are kept in the disk cache."""
 
 import json
+import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,9 +10,8 @@ from typing import Any, NamedTuple
 
 from nnkit.kernels.codegen import ENTRY, Kernel, source
 from nnkit.kernels.opencl import pocl_link, worker
-from nnkit.kernels.opencl.discovery import FoundDevice, opencl
+from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.support import disk_cache
-from nnkit.support.errors import Unsupported
 from nnkit.support.host import usable_cores
 from nnkit.support.parallel import in_parallel
 from nnkit.support.progress import progress
@@ -21,6 +21,10 @@ from nnkit.support.text import quote
 LOOSE_GROUP = 64  # work-items, where each has a task of its own
 UNITS_PER_PROCESS = 5  # at the least, to pay for starting it
 
+# Held while the driver builds. `catch_warnings` changes the whole process's filters, and two
+# threads that overlapped in it would leave warnings off for good.
+_building = threading.Lock()
+
 
 class BuiltKernel(NamedTuple):
     program: Any
@@ -28,6 +32,8 @@ class BuiltKernel(NamedTuple):
 
 
 class Programs:
+    """The programs of one context, which all sessions on its device share."""
+
     def __init__(self, context: Any, found: FoundDevice) -> None:
         self.context, self._found, self._device = context, found, context.devices[0]
         exact = opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
@@ -38,15 +44,15 @@ class Programs:
         self._linked: dict[frozenset[Kernel], Any] = {}
 
     def build(self, kernels: Iterable[Kernel], gpu: bool) -> None:
-        """A program for each kernel."""
+        """Build a program for each kernel that has none yet."""
         missing = [kernel for kernel in kernels if (kernel, gpu) not in self._built]
         with progress("compiling kernels", len(missing)) as advance:
             for kernel in missing:
                 if gpu:
-                    self._built[kernel, gpu] = self._fitted(kernel)
+                    self._built[kernel, gpu] = self._build_for_gpu(kernel)
                 else:
                     self._built[kernel, gpu] = BuiltKernel(
-                        self._program([source(kernel, "opencl")]), 1
+                        self._build([source(kernel, "opencl")]), 1
                     )
                 advance()
 
@@ -56,10 +62,10 @@ class Programs:
     def linked(self, kernels: frozenset[Kernel]) -> Any:
         """A program that runs chains of these kernels."""
         if kernels not in self._linked:
-            self._linked[kernels] = self._program(pocl_link.units(kernels))
+            self._linked[kernels] = self._build(pocl_link.units(kernels))
         return self._linked[kernels]
 
-    def most_items(self, program: Any) -> int:
+    def max_group_size(self, program: Any) -> int:
         """The largest work-group for a built kernel, or 0 if it needs too much local memory."""
         cl, device = opencl(), self._device
         ask, about = cl.Kernel(program, ENTRY).get_work_group_info, cl.kernel_work_group_info
@@ -67,39 +73,40 @@ class Programs:
             return 0
         return int(min(ask(about.WORK_GROUP_SIZE, device), device.max_work_item_sizes[0]))
 
-    def _fitted(self, kernel: Kernel) -> BuiltKernel:
-        """With the largest work-group that the device allows. See `source/gpu/entry.h`."""
+    def _build_for_gpu(self, kernel: Kernel) -> BuiltKernel:
+        """Build with the largest work-group that the device allows. See `source/gpu/entry.h`."""
         text, options = source(kernel, "gpu"), ["-cl-std=CL1.2"]
         if not (group := int(dict(kernel.defines).get("ITEMS", 0))):
-            program = self._program([text], options)
-            return BuiltKernel(program, min(self.most_items(program), LOOSE_GROUP))
+            program = self._build([text], options)
+            return BuiltKernel(program, min(self.max_group_size(program), LOOSE_GROUP))
         allowed = min(self._device.max_work_group_size, self._device.max_work_item_sizes[0])
         while group:
             if group <= allowed:
-                program = self._program([f"#define GROUP {group}\n{text}"], options)
-                if group <= self.most_items(program):
+                program = self._build([f"#define GROUP {group}\n{text}"], options)
+                if group <= self.max_group_size(program):
                     return BuiltKernel(program, group)
             group //= 2
         message = f"the OpenCL device {quote(self._found.name)} has too little local memory"
-        raise Unsupported.of("device-error", message, "try --backend cpu")
+        raise device_error("device-error", message)
 
-    def _program(self, units: Sequence[str], more_options: Iterable[str] = ()) -> Any:
+    def _build(self, units: Sequence[str], more_options: Iterable[str] = ()) -> Any:
+        """Make a program from its cached binary, or else from these units of source."""
         cl, options = opencl(), [*self._options, *more_options]
         key = disk_cache.digest("opencl", self._found.identity, *options, *units)
-        with warnings.catch_warnings():
+        with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pyopencl passes on whatever a compiler prints
             if entry := disk_cache.find(key):
                 with suppress(cl.Error, OSError):  # a driver may refuse its own older binary
                     return cl.Program(self.context, [self._device], [entry.read_bytes()]).build(
                         options
                     )
-            program = self._compiled(units, options)
+            program = self._compile(units, options)
         with suppress(cl.Error):
             if binary := program.binaries[0]:
                 disk_cache.store(key, bytes(binary))
         return program
 
-    def _compiled(self, units: Sequence[str], options: list[str]) -> Any:
+    def _compile(self, units: Sequence[str], options: list[str]) -> Any:
         cl = opencl()
         if len(units) == 1:
             return cl.Program(self.context, units[0]).build(options)

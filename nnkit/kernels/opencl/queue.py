@@ -24,6 +24,8 @@ class Command(NamedTuple):
 
 
 class QueuedBatch(NamedTuple):
+    """The commands that run one table of launches."""
+
     commands: list[Command]
     apart: list[Callable[[], Command]]  # the same work, a launch at a time
     launches: Sequence[Launch]  # what a recording calls those; if empty, they are not recorded
@@ -46,7 +48,7 @@ class Queue:
 
     def launch(self, batch: QueuedBatch) -> None:
         if batch.launches and (events := RECORDING.get()) is not None:
-            times = self._timed([partial(self._enqueued, command()) for command in batch.apart])
+            times = self._run_timed([partial(self._enqueue, command()) for command in batch.apart])
             for launch, (start, end) in zip(batch.launches, times, strict=True):
                 events.append(Event("kernel", start, end, launch.node, launch))
             return
@@ -74,7 +76,9 @@ class Queue:
         if (events := RECORDING.get()) is None:
             self._hold(self._cl.enqueue_copy(self._handle, is_blocking=False, **ends))
             return
-        ((start, end),) = self._timed([partial(self._cl.enqueue_copy, is_blocking=False, **ends)])
+        ((start, end),) = self._run_timed(
+            [partial(self._cl.enqueue_copy, is_blocking=False, **ends)]
+        )
         events.append(Event(kind, start, end, size=size))
 
     def _hold(self, thing: Any) -> None:
@@ -82,16 +86,16 @@ class Queue:
             self.finish()
         self._pending.append(thing)
 
-    def _enqueued(self, command: Command, queue: Any) -> Any:
+    def _enqueue(self, command: Command, queue: Any) -> Any:
         return self._cl.enqueue_nd_range_kernel(queue, *command)
 
     @cached_property
     def _profiled(self) -> Any:
-        """A queue apart, since profiling slows every command on some drivers."""
+        """A second queue for recordings, since profiling slows every command on some drivers."""
         properties = self._cl.command_queue_properties.PROFILING_ENABLE
         return self._cl.CommandQueue(self._context, None, properties)
 
-    def _timed(self, enqueues: Sequence[Callable[[Any], Any]]) -> list[tuple[int, int]]:
+    def _run_timed(self, enqueues: Sequence[Callable[[Any], Any]]) -> list[tuple[int, int]]:
         """Run commands to their end, and give each one's start and end on the host's clock."""
         self.finish()
         queue = self._profiled

@@ -10,7 +10,7 @@ from nnkit.kernels.opencl.discovery import FoundDevice, find_devices, opencl
 
 
 def command_line(function: Callable[[int], None], device: FoundDevice) -> list[str]:
-    """For a new Python that calls this function of nnkit's with the device's index."""
+    """The command that starts a Python to call this function of nnkit's with the device's index."""
     start = f"import sys; sys.path.append(sys.argv[1]); import {function.__module__} as module"
     start += f"; module.{function.__name__}(int(sys.argv[2]))"
     return [sys.executable, "-P", "-c", start, str(Path(__file__).parents[3]), str(device.index)]

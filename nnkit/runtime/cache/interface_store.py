@@ -16,7 +16,7 @@ MAX_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
 
 
 class ModelRecord:
-    """Of one signature, or of one variant of it.
+    """The interface and the variables of one signature, or of one variant of it.
 
     variables  Their first values, by names that all signatures share. They follow the inputs.
     static     The positions of the inputs and variables whose values a plan depends on.
@@ -26,23 +26,19 @@ class ModelRecord:
     def __init__(
         self, interface: Interface, variables: dict[str, Array], static: list[int], notes: list[str]
     ) -> None:
-        self.interface, self.variables, self.static, self.notes = (
-            interface,
-            variables,
-            static,
-            notes,
-        )
+        self.interface, self.variables = interface, variables
+        self.static, self.notes = static, notes
 
-    def encoded(self) -> bytes | None:
-        """None if a variable's first value has no short form."""
+    def encode(self) -> bytes | None:
+        """The record as JSON, or None if a variable's first value is too large to store."""
         interface = self.interface
         tensors = list(
             dict.fromkeys([*interface.inputs, *interface.overridable, *interface.outputs])
         )
         number = {tensor: position for position, tensor in enumerate(tensors)}
-        variables = {name: _encoded_value(value) for name, value in self.variables.items()}
+        variables = {name: _encode_value(value) for name, value in self.variables.items()}
         document = {
-            "tensors": [_encoded_tensor(tensor) for tensor in tensors],
+            "tensors": [_encode_tensor(tensor) for tensor in tensors],
             "inputs": [number[x] for x in interface.inputs],
             "outputs": [number[y] for y in interface.outputs],
             "optional": [number[x] for x in interface.optional if x in number],
@@ -58,9 +54,9 @@ class ModelRecord:
         return json.dumps(document).encode() if all(variables.values()) else None
 
     @classmethod
-    def decoded(cls, data: bytes, path: Path | None) -> "ModelRecord":
+    def decode(cls, data: bytes, path: Path | None) -> "ModelRecord":
         document = json.loads(data)
-        tensors = [_decoded_tensor(*row) for row in document["tensors"]]
+        tensors = [_decode_tensor(*row) for row in document["tensors"]]
         interface = Interface(
             [tensors[number] for number in document["inputs"]],
             [tensors[number] for number in document["outputs"]],
@@ -72,16 +68,16 @@ class ModelRecord:
         interface.overridable = [tensors[number] for number in document["overridable"]]
         interface.resizable = [tensors[number] for number in document["resizable"]]
         interface.output_names = [NamePair(*names) for names in document["output_name_pairs"]]
-        variables = {name: _decoded_value(*row) for name, row in document["variables"].items()}
+        variables = {name: _decode_value(*row) for name, row in document["variables"].items()}
         return cls(interface, variables, document["static"], document["notes"])
 
 
-def _encoded_tensor(x: Tensor) -> list[Any]:
-    def encoded(dim: Dim) -> Any:
+def _encode_tensor(x: Tensor) -> list[Any]:
+    def encode(dim: Dim) -> Any:
         return list(dim.terms.items()) if isinstance(dim, Symbolic) else int(dim)
 
     dtype = None if x.dtype is None else type_name(x.dtype)
-    shape = None if x.shape is None else [encoded(dim) for dim in x.shape]
+    shape = None if x.shape is None else [encode(dim) for dim in x.shape]
     quant = x.quant and [
         [*map(float, x.quant.scale)],
         [*map(int, x.quant.zero_point)],
@@ -90,20 +86,20 @@ def _encoded_tensor(x: Tensor) -> list[Any]:
     return [x.name, dtype, shape, quant, x.kind]
 
 
-def _decoded_tensor(name: str, dtype: str | None, shape: Any, quant: Any, kind: str) -> Tensor:
-    def decoded(dim: Any) -> Dim:
+def _decode_tensor(name: str, dtype: str | None, shape: Any, quant: Any, kind: str) -> Tensor:
+    def decode(dim: Any) -> Dim:
         return dim if isinstance(dim, int) else Symbolic({tuple(term): n for term, n in dim})
 
     return Tensor(
         name,
         None if dtype is None else dtype_named(dtype),
-        None if shape is None else tuple(map(decoded, shape)),
+        None if shape is None else tuple(map(decode, shape)),
         quant and Quantization(tuple(quant[0]), tuple(quant[1]), quant[2]),
         kind=kind,
     )
 
 
-def _encoded_value(value: Array) -> list[Any] | None:
+def _encode_value(value: Array) -> list[Any] | None:
     if value.dtype.hasobject:
         return None
     first = value.reshape(-1)[:1]
@@ -113,7 +109,7 @@ def _encoded_value(value: Array) -> list[Any] | None:
     return [value.dtype.name, value.shape, kept.tobytes().hex()]
 
 
-def _decoded_value(dtype: str, shape: list[int], text: str) -> Array:
+def _decode_value(dtype: str, shape: list[int], text: str) -> Array:
     kept = np.frombuffer(bytes.fromhex(text), dtype_named(dtype))
     if kept.size != 1:
         return kept.reshape(shape)

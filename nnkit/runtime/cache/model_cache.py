@@ -9,12 +9,12 @@ from typing import Any
 from nnkit.support import disk_cache
 from nnkit.support.fingerprint import Fingerprint, code_fingerprint, fingerprint
 
-MAX_OF_A_KIND = 64  # plans, or files of weights, that are kept for one model
+MAX_FILES_PER_KIND = 64  # plans, or files of weights, that are kept for one model
 FILES = "files"  # lists the model's files, as they were when it was last loaded
 
 
 def entry_for(path: Path) -> Path:
-    """One for each model and installation. A changed model or nnkit replaces what it holds."""
+    """The folder of a model, for this installation of nnkit."""
     return disk_cache.folder() / f"model-{disk_cache.digest(str(path), sys.prefix, __file__)}"
 
 
@@ -24,22 +24,25 @@ def listed_files(entry: Path) -> dict[str, Any] | None:
 
 
 class ModelCache:
-    """Each name starts with a digest of the model's files and of nnkit's, so none is ever stale."""
+    """The files in one model's folder of the cache.
+
+    Each name starts with a digest of the fingerprints of the model's files and of nnkit's, so none
+    is ever stale. A fingerprint is a file's inode, size, times of change and a sampled checksum.
+    A model that was written within the last tick of the file system's clock could change again
+    with the same fingerprint, so it gets no cache yet. Nothing is locked: a file appears complete
+    or not at all, and is checked against its digest at each read. No file is a pickle.
+    """
 
     def __init__(
         self, model: Path, paths: list[Path], fingerprints: Sequence[Fingerprint | None]
     ) -> None:
-        self.folder, self._model, self.paths, self.fingerprints = (
-            entry_for(model),
-            model,
-            paths,
-            fingerprints,
-        )
+        self.folder, self._model = entry_for(model), model
+        self.paths, self.fingerprints = paths, fingerprints
         self.identity = disk_cache.digest(code_fingerprint(), repr(fingerprints))
 
     @classmethod
-    def found(cls, model: Path) -> "ModelCache | None":
-        """None unless the model has been loaded before, and has not changed since."""
+    def find(cls, model: Path) -> "ModelCache | None":
+        """The model's cache, if the model has been loaded before and has not changed since."""
         if (listed := listed_files(entry_for(model))) is None:
             return None
         paths = [Path(path) for path in listed["paths"]]
@@ -50,7 +53,7 @@ class ModelCache:
         return model_cache
 
     def begin(self) -> None:
-        """For a model that has just been loaded. What an earlier version left is removed."""
+        """Start the cache of a newly loaded model, and remove what an earlier version left."""
         from nnkit.support.disk_cache_eviction import remove, statuses
 
         kept = (self.identity, FILES, ".")
@@ -63,7 +66,7 @@ class ModelCache:
         disk_cache.write_checked(self.folder / FILES, json.dumps(listed).encode())
 
     def is_current(self) -> bool:
-        """Weights are read as they are packed, so this is asked before anything is kept."""
+        """Whether the model is unchanged. Weights are read late, so each write asks this first."""
         return [fingerprint(path) for path in self.paths] == self.fingerprints
 
     def path(self, name: str) -> Path:
@@ -79,6 +82,6 @@ class ModelCache:
 
         if self.is_current():
             disk_cache.write_checked(path := self.path(name), data)
-            keep_latest(self.folder, path.suffix, MAX_OF_A_KIND)
+            keep_latest(self.folder, path.suffix, MAX_FILES_PER_KIND)
             if not (self.folder / FILES).exists():  # the entry was evicted while in use
                 self._list_files()

@@ -13,9 +13,9 @@ from nnkit.graph.dtypes import Array, dtype_named
 from nnkit.kernels.codegen import Kernel
 from nnkit.kernels.device import Device, LaunchTable, Region
 from nnkit.runtime.executor import Executor
-from nnkit.runtime.fork_safety import preparing
 from nnkit.runtime.program import Program, Stage, is_plain
 from nnkit.support.disk_cache import digest
+from nnkit.support.fork_safety import preparing
 from nnkit.support.host import require_memory
 from nnkit.support.log import note
 
@@ -85,7 +85,10 @@ class PlanStore:
                 constants.append(device.mapped_constant(key, size, mapped[start:]))
             device.build(plan.kernels, document["code"])
             executor = Executor(plan, device, constants)
-        following = document["rest"] and Program(*document["rest"], store=self)  # type: ignore[misc]
+        following = None
+        if document["rest"]:
+            static, rest_name = document["rest"]
+            following = Program(static, rest_name, self)
         stage = Stage(executor, document["picks"], arrays[: document["constants"]], None, following)
         stage.is_from_cache = True
         for message in document["notes"]:

@@ -1,8 +1,9 @@
 """Packed weights in the cache, which are mapped and not read.
 
-A pack holds the weights that one plan was the first to need. After them come an index, its length,
-and a checksum of all that goes before. Checking takes longer than an inference, so a pack that has
-passed gets a seal: its stamp, and the machine's. It is checked again as soon as either changes.
+A file holds the weights that one plan was the first to need. After them come an index, its length,
+and a checksum of all that goes before. Checking takes longer than an inference, so a file that has
+passed gets a seal: a digest of its inode, size and times, and of the machine's boot ID. It is
+checked again as soon as any of those changes.
 """
 
 from __future__ import annotations
@@ -30,14 +31,14 @@ Location = tuple[str, int]  # of a weight: the name of its file, and its offset 
 
 SUFFIX = ".weights"
 WORD = 8  # the bytes of the index's length, and those of the checksum
-SEALED_TIME = 10**18  # a pack's time of change, in nanoseconds; any write at all sets another
+SEALED_TIME = 10**18  # a file's time of change, in nanoseconds; any write at all sets another
 ALWAYS_CHECKED = 1 << 18  # bytes
 MAX_SEALS = 64  # for as many machines that share the cache
 CHUNK = 1 << 21  # written at a time, so that the system can keep and map them as huge pages
 
 
 class WeightStore:
-    """Those of one model. Each is mapped once, and shared by a session's plans."""
+    """The weight files of one model. Each is mapped once, and shared by a session's plans."""
 
     def __init__(self, model_cache: ModelCache) -> None:
         self._model_cache = model_cache
@@ -51,18 +52,18 @@ class WeightStore:
         return []
 
     def mapped(self, name: str, written: int | None = None) -> Array | None:
-        """A pack's bytes, unless it is gone or damaged. `written` is the inode of a new one."""
+        """A file's bytes, unless it is gone or damaged. `written` is the inode of a new one."""
         if name not in self._mapped:
             path = self._model_cache.path(name + SUFFIX)
             with suppress(OSError, ValueError), path.open("rb") as file:
-                if not self._is_whole(name, file, written):
+                if not self._is_intact(name, file, written):
                     path.unlink()
                     return None
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 self._mapped[name] = np.frombuffer(data, np.uint8)
         return self._mapped.get(name)
 
-    def _is_whole(self, name: str, file: BinaryIO, written: int | None) -> bool:
+    def _is_intact(self, name: str, file: BinaryIO, written: int | None) -> bool:
         status = os.fstat(file.fileno())
         seals = (self._model_cache.read(f"{name}.seal") or b"").split()
         if _seal(status) in seals:
@@ -80,7 +81,7 @@ class WeightStore:
         return True
 
     def index(self, name: str) -> dict[str, int]:
-        """Where each of a pack's weights starts, by its key."""
+        """Where each of a file's weights starts, by its key."""
         if (data := self.mapped(name)) is None:
             return {}
         length = int.from_bytes(data[-2 * WORD : -WORD].tobytes(), "little")
@@ -88,7 +89,7 @@ class WeightStore:
         return found
 
     def write(self, name: str, index: dict[str, int], pieces: Iterable[Array], size: int) -> bool:
-        """Whether the cache has taken the pack, whose pieces have `size` bytes in all."""
+        """Whether the cache has taken the file, whose pieces have `size` bytes in all."""
         from nnkit.support.disk_cache_eviction import make_room
 
         text = json.dumps(index).encode()
@@ -121,7 +122,7 @@ def _seal(status: os.stat_result) -> bytes:
 
 
 def _first_checksum(path: Path) -> int:
-    """So that one pack cannot pass for another."""
+    """The checksum starts from the name, so that one file cannot pass for another."""
     return zlib.crc32(path.name.encode())
 
 
