@@ -16,8 +16,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.graph.timeline import on_host
 from nnkit.kernels.buffer import Buffer, View
-from nnkit.kernels.codegen import Kernel
-from nnkit.kernels.device import LaunchTable, Region
+from nnkit.kernels.device import Kernel, LaunchTable, Region
 from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.ops.core.errors import run_error
 from nnkit.ops.interpreter import evaluate

@@ -17,7 +17,7 @@ from nnkit.kernels.device import LaunchTable, Region
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
     from nnkit.graph.model import Node
-    from nnkit.kernels.codegen import Kernel
+    from nnkit.kernels.device import Kernel
 
 FAULT_WORDS = 3  # for each bounds check: a flag, the bad index and the size of its axis
 

@@ -1,4 +1,4 @@
-"""A kernel, and its source text: a body from `source/` with its defines in front.
+"""Generate a kernel's source text: a body from `source/` with its defines in front.
 
 Nothing from a model reaches this text. Sizes and constants are arguments, and a fused expression is
 made of the element-wise table's own entries. So models that need the same kernel share its code.
@@ -8,6 +8,8 @@ import re
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from nnkit.kernels.device import Kernel
 
 SOURCES = Path(__file__).with_name("source")
 ENTRY = "entry"
@@ -23,17 +25,6 @@ _ENTRIES = {
     "gpu": "gpu/entry.h",
 }
 _SHARED = " LOCAL Shared *shared,"  # the second parameter of a body that a work-group runs
-
-
-class Kernel(NamedTuple):
-    """One compiled function. Its `repr` names it in linked programs, which are cached by text."""
-
-    name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
-    defines: tuple[tuple[str, str], ...] = ()
-    operands: tuple[
-        tuple[str, str], ...
-    ] = ()  # the fused expression's: C type and manner of access
-    expr: str = ""  # the definition of the function `formula`
 
 
 class Parameter(NamedTuple):

@@ -1,10 +1,10 @@
-"""The interface between the executor and a backend: memory, transfers and tables of launches."""
+"""The interface between the executor and a backend: kernels, memory and tables of launches."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,12 +13,20 @@ if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array, DType
     from nnkit.graph.model import Node
     from nnkit.kernels.buffer import Contents
-    from nnkit.kernels.codegen import Kernel
     from nnkit.kernels.launch import DeviceTraits, Launch
 
 Memory = TypeVar("Memory")
 
 SLACK_BYTES = 320  # after every buffer: kernels may read, but not write, a tile row past the end
+
+
+class Kernel(NamedTuple):
+    """One compiled function, whose text `codegen.source` generates from these fields."""
+
+    name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
+    defines: tuple[tuple[str, str], ...] = ()
+    operands: tuple[tuple[str, str], ...] = ()  # those of `expr`: C type and manner of access
+    expr: str = ""  # the C function that computes its fused expression
 
 
 class Region:

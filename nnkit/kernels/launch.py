@@ -9,7 +9,8 @@ from typing import Any, Literal
 from nnkit.graph.dtypes import INT16, DType
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Buffer, View
-from nnkit.kernels.codegen import Kernel, parameters
+from nnkit.kernels.codegen import parameters
+from nnkit.kernels.device import Kernel
 from nnkit.support.arithmetic import ceil_div
 
 MIN_LANES = 4

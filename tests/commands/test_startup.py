@@ -28,7 +28,7 @@ OTHERS |= {"resource", "runpy", "signal", "threading", "zlib", "importlib", "org
 HEAVY = ("analysis", "conversion", "ops", "passes", "validation", "graph.model")
 HEAVY += ("kernels.launch", "kernels.opencl", "commands.app", "formats.load", "formats.onnx")
 HEAVY += ("compiler.build_plan", "compiler.memory", "compiler.passes", "compiler.pipeline")
-HEAVY += ("compiler.schedule", "kernels.buffer")
+HEAVY += ("compiler.schedule", "kernels.buffer", "kernels.codegen")
 HEAVY += ("formats.circle", "runtime.planner", "support.disk_cache_eviction")
 
 

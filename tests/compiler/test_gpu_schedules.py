@@ -14,7 +14,8 @@ import nnkit
 from nnkit.compiler.schedule.gpu import matmul, scheduler
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import NARROW, Kernel, source
+from nnkit.kernels.codegen import NARROW, source
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl.device import OpenClDevice
 

@@ -7,7 +7,8 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.timeline import Event
 from nnkit.kernels.buffer import Buffer
-from nnkit.kernels.codegen import Kernel, parameters
+from nnkit.kernels.codegen import parameters
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import Launch
 from nnkit.ops import OPERATORS
 from nnkit.ops.tensor.shape import RESHAPES

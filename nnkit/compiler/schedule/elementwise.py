@@ -12,7 +12,7 @@ from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Axis, View, merged_axes
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 

@@ -13,7 +13,7 @@ from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View, dense_strides
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.ops.tensor.shape import RESHAPES, permutation
 from nnkit.ops.tensor.slice_gather_pad import gather_axes, slice_ranges
 from nnkit.support.arithmetic import ceil_div

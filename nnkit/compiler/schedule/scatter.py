@@ -9,7 +9,7 @@ from nnkit.compiler.schedule.movement import is_plain
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.support.arithmetic import ceil_div
 
 WIDTH = 1024  # columns of a slice that stay with one task

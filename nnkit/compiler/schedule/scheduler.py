@@ -16,7 +16,7 @@ from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Buffer, Contents, View, dense_strides
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits, Launch
 
 

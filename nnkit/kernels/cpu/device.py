@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
-from nnkit.kernels.codegen import Kernel, source
 from nnkit.kernels.cpu.cc import Compiler, cached_library
 from nnkit.kernels.cpu.thread_pool import PoolJob, pool_library
-from nnkit.kernels.device import SLACK_BYTES, Device, LaunchTable, Region
+from nnkit.kernels.device import SLACK_BYTES, Device, Kernel, LaunchTable, Region
 from nnkit.support.host import processor_name, usable_cores
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ class CpuDevice(Device[Array]):
     def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
         keys = keys or [_library_key(self._compiler, kernel) for kernel in kernels]
         by_kernel = dict(zip(kernels, keys, strict=True))
-        if missing := {source(k, "c") for k, key in by_kernel.items() if not _load_entry(key)}:
+        if missing := {_c_source(k) for k, key in by_kernel.items() if not _load_entry(key)}:
             self._compile(missing)
         self._keys.update(by_kernel)
         return list(keys)
@@ -121,9 +120,15 @@ def _array(region: Region, blocks: Sequence[Array]) -> Array:
     return np.ndarray(region.shape, region.dtype, blocks[region.block].data, region.offset)
 
 
+def _c_source(kernel: Kernel) -> str:
+    from nnkit.kernels.codegen import source
+
+    return source(kernel, "c")
+
+
 @cache
 def _library_key(compiler: Compiler, kernel: Kernel) -> str:
-    return compiler.key(source(kernel, "c"))
+    return compiler.key(_c_source(kernel))
 
 
 def _load_entry(key: str, library: ctypes.CDLL | None = None) -> bool:

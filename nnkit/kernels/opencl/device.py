@@ -13,8 +13,8 @@ import numpy as np
 from nnkit.graph.dtypes import INT32, INT64, Array
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Contents
-from nnkit.kernels.codegen import ENTRY, NARROW, Kernel
-from nnkit.kernels.device import SLACK_BYTES, Device, LaunchTable
+from nnkit.kernels.codegen import ENTRY, NARROW
+from nnkit.kernels.device import SLACK_BYTES, Device, Kernel, LaunchTable
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl

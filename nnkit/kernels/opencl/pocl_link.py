@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from nnkit.graph.dtypes import INT64, Array
-from nnkit.kernels.codegen import Kernel, source
+from nnkit.kernels.codegen import source
+from nnkit.kernels.device import Kernel
 from nnkit.support.disk_cache import digest
 
 MIN_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking

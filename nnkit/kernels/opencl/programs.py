@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnkit.kernels.codegen import ENTRY, Kernel, source
+from nnkit.kernels.codegen import ENTRY, source
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.opencl import pocl_link, worker
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.support import disk_cache

@@ -10,8 +10,7 @@ import numpy as np
 
 from nnkit.compiler.plan import Plan
 from nnkit.graph.dtypes import Array, dtype_named
-from nnkit.kernels.codegen import Kernel
-from nnkit.kernels.device import Device, LaunchTable, Region
+from nnkit.kernels.device import Device, Kernel, LaunchTable, Region
 from nnkit.runtime.executor import Executor
 from nnkit.runtime.program import Program, Stage, is_plain
 from nnkit.support.disk_cache import digest

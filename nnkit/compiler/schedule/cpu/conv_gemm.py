@@ -15,7 +15,7 @@ from nnkit.compiler.schedule.window import moving_axes, three_axes, window_table
 from nnkit.graph.dtypes import Array
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.ops.core.window import Span
 from nnkit.support.arithmetic import ceil_div, round_up
 

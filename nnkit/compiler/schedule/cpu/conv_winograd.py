@@ -12,7 +12,7 @@ from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.ops.core.window import Span
 from nnkit.support.arithmetic import ceil_div, round_up
 

@@ -9,7 +9,7 @@ from nnkit.graph.dtypes import BOOL, FLOAT32, DType, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 

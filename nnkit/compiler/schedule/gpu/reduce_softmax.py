@@ -14,7 +14,7 @@ from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import Kernel
+from nnkit.kernels.device import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 

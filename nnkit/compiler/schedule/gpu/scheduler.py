@@ -14,7 +14,8 @@ from nnkit.compiler.schedule.scheduler import SCHEDULE_RULES, Rules, Scheduler
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.codegen import NARROW, Kernel
+from nnkit.kernels.codegen import NARROW
+from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 
