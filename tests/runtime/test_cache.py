@@ -400,7 +400,9 @@ def test_the_models_used_longest_ago_make_room(saved, monkeypatch):
     limit = sum(entry.size for entry in disk_cache_eviction.entries()) + int(1.7 * W.nbytes)
     monkeypatch.setenv("NNKIT_CACHE_SIZE", str(limit))
     for n in (1, 0, 2):
-        assert_served(settled(cached("files")[0]) and paths[n], [X], [X @ W * n], n == 0)
+        for listed in cached("files"):  # so that no two uses fall in one tick of the clock
+            settled(listed)
+        assert_served(paths[n], [X], [X @ W * n], n == 0)
         assert sum(entry.size for entry in disk_cache_eviction.entries()) <= limit
     assert_served(paths[0], [X], [X @ W * 0])
     assert_served(paths[1], [X], [X @ W], False)
