@@ -23,7 +23,9 @@ Readers = Mapping[Tensor, Sequence[Node | None]]
 
 _OWN_OPERANDS = {"If": 1, "Loop": 2}  # conditions and counts, which a subgraph does not get
 # The operands that index a table, each with the table's position.
-_TABLES = {("EmbedLayerNormalization", ids): table for ids, table in ((0, 2), (1, 4), (8, 3))}
+_TABLES = {
+    ("microsoft.EmbedLayerNormalization", ids): table for ids, table in ((0, 2), (1, 4), (8, 3))
+}
 # The operands that hold sequences' lengths, each with the attribute that gives the axis of time.
 _LENGTHS = {("ReverseSequence", 1): "time_axis"} | {
     (op, 4): "layout" for op in ("RNN", "GRU", "LSTM")
@@ -140,7 +142,7 @@ def _accepted(use: _Use, x: Tensor, inference: Inference) -> tuple[int, int] | N
         return (max(-offset, 0), rows[0].sizes[0] - 1 - offset) if is_known else None
     if not (first.is_static and first.rank):
         return None
-    if node.op.startswith(("Gather", "Scatter")) and position == 1:
+    if node.op.rpartition(".")[2].startswith(("Gather", "Scatter")) and position == 1:
         axis, indices = attrs.get("axis", attrs.get("gather_axis")), inference.of(node.operands[1])
         sizes = first.sizes
         if axis is not None and -first.rank <= axis < first.rank:
@@ -163,4 +165,4 @@ def _masks(use: _Use, inference: Inference) -> bool:
         return _other_scalar(use, inference) in (0, 1)
     if node.op == "Sub":
         return position == 1 and _other_scalar(use, inference) == 1
-    return "Attention" in node.op or node.op == "EmbedLayerNormalization"
+    return "Attention" in node.op or node.op == "microsoft.EmbedLayerNormalization"

@@ -18,10 +18,10 @@ _ALWAYS_DECOMPOSED = ("BatchNormalization", "Dropout")
 _DECOMPOSED_FOR_LAST = (*_ALWAYS_DECOMPOSED, "GlobalAveragePool", "GlobalMaxPool")
 _DECOMPOSED_FOR_FIRST = (
     *_ALWAYS_DECOMPOSED,
-    "ScaledSoftmax",
-    "SizedSlice",
-    "StridedSlice",
-    "SplitAlong",
+    "circle.Softmax",
+    "circle.Slice",
+    "circle.StridedSlice",
+    "circle.Split",
 )
 
 

@@ -11,7 +11,7 @@ from nnkit.graph.dims import Dim, Shape, shapes_differ, symbol, unknown
 from nnkit.graph.dtypes import STRING, DType, Quantization, dtype_named, is_float, normalize_bools
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops import OPERATORS
+from nnkit.ops.core.registry import OPERATORS, full_name
 from nnkit.support.errors import Fault, UsageError
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote
@@ -144,8 +144,8 @@ class GraphBuilder:
 
 def _quantized_data(op: str, inputs: Sequence[Tensor | None]) -> Tensor:
     """The quantised operand whose type the operator's result shares, or a blank tensor."""
-    if op in OPERATORS:
-        signature = OPERATORS[op].signature
+    if operator := OPERATORS.get(full_name(op)):
+        signature = operator.signature
         for position, operand in enumerate(inputs):
             if (
                 operand

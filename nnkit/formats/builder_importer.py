@@ -9,7 +9,7 @@ from nnkit.formats.onnx.importer.opset_upgrade import attributes_to_operands
 from nnkit.graph.dtypes import dtype_named
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops import OPERATORS
+from nnkit.ops.core.registry import OPERATORS, full_name
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, suggestion
 
@@ -21,15 +21,15 @@ _INTERNAL = (
     "Opaque",
     "Resample",
     "ResampleImage",
-    "ByteConv",
-    "ByteMatMul",
+    "Int8Conv",
+    "Int8MatMul",
 )
 _ALIASES = {"Pack": "Stack"}
 
 
 class BuilderImporter(Importer):
     def translate(self, node: Node) -> list[Tensor]:
-        op = _ALIASES.get(node.op, node.op)
+        op = _ALIASES.get(node.op) or full_name(node.op)
         if op not in OPERATORS or op in _INTERNAL:
             hint = suggestion(op, OPERATORS.keys() - _INTERNAL).strip()
             raise NotSupported(f"is not an operator that nnkit knows{hint and '; '}{hint}")

@@ -1,7 +1,10 @@
 """The core operators by family: signature, shape rule, cost and decomposition.
 
-The vocabulary is ONNX's at `CORE_OPSET`, plus the few operators that other formats and the
-compiled kernels need. `OPERATORS` imports an operator's module when it is first asked for.
+An operator of ONNX has its name and meaning at `CORE_OPSET`. One with another format's operands and
+conventions has that format's prefix: `circle.`, `stablehlo.` or `microsoft.`. The rest, such as
+`Standardize`, are nnkit's own, for decompositions and kernels.
+
+`OPERATORS` imports an operator's module when it is first asked for.
 """
 
 from nnkit.ops.core.registry import OPERATORS

@@ -23,12 +23,16 @@ _ONLY_FIRST = (
     "BatchNormalization InstanceNormalization GroupNormalization LRN GlobalAveragePool "
     "GlobalMaxPool GlobalLpPool GridSample DeformConv RoiAlign MaxRoiPool MaxUnpool"
 )
-_ONLY_LAST = "InstanceNorm LocalResponse RootMeanSquarePool SpaceToBatch BatchToSpace"
+_ONLY_LAST = (
+    "circle.InstanceNorm circle.LocalResponseNormalization circle.L2Pool circle.SpaceToBatch "
+    "circle.BatchToSpace"
+)
 _FIXED = dict.fromkeys(_ONLY_FIRST.split(), FIRST) | dict.fromkeys(_ONLY_LAST.split(), LAST)
 _SAME_AXES = (
-    "Identity Cast Requantize QuantizeLinear DequantizeLinear DynamicQuantizeLinear FakeQuantize "
-    "Dropout Pad Slice SizedSlice StridedSlice Split SplitAlong Tile Reverse Resize Softmax "
-    "LogSoftmax ScaledSoftmax L2Normalize LpNormalization ArgMax ArgMin"
+    "Identity Cast Requantize QuantizeLinear DequantizeLinear DynamicQuantizeLinear "
+    "circle.FakeQuant Dropout Pad Slice circle.Slice circle.StridedSlice Split circle.Split Tile "
+    "circle.Reverse Resize Softmax LogSoftmax circle.Softmax circle.L2Normalization "
+    "LpNormalization ArgMax ArgMin "
 )
 _KEEP_AXES = {*REDUCTIONS, *_SAME_AXES.split()}
 

@@ -315,7 +315,7 @@ def _instance_norm(writer: _LayoutWriter, node: Node, pending: _PendingTranspose
     channels = (x.dims[FIRST if to_last else -1],)
     if list(pending.order) != deferred or not scale.shape == bias.shape == channels or x.quant:
         return False
-    twin = replace(node, op="InstanceNorm" if to_last else "InstanceNormalization")
+    twin = replace(node, op="circle.InstanceNorm" if to_last else "InstanceNormalization")
     return writer.redo(twin, [pending.base, *writer.others(node)], pending.order)
 
 
@@ -323,7 +323,7 @@ _BY_AXIS: dict[str, Callable[[_LayoutWriter, Node, _PendingTranspose], bool]] = 
     **dict.fromkeys(("Resample", "Split", "LpNormalization"), _along_axis),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _linear_quantization),
-    **dict.fromkeys(("InstanceNormalization", "InstanceNorm"), _instance_norm),
+    **dict.fromkeys(("InstanceNormalization", "circle.InstanceNorm"), _instance_norm),
     **dict.fromkeys(("ArgMax", "ArgMin"), _extreme),
     **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(RESHAPES, _reshape),

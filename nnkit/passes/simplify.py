@@ -70,7 +70,7 @@ def _filter_axis(layer: Node) -> int | None:
         return int(not attrs["transB"]) if attrs["alpha"] == attrs["beta"] == 1 else None
     if layer.op == "ConvTranspose":
         return 1 if attrs["group"] == 1 else None
-    return 0 if layer.op in ("Conv", "FullyConnected") else None
+    return 0 if layer.op in ("Conv", "circle.FullyConnected") else None
 
 
 def _into_weights(writer: _Simplifier, node: Node) -> Tensor | None:

@@ -16,7 +16,7 @@ from nnkit.support.text import count, quote
 CHUNK = 1 << 18  # elements looked at in one go
 
 # An infinity is at home in these: as a bound, a mask's fill or a pool's padding.
-_TAKE_INFINITY = {"Where", "Select", "Pad", "Clip", "Max", "Min", "Range", "Opaque", "Equal"}
+_TAKE_INFINITY = {"Where", "circle.Select", "Pad", "Clip", "Max", "Min", "Range", "Opaque", "Equal"}
 _TAKE_INFINITY |= {"NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 

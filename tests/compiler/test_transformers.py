@@ -200,7 +200,7 @@ def test_attention_operators_fuse_through_their_decompositions(queries):
 def test_near_misses_of_attention(monkeypatch):
     net, spelling = OnnxNet(), Spelling()
     shown = net.case(*spelling.build(net, data, *map(net.input, spelling.inputs(data))))
-    assert "Attend" not in operators(shown)
+    assert "FusedAttention" not in operators(shown)
 
     def between(middle):
         net = OnnxNet()
@@ -215,12 +215,12 @@ def test_near_misses_of_attention(monkeypatch):
         weights = net.op("Softmax", net.op("Reshape", scores, const([2, 36])))
         return net.op("Reshape", weights, const([2, 6, 6]))
 
-    assert "Attend" in between(lambda net, scores: net.op("Softmax", scores))
-    assert "Attend" not in between(lambda net, scores: net.op("Softmax", scores, axis=1))
-    assert "Attend" not in between(refilled) + between(over_both_axes)
-    assert "Attend" not in operators(spelling.case(data), replace(AVX2, kind="gpu"))
+    assert "FusedAttention" in between(lambda net, scores: net.op("Softmax", scores))
+    assert "FusedAttention" not in between(lambda net, scores: net.op("Softmax", scores, axis=1))
+    assert "FusedAttention" not in between(refilled) + between(over_both_axes)
+    assert "FusedAttention" not in operators(spelling.case(data), replace(AVX2, kind="gpu"))
     monkeypatch.setattr(fuse_attention, "FUSES_ATTENTION", False)
-    assert "Attend" not in operators(spelling.case(data))
+    assert "FusedAttention" not in operators(spelling.case(data))
 
 
 def guarded_softmax(net, scores, guard):
@@ -248,7 +248,7 @@ def test_attention_on_numbers_that_are_not_finite(queries, guard):
     v[4, 10, 1], v[5, 299, 4] = np.inf, np.nan
     weights = guarded_softmax(net, net.op("Add", net.op("MatMul", q, k), mask), guard)
     case = net.case(net.op("MatMul", weights, v))
-    assert "Attend" in operators(case)
+    assert "FusedAttention" in operators(case)
     expected, graph = case.run("ref"), optimized(case)
     assert_same(case.run("cpu"), expected)
     assert_same(interpreted(graph, case), expected)

@@ -1,4 +1,4 @@
-"""Recognise softmax(masked scores) @ values, however it is spelled, as one `Attend`."""
+"""Recognise softmax(masked scores) @ values, however it is spelled, as one `FusedAttention`."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
     """The graph's sizes are fixed. The kernel is for the vectors and caches of a CPU."""
-    if not FUSES_ATTENTION or "Attend" not in rules_for(target) or target.lanes < 4:
+    if not FUSES_ATTENTION or "FusedAttention" not in rules_for(target) or target.lanes < 4:
         return graph
     return _Fuser(graph).edited() if any(node.op == "Softmax" for node in graph.nodes) else graph
 
@@ -197,7 +197,7 @@ class _Fuser(Editor):
         v = self._for_each_head(last.operands[1], last.outputs[0].sizes[:-2], stacked)
         heads, queries_at = self._wanted_layout(last.outputs[0], queries, frame[:-2])
         return self.op(
-            "Attend",
+            "FusedAttention",
             *(q, k, v, *masking[1]),
             masking=masking[0],
             heads=heads,
@@ -226,7 +226,7 @@ class _Fuser(Editor):
                     self.conditions[x] = self.cast(x, FLOAT32)
                 masks.append(self.shaped(self.conditions.get(x, x), shapes[step.node, x] or ()))
                 inputs.append(operands.setdefault(x, masks[-1].retyped()))
-            op = "Choose" if step.node.op == "Where" else step.node.op
+            op = "FloatWhere" if step.node.op == "Where" else step.node.op
             value = Tensor("", FLOAT32, frame)
             inner = [operands[x] for x in step.node.operands]
             nodes.append(Node(op, [*inner], [value], step.node.attrs, origin=step.node.source))

@@ -11,7 +11,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.passes.rewrite import Editor, passing
 
-_TAKE_STRIDES = ("Transpose", "Slice", "Concat", "Attend")
+_TAKE_STRIDES = ("Transpose", "Slice", "Concat", "FusedAttention")
 
 
 @dataclass

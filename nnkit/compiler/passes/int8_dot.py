@@ -20,7 +20,7 @@ _WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
 
 
 def use_int8_dot(graph: Graph, target: DeviceTraits) -> Graph:
-    if "ByteMatMul" not in rules_for(target):
+    if "Int8MatMul" not in rules_for(target):
         return graph
     return _Editor(graph, target.dot_input).edited()
 
@@ -56,7 +56,7 @@ class _Editor(Editor):
         fill = [self.cast(zero, x.type)] if is_conv else []
 
         def times(b: Tensor) -> Tensor:
-            op = "ByteConv" if is_conv else "ByteMatMul"
+            op = "Int8Conv" if is_conv else "Int8MatMul"
             return self.op(op, x, b, *fill, flip=int(flip), **node.attrs)
 
         whole = self.cast(weights, INT32)

@@ -10,7 +10,12 @@ from nnkit.kernels.buffer import View
 from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.passes.rewrite import Editor
 
-_STRIDED = ("Transpose", "Slice", "Expand", "Attend")  # reshaping their results may take a copy
+_STRIDED = (
+    "Transpose",
+    "Slice",
+    "Expand",
+    "FusedAttention",
+)  # reshaping their results may take a copy
 
 
 def reframed(

@@ -10,4 +10,4 @@ from nnkit.kernels.buffer import View
 
 @schedule_rule("Pow", when=lambda node: all(x.type.kind in "iu" for x in node.operands))
 def _integer_power(s: Scheduler, node: Node) -> View:
-    return s.elementwise(FusedExpr([replace(node, op="WholePow")]))
+    return s.elementwise(FusedExpr([replace(node, op="IntegerPow")]))

@@ -153,7 +153,7 @@ def _bit_cast(s: Scheduler, node: Node) -> View:
     return replace(s.view(node.operands[0]), dtype=node.attrs["to"])
 
 
-@schedule_rule("Reinterpret", when=is_plain)
+@schedule_rule("circle.Bitcast", when=is_plain)
 def _reinterpret(s: Scheduler, node: Node) -> View:
     x, y = s.dense(s.view(node.operands[0])), node.outputs[0]
     if x.byte_offset % y.type.itemsize:

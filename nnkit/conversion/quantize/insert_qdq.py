@@ -106,7 +106,7 @@ def _channel_axis(node: Node, rank: int) -> int | None:
     """The axis of a layer's weights that may have a scale for each output channel."""
     if node.op.endswith("MatMul") and rank != 2:
         return None
-    return 0 if node.op in ("Conv", "FullyConnected") or node.attrs.get("transB") else 1
+    return 0 if node.op in ("Conv", "circle.FullyConnected") or node.attrs.get("transB") else 1
 
 
 def _symmetric(node: Node, weights: Array, data: QuantParams | None) -> QuantParams:

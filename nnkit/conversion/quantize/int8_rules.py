@@ -35,18 +35,18 @@ if TYPE_CHECKING:
 # These give some of their first operand's values unchanged, so they need no scale of their own.
 MOVES = {
     *RESHAPES,
-    *("Transpose", "Slice", "StridedSlice", "Split", "Gather", "Tile", "Expand"),
+    *("Transpose", "Slice", "circle.StridedSlice", "Split", "Gather", "Tile", "Expand"),
     *("DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "ReduceMin"),
 }
 KEEP_THEIR_PARAMS = {*MOVES, "Pad", "Resize", "AveragePool"}
 CLAMPS = ("Relu", "Clip")
 CONVOLUTIONS = ("Conv", "ConvTranspose")
-PRODUCTS = ("MatMul", "BatchMatMul", "Gemm", "FullyConnected")
+PRODUCTS = ("MatMul", "circle.BatchMatMul", "Gemm", "circle.FullyConnected")
 
 _FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
 _SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
 _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output must have
-    **dict.fromkeys(("Softmax", "ScaledSoftmax", "Sigmoid"), (2.0**-8, -128)),
+    **dict.fromkeys(("Softmax", "circle.Softmax", "Sigmoid"), (2.0**-8, -128)),
     "Tanh": (2.0**-7, 0),
 }
 
@@ -168,20 +168,22 @@ def _product(j: QdqFolder, node: Node, params: QuantParams, added: Tensor | None
         return _batch_product(j, node, params)
     if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
         raise StaysFloat
-    if node.op != "FullyConnected" and not attrs.get("transB"):
+    if node.op != "circle.FullyConnected" and not attrs.get("transB"):
         weights = transposed_weights(weights, [1, 0])
     bias = added or node.input(2)
     operands, params = _layer_operands(j, x, weights, bias, 0, params)
     keep_dims = attrs.get("keep_dims", int(x.rank != 2))
     y = params.tensor(node.outputs[0].shape)
-    return j.emit("FullyConnected", operands, y, keep_dims=keep_dims)
+    return j.emit("circle.FullyConnected", operands, y, keep_dims=keep_dims)
 
 
 def _batch_product(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     if not node.op.endswith("MatMul") or min(x.rank for x in node.operands) < 2:
         raise StaysFloat
     sides = [j.signed(j.activation(x)) for x in node.inputs]
-    return j.emit("BatchMatMul", sides, params.signed().tensor(node.outputs[0].shape), **node.attrs)
+    return j.emit(
+        "circle.BatchMatMul", sides, params.signed().tensor(node.outputs[0].shape), **node.attrs
+    )
 
 
 # Operators that rescale their result to any grid
@@ -219,7 +221,7 @@ def _divided(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
 
 def _global_mean(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
     rank = node.outputs[0].rank
-    is_last = node.op == "ChannelMeans" or node.attrs.get("channels_last")
+    is_last = node.op == "microsoft.NhwcGlobalAveragePool" or node.attrs.get("channels_last")
     axes = range(1, rank - 1) if is_last else range(2, rank)
     inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
     attrs = OPERATORS["ReduceMean"].complete(attrs)
@@ -315,7 +317,7 @@ FORMS: dict[str, Callable[[QdqFolder, Node, QuantParams], Tensor]] = {
     "Div": _divided,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
     **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
-    **dict.fromkeys(("GlobalAveragePool", "ChannelMeans"), _global_mean),
+    **dict.fromkeys(("GlobalAveragePool", "microsoft.NhwcGlobalAveragePool"), _global_mean),
     **dict.fromkeys(MOVES, _moved),
     **dict.fromkeys(("Concat", "Max", "Min"), _merged),
     **dict.fromkeys(CLAMPS, _clamped),

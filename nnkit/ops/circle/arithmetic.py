@@ -43,14 +43,14 @@ def _floor_mod(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
     return t.op("Where", opposed, t.op("Add", rest, b), rest)
 
 
-@elementwise_composite("RightShift", "I I -> I")
+@elementwise_composite("circle.RightShift", "I I -> I")
 def _right_shift(t: Tracer, x: Tensor, shift: Tensor) -> Tensor:
     """The shift is clamped to the type's width, and a sign is kept."""
     bounded = t.op("Clip", shift, t.like(0, x), t.like(stored_bits(x.type) - 1, x))
     return t.op("BitShift", x, bounded, direction="RIGHT")
 
 
-@define("Reinterpret", "any -> @to", "exact")
+@define("circle.Bitcast", "any -> @to", "exact")
 def reinterpret(x: Tensor, *, to: DType) -> Shape:
     """The same bytes as another type. A narrower one adds a last axis, and a wider one takes it."""
     for dtype in (x.type, to):
@@ -73,11 +73,11 @@ def _parts(t: Tracer, x: Tensor) -> list[Tensor]:
     if x.type.kind != "c":
         detail = f"the input is {type_name(x.type)}; it must be complex"
         raise RuleError("type", "has an input of the wrong type", detail)
-    pairs = t.op("Reinterpret", x, to=np.finfo(x.type).dtype)
-    return t.emit("Unstack", [pairs], {"axis": -1, "parts": 2}, 2)
+    pairs = t.op("circle.Bitcast", x, to=np.finfo(x.type).dtype)
+    return t.emit("circle.Unpack", [pairs], {"axis": -1, "parts": 2}, 2)
 
 
-@define_composite("ComplexPart", "any -> float", "exact")
+@define_composite("circle.ComplexPart", "any -> float", "exact")
 def _complex_part(t: Tracer, x: Tensor, *, part: str) -> Tensor:
     real, imaginary = _parts(t, x)
     return (
@@ -85,7 +85,7 @@ def _complex_part(t: Tracer, x: Tensor, *, part: str) -> Tensor:
     )
 
 
-@define_composite("RealFft2D", "F int! -> complex64")
+@define_composite("circle.Rfft2D", "F int! -> complex64")
 def _real_fft_2d(t: Tracer, x: Tensor, lengths: Tensor) -> Tensor:
     """Over the last two axes, each cut or padded to its length. Half of the last is kept."""
     has_rank(x, "the input", 2)
@@ -96,4 +96,4 @@ def _real_fft_2d(t: Tracer, x: Tensor, lengths: Tensor) -> Tensor:
     rows = t.op("DFT", signal, across, t.ints(x.rank - 1), onesided=1, exact=True)
     trivial = x.dims[-2] == 1 and down.values() == [1]
     spectrum = rows if trivial else t.op("DFT", rows, down, t.ints(x.rank - 2), exact=True)
-    return t.op("Reinterpret", spectrum, to=np.dtype(np.complex64))
+    return t.op("circle.Bitcast", spectrum, to=np.dtype(np.complex64))

@@ -14,7 +14,7 @@ from nnkit.ops.math.elementwise import affine, clamp
 from nnkit.support.errors import RuleError
 
 
-@define_composite("L2Normalize", "F -> F")
+@define_composite("circle.L2Normalization", "F -> F")
 def _l2_normalize(t: Tracer, x: Tensor) -> Tensor:
     """Each row over its length, or over 1e-6 if that is more."""
     has_rank(x, "the input", 1)
@@ -22,12 +22,12 @@ def _l2_normalize(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Div", x, t.op("Max", length, t.like(1e-6, x)))
 
 
-@define_composite("RootMeanSquarePool", "F -> F")
+@define_composite("circle.L2Pool", "F -> F")
 def _root_mean_square_pool(t: Tracer, x: Tensor, *, window: dict[str, Any]) -> Tensor:
     return t.op("Sqrt", t.op("AveragePool", t.op("Mul", x, x), **window))
 
 
-@define_composite("LocalResponse", "F -> F")
+@define_composite("circle.LocalResponseNormalization", "F -> F")
 def _local_response(
     t: Tracer, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
@@ -51,7 +51,7 @@ def _per_channel(t: Tracer, parameter: Tensor, role: str, x: Tensor) -> Tensor:
     return flat
 
 
-@define_composite("InstanceNorm", "F F F -> F")
+@define_composite("circle.InstanceNorm", "F F F -> F")
 def _instance_norm(t: Tracer, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
     """Channels come last in an image, and second in a sequence of rank 3."""
     has_rank(x, "the input", 3, 4)
@@ -63,13 +63,13 @@ def _instance_norm(t: Tracer, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon
     return y if x.rank == 4 else t.transpose(y, [0, 2, 1])
 
 
-@define_composite("RmsNorm", "F F -> F")
+@define_composite("circle.RmsNorm", "F F -> F")
 def _rms_norm(t: Tracer, x: Tensor, gamma: Tensor, *, epsilon: float) -> Tensor:
     y = t.op("Standardize", x, epsilon=epsilon, center=0)
     return t.op("Mul", y, _per_channel(t, gamma, "gamma", x))
 
 
-@define_composite("RotateHalves", "F F F -> F")
+@define_composite("circle.RoPE", "F F F -> F")
 def _rotate_halves(t: Tracer, x: Tensor, sine: Tensor, cosine: Tensor) -> Tensor:
     """Circle's ROPE in GPT-NeoX's form. The tables are as wide as the input."""
     broadcasts_to(sine, "the sine table", has_rank(x, "the input", 1))
@@ -79,7 +79,7 @@ def _rotate_halves(t: Tracer, x: Tensor, sine: Tensor, cosine: Tensor) -> Tensor
     return t.op("Add", t.op("Mul", x, cosine), t.op("Mul", turned, sine))
 
 
-@define_composite("FakeQuantize", "F -> F")
+@define_composite("circle.FakeQuant", "F -> F")
 def _fake_quantize(t: Tracer, x: Tensor, *, low: float, high: float, bits: int) -> Tensor:
     """Round to 2**bits even steps from `low` to `high`, moved so that zero is one of them."""
     if not (-math.inf < low < high < math.inf and 1 <= bits <= 24):

@@ -15,14 +15,14 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.slice_gather_pad import zero_like
 
 
-@define_composite("ArgExtreme", "any int! -> @to", "exact")
+@define_composite("circle.ArgMinMax", "any int! -> @to", "exact")
 def _arg_extreme(t: Tracer, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Tensor:
     ordered = t.cast(x, UINT8) if x.type == BOOL else x
     op = "ArgMax" if largest else "ArgMin"
     return t.cast(t.op(op, ordered, axis=axis_in(axis, x.rank), keepdims=0), to)
 
 
-@define_composite("Largest", "N int! -> N @to", "exact")
+@define_composite("circle.TopK", "N int! -> N @to", "exact")
 def _largest(t: Tracer, x: Tensor, k: Tensor, *, to: DType) -> list[Tensor]:
     """The k greatest of each row, in descending order, and their positions."""
     has_rank(x, "the input", 1)
@@ -30,7 +30,7 @@ def _largest(t: Tracer, x: Tensor, k: Tensor, *, to: DType) -> list[Tensor]:
     return [values, t.cast(indices, to)]
 
 
-@define_composite("ScaledLookup", "int int -> @to", "exact")
+@define_composite("circle.EmbeddingLookup", "int int -> @to", "exact")
 def _scaled_lookup(
     t: Tracer, table: Tensor, ids: Tensor, *, scale: Array, zero_point: Array, to: DType
 ) -> Tensor:
@@ -50,7 +50,7 @@ def _scaled_lookup(
     return t.cast(t.op("Mul", t.cast(rows, FLOAT32), of_rows(scale)), to)
 
 
-@define_composite("TableLookup", "I I T -> T uint8", "exact")
+@define_composite("circle.HashtableLookup", "I I T -> T uint8", "exact")
 def _table_lookup(t: Tracer, wanted: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
     """The row of each key that is wanted, or zeros, and whether the key was there."""
     has_rank(wanted, "the lookups", 1, 1)
@@ -65,7 +65,7 @@ def _table_lookup(t: Tracer, wanted: Tensor, keys: Tensor, values: Tensor) -> li
     return [chosen, t.cast(hits, UINT8)]
 
 
-@define("MapLookup", "T T T2 T2 -> T2", "exact")
+@define("circle.HashtableFind", "T T T2 T2 -> T2", "exact")
 def map_lookup(wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor) -> Shape:
     is_single(default, "the default value")
     return wanted.dims
@@ -80,7 +80,7 @@ def _numpy_map_lookup(wanted: Tensor, keys: Tensor, values: Tensor, default: Ten
     return np.array(found, values.type).reshape(wanted.sizes)
 
 
-@define_composite("Bucketize", "num -> int32")
+@define_composite("circle.Bucketize", "num -> int32")
 def _bucketize(t: Tracer, x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
     """How many boundaries are not above each value."""
     real = t.unsqueeze(x if x.type.kind == "f" else t.cast(x, FLOAT32), x.rank)
@@ -88,7 +88,7 @@ def _bucketize(t: Tracer, x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor
     return t.op("ReduceSum", t.cast(passed, INT32), t.ints([x.rank]), keepdims=0)
 
 
-@define_composite("Indicator", "int int! T T -> T", "moves")
+@define_composite("circle.OneHot", "int int! T T -> T", "moves")
 def _indicator(
     t: Tracer, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int
 ) -> Tensor:

@@ -92,7 +92,7 @@ def unroll(
     return [y, *(t.reshape(new, old.sizes) for new, old in zip(finals, states, strict=True))]
 
 
-@define("RnnLayer", "F F F F F F? F? -> F F", attrs=_SEQUENCE_ATTRS)
+@define("circle.RNN", "F F F F F F? F? -> F F", attrs=_SEQUENCE_ATTRS)
 def rnn_layer(
     x: Tensor,
     weights: Tensor,
@@ -169,7 +169,7 @@ class Lstm:
 
 
 @define(
-    "LstmLayer",
+    "circle.LSTM",
     "F F? F F F F? F F F F? F? F? num? num num num F? num? F F F? F? F? F? F? F? F? F? F? -> F F F",
     attrs={**_SEQUENCE_ATTRS, "cell_clip": 0.0, "projection_clip": 0.0, "intermediates": ()},
 )
@@ -244,7 +244,7 @@ def decompose_lstm(w: RnnWeights, t: Tracer, *operands: Maybe, **attrs: Any) -> 
     return unroll(t, step, [m.hidden, m.cell], fed, attrs)
 
 
-@define("Svdf", "F F F num? F -> F F")
+@define("circle.SVDF", "F F F num? F -> F F")
 def svdf(
     x: Tensor,
     features: Tensor,

@@ -26,14 +26,14 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
 
-@define_composite("ScatterSum", "int T int! -> T")
+@define_composite("circle.ScatterNd", "int T int! -> T")
 def _scatter_sum(t: Tracer, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
     zeros = filled(t, sizes_in(shape), 0, updates.type)
     reduction = "max" if updates.type == BOOL else "add"
     return t.op("ScatterND", zeros, indices, updates, reduction=reduction, negative=0)
 
 
-@define_composite("SparseToDense", "int int! T T -> T", "moves")
+@define_composite("circle.SparseToDense", "int int! T T -> T", "moves")
 def _sparse_to_dense(
     t: Tracer, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
@@ -57,7 +57,7 @@ def _neutral(reduction: str, dtype: DType) -> float:
     return math.copysign(float(np.finfo(dtype).max), 1 if reduction == "min" else -1)
 
 
-@define_composite("ReduceSegments", "N int int! -> N")
+@define_composite("circle.UnsortedSegmentReduce", "N int int! -> N")
 def _reduce_segments(t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduction: str) -> Tensor:
     """Combine the slices that have one id. Those with a negative id are dropped."""
     segments = single(count, "the number of segments")
@@ -73,7 +73,7 @@ def _reduce_segments(t: Tracer, x: Tensor, ids: Tensor, count: Tensor, *, reduct
     return t.op("ScatterND", start, targets, updates, reduction=reduction, negative=0)
 
 
-@define("SegmentSum", "N int! -> N")
+@define("circle.SegmentSum", "N int! -> N")
 def segment_sum(x: Tensor, ids: Tensor) -> Shape:
     """The ids are sorted, so the last one gives the number of segments."""
     has_shape(ids, "the list of segment ids", has_rank(x, "the data", 1)[:1])
@@ -87,20 +87,20 @@ def segment_sum(x: Tensor, ids: Tensor) -> Shape:
 @segment_sum.decomposition
 def _segment_sum(t: Tracer, x: Tensor, ids: Tensor) -> Tensor:
     count = t.ints(ids.ints()[-1] + 1 if ids.size else 0)
-    return t.op("ReduceSegments", x, ids, count, reduction="add")
+    return t.op("circle.UnsortedSegmentReduce", x, ids, count, reduction="add")
 
 
 def _on_diagonal(t: Tracer, rows: Dim, columns: Dim) -> Tensor:
     return t.op("Equal", positions(t, rows, 1), positions(t, columns))
 
 
-@define_composite("Diagonal", "T T -> T", "moves")
+@define_composite("circle.MatrixDiag", "T T -> T", "moves")
 def _diagonal(t: Tracer, x: Tensor, zero: Tensor) -> Tensor:
     size = has_rank(x, "the input", 1)[-1]
     return t.op("Where", _on_diagonal(t, size, size), t.unsqueeze(x, x.rank), zero)
 
 
-@define("SetDiagonal", "T T -> T", "moves")
+@define("circle.MatrixSetDiag", "T T -> T", "moves")
 def set_diagonal(x: Tensor, diagonal: Tensor) -> Shape:
     *batch, rows, columns = has_rank(x, "the input", 2)
     known = isinstance(rows - columns, int)
@@ -116,7 +116,7 @@ def _set_diagonal(t: Tracer, x: Tensor, diagonal: Tensor) -> Tensor:
     return reshaped(t, t.op("Where", _on_diagonal(t, rows, columns), spread, x), x.dims)
 
 
-@define("UpdateSlice", "T T int -> T", "moves")
+@define("circle.DynamicUpdateSlice", "T T int -> T", "moves")
 def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Shape:
     """The starts are clamped so that the update fits. They are data: one plan serves them all."""
     has_shape(starts, "the list of starts", (x.rank,))
@@ -145,14 +145,14 @@ def _update_slice(t: Tracer, x: Tensor, update: Tensor, starts: Tensor) -> Tenso
     return t.op("Where", reduce(lambda a, b: t.op("And", a, b), masks), update, x)
 
 
-@define("BroadcastShapes", "I! I! -> I", "exact")
+@define("circle.BroadcastArgs", "I! I! -> I", "exact")
 def broadcast_shapes(a: Tensor, b: Tensor) -> Tensor:
     dims = broadcast(sizes_in(a), sizes_in(b))
     found = holding(dims, (len(dims),))
     return Tensor.of(found.data, a.type) if found.constant else replace(found, dtype=a.dtype)
 
 
-@define_composite("Dilate", "T int! T -> T", "moves")
+@define_composite("circle.Dilate", "T int! T -> T", "moves")
 def _dilate(t: Tracer, x: Tensor, dilations: Tensor, value: Tensor) -> Tensor:
     """Put copies of `value` between neighbours, so that they lie `dilations` apart."""
     has_shape(dilations, "the list of dilations", (x.rank,))

@@ -30,7 +30,7 @@ def _sliced(t: Tracer, x: Tensor, bounds: list[Bounds]) -> Tensor:
     return t.op("Slice", x, starts, ends, t.ints(range(len(bounds))), steps)
 
 
-@define_composite("SizedSlice", "T int! int! -> T", "moves")
+@define_composite("circle.Slice", "T int! int! -> T", "moves")
 def _sized_slice(t: Tracer, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     """A size of -1 reaches to the end. The block must lie within the input."""
     has_shape(begin, "begin", (x.rank,))
@@ -70,7 +70,7 @@ def _one_index(dim: Dim, index: Dim) -> Bounds:
     return index, _END if index == -1 else index + 1, 1
 
 
-@define_composite("StridedSlice", "T int! int! int! -> T", "moves")
+@define_composite("circle.StridedSlice", "T int! int! int! -> T", "moves")
 def _strided_slice(
     t: Tracer,
     x: Tensor,
@@ -120,7 +120,7 @@ def _strided_slice(
     return reshaped(t, y, [1 if axis is None else y.dims[axis] for axis in sources])
 
 
-@define_composite("SplitAlong", "T int! int?! -> T*", "moves")
+@define_composite("circle.Split", "T int! int?! -> T*", "moves")
 def _split_along(
     t: Tracer, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
 ) -> list[Tensor]:
@@ -129,14 +129,14 @@ def _split_along(
     return t.emit("Split", [x, sizes], attrs, parts)
 
 
-@define_composite("Unstack", "T -> T*", "moves")
+@define_composite("circle.Unpack", "T -> T*", "moves")
 def _unstack(t: Tracer, x: Tensor, *, axis: int, parts: int) -> list[Tensor]:
     axis = axis_of(axis, x.rank)
     agree(x.dims[axis], parts, "the axis has size {}, and there are {} outputs")
     return [t.op("Squeeze", part, t.ints([axis])) for part in t.split(x, axis, parts)]
 
 
-@define_composite("Reverse", "T int! -> T", "moves")
+@define_composite("circle.Reverse", "T int! -> T", "moves")
 def _reverse(t: Tracer, x: Tensor, axes: Tensor) -> Tensor:
     which = axes_of(axes.ints(), x.rank)
     return reshaped(t, t.flip(x, *which), x.dims) if which else x
@@ -152,7 +152,7 @@ def _blocks(x: Tensor, block: Tensor, margins: Tensor, role: str) -> tuple[list[
     return block.ints(), margins.values()
 
 
-@define_composite("SpaceToBatch", "T int! int! T? -> T", "moves")
+@define_composite("circle.SpaceToBatch", "T int! int! T? -> T", "moves")
 def _space_to_batch(
     t: Tracer, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
 ) -> Tensor:
@@ -167,7 +167,7 @@ def _space_to_batch(
     return reshaped(t, t.transpose(cells, order), [batch * product(sizes), *coarse, *rest])
 
 
-@define_composite("BatchToSpace", "T int! int! -> T", "moves")
+@define_composite("circle.BatchToSpace", "T int! int! -> T", "moves")
 def _batch_to_space(t: Tracer, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
     sizes, margins = _blocks(x, block, crops, "crops")
     n, batch = len(sizes), whole_blocks(x.dims[0], product(sizes), "the batch size")

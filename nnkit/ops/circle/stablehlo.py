@@ -31,7 +31,7 @@ def _starts(t: Tracer, indices: Tensor, vector_axis: int, mapped: Axes) -> dict[
     agree(length, len(mapped), "an index has {} parts, and {} axes are mapped")
     at_least("index sizes", [len(mapped)], 1)
     attrs = {"axis": vector_axis, "parts": len(mapped)}
-    parts = t.emit("Unstack", [t.cast(indices, INT64)], attrs, len(mapped))
+    parts = t.emit("circle.Unpack", [t.cast(indices, INT64)], attrs, len(mapped))
     return dict(zip(mapped, parts, strict=True))
 
 
@@ -53,7 +53,7 @@ def _check_window(window: Sequence[Dim], x: Tensor, dropped: Axes) -> None:
         raise RuleError("shape", "has a window that does not fit its input", detail)
 
 
-@define_composite("GatherWindows", "T int -> T", "moves")
+@define_composite("stablehlo.Gather", "T int -> T", "moves")
 def _gather_windows(
     t: Tracer,
     x: Tensor,
@@ -83,7 +83,7 @@ def _gather_windows(
     return t.transpose(y, np.argsort([*_others(window_axes, y.rank), *window_axes]).tolist())
 
 
-@define_composite("ScatterWindows", "T int T -> T")
+@define_composite("stablehlo.Scatter", "T int T -> T")
 def _scatter_windows(
     t: Tracer,
     x: Tensor,
@@ -125,7 +125,7 @@ def _scatter_windows(
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 
 
-@define_composite("ReduceWindows", "T T -> T")
+@define_composite("stablehlo.ReduceWindow", "T T -> T")
 def _reduce_windows(
     t: Tracer,
     x: Tensor,

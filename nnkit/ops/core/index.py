@@ -3,20 +3,28 @@
 # fmt: off
 DEFINED_IN = {
     "circle.arithmetic": (
-        "Atan2 ComplexPart FloorDiv FloorMod Hypot RealFft2D Reinterpret RightShift"
+        "Atan2 FloorDiv FloorMod Hypot circle.Bitcast circle.ComplexPart circle.Rfft2D "
+        "circle.RightShift"
     ),
     "circle.layers": (
-        "FakeQuantize InstanceNorm L2Normalize LocalResponse RmsNorm RootMeanSquarePool "
-        "RotateHalves"
+        "circle.FakeQuant circle.InstanceNorm circle.L2Normalization circle.L2Pool "
+        "circle.LocalResponseNormalization circle.RmsNorm circle.RoPE"
     ),
-    "circle.lookup": "ArgExtreme Bucketize Indicator Largest MapLookup ScaledLookup TableLookup",
-    "circle.rnn": "LstmLayer RnnLayer Svdf",
+    "circle.lookup": (
+        "circle.ArgMinMax circle.Bucketize circle.EmbeddingLookup circle.HashtableFind "
+        "circle.HashtableLookup circle.OneHot circle.TopK"
+    ),
+    "circle.rnn": "circle.LSTM circle.RNN circle.SVDF",
     "circle.scatter": (
-        "BroadcastShapes Diagonal Dilate ReduceSegments ScatterSum SegmentSum SetDiagonal "
-        "SparseToDense UpdateSlice"
+        "circle.BroadcastArgs circle.Dilate circle.DynamicUpdateSlice circle.MatrixDiag "
+        "circle.MatrixSetDiag circle.ScatterNd circle.SegmentSum circle.SparseToDense "
+        "circle.UnsortedSegmentReduce"
     ),
-    "circle.slice": "BatchToSpace Reverse SizedSlice SpaceToBatch SplitAlong StridedSlice Unstack",
-    "circle.stablehlo": "GatherWindows ReduceWindows ScatterWindows",
+    "circle.slice": (
+        "circle.BatchToSpace circle.Reverse circle.Slice circle.SpaceToBatch circle.Split "
+        "circle.StridedSlice circle.Unpack"
+    ),
+    "circle.stablehlo": "stablehlo.Gather stablehlo.ReduceWindow stablehlo.Scatter",
     "math.activations": (
         "Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor "
         "Celu Cosh IsInf Mean Mish Mod Modulo Remainder Selu ShiftLeft ShiftRight Shrink Sinh "
@@ -26,12 +34,13 @@ DEFINED_IN = {
     "math.einsum": "Einsum",
     "math.elementwise": (
         "Abs Add And Ceil Clip Cos Div Elu Equal Erf Exp Expm1 Floor Gelu Greater GreaterOrEqual "
-        "HardSigmoid HardSwish IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Min Mul Neg Not "
-        "NotEqual Or PRelu Pow Reciprocal Relu Round RoundAway Rsqrt Select Sigmoid Sign Sin "
-        "Softplus Softsign Sqrt SquaredDifference Sub Sum Tanh ThresholdedRelu Where WholePow Xor"
+        "HardSigmoid HardSwish IntegerPow IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Min Mul "
+        "Neg Not NotEqual Or PRelu Pow Reciprocal Relu Round RoundAway Rsqrt Sigmoid Sign Sin "
+        "Softplus Softsign Sqrt SquaredDifference Sub Sum Tanh ThresholdedRelu Where Xor "
+        "circle.Select"
     ),
     "math.fft": "DFT FFT MelWeightMatrix STFT",
-    "math.matmul": "BatchMatMul Det FullyConnected Gemm MatMul",
+    "math.matmul": "Det Gemm MatMul circle.BatchMatMul circle.FullyConnected",
     "math.random": "Bernoulli Dropout Multinomial RandomNormalLike RandomUniformLike",
     "math.reduce": (
         "CumProd CumSum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean "
@@ -39,31 +48,35 @@ DEFINED_IN = {
     ),
     "math.sort": "ArgMax ArgMin Compress Hardmax NonZero TopK Unique",
     "microsoft.attention": (
-        "GroupQueryAttention JoinedAttention MultiHeadAttention OffsetRotaryEmbedding"
+        "microsoft.Attention microsoft.GroupQueryAttention microsoft.MultiHeadAttention "
+        "microsoft.RotaryEmbedding"
     ),
-    "microsoft.layers": "ChannelMeans EmbedLayerNormalization FusedMatMul SkipNormalization",
+    "microsoft.layers": (
+        "microsoft.EmbedLayerNormalization microsoft.FusedMatMul microsoft.NhwcGlobalAveragePool "
+        "microsoft.SkipLayerNormalization"
+    ),
     "nn.attention": "Attention RotaryEmbedding TensorScatter",
     "nn.conv": "Conv ConvTranspose",
-    "nn.fused_attention": "Attend Choose",
+    "nn.fused_attention": "FloatWhere FusedAttention",
     "nn.grid_sample": "DeformConv GridSample MaxRoiPool RoiAlign",
-    "nn.nms": "DetectBoxes NonMaxSuppression PaddedSuppression",
+    "nn.nms": "NonMaxSuppression circle.DetectionPostProcess circle.NonMaxSuppression",
     "nn.norm": (
         "BatchNormalization GroupNormalization InstanceNormalization LRN LayerNormalization "
         "LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization "
-        "ScaledSoftmax Softmax Standardize"
+        "Softmax Standardize circle.Softmax"
     ),
     "nn.pool": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool SumPool",
     "nn.resize": "Resample ResampleImage Resize",
     "nn.rnn": "GRU LSTM RNN",
     "nn.unpool": "Col2Im MaxUnpool",
     "quant.bit_packing": "DequantizePacked PackCodes UnpackCodes",
-    "quant.conv_matmul": "BlockFullyConnected",
+    "quant.conv_matmul": "circle.BlockFullyConnected",
     "quant.fixed_point": (
         "HighProduct LeadingZeros Rescale RescaleDouble RescaleLong RescaleSmall ShiftDown "
         "ShiftRounded"
     ),
     "quant.integer_matmul_conv": (
-        "ByteConv ByteMatMul ConvInteger ExactConv ExactMatMul MatMulInteger"
+        "ConvInteger ExactConv ExactMatMul Int8Conv Int8MatMul MatMulInteger"
     ),
     "quant.qdq": (
         "DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear "
@@ -71,7 +84,8 @@ DEFINED_IN = {
     ),
     "quant.requantize": "Requantize",
     "quant.weight_only": (
-        "BlockLookup GatherBlockQuantized MatMulIntegerToFloat MatMulNBits PackedMatMul"
+        "PackedMatMul circle.BlockEmbeddingLookup microsoft.GatherBlockQuantized "
+        "microsoft.MatMulIntegerToFloat microsoft.MatMulNBits"
     ),
     "tensor.control_flow": "Fused If Loop Opaque Scan",
     "tensor.depth_space": "DepthToSpace SpaceToDepth",
@@ -93,7 +107,7 @@ DEFINED_IN = {
 }
 
 QUANTIZED_IN = {
-    "quant.conv_matmul": "BatchMatMul Conv ConvTranspose FullyConnected",
+    "quant.conv_matmul": "Conv ConvTranspose circle.BatchMatMul circle.FullyConnected",
     "quant.elementwise": (
         "Add Div Equal Greater GreaterOrEqual LeakyRelu Less LessOrEqual Mul Neg NotEqual PRelu "
         "SquaredDifference Sub"
@@ -101,9 +115,9 @@ QUANTIZED_IN = {
     "quant.lut": "Abs Elu Exp Gelu HardSwish Log Rsqrt Sigmoid Sqrt Tanh",
     "quant.pool_resize": "AveragePool Max MaxPool Min Resize",
     "quant.reduce_softmax": (
-        "L2Normalize LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ScaledSoftmax "
-        "Softmax"
+        "LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Softmax "
+        "circle.L2Normalization circle.Softmax"
     ),
     "quant.requantize": "Clip Concat Relu Requantize",
-    "quant.rnn": "LstmLayer RnnLayer Svdf",
+    "quant.rnn": "circle.LSTM circle.RNN circle.SVDF",
 }

@@ -122,6 +122,12 @@ OPERATORS: LazyTable[Operator] = LazyTable(DEFINED_IN)
 QUANTIZED_DECOMPOSITIONS: LazyTable[Decomposition] = LazyTable(QUANTIZED_IN)
 
 
+def full_name(op: str) -> str:
+    """Add the prefix to a name such as `Select`, which only another format has."""
+    candidates = (op, f"circle.{op}", f"microsoft.{op}")
+    return next((name for name in candidates if name in OPERATORS), op)
+
+
 def keywords_of(function: Callable[..., Any]) -> dict[str, Any]:
     """Its keyword-only parameters, each with its default or REQUIRED."""
     code = function.__code__

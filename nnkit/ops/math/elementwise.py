@@ -68,7 +68,7 @@ PRIMITIVES = {
     "Mul": Primitive("N N -> N", np.multiply, "{0} * {1}", "(u64){0} * {1}"),
     "Div": Primitive("N N -> N", _divide, "{0} / {1}", "DIVIDE({0}, {1})"),
     "Pow": Primitive("N num -> N", _power, "LANEWISE2(pow, {0}, {1})"),
-    "WholePow": Primitive("I int -> I", _power, integer="whole_power({0}, {1}, {1} < 0)"),
+    "IntegerPow": Primitive("I int -> I", _power, integer="whole_power({0}, {1}, {1} < 0)"),
     "Max": Primitive("N N?* -> N", np.maximum, "maximum({0}, {1})", "MAX({0}, {1})"),
     "Min": Primitive("N N?* -> N", np.minimum, "minimum({0}, {1})", "MIN({0}, {1})"),
     "Neg": Primitive("N -> N", np.negative, "-{0}", "-(u64){0}"),
@@ -197,7 +197,7 @@ def _clip(t: Tracer, x: Tensor, low: Tensor | None = None, high: Tensor | None =
     return x
 
 
-@define("Select", "bool T T -> T", "moves")
+@define("circle.Select", "bool T T -> T", "moves")
 def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Shape:
     """Circle's SELECT: no broadcasting, but a vector condition chooses along the first axis."""
     shape = if_true.dims

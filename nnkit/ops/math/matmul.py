@@ -44,7 +44,7 @@ def _numpy_matmul(a: Tensor, b: Tensor) -> Any:
     return np.matmul(a.data, b.data)
 
 
-@define("BatchMatMul", "N N -> N")
+@define("circle.BatchMatMul", "N N -> N")
 def batch_matmul(a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0) -> Shape:
     left, right = has_rank(a, "the left side", 2), has_rank(b, "the right side", 2)
     return _product_shape(_swapped(left, transA), _swapped(right, transB))
@@ -92,7 +92,7 @@ def _transposed_macs(y: Tensor, a: Tensor, *others: Tensor | None, transA: int, 
     return product(y.dims) * _swapped(a.dims, transA)[-1]
 
 
-@define("FullyConnected", "N N N? -> N")
+@define("circle.FullyConnected", "N N N? -> N")
 def fully_connected(
     x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int = 0
 ) -> Shape:

@@ -98,7 +98,7 @@ def _multi_head_shapes(*operands: Tensor | None, num_heads: int, **_: Any) -> li
     return attended(queries, keys, values, past)
 
 
-@define("MultiHeadAttention", "F F? F? F? int? F? F? F? -> F F? F?", attrs=_MASKED)
+@define("microsoft.MultiHeadAttention", "F F? F? F? int? F? F? F? -> F F? F?", attrs=_MASKED)
 def multi_head_attention(*operands: Tensor | None, **attrs: Any) -> list[Shape]:
     """The operands: query, key, value, their bias, a padding mask, the scores' bias, the past."""
     bias, mask, extra = filled(operands[3:], 3)
@@ -160,7 +160,7 @@ def _widths(joined: Tensor, sizes: tuple[int, ...] | None) -> Shape:
 
 
 def _as_multi_head(*operands: Tensor | None, sizes: tuple[int, ...] | None) -> list[Tensor | None]:
-    """The shapes of a JoinedAttention's operands as MultiHeadAttention would take them."""
+    """The shapes of a microsoft.Attention's operands as MultiHeadAttention would take them."""
     joined, mask, past, extra = filled(operands, 4)
     parts = [Tensor(shape=(*joined.dims[:2], width)) for width in _widths(joined, sizes)]
     if past is not None:
@@ -168,7 +168,7 @@ def _as_multi_head(*operands: Tensor | None, sizes: tuple[int, ...] | None) -> l
     return [*parts, None, mask, extra, *[past and Tensor(shape=past.dims[1:])] * 2]
 
 
-@define("JoinedAttention", "F int? F? F? -> F F?", attrs=_MASKED)
+@define("microsoft.Attention", "F int? F? F? -> F F?", attrs=_MASKED)
 def joined_attention(
     *operands: Tensor | None, qkv_hidden_sizes: tuple[int, ...] | None = None, **attrs: Any
 ) -> list[Shape]:
@@ -194,7 +194,9 @@ def _joined_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> list
     widths = Tensor.of(_widths(joined, attrs.pop("qkv_hidden_sizes")), INT64)
     parts = t.emit("Split", [joined, widths], {"axis": 2, "num_outputs": 3}, 3)
     earlier = [t.reshape(half, past.sizes[1:]) for half in t.split(past, 0, 2)] if past else []
-    y, keys, values = t.emit("MultiHeadAttention", [*parts, None, mask, extra, *earlier], attrs, 3)
+    y, keys, values = t.emit(
+        "microsoft.MultiHeadAttention", [*parts, None, mask, extra, *earlier], attrs, 3
+    )
     return [y, t.op("Stack", keys, values)] if keys.shape == values.shape else [y]
 
 
@@ -231,7 +233,7 @@ def _longest(total: Dim, past: Dim, new: Dim) -> Dim:
     return total if total in (past, past + new) or past == 0 else unknown()
 
 
-@define("GroupQueryAttention", "F F? F? F? F? int int! F? F? int? F? F? -> F F? F?")
+@define("microsoft.GroupQueryAttention", "F F? F? F? F? int int! F? F? int? F? F? -> F F? F?")
 def group_query_attention(
     *operands: Tensor | None,
     num_heads: int,
@@ -349,7 +351,7 @@ def _as_standard(x: Tensor, cos: Tensor, attrs: dict[str, Any]) -> dict[str, Any
     return {**attrs, "num_heads": attrs["num_heads"] or Tensor(shape=(heads,)).size}
 
 
-@define("OffsetRotaryEmbedding", "F int F F -> F", attrs=rotary_embedding.attrs)
+@define("microsoft.RotaryEmbedding", "F int F F -> F", attrs=rotary_embedding.attrs)
 def offset_rotary_embedding(
     x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, **attrs: Any
 ) -> Any:

@@ -19,7 +19,7 @@ def _total(t: Tracer, *terms: Tensor | None) -> Tensor:
     return reduce(lambda a, b: t.op("Add", a, b), filter(None, terms))
 
 
-@define("SkipNormalization", "F F F F? F? -> F float32? float32? F?")
+@define("microsoft.SkipLayerNormalization", "F F F F? F? -> F float32? float32? F?")
 def skip_normalization(
     x: Tensor,
     skip: Tensor,
@@ -55,7 +55,7 @@ def _skip_normalization(
     return [y, t.fill(power.sizes, 0, FLOAT32), inverse, total]
 
 
-@define("EmbedLayerNormalization", "int int? F F F? F F int? int? -> F int32? F?")
+@define("microsoft.EmbedLayerNormalization", "int int? F F F? F F int? int? -> F int32? F?")
 def embed_layer_normalization(*operands: Tensor | None, epsilon: float = 1e-12) -> list[Shape]:
     """BERT's first layer. It also gives the number of tokens that the mask keeps, and the sum."""
     ids, segments, *tables, scale, shift, mask, places = filled(operands, 9)
@@ -82,7 +82,7 @@ def _embed_layer_normalization(t: Tracer, *operands: Tensor | None, epsilon: flo
     return [t.op("LayerNormalization", total, scale, shift, epsilon=epsilon), counts, total]
 
 
-@define("ChannelMeans", "F -> F")
+@define("microsoft.NhwcGlobalAveragePool", "F -> F")
 def channel_means(x: Tensor) -> Shape:
     """GlobalAveragePool with the channels last."""
     batch, *spatial, channels = has_rank(x, "the input", 3)
@@ -108,7 +108,7 @@ def _arranged(x: Tensor, side: str, attrs: dict[str, Any]) -> Tensor:
 _TRANSPOSES = dict.fromkeys(("transA", "transB", "transBatchA", "transBatchB"), 0)
 
 
-@define("FusedMatMul", "F F -> F", attrs=_TRANSPOSES)
+@define("microsoft.FusedMatMul", "F F -> F", attrs=_TRANSPOSES)
 def fused_matmul(a: Tensor, b: Tensor, *, alpha: float = 1.0, **attrs: Any) -> Any:
     return matmul.rule(_arranged(a, "A", attrs), _arranged(b, "B", attrs))
 

@@ -14,7 +14,7 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import Primitive, affine, primitives
 
 # Where, with a condition of floats, so that it runs on whole vectors.
-primitives({"Choose": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {1}, {2})")})
+primitives({"FloatWhere": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {1}, {2})")})
 
 
 class ZeroedRows(IntEnum):
@@ -25,7 +25,7 @@ class ZeroedRows(IntEnum):
     NAN = 2  # those and any others whose weights are NaN
 
 
-@define("Attend", "F F F F?* -> F")
+@define("FusedAttention", "F F F F?* -> F")
 def attend(
     q: Tensor,
     k: Tensor,

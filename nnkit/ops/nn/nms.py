@@ -22,7 +22,7 @@ from nnkit.ops.core.registry import define
 from nnkit.support.errors import RuleError
 
 
-@define("PaddedSuppression", "F F int! F F F? -> int32 F int32")
+@define("circle.NonMaxSuppression", "F F int! F F F? -> int32 F int32")
 def padded_suppression(
     boxes: Tensor,
     scores: Tensor,
@@ -134,7 +134,7 @@ class DetectionSettings:
             raise RuleError("attribute", "has an invalid nms_iou_threshold", detail)
 
 
-@define("DetectBoxes", "F F F -> F F F F")
+@define("circle.DetectionPostProcess", "F F F -> F F F F")
 def detect_boxes(
     codes: Tensor, scores: Tensor, anchors: Tensor, *, settings: DetectionSettings
 ) -> list[Shape]:

@@ -33,7 +33,7 @@ log_softmax = define("LogSoftmax", "F -> F")(along_axis)
 log_cum_sum_exp = define("LogCumSumExp", "F -> F", attrs={"axis": 0})(along_axis)
 
 
-@define("ScaledSoftmax", "F -> F")
+@define("circle.Softmax", "F -> F")
 def scaled_softmax(x: Tensor, *, beta: float) -> Shape:
     """Circle's SOFTMAX: over the last axis, of beta * x."""
     return along_axis(x)

@@ -219,7 +219,7 @@ def _conv_transpose(
     return _convolve(t, layer, x, weights, bias, asymmetric=True)
 
 
-@quantized("FullyConnected")
+@quantized("circle.FullyConnected")
 def _fully_connected(
     t: Tracer, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
 ) -> Tensor:
@@ -233,7 +233,7 @@ def _fully_connected(
     return stored_as(t, rescale(t, sums, _factors(layer)), node.outputs[0])
 
 
-@define("BlockFullyConnected", "F int float num? float? -> F", "exact")
+@define("circle.BlockFullyConnected", "F int float num? float? -> F", "exact")
 def block_fully_connected(
     x: Tensor,
     codes: Tensor,
@@ -268,7 +268,7 @@ def _block_macs(y: Tensor, x: Tensor, codes: Tensor, *others: Tensor | None, **_
     return product(y.dims) * codes.dims[1]
 
 
-@quantized("BatchMatMul")
+@quantized("circle.BatchMatMul")
 def _batch_matmul(
     t: Tracer, node: Node, a: Tensor, b: Tensor, *, transA: int, transB: int
 ) -> Tensor:

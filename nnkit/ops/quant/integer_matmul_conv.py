@@ -27,12 +27,12 @@ exact_conv = define("ExactConv", "float32 num -> int32", attrs=CONV_ATTRS)(conv.
 # The same on stored bytes, which may be widened to int16, for the compiled kernels alone. With
 # `flip`, the data is read with its top bit flipped, as the other 8-bit type. A convolution's
 # padding holds its third operand.
-@define("ByteMatMul", "int int8 -> int32")
+@define("Int8MatMul", "int int8 -> int32")
 def byte_matmul(a: Tensor, b: Tensor, *, flip: int) -> Any:
     return matmul.rule(a, b)
 
 
-@define("ByteConv", "I num I -> int32", attrs=CONV_ATTRS)
+@define("Int8Conv", "I num I -> int32", attrs=CONV_ATTRS)
 def byte_conv(x: Tensor, weights: Tensor, fill: Tensor, *, flip: int, **attrs: Any) -> Any:
     return conv.rule(x, weights, **attrs)
 

@@ -123,7 +123,7 @@ def _sum_of_powers(t: Tracer, powers: Ints, axis: int) -> Ints:
     return Ints(t.cast(clamp(t, total, 1, LARGEST), INT32), t)
 
 
-@quantized("ScaledSoftmax", "Softmax")
+@quantized("circle.Softmax", "Softmax")
 def _softmax(t: Tracer, node: Node, x: Tensor, *, beta: float = 1.0, axis: int = -1) -> Tensor:
     source, output = node.operands[0], node.outputs[0]
     if x.type == INT16:
@@ -173,7 +173,7 @@ def _log_softmax(t: Tracer, node: Node, x: Tensor, *, axis: int) -> Tensor:
     return stored_as(t, fits.choose(steps, -255).tensor, output)
 
 
-@quantized("L2Normalize")
+@quantized("circle.L2Normalization")
 def _l2_normalize(t: Tracer, node: Node, x: Tensor) -> Tensor:
     output, steps = node.outputs[0], steps_of(t, x, node.inputs[0])
     if x.type.itemsize > 1 or x.sizes[-1] > LARGEST // 255**2:

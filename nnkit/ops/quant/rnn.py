@@ -61,7 +61,9 @@ class _DynamicRange(RnnWeights):
         scales = tuple(s for matrix in matrices for s in [self._scale(matrix)] * matrix.sizes[0])
         stacked = t.op("Concat", *(t.cast(matrix, INT8) for matrix in matrices), axis=0)
         declared = Tensor("", INT8, stacked.shape, Quantization(scales, (0,) * len(scales)))
-        layer = Node("FullyConnected", [x, declared], [Tensor("", FLOAT32)], {"keep_dims": 1})
+        layer = Node(
+            "circle.FullyConnected", [x, declared], [Tensor("", FLOAT32)], {"keep_dims": 1}
+        )
         layer.origin = self.origin
         return decompose_quantized(t, layer, [x, stacked])[0]
 
@@ -227,6 +229,6 @@ def _register(op: str, on_floats: Callable[..., Any], on_bytes: Callable[..., An
         return on_floats(weights, t, *operands, **attrs)
 
 
-_register("RnnLayer", decompose_rnn, None)
-_register("LstmLayer", decompose_lstm, _integer_lstm)
-_register("Svdf", decompose_svdf, _integer_svdf)
+_register("circle.RNN", decompose_rnn, None)
+_register("circle.LSTM", decompose_lstm, _integer_lstm)
+_register("circle.SVDF", decompose_svdf, _integer_svdf)

@@ -29,7 +29,7 @@ from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
 
 
-@define("MatMulIntegerToFloat", "I I2 F F I? I2? F? -> F")
+@define("microsoft.MatMulIntegerToFloat", "I I2 F F I? I2? F? -> F")
 def matmul_integer_to_float(*operands: Tensor | None) -> Shape:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
     shape = check_product(a, b, [a_scale, b_scale], [a_zero, b_zero])
@@ -75,7 +75,7 @@ def _holds(x: Tensor | None, role: str, count: int) -> None:
         agree(product(x.shape), count, f"{role} has {{}} elements, and the attributes imply {{}}")
 
 
-@define("MatMulNBits", "F uint8 F num? int? F? -> F")
+@define("microsoft.MatMulNBits", "F uint8 F num? int? F? -> F")
 def matmul_n_bits(
     *operands: Tensor | None, K: int, N: int, block_size: int, bits: int = 4
 ) -> Shape:
@@ -153,7 +153,7 @@ def _real_weights(
 def _matmul_n_bits(t: Tracer, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Tensor:
     *parts, bias = filled(operands, 5)
     if bias is not None:
-        return t.op("Add", t.op("MatMulNBits", x, *parts, **attrs), bias)
+        return t.op("Add", t.op("microsoft.MatMulNBits", x, *parts, **attrs), bias)
     if given(parts[0]) is None:
         return t.fill([*x.sizes[:-1], attrs["N"]], 0, x.type)
     return t.op("MatMul", x, t.transpose(_real_weights(t, *parts, **attrs), [1, 0]))
@@ -169,7 +169,7 @@ def dequantize_blocks(
     return e.op("DequantizeLinear", codes, scales, zeros, axis=-1, block_size=block_size)
 
 
-@define("BlockLookup", "int int float num? -> @to", "exact")
+@define("circle.BlockEmbeddingLookup", "int int float num? -> @to", "exact")
 def block_lookup(
     ids: Tensor, table: Tensor, *parameters: Tensor | None, block_size: int, to: DType
 ) -> Shape:
@@ -190,7 +190,7 @@ def _code_bits(data: Tensor, bits: int) -> int:
     return bits if data.type == UINT8 else 8
 
 
-@define("GatherBlockQuantized", "N int F N? -> F", "exact")
+@define("microsoft.GatherBlockQuantized", "N int F N? -> F", "exact")
 def gather_block_quantized(
     data: Tensor,
     indices: Tensor,

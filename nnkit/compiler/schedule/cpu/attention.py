@@ -54,7 +54,7 @@ def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
     }
 
 
-@schedule_rule("Attend")
+@schedule_rule("FusedAttention")
 def _attend(s: Scheduler, node: Node) -> View:
     (q, k, v), attrs = (s.view(x) for x in node.operands[:3]), node.attrs
     masking, heads = attrs["masking"], math.prod(attrs["heads"])

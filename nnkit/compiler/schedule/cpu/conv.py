@@ -38,12 +38,12 @@ def _with_bias(node: Node, expr: FusedExpr) -> FusedExpr:
     return FusedExpr([Node("Add", [sums, bias], node.outputs), *expr.nodes], sums)
 
 
-@schedule_rule("Conv", "ExactConv", "ByteConv", when=_fits, epilogue=True, any_types=True)
+@schedule_rule("Conv", "ExactConv", "Int8Conv", when=_fits, epilogue=True, any_types=True)
 def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     data, weights = node.operands[:2]
     image = Image(s.view(data), spans(data.sizes[1:-1], weights.sizes[2:], node.attrs))
-    if node.op == "ByteConv":
+    if node.op == "Int8Conv":
         image = Image(image.x, image.window, s.view(node.operands[2]), Int8Input.of(node))
     else:
         expr = _with_bias(node, expr)

@@ -210,11 +210,11 @@ def has_plain_weights(node: Node) -> bool:
 
 
 @schedule_rule(
-    "MatMul", "ExactMatMul", "ByteMatMul", when=has_plain_weights, epilogue=True, any_types=True
+    "MatMul", "ExactMatMul", "Int8MatMul", when=has_plain_weights, epilogue=True, any_types=True
 )
 def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (left, right), result = node.operands, expr.output
-    k_size, int8 = left.sizes[-1], Int8Input.of(node) if node.op == "ByteMatMul" else None
+    k_size, int8 = left.sizes[-1], Int8Input.of(node) if node.op == "Int8MatMul" else None
     b_shape = right.sizes if right.rank > 1 else (k_size, 1)
     if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]

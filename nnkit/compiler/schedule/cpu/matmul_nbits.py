@@ -96,7 +96,7 @@ def _pack_codes(codes: Array, bits: int, block_size: int) -> Array:
 
 def packed_weights(node: Node) -> LowBitWeights:
     """The weights of a MatMulNBits or a PackedMatMul that has a kernel."""
-    if node.op == "MatMulNBits":
+    if node.op == "microsoft.MatMulNBits":
         return _of_matmul_n_bits(node)
     _, codes, scales, zeros = filled(node.inputs, 4)
     (units, k_size), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
@@ -110,7 +110,7 @@ def packed_weights(node: Node) -> LowBitWeights:
     return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
 
 
-@schedule_rule("MatMulNBits", when=_is_regular, epilogue=True)
+@schedule_rule("microsoft.MatMulNBits", when=_is_regular, epilogue=True)
 @schedule_rule("PackedMatMul", when=_has_stored_weights, epilogue=True)
 def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, weights = node.operands[0], packed_weights(node)

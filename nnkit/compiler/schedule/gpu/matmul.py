@@ -150,7 +150,7 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     return y
 
 
-@gpu_rule("MatMulNBits", "PackedMatMul")
+@gpu_rule("microsoft.MatMulNBits", "PackedMatMul")
 def _packed_matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     packed, y = packed_weights(node), s.output(expr.output)
     k_size, units, blocks = packed.k_size, packed.units, packed.blocks

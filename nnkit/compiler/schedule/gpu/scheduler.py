@@ -23,7 +23,7 @@ NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cann
 
 # The operators whose kernels suit only a CPU's vectors and caches. A GPU gets the decomposition of
 # the first, and the passes that would make the others leave the graph as it is.
-_CPU_ONLY = ("ConvTranspose", "Attend", "ResampleImage", "ByteConv", "ByteMatMul")
+_CPU_ONLY = ("ConvTranspose", "FusedAttention", "ResampleImage", "Int8Conv", "Int8MatMul")
 
 Run = Callable[..., Any]
 

@@ -16,9 +16,15 @@ from nnkit.ops.tensor.shape import holding
 from nnkit.passes.specialize import static_operands
 
 _INDIFFERENT = {
-    *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "MultiHeadAttention"),
-    *("GroupNormalization", "InstanceNormalization", "SkipNormalization", "LRN", "Select"),
-    *("QuantizeLinear", "DequantizeLinear", "MatMulNBits", "ReduceLogSumExp"),
+    *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "microsoft.MultiHeadAttention"),
+    *(
+        "GroupNormalization",
+        "InstanceNormalization",
+        "microsoft.SkipLayerNormalization",
+        "LRN",
+        "circle.Select",
+    ),
+    *("QuantizeLinear", "DequantizeLinear", "microsoft.MatMulNBits", "ReduceLogSumExp"),
     *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad"),
 }
 

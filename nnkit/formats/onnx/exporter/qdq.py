@@ -35,9 +35,9 @@ from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 if TYPE_CHECKING:
     from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
-_LAYERS = ("Conv", "ConvTranspose", "FullyConnected", "BatchMatMul")
-_RECURRENT = ("LstmLayer", "RnnLayer", "Svdf")
-_COARSE_ON_INT16 = ("Tanh", "Sigmoid", "ScaledSoftmax", "Rsqrt", "Exp", "Log")
+_LAYERS = ("Conv", "ConvTranspose", "circle.FullyConnected", "circle.BatchMatMul")
+_RECURRENT = ("circle.LSTM", "circle.RNN", "circle.SVDF")
+_COARSE_ON_INT16 = ("Tanh", "Sigmoid", "circle.Softmax", "Rsqrt", "Exp", "Log")
 _ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
@@ -150,7 +150,7 @@ def _as(x: Tensor, quant: Quantization | None, e: OnnxExporter) -> Tensor:
 
 def _needs_integers(node: Node) -> bool:
     """LiteRT compares in whole 256ths, and a product may yield its int32 sums."""
-    if node.op == "BatchMatMul":
+    if node.op == "circle.BatchMatMul":
         return node.outputs[0].type == INT32
     first, *others = (x.quant for x in node.operands)
     is_plain = first is not None and others == [first] and first.scale[0] >= 2**-8
@@ -255,7 +255,7 @@ def _in_layout(e: OnnxExporter, node: Node, channels_last: int) -> list[Tensor] 
 
 def _in_rows(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     """A FullyConnected that is no Gemm as it stands, between two quantised Reshapes."""
-    if node.op != "FullyConnected":
+    if node.op != "circle.FullyConnected":
         return None
     (x, weights), y = node.operands[:2], node.outputs[0]
     units, depth = weights.dims
@@ -273,7 +273,7 @@ def _in_rows(e: OnnxExporter, node: Node) -> list[Tensor] | None:
 
 def _untransposed(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     flags = [node.attrs.get(name) for name in ("transA", "transB")]
-    if node.op != "BatchMatMul" or not any(flags):
+    if node.op != "circle.BatchMatMul" or not any(flags):
         return None
     inputs = [
         _transposed(e, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if flag else x

@@ -136,7 +136,7 @@ def _gelu(w: CircleExporter, y: Tensor, x: Tensor, *, approximate: str) -> Tenso
     return w.write("GELU", [x], y, approximate=approximate == "tanh")
 
 
-@rule("Pow", "WholePow")
+@rule("Pow", "IntegerPow")
 def _pow(w: CircleExporter, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | None:
     if x.quant or exponent.quant:
         return None
@@ -184,7 +184,7 @@ def _cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
         raise NotSupported(f"has no {w.job.format} kernel from {old} to {new}") from None
 
 
-@rule("BitCast", "Reinterpret")
+@rule("BitCast", "circle.Bitcast")
 def _bit_cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
     if BOOL in (x.type, y.type):
         return w.cast(x, y.type)

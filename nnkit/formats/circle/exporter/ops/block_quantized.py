@@ -24,7 +24,7 @@ def _weights(
     return replace(codes, quant=quant)
 
 
-@rule("BlockFullyConnected")
+@rule("circle.BlockFullyConnected")
 def _fully_connected(
     w: CircleExporter,
     y: Tensor,
@@ -43,7 +43,7 @@ def _fully_connected(
     return w.write("FULLY_CONNECTED", [x, weights, bias], y, **options)
 
 
-@rule("BlockLookup")
+@rule("circle.BlockEmbeddingLookup")
 def _lookup(
     w: CircleExporter,
     y: Tensor,

@@ -16,7 +16,7 @@ from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.nms import DetectionSettings
 
 
-@rule("DetectBoxes")
+@rule("circle.DetectionPostProcess")
 def _detect_boxes(
     w: CircleExporter, y: Tensor, *operands: Tensor, settings: DetectionSettings
 ) -> list[Tensor]:
@@ -25,7 +25,7 @@ def _detect_boxes(
     return w.write_all(name, operands, w.node.outputs, custom_options=options)
 
 
-@rule("PaddedSuppression")
+@rule("circle.NonMaxSuppression")
 def _padded_suppression(w: CircleExporter, y: Tensor, *operands: Tensor) -> list[Tensor]:
     """Only V5 gives the scores. With a sigma of 0 it is V4."""
     boxes, scores, most, *limits = *operands, w.like(0, operands[0])
@@ -59,7 +59,7 @@ def _non_max_suppression(
         image, label = t.op("FloorDiv", index, classes), t.op("FloorMod", index, classes)
         own = t.op("Gather", t.op("Gather", scores, image, negative=0), label, negative=0)
         operands = [t.op("Gather", boxes, image, negative=0), own, most, overlap, least]
-        padded, _, found = t.emit("PaddedSuppression", operands, {}, 3)
+        padded, _, found = t.emit("circle.NonMaxSuppression", operands, {}, 3)
         chosen = t.op("Slice", padded, t.ints([0]), t.reshape(found, [1]))
         leading = [t.op("Expand", x, t.sizes_of(chosen)) for x in (image, label)]
         return [

@@ -35,7 +35,7 @@ def bias_for(
     return replace(Tensor.of(bias.data.reshape(units), dtype, bias.name), quant=quant)
 
 
-@rule("FullyConnected")
+@rule("circle.FullyConnected")
 def _fully_connected(
     w: CircleExporter,
     y: Tensor,
@@ -49,7 +49,7 @@ def _fully_connected(
     keeps = bool(keep_dims) and x.rank != 2
     if not keeps or w.job.tflite:
         return w.write("FULLY_CONNECTED", [x, weights, bias], y, keep_num_dims=keeps)
-    rows = w.op("FullyConnected", x, weights, bias)  # onert ignores keep_num_dims
+    rows = w.op("circle.FullyConnected", x, weights, bias)  # onert ignores keep_num_dims
     return reshaped(w, rows, [*x.dims[:-1], weights.dims[0]])
 
 
@@ -63,20 +63,20 @@ def _gemm(
     if not by_unit or (c is not None and attrs["beta"] != 1):
         return None
     weights = b if attrs["transB"] else w.transpose(b, [1, 0])
-    return w.op("FullyConnected", a, weights, c, keep_dims=1)
+    return w.op("circle.FullyConnected", a, weights, c, keep_dims=1)
 
 
 @rule("MatMul")
 def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if b.constant is not None and b.rank == 2 and a.rank > 1 and b.size:
-        return w.op("FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
+        return w.op("circle.FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
     left, right = w.unsqueeze(a, *[0] * (a.rank == 1)), w.unsqueeze(b, *[1] * (b.rank == 1))
     added = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
-    found = w.op("BatchMatMul", left, right)
+    found = w.op("circle.BatchMatMul", left, right)
     return w.op("Squeeze", found, w.ints(added)) if added else found
 
 
-@rule("BatchMatMul")
+@rule("circle.BatchMatMul")
 def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
     if y.rank <= MAX_AXES:
         adjoint = {"adjoint_lhs": bool(attrs["transA"]), "adjoint_rhs": bool(attrs["transB"])}
@@ -84,7 +84,7 @@ def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: i
     batch = broadcast(a.dims[:-2], b.dims[:-2])
     whole = [w.op("Expand", x, vector([*batch, *x.dims[-2:]])) for x in (a, b)]
     flat = [reshaped(w, x, [product(batch), *x.dims[-2:]]) for x in whole]
-    found = w.op("BatchMatMul", *flat, **attrs)
+    found = w.op("circle.BatchMatMul", *flat, **attrs)
     return reshaped(w, found, [*batch, *found.dims[1:]])
 
 
@@ -147,12 +147,12 @@ def _softmax(w: CircleExporter, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return w.transpose(w.write("LOG_SOFTMAX", [x], like), order)
 
 
-@rule("ScaledSoftmax")
+@rule("circle.Softmax")
 def _scaled_softmax(w: CircleExporter, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
     return w.write("SOFTMAX", [x], y, beta=beta)
 
 
-@rule("L2Normalize")
+@rule("circle.L2Normalization")
 def _l2_normalize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
     return w.write("L2_NORMALIZATION", [x], y) if x.rank <= 4 else None
 
@@ -176,10 +176,10 @@ def _lrn(
     if x.rank != 4 or size % 2 == 0:
         return None
     options = {"radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
-    found = w.op("LocalResponse", w.transpose(x, [0, 2, 3, 1]), **options)
+    found = w.op("circle.LocalResponseNormalization", w.transpose(x, [0, 2, 3, 1]), **options)
     return w.transpose(found, [0, 3, 1, 2])
 
 
-@rule("LocalResponse")
+@rule("circle.LocalResponseNormalization")
 def _local_response(w: CircleExporter, y: Tensor, x: Tensor, **options: Any) -> Tensor | None:
     return w.write("LOCAL_RESPONSE_NORMALIZATION", [x], y, **options) if x.rank == 4 else None

@@ -8,23 +8,23 @@ from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.tensor import Tensor
 
 
-@rule("SizedSlice", "BatchToSpace", "BroadcastShapes", "SegmentSum")
+@rule("circle.Slice", "circle.BatchToSpace", "circle.BroadcastArgs", "circle.SegmentSum")
 def _same(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     return w.write(BUILTIN_OF[w.node.op], operands, y)
 
 
-@rule("UpdateSlice", "SetDiagonal")
+@rule("circle.DynamicUpdateSlice", "circle.MatrixSetDiag")
 def _if_open(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     """onert lacks these, so fixed sizes take the decomposition."""
     return None if all(x.is_static for x in operands) else _same(w, y, *operands)
 
 
-@rule("StridedSlice")
+@rule("circle.StridedSlice")
 def _strided_slice(w: CircleExporter, y: Tensor, *operands: Tensor, **masks: Any) -> Tensor:
     return w.write("STRIDED_SLICE", operands, y, **masks)
 
 
-@rule("SpaceToBatch")
+@rule("circle.SpaceToBatch")
 def _space_to_batch(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     """The builtin operator pads with the real number zero, as lowering has made explicit."""
     return w.write("SPACE_TO_BATCH_ND", operands[:3], y)
@@ -37,7 +37,7 @@ def _stack(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor | 
     return w.write("PACK", parts, y, axis=axis % y.rank, values_count=len(parts))
 
 
-@rule("ArgExtreme")
+@rule("circle.ArgMinMax")
 def _arg_extreme(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     name = "ARG_MAX" if attrs["largest"] else "ARG_MIN"
     return w.write(name, [x, axis], y, output_type=y.type.name.upper())

@@ -25,7 +25,7 @@ for _name, _core in {
     "FLOOR_MOD": "FloorMod",
     "ATAN2": "Atan2",
     "BITWISE_XOR": "BitwiseXor",
-    "RIGHT_SHIFT": "RightShift",
+    "RIGHT_SHIFT": "circle.RightShift",
     "EQUAL": "Equal",
     "NOT_EQUAL": "NotEqual",
     "LOGICAL_AND": "And",
@@ -57,12 +57,12 @@ same_as("HARD_SWISH", "HardSwish", "input")
 same_as("LOGICAL_NOT", "Not", "input")
 same_as("PRELU", "PRelu", "input alpha")
 same_as("ADD_N", "Sum", "input*")
-same_as("SELECT", "Select", "condition true false")
+same_as("SELECT", "circle.Select", "condition true false")
 same_as("SELECT_V2", "Where", "condition true false")
-same_as("RFFT2D", "RealFft2D", "input lengths")
-same_as("REAL", "ComplexPart", "input", part="real")
-same_as("IMAG", "ComplexPart", "input", part="imaginary")
-same_as("COMPLEX_ABS", "ComplexPart", "input", part="abs")
+same_as("RFFT2D", "circle.Rfft2D", "input lengths")
+same_as("REAL", "circle.ComplexPart", "input", part="real")
+same_as("IMAG", "circle.ComplexPart", "input", part="imaginary")
+same_as("COMPLEX_ABS", "circle.ComplexPart", "input", part="abs")
 
 
 def _ordering(name: str, core: str) -> None:
@@ -106,13 +106,13 @@ def _cast(e: CircleImporter, x: Tensor) -> Tensor:
     """A complex number loses its imaginary part, and a real one gains a zero."""
     to = e.output_type()
     if x.dtype is not None and x.dtype.kind == "c" and to.kind != "c":
-        x = e.op("ComplexPart", x, part="real")
+        x = e.op("circle.ComplexPart", x, part="real")
     return e.op("Cast", x, to=to)
 
 
 @builtin("BITCAST", "input")
 def _bitcast(e: CircleImporter, x: Tensor) -> Tensor:
-    return e.op("Reinterpret", x, to=e.output_type())
+    return e.op("circle.Bitcast", x, to=e.output_type())
 
 
 @builtin("QUANTIZE", "input")

@@ -59,13 +59,13 @@ def fully_connected(
     scales, zero_points, block_size = _row_blocks(e, weights)
     attrs = {"keep_dims": int(keep_dims), "asymmetric": asymmetric or weights.quant.by_size}
     operands = x, weights.stored(), scales, zero_points, bias
-    return e.op("BlockFullyConnected", *operands, block_size=block_size, **attrs)
+    return e.op("circle.BlockFullyConnected", *operands, block_size=block_size, **attrs)
 
 
 def embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
     scales, zero_points, block_size = _row_blocks(e, table)
     operands = ids, table.stored(), scales, zero_points
-    return e.op("BlockLookup", *operands, block_size=block_size, to=e.output_type())
+    return e.op("circle.BlockEmbeddingLookup", *operands, block_size=block_size, to=e.output_type())
 
 
 def dequantize(e: CircleImporter, weights: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ _LIMITS = "boxes scores output_size iou_threshold score_threshold"
 @builtin("NON_MAX_SUPPRESSION_V4", _LIMITS, outputs=2)
 @builtin("NON_MAX_SUPPRESSION_V5", f"{_LIMITS} sigma", outputs=3)
 def _non_max_suppression(e: CircleImporter, *operands: Tensor) -> list[Tensor]:
-    indices, scores, found = e.emit("PaddedSuppression", operands, {}, 3)
+    indices, scores, found = e.emit("circle.NonMaxSuppression", operands, {}, 3)
     return [indices, scores, found] if len(e.node.outputs) == 3 else [indices, found]
 
 
@@ -60,4 +60,6 @@ def _detection_post_process(
 ) -> list[Tensor]:
     """LiteRT too dequantises the inputs first."""
     real = [e.op("Requantize", x) if x.quant else x for x in operands]
-    return e.emit("DetectBoxes", real, {"settings": _settings(custom_options or b"")}, 4)
+    return e.emit(
+        "circle.DetectionPostProcess", real, {"settings": _settings(custom_options or b"")}, 4
+    )

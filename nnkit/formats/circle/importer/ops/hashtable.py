@@ -43,7 +43,7 @@ def _part(e: CircleImporter, table: Tensor, part: str, like: Tensor) -> Tensor:
 @builtin("HASHTABLE_FIND", "table keys default")
 def _find(e: CircleImporter, table: Tensor, wanted: Tensor, default: Tensor) -> Tensor:
     keys, values = _part(e, table, "keys", wanted), _part(e, table, "values", default)
-    return e.op("MapLookup", wanted, keys, values, default)
+    return e.op("circle.HashtableFind", wanted, keys, values, default)
 
 
 @builtin("HASHTABLE_SIZE", "table")

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("LOG_SOFTMAX", "LogSoftmax", "input")
-same_as("L2_NORMALIZATION", "L2Normalize", "input", "L2NormOptions")
-same_as("ROPE", "RotateHalves", "input sine cosine", "RoPEOptions")
+same_as("L2_NORMALIZATION", "circle.L2Normalization", "input", "L2NormOptions")
+same_as("ROPE", "circle.RoPE", "input sine cosine", "RoPEOptions")
 
 
 def window(padding: str, *strides: int) -> dict[str, Any]:
@@ -141,7 +141,7 @@ def _pool(
 ) -> Tensor:
     attrs = {"kernel_shape": (filter_height, filter_width), **window(padding, stride_h, stride_w)}
     if e.node.op == "L2_POOL_2D":
-        return e.op("RootMeanSquarePool", x, window=attrs)
+        return e.op("circle.L2Pool", x, window=attrs)
     return e.op("MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool", x, **attrs)
 
 
@@ -162,42 +162,44 @@ def _fully_connected(
     keep_dims = int(keep_num_dims)
     if weights.quant and x.dtype == FLOAT16:  # dynamic range, which computes in float32
         operands = e.cast(x, FLOAT32), weights, bias and e.cast(bias, FLOAT32)
-        return e.cast(e.op("FullyConnected", *operands, keep_dims=keep_dims), FLOAT16)
-    return e.op("FullyConnected", x, weights, bias, keep_dims=keep_dims)
+        return e.cast(e.op("circle.FullyConnected", *operands, keep_dims=keep_dims), FLOAT16)
+    return e.op("circle.FullyConnected", x, weights, bias, keep_dims=keep_dims)
 
 
 @builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")
 def _batch_matmul(
     e: CircleImporter, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
 ) -> Tensor:
-    return e.op("BatchMatMul", a, b, transA=int(adjoint_lhs), transB=int(adjoint_rhs))
+    return e.op("circle.BatchMatMul", a, b, transA=int(adjoint_lhs), transB=int(adjoint_rhs))
 
 
 @builtin("SOFTMAX", "input", "SoftmaxOptions")
 def _softmax(e: CircleImporter, x: Tensor, *, beta: float) -> Tensor:
-    return e.op("ScaledSoftmax", x, beta=beta)
+    return e.op("circle.Softmax", x, beta=beta)
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION", "input", "LocalResponseNormalizationOptions")
 def _local_response(
     e: CircleImporter, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
-    return e.op("LocalResponse", x, radius=radius, bias=bias, alpha=alpha, beta=beta)
+    return e.op(
+        "circle.LocalResponseNormalization", x, radius=radius, bias=bias, alpha=alpha, beta=beta
+    )
 
 
 @builtin("INSTANCE_NORM", "input gamma beta", "InstanceNormOptions")
 def _instance_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
-    return e.op("InstanceNorm", *operands, epsilon=epsilon)
+    return e.op("circle.InstanceNorm", *operands, epsilon=epsilon)
 
 
 @builtin("RMS_NORM", "input gamma", "RmsNormOptions")
 def _rms_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
-    return e.op("RmsNorm", *operands, epsilon=epsilon)
+    return e.op("circle.RmsNorm", *operands, epsilon=epsilon)
 
 
 @builtin("FAKE_QUANT", "input", "FakeQuantOptions")
 def _fake_quant(e: CircleImporter, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
-    return e.op("FakeQuantize", x, low=min, high=max, bits=num_bits)
+    return e.op("circle.FakeQuant", x, low=min, high=max, bits=num_bits)
 
 
 @builtin("RESIZE_BILINEAR", "input size", "ResizeBilinearOptions")

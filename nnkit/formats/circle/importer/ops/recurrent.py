@@ -64,7 +64,7 @@ def _check_rank(x: Tensor, rank: int) -> None:
 @builtin("RNN", f"input {_RNN}", "RNNOptions")
 def _rnn(e: CircleImporter, *operands: Tensor, fused_activation_function: str) -> Tensor:
     _check_rank(operands[0], 2)
-    return _layer(e, "RnnLayer", operands, operands[4:], activation=fused_activation_function)
+    return _layer(e, "circle.RNN", operands, operands[4:], activation=fused_activation_function)
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_RNN", f"input {_RNN}", "SequenceRNNOptions")
@@ -73,7 +73,7 @@ def _sequence_rnn(
 ) -> Tensor:
     _check_rank(operands[0], 3)
     attrs = {"activation": fused_activation_function, "time_major": time_major}
-    return _layer(e, "RnnLayer", operands, operands[4:], **attrs)
+    return _layer(e, "circle.RNN", operands, operands[4:], **attrs)
 
 
 def _feeds(x: Tensor, extra: Tensor | None, weighted: bool) -> list[tuple[Tensor, Tensor | None]]:
@@ -106,7 +106,7 @@ def _bidirectional_rnn(
     for side, (fed, extra) in enumerate(_feeds(x, others[8], any(others[9:]))):
         own = others[4 * side :][:4]
         operands = [fed, *own, extra, others[9 + side]]
-        results.append(_layer(e, "RnnLayer", operands, own[3:], backward=bool(side), **attrs))
+        results.append(_layer(e, "circle.RNN", operands, own[3:], backward=bool(side), **attrs))
     return _merged(e, results, merge_outputs)
 
 
@@ -125,7 +125,7 @@ def _lstm(
     tensors = e.callers[-1].tensors
     return _layer(
         e,
-        "LstmLayer",
+        "circle.LSTM",
         operands,
         operands[18:20],
         activation=fused_activation_function,
@@ -171,7 +171,7 @@ def _bidirectional_lstm(
 @builtin("SVDF", "input feature_weights time_weights bias? state", "SVDFOptions")
 def _svdf(e: CircleImporter, *operands: Any, rank: int, fused_activation_function: str) -> Tensor:
     attrs = {"rank": rank, "activation": fused_activation_function}
-    return _layer(e, "Svdf", operands, operands[4:], **attrs)
+    return _layer(e, "circle.SVDF", operands, operands[4:], **attrs)
 
 
 @builtin("GRU", "input weights bias? recurrence recurrent_bias? state", "GRUOptions")

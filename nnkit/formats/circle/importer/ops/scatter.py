@@ -11,13 +11,13 @@ from nnkit.ops.core.checks import has_rank
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
 
-same_as("SCATTER_ND", "ScatterSum", "indices updates shape")
-same_as("SEGMENT_SUM", "SegmentSum", "data ids")
-same_as("MATRIX_SET_DIAG", "SetDiagonal", "input diagonal")
-same_as("DYNAMIC_UPDATE_SLICE", "UpdateSlice", "input update starts")
-same_as("BROADCAST_ARGS", "BroadcastShapes", "left right")
+same_as("SCATTER_ND", "circle.ScatterNd", "indices updates shape")
+same_as("SEGMENT_SUM", "circle.SegmentSum", "data ids")
+same_as("MATRIX_SET_DIAG", "circle.MatrixSetDiag", "input diagonal")
+same_as("DYNAMIC_UPDATE_SLICE", "circle.DynamicUpdateSlice", "input update starts")
+same_as("BROADCAST_ARGS", "circle.BroadcastArgs", "left right")
 same_as("RANGE", "Range", "start limit delta")
-same_as("DILATE", "Dilate", "input dilations value")
+same_as("DILATE", "circle.Dilate", "input dilations value")
 
 
 @builtin("UNSORTED_SEGMENT_SUM", "data ids count")
@@ -27,18 +27,18 @@ same_as("DILATE", "Dilate", "input dilations value")
 def _unsorted_segments(e: CircleImporter, *operands: Tensor) -> Tensor:
     name = e.node.op.removeprefix("UNSORTED_SEGMENT_").lower()
     reduction = {"sum": "add", "prod": "mul"}.get(name, name)
-    return e.op("ReduceSegments", *operands, reduction=reduction)
+    return e.op("circle.UnsortedSegmentReduce", *operands, reduction=reduction)
 
 
 @builtin("SPARSE_TO_DENSE", "indices shape values default", "SparseToDenseOptions")
 def _sparse_to_dense(e: CircleImporter, *operands: Tensor, validate_indices: bool) -> Tensor:
     """`validate_indices` asks for sorted indices. As in LiteRT, any order is taken."""
-    return e.op("SparseToDense", *operands)
+    return e.op("circle.SparseToDense", *operands)
 
 
 @builtin("MATRIX_DIAG", "diagonal")
 def _matrix_diag(e: CircleImporter, x: Tensor) -> Tensor:
-    return e.op("Diagonal", x, e.zero())
+    return e.op("circle.MatrixDiag", x, e.zero())
 
 
 @builtin("REVERSE_SEQUENCE", "input lengths", "ReverseSequenceOptions")

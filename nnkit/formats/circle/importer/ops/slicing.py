@@ -18,9 +18,9 @@ from nnkit.support.text import count
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
 
-same_as("SLICE", "SizedSlice", "input begin size")
-same_as("REVERSE_V2", "Reverse", "input axes")
-same_as("BATCH_TO_SPACE_ND", "BatchToSpace", "input block crops")
+same_as("SLICE", "circle.Slice", "input begin size")
+same_as("REVERSE_V2", "circle.Reverse", "input axes")
+same_as("BATCH_TO_SPACE_ND", "circle.BatchToSpace", "input block crops")
 
 
 @builtin("STRIDED_SLICE", "input begin end strides", "StridedSliceOptions")
@@ -35,7 +35,7 @@ def _strided_slice(
     offset: bool,
 ) -> Tensor:
     return e.op(
-        "StridedSlice",
+        "circle.StridedSlice",
         *operands,
         begin_mask=begin_mask,
         end_mask=end_mask,
@@ -58,7 +58,7 @@ def _split_v(
     e: CircleImporter, x: Tensor, sizes: Tensor | None, axis: Tensor, *, num_splits: int
 ) -> list[Tensor]:
     parts = _parts(e, "num_splits", num_splits)
-    return e.emit("SplitAlong", [x, axis, sizes], {"parts": parts}, parts)
+    return e.emit("circle.Split", [x, axis, sizes], {"parts": parts}, parts)
 
 
 @builtin("SPLIT", "axis input", "SplitOptions", outputs=None)
@@ -68,12 +68,12 @@ def _split(e: CircleImporter, axis: Tensor, x: Tensor, *, num_splits: int) -> li
 
 @builtin("UNPACK", "input", "UnpackOptions", outputs=None)
 def _unpack(e: CircleImporter, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
-    return e.emit("Unstack", [x], {"axis": axis, "parts": _parts(e, "num", num)}, num)
+    return e.emit("circle.Unpack", [x], {"axis": axis, "parts": _parts(e, "num", num)}, num)
 
 
 @builtin("SPACE_TO_BATCH_ND", "input block paddings")
 def _space_to_batch(e: CircleImporter, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
-    return e.op("SpaceToBatch", x, block, paddings, e.zero())
+    return e.op("circle.SpaceToBatch", x, block, paddings, e.zero())
 
 
 @builtin("ARG_MAX", "input axis", "ArgMaxOptions")
@@ -81,7 +81,7 @@ def _space_to_batch(e: CircleImporter, x: Tensor, block: Tensor, paddings: Tenso
 def _arg_extreme(e: CircleImporter, x: Tensor, axis: Tensor, *, output_type: str) -> Tensor:
     one_of("output_type", output_type, ("INT32", "INT64"))
     to = INT32 if output_type == "INT32" else INT64
-    return e.op("ArgExtreme", _ordered(x), axis, largest=e.node.op == "ARG_MAX", to=to)
+    return e.op("circle.ArgMinMax", _ordered(x), axis, largest=e.node.op == "ARG_MAX", to=to)
 
 
 def _ordered(x: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def _ordered(x: Tensor) -> Tensor:
 @builtin("TOPK_V2", "input k", outputs=2)
 def _top_k(e: CircleImporter, x: Tensor, k: Tensor) -> list[Tensor]:
     to = e.index_type(1, ("int16", "int32", "int64"))
-    return e.emit("Largest", [_ordered(x), k], {"to": to}, 2)
+    return e.emit("circle.TopK", [_ordered(x), k], {"to": to}, 2)
 
 
 @builtin("EMBEDDING_LOOKUP", "ids table")
@@ -107,12 +107,12 @@ def _embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
     if quant.axis:
         raise NotSupported("is not supported with a scale for each column")
     scale, zero_point = np.array(quant.scale, FLOAT32), np.array(quant.zero_point, INT32)
-    return e.op("ScaledLookup", table, ids, scale=scale, zero_point=zero_point, to=to)
+    return e.op("circle.EmbeddingLookup", table, ids, scale=scale, zero_point=zero_point, to=to)
 
 
 @builtin("HASHTABLE_LOOKUP", "lookups keys values", outputs=2)
 def _hashtable_lookup(e: CircleImporter, *operands: Tensor) -> list[Tensor]:
-    return e.emit("TableLookup", operands, {}, 2)
+    return e.emit("circle.HashtableLookup", operands, {}, 2)
 
 
 @builtin("BUCKETIZE", "input", "BucketizeOptions")
@@ -120,12 +120,12 @@ def _bucketize(e: CircleImporter, x: Tensor, *, boundaries: tuple[float, ...] | 
     edges = boundaries or ()
     if list(edges) != sorted(edges):
         raise RuleError("attribute", "has boundaries that are not in ascending order")
-    return e.op("Bucketize", x, boundaries=edges)
+    return e.op("circle.Bucketize", x, boundaries=edges)
 
 
 @builtin("ONE_HOT", "indices depth on off", "OneHotOptions")
 def _one_hot(e: CircleImporter, *operands: Tensor, axis: int) -> Tensor:
-    return e.op("Indicator", *operands, axis=axis)
+    return e.op("circle.OneHot", *operands, axis=axis)
 
 
 @builtin("FILL", "shape value")

@@ -63,7 +63,7 @@ def _reduction(e: CircleImporter, index: int) -> str:
 
 
 def _spread(e: CircleImporter, x: Tensor, value: Tensor, steps: Numbers, pads: Tensor) -> Tensor:
-    apart = e.op("Dilate", x, e.ints(steps), value) if steps and set(steps) != {1} else x
+    apart = e.op("circle.Dilate", x, e.ints(steps), value) if steps and set(steps) != {1} else x
     return e.op("Pad", apart, pads, value)
 
 
@@ -102,7 +102,9 @@ def _reduce_window(
     ones, pads = (1,) * len(window), padding or (0, 0) * len(window)
     padded = _spread(e, x, start, base_dilations, e.ints([*pads[::2], *pads[1::2]]))
     steps = {"strides": window_strides or ones, "dilations": window_dilations or ones}
-    return e.op("ReduceWindows", padded, start, window=window, reduction=reduction, **steps)
+    return e.op(
+        "stablehlo.ReduceWindow", padded, start, window=window, reduction=reduction, **steps
+    )
 
 
 @builtin("STABLEHLO_GATHER", "data indices", "StablehloGatherOptions")
@@ -116,7 +118,7 @@ def _gather(
     slice_sizes: Numbers,
 ) -> Tensor:
     return e.op(
-        "GatherWindows",
+        "stablehlo.Gather",
         *operands,
         window=slice_sizes or (),
         window_axes=offset_dims or (),
@@ -137,7 +139,7 @@ def _scatter(
     update_computation_subgraph_index: int,
 ) -> Tensor:
     return e.op(
-        "ScatterWindows",
+        "stablehlo.Scatter",
         *operands,
         window_axes=update_window_dims or (),
         dropped=inserted_window_dims or (),

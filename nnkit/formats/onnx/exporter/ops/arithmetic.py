@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _UINT64: DType = np.dtype(np.uint64)
 
 rewrites("RoundedMul")(lambda e, a, b: e.op("Mul", a, b))
-rewrites("WholePow")(lambda e, a, b: e.op("Pow", a, b))
+rewrites("IntegerPow")(lambda e, a, b: e.op("Pow", a, b))
 rewrites("Remainder")(lambda e, a, b: e.op("Mod", a, b, fmod=1))
 rewrites("Modulo")(lambda e, a, b: e.op("Mod", a, b))
 rewrites("ShiftLeft")(lambda e, x, n: e.op("BitShift", x, n, direction="LEFT"))
@@ -222,17 +222,17 @@ def _leading_zeros(e: OnnxExporter, x: Tensor) -> Tensor:
     return e.op("ReduceSum", e.cast(below.tensor, INT32), e.ints([-1]), keepdims=0)
 
 
-@rewrites("Reinterpret")
+@rewrites("circle.Bitcast")
 def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
     """Integers by their arithmetic. Floats need BitCast, and so a late opset."""
     if x.type == to:
         return x
     if x in e.pairs:
-        return e.op("Reinterpret", e.pairs[x], to=to)
+        return e.op("circle.Bitcast", e.pairs[x], to=to)
     if x.type.kind == "c":
         raise NotSupported(COMPLEX)
     if to.kind == "c":
-        e.pairs[e.node.outputs[0]] = e.op("Reinterpret", x, to=np.finfo(to).dtype)
+        e.pairs[e.node.outputs[0]] = e.op("circle.Bitcast", x, to=np.finfo(to).dtype)
         return e.node.outputs[0]
     old, new = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.type, to))
     bits = e.cast(x, old) if x.type.kind in "iu" else e.op("BitCast", x, to=old)
@@ -245,7 +245,8 @@ def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
         else:
             parts = e.op("BitShift", whole, places, direction="LEFT")
             bits = e.op(
-                "Sum", *e.emit("Unstack", [parts], {"axis": -1, "parts": places.size}, places.size)
+                "Sum",
+                *e.emit("circle.Unpack", [parts], {"axis": -1, "parts": places.size}, places.size),
             )
     return e.cast(bits, to) if to.kind in "iu" else e.op("BitCast", e.cast(bits, new), to=to)
 

@@ -22,7 +22,7 @@ def _area(t: Tracer, low: Tensor, high: Tensor) -> Tensor:
     return t.op("ReduceProd", t.op("Relu", t.op("Sub", high, low)), t.ints([-1]), keepdims=0)
 
 
-@rewrites("PaddedSuppression")
+@rewrites("circle.NonMaxSuppression")
 def _padded_suppression(
     e: OnnxExporter, boxes: Tensor, scores: Tensor, most: Tensor, *limits: Tensor | None
 ) -> list[Tensor]:
@@ -89,7 +89,7 @@ def _extended(e: OnnxExporter, x: Tensor, axis: int, length: int) -> Tensor:
     return e.op("Pad", x, joined(Numbers(e, e.ints([0])), missing), None, e.ints([axis]))
 
 
-@rewrites("DetectBoxes")
+@rewrites("circle.DetectionPostProcess")
 def _detect_boxes(e: OnnxExporter, *operands: Tensor, settings: DetectionSettings) -> list[Tensor]:
     codes, scores, anchors = (e.cast(x, FLOAT32) for x in operands)
     boxes, most = _decoded(e, codes, anchors, settings), settings.max_detections

@@ -24,8 +24,14 @@ if TYPE_CHECKING:
 _END = 2**62
 
 
-@rewrites("Largest", "Indicator", "ScatterSum", "SparseToDense", "ReduceSegments")
-@rewrites("BatchToSpace", "RealFft2D")
+@rewrites(
+    "circle.TopK",
+    "circle.OneHot",
+    "circle.ScatterNd",
+    "circle.SparseToDense",
+    "circle.UnsortedSegmentReduce",
+)
+@rewrites("circle.BatchToSpace", "circle.Rfft2D")
 def _name_sizes(e: OnnxExporter, *operands: Tensor | None, **_: Any) -> None:
     """These are steered only by sizes, so a symbol for each lets the decomposition go ahead."""
     signature = OPERATORS[e.node.op].signature
@@ -40,7 +46,7 @@ def _give_symbols(e: OnnxExporter, x: Tensor) -> None:
         e.sizes.define([x])
 
 
-@rewrites("SpaceToBatch")
+@rewrites("circle.SpaceToBatch")
 def _space_to_batch(
     e: OnnxExporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
 ) -> Tensor | None:
@@ -68,7 +74,7 @@ def _axis(e: OnnxExporter, axis: Tensor, x: Tensor) -> Numbers:
     return numbers(e, e.reshape(axis, [1])) % x.rank
 
 
-@rewrites("SizedSlice")
+@rewrites("circle.Slice")
 def _sized_slice(e: OnnxExporter, x: Tensor, begin: Tensor, size: Tensor) -> Tensor | None:
     if _are_constant(begin, size) and x.is_static:
         return None
@@ -76,7 +82,7 @@ def _sized_slice(e: OnnxExporter, x: Tensor, begin: Tensor, size: Tensor) -> Ten
     return e.op("Slice", x, start.tensor, (length < 0).choose(_END, start + length).tensor)
 
 
-@rewrites("StridedSlice")
+@rewrites("circle.StridedSlice")
 def _strided_slice(e: OnnxExporter, x: Tensor, *bounds: Tensor, offset: bool, **masks: int) -> Any:
     """One entry at a time. `axis` counts in the result so far."""
     if _are_constant(*bounds) and x.is_static:
@@ -123,7 +129,7 @@ def _python_slice(
     return e.op("Slice", x, first.tensor, last.tensor, e.ints([axis]), step.tensor)
 
 
-@rewrites("Reverse")
+@rewrites("circle.Reverse")
 def _reverse(e: OnnxExporter, x: Tensor, axes: Tensor) -> Tensor:
     if not axes.size:
         return x
@@ -131,7 +137,7 @@ def _reverse(e: OnnxExporter, x: Tensor, axes: Tensor) -> Tensor:
     return e.op("Slice", x, back, end, e.reshape(axes, [-1]), back)
 
 
-@rewrites("SplitAlong")
+@rewrites("circle.Split")
 def _split_along(
     e: OnnxExporter, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
 ) -> list[Tensor] | None:
@@ -146,7 +152,7 @@ def _split_along(
     return [e.op("Slice", x, starts[i].tensor, ends[i].tensor, along.tensor) for i in range(parts)]
 
 
-@rewrites("ArgExtreme")
+@rewrites("circle.ArgMinMax")
 def _arg_extreme(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
     """The input is seen as three axes, with the chosen one in the middle."""
     if axis.constant is not None:
@@ -161,15 +167,15 @@ def _arg_extreme(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to:
     return e.cast(e.op("Reshape", found, others, allowzero=1), to)
 
 
-@rewrites("SegmentSum")
+@rewrites("circle.SegmentSum")
 def _segment_sum(e: OnnxExporter, x: Tensor, ids: Tensor) -> Tensor | None:
     if ids.constant is not None:
         return None
     count = Numbers(e, joined(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
-    return e.op("ReduceSegments", x, ids, count.tensor, reduction="add")
+    return e.op("circle.UnsortedSegmentReduce", x, ids, count.tensor, reduction="add")
 
 
-@rewrites("UpdateSlice")
+@rewrites("circle.DynamicUpdateSlice")
 def _update_slice(e: OnnxExporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """The update is padded to the input's size, and so is a mask of where it lies."""
     inner = size_of(e, update, 0, x.rank)
@@ -181,7 +187,7 @@ def _update_slice(e: OnnxExporter, x: Tensor, update: Tensor, starts: Tensor) ->
     )
 
 
-@rewrites("SetDiagonal")
+@rewrites("circle.MatrixSetDiag")
 def _set_diagonal(e: OnnxExporter, x: Tensor, diagonal: Tensor) -> Tensor | None:
     if Tensor(shape=x.dims[-2:]).is_static:
         return None
@@ -191,7 +197,7 @@ def _set_diagonal(e: OnnxExporter, x: Tensor, diagonal: Tensor) -> Tensor | None
     return e.op("Where", on, e.unsqueeze(row, -2), x)
 
 
-@rewrites("MapLookup")
+@rewrites("circle.HashtableFind")
 def _map_lookup(
     e: OnnxExporter, wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:

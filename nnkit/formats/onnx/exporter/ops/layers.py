@@ -193,7 +193,7 @@ def _conv_transpose(
     return y if bias is None else e.op("Add", y, e.unsqueeze(bias, *range(1, x.rank - 1)))
 
 
-@rewrites("FullyConnected")
+@rewrites("circle.FullyConnected")
 def _fully_connected(
     e: OnnxExporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
 ) -> Tensor:
@@ -238,7 +238,7 @@ def _standardize(e: OnnxExporter, x: Tensor, *, axis: int, epsilon: float, cente
     return e.op("Div", x, e.op("Sqrt", affine(e, variance, 1, epsilon)))
 
 
-@rewrites("InstanceNorm")
+@rewrites("circle.InstanceNorm")
 def _instance_norm(e: OnnxExporter, x: Tensor, *parameters: Tensor, epsilon: float) -> Any:
     channels = x.dims[3 if x.rank == 4 else 1]
     if any(p.rank != 1 or differ(p.dims[0], channels) for p in parameters):

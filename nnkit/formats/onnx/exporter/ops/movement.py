@@ -109,7 +109,7 @@ def _split(
     return e.keep(x, sizes, axis=axis)
 
 
-@rewrites("Select")
+@rewrites("circle.Select")
 def _select(e: OnnxExporter, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     aligned = e.unsqueeze(condition, *range(condition.rank, if_true.rank))
     y = e.op("Where", aligned, if_true, if_false)
@@ -202,7 +202,7 @@ def _pad_by_index(e: OnnxExporter, x: Tensor, pads: Tensor, mode: str) -> Tensor
     return x
 
 
-@rewrites("BroadcastShapes")
+@rewrites("circle.BroadcastArgs")
 def _broadcast_shapes(e: OnnxExporter, *shapes: Tensor) -> Tensor:
     rank = max(shape.size for shape in shapes)
     a, b = (joined(Numbers(e, e.ints([1] * (rank - x.size))), numbers(e, x)) for x in shapes)

@@ -29,7 +29,7 @@ def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     return [e.transpose(y, [2, 0, 1, 3]), *(e.transpose(state, [1, 0, 2]) for state in states)]
 
 
-@rewrites("LstmLayer")
+@rewrites("circle.LSTM")
 def _lstm_layer(e: OnnxExporter, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
     """ONNX's `clip` bounds the gates' sums and not the cell, so it is no use here."""
     m = Lstm.of(operands)

@@ -19,7 +19,7 @@ extension(
     "past_sequence_length?! cache_indirection?! -> output present_key? present_value? qk?!",
     INT="num_heads! unidirectional",
     FLOAT="scale mask_filter_value",
-)(core("MultiHeadAttention"))
+)(core("microsoft.MultiHeadAttention"))
 
 
 @extension(
@@ -35,7 +35,7 @@ def _attention(
     e: OnnxImporter, x: Tensor, weights: Tensor, bias: Tensor | None, *others: Any, **attrs: Any
 ) -> list[Tensor]:
     joined = _biased(e, e.op("MatMul", x, weights), bias)
-    return core("JoinedAttention")(e, joined, *others, **attrs)
+    return core("microsoft.Attention")(e, joined, *others, **attrs)
 
 
 @extension(
@@ -55,7 +55,7 @@ def _attention(
 def _group_query_attention(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     """The epsilons mean nothing without the weights of their norms."""
     attrs = {name: value for name, value in attrs.items() if not name.endswith("_norm_epsilon")}
-    return core("GroupQueryAttention")(e, *operands, **attrs)
+    return core("microsoft.GroupQueryAttention")(e, *operands, **attrs)
 
 
 extension(
@@ -64,7 +64,7 @@ extension(
     {"scale": 1.0, "is_packed_batching": 0},
     INT="interleaved num_heads rotary_embedding_dim is_packed_batching",
     FLOAT="scale",
-)(core("OffsetRotaryEmbedding"))
+)(core("microsoft.RotaryEmbedding"))
 
 _SKIP_RESULTS = "output mean? inv_std_var? input_skip_bias_sum?"
 
@@ -72,7 +72,7 @@ extension(
     MICROSOFT + "SkipLayerNormalization",
     f"input skip gamma beta? bias? -> {_SKIP_RESULTS}",
     FLOAT="epsilon",
-)(core("SkipNormalization"))
+)(core("microsoft.SkipLayerNormalization"))
 
 
 @extension(
@@ -81,7 +81,9 @@ extension(
     FLOAT="epsilon",
 )
 def _skip_rms(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
-    return core("SkipNormalization", center=0)(e, *operands[:3], None, operands[3], **attrs)
+    return core("microsoft.SkipLayerNormalization", center=0)(
+        e, *operands[:3], None, operands[3], **attrs
+    )
 
 
 extension(
@@ -101,7 +103,7 @@ extension(
 )
 def _embed(e: OnnxImporter, *operands: Any, mask_index_type: int = 1, **attrs: Any) -> list[Tensor]:
     """mask_index_type only tells onnxruntime's shape inference whether that output is there."""
-    return core("EmbedLayerNormalization")(e, *operands, **attrs)
+    return core("microsoft.EmbedLayerNormalization")(e, *operands, **attrs)
 
 
 def _biased(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -129,7 +131,7 @@ extension(
     "A B -> Y",
     INT="transA transB transBatchA transBatchB",
     FLOAT="alpha",
-)(core("FusedMatMul"))
+)(core("microsoft.FusedMatMul"))
 
 # Each activation's attributes, in the order of FusedConv's activation_params.
 _ACTIVATIONS: dict[str, tuple[str, ...]] = {

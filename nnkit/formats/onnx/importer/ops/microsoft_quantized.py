@@ -26,10 +26,10 @@ extension(
     MICROSOFT + "GatherBlockQuantized",
     "data indices scales zero_points? -> output",
     INT="gather_axis quantize_axis block_size bits",
-)(core("GatherBlockQuantized"))
+)(core("microsoft.GatherBlockQuantized"))
 extension(
     MICROSOFT + "MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias? -> Y"
-)(core("MatMulIntegerToFloat"))
+)(core("microsoft.MatMulIntegerToFloat"))
 extension(
     MICROSOFT + "QLinearConv",
     "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B? -> y",
@@ -53,13 +53,13 @@ def _matmul_n_bits(
 ) -> Tensor:
     """The level is the least precision that the input may be cut to. float32 meets them all."""
     one_of("accuracy_level", accuracy_level, range(5))
-    return e.op("MatMulNBits", *operands, **attrs)
+    return e.op("microsoft.MatMulNBits", *operands, **attrs)
 
 
 @extension(MICROSOFT + "DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias? -> Y")
 def _dynamic_matmul(e: OnnxImporter, x: Tensor, b: Tensor, b_scale: Tensor, *others: Any) -> Tensor:
     a, a_scale, a_zero = e.emit("DynamicQuantizeLinear", [x], {}, 3)
-    return e.op("MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, *others)
+    return e.op("microsoft.MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, *others)
 
 
 @extension(
@@ -96,8 +96,10 @@ def _dynamic_lstm(e: OnnxImporter, x: Tensor, *operands: Any, **attrs: Any) -> l
 )
 def _attention(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     x, weights, bias, x_scale, weights_scale, mask, *zeros, past = operands
-    joined = e.op("MatMulIntegerToFloat", x, weights, x_scale, weights_scale, *zeros, bias)
-    return core("JoinedAttention")(e, joined, mask, past, **attrs)
+    joined = e.op(
+        "microsoft.MatMulIntegerToFloat", x, weights, x_scale, weights_scale, *zeros, bias
+    )
+    return core("microsoft.Attention")(e, joined, mask, past, **attrs)
 
 
 @extension(
@@ -162,7 +164,10 @@ _qlinear(
     INT="channels_last",
 )
 def _global_pool(e: OnnxImporter, *operands: Tensor, channels_last: int = 0) -> Tensor:
-    y = e.op("ChannelMeans" if channels_last else "GlobalAveragePool", *_real(e, *operands[:3]))
+    y = e.op(
+        "microsoft.NhwcGlobalAveragePool" if channels_last else "GlobalAveragePool",
+        *_real(e, *operands[:3]),
+    )
     return e.op("QuantizeLinear", y, *operands[3:])
 
 
@@ -176,7 +181,9 @@ def _global_pool(e: OnnxImporter, *operands: Tensor, channels_last: int = 0) -> 
 def _embed(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     triples = zip(operands[2:7], operands[8:13], operands[13:], strict=True)
     weights = [triple[0] and e.op("DequantizeLinear", *triple) for triple in triples]
-    return core("EmbedLayerNormalization")(e, *operands[:2], *weights, operands[7], **attrs)
+    return core("microsoft.EmbedLayerNormalization")(
+        e, *operands[:2], *weights, operands[7], **attrs
+    )
 
 
 @extension(
