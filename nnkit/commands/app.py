@@ -1,23 +1,21 @@
-"""The program and its commands."""
+"""The commands as typer sees them. It gives the help, the completion and the usage errors."""
 
+import inspect
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
 from nnkit import __version__
-from nnkit.commands import bench, cache, compare, convert, devices, inspect, terminal, validate
-from nnkit.commands.errors import as_program, guarded
-from nnkit.commands.options import examples
-from nnkit.commands.run import command as run
+from nnkit.commands import terminal
+from nnkit.commands.declaration import COMMANDS, Argument, Command, Parameter
+from nnkit.commands.errors import guarded
 from nnkit.support.errors import UsageError
-from nnkit.support.hints import called_by
-from nnkit.support.log import note
 from nnkit.support.text import quote, series, suggestion
 
 
@@ -30,24 +28,17 @@ class _Commands(TyperGroup):
 
 
 class _Command(TyperCommand):
-    """It tells the library which flags it has, and which were given.
-
-    Its help shows arguments as the manual does: without braces, and without Python's types.
-    """
+    """A command whose help shows arguments as the manual does: without braces or Python's types."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["words"] = list(args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        given = Counter(self.make_parser(ctx).parse_args(ctx.meta["words"])[2])
-        flags = {x: x.opts[0] for x in self.params if isinstance(x, TyperOption)}
-        for parameter, flag in flags.items():
-            if given[parameter] > 1 and not (parameter.multiple or parameter.is_flag):
-                note(f"no effect from an earlier {flag}: it takes one value, and the last counts")
-        used = [flag for parameter, flag in flags.items() if parameter in given]
-        with called_by(terminal.command_line(flags.values(), used)):
-            return super().invoke(ctx)
+        """Count the options on the line, of which typer keeps only the values."""
+        found = self.make_parser(ctx).parse_args(ctx.meta["words"])[2]
+        ctx.meta["given"] = Counter(x.name for x in found if x.param_type_name == "option")
+        return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
@@ -63,27 +54,64 @@ class _Command(TyperCommand):
                 formatter.write_dl(rows)
 
 
+def _complete(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    """Offer the choices to the shell, also after a comma, as in `--backend cpu,cl`."""
+
+    def complete(incomplete: str) -> list[str]:
+        before, comma, _ = incomplete.rpartition(",")
+        return [before + comma + choice for choice in choices]
+
+    return complete
+
+
+def _typer_parameter(parameter: Parameter) -> inspect.Parameter:
+    name, annotation, default, declared = parameter
+    if isinstance(declared, Argument):
+        info = typer.Argument(metavar=declared.metavar, help=declared.help)
+    else:
+        info = typer.Option(
+            *declared.flags,
+            metavar=declared.metavar,
+            help=declared.help,
+            min=declared.minimum,
+            autocompletion=_complete(declared.choices) if declared.choices else None,
+        )
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=Annotated[annotation, info])
+
+
+def _typer_function(command: Command) -> Callable[..., int]:
+    """A function whose signature declares the command in typer's terms."""
+
+    def function(context: typer.Context, **values: Any) -> int:
+        return command.run(values, context.meta["given"])
+
+    context = inspect.signature(function).parameters["context"]
+    parameters = [context, *map(_typer_parameter, command.parameters)]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {x.name: x.annotation for x in parameters}
+    function.__doc__ = command.function.__doc__
+    return function
+
+
+def _epilog(examples: Sequence[str]) -> str:
+    """A help page's closing section. The backspace keeps its lines from being wrapped."""
+    return "\n".join(["\b", "Examples:", *(f"  nnkit {line}" for line in examples)])
+
+
 app = typer.Typer(
     cls=_Commands,
     name="nnkit",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog=examples(
-        "inspect model.onnx", "run model.tflite --random", "convert model.onnx model.circle"
+    epilog=_epilog(
+        ["inspect model.onnx", "run model.tflite --random", "convert model.onnx model.circle"]
     ),
 )
-for _name, _module in (
-    ("inspect", inspect),
-    ("validate", validate),
-    ("run", run),
-    ("convert", convert),
-    ("bench", bench),
-    ("compare", compare),
-    ("devices", devices),
-    ("cache", cache),
-):
-    app.command(_name, cls=_Command, epilog=_module.EXAMPLES)(_module.command)
+for _command in map(Command, COMMANDS):
+    _register = app.command(_command.name, cls=_Command, epilog=_epilog(_command.examples))
+    _register(_typer_function(_command))
 
 
 @app.callback(invoke_without_command=True)
@@ -111,11 +139,11 @@ def invoke(arguments: Sequence[str]) -> int:
     except typer.Abort:
         raise KeyboardInterrupt from None
     except typer.TyperException as error:
-        raise _misuse(error) from None
+        raise _as_usage_error(error) from None
 
 
-def _misuse(error: typer.TyperException) -> UsageError:
-    """In the words of nnkit's other messages."""
+def _as_usage_error(error: typer.TyperException) -> UsageError:
+    """Put typer's complaint in the words of nnkit's other messages."""
     context, message, hint = getattr(error, "ctx", None), error.format_message(), ""
     where = context.command_path if context else "nnkit"
     if context and hasattr(error, "possibilities"):
@@ -134,7 +162,3 @@ def _misuse(error: typer.TyperException) -> UsageError:
 def dispatch(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
     return guarded(partial(invoke, arguments), arguments)
-
-
-def main() -> NoReturn:
-    as_program(partial(invoke, sys.argv[1:]), sys.argv[1:])

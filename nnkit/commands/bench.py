@@ -1,4 +1,4 @@
-"""nnkit bench"""
+"""`nnkit bench`: time a model on one backend or several."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
-from nnkit.commands import completion, options, terminal
+from nnkit.commands import options, terminal
+from nnkit.commands.declaration import Option
+from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import Error, Fault, UsageError
 from nnkit.support.hints import advise, is_given, join_hints
 from nnkit.support.log import note, note_no_effect
@@ -24,67 +24,49 @@ if TYPE_CHECKING:
 
 ATTEMPTS = 3  # a slowdown must show in this many measurements in a row
 
-EXAMPLES = options.examples(
+EXAMPLES = [
     "bench model.onnx",
     "bench model.onnx x.npy --backend cpu,cl",
     "bench model.tflite --shape batch=8 --threads 1 --runs 200",
     "bench model.onnx --profile --trace trace.json",
     "bench model.onnx --json > before.json",
     "bench model.onnx --baseline before.json",
-)
+]
 
 
 def command(
+    *,
     model_path: options.ModelPath,
-    inputs: options.Inputs = None,
-    more_inputs: options.MoreInputs = None,
+    inputs: options.Inputs,
     random: options.Random = False,
     runs: Annotated[
-        int | None,
-        Option("--runs", min=1, metavar="N", help="Timed runs. By default, a second's worth."),
+        int | None, Option("--runs N", "Timed runs. By default, a second's worth.", minimum=1)
     ] = None,
-    warmup: Annotated[
-        int, Option("--warmup", min=0, metavar="N", help="Untimed runs after the first.")
-    ] = 3,
+    warmup: Annotated[int, Option("--warmup N", "Untimed runs after the first.", minimum=0)] = 3,
     profile: Annotated[
-        bool, Option("--profile", help="Show the time of each operator and each kind.")
+        bool, Option("--profile", "Show the time of each operator and each kind.")
     ] = False,
-    trace: Annotated[
-        str | None, Option("--trace", metavar="FILE", help="Write a timeline for Perfetto.")
-    ] = None,
+    trace: Annotated[str | None, Option("--trace FILE", "Write a timeline for Perfetto.")] = None,
     baseline: Annotated[
-        str | None,
-        Option("--baseline", metavar="FILE", help="Exit 1 if slower than this --json result."),
+        str | None, Option("--baseline FILE", "Exit 1 if slower than this --json result.")
     ] = None,
     max_slowdown: Annotated[
-        int,
-        Option("--max-slowdown", min=0, metavar="PERCENT", help="What --baseline lets pass."),
+        int, Option("--max-slowdown PERCENT", "What --baseline lets pass.", minimum=0)
     ] = 15,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    pixel_range: options.PixelRange = None,
-    bgr: options.Bgr = False,
+    images: options.Images,
     signature: options.Signature = None,
     backend: Annotated[
         str,
-        Option(
-            "--backend",
-            metavar="B",
-            help="cpu, cl or ref, or several side by side: cpu,cl.",
-            autocompletion=completion.backends,
-        ),
+        Option("--backend B", "cpu, cl or ref, or several side by side: cpu,cl.", choices=BACKENDS),
     ] = "cpu",
-    device: options.Device = None,
-    threads: options.Threads = None,
-    no_fallback: options.NoFallback = False,
+    hardware: options.Hardware,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Time a model, on made-up inputs if none are given.
 
@@ -94,7 +76,6 @@ def command(
     from nnkit.analysis.bench.benchmark import Benchmark
     from nnkit.commands import read_inputs, stdio
     from nnkit.commands.run.report import named_arrays
-    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.open_device import session_options
@@ -102,15 +83,15 @@ def command(
     from nnkit.validation.validate import check
 
     listed = [name.strip() for name in backend.split(",")]
-    backends = session_options(listed, device, threads, not no_fallback)
+    backends = session_options(listed, **hardware.keywords())
     if len(backends) == 1:
         reason = "one backend's outputs are compared with no others"
         note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
     if baseline is None:
         note_no_effect("there is no --baseline", max_slowdown=is_given("max_slowdown"))
-    arguments = [*(inputs or ()), *(more_inputs or ())]
+    arguments = inputs.arguments()
     stdio.check_standard_input([model_path], arguments)
-    pixels = chosen_pixels(mean, std, pixel_range, bgr)
+    pixels = images.pixels()
     earlier = None if baseline is None else Baseline(Path(baseline), [*backends])
     start = time.perf_counter()
     model = with_signature(load(model_path), signature)

@@ -1,12 +1,11 @@
-"""nnkit cache"""
+"""`nnkit cache`: show or clear the disk cache."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
 from nnkit.commands import options, terminal
+from nnkit.commands.declaration import Argument, Option
 from nnkit.support.errors import UsageError
 from nnkit.support.text import byte_size, count, quote, series, suggestion
 
@@ -14,14 +13,13 @@ if TYPE_CHECKING:
     from nnkit.support.disk_cache_eviction import CacheEntry
 
 ACTIONS = ("show", "clear")
-EXAMPLES = options.examples("cache", "cache clear", "cache --json")
+EXAMPLES = ["cache", "cache clear", "cache --json"]
 
 
 def command(
-    action: Annotated[str, Argument(metavar="ACTION", help="show or clear.")] = "show",
-    clear: Annotated[bool, Option("--clear", help="The same as the action clear.")] = False,
+    action: Annotated[str, Argument("ACTION", "show or clear.")] = "show",
+    clear: Annotated[bool, Option("--clear", "The same as the action clear.")] = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Show or clear the cache of kernels, plans and weights."""
     if action not in ACTIONS:

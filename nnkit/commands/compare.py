@@ -1,15 +1,15 @@
-"""nnkit compare"""
+"""`nnkit compare`: find where two backends, or two models, give different values."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
-from nnkit.commands import completion, options, terminal
+from nnkit.commands import options, terminal
 from nnkit.commands.compare_report import gap_json, show_gaps
+from nnkit.commands.declaration import Option
 from nnkit.commands.stdio import check_standard_input
+from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote
@@ -18,55 +18,38 @@ if TYPE_CHECKING:
     from nnkit.analysis.compare.compare import Gap
     from nnkit.graph.interface import NamePair
 
-EXAMPLES = options.examples(
+EXAMPLES = [
     "compare model.onnx x.npy",
     "compare model.onnx --backend ref,cl",
     "compare model.onnx x.npy --with model.tflite",
-)
+]
 
 
 def command(
+    *,
     model_path: options.ModelPath,
-    inputs: options.Inputs = None,
-    more_inputs: options.MoreInputs = None,
+    inputs: options.Inputs,
     other_path: Annotated[
-        str | None,
-        Option("--with", metavar="OTHER_MODEL", help="A second model, in any format."),
+        str | None, Option("--with OTHER_MODEL", "A second model, in any format.")
     ] = None,
     backend: Annotated[
         str | None,
-        Option(
-            "--backend",
-            metavar="A,B",
-            help="By default ref,cpu, or ref for two models.",
-            autocompletion=completion.backends,
-        ),
+        Option("--backend A,B", "By default ref,cpu, or ref for two models.", choices=BACKENDS),
     ] = None,
     isolate: Annotated[
-        bool,
-        Option("--isolate", help="Feed each layer of the second run the first run's values."),
+        bool, Option("--isolate", "Feed each layer of the second run the first run's values.")
     ] = False,
     random: options.Random = False,
-    atol: Annotated[
-        float | None, Option("--atol", min=0, metavar="X", help="Absolute tolerance.")
-    ] = None,
-    rtol: Annotated[
-        float | None, Option("--rtol", min=0, metavar="X", help="Relative tolerance.")
-    ] = None,
+    atol: options.ScaledAtol = None,
+    rtol: options.ScaledRtol = None,
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    pixel_range: options.PixelRange = None,
-    bgr: options.Bgr = False,
+    images: options.Images,
     signature: options.Signature = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    no_fallback: options.NoFallback = False,
+    hardware: options.Hardware,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Show where two backends, or two models, part.
 
@@ -76,18 +59,17 @@ def command(
     from nnkit.analysis.compare.compare import Run, Tolerance, layer_gaps, output_gaps
     from nnkit.analysis.compare.match_io import paired
     from nnkit.commands import read_inputs
-    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.open_device import session_options
     from nnkit.runtime.session import Session
     from nnkit.validation.validate import check
 
-    arguments = [*(inputs or ()), *(more_inputs or ())]
+    arguments = inputs.arguments()
     check_standard_input([model_path, other_path], arguments)
-    pixels = chosen_pixels(mean, std, pixel_range, bgr)
+    pixels = images.pixels()
     backends = _backends(backend, two_models=other_path is not None)
-    chosen = session_options(backends, device, threads, not no_fallback)
+    chosen = session_options(backends, **hardware.keywords())
     model = with_signature(load(model_path), signature)
     other = None if other_path is None else load(other_path)
     other = with_signature(other, signature) if other and other.signatures else other

@@ -1,4 +1,4 @@
-"""nnkit convert"""
+"""`nnkit convert`: write a model in another format, and verify the result."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
-from typer import Argument, Option
-
-from nnkit.commands import completion, options, terminal
+from nnkit.commands import options, terminal
 from nnkit.commands.compare_report import show_accuracy, show_verification, verification_json
+from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.progress import progress_bar
 from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
 from nnkit.support.text import byte_size, count, quote, series
@@ -20,87 +19,81 @@ if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.model import Model
 
-EXAMPLES = options.examples(
+EXAMPLES = [
     "convert model.circle model.onnx",
     "convert model.onnx model.tflite -i x.npy --static --layout nhwc",
     "convert model.onnx small.tflite --dtype int8 --calibrate samples.npz",
     "convert model.tflite backbone.onnx --until features",
     "convert model.onnx - --to tflite | gzip > model.tflite.gz",
-)
-_FORMATS = "onnx|circle|tflite|nnpackage|textproto|json|onnxtxt"
-
-
-def _text(name: str, metavar: str, text: str, *also: str) -> Any:
-    return Option(name, *also, metavar=metavar, help=text)
-
-
-def _choice(name: str, choices: str, text: str, metavar: str = "") -> Any:
-    complete = completion.one_of(*choices.split("|"))
-    return Option(name, metavar=metavar or choices, help=text, autocompletion=complete)
-
-
-def _tolerance(name: str, text: str) -> Any:
-    return Option(name, min=0, metavar="X", help=text)
+]
+_FORMATS = ["onnx", "circle", "tflite", "nnpackage", "textproto", "json", "onnxtxt"]
 
 
 def command(
+    *,
     model_path: options.ModelPath,
-    out: Annotated[
-        str, Argument(metavar="OUT", help="A .onnx, .circle, .tflite or .nnpackage; - for stdout.")
-    ],
+    out: Annotated[str, Argument("OUT", "A .onnx, .circle, .tflite or .nnpackage; - for stdout.")],
     inputs: Annotated[
         list[str] | None,
-        _text("--input", "INPUT", "A sample to verify on, as for run. Others are made up.", "-i"),
+        Option(
+            "--input -i INPUT",
+            "A sample to verify on, as for run. Others are made up.",
+            keyword="inputs",
+        ),
     ] = None,
     shape: options.Shapes = None,
     static: Annotated[
-        bool, Option("--static", help="Fix every size to that of the --input samples.")
+        bool, Option("--static", "Fix every size to that of the --input samples.")
     ] = False,
     layout: Annotated[
-        str | None, _choice("--layout", "nhwc|nchw", "For the images among inputs and outputs.")
+        str | None,
+        Option(
+            "--layout nhwc|nchw",
+            "For the images among inputs and outputs.",
+            choices=["nhwc", "nchw"],
+        ),
     ] = None,
-    opset: Annotated[int | None, _text("--opset", "N", "The ONNX opset to write.")] = None,
+    opset: Annotated[int | None, Option("--opset N", "The ONNX opset to write.")] = None,
     dtype: Annotated[
-        str | None, _choice("--dtype", "float16|int8|uint8", "Halve the weights, or quantise.")
+        str | None,
+        Option(
+            "--dtype float16|int8|uint8",
+            "Halve the weights, or quantise.",
+            choices=["float16", "int8", "uint8"],
+        ),
     ] = None,
     calibrate: Annotated[
         str | None,
-        _text(
-            "--calibrate",
-            "PATH",
-            "Samples to quantise on: a .npz, or a folder of arrays or images.",
+        Option(
+            "--calibrate PATH", "Samples to quantise on: a .npz, or a folder of arrays or images."
         ),
     ] = None,
-    no_verify: Annotated[bool, Option("--no-verify", help="Do not run the models.")] = False,
+    no_verify: Annotated[
+        bool, Option("--no-verify", "Do not run the models.", keyword="verify")
+    ] = False,
     start: Annotated[
-        list[str] | None, _text("--from", "TENSOR", "Make this an input. May be repeated.")
+        list[str] | None,
+        Option("--from TENSOR", "Make this an input. May be repeated.", keyword="start"),
     ] = None,
     until: Annotated[
-        list[str] | None, _text("--until", "TENSOR", "Make this an output. May be repeated.")
+        list[str] | None, Option("--until TENSOR", "Make this an output. May be repeated.")
     ] = None,
     to: Annotated[
-        str | None,
-        _choice("--to", _FORMATS, f"{series(_FORMATS.split('|'), 'or')}.", "FORMAT"),
+        str | None, Option("--to FORMAT", f"{series(_FORMATS, 'or')}.", choices=_FORMATS)
     ] = None,
     external_data: Annotated[
-        bool, Option("--external-data", help="Put an ONNX model's weights in a file beside it.")
+        bool, Option("--external-data", "Put an ONNX model's weights in a file beside it.")
     ] = False,
-    atol: Annotated[float | None, _tolerance("--atol", "Absolute tolerance.")] = None,
-    rtol: Annotated[float | None, _tolerance("--rtol", "Relative tolerance.")] = None,
+    atol: options.ScaledAtol = None,
+    rtol: options.ScaledRtol = None,
     seed: options.Seed = 0,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    pixel_range: options.PixelRange = None,
-    bgr: options.Bgr = False,
+    images: options.Images,
     signature: options.Signature = None,
     signature_names: options.SignatureNames = False,
     backend: options.Backend = "ref",
-    device: options.Device = None,
-    threads: options.Threads = None,
-    no_fallback: options.NoFallback = False,
+    hardware: options.Hardware,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Convert among ONNX, Circle and TFLite, and verify the result.
 
@@ -108,13 +101,12 @@ def command(
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
     from nnkit.conversion.convert import convert, part_of
-    from nnkit.data.pixel_options import chosen_pixels
     from nnkit.formats.load import load
 
     check_standard_input([model_path], inputs or ())
     check_binary_target(out, "a model", as_json)
     out = "-" if is_standard_output(out) else out
-    pixels = chosen_pixels(mean, std, pixel_range, bgr)
+    pixels = images.pixels()
     model, values = load(model_path), None
     if inputs:
         part = part_of(model, signature, start or (), until or (), lenient, signature_names)
@@ -144,9 +136,7 @@ def command(
             signature_names=signature_names,
             lenient=lenient,
             backend=backend,
-            device=device,
-            threads=threads,
-            fallback=not no_fallback,
+            **hardware.keywords(),
             progress=progress,
         )
     if as_json:

@@ -1,12 +1,12 @@
-"""nnkit devices"""
+"""`nnkit devices`: list where models can run."""
 
 from nnkit.commands import options, terminal
 from nnkit.support.text import byte_size
 
-EXAMPLES = options.examples("devices", "run model.onnx --random --backend cl --device 0")
+EXAMPLES = ["devices", "run model.onnx --random --backend cl --device 0"]
 
 
-def command(as_json: options.Json = False, debug: options.Debug = False) -> int:
+def command(as_json: options.Json = False) -> int:
     """List where models can run on this machine."""
     from nnkit.analysis.devices import list_devices
 

@@ -5,24 +5,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import NoReturn
 
 from nnkit.commands import terminal
-from nnkit.commands.signals import stop_on_signals
-from nnkit.commands.stdio import prepare_standard_streams
 from nnkit.support.errors import Error, Fault, Unsupported
 
 BUG, INTERRUPTED, CLOSED_PIPE = 4, 130, 141
 
 # A command, ready to run. It returns its exit code.
 Action = Callable[[], int]
-
-
-def as_program(action: Action, arguments: Sequence[str]) -> NoReturn:
-    """Run a command as the whole life of this process."""
-    prepare_standard_streams()
-    stop_on_signals()
-    sys.exit(guarded(action, arguments))
 
 
 def guarded(action: Action, arguments: Sequence[str]) -> int:
@@ -59,7 +49,7 @@ def _attempt(action: Action, arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        faults, code = _explained(error, "--debug" in arguments)
+        faults, code = _explain(error, "--debug" in arguments)
     for fault in faults:
         terminal.show_fault(fault, to=sys.stderr)
     if "--json" in arguments:
@@ -69,7 +59,7 @@ def _attempt(action: Action, arguments: Sequence[str]) -> int:
     return code
 
 
-def _explained(error: Exception, debug: bool) -> tuple[list[Fault], int]:
+def _explain(error: Exception, debug: bool) -> tuple[list[Fault], int]:
     if isinstance(error, Error):
         return error.faults, error.exit_code
     if isinstance(error, MemoryError):

@@ -1,4 +1,4 @@
-"""nnkit inspect"""
+"""`nnkit inspect`: show what a model holds."""
 
 import shutil
 import sys
@@ -6,20 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 from nnkit.commands import options, terminal
+from nnkit.commands.declaration import Option
 from nnkit.commands.stdio import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import byte_size, count, quote
 
-EXAMPLES = options.examples(
+EXAMPLES = [
     "inspect model.onnx",
     "inspect model.onnx --shape batch=8 --nodes | grep Conv",
     "inspect model.tflite --tensors",
     "inspect model.circle --html model.html",
-)
+]
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 _ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
@@ -30,19 +29,18 @@ Row = dict[str, Any]
 def command(
     model_path: options.ModelPath,
     nodes: Annotated[
-        bool, Option("--nodes", help="List every operator with its shapes, parameters and cost.")
+        bool, Option("--nodes", "List every operator with its shapes, parameters and cost.")
     ] = False,
     tensors: Annotated[
-        bool, Option("--tensors", help="List the weights with their range, mean and zeros.")
+        bool, Option("--tensors", "List the weights with their range, mean and zeros.")
     ] = False,
     shape: options.Shapes = None,
     html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Draw the graph as one offline page.")
+        Path | None, Option("--html FILE", "Draw the graph as one offline page.")
     ] = None,
     signature: options.Signature = None,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Show what a model holds. It works on invalid models and unknown operators too."""
     from nnkit.analysis.inspection import Inspection

@@ -6,23 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from nnkit.support.errors import Fault
-from nnkit.support.hints import Caller
 from nnkit.support.log import show_with
-from nnkit.support.text import plain, series, strict_json
+from nnkit.support.text import plain, strict_json
 
 JSON_VERSION = 1  # of the documents that --json prints; new fields do not change it
 WIDEST_PADDED = 48  # a longer cell is never cut short, but the column does not widen for it
-
-# The flags whose keywords in the library are not simply their own words.
-_KEYWORDS = {
-    "--allow-padding": "padding",
-    "--from": "start",
-    "--input": "inputs",
-    "--no-fallback": "fallback",
-    "--no-verify": "verify",
-    "--shape": "shapes",
-}
-_PIXEL_FLAGS = ("--mean", "--std", "--pixel-range", "--bgr")  # together, the keyword `pixels`
 
 # A line's pieces, each with or without a style.
 Piece = str | tuple[str, str]
@@ -109,17 +97,3 @@ def number(value: float | None) -> str:
 
 def show_notes() -> None:
     show_with(lambda text: write(("note", "bold cyan"), f": {text}", to=sys.stderr))
-
-
-def command_line(flags: Iterable[str], given: Iterable[str]) -> Caller:
-    """The caller that a command with these long flags is. `given` are those on its line."""
-
-    def keyword(flag: str) -> str:
-        return _KEYWORDS.get(flag) or flag.removeprefix("--").replace("-", "_")
-
-    options, used = {keyword(flag): flag for flag in flags}, set(given)
-    if "mean" in options:
-        options["pixels"] = series(
-            [flag for flag in _PIXEL_FLAGS if flag in used] or _PIXEL_FLAGS[:2]
-        )
-    return Caller(options, {keyword(flag) for flag in used})

@@ -1,71 +1,68 @@
-"""nnkit validate"""
+"""`nnkit validate`: report every fault in each model."""
 
+import gc
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
-
-from nnkit.commands import completion, options, terminal
+from nnkit.commands import options, terminal
+from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.stdio import check_standard_input
+from nnkit.kernels.names import BACKENDS, check_backend
 from nnkit.support.errors import Error, Fault
 from nnkit.support.text import count
 
-EXAMPLES = options.examples(
+EXAMPLES = [
     "validate model.onnx",
     "validate models/*.tflite --strict",
     "validate model.onnx --shape batch=4 --backend cl",
-)
+]
 
 
 def command(
-    models: Annotated[list[str], Argument(metavar="MODEL", help="One or more model files.")],
+    models: Annotated[list[str], Argument("MODEL", "One or more model files.")],
     shape: options.Shapes = None,
     backend: Annotated[
         str | None,
-        Option(
-            "--backend",
-            metavar="B",
-            help="Also say what would fall back or not run on it.",
-            autocompletion=completion.backends,
-        ),
+        Option("--backend B", "Also say what would fall back or not run on it.", choices=BACKENDS),
     ] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    strict: Annotated[bool, Option("--strict", "Fail on warnings too.")] = False,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Find every fault in each model, without running it. Exit 1 if there is one."""
-    from nnkit.kernels.names import check_backend
     from nnkit.validation.validate import validate
 
     if backend is not None:
         check_backend(backend)
     check_standard_input(models)
-    results, codes = [], []
+    results, all_faults, codes = [], [], []
     for path in models:
+        if results:
+            gc.collect(0)  # free the model before, since `entry.py` turns the collector off
         try:
             report = validate(path, shapes=shape, backend=backend, lenient=lenient)
-            faults, code, judged = (
-                report.faults,
-                int(not report.ok or (strict and bool(report.faults))),
-                True,
-            )
         except Error as error:  # such as a missing file, which must not stop the others
-            faults, code, judged = error.faults, error.exit_code, False
-        codes.append(code)
-        results.append({"path": path, "ok": not code, "faults": [f.as_json() for f in faults]})
-        if not (judged and as_json):
+            faults, code = error.faults, error.exit_code
             for fault in faults:
-                terminal.show_fault(fault, None if judged else sys.stderr)
-        if judged and not as_json:
-            _show_verdict(path, faults, passed=not code)
+                terminal.show_fault(fault, to=sys.stderr)
+        else:
+            faults = report.faults
+            passed = not faults if strict else report.ok
+            code = 0 if passed else 1
+            if not as_json:
+                _show_report(path, faults, passed)
+        rows = [fault.as_json() for fault in faults]
+        results.append({"path": path, "ok": not code, "faults": rows})
+        all_faults += rows
+        codes.append(code)
     if as_json:
-        every = [fault for result in results for fault in result["faults"]]  # type: ignore[attr-defined]
-        terminal.write_json(not any(codes), exit_code=max(codes), faults=every, models=results)
+        terminal.write_json(not any(codes), exit_code=max(codes), faults=all_faults, models=results)
     return max(codes)
 
 
-def _show_verdict(path: str, faults: list[Fault], passed: bool) -> None:
+def _show_report(path: str, faults: list[Fault], passed: bool) -> None:
+    for fault in faults:
+        terminal.show_fault(fault)
     errors = sum(fault.severity == "error" for fault in faults)
     tally = [
         count(n, noun) for n, noun in ((errors, "error"), (len(faults) - errors, "warning")) if n

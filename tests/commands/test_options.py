@@ -9,7 +9,7 @@ from helpers.models.onnx_nets import onnx_text
 from PIL import Image
 
 import nnkit
-from nnkit.commands import app, entry
+from nnkit.commands import app, parser
 from nnkit.data.pixel_options import Pixels
 
 X = data(1, 1, 2, 8)
@@ -121,9 +121,8 @@ def test_a_repeated_option_and_a_page_on_standard_output():
 
 
 def test_a_line_that_skips_typer_gets_the_same_notes():
-    assert set(entry.RUN_FLAGS) == flags_of("run")
     line = ["run", "fixed.onnx", "x.npy", "--random", "--std", "2", "--dequantize"]
-    assert entry.plain_run(line) and nnkit_process(*line).err == nnkit_command(*line).err != ""
+    assert parser.parse(line) and nnkit_process(*line).err == nnkit_command(*line).err != ""
 
 
 def test_python_names_its_keywords(caplog):

@@ -1,6 +1,5 @@
 """What a run from the shell costs: the first, and those that find everything in the cache."""
 
-import inspect
 import os
 import pty
 import shutil
@@ -16,8 +15,6 @@ from helpers.caching import layer, settled, whole_numbers
 from helpers.cli import DIGITS, SEVEN, nnkit_command, nnkit_process
 
 import nnkit
-from nnkit.commands import entry
-from nnkit.commands.run import main
 
 W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)
 
@@ -40,7 +37,8 @@ def imported(*line, **environment):
         env={**os.environ, **environment},
         check=True,
     )
-    return {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    rows = (row for row in done.stderr.splitlines() if row.startswith("import time:"))
+    return {row.rpartition("|")[2].strip() for row in rows}
 
 
 def on_a_terminal(line, cache):
@@ -80,9 +78,10 @@ def test_only_a_first_run_shows_progress(first_run):
     assert on_a_terminal(line, cache) == ""
 
 
-def test_the_modules_of_a_warm_run(first_run):
+@pytest.mark.parametrize("more", [[], ["--atol=1e-3", "--seed", "1", "--"]])
+def test_the_modules_of_a_warm_run(first_run, more):
     line, cache, _ = first_run
-    modules = imported("-m", "nnkit", *line, NNKIT_CACHE_DIR=str(cache))
+    modules = imported("-m", "nnkit", *line, *more, NNKIT_CACHE_DIR=str(cache))
     modules -= imported("-c", "import numpy, pathlib")
     assert is_right(line[-1])
     assert {name.partition(".")[0] for name in modules} <= {"nnkit", *OTHERS}
@@ -144,47 +143,6 @@ def test_a_kill_while_weights_are_written(first_run, tmp_path):
     line[-1].unlink()
     assert nnkit_process(*line, NNKIT_CACHE_DIR=cache).code == 0
     assert is_right(line[-1]) and not partial.exists()
-
-
-PLAIN = [
-    "run m",
-    "run - x.npy a=- -o -",
-    "run -o out.npz -i b m a --input c d --signature-names",
-    "run m --output other/",
-    "run m --backend cl --threads 03 --top 5 --signature serve --labels l.txt --mean 1,2 --std 3",
-    "run m --json --no-fallback --lenient --dequantize --random --json",
-    "run m --expect a --shape n=1 --expect b --shape 1x2",
-    "run run run -o run",
-]
-UNUSUAL = ["", "run", "inspect m", "run m -h", "run m --help", "run m -o", "run m -1", "run -- m"]
-UNUSUAL += [
-    "run m --threads 0",
-    "run m --top ²",
-    "run m -o --json",
-    "run m --output=y",
-    "run m -oy",
-    "run m -o a --output b",
-]
-
-
-@pytest.mark.parametrize("line", PLAIN)
-def test_both_ways_parse_a_line_alike(line, monkeypatch):
-    signature, calls = inspect.signature(main.run), []
-
-    def run(*arguments, **keywords):
-        bound = signature.bind(*arguments, **keywords)
-        bound.apply_defaults()
-        calls.append({k: list(v) if type(v) is tuple else v for k, v in bound.arguments.items()})
-
-    monkeypatch.setattr(main, "run", run)
-    assert nnkit_command(*line.split()).code == 0
-    run(**entry.plain_run(line.split()))
-    assert calls[0] == calls[1]
-
-
-@pytest.mark.parametrize("line", UNUSUAL)
-def test_any_other_line_is_left_to_typer(line):
-    assert entry.plain_run(line.split()) is None
 
 
 @pytest.mark.parametrize("by_name", [False, True])

@@ -1,12 +1,28 @@
-"""nnkit run"""
+"""`nnkit run`: its options, and the choice between one call, a stream and a data set."""
 
-from typing import Annotated
+from __future__ import annotations
 
-from typer import Option
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
 
 from nnkit.commands import options
+from nnkit.commands.declaration import Option
+from nnkit.commands.stdio import (
+    STANDARD_INPUT,
+    PendingValue,
+    check_standard_input,
+    is_standard_output,
+)
+from nnkit.support.errors import UsageError
+from nnkit.support.log import note, note_no_effect
 
-EXAMPLES = options.examples(
+if TYPE_CHECKING:
+    from nnkit.commands.run.inference import RunJob
+    from nnkit.graph.model import Model
+    from nnkit.runtime.model_source import ModelSource
+
+EXAMPLES = [
     "run model.onnx x.npy",
     "run model.onnx input_ids=ids.npy mask=mask.npy -o outputs.npz",
     "run model.tflite --random --shape batch=4 --backend cl",
@@ -15,93 +31,160 @@ EXAMPLES = options.examples(
     "run model.onnx photo.jpg --mean 127.5 --std 127.5 --top 5 --labels labels.txt",
     "run a.onnx x.npy -o - | nnkit run b.circle - -o y.npy",
     "run model.onnx --each samples/ -o results/ --shard 3/8",
-)
+]
 
 
 def command(
+    *,
     model_path: options.ModelPath,
-    inputs: options.Inputs = None,
-    more_inputs: options.MoreInputs = None,
+    inputs: options.Inputs,
     random: options.Random = False,
     output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="OUT", help="y.npy, y.npz, a folder, or - for stdout."),
+        str | None, Option("--output -o OUT", "y.npy, y.npz, a folder, or - for stdout.")
     ] = None,
     tensor: Annotated[
-        list[str] | None,
-        Option("--tensor", metavar="NAME", help="Give these tensors instead. Globs work too."),
+        list[str] | None, Option("--tensor NAME", "Give these tensors instead. Globs work too.")
     ] = None,
     top: Annotated[
-        int | None,
-        Option("--top", min=1, metavar="K", help="List each output's K largest values."),
+        int | None, Option("--top K", "List each output's K largest values.", minimum=1)
     ] = None,
     expect: Annotated[
-        list[str] | None,
-        Option("--expect", metavar="FILE", help="Outputs to compare with; exit 1 if they differ."),
+        list[str] | None, Option("--expect FILE", "Outputs to compare with; exit 1 if they differ.")
     ] = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     each: Annotated[
-        str | None,
-        Option("--each", metavar="FOLDER", help="Run each sample in it. -o names a folder."),
+        str | None, Option("--each FOLDER", "Run each sample in it. -o names a folder.")
     ] = None,
     shard: Annotated[
-        str | None,
-        Option("--shard", metavar="K/N", help="With --each, do only the Kth of N parts."),
+        str | None, Option("--shard K/N", "With --each, do only the Kth of N parts.")
     ] = None,
-    labels: options.LabelFile = None,
-    dequantize: options.Dequantize = False,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    pixel_range: options.PixelRange = None,
-    bgr: options.Bgr = False,
+    labels: Annotated[
+        str | None, Option("--labels FILE", "Class names for --top, as lines or JSON.")
+    ] = None,
+    dequantize: Annotated[
+        bool, Option("--dequantize", "Give quantised outputs as real values, in float32.")
+    ] = False,
+    images: options.Images,
     shape: options.Shapes = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
     signature: options.Signature = None,
     signature_names: options.SignatureNames = False,
     backend: options.Backend = "cpu",
-    device: options.Device = None,
-    threads: options.Threads = None,
-    no_fallback: options.NoFallback = False,
+    hardware: options.Hardware,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
-    debug: options.Debug = False,
 ) -> int:
     """Run a model on files, a stream or a data set.
 
     It runs once, for each .npy record on stdin, or for each sample of --each.
     Without -o, print a table of its outputs.
     """
-    from nnkit.commands.run.main import run
+    from nnkit.commands.run.inference import Recipe, Reporting, RunJob
+    from nnkit.runtime.model_source import ModelSource
+    from nnkit.runtime.session import Session
 
-    return run(
-        model_path,
-        inputs=[*(inputs or ()), *(more_inputs or ())],
-        random=random,
-        output=output,
-        tensor=tensor or (),
-        top=top,
-        expect=expect or (),
-        atol=atol,
-        rtol=rtol,
-        each=each,
-        shard=shard,
-        labels=labels,
-        dequantize=dequantize,
-        mean=mean,
-        std=std,
-        pixel_range=pixel_range,
-        bgr=bgr,
-        shape=shape or (),
-        seed=seed,
-        padding=padding,
-        signature=signature,
-        signature_names=signature_names,
-        backend=backend,
-        device=device,
-        threads=threads,
-        no_fallback=no_fallback,
+    arguments, expect = inputs.arguments(), expect or []
+    check_standard_input([model_path], [*arguments, *expect])
+    if "" in (output, each):  # as an unset variable gives; a Path would take it for "."
+        raise UsageError.of("usage", f"{'-o' if output == '' else '--each'} has an empty path")
+    if each is not None:
+        from nnkit.commands.run.batch import DataSet
+
+        data_set = DataSet(each, output, shard, arguments, expect)
+    elif shard is not None:
+        raise UsageError.of("usage", "--shard splits the samples of --each", "add --each FOLDER")
+    if not expect:
+        reason = "without --expect nothing is compared"
+        note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
+    pixels, classes = images.pixels(), None
+    if labels is not None:
+        from nnkit.commands.run.labels import DEFAULT_TOP, Labels
+
+        classes, top = Labels(labels), top or DEFAULT_TOP
+    model: Model | str = model_path
+    source = None
+    if tensor:
+        source = ModelSource(model_path, cached=False)
+        model = _with_tensors_as_outputs(source, signature, signature_names, tensor)
+    session = Session(
+        model,
+        backend,
         lenient=lenient,
-        as_json=as_json,
+        signature=None if tensor else signature,
+        signature_names=signature_names and not tensor,
+        **hardware.keywords(),
     )
+    if shape:
+        from nnkit.validation.shape_args import variant_for_shapes
+
+        variant = variant_for_shapes(session.interface, shape, lenient)
+        session = session.view(variant.overridden, variant.resized)
+    recipe = Recipe(
+        backend=backend,
+        signature=signature,
+        tensor=tuple(tensor or ()),
+        shape=tuple(shape or ()),
+        random_seed=seed if random else None,
+        padding=padding,
+        lenient=lenient,
+        pixels=pixels,
+        dequantize=dequantize,
+        device=hardware.device,
+        signature_names=signature_names,
+    )
+    reporting = Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or ""))
+    job = RunJob(session, source or session.source, recipe, reporting)
+    code = _run_given(job, arguments, expect, output) if each is None else data_set.run(job)
+    job.use.note_idle()
+    return code
+
+
+def _with_tensors_as_outputs(
+    source: ModelSource, signature: str | None, signature_names: bool, tensors: Sequence[str]
+) -> Model:
+    from nnkit.analysis.compare.intermediates import select_tensors, with_outputs
+    from nnkit.formats.variants import with_variant
+    from nnkit.graph.interface import Variant, note_idle_signature_names
+
+    model = with_variant(source.model(), Variant(signature, signature_names))
+    if signature_names:
+        note_idle_signature_names(model)
+    for text in source.notes:
+        note(text)
+    return with_outputs(model, select_tensors(model, tensors))
+
+
+def _run_given(
+    job: RunJob, inputs: Sequence[str], expect: Sequence[str], output: str | None
+) -> int:
+    """Run once, or for each record on standard input if an argument is `-`."""
+    from nnkit.commands import read_inputs
+    from nnkit.commands.run.output import destination
+
+    model, slots = job.interface, list[PendingValue]()
+
+    def slot() -> PendingValue:
+        slots.append(PendingValue(len(slots)))
+        return slots[-1]
+
+    given = read_inputs.gather_inputs(inputs, model, slot)
+    wanted = read_inputs.gather(expect, model.outputs, model.outputs_by_name(), "output", slot)
+    read = [*job.files(), *given.files, *wanted.files, STANDARD_INPUT]
+    with (
+        nullcontext()
+        if output is None
+        else destination(output, len(model.outputs), read, job.reporting.as_json)
+    ) as target:
+        if slots:
+            from nnkit.commands.run.stream import run_records
+
+            ok = run_records(job, given.values, wanted.values, target, "-" in inputs)
+        else:
+            arrays = job.named(outputs := job.outputs(given.values))
+            if target:
+                target.add(arrays)
+                target.finish()
+            ok = job.report(outputs, arrays, target is not None, wanted.values)
+    return 0 if ok else 1
