@@ -225,6 +225,8 @@ def _readable(x: Tensor) -> Tensor:
 def _with_values(node: Node, operands: list[Tensor | None], results: list[Tensor]) -> list[Tensor]:
     """The results with their values, where they are small and follow from what is known."""
     present = [operand for operand in operands if operand is not None]
+    if any(x.constant is None for x in present) and all(x.symbols is None for x in present):
+        return results
     sized = [*present, *(y for y in results if y.is_static)]
     if not all(x.is_static and x.size <= MAX_EVALUATED for x in sized):
         return results
