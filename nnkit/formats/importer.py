@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any
 
 from nnkit.graph.dims import unknown_shape
@@ -20,6 +21,8 @@ from nnkit.ops import OPERATORS
 from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import Fault, NotSupported, RuleError
 from nnkit.support.limits import MAX_NESTING, too_deep
+
+_is_damaged = attrgetter("damaged")
 
 
 class Importer(Emitter):
@@ -42,7 +45,8 @@ class Importer(Emitter):
     def emit(
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
     ) -> list[Tensor]:
-        operator, operands = OPERATORS[op], [x and self.state.get(x, x) for x in inputs]
+        operator = OPERATORS[op]
+        operands = [x and self.state.get(x, x) for x in inputs] if self.state else [*inputs]
         while operands and operands[-1] is None:
             operands.pop()
         operator.signature.check_counts(operands, count)
@@ -130,7 +134,7 @@ class Importer(Emitter):
     def _node(self, node: Node) -> None:
         self.origin, start = node.source, len(self.nodes)
         try:
-            if node.damaged or any(x.damaged for x in (*node.operands, *node.outputs)):
+            if node.damaged or any(map(_is_damaged, node.operands + node.outputs)):
                 return self._opaque(node, start, "")
             found = self.translate(node)
         except NotSupported as error:
@@ -147,6 +151,10 @@ class Importer(Emitter):
     def _attach(self, node: Node, results: Sequence[Tensor], start: int) -> None:
         """Make the emitted nodes write the file's own output tensors."""
         emitted, renamed = self.nodes[start:], {}
+        is_one_to_one = len(emitted) == 1 and emitted[0].outputs == results
+        if is_one_to_one and len(results) == len(node.outputs) and not self.state:
+            emitted[0].outputs = [*node.outputs]
+            return
         made = {tensor for new in emitted for tensor in new.outputs}
         for result, declared in zip(results, node.outputs, strict=False):
             if result in made and result not in renamed:
@@ -173,13 +181,13 @@ def ordered(nodes: Sequence[Node]) -> list[Node]:
         stack = [(root, iter(root.reads()))] if root not in seen else []
         seen.add(root)
         while stack:
-            _node, reads = stack[-1]
-            earlier = next((p for x in reads if (p := producers.get(x)) and p not in seen), None)
-            if earlier is None:
-                result.append(stack.pop()[0])
+            for x in stack[-1][1]:
+                if (earlier := producers.get(x)) and earlier not in seen:
+                    seen.add(earlier)
+                    stack.append((earlier, iter(earlier.reads())))
+                    break
             else:
-                seen.add(earlier)
-                stack.append((earlier, iter(earlier.reads())))
+                result.append(stack.pop()[0])
     return result
 
 

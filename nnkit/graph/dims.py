@@ -142,6 +142,8 @@ def best_known(a: Dim, b: Dim) -> Dim:
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim:
     """The quotient where the division is exact for every value of the symbols, else unknown."""
+    if type(dividend) is int and type(divisor) is int and divisor and not dividend % divisor:
+        return dividend // divisor
     if len(_terms(divisor)) != 1:
         return 1 if isinstance(divisor, Symbolic) and dividend == divisor else unknown()
     ((symbols, scale),) = _terms(divisor).items()

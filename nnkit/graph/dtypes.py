@@ -1,6 +1,7 @@
 """Element types and quantisation. Types are NumPy's, with ml_dtypes for the narrow ones."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,6 +68,7 @@ def dtype_named(name: str) -> DType:
         return np.dtype(getattr(ml_dtypes, name, name))
 
 
+@cache  # NumPy works a type's name out anew each time
 def type_name(dtype: DType | None) -> str:
     return "?" if dtype is None else "string" if dtype.kind in "OSU" else dtype.name
 
@@ -87,7 +89,7 @@ def stored_bits(dtype: DType) -> int:
     """Bits per element in a file. In memory an element takes at least a byte."""
     if dtype.itemsize > 1:
         return 8 * dtype.itemsize
-    return _PACKED_BITS.get(dtype.name, 8)
+    return _PACKED_BITS.get(type_name(dtype), 8)
 
 
 def stored_bytes(dtype: DType, count: int) -> int:
@@ -96,7 +98,9 @@ def stored_bytes(dtype: DType, count: int) -> int:
 
 def integer_range(dtype: DType) -> tuple[int, int]:
     bits = stored_bits(dtype)
-    return (0, 2**bits - 1) if dtype.name[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    if type_name(dtype).startswith("u"):
+        return 0, 2**bits - 1
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
 
 
 def unpack_bytes(data: memoryview | Array, dtype: DType, count: int) -> Array:

@@ -39,7 +39,7 @@ class Node:
 
     @property
     def operands(self) -> list[Tensor]:
-        return [tensor for tensor in self.inputs if tensor is not None]
+        return list(filter(None, self.inputs))
 
     def input(self, position: int) -> Tensor | None:
         """The operand at this position, or None if it is left out."""
@@ -47,11 +47,16 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
+        if not self.attrs:
+            return []
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
 
     def reads(self) -> list[Tensor]:
         """The operands, and what nested graphs take from outside themselves."""
-        return [*self.operands, *(x for graph in self.subgraphs for x in graph.captures())]
+        found = self.operands
+        for graph in self.subgraphs:
+            found += graph.captures()
+        return found
 
     @property
     def kind(self) -> str:
@@ -132,7 +137,7 @@ class Graph:
         needed, kept = {*self.outputs, *self.state.values()}, []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
-                kept.append(_with_pruned_subgraphs(node))
+                kept.append(_with_pruned_subgraphs(node) if node.subgraphs else node)
                 needed.update(node.operands)
         return Graph(self.inputs, self.outputs, kept[::-1], self.name, state=self.state)
 

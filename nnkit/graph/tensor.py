@@ -25,6 +25,8 @@ MAX_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
 SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE = "sequence", "optional", "optional of sequence"
 CONTAINERS = (SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE)
 
+_INTEGER = frozenset([int])
+
 
 class Unknown(Exception):
     """A shape rule asked for a rank or a value that is not known before the model runs."""
@@ -197,7 +199,7 @@ class Tensor:
 
     @property
     def is_static(self) -> bool:
-        return self.shape is not None and all(type(dim) is int for dim in self.shape)
+        return self.shape is not None and _INTEGER.issuperset(map(type, self.shape))
 
     @property
     def is_container(self) -> bool:

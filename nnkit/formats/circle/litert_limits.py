@@ -1,8 +1,6 @@
 """Forms of operators that have a clear meaning, which nnkit runs and LiteRT refuses or misreads."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
 
 from nnkit.formats.circle.checks import LAYERS, layer_operands
 from nnkit.graph.block_quantization import BlockQuantization
@@ -27,13 +25,17 @@ def beyond_litert(node: Node, types: Mapping[Tensor, Tensor]) -> Iterator[Findin
     """`node` has passed its checks, and `types` says what its tensors turned out as."""
 
     def inferred(x: Tensor) -> Tensor:
-        return replace(types.get(x, x), name=x.name, quant=x.quant)
+        found = types.get(x, x)
+        return Tensor(x.name, found.dtype, found.shape, x.quant, found.constant, kind=found.kind)
 
     if limits := _LIMITS.get(node.kind):
         inputs, outputs = [x and inferred(x) for x in node.inputs], [*map(inferred, node.outputs)]
+        typed = Node(node.op, inputs, outputs, node.attrs, domain=node.domain, origin=node)
         for limit in limits:
-            with suppress(Unknown):
-                yield from limit(replace(node, inputs=inputs, outputs=outputs))
+            try:
+                yield from limit(typed)
+            except Unknown:
+                continue
 
 
 def _limit(kinds: str) -> Callable[[Limit], Limit]:

@@ -5,14 +5,13 @@ file is caught at one boundary.
 """
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from nnkit.formats import detect
 from nnkit.formats.circle import schema
 from nnkit.formats.circle.block_quantization import read_blocks
+from nnkit.formats.circle.fast_table import read_list, read_root
 from nnkit.formats.circle.tensors import (
     COMPRESSED,
     EXTERNAL,
@@ -71,7 +70,7 @@ def _out_of_range(noun: str, index: int, total: int) -> RuleError:
 class _Reader:
     def __init__(self, data: memoryview, is_circle: bool) -> None:
         self.data, self.is_circle = data, is_circle
-        self.root = schema.bindings.Model.Model.GetRootAs(data, 0)
+        self.root = read_root(data)
         self.faults: list[Fault] = []
         self.misread: list[tuple[Node, RuleError]] = []  # reported once their tensors are read
         self.operators = self.unpacked = 0  # counts so far, of operators and of bytes
@@ -135,10 +134,11 @@ class _Reader:
         length = getattr(table, f"{field}Length")()
         self._span(0, 4 * length)
         self._spend(_TABLE_BYTES * length)
-        return [getattr(table, field)(i) for i in range(length)]
+        return read_list(table, field)
 
     def _numbers(self, vector: Any) -> list[Any]:
-        self._spend(_NUMBER_BYTES * len(found := numbers(vector)))
+        if found := numbers(vector):
+            self._spend(_NUMBER_BYTES * len(found))
         return found
 
     def _text(self, value: bytes | None) -> str:
@@ -185,11 +185,14 @@ class _Reader:
         self._correct_stale_types(graph, entries)
         shared = [self.unknown_in_model, self._unknown_in(stored)]
         for node in graph.nodes:
+            of_node = node.attrs.pop(UNKNOWN)
+            if not self.unknown:
+                continue
             inner = [
                 graph.tensors[i] for i in node.attrs.get(INTERMEDIATES, ()) if not node.damaged
             ]
             of_tensors = (self.unknown_of.get(x) for x in (*node.operands, *node.outputs, *inner))
-            if found := [*filter(None, (*node.attrs.pop(UNKNOWN), *of_tensors, *shared))]:
+            if found := [*filter(None, (*of_node, *of_tensors, *shared))]:
                 node.attrs[UNKNOWN] = tuple(dict.fromkeys(found))
         return graph
 
@@ -199,9 +202,10 @@ class _Reader:
         writes_rank = any(entry.HasRank() for entry in entries)
         in_blocks = []
         for tensor, entry in zip(graph.tensors, entries, strict=True):
-            with self._reporting(tensor):
+            try:
                 describe(tensor, entry, self.is_circle)
-                self._spend(_NUMBER_BYTES * len(tensor.quant.scale) if tensor.quant else 0)
+                if tensor.quant:
+                    self._spend(_NUMBER_BYTES * len(tensor.quant.scale))
                 self._set_aside(tensor, unknown_in_tensor(entry, self.is_circle))
                 self._contents(tensor, entry, tensor in fed or tensor in made)
                 if tensor in fed and not tensor.is_static:
@@ -209,11 +213,15 @@ class _Reader:
                 parameters = entry.Quantization()
                 if tensor.kind == "tensor" and parameters and parameters.DetailsType():
                     in_blocks.append((tensor, parameters.Details()))
+            except RuleError as error:
+                self._report(tensor, error)
             if tensor.shape == () and not (entry.HasRank() or tensor.constant or tensor.variable):
                 tensor.shape = None if writes_rank or tensor in made else ()
         for tensor, details in in_blocks:  # their scales are other tensors, which are read by now
-            with self._reporting(tensor):
+            try:
                 read_blocks(tensor, details, graph.tensors)
+            except RuleError as error:
+                self._report(tensor, error)
 
     def _correct_stale_types(self, graph: Graph, entries: list[Any]) -> None:
         pairs, ends = zip(graph.tensors, entries, strict=True), {*graph.inputs, *graph.outputs}
@@ -224,14 +232,10 @@ class _Reader:
                 error = RuleError("stale-declaration", summary, hint="correct the declared type")
                 self.faults.append(y.fault("tensor", error, "warning"))
 
-    @contextmanager
-    def _reporting(self, tensor: Tensor) -> Iterator[None]:
-        try:
-            yield
-        except RuleError as error:
-            noun = "constant" if "constant" in error.code else "tensor"
-            self.faults.append(tensor.fault(noun, error))
-            tensor.damaged = True
+    def _report(self, tensor: Tensor, error: RuleError) -> None:
+        noun = "constant" if "constant" in error.code else "tensor"
+        self.faults.append(tensor.fault(noun, error))
+        tensor.damaged = True
 
     def _set_aside(self, tensor: Tensor, unknown: str) -> None:
         """Anything unknown may change what the tensor's bytes mean, so they stay opaque."""
@@ -250,8 +254,10 @@ class _Reader:
         if _MICRO_COMPRESSION in self.metadata and tensor.kind == "tensor" and tensor.is_static:
             is_short = 0 < len(data) < stored_bytes(tensor.type, tensor.size)
             tensor.kind = COMPRESSED if is_short and not entry.Sparsity() else tensor.kind
-        empty = tensor.kind in (EXTERNAL, UNRECOGNIZED) or entry.Sparsity() or 0 in tensor.dims
-        if not tensor.variable and (len(data) or (empty and not has_source)):
+        if tensor.variable or (has_source and not len(data)):
+            return
+        is_elsewhere = tensor.kind in (EXTERNAL, UNRECOGNIZED)
+        if len(data) or is_elsewhere or entry.Sparsity() or 0 in tensor.dims:
             fill(tensor, entry, data)
             if entry.Sparsity() or tensor.dtype == STRING:  # each is decoded for itself
                 self._spend(len(data) + tensor.size * getattr(tensor.dtype, "itemsize", 0))
@@ -280,8 +286,9 @@ class _Reader:
         options, unknown = self._options(stored, is_custom=bool(domain))
         unknown += [self._unknown_in(stored), *self.unknown_in_codes[code : code + 1]]
         node = Node(op, inputs, outputs, options, "", domain, index, scope)
-        sized = (value for value in node.attrs.values() if isinstance(value, bytes | str | tuple))
-        self._spend(sum(len(v) * (_NUMBER_BYTES if isinstance(v, tuple) else 1) for v in sized))
+        for value in options.values():
+            if isinstance(value, bytes | str | tuple):
+                self._spend(len(value) * (_NUMBER_BYTES if isinstance(value, tuple) else 1))
         if inner := self._numbers(stored.IntermediatesAsNumpy()):
             errors += [
                 _out_of_range("tensor", i, len(tensors)) for i in inner if not 0 <= i < len(tensors)

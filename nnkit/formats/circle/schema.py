@@ -41,6 +41,7 @@ def operator_name(code: int, is_circle: bool) -> str:
     return known or f"BUILTIN_{code}"
 
 
+@cache
 def type_label(code: int, is_circle: bool) -> str:
     is_shared = 0 <= code < min(_TFLITE_TYPES)
     names = enum_names("TensorType") if is_circle or is_shared else _TFLITE_TYPES

@@ -85,8 +85,12 @@ def retype_sum(node: Node, stored: Any) -> bool:
 
 
 def _shape(stored: Any, name: str) -> Shape:
-    check_axes(max(stored.ShapeLength(), stored.ShapeSignatureLength()), f"tensor {quote(name)}")
-    sizes, signature = numbers(stored.ShapeAsNumpy()), numbers(stored.ShapeSignatureAsNumpy())
+    signature_length = stored.ShapeSignatureLength()
+    check_axes(max(stored.ShapeLength(), signature_length), f"tensor {quote(name)}")
+    sizes = numbers(stored.ShapeAsNumpy())
+    if not signature_length and min(sizes, default=0) >= 0:
+        return tuple(sizes)
+    signature = numbers(stored.ShapeSignatureAsNumpy())
     if signature and len(signature) != len(sizes):
         detail = f"its shape is {listing(sizes)} and its shape_signature {listing(signature)}"
         raise RuleError("rank", "has two shapes of different rank", detail)

@@ -43,7 +43,9 @@ def _known_slots(name: str, is_circle: bool) -> int:
 def _first_slot_from(table: Any, first: int) -> int | None:
     start = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
     end = start + struct.unpack_from("<H", table.Bytes, start)[0]
-    rest = bytes(table.Bytes[start + slot_offset(first) : end])
+    if (start := start + slot_offset(first)) >= end:
+        return None
+    rest = bytes(table.Bytes[start:end])
     in_use = rest.lstrip(b"\0")
     return first + (len(rest) - len(in_use)) // 2 if in_use else None
 

@@ -76,12 +76,16 @@ def first_opset(op: str) -> int | None:
     return next(n for n in range(1, onnx.defs.onnx_opset_version() + 1) if onnx.defs.has(op, n))
 
 
+def _formal(formals: tuple[Parameter, ...], position: int) -> Parameter:
+    """The parameter that a tensor fills. The last one may take any number."""
+    return formals[position if position < len(formals) else -1]
+
+
 def check_node(node: Node, schema: Schema) -> None:
     check_count(len(node.inputs), *schema.input_counts, "input")
     check_count(len(node.outputs), *schema.output_counts, "output")
     for position, tensor in enumerate(node.inputs):
-        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-        if tensor is None and not formal.optional:
+        if tensor is None and not (formal := _formal(schema.inputs, position)).optional:
             raise RuleError("operand-count", f"leaves out its input {formal.name}, which it needs")
     for name in schema.required:
         if name not in node.attrs:
@@ -113,7 +117,7 @@ def check_types(node: Node, schema: Schema, types: Mapping[Tensor, Tensor]) -> N
             found = tensor and types.get(tensor, tensor)
             if found is None or found.dtype is None or found.kind != "tensor":
                 continue
-            formal, name = formals[min(position, len(formals) - 1)], type_name(found.dtype)
+            formal, name = _formal(formals, position), type_name(found.dtype)
             if formal.types and name not in formal.types:
                 allowed = series(sorted(formal.types), "or")
                 detail = f"{formal.name} is {name}; in this opset it must be {allowed}"

@@ -135,7 +135,7 @@ class _Reader:
         for value in proto.input:
             if (name := text(value.name)) not in stored:  # else a constant that is also listed
                 graph.inputs.append(own.setdefault(name, Tensor(name)))
-        for name in (text(name) for node in proto.node for name in node.output if name):
+        for name in (text(name) for node in proto.node for name in node.output[:] if name):
             own.setdefault(name, Tensor(name))
         for value in (*proto.value_info, *proto.output, *proto.input):
             self._declare(own.get(text(value.name)), value, stored)
@@ -159,14 +159,15 @@ class _Reader:
             self.faults.append(tensor.fault("constant", error, "warning"))
 
     def node(self, proto: onnx.NodeProto, index: int, scope: Scope, label: str) -> Node:
-        outputs = [_find(scope, text(name)) if name else Tensor() for name in proto.output]
+        # A slice of a repeated field is quicker to loop over than the field itself.
+        outputs = [_find(scope, text(name)) if name else Tensor() for name in proto.output[:]]
         while outputs and not outputs[-1].name:
             outputs.pop()
-        inputs = [_operand(scope, text(name)) for name in proto.input]
+        inputs = [_operand(scope, text(name)) for name in proto.input[:]]
         op, domain = text(proto.op_type), _domain(proto.domain)
         node = Node(op, inputs, outputs, {}, text(proto.name), domain, index, label)
         node.overload = text(proto.overload)
-        for attribute in proto.attribute:
+        for attribute in proto.attribute or ():
             if not (reference := text(attribute.ref_attr_name)):
                 node.attrs[text(attribute.name)] = self.attribute(attribute, node, scope)
             elif reference in self.arguments:
@@ -220,10 +221,16 @@ _FIELDS: dict[int, str] = {
 
 
 def _operand(scope: Scope, name: str) -> Tensor | None:
-    return None if not name or (name in scope and scope[name] is None) else _find(scope, name)
+    return _look_up(scope, name) if name else None
 
 
 def _find(scope: Scope, name: str) -> Tensor:
+    return _look_up(scope, name) or Tensor(name)
+
+
+def _look_up(scope: Scope, name: str) -> Tensor | None:
     """A name that nothing defines gets a tensor too, which validation finds dangling."""
-    found = scope[name] if name in scope else scope.setdefault(name, Tensor(name))
-    return found or Tensor(name)
+    for tensors in scope.maps:  # several times quicker than ChainMap's own search
+        if name in tensors:
+            return tensors[name]
+    return scope.setdefault(name, Tensor(name))

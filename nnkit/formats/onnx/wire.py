@@ -62,6 +62,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _decode(message: memoryview, position: int) -> tuple[int, int]:
+    if position < len(message) and message[position] < 0x80:
+        return message[position], position + 1
     value = 0
     for count, byte in enumerate(message[position : position + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -71,5 +73,7 @@ def _decode(message: memoryview, position: int) -> tuple[int, int]:
 
 
 def varint(value: int) -> bytes:
-    groups = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
+    if value < 0x80:
+        return bytes([value])
+    groups = [value >> shift & 0x7F for shift in range(0, value.bit_length(), 7)]
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])

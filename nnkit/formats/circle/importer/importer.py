@@ -23,7 +23,6 @@ from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.circle.rnn import CLAMPS, check_activation
 from nnkit.ops.core.checks import one_of
-from nnkit.ops.core.registry import keywords_of
 from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.modules import import_all
@@ -117,22 +116,25 @@ class CircleImporter(Importer):
         return any(x.kind == "RESOURCE" for graph in self.model.graphs for x in graph.tensors)
 
     def _import(self, node: Node, row: Builtin) -> Tensor | Sequence[Tensor]:
-        options, wanted = _options(node, row), keywords_of(row.translate)
+        options, wanted = _options(node, row), row.keywords
         defaults = default_options(row.options)
-        for name in options.keys() - {*wanted, *_REDUNDANT, _ACTIVATION}:
-            if options[name] != defaults.get(name):
+        for name in options:
+            is_ignored = not (name in wanted or name in _REDUNDANT or name == _ACTIVATION)
+            if is_ignored and options[name] != defaults.get(name):
                 raise NotSupported(f"is not supported with the option {name} set")
-        used = {name: value for name, value in options.items() if name in (*wanted, _ACTIVATION)}
+        used = {name: x for name, x in options.items() if name in wanted or name == _ACTIVATION}
         if unknown := unknown_value(row.options, used):
             raise NotSupported("has the {} {}, a value that nnkit does not know".format(*unknown))
         operands = _operands(node, row)
         with self._with_effective_scales(node) as new:
-            operands = [x and new.get(x, x) for x in operands]
+            operands = [x and new.get(x, x) for x in operands] if new else operands
             found = row.translate(self, *operands, **{name: options.get(name) for name in wanted})
             if _ACTIVATION not in wanted and options.get(_ACTIVATION, "NONE") != "NONE":
                 assert isinstance(found, Tensor)
                 found = self.activate(self.like_output(found), options[_ACTIVATION])
         results = [found] if isinstance(found, Tensor) else found
+        if not new:
+            return results
         pairs = zip(results, node.outputs, strict=False)
         return [self._as_declared(y, new[old]) if old in new else y for y, old in pairs]
 
@@ -140,14 +142,16 @@ class CircleImporter(Importer):
     def _with_effective_scales(self, node: Node) -> Iterator[dict[Tensor, Tensor]]:
         """Make `node` the current one. Gives the tensors that stand in for some of its own."""
         new = {x: replace(x, quant=quant) for x, quant in scales.replacements(node).items()}
-        for x in dict.fromkeys(node.operands):
-            if x in new and x.constant is None:
-                stand_in = self.op("Identity", x)
-                stand_in.dtype, stand_in.shape, stand_in.quant = x.dtype, x.shape, new[x].quant
-                new[x] = stand_in
-        inputs = [x and new.get(x, x) for x in node.inputs]
-        outputs = [new.get(y, y) for y in node.outputs]
-        current = replace(node, inputs=inputs, outputs=outputs, origin=node) if new else node
+        current = node
+        if new:
+            for x in dict.fromkeys(node.operands):
+                if x in new and x.constant is None:
+                    stand_in = self.op("Identity", x)
+                    stand_in.dtype, stand_in.shape, stand_in.quant = x.dtype, x.shape, new[x].quant
+                    new[x] = stand_in
+            inputs = [x and new.get(x, x) for x in node.inputs]
+            outputs = [new.get(y, y) for y in node.outputs]
+            current = replace(node, inputs=inputs, outputs=outputs, origin=node)
         scales.check_zero_points(current)
         self._current.append(current)
         try:
@@ -233,18 +237,16 @@ def _row_for(node: Node) -> Builtin:
 
 
 def _calls_subgraphs(row: Builtin) -> bool:
-    return row.outputs is None and any("subgraph" in name for name in keywords_of(row.translate))
+    return row.outputs is None and any("subgraph" in name for name in row.keywords)
 
 
 def _operands(node: Node, row: Builtin) -> list[Tensor | None]:
-    variadic = bool(row.roles) and row.roles[-1].endswith("*")
-    node.roles = [role.rstrip("?") for role in row.roles if not role.endswith("*")]
-    least = max((n for n, role in enumerate(row.roles, 1) if "?" not in role), default=0)
-    check_count(len(node.inputs), least, None if variadic else len(row.roles), "input")
+    node.roles = row.role_names
+    check_count(len(node.inputs), *row.input_counts, "input")
     check_count(len(node.outputs), row.outputs or 0, row.outputs, "output")
+    last = len(row.roles) - 1
     for position, tensor in enumerate(node.inputs):
-        role = row.roles[min(position, len(row.roles) - 1)]
-        if tensor is None and not role.endswith("?"):
+        if tensor is None and not (role := row.roles[min(position, last)]).endswith("?"):
             raise RuleError("operand-count", f"leaves out its {role.rstrip('?*')}, which it needs")
     return [*node.inputs, *[None] * (len(node.roles) - len(node.inputs))]
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.registry import keywords_of
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
@@ -21,6 +23,23 @@ class Builtin:
     translate: Translate
     outputs: int | None = 1  # None: as many as the options say
     core: str | None = None  # set where it is exactly this core operator, in both directions
+
+    @cached_property
+    def keywords(self) -> tuple[str, ...]:
+        """The options that `translate` takes."""
+        return tuple(keywords_of(self.translate))
+
+    @cached_property
+    def role_names(self) -> tuple[str, ...]:
+        """What messages call the operands, but for those of which there is any number."""
+        return tuple(role.rstrip("?") for role in self.roles if not role.endswith("*"))
+
+    @cached_property
+    def input_counts(self) -> tuple[int, int | None]:
+        """The fewest and the most operands. None if there is no most."""
+        least = max((n for n, role in enumerate(self.roles, 1) if "?" not in role), default=0)
+        is_variadic = bool(self.roles) and self.roles[-1].endswith("*")
+        return least, None if is_variadic else len(self.roles)
 
 
 BUILTINS: dict[str, Builtin] = {}  # by Node.kind

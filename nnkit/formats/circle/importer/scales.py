@@ -43,10 +43,10 @@ def _has_zero_points_in_range(x: Tensor) -> bool:
 
 def replacements(node: Node) -> Replacements:
     """The tensors that the operator treats as if they were quantised otherwise, and how."""
-    if node.kind in _PASS_TENSORS_ON or node.kind.endswith(_RECURRENT):
+    tensors = node.operands + node.outputs
+    integers = [x for x in tensors if x.dtype is not None and is_integer(x.dtype)]
+    if not integers or node.kind in _PASS_TENSORS_ON or node.kind.endswith(_RECURRENT):
         return {}
-    tensors = [x for x in (*node.operands, *node.outputs) if x.dtype is not None]
-    integers = [x for x in tensors if is_integer(x.type)]
     found = _for_stored_values(node, [x for x in integers if x.type.itemsize <= 2])
     wide = [x for x in integers if x.quant and x.type.itemsize > 2]
     if node.kind in ("TRANSPOSE_CONV", "EMBEDDING_LOOKUP"):
@@ -112,11 +112,13 @@ def tolerates(node: Node, x: Tensor) -> bool:
 
 def check_zero_points(node: Node) -> None:
     """Refuse those beyond their type's range where the integer arithmetic has no room for them."""
-    if node.kind in _MOVE_VALUES.split() and node.kind not in _NEED_ZERO:
+    tensors = (*node.operands, *node.outputs)
+    odd = [x for x in tensors if x.quant and not _has_zero_points_in_range(x)]
+    if not odd or (node.kind in _MOVE_VALUES.split() and node.kind not in _NEED_ZERO):
         return
     sums_products = node.kind in _PRODUCTS or node.kind.endswith(_RECURRENT)
-    for x in (*node.operands, *node.outputs):
-        if x.quant and not _has_zero_points_in_range(x) and tolerates(node, x):
+    for x in odd:
+        if x.quant and tolerates(node, x):
             is_near = max(map(abs, x.quant.zero_point)) <= MAX_BYTE_ZERO_POINT
             if sums_products or node.kind in _NEED_ZERO or stored_bits(x.type) > 8 or not is_near:
                 raise NotSupported(f"is not supported with a zero point that {x.type} cannot hold")

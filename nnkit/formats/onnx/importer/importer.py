@@ -44,6 +44,7 @@ class OnnxImporter(Importer):
         super().__init__(model)
         self.opsets = {**model.opsets, "": model.opsets.get("") or self._guess_opset()}
         self._schemas: dict[Node, checks.Schema] = {}
+        self._schemas_by_kind: dict[tuple[str, str, int | None], checks.Schema] = {}
         self._calls: list[Node] = []  # those whose bodies are being lowered
         self._inlined = 0
         if model.functions:
@@ -67,7 +68,10 @@ class OnnxImporter(Importer):
             return SPECIAL[node.kind](self, node, attrs)
         if since is not None and self.opset < since and EXPERIMENTAL + node.op in SPECIAL:
             return SPECIAL[EXPERIMENTAL + node.op](self, node, attrs)
-        schema = self._schemas[node] = self._schema(node)
+        key = node.domain, node.op, self.opsets.get(node.domain)
+        if key not in self._schemas_by_kind:
+            self._schemas_by_kind[key] = self._schema(node)
+        schema = self._schemas[node] = self._schemas_by_kind[key]
         node.roles = schema.roles
         checks.check_node(node, schema)
         if node.kind in SPECIAL:

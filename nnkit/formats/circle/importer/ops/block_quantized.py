@@ -9,7 +9,6 @@ import numpy as np
 from nnkit.graph.block_quantization import BlockQuantization, block_counts
 from nnkit.graph.dtypes import FLOAT32, is_float
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.quant.weight_only import dequantize_blocks
 from nnkit.support.errors import NotSupported
 
 if TYPE_CHECKING:
@@ -69,5 +68,7 @@ def embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
 
 
 def dequantize(e: CircleImporter, weights: Tensor) -> Tensor:
+    from nnkit.ops.quant.weight_only import dequantize_blocks  # few models need its operators
+
     real = dequantize_blocks(e, weights.stored(), *_row_blocks(e, weights))
     return real if e.output_type() == FLOAT32 else e.cast(real, e.output_type())

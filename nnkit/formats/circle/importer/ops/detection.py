@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.nn.nms import DetectionSettings
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
+    from nnkit.ops.nn.nms import DetectionSettings
 
 _LIMITS = "boxes scores output_size iou_threshold score_threshold"
 
@@ -44,6 +44,8 @@ def _numbers_in(options: bytes, names: list[str]) -> dict[str, float]:
 
 
 def _settings(options: bytes) -> DetectionSettings:
+    from nnkit.ops.nn.nms import DetectionSettings  # few models need its operators
+
     wanted: Any = fields(DetectionSettings)
     found = _numbers_in(options, [field.name for field in wanted])
     for field in wanted:
