@@ -13,11 +13,13 @@ from nnkit.support.host import require_memory
 
 def is_quantized(node: Node) -> bool:
     """Whether the node computes on the real numbers that quantised tensors stand for."""
+    found = {x.quant for x in (*node.inputs, *node.outputs) if x and x.quant}
+    if not found:
+        return False
     operator = OPERATORS[node.op]
-    found = {tensor.quant for tensor in (*node.operands, *node.outputs)} - {None}
     if operator.kind == "moves":
         return len(found) > 1 and node.op in QUANTIZED_DECOMPOSITIONS
-    return bool(found) and operator.kind != "exact"
+    return operator.kind != "exact"
 
 
 def is_random(node: Node) -> bool:

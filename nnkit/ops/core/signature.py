@@ -66,6 +66,7 @@ class TypeSignature:
         self.results = [OperandSpec.parse(word) for word in results.split()]
         slots = (*self.operands, *self.results)
         self.has_containers = any(slot.word in ("seq", "value") for slot in slots)
+        self._input_counts, self._output_counts = map(_count_range, (self.operands, self.results))
 
     def operand(self, position: int) -> OperandSpec:
         return self.operands[min(position, len(self.operands) - 1)]
@@ -74,8 +75,8 @@ class TypeSignature:
         return "!" in self.operand(position).marks
 
     def check_counts(self, inputs: Sequence[Tensor | None], outputs: int) -> None:
-        _check_count(self.operands, len(inputs), "input")
-        _check_count(self.results, outputs, "output")
+        check_count(len(inputs), *self._input_counts, "input")
+        check_count(outputs, *self._output_counts, "output")
         for position, tensor in enumerate(inputs):
             if tensor is None and "?" not in self.operand(position).marks:
                 raise RuleError("operand-count", f"leaves out input {position}, which it needs")
@@ -110,10 +111,11 @@ class TypeSignature:
         return [resolve(self.results[min(position, last)].word) for position in range(outputs)]
 
 
-def _check_count(slots: Sequence[OperandSpec], found: int, noun: str) -> None:
+def _count_range(slots: Sequence[OperandSpec]) -> tuple[int, int | None]:
+    """The fewest and the most tensors that fill these slots. None if there is no most."""
     least = max((n for n, slot in enumerate(slots, 1) if "?" not in slot.marks), default=0)
     most = None if slots and "*" in slots[-1].marks else len(slots)
-    check_count(found, least, most, noun)
+    return least, most
 
 
 def check_count(found: int, least: int, most: int | None, noun: str) -> None:
