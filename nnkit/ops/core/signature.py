@@ -31,6 +31,7 @@ _CLASSES: dict[str, tuple[str, Callable[[DType], bool]]] = {
     "value": ("any value", lambda dtype: True),
 }
 _VARIABLES = {"T": "any", "N": "num", "F": "float", "I": "int"}
+_ACCEPTED: set[tuple[str, DType | None]] = set()  # each word with the types that have passed it
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class OperandSpec:
         return cls(word, text[len(word) :])
 
     def check(self, position: int, tensor: Tensor) -> None:
+        if tensor.kind == "tensor" and (self.word, tensor.dtype) in _ACCEPTED:
+            return
         wanted, accepts = _CLASSES.get(
             _VARIABLES.get(self.word[0], self.word),
             (self.word, lambda d: type_name(d) == self.word),
@@ -57,6 +60,8 @@ class OperandSpec:
         if found:
             detail = f"input {position} is {found}; it must be {wanted}"
             raise RuleError("type", "has an input of the wrong type", detail)
+        if tensor.kind == "tensor":
+            _ACCEPTED.add((self.word, tensor.dtype))
 
 
 class TypeSignature:
@@ -69,7 +74,7 @@ class TypeSignature:
         self._input_counts, self._output_counts = map(_count_range, (self.operands, self.results))
 
     def operand(self, position: int) -> OperandSpec:
-        return self.operands[min(position, len(self.operands) - 1)]
+        return self.operands[position if position < len(self.operands) else -1]
 
     def is_static(self, position: int) -> bool:
         return "!" in self.operand(position).marks
