@@ -1,1 +1,1 @@
-"""Is a model sound? Its structure, then its format's rules, then its shapes."""
+"""Check a model without running it: its structure, then its format's rules, then its shapes."""

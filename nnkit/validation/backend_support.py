@@ -24,10 +24,10 @@ _FALLBACK = {
 def forecast(
     graph: Graph, inference: Inference, backend: str, lenient: bool
 ) -> dict[str, dict[Node, str]]:
-    """By fault code, the file's operators and what would become of each."""
-    sized = _typical_sizes(graph, inference, lenient)
+    """Find the file's operators that would fall back or be refused, with why, by fault code."""
+    sized = _infer_at_typical_sizes(graph, inference, lenient)
     found: dict[str, dict[Node, str]] = {"fallback": {}, "unsupported": {}}
-    for node in _computed(graph, sized, set()):
+    for node in _unfolded_nodes(graph, sized, set()):
         if all(_is_empty(sized.of(y)) and not _is_empty(inference.of(y)) for y in node.outputs):
             continue  # these sizes leave it nothing to do, which says nothing of others
         try:
@@ -40,8 +40,8 @@ def forecast(
     return found
 
 
-def _typical_sizes(graph: Graph, inference: Inference, lenient: bool) -> Inference:
-    """Inference at sizes that give every node work to do, if any of those tried does.
+def _infer_at_typical_sizes(graph: Graph, inference: Inference, lenient: bool) -> Inference:
+    """Infer shapes at sizes that give every node work to do, if any of those tried does.
 
     A signal that is shorter than one frame, say, has an empty spectrum, and no kernel is chosen.
     """
@@ -67,20 +67,20 @@ def _is_empty(x: Tensor) -> bool:
 
 
 def _with_length(shape: Shape, length: int) -> Shape:
-    """Each dynamic dimension gets this size, but for a batch before other axes."""
+    """The shape with this size for each dynamic dimension, except a leading batch."""
     batch = 1 if len(shape) > 1 else 0
     return (*shape[:batch], *(dim if isinstance(dim, int) else length for dim in shape[batch:]))
 
 
-def _computed(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[Node]:
+def _unfolded_nodes(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[Node]:
     """The nodes that are left to compute once constants and shape arithmetic are folded."""
     for node in graph.pruned().nodes:
         for subgraph in node.subgraphs:
             passed = zip(reversed(subgraph.inputs), reversed(node.inputs), strict=False)
             folded.update(inner for inner, outer in passed if node.op == "If" and outer in folded)
-            yield from _computed(subgraph, sized, folded)
-        awaited = () if node.subgraphs else static_operands(node)  # a plan waits for their values
-        constant = all(x in folded or x in awaited or sized.of(x).constant for x in node.operands)
+            yield from _unfolded_nodes(subgraph, sized, folded)
+        static = () if node.subgraphs else static_operands(node)  # a plan waits for their values
+        constant = all(x in folded or x in static or sized.of(x).constant for x in node.operands)
         if node.op in ("Shape", "Size") or (constant and not OPERATORS[node.op].random):
             folded.update(node.outputs)
         elif not (node.subgraphs or is_bookkeeping(node)):
@@ -88,7 +88,10 @@ def _computed(graph: Graph, sized: Inference, folded: set[Tensor]) -> Iterator[N
 
 
 def _leaves_work_to_numpy(node: Node, sized: Inference) -> bool:
-    """Plans the node by itself. Where its sizes come only at run time, its types have to do."""
+    """Whether a plan of this node alone runs any of it in NumPy.
+
+    Where its sizes come only at run time, the answer goes by its types.
+    """
     graph = Graph([x for x in dict.fromkeys(node.operands) if not x.constant], node.outputs, [node])
     inputs = [sized.of(x) for x in graph.inputs]
     try:

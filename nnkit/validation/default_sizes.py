@@ -1,4 +1,4 @@
-"""Pick sizes for the dimensions that a model leaves open."""
+"""Pick sizes for a model's dynamic dimensions, where the user has chosen none."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,19 +7,22 @@ from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.shape_inference import Inference, infer_shapes
 
-# Tried in turn for each open dimension but the batch, which is 1.
+# Tried in turn for each dynamic dimension but the batch, which is 1.
 _CANDIDATES = (64, 224, 1, 8, 512, 576)
 
 
 def working_sizes(graph: Graph, known: Mapping[Tensor, Shape], lenient: bool = False) -> Inference:
-    """Inference at sizes that extend `known`, and that the graph accepts if any candidate does."""
+    """Infer shapes at the first candidate sizes that the graph accepts, or else at the first.
+
+    `known` has the input shapes that are already chosen, in part or in full.
+    """
     shapes = {x: shape for x in graph.inputs if (shape := known.get(x, x.shape)) is not None}
     batch: dict[Dim, Dim] = dict.fromkeys(batch_dimensions(shapes), 1)
     candidates = (sized for size in _CANDIDATES for sized in with_sizes(shapes, batch, size))
     others = (infer_shapes(graph, sized, lenient) for sized in candidates)
     first = next(others)
-    is_open = any(not isinstance(dim, int) for shape in shapes.values() for dim in shape)
-    if not (first.faults and is_open):
+    is_dynamic = any(not isinstance(dim, int) for shape in shapes.values() for dim in shape)
+    if not (first.faults and is_dynamic):
         return first
     return next((inference for inference in others if not inference.faults), first)
 
@@ -57,7 +60,10 @@ def is_cache(x: Tensor) -> bool:
 def _masks_over_cache(
     shapes: Mapping[Tensor, Shape], sized: Mapping[Tensor, Shape]
 ) -> dict[Tensor, Shape]:
-    """A decoder's mask covers the cached steps and the new ones, unless its length is set."""
+    """Shapes for a decoder's masks that cover its cached steps and its new ones.
+
+    A mask whose length is fixed, or shared with another input, is left out.
+    """
     past = [shape[-2] for x, shape in sized.items() if is_cache(x)]
     new = [s[1] for x, s in sized.items() if len(s) in (2, 3) and not is_mask(x)]
     if not (past and new):

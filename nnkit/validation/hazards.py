@@ -1,4 +1,4 @@
-"""Warnings: what runs, but may bite."""
+"""Warnings for what runs but is probably a mistake: unused parts, NaN weights, reused symbols."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,12 +15,14 @@ from nnkit.support.text import count, quote
 
 CHUNK = 1 << 18  # elements looked at in one go
 
-# An infinity is at home in these: as a bound, a mask's fill or a pool's padding.
+# These have a use for an infinity: as a bound, a mask's fill or a pool's padding.
 _TAKE_INFINITY = {"Where", "circle.Select", "Pad", "Clip", "Max", "Min", "Range", "Opaque", "Equal"}
 _TAKE_INFINITY |= {"NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_CONVERSIONS = ("Cast", "CastLike", "Requantize")
 
 
 def unused_parts(model: Model) -> Iterator[Fault]:
+    """Warn of inputs that nothing reads, and of operators whose results nothing reads."""
     entries = {model.graph, *(model.graphs[signature.graph] for signature in model.signatures)}
     for graph in model.all_graphs():
         read = {*graph.outputs, *(x for node in graph.nodes for x in node.reads())}
@@ -36,34 +38,27 @@ def unused_parts(model: Model) -> Iterator[Fault]:
 def _dead_ends(graph: Graph, read: set[Tensor]) -> Iterator[Fault]:
     """One warning for each operator whose results nothing reads, not for all that leads to it."""
     for node in graph.nodes:
-        has_effects = not node.outputs or any(
-            x.variable or x.kind == "RESOURCE" for x in node.operands
-        )
-        if node.inputs and not has_effects and read.isdisjoint(node.outputs):
+        is_unread = node.inputs and node.outputs and read.isdisjoint(node.outputs)
+        if is_unread and not any(x.variable or x.kind == "RESOURCE" for x in node.operands):
             hint = "remove it, or make its result an output"
             error = RuleError("dead-operator", "computes what no output needs", hint=hint)
             yield node.fault(error, severity="warning")
 
 
-def non_finite_weights(lowered: Graph) -> Iterator[Fault]:
+def non_finite_weights(graph: Graph) -> Iterator[Fault]:
+    """Warn of a core graph's constants that hold NaN, or an infinity that has no use there."""
     readers: dict[Tensor, list[Node]] = {}
-    for node in lowered.walk():
+    for node in graph.walk():
         for x in node.operands:
             readers.setdefault(x, []).append(node)
     for x in readers:
-        if (
-            x.name
-            and x.constant
-            and x.kind == "tensor"
-            and x.dtype is not None
-            and is_float(x.dtype)
-        ):
-            with suppress(Error):  # a sparse tensor too large to unpack
-                if summary := _what_is_odd(x, readers):
-                    hint = "training may have diverged, or a conversion overflowed"
-                    yield x.fault(
-                        "constant", RuleError("non-finite", summary, hint=hint), "warning"
-                    )
+        is_weight = x.name and x.constant and x.kind == "tensor"
+        if not (is_weight and x.dtype is not None and is_float(x.dtype)):
+            continue
+        with suppress(Error):  # a sparse tensor too large to unpack
+            if summary := _describe_non_finite(x, readers):
+                hint = "training may have diverged, or a conversion overflowed"
+                yield x.fault("constant", RuleError("non-finite", summary, hint=hint), "warning")
 
 
 def _is_finite(values: Array) -> bool:
@@ -72,7 +67,8 @@ def _is_finite(values: Array) -> bool:
     return bool(np.isfinite(values).all())
 
 
-def _what_is_odd(x: Tensor, readers: Mapping[Tensor, Sequence[Node]]) -> str:
+def _describe_non_finite(x: Tensor, readers: Mapping[Tensor, Sequence[Node]]) -> str:
+    """Say how many of a constant's values are NaN or wrongly infinite, or "" if none is."""
     flat = x.data.ravel("K")
     if all(_is_finite(flat[start : start + CHUNK]) for start in range(0, flat.size, CHUNK)):
         return ""
@@ -81,12 +77,14 @@ def _what_is_odd(x: Tensor, readers: Mapping[Tensor, Sequence[Node]]) -> str:
     if nans := int(np.isnan(values).sum()):
         return f"holds NaN in {nans:,} of its {count(flat.size, 'value')}"
     is_mask = bool(((values == 0) | (values == -np.inf)).all())
-    if all(node.op in _TAKE_INFINITY or (is_mask and _masks(node)) for node in _users(x, readers)):
+    users = _users(x, readers)
+    if all(node.op in _TAKE_INFINITY or (is_mask and _can_apply_mask(node)) for node in users):
         return ""
     return f"is infinite in {int(np.isinf(values).sum()):,} of its {count(flat.size, 'value')}"
 
 
-def _masks(node: Node) -> bool:
+def _can_apply_mask(node: Node) -> bool:
+    """Whether the node can take a mask of 0 and -inf. A multiplication would make NaN of it."""
     return node.op not in ("Mul", "Div") and (
         OPERATORS[node.op].count_macs is None or "Attention" in node.op
     )
@@ -97,11 +95,7 @@ def _users(x: Tensor, readers: Mapping[Tensor, Sequence[Node]]) -> Iterator[Node
     reached, seen = [x], {x}
     for tensor in reached:
         for node in readers.get(tensor, ()):
-            passes_on = OPERATORS[node.op].kind == "moves" or node.op in (
-                "Cast",
-                "CastLike",
-                "Requantize",
-            )
+            passes_on = OPERATORS[node.op].kind == "moves" or node.op in _CONVERSIONS
             if node.op in _TAKE_INFINITY or not passes_on:
                 yield node
             else:
@@ -110,16 +104,18 @@ def _users(x: Tensor, readers: Mapping[Tensor, Sequence[Node]]) -> Iterator[Node
 
 
 def overloaded_symbols(graph: Graph, types: Mapping[Tensor, Tensor]) -> Iterator[Fault]:
-    """A name that the model gives to two sizes which cannot be, or are not, equal."""
+    """Warn of a name that the model gives to two sizes which cannot be, or are not, equal."""
     first: dict[str, tuple[Tensor, Dim] | None] = {}
     for tensor in dict.fromkeys([*graph.inputs, *graph.producers()]):
+        if not tensor.shape:
+            continue
         found = types.get(tensor, tensor)
-        for declared, size in zip(tensor.shape or (), found.shape or (), strict=False):
+        for declared, size in zip(tensor.shape, found.shape or (), strict=False):
             name = declared.name if isinstance(declared, Symbolic) else None
             if name is None or (isinstance(size, Symbolic) and size.anonymous):
                 continue
             earlier = first.setdefault(name, (tensor, size))
-            if earlier and _conflict(earlier[1], size):
+            if earlier and _sizes_conflict(earlier[1], size):
                 first[name] = None
                 rows = [
                     Operand("computed", x.name, types.get(x, x).type_text)
@@ -130,7 +126,9 @@ def overloaded_symbols(graph: Graph, types: Mapping[Tensor, Tensor]) -> Iterator
                 yield Fault("symbol-conflict", message, hint, "warning", None, tuple(rows))
 
 
-def _conflict(a: Dim, b: Dim) -> bool:
+def _sizes_conflict(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are different numbers, or different expressions in a shared symbol."""
+
     def symbols(dim: Dim) -> set[str]:
         return {name for term in dim.terms for name in term} if isinstance(dim, Symbolic) else set()
 

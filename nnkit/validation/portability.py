@@ -1,14 +1,14 @@
 """Warnings for constructs on which runtimes disagree. nnkit follows the format's specification."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.nn.attention import filled
 from nnkit.support.errors import Fault, RuleError
 
 Types = Mapping[Tensor, Tensor]
-Finding = tuple[str, str, str]  # what the operator does, who disagrees, and the cure
+Finding = tuple[str, str, str]  # what the operator does, who disagrees, and the hint
 
 TFLITE_VERSION = 3
 
@@ -16,37 +16,42 @@ _ARITHMETIC = ("ADD", "SUB", "MUL", "DIV")
 _IGNORE_TANH = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 
 
-def disagreements(model: Model, sound: list[Node], types: Types) -> Iterator[Fault]:
-    """`sound` has the file's operators that passed their checks."""
+def check_portability(model: Model, nodes: list[Node], types: Types) -> Iterator[Fault]:
+    """Warn where runtimes would disagree. `nodes` are the file's operators that have no error."""
     if model.format == "nnkit":
         return
     if model.format == "tflite" and model.version != TFLITE_VERSION:
         message = f"the model has version {model.version}, and LiteRT loads only {TFLITE_VERSION}"
         yield Fault("runtimes-disagree", message, "export the model again", "warning")
-    for node in sound:
-        for summary, detail, hint in _findings(node, types, model):
-            yield node.fault(
-                RuleError("runtimes-disagree", summary, detail, hint), types, "warning"
-            )
+    checks = _checks_for(model)
+    for node in nodes:
+        for check in checks:
+            for summary, detail, hint in check(node, types):
+                error = RuleError("runtimes-disagree", summary, detail, hint)
+                yield node.fault(error, types, "warning")
 
 
-def _findings(node: Node, types: Types, model: Model) -> Iterator[Finding]:
+def _checks_for(model: Model) -> list[Callable[[Node, Types], Iterator[Finding]]]:
     if model.format == "onnx":
-        yield from _in_onnx(node, types, model)
-        return
-    yield from _in_circle(node, types)
-    if model.format == "tflite":
-        from nnkit.formats.circle.litert_limits import beyond_litert
+        return [partial(_check_onnx, model.opsets.get("", 13))]
+    if model.format == "circle":
+        return [_check_circle]
+    from nnkit.formats.circle.litert_limits import beyond_litert
 
-        yield from beyond_litert(node, types)
+    return [_check_circle, beyond_litert]
+
+
+def _has_vector_condition(select: Node, types: Types) -> bool:
+    condition, values = select.operands[:2]
+    return _rank(condition, types) == 1 and _rank(values, types) > 1
 
 
 def _rank(tensor: Tensor, types: Types) -> int:
     return len(types.get(tensor, tensor).shape or ())
 
 
-def _in_onnx(node: Node, types: Types, model: Model) -> Iterator[Finding]:
-    if node.kind in ("Softmax", "LogSoftmax", "Hardmax") and model.opsets.get("", 13) < 13:
+def _check_onnx(opset: int, node: Node, types: Types) -> Iterator[Finding]:
+    if node.kind in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
         shape, axis = types.get(node.operands[0], node.operands[0]).shape, node.attrs.get("axis", 1)
         if shape and any(size != 1 for size in shape[axis:][1:]):
             yield (
@@ -65,7 +70,8 @@ def _in_onnx(node: Node, types: Types, model: Model) -> Iterator[Finding]:
 def _reflects_too_far(node: Node, types: Types) -> bool:
     if node.attrs.get("mode") != "reflect":
         return False
-    x, pads, _, axes = (x and types.get(x, x) for x in filled(node.inputs, 4))
+    x = types.get(node.operands[0], node.operands[0])
+    pads, axes = (given and types.get(given, given) for given in (node.input(1), node.input(3)))
     try:
         widths = pads.ints() if pads else node.attrs["pads"]
         sizes = [x.dims[axis] for axis in axes.ints()] if axes else x.dims
@@ -75,12 +81,8 @@ def _reflects_too_far(node: Node, types: Types) -> bool:
     return any(isinstance(size, int) and width >= max(size, 1) for size, width in pairs)
 
 
-def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
-    from nnkit.formats.circle.checks import BIAS_SCALE_SLACK, LAYERS, bias_scales, layer_operands
-
-    if node.kind == "SELECT" and _rank(node.operands[0], types) == 1 < _rank(
-        node.operands[1], types
-    ):
+def _check_circle(node: Node, types: Types) -> Iterator[Finding]:
+    if node.kind == "SELECT" and _has_vector_condition(node, types):
         yield (
             "has a vector condition, which chooses along the first axis",
             "LiteRT does so, but onert broadcasts it along the last",
@@ -99,14 +101,22 @@ def _in_circle(node: Node, types: Types) -> Iterator[Finding]:
             yield f"works at rank {rank}", "onert crashes above rank 6", "reshape to fewer axes"
     if node.kind in _IGNORE_TANH and node.attrs.get("fused_activation_function") == "TANH":
         yield "has a fused TANH", "LiteRT ignores it", "add a TANH operator"
-    if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and layer_operands(node)[2] is None:
+    if node.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and node.input(2) is None:
         yield "has no bias", "LiteRT and onert refuse that", "give it a bias of zeros"
-    if node.kind in LAYERS.split():
-        for found, wanted in bias_scales(node):
-            if abs(found - wanted) > BIAS_SCALE_SLACK * abs(wanted):
-                yield (
-                    f"has a bias whose scale is {found:.6g}, where {wanted:.6g} is implied",
-                    "integer kernels use the implied scale, and dequantising the stated one",
-                    "quantise the bias with the input's scale times the weights'",
-                )
-                break
+    if any(x and x.quant for x in node.inputs):
+        yield from _check_bias_scale(node)
+
+
+def _check_bias_scale(node: Node) -> Iterator[Finding]:
+    from nnkit.formats.circle.checks import BIAS_SCALE_SLACK, LAYERS, bias_scales
+
+    if node.kind not in LAYERS.split():
+        return
+    for found, wanted in bias_scales(node):
+        if abs(found - wanted) > BIAS_SCALE_SLACK * abs(wanted):
+            yield (
+                f"has a bias whose scale is {found:.6g}, where {wanted:.6g} is implied",
+                "integer kernels use the implied scale, and dequantising the stated one",
+                "quantise the bias with the input's scale times the weights'",
+            )
+            return

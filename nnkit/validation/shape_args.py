@@ -32,7 +32,7 @@ class _Choice(NamedTuple):
 
 def chosen_shapes(model: Model | Interface, sizes: Sizes | None) -> dict[Tensor, Shape]:
     """The shape of each input that the choices affect."""
-    return _resolve(model, list(_choices(model, sizes)))
+    return _resolve(model, list(_read_choices(model, sizes)))
 
 
 def variant_for_shapes(model: Model | Interface, sizes: Sizes | None, lenient: bool) -> Variant:
@@ -40,11 +40,11 @@ def variant_for_shapes(model: Model | Interface, sizes: Sizes | None, lenient: b
 
     An input with a default loses it if it is named. If `lenient`, a resizable one is resized.
     """
-    choices = list(_choices(model, sizes))
+    choices = list(_read_choices(model, sizes))
     named = {x: dims for x, dims in choices if isinstance(x, Tensor)}
     overridden = tuple(x.name for x in model.overridable if x in named)
     resized = resized_axes(model, named) if lenient else ()
-    _note_idle([choice for choice in choices if choice.target not in model.overridable])
+    _note_idle_choices([choice for choice in choices if choice.target not in model.overridable])
     return Variant(overridden=overridden, resized=resized)
 
 
@@ -55,7 +55,7 @@ def adapt_to_shapes(model: Model, sizes: Sizes | None, lenient: bool) -> Model:
     return with_variant(model, variant_for_shapes(model, sizes, lenient))
 
 
-def _choices(model: Model | Interface, sizes: Sizes | None) -> Iterator[_Choice]:
+def _read_choices(model: Model | Interface, sizes: Sizes | None) -> Iterator[_Choice]:
     entries: list[tuple[str | None, list[int | None]]]
     if isinstance(sizes, Mapping):
         entries = [(name, [n] if isinstance(n, int) else [*n]) for name, n in sizes.items()]
@@ -82,7 +82,7 @@ def _resolve(model: Model | Interface, choices: list[_Choice]) -> dict[Tensor, S
     values: dict[str, int] = {}
     for target, dims in choices:
         if isinstance(target, Tensor):
-            shapes[target] = _fitted(model, target, dims)
+            shapes[target] = _apply_sizes(model, target, dims)
             pairs = zip(target.shape or (), dims, strict=False)
             implied = {
                 n: size for dim, size in pairs if (n := _symbol_name(dim)) and size is not None
@@ -96,18 +96,18 @@ def _resolve(model: Model | Interface, choices: list[_Choice]) -> dict[Tensor, S
     }
 
 
-def _note_idle(choices: list[_Choice]) -> None:
+def _note_idle_choices(choices: list[_Choice]) -> None:
     """Tell of the choices that a later one replaces, or that fix nothing."""
     last, reasons = {choice.target: choice for choice in choices}, []
     for choice in choices:
         target, dims = choice
         name = quote(target if isinstance(target, str) else target.name)
         if last[target].sizes != dims:
-            reasons.append(f"{_text(dims)} for {name} is replaced by a later choice")
+            reasons.append(f"{_format_sizes(dims)} for {name} is replaced by a later choice")
         elif isinstance(target, Tensor) and target.is_container:
             reasons.append(f"the shapes within {name}, a {target.kind}, are not followed")
         elif not _changes_something(choice):
-            reasons.append(f"{_text(dims)} leaves {name} as the model has it")
+            reasons.append(f"{_format_sizes(dims)} leaves {name} as the model has it")
     note_no_effect("; ".join(reasons), shapes=reasons)
 
 
@@ -131,18 +131,18 @@ def _parse(text: str) -> tuple[str | None, list[int | None]]:
     return found[1], [int(n) if n.isdecimal() else None for n in re.findall(_SIZE, found[2])]
 
 
-def _text(sizes: Sequence[int | None]) -> str:
+def _format_sizes(sizes: Sequence[int | None]) -> str:
     return listing("?" if size is None else size for size in sizes)
 
 
-def _fitted(model: Model | Interface, x: Tensor, sizes: list[int | None]) -> Shape:
+def _apply_sizes(model: Model | Interface, x: Tensor, sizes: list[int | None]) -> Shape:
     """The input's shape with these sizes in it. Raises UsageError if the model fixes others."""
     declared = unknown_shape(len(sizes)) if x.shape is None else x.shape
     shape = tuple(dim if n is None else n for dim, n in zip(declared, sizes, strict=False))
     is_shape = len(declared) == len(sizes) <= MAX_AXES and all(n >= 0 for n in sizes if n)
     if is_shape and not shapes_differ(declared, shape):
         return shape
-    message = f"input {quote(x.name)} is {x.type_text}, so it cannot be {_text(sizes)}"
+    message = f"input {quote(x.name)} is {x.type_text}, so it cannot be {_format_sizes(sizes)}"
     hint = ""
     if is_shape and x in model.resizable:
         hint = advise("lenient", "with {} it is resized all the same, as LiteRT allows")

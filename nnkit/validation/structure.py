@@ -11,18 +11,21 @@ from nnkit.support.text import quote, series
 
 
 def check_structure(model: Model) -> list[Fault]:
-    return [fault for graph in model.graphs for fault in _check(graph, set(), model, 0)]
+    """Find the faults in how the model's graphs are wired."""
+    return [fault for graph in model.graphs for fault in _check_graph(graph, set(), model, 0)]
 
 
-def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterator[Fault]:
+def _check_graph(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterator[Fault]:
+    """Check a graph and those nested in it. `outer` has the tensors of the graphs around it."""
     if depth > MAX_NESTING:
         raise too_deep()
-    sources = yield from _sources(graph)
+    sources = yield from _check_sources(graph)
     reported: set[Tensor] = set()
 
     def dangles(tensor: Tensor) -> bool:
-        given = tensor.constant is not None or tensor.variable or tensor.damaged
-        if given or tensor in sources or tensor in outer or tensor in reported:
+        if tensor in sources or tensor in outer or tensor in reported:
+            return False
+        if tensor.constant is not None or tensor.variable or tensor.damaged:
             return False
         reported.add(tensor)
         return True
@@ -36,11 +39,11 @@ def _check(graph: Graph, outer: set[Tensor], model: Model, depth: int) -> Iterat
             yield node.fault(RuleError("dangling", summary, detail))
     for tensor in filter(dangles, graph.outputs):
         yield tensor.fault("output", RuleError("dangling", "is never computed", detail))
-    yield from _order(graph, model)
+    yield from _check_order(graph, model)
     nested = [subgraph for node in graph.nodes for subgraph in node.subgraphs]
     visible = outer | set(sources) | reported if nested else outer
     for subgraph in nested:
-        yield from _check(subgraph, visible, model, depth + 1)
+        yield from _check_graph(subgraph, visible, model, depth + 1)
 
 
 def _may_take_scratch(node: Node, model: Model) -> bool:
@@ -55,8 +58,8 @@ def _may_take_scratch(node: Node, model: Model) -> bool:
     return is_unknown_operator(node)
 
 
-def _sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:
-    """Each tensor's producer, or None for an input."""
+def _check_sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:
+    """Report each tensor that has two sources. Return each one's producer, or None for an input."""
     sources: dict[Tensor, Node | None] = {}
     for tensor in graph.inputs:
         if tensor in sources:
@@ -77,25 +80,26 @@ def _sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:
     return sources
 
 
-def _order(graph: Graph, model: Model) -> Iterator[Fault]:
-    """Cycles, and operators listed before those that they read from."""
+def _check_order(graph: Graph, model: Model) -> Iterator[Fault]:
+    """Report cycles, and operators that are listed before those that they read from."""
     producers = graph.producers()
 
     def early_reads(nodes: list[Node]) -> Iterator[tuple[Node, Tensor]]:
         done: set[Node] = set()
         for node in nodes:
-            late = (x for x in node.reads() if x in producers and producers[x] not in done)
-            if (tensor := next(late, None)) is not None:
-                yield node, tensor
+            for x in node.reads():
+                if x in producers and producers[x] not in done:
+                    yield node, x
+                    break
             done.add(node)
 
     if (first := next(early_reads(graph.nodes), None)) is None:
         return
     cycles = list(early_reads(ordered(graph.nodes)))
     for node, tensor in cycles:
-        ring = series(quote(x.name) for x in _ring(node, tensor, producers))
+        path = series(quote(x.name) for x in _trace_cycle(node, tensor, producers))
         yield node.fault(
-            RuleError("cycle", "depends on its own output", f"the cycle runs through {ring}")
+            RuleError("cycle", "depends on its own output", f"the cycle runs through {path}")
         )
     if not cycles:
         node, tensor = first
@@ -105,7 +109,7 @@ def _order(graph: Graph, model: Model) -> Iterator[Fault]:
         yield node.fault(error, severity="warning" if model.format == "onnx" else "error")
 
 
-def _ring(node: Node, tensor: Tensor, producers: dict[Tensor, Node]) -> list[Tensor]:
+def _trace_cycle(node: Node, tensor: Tensor, producers: dict[Tensor, Node]) -> list[Tensor]:
     """The tensors on a path from `tensor` back to an output of `node`."""
     reached_from: dict[Tensor, Tensor | None] = {tensor: None}
     queue = [tensor]

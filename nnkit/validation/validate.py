@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nnkit.formats.choose_importer import importer_for
 from nnkit.formats.load import Source, load
@@ -12,12 +13,12 @@ from nnkit.passes.shape_inference import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import count, quote
 from nnkit.validation import hazards
-from nnkit.validation.memory import oversized
-from nnkit.validation.portability import disagreements
+from nnkit.validation.memory import check_memory
+from nnkit.validation.portability import check_portability
 from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
 from nnkit.validation.shape_args import Sizes, adapt_to_shapes, chosen_shapes
 from nnkit.validation.structure import check_structure
-from nnkit.validation.unsupported import hint_for, unsupported_nodes, unsupported_type
+from nnkit.validation.unsupported import unsupported_hint, unsupported_nodes, unsupported_type
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,27 @@ class Report:
 
 @dataclass(frozen=True)
 class Checked:
-    """A model with all that checking it has learnt."""
+    """A model with its imported graph, its inferred types and its faults."""
 
     model: Model
-    graph: Graph  # lowered
+    graph: Graph  # in core operators
     inference: Inference
     faults: list[Fault]
-    sound: list[Node]  # the file's operators that were checked in full, and passed
+    passed: list[Node]  # the file's operators that were checked in full, and passed
+
+    @cached_property
+    def pruned(self) -> Graph:
+        """The graph without the nodes that no output needs."""
+        return self.graph.pruned()
 
     def unsupported_nodes(self) -> dict[Node, str]:
-        return dict(reversed(unsupported_nodes(self.graph, self.inference).items()))
+        """The file's operators that are needed and cannot run, each with the reason."""
+        return unsupported_nodes(self.pruned, self.inference)
 
     def unsupported(self) -> list[Fault]:
         """One fault for each kind of operator, and each input or output, that nnkit cannot run."""
         nodes = self.unsupported_nodes()
-        hints = {node.label: hint_for(node, self.model) for node in nodes}
+        hints = {node.label: unsupported_hint(node, self.model) for node in nodes}
         faults = [replace(f, hint=hints[str(f.operator)]) for f in by_kind("unsupported", nodes)]
         return faults or [
             Fault("unsupported", f"{role} {quote(tensor.name)} has the unsupported type {found}")
@@ -66,6 +73,7 @@ class Checked:
         ]
 
     def require_runnable(self) -> None:
+        """Raise InvalidModel or Unsupported unless nnkit can run the model."""
         if errors := Report(self.faults).errors:
             raise InvalidModel(*errors)
         if unsupported := self.unsupported():
@@ -73,31 +81,32 @@ class Checked:
 
 
 def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> Checked:
-    """The errors, and the few warnings that come by the way. A session needs no more."""
+    """Find a model's errors, which is all that a session needs. `validate` adds most warnings."""
     chosen = chosen_shapes(model, shapes)
-    odd = quantization_faults(model)
-    misquantized = {x for x, fault in odd.items() if fault.severity == "error"}
+    tensor_faults = quantization_faults(model)
+    misquantized = {x for x, fault in tensor_faults.items() if fault.severity == "error"}
     importer = importer_for(model)
     graph = importer.main()  # first, as it gives the operands the names that messages use
-    faults = [*model.faults, *check_structure(model), *odd.values()]
+    faults = [*model.faults, *check_structure(model), *tensor_faults.values()]
     inference = infer_shapes(graph, chosen, lenient)
     faults += [*importer.faults, *inference.faults, *scale_faults(graph, inference)]
     faults += channel_faults(graph, inference)
-    blamed, sound = {fault.operator for fault in faults if fault.severity == "error"}, []
+    blamed = {fault.operator for fault in faults if fault.severity == "error"}
+    passed = []
     for node in dict.fromkeys(core.source for core in graph.walk() if core.op != "Opaque"):
-        if (blamed and node.label in blamed) or not misquantized.isdisjoint(
-            [*node.operands, *node.outputs]
-        ):
+        if blamed and node.label in blamed:
+            continue
+        if misquantized and not misquantized.isdisjoint(node.operands + node.outputs):
             continue
         try:
             importer.check_types(node, inference.types)
-            sound.append(node)
+            passed.append(node)
         except RuleError as error:
             faults.append(node.fault(error, inference.types))
-    return Checked(model, graph, inference, list(dict.fromkeys(faults)), sound)
+    return Checked(model, graph, inference, list(dict.fromkeys(faults)), passed)
 
 
-def _other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
+def _check_other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
     from nnkit.formats.signatures import with_signature
 
     for signature in model.signatures:
@@ -105,26 +114,34 @@ def _other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
             yield check(with_signature(model, signature.key), lenient=lenient)
 
 
-def _findings(checked: Checked) -> Iterator[Fault]:
-    yield from checked.faults
+def _warn_of_unsupported(checked: Checked) -> Iterator[Fault]:
+    if not (faults := checked.unsupported()):
+        return
     unchecked = {core.source.label for core in checked.graph.walk() if core.op == "Opaque"}
-    for fault in checked.unsupported():
-        detail = (
-            "its operands, attributes and results went unchecked, and what follows it was checked "
-            "against the declared types only",
-        )
-        details = (*fault.details, *detail * (fault.operator in unchecked))
+    for fault in faults:
+        details = fault.details
+        if fault.operator in unchecked:
+            details += (
+                "its operands, attributes and results went unchecked, and what follows it was "
+                "checked against the declared types only",
+            )
         hint = fault.hint or "nnkit cannot run this model"
         yield replace(fault, severity="warning", details=details, hint=hint)
+
+
+def _find_all_faults(checked: Checked) -> Iterator[Fault]:
+    """The faults that `check` has found, and the warnings that it does not look for."""
+    yield from checked.faults
+    yield from _warn_of_unsupported(checked)
     if stale := checked.inference.stale:
-        more = (
-            [f"and {count(len(stale) - 1, 'more declaration')} of this kind"] if stale[1:] else []
-        )
-        yield replace(stale[0], details=(*stale[0].details, *more))
-    yield from oversized(checked.graph, checked.inference)
+        details = stale[0].details
+        if len(stale) > 1:
+            details += (f"and {count(len(stale) - 1, 'more declaration')} of this kind",)
+        yield replace(stale[0], details=details)
+    yield from check_memory(checked.pruned, checked.inference)
     yield from hazards.non_finite_weights(checked.graph)
     yield from hazards.overloaded_symbols(checked.model.graph, checked.inference.types)
-    yield from disagreements(checked.model, checked.sound, checked.inference.types)
+    yield from check_portability(checked.model, checked.passed, checked.inference.types)
 
 
 def validate(
@@ -143,10 +160,10 @@ def validate(
     try:
         model = adapt_to_shapes(load(model), shapes, lenient)
         main = check(model, shapes, lenient)
-        entries = [main, *_other_signatures(model, lenient)]
+        entries = [main, *_check_other_signatures(model, lenient)]
     except InvalidModel as error:
         return Report(error.faults)
-    faults = list(dict.fromkeys(fault for checked in entries for fault in _findings(checked)))
+    faults = list(dict.fromkeys(fault for each in entries for fault in _find_all_faults(each)))
     if Report(faults).ok:  # else these would mostly be echoes of the errors
         faults += hazards.unused_parts(model)
         if backend is not None:
