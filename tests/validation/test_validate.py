@@ -222,7 +222,7 @@ def test_one_fault_gives_one_message(name, saved):
     assert words in str(fault)
     assert fault.hint
     for command in (["run", path, "--random"], ["bench", path]):
-        nnkit_command(*command).fails(1, str(fault))
+        nnkit_command(*command).fails(1, str(fault).replace("lenient=True", "--lenient"))
     assert nnkit_command("inspect", path, "--nodes", "--tensors").code == (
         0 if "file" not in code and code not in ("lfs-pointer", "web-page") else 1
     )
