@@ -1,4 +1,4 @@
-"""What a run from the shell costs: the first, and those that find everything in the cache."""
+"""What a command costs to start: the modules that it imports, and what the cache spares a run."""
 
 import os
 import pty
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from helpers.caching import layer, settled, whole_numbers
 from helpers.cli import DIGITS, SEVEN, nnkit_command, nnkit_process
+from helpers.models.circle_nets import circle_op
 
 import nnkit
 
@@ -27,6 +28,14 @@ HEAVY += ("kernels.launch", "kernels.opencl", "commands.app", "formats.load", "f
 HEAVY += ("compiler.build_plan", "compiler.memory", "compiler.passes", "compiler.pipeline")
 HEAVY += ("compiler.schedule", "kernels.buffer", "kernels.codegen")
 HEAVY += ("formats.circle", "runtime.planner", "support.disk_cache_eviction")
+
+# What `validate` and `inspect` must do without, for any model of a few common operators.
+NOT_FOR_CHECKING = ["typer", "rich", "pyopencl", "nnkit.commands.app", "nnkit.compiler"]
+NOT_FOR_CHECKING += ["nnkit.runtime", "nnkit.conversion", "nnkit.data", "nnkit.kernels.cpu"]
+NOT_FOR_CHECKING += ["nnkit.ops.microsoft", "nnkit.ops.nn.attention", "nnkit.ops.nn.rnn"]
+NOT_FOR_CHECKING += ["nnkit.formats.onnx.exporter", "nnkit.formats.circle.exporter"]
+ONLY_FOR_ONNX = ["onnx", "google.protobuf", "nnkit.formats.onnx"]
+ONLY_FOR_CIRCLE = ["flatbuffers", "circle_schema", "nnkit.formats.circle", "nnkit.ops.circle"]
 
 
 def imported(*line, **environment):
@@ -101,6 +110,20 @@ def test_a_second_run_on_opencl_needs_no_pass_and_no_scheduler(first_run, opencl
 def test_a_new_process_knows_which_operators_have_kernels():
     done = nnkit_process("validate", DIGITS, "--backend", "cl")
     assert done.code == 0 and "fallback" not in done.out + done.err
+
+
+@pytest.mark.parametrize("command", ["validate", "inspect"])
+@pytest.mark.parametrize("is_onnx", [True, False])
+def test_checking_imports_only_what_the_file_needs(command, is_onnx, saved):
+    model = DIGITS if is_onnx else saved(circle_op("RELU", X).model, "relu.tflite")
+    own, other = (ONLY_FOR_ONNX, ONLY_FOR_CIRCLE) if is_onnx else (ONLY_FOR_CIRCLE, ONLY_FOR_ONNX)
+    script = "import sys, nnkit.commands.entry as entry\n"
+    script += "entry._exit_at_once = lambda _: print(*sys.modules, file=sys.stderr)\nentry.main()"
+    line = [sys.executable, "-c", script, command, model, "--lenient"]
+    modules = set(subprocess.run(line, capture_output=True, text=True, check=True).stderr.split())
+    assert modules >= set(own)
+    assert all(map(find_spec, NOT_FOR_CHECKING))
+    assert not modules.intersection(NOT_FOR_CHECKING + other)
 
 
 def test_made_up_inputs_beside_given_ones_in_a_warm_run(saved):
