@@ -1,1 +1,4 @@
-"""The command line: one file for each command. Only this layer knows typer and rich."""
+"""The command line. `declaration.COMMANDS` names each command's module.
+
+Only this layer knows typer and rich.
+"""

@@ -119,7 +119,8 @@ def command(
         before = earlier.results.get(name) if earlier else None
         timing, verdict = _measure(benchmark, runs, warmup, before, max_slowdown / 100)
         timings.append(timing)
-        verdicts |= {name: verdict} if verdict else {}
+        if verdict:
+            verdicts[name] = verdict
         if profile or trace is not None:
             recorded[name] = benchmark.record(timing.runs)
         del benchmark  # so that its memory does not count towards the next one's
@@ -140,7 +141,7 @@ def command(
 def _require_agreement(
     outputs: dict[str, dict[str, Array]], atol: float | None, rtol: float | None
 ) -> None:
-    """Times mean nothing unless the latest backend computed the same thing as the first."""
+    """Raise unless the latest backend's outputs match the first's, as times mean nothing else."""
     from nnkit.analysis.compare.tolerance import compare_arrays, scaled_tolerance
 
     first, *others = outputs
@@ -172,7 +173,7 @@ def _measure(
 
 
 def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:
-    """Before the model runs, so that no work is wasted."""
+    """Check where the trace goes before the model runs, so that no work is wasted."""
     from nnkit.conversion.output import files_of
     from nnkit.support.files import refuse_overwrite
 

@@ -17,15 +17,18 @@ FIGURES = ["time", "share", "GFLOP/s", "GB/s"]
 
 
 def duration(ms: float) -> str:
-    return f"{ms:.3f} ms" if ms < 10 else f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
+    if ms < 10:
+        return f"{ms:.3f} ms"
+    return f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
 
 
 def show_timings(timings: Sequence[Timing], verdicts: Mapping[str, Verdict]) -> None:
     columns = [_column(timing) for timing in timings]
-    for column, timing in zip(columns, timings, strict=True) if verdicts else ():
-        found = verdicts.get(timing.backend)
-        column["baseline"] = duration(found.median_ms) if found else "-"
-        column["change"] = f"{found.ratio - 1:+.1%}, {found.verdict}" if found else "-"
+    if verdicts:
+        for column, timing in zip(columns, timings, strict=True):
+            found = verdicts.get(timing.backend)
+            column["baseline"] = duration(found.median_ms) if found else "-"
+            column["change"] = f"{found.ratio - 1:+.1%}, {found.verdict}" if found else "-"
     rows = ([label, *(column[label] for column in columns)] for label in columns[0])
     terminal.table(rows, ["backend", *(timing.backend for timing in timings)])
 
@@ -47,7 +50,10 @@ def _column(timing: Timing) -> dict[str, str]:
 
 
 def show_profile(backend: str, profile: Row) -> None:
-    """A terminal gets bars and the slowest operators. A pipe gets every one, and whole names."""
+    """Print the time of each operator and each kind.
+
+    A terminal gets bars and the slowest operators. A pipe gets every one, with full names.
+    """
     on_terminal = sys.stdout.isatty()
     operators = sorted(profile["operators"], key=lambda row: -row["ms"])
     if on_terminal and len(operators) > MAX_SHOWN + 1:
@@ -57,13 +63,13 @@ def show_profile(backend: str, profile: Row) -> None:
     labels = [_operator_cells(row, on_terminal) for row in operators]
     terminal.write()
     terminal.write((f"{backend}: {duration(profile['total_ms'])} in all", "bold"))
-    _table(["operator", "fused with", "name"], labels, operators, on_terminal)
+    _show_rows(["operator", "fused with", "name"], labels, operators, on_terminal)
 
     rows = [*profile["kinds"], *profile["transfers"], profile["outside"]]
     labels = [[row["op"], count(row["count"], "operator")] for row in profile["kinds"]]
     labels += [[f"transfers {t['direction']}", byte_size(t["bytes"])] for t in profile["transfers"]]
     terminal.write()
-    _table(["by kind", ""], [*labels, ["outside kernels", ""]], rows, on_terminal)
+    _show_rows(["by kind", ""], [*labels, ["outside kernels", ""]], rows, on_terminal)
 
 
 def _operator_cells(row: Row, on_terminal: bool) -> list[str]:
@@ -76,22 +82,24 @@ def _operator_cells(row: Row, on_terminal: bool) -> list[str]:
     return [row["op"], fused, name]
 
 
-def _table(header: list[str], labels: list[list[str]], rows: list[Row], bars: bool) -> None:
-    """The figures come before the names, whose lengths have no bound."""
+def _show_rows(header: list[str], labels: list[list[str]], rows: list[Row], bars: bool) -> None:
+    """Print a profile's rows. The figures come before the names, whose lengths have no bound."""
     longest = max((row["share"] for row in rows if not row.get("rest")), default=0) or 1
-    finest, lines = max((row["ms"] for row in rows), default=0) < 1, []
+    decimals = 4 if max((row["ms"] for row in rows), default=0) < 1 else 3
+    lines = []
     for (kind, *others), row in zip(labels, rows, strict=True):
-        rates = (
-            "-" if (r := row.get(key)) is None else f"{r:.1f}" for key in ("gflops", "gb_per_s")
-        )
-        time = f"{row['ms']:,.{4 if finest else 3}f} ms"
-        bar = ["" if row.get("rest") else _bar(row["share"] / longest)] * bars
-        lines.append([kind, time, f"{row['share']:.1%}", *rates, *bar, *others])
-    terminal.table(lines, [header[0], *FIGURES, *[""] * bars, *header[1:]], right=range(1, 5))
+        cells = [kind, f"{row['ms']:,.{decimals}f} ms", f"{row['share']:.1%}"]
+        for rate in (row.get("gflops"), row.get("gb_per_s")):
+            cells.append("-" if rate is None else f"{rate:.1f}")
+        if bars:
+            cells.append("" if row.get("rest") else _bar(row["share"] / longest))
+        lines.append(cells + others)
+    figures = [*FIGURES, ""] if bars else FIGURES
+    terminal.table(lines, [header[0], *figures, *header[1:]], right=range(1, 5))
 
 
 def _bar(share: float) -> str:
     if not (sys.stdout.encoding or "").lower().startswith("utf"):
         return "#" * round(share * BAR_CELLS)
-    whole, eighths = divmod(round(share * BAR_CELLS * 8), 8)
-    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+    full, eighths = divmod(round(share * BAR_CELLS * 8), 8)
+    return "█" * full + " ▏▎▍▌▋▊▉"[eighths].strip()

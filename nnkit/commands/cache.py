@@ -52,7 +52,7 @@ def _show(as_json: bool) -> int:
     kernels = [
         entry for entry in found if not entry.path.name.startswith(disk_cache_eviction.MODEL_PREFIX)
     ]
-    models = [_model(entry) for entry in sorted(set(found) - set(kernels), reverse=True)]
+    models = [_model_row(entry) for entry in sorted(set(found) - set(kernels), reverse=True)]
     size, kernel_size = (sum(entry.size for entry in some) for some in (found, kernels))
     if as_json:
         terminal.write_json(
@@ -81,7 +81,7 @@ def _show(as_json: bool) -> int:
     return 0
 
 
-def _model(entry: CacheEntry) -> dict[str, Any]:
+def _model_row(entry: CacheEntry) -> dict[str, Any]:
     from datetime import datetime
 
     from nnkit.runtime.cache.model_cache import listed_files

@@ -68,7 +68,7 @@ def command(
     arguments = inputs.arguments()
     check_standard_input([model_path, other_path], arguments)
     pixels = images.pixels()
-    backends = _backends(backend, two_models=other_path is not None)
+    backends = _two_backends(backend, two_models=other_path is not None)
     chosen = session_options(backends, **hardware.keywords())
     model = with_signature(load(model_path), signature)
     other = None if other_path is None else load(other_path)
@@ -110,7 +110,7 @@ def command(
     return 0 if ok else 1
 
 
-def _backends(chosen: str | None, two_models: bool) -> list[str]:
+def _two_backends(chosen: str | None, two_models: bool) -> list[str]:
     names = [name.strip() for name in (chosen or ("ref" if two_models else "cpu")).split(",")]
     if len(names) > 2:
         raise UsageError.of("usage", f"compare takes two backends, not {quote(chosen)}")

@@ -27,9 +27,12 @@ def show_gaps(gaps: Sequence[Gap], noun: str, names: Mapping[str, NamePair]) -> 
         cells = ["-" if value is None else f"{value:.3g}" for value in figures]
         cells.append("-" if gap.cosine is None else f"{gap.cosine:.6f}")
         verdict = "ok" if gap.ok else "differs"
-        remarks = "".join(f"  ({text})" for text in ("NaN" * gap.has_nan, gap.problem) if text)
         label = names.get(gap.name, NamePair(gap.name)).label(gap.name)
-        return [verdict, gap.operator or "-", listing(gap.shape), *cells, label + remarks]
+        if gap.has_nan:
+            label += "  (NaN)"
+        if gap.problem:
+            label += f"  ({gap.problem})"
+        return [verdict, gap.operator or "-", listing(gap.shape), *cells, label]
 
     header = ["", "operator", "shape", "max error", "of largest", "steps", "cosine", noun]
     terminal.table(map(row, gaps), header, right=(3, 4, 5, 6))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from nnkit.commands import options, terminal
 from nnkit.commands.compare_report import show_accuracy, show_verification, verification_json
 from nnkit.commands.declaration import Argument, Option
-from nnkit.commands.progress import progress_bar
 from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
 from nnkit.support.text import byte_size, count, quote, series
 
@@ -110,9 +109,9 @@ def command(
     model, values = load(model_path), None
     if inputs:
         part = part_of(model, signature, start or (), until or (), lenient, signature_names)
-        values, has_image = _samples(part, inputs, shape, lenient, pixels, Path(out))
+        values, has_image = _read_samples(part, inputs, shape, lenient, pixels, Path(out))
         pixels = None if has_image and calibrate is None else pixels
-    with progress_bar("calibrating") as progress:
+    with terminal.progress_bar("calibrating") as progress:
         done = convert(
             model,
             out,
@@ -149,7 +148,7 @@ def command(
     return 0
 
 
-def _samples(
+def _read_samples(
     part: Model,
     arguments: list[str],
     shapes: list[str] | None,
@@ -180,7 +179,7 @@ def _samples(
 
 
 def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
-    """A line for each input or output that has more than one name."""
+    """Print a line for each input or output that has more than one name."""
     for row in rows:
         others = [
             f"{quote(row[field])} {place}"
@@ -207,5 +206,6 @@ def _show(done: Conversion, to: TextIO | None) -> None:
     before = f" (from {byte_size(done.source_size)})" if done.source_size else ""
     operators = count(sum(done.operators.values()), "operator")
     facts = [done.format, byte_size(done.size) + before, operators]
-    facts += ["copied unchanged"] * done.copied
+    if done.copied:
+        facts.append("copied unchanged")
     terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

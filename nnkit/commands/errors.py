@@ -16,7 +16,7 @@ Action = Callable[[], int]
 
 
 def guarded(action: Action, arguments: Sequence[str]) -> int:
-    """The command's exit code, with any failure reported as its `arguments` ask."""
+    """Run a command and return its exit code. A failure is reported as its `arguments` ask."""
     terminal.show_notes()
     try:
         return _attempt(action, arguments)
@@ -30,7 +30,7 @@ def guarded(action: Action, arguments: Sequence[str]) -> int:
 
 @contextmanager
 def blamed_on(place: str) -> Iterator[None]:
-    """Starts each message with the record or the sample that it is about."""
+    """Start each message with the record or the sample that it is about."""
     try:
         yield
     except Error as error:

@@ -1,6 +1,5 @@
 """`nnkit inspect`: show what a model holds."""
 
-import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +18,7 @@ EXAMPLES = [
     "inspect model.tflite --tensors",
     "inspect model.circle --html model.html",
 ]
-LONGEST_METADATA = 72  # characters of a value in the summary; --json has it whole
+LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 _ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
 
@@ -88,14 +87,14 @@ def _amount(value: int | str | None) -> str:
     return f"{value:,}" if isinstance(value, int) else value or "?"
 
 
-def _typed(tensor: Row) -> str:
+def _type_text(tensor: Row) -> str:
     quantization = tensor["quantization"]
     return str(tensor["type"]) + (f" ({quantization['text']})" if quantization else "")
 
 
-def _end(tensor: Row) -> str:
+def _describe_tensor(tensor: Row) -> str:
     """An input or an output, with its name in the signature or its default."""
-    text = f"{quote(tensor['name'])} {_typed(tensor)}"
+    text = f"{quote(tensor['name'])} {_type_text(tensor)}"
     if tensor["signature_name"] not in (None, tensor["name"]):
         text += f", {quote(tensor['signature_name'])} in the signature"
     if "default" in tensor:
@@ -104,7 +103,7 @@ def _end(tensor: Row) -> str:
     return text
 
 
-def _signature(entry: Row) -> str:
+def _describe_signature(entry: Row) -> str:
     return f"{quote(entry['key'])}: {', '.join(entry['inputs'])} -> {', '.join(entry['outputs'])}"
 
 
@@ -115,7 +114,7 @@ def _unknown_cost(inputs: list[Row]) -> str:
     return "not known at these input sizes; fix them with --shape"
 
 
-def _format(summary: Row) -> str:
+def _describe_format(summary: Row) -> str:
     if summary["format"] != "onnx":
         name = {"circle": "Circle", "tflite": "TFLite"}[summary["format"]]
         return f"{name}, schema version {summary['format_version']}"
@@ -123,9 +122,13 @@ def _format(summary: Row) -> str:
     return f"ONNX, IR version {summary['format_version']}, opset {opsets or 'not stated'}"
 
 
-def _wrapped(items: Iterable[str]) -> list[str]:
-    """Items joined into lines that fit a terminal. A pipe gets one line."""
-    width = shutil.get_terminal_size().columns - 16 if sys.stdout.isatty() else sys.maxsize
+def _wrap(items: Iterable[str]) -> list[str]:
+    """Join items into lines that fit a terminal. A pipe gets one line."""
+    width = sys.maxsize
+    if sys.stdout.isatty():
+        import shutil
+
+        width = shutil.get_terminal_size().columns - 16
     lines: list[str] = []
     for item in items:
         if lines and len(lines[-1]) + len(item) + 2 <= width:
@@ -138,30 +141,30 @@ def _wrapped(items: Iterable[str]) -> list[str]:
 def _show_summary(summary: Row) -> None:
     dynamic_sizes = _unknown_cost(summary["inputs"])
     weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
-    basis = ", at batch 1" * summary["costs_at_batch_1"]
+    basis = ", at batch 1" if summary["costs_at_batch_1"] else ""
     graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
     metadata = [
-        f"{key} = {value[:LONGEST_METADATA]}{'...' * (len(value) > LONGEST_METADATA)}"
+        f"{key} = {value[:LONGEST_METADATA]}{'...' if value[LONGEST_METADATA:] else ''}"
         for key, value in summary["metadata"].items()
     ]
     errors = sum(fault["severity"] == "error" for fault in summary["faults"])
     sections = {
-        "format": [_format(summary)],
+        "format": [_describe_format(summary)],
         "producer": [summary["producer"]] if summary["producer"] else [],
-        "input": [*map(_end, summary["inputs"])],
-        "overridable": [*map(_end, summary["overridable_inputs"])],
-        "output": [*map(_end, summary["outputs"])],
+        "input": [*map(_describe_tensor, summary["inputs"])],
+        "overridable": [*map(_describe_tensor, summary["overridable_inputs"])],
+        "output": [*map(_describe_tensor, summary["outputs"])],
         "operators": [
             f"{summary['operator_count']:,}{graphs}",
-            *_wrapped(f"{kind} {n:,}" for kind, n in summary["operators"].items()),
+            *_wrap(f"{kind} {n:,}" for kind, n in summary["operators"].items()),
         ],
         "parameters": [f"{summary['parameters']:,}"],
-        "weights": _wrapped(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
+        "weights": _wrap(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
         "MACs": [dynamic_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
         "activations": [dynamic_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
         "metadata": metadata,
-        "signature": [*map(_signature, summary["signatures"])],
-        "cannot run": _wrapped(summary["unsupported"]),
+        "signature": [*map(_describe_signature, summary["signatures"])],
+        "cannot run": _wrap(summary["unsupported"]),
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
     for label, lines in sections.items():
@@ -180,7 +183,7 @@ def _show_nodes(rows: Iterable[Row], several_graphs: bool, at_batch_1: bool) -> 
         attributes = " ".join(f"{k}={v}".replace(", ", ",") for k, v in row["attributes"].items())
         name = f"name={quote(row['name'])}" if row["name"] else ""
         wiring = f"{wired(row['outputs'])} <- {wired(row['inputs'])}"
-        rest = [wiring, name, attributes, f"in {row['graph']}" * several_graphs]
+        rest = [wiring, name, attributes, f"in {row['graph']}" if several_graphs else ""]
         numbers = [_amount(row["parameters"]), _amount(row["macs"])]
         return [str(row["index"]), row["op"], *numbers, "  ".join(filter(None, rest))]
 
@@ -192,19 +195,12 @@ def _show_nodes(rows: Iterable[Row], several_graphs: bool, at_batch_1: bool) -> 
 def _show_weights(rows: Iterable[Row]) -> None:
     def line(row: Row) -> list[str]:
         zeros = "-" if row["zero_share"] is None else f"{row['zero_share']:.1%}"
-        odd = [
-            f"  ({row[f'{k.lower()}_count']:,} {k})"
-            for k in ("NaN", "inf")
-            if row[f"{k.lower()}_count"]
-        ]
+        name = quote(row["name"])
+        for number, word in ((row["nan_count"], "NaN"), (row["inf_count"], "inf")):
+            if number:
+                name += f"  ({number:,} {word})"
         figures = [terminal.number(row[key]) for key in ("min", "max", "mean")]
-        return [
-            _typed(row),
-            f"{row['bytes']:,}",
-            *figures,
-            zeros,
-            quote(row["name"]) + "".join(odd),
-        ]
+        return [_type_text(row), f"{row['bytes']:,}", *figures, zeros, name]
 
     header = ["type", "bytes", "min", "max", "mean", "zeros", "name"]
     terminal.table(map(line, rows), header, right=(1, 2, 3, 4, 5))

@@ -1,4 +1,4 @@
-"""From the INPUT arguments of a command line to the values for a call."""
+"""Turn the INPUT arguments of a command line into the values for a call."""
 
 from __future__ import annotations
 
@@ -59,7 +59,10 @@ def gather(
     stdin: Callable[[], Value] | None = None,
     overridable: Collection[Tensor] = (),
 ) -> Given:
-    """`noun` is "input" or "output". `stdin` gives the value of `-`, by default one record."""
+    """Read the arguments, and match each value to one of the tensors.
+
+    `noun` is "input" or "output". `stdin` gives the value of `-`, by default one record.
+    """
     keys = {as_key(name): tensor for name, tensor in by_name.items()}
     found = InputMatcher(tensors, {**keys, **by_name}, noun, overridable)
     for argument in arguments:
@@ -76,9 +79,9 @@ def gather(
             message = f"{quote(argument)} names no file" if name else f"an {noun} is empty text"
             raise UsageError.of("usage", message, "is a shell variable unset?")
         elif re.fullmatch(_LITERAL, source):
-            found.add(_literal(source), name, source[:60])
+            found.add(_parse_literal(source), name, source[:60])
         else:
-            if hint := _cure(source, by_name):
+            if hint := _hint_for_non_file(source, by_name):
                 raise UsageError.of("missing-file", f"there is no file {quote(source)}", hint)
             if name is None and "=" in argument:
                 in_order({argument.rpartition("=")[0]: None}, tensors, by_name, noun)
@@ -87,8 +90,8 @@ def gather(
     return Given(found.values(), found.files)
 
 
-def _cure(source: str, by_name: Mapping[str, Tensor]) -> str:
-    """For an argument that names no file, and was hardly meant to."""
+def _hint_for_non_file(source: str, by_name: Mapping[str, Tensor]) -> str:
+    """Advice for an argument that was hardly meant as a path, or "" if it may be one."""
     name, colon, rest = source.rpartition(":")
     if re.match(r"\w+://", source):
         return "nnkit reads local files only: download it first"
@@ -97,7 +100,7 @@ def _cure(source: str, by_name: Mapping[str, Tensor]) -> str:
     return f"to name a tensor, write {name}={rest}" if colon and name in by_name else ""
 
 
-def _literal(text: str) -> Value:
+def _parse_literal(text: str) -> Value:
     try:
         return parse_json(text)
     except ValueError as error:
@@ -120,7 +123,8 @@ def call_inputs(
 
     An interface comes with `loaded`, which gives its model to the few calls that need it.
     """
-    whole, inputs = loaded or (lambda: cast("Model", model)), model.inputs
+    full_model = loaded or (lambda: cast("Model", model))
+    inputs = model.inputs
     known = {x: x.shape for x in inputs if x.shape is not None}
     if shapes:
         from nnkit.validation.shape_args import chosen_shapes
@@ -138,13 +142,13 @@ def call_inputs(
         if x.kind == "tensor" and value is not None:
             known[x] = value.shape
             if _may_be_channels_last(x, value.shape):
-                _require_layout(whole(), x, value.shape, lenient)
+                _require_layout(full_model(), x, value.shape, lenient)
     if random_seed is not None and (missing := [x for x in inputs if x not in values]):
         from nnkit.analysis.random_inputs import random_inputs
 
-        own = dict(zip(inputs, whole().inputs, strict=True))
-        sizes = {own[x]: shape for x, shape in _shared_sizes(known).items()}
-        made = random_inputs(whole(), [own[x] for x in missing], sizes, random_seed, lenient)
+        own = dict(zip(inputs, full_model().inputs, strict=True))
+        sizes = {own[x]: shape for x, shape in _fill_shared_sizes(known).items()}
+        made = random_inputs(full_model(), [own[x] for x in missing], sizes, random_seed, lenient)
         values |= {x: made[own[x]] for x in missing}
     return [values.get(x) for x in inputs]
 
@@ -152,8 +156,8 @@ def call_inputs(
 class OptionUse:
     """Follows whether the options for inputs find something to do, over a command's calls."""
 
-    def __init__(self, makes_up: bool) -> None:
-        self._makes_up = makes_up
+    def __init__(self, is_random: bool) -> None:
+        self._is_random = is_random
         self._has_call = self._has_raw = self._has_missing = False
 
     def add(self, model: Model | Interface, values: Mapping[Tensor, Value]) -> None:
@@ -162,7 +166,7 @@ class OptionUse:
         self._has_missing |= any(x not in values for x in model.inputs)
 
     def note_idle(self) -> None:
-        if not self._makes_up:
+        if not self._is_random:
             note_no_effect("without --random no input is made up", seed=is_given("seed"))
         elif self._has_call and not self._has_missing:
             note_no_effect("every input is given", random=is_given("random"), seed=is_given("seed"))
@@ -206,8 +210,8 @@ def model_and_inputs(
 
 def _may_be_channels_last(x: Tensor, shape: tuple[int, ...]) -> bool:
     """Whether it looks like an NHWC image, and the input's declared shape cannot tell."""
-    is_open = x.shape is None or not any(isinstance(dim, int) for dim in x.shape[1::2])
-    return len(shape) == 4 and shape[3] <= 4 < shape[1] and is_open
+    is_dynamic = x.shape is None or not any(isinstance(dim, int) for dim in x.shape[1::2])
+    return len(shape) == 4 and shape[3] <= 4 < shape[1] and is_dynamic
 
 
 @lru_cache(maxsize=8)
@@ -230,7 +234,7 @@ def _require_layout(model: Model, x: Tensor, shape: tuple[int, ...], lenient: bo
         )
 
 
-def _shared_sizes(known: dict[Tensor, Shape]) -> dict[Tensor, Shape]:
+def _fill_shared_sizes(known: dict[Tensor, Shape]) -> dict[Tensor, Shape]:
     """The shapes, with a symbol that one input settles filled into the others."""
     sizes = {
         dim: size

@@ -21,7 +21,7 @@ BEFORE_STOPPING: list[Callable[[], object]] = [stop_children, remove_partial_fil
 
 
 def stop_on_signals() -> None:
-    """For the main thread. A signal that the caller ignores, as `nohup` does, stays ignored."""
+    """Install the handlers, from the main thread. A signal that `nohup` ignores stays ignored."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

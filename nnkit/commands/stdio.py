@@ -17,11 +17,11 @@ _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 
 class PendingValue(int):
-    """Stands for a value that comes later. An inference reads its slots in rising order."""
+    """Stands for a value from standard input. Its number is its place in each record."""
 
 
 class _StandardOutput(io.FileIO):
-    """After a failure it takes everything and keeps nothing, since Python flushes it at exit."""
+    """Standard output that discards all writes after one fails, since Python flushes it at exit."""
 
     def write(self, data: Any) -> int:
         try:
@@ -34,7 +34,7 @@ class _StandardOutput(io.FileIO):
 
 
 def prepare_standard_streams() -> None:
-    """A closed one acts as /dev/null, and a name that does not fit the encoding is escaped.
+    """Make a closed stream act as /dev/null, and escape text that does not fit the encoding.
 
     Standard output always gets a buffer: without one, as under `python -u`, a write that the
     system cuts short would lose data in silence.
@@ -61,7 +61,7 @@ def is_pipe_or_device(path: Path) -> bool:
 
 
 def check_binary_target(target: str, what: str, as_json: bool) -> None:
-    """Binary data goes neither to a terminal nor into the middle of a JSON document."""
+    """Refuse to write binary data to a terminal, or into the middle of a JSON document."""
     if is_standard_output(target) and as_json:
         message = f"--json and {what} cannot share standard output"
         raise UsageError.of("usage", message, "name a file to write, or leave --json out")
@@ -74,16 +74,17 @@ def check_binary_target(target: str, what: str, as_json: bool) -> None:
 def _is_terminal(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_char_device():
-            with os.fdopen(
-                os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb"
-            ) as device:
+            descriptor = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            with os.fdopen(descriptor, "wb") as device:
                 return device.isatty()
     return False
 
 
 def check_standard_input(models: Iterable[str | None], arguments: Iterable[str] = ()) -> None:
-    """It carries one model or the records of inputs, and a keyboard types neither."""
-    uses = [*models].count("-") + any(a == "-" or a.endswith("=-") for a in arguments)
+    """Refuse a line that uses standard input twice, or at all when it is a terminal."""
+    uses = [*models].count("-")
+    if any(argument == "-" or argument.endswith("=-") for argument in arguments):
+        uses += 1  # all such inputs share one stream of records
     if uses > 1:
         hint = "give the model as a file, or as a process substitution: <(cat model.onnx)"
         raise UsageError.of("usage", "standard input cannot carry a model and more besides", hint)

@@ -2,9 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
+from nnkit.commands.signals import BEFORE_STOPPING
 from nnkit.support.errors import Fault
 from nnkit.support.log import show_with
 from nnkit.support.text import plain, strict_json
@@ -17,15 +19,19 @@ Piece = str | tuple[str, str]
 
 
 def write(*pieces: Piece, to: TextIO | None = None) -> None:
+    """Print one line, by default on standard output. Only a terminal gets the styles."""
     stream = to or sys.stdout
     parts = [(plain(p), "") if isinstance(p, str) else (plain(p[0]), p[1]) for p in pieces]
-    if any(style for _, style in parts) and stream.isatty() and not os.environ.get("NO_COLOR"):
-        from rich.console import Console
-        from rich.text import Text
+    if any(style for _, style in parts) and _takes_colour(stream):
+        from rich.style import Style  # a Console would take five times as long to import
 
-        Console(file=stream, soft_wrap=True, highlight=False).print(Text.assemble(*parts))
-    else:
-        stream.write("".join(text for text, _ in parts).rstrip() + "\n")
+        parts = [(Style.parse(style).render(text), style) for text, style in parts]
+    stream.write("".join(text for text, _ in parts).rstrip() + "\n")
+
+
+def _takes_colour(stream: TextIO) -> bool:
+    is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
+    return stream.isatty() and not (is_dumb or os.environ.get("NO_COLOR"))
 
 
 def _width(text: str) -> int:
@@ -44,7 +50,7 @@ def table(
     to: TextIO | None = None,
     continued: bool = False,
 ) -> None:
-    """Aligned columns, a row to a line. `right` lists the columns to align that way.
+    """Print aligned columns, a row to a line. `right` lists the columns to align that way.
 
     A `continued` table has shown its header already, which now only sets the columns' widths.
     """
@@ -53,11 +59,13 @@ def table(
         max((width for width in map(_width, column) if width <= WIDEST_PADDED), default=0)
         for column in zip(*lines, strict=True)
     ]
-    for number, line in list(enumerate(lines))[continued:]:
-        gaps = (" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = (
-            g + c if i in right else c + g for i, (c, g) in enumerate(zip(line, gaps, strict=True))
-        )
+    for number, line in enumerate(lines):
+        if continued and number == 0:
+            continue
+        cells = []
+        for column, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            gap = " " * (width - _width(cell))
+            cells.append(gap + cell if column in right else cell + gap)
         write(("  ".join(cells).rstrip(), "bold" if header and not number else ""), to=to)
 
 
@@ -76,7 +84,7 @@ def write_json(ok: bool, **fields: Any) -> None:
 
 
 def write_json_line(ok: bool, **fields: Any) -> None:
-    """One of many documents, so on one line even for a terminal."""
+    """Print one of many documents, on one line even for a terminal."""
     _write_document(ok, fields, indent=None)
 
 
@@ -92,8 +100,42 @@ def _write_document(ok: bool, fields: dict[str, Any], indent: int | None) -> Non
 
 
 def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
 def show_notes() -> None:
     show_with(lambda text: write(("note", "bold cyan"), f": {text}", to=sys.stderr))
+
+
+@contextmanager
+def progress_bar(label: str, wanted: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar on standard error if that is a terminal. Yields `advance(done, total)`.
+
+    The bar appears with the first step and leaves no trace. Notes and errors pass above it.
+    """
+    if not (wanted and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    bar = progress.Progress(label, *columns, console=console, transient=True, redirect_stdout=False)
+
+    def advance(done: int, total: int) -> None:
+        if not bar.tasks:
+            BEFORE_STOPPING.append(_erase_bar)
+            stack.callback(BEFORE_STOPPING.remove, _erase_bar)
+            stack.enter_context(bar).add_task(label, total=total)
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def _erase_bar() -> None:
+    """Clear the line and show the cursor again, without the locks that rich may be holding."""
+    os.write(2, b"\r\x1b[2K\x1b[?25h")

@@ -35,7 +35,8 @@ def command(
     if backend is not None:
         check_backend(backend)
     check_standard_input(models)
-    results, all_faults, codes = [], [], []
+    results: list[dict[str, object]] = []
+    all_faults, codes = [], []
     for path in models:
         if results:
             gc.collect(0)  # free the model before, since `entry.py` turns the collector off
@@ -67,6 +68,7 @@ def _show_report(path: str, faults: list[Fault], passed: bool) -> None:
     tally = [
         count(n, noun) for n, noun in ((errors, "error"), (len(faults) - errors, "warning")) if n
     ]
-    verdict = "valid" if passed else "invalid" if errors else "fails --strict"
+    failure = "invalid" if errors else "fails --strict"
+    verdict = ("valid", "green") if passed else (failure, "bold red")
     detail = f" ({', '.join(tally)})" if tally else ""
-    terminal.write(f"{path}: ", (verdict, "green" if passed else "bold red"), detail)
+    terminal.write(f"{path}: ", verdict, detail)

@@ -1,4 +1,4 @@
-"""Which of a sound model's operators and types nnkit cannot run."""
+"""Find which of a valid model's operators and types nnkit cannot run."""
 
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
 from nnkit.graph.model import Graph, Model, Node

@@ -120,8 +120,8 @@ def test_only_what_is_still_right_is_skipped(samples, tmp_path, saved):
     assert tally() == (3, 0, 0)
     assert firsts(tmp_path / "out") == {"s1.npy": 21, "s2.npy": 6, "s10.npy": 30}
     assert tally("--tensor", "x") == (3, 0, 0)
-    for stamp in (tmp_path / "out/.nnkit").iterdir():
-        stamp.write_text("[")
+    for record in (tmp_path / "out/.nnkit").iterdir():
+        record.write_text("[")
     assert tally("--tensor", "x") == (3, 0, 0)
     (samples / "s1.npy").write_text("no longer an array")
     assert tally("--tensor", "x") == (0, 2, 1)

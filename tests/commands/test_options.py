@@ -20,7 +20,7 @@ MODELS = {
     "dynamic.onnx": "g (float[n,1,2,8] x) => (y) { y = Relu(x) }",
     "conv.onnx": f"g (float[1,1,2,8] x) => (y) <{WEIGHTS}> {{ y = Conv(x, w) }}",
     "hardmax.onnx": "g (float[n,m] x) => (y) { y = Hardmax(x) }",
-    "steered.onnx": "g (float[n,1,2,8] x, int64[4] s) => (y) { y = Resize(x, , , s) }",
+    "resize.onnx": "g (float[n,1,2,8] x, int64[4] s) => (y) { y = Resize(x, , , s) }",
     "unique.onnx": "g (float[n] x) => (y) { y = Unique(x) }",
     "custom.onnx": "g (float[n,4] x) => (float[n,4] y) { b = local.Warp(x) c = Neg(b) y = Abs(c) }",
 }
@@ -150,14 +150,14 @@ def test_fixed_sizes_are_advised_where_they_help():
 @pytest.mark.parametrize(
     ("line", "code", "useless"),
     [
-        ("convert steered.onnx o.tflite", 3, "--static"),
-        ("convert steered.onnx o.tflite --static -i x.npy -i [1,1,8,8]", 3, "--static"),
+        ("convert resize.onnx o.tflite", 3, "--static"),
+        ("convert resize.onnx o.tflite --static -i x.npy -i [1,1,8,8]", 3, "--static"),
         ("convert unique.onnx o.tflite", 3, "--static"),
         ("convert fixed.onnx o.tflite -i long.bin", 2, "padding"),
         ("convert fixed.onnx o.tflite -i x.npy -i x.npy", 2, "--each"),
         ("bench fixed.onnx images", 2, "--each"),
         ("run fixed.onnx x.npy --expect images", 2, "--each"),
-        ("run steered.onnx --random x.npy null.json", 2, "--random"),
+        ("run resize.onnx --random x.npy null.json", 2, "--random"),
         ("run fixed.onnx x.npy --backend ref --device 0", 2, "add --backend"),
         ("inspect custom.onnx --shape n=2", 0, "--shape"),
     ],

@@ -285,3 +285,10 @@ def test_hints_for_misplaced_arguments():
 def test_a_mistyped_device(opencl):
     line = "run", DIGITS, SEVEN, "--backend", "cl", "--device", "cpuu"
     nnkit_command(*line).fails(2, 'did you mean "cpu"')
+
+
+@pytest.mark.parametrize(("term", "word"), [("xterm", "\x1b[32mvalid\x1b[0m"), ("dumb", " valid")])
+def test_colour_is_for_terminals_that_have_it(term, word):
+    assert on_terminal("validate", DIGITS, streams=["stdout", "stderr"], TERM=term).err.endswith(
+        f"{word}\r\n"
+    )

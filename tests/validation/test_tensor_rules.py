@@ -57,7 +57,7 @@ def test_an_index_out_of_range_is_reported(name, backend):
 
 
 def test_the_phase_of_a_steady_signal_is_a_number(compiled_backend):
-    """Exporters spell a phase as Atan(imaginary / real), so the two must not both cancel to 0."""
+    """Exporters write a phase as Atan(imaginary / real), so the two must not both cancel to 0."""
     levels = np.linspace(0.01, 1, 64, dtype="float32").reshape(-1, 1, 1)
     (y,) = onnx_op("DFT", np.tile(levels, (1, 4, 1)), onesided=1).run(compiled_backend)
     np.testing.assert_allclose(y[:, 1:], 0, atol=1e-6)

@@ -14,6 +14,7 @@ from nnkit.graph.model import Model
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import UsageError
 from nnkit.support.files import read_file
+from nnkit.support.hints import advise_value
 from nnkit.support.host import processor_name, usable_cores
 from nnkit.support.text import count, listing, quote
 
@@ -106,7 +107,7 @@ class Baseline:
             self.results = dict.fromkeys(backends, found[0])
         if not self.results:
             message = f"the baseline {quote(path)} has no result for {' or '.join(backends)}"
-            hint = f"use --backend {','.join(each.backend for each in found)}"
+            hint = advise_value("backend", ",".join(each.backend for each in found), "use {}")
             raise UsageError.of("baseline", message, hint)
 
     def differences(self, now: Mapping[str, Any], timings: list[Timing]) -> list[str]:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from nnkit import __version__
 from nnkit.commands import read_inputs, terminal
 from nnkit.commands.errors import blamed_on
-from nnkit.commands.progress import progress_bar
-from nnkit.commands.run.dataset import Sample, find_samples, identity, shard_of
-from nnkit.commands.run.output import encoded
+from nnkit.commands.run.dataset import Sample, find_samples, identity, parse_shard
+from nnkit.commands.run.output import encode
 from nnkit.commands.run.resume import ResultRecords, fingerprint
 from nnkit.commands.stdio import PendingValue, is_standard_output
 from nnkit.support.disk_cache import digest
@@ -30,7 +29,7 @@ _SUFFIXES = (".npy", ".npz")
 
 
 class DataSet:
-    """It checks its options at once, before the model is loaded."""
+    """A folder of samples to run. It checks its options at once, before the model is loaded."""
 
     def __init__(
         self,
@@ -40,7 +39,7 @@ class DataSet:
         inputs: Sequence[str],
         expect: Sequence[str],
     ) -> None:
-        self._folder, self._shard, self._arguments = Path(folder), shard_of(shard), inputs
+        self._folder, self._shard, self._arguments = Path(folder), parse_shard(shard), inputs
         self._out = None if output is None else Path(output)
         if expect:
             hint = "leave it out, or run one sample at a time"
@@ -53,24 +52,24 @@ class DataSet:
             _check_results_folder(output, self._folder)
 
     def run(self, job: RunJob) -> int:
-        """Returns the highest exit code of any sample."""
+        """Run this shard's samples, and return the highest exit code of any."""
         fixed = self._fixed_inputs(job)
         others = [*job.files(), *fixed.files]
-        open_inputs = [x for x in job.interface.inputs if x not in fixed.values]
-        names = [n for n, x in job.interface.inputs_by_name().items() if x in open_inputs]
+        varying = [x for x in job.interface.inputs if x not in fixed.values]
+        names = [n for n, x in job.interface.inputs_by_name().items() if x in varying]
         overridable = {x.name for x in job.interface.overridable}
         skipped = [*others, *filter(None, [self._out])]
-        every = find_samples(self._folder, names, len(open_inputs), skipped, overridable)
+        samples = find_samples(self._folder, names, len(varying), skipped, overridable)
         folder = None
         if self._out is not None:
-            read = [*others, *(path for sample in every for path in sample.files())]
+            read = [*others, *(path for sample in samples for path in sample.files())]
             folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
-            folder.clear_former_results(every)
-        return _run_samples(job, every[self._shard], fixed.values, folder)
+            folder.clear_former_results(samples)
+        return _run_samples(job, samples[self._shard], fixed.values, folder)
 
     def _recipe(self, job: RunJob, fixed: read_inputs.Given) -> str | None:
         """A digest of all that the samples' results have in common."""
-        model, inputs = job.origin.digest(), fingerprint(fixed.files)
+        model, inputs = job.source.digest(), fingerprint(fixed.files)
         if model is None or inputs is None:
             note("the model or an input comes from a pipe, so no result counts as finished")
             return None
@@ -80,7 +79,7 @@ class DataSet:
         return digest(__version__, model, inputs, str(job.recipe), *self._arguments, *names)
 
     def _fixed_inputs(self, job: RunJob) -> read_inputs.Given:
-        """Those that the command line gives. A sample comes before the unnamed ones."""
+        """The inputs that the command line gives. A sample comes before the unnamed ones."""
         given = read_inputs.gather_inputs(["-", *self._arguments], job.interface, PendingValue)
         values = {
             x: value for x, value in given.values.items() if not isinstance(value, PendingValue)
@@ -102,12 +101,14 @@ def _check_results_folder(output: str, samples: Path) -> None:
 
 
 class _ResultsFolder:
+    """The folder that gets a result for each sample, and knows which are up to date."""
+
     def __init__(self, path: Path, job: RunJob, recipe: str | None, inputs: list[Path]) -> None:
         outputs = job.interface.outputs
         self._path, self._job, self._recipe = path, job, recipe
         self._suffix = ".npy" if [y.kind for y in outputs] == ["tensor"] else ".npz"
         self._inputs = {identity(file) for file in inputs} - {None}
-        self._stamps = ResultRecords(path)
+        self._records = ResultRecords(path)
 
     def _result(self, sample: Sample) -> Path:
         return self._path / (sample.stem + self._suffix)
@@ -121,11 +122,11 @@ class _ResultsFolder:
         current = {identity(self._result(sample)) for sample in samples} | self._inputs
         stems = {self._path / stem for sample in samples for stem in sample.possible_stems()}
         wanted, removed, left = set(map(self._result, samples)), [], []
-        for result in self._stamps.results():
+        for result in self._records.results():
             if result in wanted or identity(result) in current:
                 continue
-            if result.with_suffix("") in stems and self._stamps.source_of(result) is not None:
-                self._stamps.discard(result)
+            if result.with_suffix("") in stems and self._records.source_of(result) is not None:
+                self._records.discard(result)
                 removed.append(quote(result))
             else:
                 left.append(quote(result))
@@ -135,7 +136,10 @@ class _ResultsFolder:
             note(f"earlier results that this run does not renew are left: {series(left, most=3)}")
 
     def complete(self, sample: Sample, fixed: Values) -> bool:
-        """Whether there was work to do. A stale result goes, even if no new one can be made."""
+        """Write the sample's result unless it is up to date, and return whether it was written.
+
+        A stale result is removed, even if no new one can be made.
+        """
         result = self._result(sample)
         if identity(result) in self._inputs:
             message = f"its result, {quote(result)}, is one of this command's inputs"
@@ -143,28 +147,28 @@ class _ResultsFolder:
         files = sample.files()
         content = fingerprint(files)
         source = digest(self._recipe or "", content or "", *(file.name for file in files))
-        made_from = self._stamps.source_of(result)
+        made_from = self._records.source_of(result)
         if made_from == source and self._recipe and content:
             return False
         if made_from is not None:
-            self._stamps.discard(result)
+            self._records.discard(result)
         try:
-            outputs = _outputs(self._job, sample, fixed)
-            arrays = self._job.named(outputs)
+            outputs = _run_sample(self._job, sample, fixed)
+            arrays = self._job.name_outputs(outputs)
         except Error:
-            if identity(result):  # no stamp vouches for it, so it may be the user's own
+            if identity(result):  # no record vouches for it, so it may be the user's own
                 note(f"{quote(result)} is left as it was, and is no result of this run")
             raise
         with writing(result):
             result.parent.mkdir(parents=True, exist_ok=True)
-        self._stamps.write(result, encoded(arrays, self._suffix), source)
+        self._records.write(result, encode(arrays, self._suffix), source)
         if self._job.reporting.top:
             self._job.report(outputs, arrays, True, {}, ("file", sample.name))
         return True
 
 
-def _outputs(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
-    """Each sample starts from the model's first state, so that no result depends on the order."""
+def _run_sample(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
+    """Run one sample from the model's first state, so that no result depends on the order."""
     model = job.interface
     if sample.path.exists() and not (sample.path.is_file() or sample.path.is_dir()):
         raise UsageError.of("unreadable", "it is a pipe or a device, not a file")
@@ -177,7 +181,7 @@ def _outputs(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
     for x in values.keys() & fixed.keys():
         raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")
     job.session.reset()
-    return job.outputs(fixed | values)
+    return job.run(fixed | values)
 
 
 def _run_samples(
@@ -185,17 +189,19 @@ def _run_samples(
 ) -> int:
     done, code, failures = 0, 0, []
     prints_rows = folder is None or job.reporting.top
-    with progress_bar("samples", wanted=not (prints_rows and sys.stdout.isatty())) as advance:
+    shows_bar = not (prints_rows and sys.stdout.isatty())
+    with terminal.progress_bar("samples", wanted=shows_bar) as advance:
         for position, sample in enumerate(samples):
             advance(position, len(samples))
             try:
                 with blamed_on(f"sample {quote(sample.name)}"):
                     if folder is None:
-                        outputs = _outputs(job, sample, fixed)
-                        job.report(outputs, job.named(outputs), False, {}, ("file", sample.name))
+                        outputs = _run_sample(job, sample, fixed)
+                        arrays = job.name_outputs(outputs)
+                        job.report(outputs, arrays, False, {}, ("file", sample.name))
                         done += 1
-                    else:
-                        done += folder.complete(sample, fixed)
+                    elif folder.complete(sample, fixed):
+                        done += 1
             except Error as error:
                 if any(fault.code in _FATAL for fault in error.faults):
                     raise
@@ -208,7 +214,7 @@ def _run_samples(
         terminal.write_json_line(
             not code,
             exit_code=code,
-            **job.machine(),
+            **job.backend_fields(),
             samples=len(samples),
             done=done,
             skipped=skipped,

@@ -161,28 +161,30 @@ def _run_given(
 ) -> int:
     """Run once, or for each record on standard input if an argument is `-`."""
     from nnkit.commands import read_inputs
-    from nnkit.commands.run.output import destination
+    from nnkit.commands.run.output import open_destination
 
-    model, slots = job.interface, list[PendingValue]()
+    model, pending = job.interface, list[PendingValue]()
 
-    def slot() -> PendingValue:
-        slots.append(PendingValue(len(slots)))
-        return slots[-1]
+    def add_pending() -> PendingValue:
+        pending.append(PendingValue(len(pending)))
+        return pending[-1]
 
-    given = read_inputs.gather_inputs(inputs, model, slot)
-    wanted = read_inputs.gather(expect, model.outputs, model.outputs_by_name(), "output", slot)
+    given = read_inputs.gather_inputs(inputs, model, add_pending)
+    wanted = read_inputs.gather(
+        expect, model.outputs, model.outputs_by_name(), "output", add_pending
+    )
     read = [*job.files(), *given.files, *wanted.files, STANDARD_INPUT]
     with (
         nullcontext()
         if output is None
-        else destination(output, len(model.outputs), read, job.reporting.as_json)
+        else open_destination(output, len(model.outputs), read, job.reporting.as_json)
     ) as target:
-        if slots:
+        if pending:
             from nnkit.commands.run.stream import run_records
 
             ok = run_records(job, given.values, wanted.values, target, "-" in inputs)
         else:
-            arrays = job.named(outputs := job.outputs(given.values))
+            arrays = job.name_outputs(outputs := job.run(given.values))
             if target:
                 target.add(arrays)
                 target.finish()

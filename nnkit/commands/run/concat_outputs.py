@@ -50,7 +50,7 @@ class _Output:
 
 
 class Joined:
-    """A .npy file starts with its shape, so the rows wait in `folder` until the last has come."""
+    """The outputs so far. A .npy file starts with its shape, so their rows wait in `folder`."""
 
     def __init__(self, folder: Path, first: dict[str, Array]) -> None:
         folder.mkdir()

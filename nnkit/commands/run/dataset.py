@@ -21,20 +21,20 @@ class Sample:
     stem: str  # its result's path within the output folder, less the suffix
 
     def possible_stems(self) -> set[str]:
-        """Those that it could have had beside other neighbours."""
+        """The stems that its result could have had, had the folder held other files."""
         if self.path.is_dir():
             return {self.name}
         return {self.name, self.name.removesuffix(self.path.suffix)}
 
     def files(self) -> list[Path]:
         try:
-            return sorted(_visible(self.path))
+            return sorted(_list_visible(self.path))
         except OSError:
             return [self.path]
 
 
-def shard_of(text: str | None) -> slice:
-    """`3/8` is the third sample and every eighth after it."""
+def parse_shard(text: str | None) -> slice:
+    """The samples of a shard: `3/8` is the third and every eighth after it."""
     found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", "1/1" if text is None else text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         hint = "write K/N, with K from 1 to N: 3/8 is the third of eight"
@@ -58,8 +58,8 @@ def find_samples(
     left_out = {identity(path) for path in skipped} - {None}
 
     def below(parent: Path, above: set[object]) -> Iterator[Sample]:
-        paths = [path for path in _visible(parent) if identity(path) not in above]
-        paths.sort(key=_natural)
+        paths = [path for path in _list_visible(parent) if identity(path) not in above]
+        paths.sort(key=_natural_order)
         for path, stem in zip(paths, _stems(paths), strict=True):
             if os.path.lexists(path / resume.FOLDER):  # the results of another run
                 continue
@@ -80,7 +80,7 @@ def find_samples(
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name of one file."""
+    """A key that is the same for every name of one file, or None if there is no such file."""
     try:
         status = path.stat()
     except OSError:
@@ -88,7 +88,7 @@ def identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _visible(folder: Path) -> list[Path]:
+def _list_visible(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if not path.name.startswith(".")]
 
 
@@ -96,22 +96,24 @@ def _is_one_sample(
     folder: Path, names: Collection[str], inputs: int, overridable: Collection[str]
 ) -> bool:
     try:
-        stems = [path.stem for path in _visible(folder) if not _OUTPUT.fullmatch(path.stem)]
+        stems = [path.stem for path in _list_visible(folder) if not _OUTPUT.fullmatch(path.stem)]
     except OSError:  # it is reported as a bad sample, and the others go on
         return True
     stems = [stem for stem in stems if stem not in overridable]
     given = sum(stem in names or bool(_INPUT.fullmatch(stem)) for stem in stems)
     # Where any file could be a sample by itself, none may be passed over.
-    return given == len(stems) == 1 if inputs == 1 else given > 0
+    if inputs == 1:
+        return given == len(stems) == 1
+    return given > 0
 
 
-def _natural(path: Path) -> tuple[list[str | int], str]:
-    """Puts 2 before 10, whatever the locale."""
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """A sort key that puts 2 before 10, whatever the locale."""
     parts = re.split(r"([0-9]+)", path.name)
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
 
 
 def _stems(paths: list[Path]) -> list[str]:
-    """A file loses its suffix, unless its result could then be taken for a neighbour's."""
+    """Each file's name without its suffix, unless it could then be taken for a neighbour's."""
     uses = Counter(text for p in paths for text in {p.stem.casefold(), p.name.casefold()})
     return [p.stem if uses[p.stem.casefold()] == 1 and not p.is_dir() else p.name for p in paths]

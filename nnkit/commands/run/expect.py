@@ -1,4 +1,4 @@
-"""`--expect`: a call's outputs against values from files."""
+"""`--expect`: compare a call's outputs with values from files."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from nnkit.support.log import note_once
 from nnkit.support.text import count, listing, quote
 
 
-def compared(
+def compare_with_expected(
     tensors: Sequence[Tensor],
     outputs: Sequence[Any],
     expected: Mapping[Tensor, Value],
@@ -24,7 +24,10 @@ def compared(
     rtol: float | None,
     dequantize: bool,
 ) -> list[tuple[str, Difference]]:
-    """`outputs` are as the session returned them, whatever `dequantize` says."""
+    """Compare each output that has an expected value, and give each array's name and difference.
+
+    `outputs` are as the session returned them, whatever `dequantize` says.
+    """
 
     def checks(y: Tensor, name: str, found: Any, value: Value) -> Iterator[tuple[str, Difference]]:
         if isinstance(found, list) and isinstance(value, list) and len(found) == len(value) > 0:
@@ -35,8 +38,10 @@ def compared(
             found = real_values(y, found) if dequantize else found
             yield name, compare_arrays(found, wanted, atol, rtol)
         else:
-            got, wanted_kind = _kind(found), _kind(value)
-            summary = f"it is {got}" + f", and {wanted_kind} was expected" * (got != wanted_kind)
+            got, wanted_kind = _describe(found), _describe(value)
+            summary = f"it is {got}"
+            if got != wanted_kind:
+                summary += f", and {wanted_kind} was expected"
             yield name, Difference(got == wanted_kind, summary, atol or 0, rtol or 0)
 
     results = dict(zip(tensors, outputs, strict=True))
@@ -47,7 +52,7 @@ def compared(
     ]
 
 
-def _kind(value: Value) -> str:
+def _describe(value: Value) -> str:
     if isinstance(value, list):
         return f"a sequence of {count(len(value), 'array')}"
     return "an empty optional" if value is None else "an array"

@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
     signature_names: bool = False
 
     def __str__(self) -> str:
-        """The text that stamps are made from. An option with a default is in it only if set."""
+        """The text in a result's digest. An option with a default is in it only if it is set."""
         defaults = self._field_defaults
         options = [
             f"{name}={value!r}"
@@ -52,6 +52,8 @@ class Recipe(NamedTuple):
 
 
 class Reporting(NamedTuple):
+    """The options that decide how the outputs are shown and checked."""
+
     top: int | None
     labels: Labels | None
     atol: float | None
@@ -61,20 +63,23 @@ class Reporting(NamedTuple):
 
 
 class RunJob:
+    """A session with the options of one `nnkit run`, for each of that command's calls."""
+
     def __init__(
-        self, session: Session, origin: ModelSource, recipe: Recipe, reporting: Reporting
+        self, session: Session, source: ModelSource, recipe: Recipe, reporting: Reporting
     ) -> None:
         self.session, self.recipe, self.reporting = session, recipe, reporting
-        self.interface, self.origin = session.interface, origin
-        self.use = read_inputs.OptionUse(makes_up=recipe.random_seed is not None)
+        self.interface, self.source = session.interface, source
+        self.use = read_inputs.OptionUse(is_random=recipe.random_seed is not None)
         self._has_header = False
 
     def files(self) -> list[Path]:
         """What the command reads, beside its inputs."""
-        labels, origin = self.reporting.labels, self.origin
-        return [*origin.paths, *filter(None, [origin.path, labels.path if labels else None])]
+        labels, source = self.reporting.labels, self.source
+        return [*source.paths, *filter(None, [source.path, labels.path if labels else None])]
 
-    def outputs(self, values: Values) -> list[Any]:
+    def run(self, values: Values) -> list[Any]:
+        """Run the model on these values, and return its outputs."""
         recipe, session = self.recipe, self.session
         self.use.add(self.interface, values)
         if overridden := read_inputs.Given(values, []).overridden(self.interface):
@@ -94,7 +99,7 @@ class RunJob:
         )
         return session.run(inputs)
 
-    def named(self, outputs: list[Any]) -> dict[str, Array]:
+    def name_outputs(self, outputs: list[Any]) -> dict[str, Array]:
         arrays = report.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
         if self.reporting.labels:  # those that do not fit are refused before anything is written
             self.reporting.labels.by_output(arrays)
@@ -108,15 +113,20 @@ class RunJob:
         expected: Values,
         place: tuple[str, int | str] | None = None,
     ) -> bool:
-        """Whether they are as expected. `place` names a call among many: ("record", 3)."""
+        """Show the outputs, and return whether they are as expected.
+
+        `place` names a call among many: ("record", 3).
+        """
         tensors, how, dequantize = self.interface.outputs, self.reporting, self.recipe.dequantize
         labels = how.labels.by_output(arrays) if how.labels else {}
         names = report.name_pairs(self.interface)
         checks: Checks = []
         if expected:
-            from nnkit.commands.run.expect import compared
+            from nnkit.commands.run.expect import compare_with_expected
 
-            checks = compared(tensors, outputs, expected, how.atol, how.rtol, dequantize)
+            checks = compare_with_expected(
+                tensors, outputs, expected, how.atol, how.rtol, dequantize
+            )
         ok = all(difference.ok for _, difference in checks)
         if how.as_json:
             with_values = not (is_written or how.top)
@@ -129,7 +139,7 @@ class RunJob:
             write(
                 ok,
                 **dict([place] if place else []),
-                **self.machine(),
+                **self.backend_fields(),
                 outputs=rows,
                 expected=[
                     {"name": name, **vars(difference), **report.name_fields(name, names)}
@@ -141,7 +151,7 @@ class RunJob:
         sys.stdout.flush()
         return ok
 
-    def machine(self) -> dict[str, Any]:
+    def backend_fields(self) -> dict[str, Any]:
         return {
             "backend": self.recipe.backend,
             "device": self.session.device_name,

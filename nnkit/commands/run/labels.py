@@ -27,7 +27,7 @@ class Labels:
         self.path = Path(file)
         data = bytes(read_file(self.path))
         try:
-            self.names = _parsed(data.decode(json.detect_encoding(data)))
+            self.names = _parse_labels(data.decode(json.detect_encoding(data)))
         except UnicodeDecodeError:
             raise self._refusal("is not UTF-8 text", "save it as UTF-8") from None
         except ValueError as error:
@@ -36,7 +36,9 @@ class Labels:
 
     def by_output(self, arrays: Mapping[str, Array]) -> dict[str, Names]:
         """The names for each output that has as many classes. At least one must."""
-        sizes = {name: math.prod(y.shape[y.ndim > 1 :]) for name, y in arrays.items()}
+        sizes = {
+            name: math.prod(y.shape[1:]) if y.ndim > 1 else y.size for name, y in arrays.items()
+        }
         if matching := [name for name, size in sizes.items() if size == self.count]:
             return dict.fromkeys(matching, self.names)
         first = self.names.get(0, "")
@@ -55,7 +57,7 @@ class Labels:
         elif shorter:
             hint = f"remove the one that is no class; the first is {quote(first)}"
         found = series(
-            f"output {quote(name)} has {size:,} class{'es' * (size != 1)}"
+            f"output {quote(name)} has {size:,} {'class' if size == 1 else 'classes'}"
             for name, size in sizes.items()
         )
         raise self._refusal(f"has {count(self.count, 'label')}, and {found}", hint)
@@ -64,18 +66,18 @@ class Labels:
         return UsageError.of("labels", f"{quote(self.path)} {reason}", hint)
 
 
-def _parsed(text: str) -> Names:
-    """Raises ValueError, with the rest of a sentence about the file."""
+def _parse_labels(text: str) -> Names:
+    """Read labels in any form. Raises ValueError, with the rest of a sentence about the file."""
     # A vocabulary may start with "[PAD]" or "{", and is no JSON.
     is_document = re.match(r"""\s*((```|//|#).*\n\s*)?(\[\s*["'\[{\]]|\{\s*["'\d}])""", text)
-    names = _from_document(_document(text)) if is_document else _from_lines(text)
+    names = _from_document(_parse_document(text)) if is_document else _from_lines(text)
     if not any(names.values()) or min(names) < 0:
         raise ValueError("holds no labels")
     return names
 
 
 def _from_lines(text: str) -> Names:
-    """A blank line is a class without a name, since leaving it out would shift the others."""
+    """Read a label from each line. A blank one counts, as leaving it out would shift the rest."""
     lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
     matches = [re.fullmatch(r"(\d{1,9})[\s:,]+(.+)", line) for line in lines if line]
     numbered = {int(found[1]): found[2] for found in matches if found}
@@ -84,8 +86,8 @@ def _from_lines(text: str) -> Names:
     return dict(enumerate(lines))
 
 
-def _document(text: str) -> Any:
-    """JSON, or what Python prints for a list or a dict."""
+def _parse_document(text: str) -> Any:
+    """Parse JSON, or what Python prints for a list or a dict."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -101,17 +103,17 @@ def _from_document(document: Any) -> Names:
         holders = (document.get(key) for key in ("id2label", "labels", "names", "classes"))
         document = next((x for x in holders if isinstance(x, dict | list)), document)
     if isinstance(document, list):
-        return dict(enumerate(map(_name, document)))
+        return dict(enumerate(map(_label_text, document)))
     if isinstance(document, dict):
         if all(type(index) is int for index in document.values()):
-            return {index: _name(name) for name, index in document.items()}
+            return {index: _label_text(name) for name, index in document.items()}
         if all(str(index).isdecimal() for index in document):
-            return {int(index): _name(name) for index, name in document.items()}
+            return {int(index): _label_text(name) for index, name in document.items()}
     raise ValueError("does not say which index each label has")
 
 
-def _name(entry: Any) -> str:
-    """Keras has pairs such as ["n01440764", "tench"]."""
+def _label_text(entry: Any) -> str:
+    """The name in an entry, which Keras writes as a pair such as ["n01440764", "tench"]."""
     name = entry[-1] if isinstance(entry, list) and entry else entry
     if not isinstance(name, str | int | float):
         raise ValueError("holds a label that is not text")

@@ -101,21 +101,21 @@ def _writers(arrays: dict[str, Array]) -> dict[str, Writer]:
 
 
 def _contents(writers: dict[str, Writer], suffix: str) -> list[Writer]:
-    """One for each file."""
+    """A writer for each file."""
     return [partial(write_archive, writers)] if suffix == ".npz" else list(writers.values())
 
 
-def encoded(arrays: dict[str, Array], suffix: str) -> bytes:
+def encode(arrays: dict[str, Array], suffix: str) -> bytes:
     """The bytes of a .npy or a .npz file."""
     (write,) = _contents(_writers(arrays), suffix)
     write(buffer := BytesIO())
     return buffer.getvalue()
 
 
-def destination(
+def open_destination(
     target: str, outputs: int, inputs: Iterable[Path], as_json: bool
 ) -> Records | Files:
-    """Where `-o` points. It is checked before the model runs, so that no work is wasted."""
+    """Check where `-o` points, before the model runs, so that no work is wasted."""
     check_binary_target(target, "binary outputs", as_json)
     path = Path(target)
     with writing(path):

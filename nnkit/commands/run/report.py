@@ -69,7 +69,7 @@ def name_fields(key: str, pairs: Mapping[str, NamePair]) -> dict[str, str | None
     return pairs.get(key, NamePair(key))._asdict()
 
 
-def _listed(array: Array) -> Any:
+def _as_lists(array: Array) -> Any:
     """Floats as the shortest decimals that give the same values back."""
     if is_float(array.dtype) and array.dtype.itemsize < 8:
         return array.astype("float32").astype(str).astype(float).tolist()
@@ -85,17 +85,19 @@ def output_row(
 ) -> dict[str, Any]:
     from nnkit.analysis.statistics import statistics
 
-    row = {"name": name, "dtype": type_name(array.dtype), "shape": list(array.shape)}
+    row: dict[str, Any] = {
+        "name": name,
+        "dtype": type_name(array.dtype),
+        "shape": list(array.shape),
+    }
+    row |= vars(statistics(array))
     if with_values:  # an empty array's lists take room too
         lists = math.prod(itertools.takewhile(bool, array.shape))
         require_memory(64 * lists, f"listing the values of output {quote(name)}")
-    values = {"values": _listed(array)} if with_values else {}
-    return {
-        **row,
-        **vars(statistics(array)),
-        **values,
-        **({"top": _top(array, top, labels)} if top else {}),
-    }
+        row["values"] = _as_lists(array)
+    if top:
+        row["top"] = _top(array, top, labels)
+    return row
 
 
 def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list[dict[str, Any]]]:
@@ -108,7 +110,7 @@ def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list
     return [
         [
             {"index": i, "value": v, **({"label": labels.get(i, "")} if labels else {})}
-            for i, v in zip(order.tolist(), _listed(row[order]), strict=True)
+            for i, v in zip(order.tolist(), _as_lists(row[order]), strict=True)
         ]
         for row, order in zip(samples, chosen, strict=True)
     ]
@@ -120,16 +122,15 @@ def show_top(
     labels: Mapping[str, Mapping[int, str]] | None = None,
     show: Callable[..., None] = terminal.table,
 ) -> None:
-    """`labels` has the class names of some outputs."""
+    """Print each sample's largest values. `labels` has the class names of some outputs."""
     labels = labels or {}
-    rows = [
-        [name, str(sample), str(entry["index"]), terminal.number(entry["value"])]
-        + [entry.get("label", "")] * bool(labels)
-        for name, array in arrays.items()
-        for sample, entries in enumerate(_top(array, most, labels.get(name)))
-        for entry in entries
-    ]
-    show(rows, ["output", "sample", "index", "value"] + ["label"] * bool(labels), right=(1, 2))
+    rows, header = [], ["output", "sample", "index", "value"]
+    for name, array in arrays.items():
+        for sample, entries in enumerate(_top(array, most, labels.get(name))):
+            for entry in entries:
+                row = [name, str(sample), str(entry["index"]), terminal.number(entry["value"])]
+                rows.append([*row, entry.get("label", "")] if labels else row)
+    show(rows, [*header, "label"] if labels else header, right=(1, 2))
 
 
 def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.table) -> None:
@@ -138,17 +139,16 @@ def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.
     rows = []
     for name, array in arrays.items():
         found = statistics(array)
-        span = f"{terminal.number(found.min)} to {terminal.number(found.max)}"
-        odd = [
-            f"{n:,} {word}" for n, word in ((found.nan_count, "NaN"), (found.inf_count, "inf")) if n
-        ]
-        first = [terminal.number(value) for value in _listed(array.ravel()[:FIRST_VALUES])]
-        rows.append(
-            [
-                name,
-                type_name(array.dtype) + listing(array.shape),
-                ", ".join([span] * (found.min is not None) + odd) or "-",
-                " ".join(first + ["..."] * (array.size > FIRST_VALUES)),
-            ]
-        )
+        facts = []
+        if found.min is not None:
+            facts.append(f"{terminal.number(found.min)} to {terminal.number(found.max)}")
+        if found.nan_count:
+            facts.append(f"{found.nan_count:,} NaN")
+        if found.inf_count:
+            facts.append(f"{found.inf_count:,} inf")
+        first = [terminal.number(value) for value in _as_lists(array.ravel()[:FIRST_VALUES])]
+        if array.size > FIRST_VALUES:
+            first.append("...")
+        type_text = type_name(array.dtype) + listing(array.shape)
+        rows.append([name, type_text, ", ".join(facts) or "-", " ".join(first)])
     show(rows, ["output", "type", "range", "first values"])

@@ -29,9 +29,9 @@ def fingerprint(paths: Iterable[Path]) -> str | None:
 
 
 class ResultRecords:
-    """A small file for each result, so that runs side by side share none.
+    """What each result was made from, in a file of its own, so that parallel runs share none.
 
-    A stamp vouches for the result's own bytes too. Whatever a kill or a race leaves behind is
+    A record vouches for the result's own bytes too. Whatever a kill or a race leaves behind is
     therefore either right or done again.
     """
 
@@ -44,11 +44,11 @@ class ResultRecords:
         return self._results / FOLDER / digest(result.relative_to(self._results).as_posix())
 
     def source_of(self, result: Path) -> str | None:
-        """What it was made from, if it is still as nnkit wrote it."""
+        """The digest of what the result was made from, if it is still as nnkit wrote it."""
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-            stamp = json.loads(self._path(result).read_bytes())
-            if stamp["version"] == VERSION and stamp["result"] == fingerprint([result]):
-                return str(stamp["source"])
+            record = json.loads(self._path(result).read_bytes())
+            if record["version"] == VERSION and record["result"] == fingerprint([result]):
+                return str(record["source"])
         return None
 
     def results(self) -> list[Path]:
@@ -58,9 +58,9 @@ class ResultRecords:
 
     def write(self, result: Path, data: bytes, source: str) -> None:
         content = digest(hashlib.sha256(data).digest())
-        stamp = json.dumps({"version": VERSION, "source": source, "result": content})
+        record = json.dumps({"version": VERSION, "source": source, "result": content})
         with writing(result), whole_files() as create:
-            for path, text in ((self._path(result), stamp.encode()), (result, data)):
+            for path, text in ((self._path(result), record.encode()), (result, data)):
                 with create(path) as file:
                     file.write(text)
 

@@ -27,28 +27,31 @@ if TYPE_CHECKING:
 def run_records(
     job: RunJob, given: Values, wanted: Values, target: Records | Files | None, takes_rest: bool
 ) -> bool:
-    """Whether all was as expected. With `takes_rest`, a lone slot feeds every input still open."""
-    model, fed, checked = job.interface, _slots(given), _slots(wanted)
+    """Run each record, and return whether all outputs were as expected.
+
+    With `takes_rest`, a lone `-` feeds every input that is not given otherwise.
+    """
+    model, fed, checked = job.interface, _pending_tensors(given), _pending_tensors(wanted)
     if takes_rest and len(fed) == 1 and job.recipe.random_seed is None:
         fed += [x for x in model.inputs if x not in given and not _may_lack(x, model)]
         if len(fed) > 1:
             names = series(quote(x.name) for x in fed)
             note(f"each inference reads {len(fed)} arrays from standard input: {names}")
-    shares, ok = {y: _Shares(y, wanted[y]) for y in wanted if y not in checked}, True
-    for number, arrays in _read([*fed, *checked]):
+    from_files, ok = {y: _ExpectedOutput(y, wanted[y]) for y in wanted if y not in checked}, True
+    for number, arrays in _read_records([*fed, *checked]):
         with blamed_on(f"record {number}"):
-            outputs = job.outputs(given | dict(zip(fed, arrays, strict=False)))
+            outputs = job.run(given | dict(zip(fed, arrays, strict=False)))
             found = dict(zip(model.outputs, outputs, strict=True))
-            expected = {y: share.next_for(found[y]) for y, share in shares.items()}
+            expected = {y: each.next_for(found[y]) for y, each in from_files.items()}
             expected.update(zip(checked, arrays[len(fed) :], strict=True))
-            named = job.named(outputs)
+            named = job.name_outputs(outputs)
             if target:
                 target.add(named)
             ok &= job.report(outputs, named, target is not None, expected, ("record", number))
     if target:
         target.finish()
-    for share in shares.values():
-        share.check_used_up()
+    for each in from_files.values():
+        each.check_used_up()
     return ok
 
 
@@ -56,44 +59,45 @@ def _may_lack(x: Tensor, model: Interface) -> bool:
     return x.is_optional or x in model.optional
 
 
-def _slots(values: Values) -> list[Tensor]:
+def _pending_tensors(values: Values) -> list[Tensor]:
     return sorted(
         (x for x, v in values.items() if isinstance(v, PendingValue)), key=values.__getitem__
     )
 
 
-class _Shares:
+class _ExpectedOutput:
     """An expected output: one for all records, or a part for each, joined or stacked."""
 
-    def __init__(self, tensor: Tensor, whole: Value) -> None:
-        self._name, self._whole, self._used = tensor.name, whole, 0
+    def __init__(self, tensor: Tensor, value: Value) -> None:
+        self._name, self._value, self._used = tensor.name, value, 0
 
     def next_for(self, found: Any) -> Value:
-        whole, start = self._whole, self._used
-        if not (isinstance(whole, np.ndarray) and isinstance(found, np.ndarray)):
-            return whole
-        if whole.ndim < found.ndim or (whole.shape == found.shape and not start):
-            return whole
-        is_stacked = whole.ndim > found.ndim
+        value, start = self._value, self._used
+        if not (isinstance(value, np.ndarray) and isinstance(found, np.ndarray)):
+            return value
+        if value.ndim < found.ndim or (value.shape == found.shape and not start):
+            return value
+        is_stacked = value.ndim > found.ndim
         self._used += 1 if is_stacked else len(found)
-        part = whole[start : self._used]
+        part = value[start : self._used]
         return part[0, ...] if is_stacked and len(part) else part
 
     def check_used_up(self) -> None:
-        if self._used and self._used != len(self._whole):
+        if self._used and self._used != len(self._value):
             message = (
                 f"what is expected of output {quote(self._name)} has a first axis of "
-                f"{len(self._whole):,}, and the records make {self._used:,}"
+                f"{len(self._value):,}, and the records make {self._used:,}"
             )
             raise Error.of("stream", message, "check that the stream holds all its records, once")
 
 
-def _read(tensors: Sequence[Tensor]) -> Iterator[tuple[int, list[Value]]]:
+def _read_records(tensors: Sequence[Tensor]) -> Iterator[tuple[int, list[Value]]]:
     """Each inference's number, from 1, and an array for each tensor. It never waits for more."""
     stream = cast(BufferedReader, sys.stdin.buffer)
 
     def read(number: int, x: Tensor) -> Value:
-        with blamed_on(f"record {number}" + f" for {quote(x.name)}" * (len(tensors) > 1)):
+        which = f" for {quote(x.name)}" if len(tensors) > 1 else ""
+        with blamed_on(f"record {number}{which}"):
             if stream.peek(1):
                 return read_npy(stream, "standard input")
             if number == 1 and x is tensors[0]:
