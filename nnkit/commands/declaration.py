@@ -8,6 +8,7 @@ A command is a function, and each of its parameters is `Annotated` with an `Argu
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
@@ -117,6 +118,7 @@ class Command:
         return Caller(flags, {option.keyword for option in given})
 
 
+@cache
 def _signature(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function, eval_str=True).parameters
 

@@ -38,9 +38,10 @@ def _run(arguments: Sequence[str]) -> int:
     only_reads = name in ("inspect", "validate")
     if only_reads or (name == "run" and line.values["backend"] != "ref"):
         _import_numpy_without_threads()
-    if name == "run":
+    if name == "run":  # its imports too come before the collector starts
         import_module("nnkit.runtime.session")
-    if not only_reads:  # those two build a graph that they need to the end
+        import_module("nnkit.commands.run.inference")
+    if not only_reads:  # those two build a large graph and little garbage
         gc.freeze()
         gc.enable()
     return line.command.run(line.values, line.given)
