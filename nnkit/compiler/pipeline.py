@@ -14,11 +14,12 @@ from nnkit.compiler.passes.range_analysis import shorten_integers
 from nnkit.compiler.passes.sink_reshapes import sink_reshapes
 from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.compiler.schedule.schedule import has_kernel, rules_for, takes_epilogue
-from nnkit.graph.model import Graph
+from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.passes.layout import channels_last
 from nnkit.passes.qdq_to_integer import qdq_to_integer
+from nnkit.passes.run_passes import Pass, PassRunner
 from nnkit.passes.simplify import simplify
 from nnkit.passes.specialize import Specialized, specialize
 
@@ -26,23 +27,39 @@ from nnkit.passes.specialize import Specialized, specialize
 def optimize(
     graph: Graph, inputs: Sequence[Tensor | None], target: DeviceTraits, lenient: bool
 ) -> tuple[Specialized, Graph]:
-    """The graph split for these inputs, and its `ready` part as the scheduler should get it."""
-    found = specialize(
-        qdq_to_integer(graph), inputs, partial(has_kernel, rules=rules_for(target)), lenient
-    )
-    return found, _fused(found.ready, target)
+    """Split the graph for these inputs, and optimise its `ready` part for the scheduler."""
+    runner = PassRunner("compile")
+    runner.dump("imported", graph)
+    graph = runner.run(graph, [("qdq_to_integer", qdq_to_integer)])
+    found = specialize(graph, inputs, partial(has_kernel, rules=rules_for(target)), lenient)
+    runner.dump("specialize", found.ready)
+    return found, runner.run(found.ready, _passes(target))
 
 
-def _fused(graph: Graph, target: DeviceTraits) -> Graph:
-    nodes = [
-        replace(node, attrs={**node.attrs, "body": _fused(node.attrs["body"], target)})
-        if node.op == "Scan"
-        else node
-        for node in graph.nodes
-    ]
-    graph = use_int8_dot(keep_weights_packed(replace(graph, nodes=nodes)), target)
-    # Simplifying first lets padding join a convolution before a transpose comes between them.
-    graph = simplify(channels_last(fuse_attention(simplify(graph), target)))
+def _passes(target: DeviceTraits) -> list[Pass]:
+    """The passes that follow `specialize`, and so see fixed sizes."""
     can_end = partial(takes_epilogue, rules=rules_for(target))
-    graph = sink_reshapes(fuse_resize(graph, target), lambda node: can_end(node, ()))
-    return fuse_elementwise(fuse_qkv(shorten_integers(graph)), is_fusable, can_end)
+    return [
+        ("optimize_scan_bodies", partial(_optimize_scan_bodies, target=target)),
+        ("keep_weights_packed", keep_weights_packed),
+        ("use_int8_dot", partial(use_int8_dot, target=target)),
+        # Simplifying first lets padding join a convolution before a transpose comes between them.
+        ("simplify", simplify),
+        ("fuse_attention", partial(fuse_attention, target=target)),
+        ("channels_last", channels_last),
+        ("simplify", simplify),
+        ("fuse_resize", partial(fuse_resize, target=target)),
+        ("sink_reshapes", partial(sink_reshapes, takes_epilogue=lambda node: can_end(node, ()))),
+        ("shorten_integers", shorten_integers),
+        ("fuse_qkv", fuse_qkv),
+        ("fuse_elementwise", lambda graph: fuse_elementwise(graph, is_fusable, can_end)),
+    ]
+
+
+def _optimize_scan_bodies(graph: Graph, target: DeviceTraits) -> Graph:
+    def optimized(scan: Node) -> Node:
+        body = PassRunner("scan-body").run(scan.attrs["body"], _passes(target))
+        return replace(scan, attrs={**scan.attrs, "body": body})
+
+    nodes = [optimized(node) if node.op == "Scan" else node for node in graph.nodes]
+    return replace(graph, nodes=nodes)

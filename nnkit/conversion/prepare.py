@@ -2,27 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Dim, Shape, Symbolic, distinct
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.registry import Trait
 from nnkit.passes.annotate_types import annotate_types
-from nnkit.passes.decompose import decompose_operators, join_activations
+from nnkit.passes.decompose import decompose_operators
+from nnkit.passes.fuse_activations import fuse_hard_swish
 from nnkit.passes.layout import arrange
+from nnkit.passes.run_passes import Pass, PassRunner
 from nnkit.passes.simplify import simplify
 from nnkit.support.errors import NotSupported, Unsupported
-
-# Operators that would stand in the way of folding or of the layout, and that the target lacks.
-_ALWAYS_DECOMPOSED = ("BatchNormalization", "Dropout")
-_DECOMPOSED_FOR_LAST = (*_ALWAYS_DECOMPOSED, "GlobalAveragePool", "GlobalMaxPool")
-_DECOMPOSED_FOR_FIRST = (
-    *_ALWAYS_DECOMPOSED,
-    "circle.Softmax",
-    "circle.Slice",
-    "circle.StridedSlice",
-    "circle.Split",
-)
 
 
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
@@ -31,10 +24,10 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
     Each dynamic dimension of an input gets a symbol of its own, since exporters give one name to
     sizes that differ.
     """
-    lowered = importer_for(model).main()
-    given = {x: shape for x in lowered.inputs if (shape := shapes.get(x, x.shape)) is not None}
+    imported = importer_for(model).main()
+    given = {x: shape for x in imported.inputs if (shape := shapes.get(x, x.shape)) is not None}
     graph = annotate_types(
-        lowered, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient
+        imported, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient
     )
     return _with_outputs(graph, model.outputs)
 
@@ -52,13 +45,25 @@ def _clean(graph: Graph, last: bool) -> Graph:
         graphs = {name: _clean(g, last) for name, g in node.attrs.items() if isinstance(g, Graph)}
         return replace(node, attrs={**node.attrs, **graphs}) if graphs else node
 
-    graph = join_activations(replace(graph, nodes=[within(node) for node in graph.nodes]))
-    graph = simplify(
-        decompose_operators(graph, _DECOMPOSED_FOR_LAST if last else _DECOMPOSED_FOR_FIRST)
-    )
+    decomposed = Trait.DECOMPOSE_FOR_NHWC if last else Trait.DECOMPOSE_FOR_NCHW
+    passes: list[Pass] = [
+        ("fuse_hard_swish", fuse_hard_swish),
+        ("decompose_operators", partial(decompose_operators, trait=decomposed)),
+        ("simplify", simplify),
+        ("arrange", partial(_arrange_if_better, last=last)),
+        ("simplify", simplify),
+    ]
+    graph = replace(graph, nodes=[within(node) for node in graph.nodes])
+    runner = PassRunner("convert")
+    runner.dump("typed", graph)
+    return runner.run(graph, passes)
+
+
+def _arrange_if_better(graph: Graph, last: bool) -> Graph:
+    """Change the layout. A graph that has it already is kept if it has fewer transposes."""
     arranged = arrange(graph, last)
     in_layout = all(node.attrs.get("channels_last", last) == last for node in graph.nodes)
-    return simplify(min(arranged, graph, key=_transposes) if in_layout else arranged)
+    return min(arranged, graph, key=_transposes) if in_layout else arranged
 
 
 def _transposes(graph: Graph) -> int:
@@ -83,7 +88,7 @@ def _with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
 
 
 def _describe(y: Tensor, declared: Tensor) -> None:
-    """The output takes the declared names for itself and for its open sizes."""
+    """The output takes the declared names for itself and for its dynamic dimensions."""
 
     def size(found: Dim, named: Dim) -> Dim:
         is_named = isinstance(named, Symbolic) and named.name

@@ -22,9 +22,9 @@ from nnkit.ops.core.decompose import (
 )
 from nnkit.ops.core.errors import check_declared, run_error
 from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.core.traits import is_reshape
 from nnkit.ops.tensor.control_flow import chosen_branch
 from nnkit.ops.tensor.run_loops import LOOPS, RunBody
-from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.support.errors import RuleError
 from nnkit.support.host import require_more_memory
 
@@ -95,7 +95,7 @@ def evaluate(
         if result.is_static and result.dtype is not None:
             require_more_memory(result.size * result.dtype.itemsize, node.label)
     typed = Node(node.op, list(operands), results, node.attrs, origin=node.source)
-    if node.op in RESHAPES:
+    if is_reshape(node):
         return [Tensor.of(typed.operands[0].data.reshape(results[0].sizes))]
     if node.op == "Fused":
         return [Tensor.of(run_graph(node.attrs["body"], operands)[0].data, results[0].dtype)]

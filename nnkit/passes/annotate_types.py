@@ -1,4 +1,4 @@
-"""Give every tensor of a lowered graph its type, and fold what is known before the model runs.
+"""Give every tensor of an imported graph its type, and fold what is known before it runs.
 
 The result is a *typed graph*: its tensors, in subgraphs too, are new ones that carry their type,
 their shape as far as it is known, and their quantisation. Sizes may stay symbolic.
@@ -12,7 +12,9 @@ from nnkit.graph.dtypes import INT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_foldable, is_quantized
+from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.core.traits import has_trait
 from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.control_flow import chosen_branch
 from nnkit.passes.rewrite import MAX_FOLDED_AT_ONCE, fold, reshape_target
@@ -20,7 +22,6 @@ from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import InvalidModel, NotSupported, RuleError, Unsupported
 from nnkit.support.log import note
 
-_DEQUANTIZING = ("DequantizeLinear", "DequantizePacked")
 _BRANCHES = ("then_branch", "else_branch")
 
 
@@ -151,7 +152,7 @@ def _stands_for(x: Tensor, y: Tensor) -> bool:
 
 def _folded(node: Node, found: list[Tensor]) -> list[Tensor] | None:
     """The results as constants, unless a file would lose its quantisation or grow much by it."""
-    if node.op in _DEQUANTIZING or (
+    if has_trait(node, Trait.DEQUANTIZES) or (
         node.op == "Requantize" and node.operands[0].quant and not node.outputs[0].quant
     ):
         return None
@@ -176,7 +177,7 @@ def _folded(node: Node, found: list[Tensor]) -> list[Tensor] | None:
 
 
 def fix_target(node: Node) -> None:
-    """A computed shape with only one open size needs no computing."""
+    """Make a Reshape's computed shape a constant, if it has only one dynamic dimension."""
     target, shape = node.operands[1], node.outputs[0].shape
     if target.symbols is not None and shape is not None and (sizes := reshape_target(shape)):
         node.inputs[1], node.attrs = Tensor.of(sizes, target.dtype), {"allowzero": 0}

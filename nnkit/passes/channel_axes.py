@@ -10,31 +10,14 @@ from dataclasses import replace
 
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops import OPERATORS
+from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
-from nnkit.ops.math.reduce import REDUCTIONS
+from nnkit.ops.core.traits import aligns_operands, has_trait
 from nnkit.ops.tensor.shape import permutation, to_channels_first, to_channels_last
 from nnkit.support.log import note
 from nnkit.support.text import quote
 
 FIRST, LAST = 1, 3  # the channel axis of an image
-
-_ONLY_FIRST = (
-    "BatchNormalization InstanceNormalization GroupNormalization LRN GlobalAveragePool "
-    "GlobalMaxPool GlobalLpPool GridSample DeformConv RoiAlign MaxRoiPool MaxUnpool"
-)
-_ONLY_LAST = (
-    "circle.InstanceNorm circle.LocalResponseNormalization circle.L2Pool circle.SpaceToBatch "
-    "circle.BatchToSpace"
-)
-_FIXED = dict.fromkeys(_ONLY_FIRST.split(), FIRST) | dict.fromkeys(_ONLY_LAST.split(), LAST)
-_SAME_AXES = (
-    "Identity Cast Requantize QuantizeLinear DequantizeLinear DynamicQuantizeLinear "
-    "circle.FakeQuant Dropout Pad Slice circle.Slice circle.StridedSlice Split circle.Split Tile "
-    "circle.Reverse Resize Softmax LogSoftmax circle.Softmax circle.L2Normalization "
-    "LpNormalization ArgMax ArgMin "
-)
-_KEEP_AXES = {*REDUCTIONS, *_SAME_AXES.split()}
 
 
 def _is_4d(x: Tensor) -> bool:
@@ -52,10 +35,12 @@ def channel_axis(node: Node) -> int | None:
         if len(axes) != 2:
             axes = {axis for axis in range(1, 4) if x.dims[axis] != y.dims[axis]}
         return {(2, 3): FIRST, (1, 2): LAST}.get((min(axes), max(axes)) if axes else (0, 0))
-    return _FIXED.get(node.op)
+    if has_trait(node, Trait.CHANNELS_FIRST):
+        return FIRST
+    return LAST if has_trait(node, Trait.CHANNELS_LAST) else None
 
 
-def _links(node: Node) -> Iterator[tuple[Tensor, Tensor, Sequence[int]]]:
+def _related_tensors(node: Node) -> Iterator[tuple[Tensor, Tensor, Sequence[int]]]:
     """Pairs of tensors where axis i of the second is axis order[i] of the first."""
     if node.op == "If":
         for branch in node.subgraphs:
@@ -65,9 +50,9 @@ def _links(node: Node) -> Iterator[tuple[Tensor, Tensor, Sequence[int]]]:
         with suppress(Unknown):
             x, perm = node.operands[0], node.input(1)
             yield x, node.outputs[0], permutation(x.rank, perm)
-    elif OPERATORS[node.op].kind == "elementwise" or node.op in ("Concat", "Where"):
+    elif aligns_operands(node):
         yield from ((x, node.outputs[0], range(4)) for x in node.operands)
-    elif node.op in _KEEP_AXES or channel_axis(node):
+    elif has_trait(node, Trait.KEEPS_AXES) or channel_axis(node):
         yield from ((node.operands[0], y, range(4)) for y in node.outputs)
 
 
@@ -75,7 +60,7 @@ def channel_axes(graph: Graph) -> dict[Tensor, int]:
     """The channel axis of each image. The nearest spatial operator decides."""
     found = {node.operands[0]: axis for node in graph.walk() if (axis := channel_axis(node))}
     neighbours: dict[Tensor, list[tuple[Tensor, Sequence[int]]]] = {}
-    for a, b, order in (link for node in graph.walk() for link in _links(node)):
+    for a, b, order in (pair for node in graph.walk() for pair in _related_tensors(node)):
         if _is_4d(a) and _is_4d(b):
             neighbours.setdefault(b, []).append((a, order))
             neighbours.setdefault(a, []).append((b, [order.index(axis) for axis in range(4)]))

@@ -1,28 +1,25 @@
-"""Spell some operators of a typed graph in others, which the later passes and the formats know."""
+"""Decompose the operators of a typed graph that would stand in the way of folding or layout."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose, is_narrow
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait
 from nnkit.passes.annotate_types import fix_target
-from nnkit.passes.patterns import match_hard_swish
 from nnkit.passes.rewrite import Rewriter
 from nnkit.support.errors import RuleError
 
-_ONE_STEP = ("GlobalAveragePool", "GlobalMaxPool")  # their spelling has no intermediate to scale
 
-
-def decompose_operators(graph: Graph, ops: Collection[str]) -> Graph:
-    """An operator stays as it is where its decomposition needs more than is known."""
+def decompose_operators(graph: Graph, trait: Trait) -> Graph:
+    """Decompose the operators with this trait, except where that needs more than is known."""
     writer, read = Rewriter(), {*graph.readers(), *graph.state.values()}
     for node in graph.nodes:
         decomposed = None
-        if node.op in ops and _may_decompose(node):
+        if has_trait(node, trait) and _may_decompose(node):
             with suppress(Unknown, RuleError):
                 decomposed = _decomposed(replace(node, inputs=writer.operands(node)), read)
         if decomposed is None:
@@ -35,24 +32,9 @@ def decompose_operators(graph: Graph, ops: Collection[str]) -> Graph:
     return writer.finish(graph)
 
 
-def join_activations(graph: Graph) -> Graph:
-    """A hard swish that an exporter spelled out becomes the one operator that all formats have."""
-
-    def is_real(node: Node) -> bool:
-        return all(x.dtype is not None and x.dtype == FLOAT32 for x in node.outputs)
-
-    made_by = {y: node for y, node in graph.producers().items() if is_real(node)}
-
-    def joined(node: Node) -> Node:
-        x = match_hard_swish(node.outputs[0], made_by)
-        return node if x is None else Node("HardSwish", [x], node.outputs, origin=node.origin)
-
-    return replace(graph, nodes=[*map(joined, graph.nodes)]).pruned()
-
-
 def _may_decompose(node: Node) -> bool:
     found = {tensor.quant for tensor in (node.operands[0], *node.outputs)}
-    if node.op in _ONE_STEP:
+    if has_trait(node, Trait.DECOMPOSES_TO_ONE):
         return True
     if OPERATORS[node.op].kind == "moves":
         return len(found) == 1 and not any(quant and quant.per_channel for quant in found)

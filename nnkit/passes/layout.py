@@ -1,8 +1,9 @@
 """Go channels-last or channels-first, and cancel transposes.
 
 A Transpose is not performed but remembered. Operators that do not mind the order of axes then work
-on the untransposed tensor and pass the debt on, until another Transpose cancels it or some operator
-needs the real thing. Spatial operators ask for data in the chosen layout and leave such a debt.
+on the untransposed tensor and pass the pending transpose on, until another Transpose cancels it or
+some operator needs the real thing. Spatial operators ask for data in the chosen layout, and leave a
+pending transpose on their result.
 
 Sizes may be symbolic, and tensors quantised.
 """
@@ -17,17 +18,19 @@ from typing import Any
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops import OPERATORS
-from nnkit.ops.math.reduce import REDUCTIONS, reduced_axes
-from nnkit.ops.tensor.shape import RESHAPES, permutation, to_channels_first, to_channels_last
+from nnkit.ops.core.checks import first_operands
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import aligns_operands, has_trait
+from nnkit.ops.math.reduce import reduced_axes
+from nnkit.ops.tensor.shape import permutation, to_channels_first, to_channels_last
 from nnkit.ops.tensor.slice_gather_pad import gather_axes, static_pad_widths
 from nnkit.passes.channel_axes import FIRST, LAST, channel_axis, reordered
 from nnkit.passes.rewrite import Rewriter, reshape_target
 
 Order = tuple[int, ...]
 
-MAX_TRANSPOSED_AXES = 6  # LiteRT's limit; a debt is not passed on to a tensor of more
-_OPEN_SIZE = 64  # what a symbolic size counts as, where the largest operand is sought
+MAX_TRANSPOSED_AXES = 6  # LiteRT's limit; no transpose is left pending on more axes
+_DYNAMIC_SIZE = 64  # what a symbolic size counts as, where the largest operand is sought
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ class _LayoutWriter(Rewriter):
             self.stored[self.get(node.outputs[0])] = node.operands[0]
 
     def _pass_on(self, node: Node) -> bool:
-        x, y, operator = node.operands[0], node.outputs[0], OPERATORS[node.op]
+        x, y = node.operands[0], node.outputs[0]
         if node.op == "Transpose":
             pending, perm = self.pending(x), permutation(x.rank, node.input(1))
             if reordered(x, perm).quant != y.quant:
@@ -150,10 +153,10 @@ class _LayoutWriter(Rewriter):
             return axis == wrong and _resize(
                 self, node, _PendingTranspose(self.seen_as(x, order), _inverse(order))
             )
-        if operator.kind == "elementwise" or node.op in ("Cast", "Requantize", "Where", "Concat"):
+        if aligns_operands(node):
             return self._together(node)
-        rule = _BY_AXIS.get(node.op)
-        return x in self.deferred and rule is not None and rule(self, node, self.deferred[x])
+        rule = _rule_for(node) if x in self.deferred else None
+        return rule is not None and rule(self, node, self.deferred[x])
 
     def _to_wanted(self, rank: int) -> list[int]:
         return to_channels_last(rank) if self.last else to_channels_first(rank)
@@ -161,7 +164,7 @@ class _LayoutWriter(Rewriter):
     def _spatial(self, node: Node) -> bool:
         order = self._to_wanted(node.operands[0].rank)
         inputs = [self.seen_as(node.operands[0], order), *self.others(node)]
-        if node.op == "ConvTranspose" and (shape := (*inputs, None, None)[3]) is not None:
+        if node.op == "ConvTranspose" and (shape := first_operands(inputs, 4)[3]) is not None:
             inputs[3] = self.picked(shape, order)
         return self.redo(node, inputs, _inverse(order), channels_last=int(self.last))
 
@@ -172,12 +175,11 @@ class _LayoutWriter(Rewriter):
         return result
 
     def _together(self, node: Node) -> bool:
-        """All operands take the order of the largest, if that one is owed."""
+        """All operands take the order of the largest, if that one has a pending transpose."""
 
         def weight(x: Tensor) -> tuple[int, bool]:
-            return math.prod(
-                n if isinstance(n, int) else _OPEN_SIZE for n in x.dims
-            ), x in self.deferred
+            size = math.prod(n if isinstance(n, int) else _DYNAMIC_SIZE for n in x.dims)
+            return size, x in self.deferred
 
         rank = node.outputs[0].rank
         live = [x for x in node.operands if x.rank == rank and x.constant is None]
@@ -185,20 +187,22 @@ class _LayoutWriter(Rewriter):
         if largest not in self.deferred:
             return False
         order = self.deferred[largest].order
-        attrs = {"axis": order[node.attrs["axis"]]} if node.op == "Concat" else {}
+        attrs = {"axis": order[node.attrs["axis"]]} if has_trait(node, Trait.JOINS) else {}
         operands = [old and self.seen_as(old, _inverse(order)) for old in node.inputs]
         return self.redo(node, operands, order, **attrs)
 
 
+# A rule emits the node on the untransposed tensor, and returns whether it could.
+_Rule = Callable[[_LayoutWriter, Node, _PendingTranspose], bool]
+
+
 def _along_axis(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+    axis, end = node.attrs["axis"], len(pending.order) - 1
+    leaves_the_end = axis in (-1, end) and pending.order[end] != end
+    if leaves_the_end and has_trait(node, Trait.BEST_ON_LAST_AXIS):
+        return False
     inputs = [pending.base, *writer.others(node)]
-    return writer.redo(node, inputs, pending.order, axis=pending.order[node.attrs["axis"]])
-
-
-def _softmax(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
-    """It is at its best on the last axis, and Circle has it on no other."""
-    axis, end = node.attrs["axis"] % len(pending.order), len(pending.order) - 1
-    return (axis != end or pending.order[end] == end) and _along_axis(writer, node, pending)
+    return writer.redo(node, inputs, pending.order, axis=pending.order[axis])
 
 
 def _gather(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
@@ -218,7 +222,7 @@ def _linear_quantization(writer: _LayoutWriter, node: Node, pending: _PendingTra
 
 
 def _slice(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
-    _, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
+    _, starts, ends, axes, steps = map(node.input, range(5))
     assert starts is not None
     moved = [pending.order[axis] for axis in (axes.ints() if axes else range(starts.size))]
     starts, ends, steps = (old and writer.get(old) for old in (starts, ends, steps))
@@ -226,7 +230,7 @@ def _slice(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> boo
 
 
 def _pad(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
-    _, pads, value, axes = (*node.inputs, None, None)[:4]
+    _, pads, value, axes = map(node.input, range(4))
     if pads is None or pads.constant is None:
         return False
     widths = static_pad_widths(len(pending.order), pads, axes)
@@ -265,7 +269,7 @@ def _reduce(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bo
     return writer.redo(node, [pending.base, axes], order, noop_with_empty_axes=int(not gone))
 
 
-def _extreme(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
+def _reduce_axis(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> bool:
     axis = node.attrs["axis"] % len(pending.order)
     order = pending.order if node.attrs["keepdims"] else _remaining(pending.order, [axis])
     return writer.redo(node, [pending.base], order, axis=pending.order[axis])
@@ -319,14 +323,23 @@ def _instance_norm(writer: _LayoutWriter, node: Node, pending: _PendingTranspose
     return writer.redo(twin, [pending.base, *writer.others(node)], pending.order)
 
 
-_BY_AXIS: dict[str, Callable[[_LayoutWriter, Node, _PendingTranspose], bool]] = {
-    **dict.fromkeys(("Resample", "Split", "LpNormalization"), _along_axis),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _linear_quantization),
-    **dict.fromkeys(("InstanceNormalization", "circle.InstanceNorm"), _instance_norm),
-    **dict.fromkeys(("ArgMax", "ArgMin"), _extreme),
-    **dict.fromkeys(REDUCTIONS, _reduce),
-    **dict.fromkeys(RESHAPES, _reshape),
+def _rule_for(node: Node) -> _Rule | None:
+    by_trait = (rule for trait, rule in _BY_TRAIT.items() if has_trait(node, trait))
+    return _BY_NAME.get(node.op) or next(by_trait, None)
+
+
+_BY_TRAIT: dict[Trait, _Rule] = {
+    Trait.ALONG_AXIS: _along_axis,
+    Trait.REDUCES: _reduce,
+    Trait.REDUCES_AXIS: _reduce_axis,
+    Trait.RESHAPE: _reshape,
+}
+# Operators whose operands or attributes name axes in a way of their own.
+_BY_NAME: dict[str, _Rule] = {
+    "QuantizeLinear": _linear_quantization,
+    "DequantizeLinear": _linear_quantization,
+    "InstanceNormalization": _instance_norm,
+    "circle.InstanceNorm": _instance_norm,
     "Gather": _gather,
     "Pad": _pad,
     "Resize": _resize,

@@ -12,8 +12,9 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.ops.core.decompose import is_foldable
 from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.core.traits import is_reshape
 from nnkit.ops.interpreter import evaluate
-from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.passes.patterns import Match, Pattern, match
 from nnkit.support.disk_cache import digest
 
 MAX_FOLDED_AT_ONCE = 4096  # elements
@@ -89,15 +90,15 @@ class Editor(Rewriter):
         self.made_by.update(dict.fromkeys(node.outputs, node))
         return super().append(node)
 
-    def op_of(self, x: Tensor) -> str:
-        return self.made_by[x].op if x in self.made_by else ""
+    def match(self, pattern: Pattern, root: Node | Tensor) -> Match | None:
+        return match(pattern, root, self.made_by.get, self.readers)
 
     def only_for_one(self, x: Tensor) -> Node | None:
         """The node that makes x, if x is read just once."""
         return self.made_by.get(x) if len(self.readers.get(x, ())) <= 1 else None
 
     def before_reshapes(self, x: Tensor) -> Tensor:
-        while self.op_of(x) in RESHAPES:
+        while is_reshape(self.made_by.get(x)):
             x = self.made_by[x].operands[0]
         return x
 

@@ -282,10 +282,10 @@ def _symbolic(node: Node, operands: list[Tensor | None], results: list[Tensor]) 
         values = [result.data for result in evaluate(node, moved)]
     else:
         raise Unknown
-    return [_typed(value, result) for value, result in zip(values, results, strict=True)]
+    return [_from_values(value, result) for value, result in zip(values, results, strict=True)]
 
 
-def _typed(values: Any, result: Tensor) -> Tensor:
+def _from_values(values: Any, result: Tensor) -> Tensor:
     if result.type == BOOL and all(isinstance(value, bool) for value in values.flat):
         return Tensor.of(values, BOOL)
     if result.type.kind != "i" or result.type.itemsize < 4 or result.size > MAX_TRACKED_VALUES:

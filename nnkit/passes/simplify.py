@@ -1,7 +1,7 @@
 """Local rewrites that save work.
 
 Batch normalisation goes into weights, padding into convolutions, and a layer normalisation that an
-exporter spelled out becomes one node again. Sizes may be symbolic, and tensors quantised.
+exporter decomposed becomes one node again. Sizes may be symbolic, and tensors quantised.
 """
 
 from collections.abc import Callable
@@ -14,9 +14,10 @@ import numpy as np
 from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.ops.core.traits import is_reshape
 from nnkit.ops.tensor.slice_gather_pad import static_pad_widths, zero_like
-from nnkit.passes.fuse_norms import match_norm
+from nnkit.passes.fuse_norms import fuse_norm
+from nnkit.passes.patterns import Const, Op, Var, is_unquantized, match
 from nnkit.passes.rewrite import Rewriter, reshape_target
 
 
@@ -42,9 +43,9 @@ class _Simplifier(Rewriter):
         self, node: Node, op: str, inputs: list[Tensor | None], attrs: dict[str, Any]
     ) -> Tensor:
         """Emit another operator with the node's result."""
-        return self.append(Node(op, inputs, [replace(node.outputs[0])], attrs, origin=self.origin))[
-            0
-        ]
+        y = replace(node.outputs[0])
+        self.append(Node(op, inputs, [y], attrs, origin=self.origin))
+        return y
 
     def producer(self, tensor: Tensor) -> Node | None:
         """The node that makes `tensor`, if nothing else needs it."""
@@ -52,9 +53,10 @@ class _Simplifier(Rewriter):
 
     def visit(self, node: Node) -> None:
         self.origin, result = node.source, None
-        for rule in _RULES.get(node.op, ()):
+        rules = [_one_reshape] if is_reshape(node) else _RULES.get(node.op, [])
+        current = Node(node.op, self.operands(node), node.outputs, node.attrs) if rules else node
+        for rule in rules:
             with suppress(Unknown):
-                current = Node(node.op, self.operands(node), node.outputs, node.attrs)
                 result = result or rule(self, current)
         if result is None:
             self.copy(node)
@@ -70,28 +72,36 @@ def _filter_axis(layer: Node) -> int | None:
         return int(not attrs["transB"]) if attrs["alpha"] == attrs["beta"] == 1 else None
     if layer.op == "ConvTranspose":
         return 1 if attrs["group"] == 1 else None
-    return 0 if layer.op in ("Conv", "circle.FullyConnected") else None
+    return 0
+
+
+_WEIGHTED = Var(), Const(), ...
+_LAYER = (
+    Op("Conv", *_WEIGHTED)
+    | Op("ConvTranspose", *_WEIGHTED)
+    | Op("Gemm", *_WEIGHTED)
+    | Op("circle.FullyConnected", *_WEIGHTED)
+)
+_PER_CHANNEL = Const()
+_SCALED_LAYER = _LAYER * _PER_CHANNEL | _LAYER + _PER_CHANNEL
 
 
 def _into_weights(writer: _Simplifier, node: Node) -> Tensor | None:
     """A constant factor or term for each channel joins the layer before it."""
-    x, other = node.operands
-    x, other = (other, x) if x.constant is not None else (x, other)
-    layer = writer.producer(x)
-    if layer is None or other.constant is None or (own := _filter_axis(layer)) is None:
+    found = match(_SCALED_LAYER, node, writer.producer, only=is_unquantized)
+    if found is None:
         return None
-    data, weights, bias = (*layer.inputs, None)[:3]
-    assert weights is not None
+    x, other = found[_LAYER], found[_PER_CHANNEL]
+    layer = writer.made_by[x]
+    if (own := _filter_axis(layer)) is None:
+        return None
+    (data, weights), bias = layer.operands[:2], layer.input(2)
     filters, axis = weights.sizes[own], -1 if layer.attrs.get("channels_last", 1) else 1 - x.rank
     if other.size != 1 and (other.rank < -axis or not other.size == other.sizes[axis] == filters):
         return None
     if other.rank > x.rank or not is_float(x.type) or is_narrow_float(x.type):
         return None
-    if any(tensor.quant for tensor in (*layer.operands, other, *node.outputs)):
-        return None
-    if any(operand and operand.constant is None for operand in (weights, bias)):
-        return None
-    if not np.isfinite(other.data).all():
+    if (bias and bias.constant is None) or not np.isfinite(other.data).all():
         return None
     writer.origin = layer.origin
     each = Tensor.of(np.broadcast_to(other.data.ravel(), [filters]))
@@ -118,7 +128,7 @@ def _zeros_added(node: Node) -> tuple[Tensor, list[tuple[int, int]]] | None:
             return x, [ends if i == axis else (0, 0) for i in range(y.rank)]
     if node.op == "Pad" and node.attrs["mode"] == "constant":
         x, pads = node.operands[:2]
-        value, axes = (*node.inputs, None, None)[2:4]
+        value, axes = node.input(2), node.input(3)
         if pads.constant and x.quant == y.quant and _is_zero(value or zero_like(y), y):
             return x, static_pad_widths(y.rank, pads, axes)
     return None
@@ -147,7 +157,7 @@ def _one_reshape(writer: _Simplifier, node: Node) -> Tensor | None:
     """Of two reshapes in a row only the second counts, and that only if it changes the shape."""
     x, y = node.operands[0], node.outputs[0]
     before = writer.made_by.get(x)
-    first = before.operands[0] if before and before.op in RESHAPES else x
+    first = before.operands[0] if before and is_reshape(before) else x
     if not first.quant == x.quant == y.quant or y.is_container:
         return None
     if first.shape == y.dims:
@@ -168,13 +178,7 @@ def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
 
 
 def _standardize(writer: _Simplifier, node: Node) -> Tensor | None:
-    found = match_norm(node, writer.made_by)
-    if found is None:
-        return None
-    y = writer.op("Standardize", found.x, **found.attrs)
-    for op, operand in found.then:
-        y = writer.op(op, y, operand)
-    return y
+    return fuse_norm(writer, node, writer.made_by.get)
 
 
 _RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {
@@ -184,5 +188,4 @@ _RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {
     "Div": [_standardize],
     "Conv": [_absorb_padding],
     "Pow": [_small_power],
-    **{op: [_one_reshape] for op in RESHAPES},
 }

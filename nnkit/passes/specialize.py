@@ -88,7 +88,7 @@ def _is_idle_cast(node: Node) -> bool:
 
 
 class _NeedsHost(Exception):
-    """The model's node that is being spelled out cannot be part of a plan."""
+    """The model's node that is being decomposed cannot be part of a plan."""
 
 
 class _Specializer(Rewriter):
@@ -149,7 +149,7 @@ class _Specializer(Rewriter):
                 return self._leave(node, self.host, self.hosted)
             return self._leave(node, self.later, self.put_off)
         try:
-            return self.bind(node, self._lower_node(node))
+            return self.bind(node, self._specialize_node(node))
         except (_NeedsHost, Unknown):
             return self._leave(node, self.host, self.hosted)
 
@@ -157,7 +157,7 @@ class _Specializer(Rewriter):
         nodes.append(replace(node, inputs=[x and self.for_later(x) for x in node.inputs]))
         outputs.update(node.outputs)
 
-    def _lower_node(self, node: Node) -> list[Tensor]:
+    def _specialize_node(self, node: Node) -> list[Tensor]:
         self.origin, operands = node.source, self.operands(node)
         results = infer_node(node, operands)
         if node.op == "Loop":

@@ -55,7 +55,7 @@ def test_shape_arithmetic_and_constants_fold_away():
 
 
 @pytest.mark.parametrize("name", ["layer", "RMS"])
-def test_a_spelled_out_normalisation_is_one_kernel(name):
+def test_a_decomposed_normalisation_is_one_kernel(name):
     assert optimized(cases.table()[f"layers: spelled-out {name} norm"]) == ["Standardize+Mul"]
 
 

@@ -1,4 +1,4 @@
-"""What the spelled-out parts of a transformer become, and that near misses stay as they are."""
+"""What the decomposed parts of a transformer become, and that near misses stay as they are."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from helpers.case import Const, assert_same, const, data
 from helpers.launches import AVX2, kernels, operators, optimized
 from helpers.models.circle_nets import CircleNet
 from helpers.models.onnx_nets import OnnxNet, onnx_op
-from helpers.models.transformers import Spelling, circle_attention, real
+from helpers.models.transformers import AttentionVariant, circle_attention, real
 
 from nnkit.compiler.passes import fuse_attention
 from nnkit.graph.tensor import Tensor
@@ -26,7 +26,7 @@ def interpreted(graph, case):
 
 
 class Norms:
-    """Each public method spells a normalisation, in the operators of either format."""
+    """Each public method writes a normalisation, in the operators of either format."""
 
     def __init__(self, op, x, mean):
         self.op, self.x, self.mean = op, x, mean
@@ -90,7 +90,7 @@ class Norms:
         return self.op("Sub", scaled, self.op("Mul", self.centre, inverse))
 
 
-def onnx_norm(spelling, axis=-1, keepdims=1, shape=(2, 12, 12)):
+def onnx_norm(variant, axis=-1, keepdims=1, shape=(2, 12, 12)):
     net = OnnxNet()
 
     def op(name, *operands):
@@ -104,10 +104,10 @@ def onnx_norm(spelling, axis=-1, keepdims=1, shape=(2, 12, 12)):
         return net.op("ReduceMean", x, const([axis]), keepdims=keepdims)
 
     x = net.op("Cast", data(*shape) + 1, to=1)
-    return net.case(getattr(Norms(op, x, mean), spelling)())
+    return net.case(getattr(Norms(op, x, mean), variant)())
 
 
-def circle_norm(spelling):
+def circle_norm(variant):
     net, names = CircleNet(), {"SquaredDifference": "SQUARED_DIFFERENCE", "Max": "MAXIMUM"}
 
     def op(name, *operands):
@@ -118,14 +118,14 @@ def circle_norm(spelling):
         y = net.op("MEAN", x, const([2], "int32"), options="ReducerOptions", keepDims=False)
         return net.op("RESHAPE", y, const([2, 12, 1], "int32"))
 
-    return net.case(getattr(Norms(op, net.operand(data(2, 12, 12) + 1), mean), spelling)())
+    return net.case(getattr(Norms(op, net.operand(data(2, 12, 12) + 1), mean), variant)())
 
 
 @pytest.mark.parametrize("form", [onnx_norm, circle_norm])
-@pytest.mark.parametrize("spelling", [name for name in vars(Norms) if name[0] != "_"])
-def test_a_normalisation_is_one_kernel(form, spelling):
-    case = form(spelling)
-    if spelling.startswith("miss"):
+@pytest.mark.parametrize("variant", [name for name in vars(Norms) if name[0] != "_"])
+def test_a_normalisation_is_one_kernel(form, variant):
+    case = form(variant)
+    if variant.startswith("miss"):
         assert "standardize" not in kernels(case)
     else:
         assert kernels(case) == ["standardize"]
@@ -164,17 +164,17 @@ def test_a_reshape_stays_where_an_operand_would_no_longer_broadcast():
 @pytest.mark.parametrize("scale", ["after", "before", "split", "none"])
 @pytest.mark.parametrize("mask", ["padding", "causal", "none"])
 def test_attention_is_one_launch_with_no_transposes(scale, mask):
-    spelling = Spelling(scale=scale, mask=mask, groups=2, guarded=True)
-    assert kernels(spelling.case(data)) == ["attention"]
-    assert kernels(replace(spelling, queries=1).case(data)) == ["attention_row"]
+    variant = AttentionVariant(scale=scale, mask=mask, groups=2, guarded=True)
+    assert kernels(variant.case(data)) == ["attention"]
+    assert kernels(replace(variant, queries=1).case(data)) == ["attention_row"]
 
 
 def test_three_projections_are_one_product():
-    net, spelling = OnnxNet(), Spelling(keys=7, groups=2)
+    net, variant = OnnxNet(), AttentionVariant(keys=7, groups=2)
     x = net.input(data(2, 7, 8))
     q, k, v = (net.op("MatMul", x, Const(data(8, units) / 3)) for units in (20, 10, 12))
     q, v = net.op("Add", Const(data(20)), q), net.op("Add", v, Const(data(12)))
-    case = net.case(spelling.build(net, data, q, k, v)[0])
+    case = net.case(variant.build(net, data, q, k, v)[0])
     assert kernels(case) == ["matmul", "attention"]
     agrees(case)
 
@@ -198,8 +198,8 @@ def test_attention_operators_fuse_through_their_decompositions(queries):
 
 
 def test_near_misses_of_attention(monkeypatch):
-    net, spelling = OnnxNet(), Spelling()
-    shown = net.case(*spelling.build(net, data, *map(net.input, spelling.inputs(data))))
+    net, variant = OnnxNet(), AttentionVariant()
+    shown = net.case(*variant.build(net, data, *map(net.input, variant.inputs(data))))
     assert "FusedAttention" not in operators(shown)
 
     def between(middle):
@@ -218,9 +218,9 @@ def test_near_misses_of_attention(monkeypatch):
     assert "FusedAttention" in between(lambda net, scores: net.op("Softmax", scores))
     assert "FusedAttention" not in between(lambda net, scores: net.op("Softmax", scores, axis=1))
     assert "FusedAttention" not in between(refilled) + between(over_both_axes)
-    assert "FusedAttention" not in operators(spelling.case(data), replace(AVX2, kind="gpu"))
+    assert "FusedAttention" not in operators(variant.case(data), replace(AVX2, kind="gpu"))
     monkeypatch.setattr(fuse_attention, "FUSES_ATTENTION", False)
-    assert "FusedAttention" not in operators(spelling.case(data))
+    assert "FusedAttention" not in operators(variant.case(data))
 
 
 def guarded_softmax(net, scores, guard):
@@ -255,5 +255,5 @@ def test_attention_on_numbers_that_are_not_finite(queries, guard):
 
 
 def test_the_decomposition_of_fused_attention():
-    case = Spelling(groups=2, mask="where", guarded=True, capped=True).case(data)
+    case = AttentionVariant(groups=2, mask="where", guarded=True, capped=True).case(data)
     assert_same(interpreted(optimized(case), case), case.answer())

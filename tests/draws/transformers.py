@@ -1,15 +1,15 @@
-"""Spelled-out attention, and products with weights that stay packed."""
+"""Decomposed attention, and matmuls with weights that stay packed."""
 
 import ml_dtypes
 import numpy as np
 from helpers.case import Const
 from helpers.models.onnx_nets import OnnxNet
-from helpers.models.transformers import Spelling
+from helpers.models.transformers import AttentionVariant
 
 
 def draw_spelled_out_attention(dice):
     groups = dice.int(1, 3)
-    return Spelling(
+    return AttentionVariant(
         batch=dice.int(1, 2),
         heads=groups * dice.one(1, 1, 3),
         groups=groups,

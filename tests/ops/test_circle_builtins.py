@@ -1,4 +1,4 @@
-"""What the table of cases cannot say of Circle's builtins: refusals, open sizes and chance."""
+"""What the table of cases cannot say of Circle's builtins: refusals, dynamic sizes, randomness."""
 
 from dataclasses import replace
 
@@ -70,7 +70,7 @@ def test_what_is_not_implemented_is_refused(words):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_sizes_may_be_left_open(name):
+def test_sizes_may_be_dynamic(name):
     model = CASES[name].load()
     for tensor in model.inputs:
         tensor.shape = unknown_shape(tensor.rank)
@@ -98,7 +98,7 @@ def test_multinomial_follows_the_logits():
     assert case.in_numpy().run("ref")[0].tolist() == [[1] * 3, [0] * 3]
 
 
-def test_an_open_size_is_followed_through_slices_of_a_shape():
+def test_a_dynamic_dimension_is_followed_through_slices_of_a_shape():
     net = CircleNet()
     image = net.operand(data(2, 3, 4), shapeSignature=[-1, 3, 4])
     shape = net.op("REVERSE_V2", net.op("SHAPE", image, out="int32"), ints(0), out="int32")

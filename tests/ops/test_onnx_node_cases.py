@@ -26,7 +26,7 @@ MISSED = {
     r"averagepool_3d.*large_count_include_pad_is_1_ceil_mode_is_True": (
         "it expects other divisors where a window overhangs; onnxruntime agrees with nnkit"
     ),
-    r"attention_4d_causal_fp16_expanded": "float16 is rounded at each spelled-out step",
+    r"attention_4d_causal_fp16_expanded": "float16 is rounded at each decomposed step",
     r"logsoftmax_small_log_probability.*expanded(_ver18)?$": "that body rounds 1 + tiny to 1",
 }
 MISSED_WHEN_COMPILED = {

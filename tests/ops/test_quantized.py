@@ -18,19 +18,19 @@ def test_ref_gives_what_litert_does(make):
         assert_same(case.run("ref"), case.answer())
 
 
-def byte(*shape, scale=0.1, zero_point=0, axis=0):
+def int8(*shape, scale=0.1, zero_point=0, axis=0):
     return Q(data(*shape, dtype="int8"), scale, zero_point, axis)
 
 
 OUT = Q("int8", 0.1)
 REFUSED = {
     "its output has the scale 1/256": circle_op(
-        "SOFTMAX", byte(4), out=OUT, options="SoftmaxOptions", beta=1.0
+        "SOFTMAX", int8(4), out=OUT, options="SoftmaxOptions", beta=1.0
     ),
-    "not supported on quantised tensors": circle_op("SIN", byte(4), out=OUT),
-    "a scale for each channel": circle_op("TANH", byte(2, scale=[0.1, 0.2]), out=OUT),
-    "no zero point": circle_op("FULLY_CONNECTED", data(1, 2), byte(3, 2, zero_point=5)),
-    "too far apart": circle_op("MUL", byte(2), byte(2), out=Q("int8", 1e-20)),
+    "not supported on quantised tensors": circle_op("SIN", int8(4), out=OUT),
+    "a scale for each channel": circle_op("TANH", int8(2, scale=[0.1, 0.2]), out=OUT),
+    "no zero point": circle_op("FULLY_CONNECTED", data(1, 2), int8(3, 2, zero_point=5)),
+    "too far apart": circle_op("MUL", int8(2), int8(2), out=Q("int8", 1e-20)),
     "sums of 70,000 products": circle_op(
         "FULLY_CONNECTED",
         Q(np.zeros((1, 70_000), "int16"), 0.1),
@@ -41,6 +41,6 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("words", REFUSED)
-def test_a_form_with_no_exact_spelling_is_refused(words, backend):
+def test_a_form_with_no_exact_decomposition_is_refused(words, backend):
     with pytest.raises(nnkit.Unsupported, match=words):
         REFUSED[words].run(backend)

@@ -11,7 +11,7 @@ from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.validation.validate import check
 
 
-def grid(scale, zero, dtype="uint8"):
+def params(scale, zero, dtype="uint8"):
     return const(scale, "float32"), const(zero, dtype)
 
 
@@ -39,31 +39,31 @@ class Layer:
         self.weights //= 2
         scales = dice.rng.uniform(0.002, 0.004, many).astype("float32")
         self.x_grid, self.y_grid = (
-            grid(s, dice.data(dtype=dtype) // 2, dtype) for s in (0.07, 0.1)
+            params(s, dice.data(dtype=dtype) // 2, dtype) for s in (0.07, 0.1)
         )
-        self.weights_grid = grid(scales, np.zeros(many), "int8")
+        self.weights_params = params(scales, np.zeros(many), "int8")
         self.bias = None if op == "MatMul" else const(dice.ints(units, -9000, 9000), "int32")
         self.bias_scale = Const(scales * np.float32(0.07))
 
     def real(self, net, bias=None):
         x = net.op("DequantizeLinear", self.x, *self.x_grid)
         weights = net.op(
-            "DequantizeLinear", Const(self.weights), *self.weights_grid, axis=self.axis
+            "DequantizeLinear", Const(self.weights), *self.weights_params, axis=self.axis
         )
         if self.bias and not bias:
             bias = net.op("DequantizeLinear", self.bias, self.bias_scale, axis=0)
-        return net.op(self.op, x, weights, *[bias] * bool(bias), **self.attrs)
+        return net.op(self.op, x, weights, *([bias] if bias else []), **self.attrs)
 
     def qdq(self):
         net = OnnxNet()
         return net.case(net.op("QuantizeLinear", self.real(net), *self.y_grid))
 
     def fused(self):
-        net, sides = OnnxNet(), (self.x, *self.x_grid, Const(self.weights), *self.weights_grid)
+        net, sides = OnnxNet(), (self.x, *self.x_grid, Const(self.weights), *self.weights_params)
         if self.op == "Gemm":
             attrs = {**self.attrs, "domain": "com.microsoft"}
             return net.case(net.op("QGemm", *sides, self.bias, *self.y_grid, **attrs))
-        bias = [self.bias] * bool(self.bias)
+        bias = [self.bias] if self.bias else []
         return net.case(net.op(f"QLinear{self.op}", *sides, *self.y_grid, *bias, **self.attrs))
 
 
@@ -97,7 +97,7 @@ def test_a_bias_in_another_unit_is_added_as_floats():
 def test_a_relu_goes_only_if_quantising_does_its_work(zero, stays):
     net = OnnxNet()
     y = net.op("Relu", Layer(Dice(3), "Conv").real(net))
-    case = net.case(net.op("QuantizeLinear", y, *grid(0.1, zero)))
+    case = net.case(net.op("QuantizeLinear", y, *params(0.1, zero)))
     assert ("Relu" in rewritten(case)) == stays
     (found,), (expected,) = case.run("cpu"), case.answer()
     assert found.min() == zero and abs(found.astype(int) - expected).max() <= 1
@@ -105,19 +105,19 @@ def test_a_relu_goes_only_if_quantising_does_its_work(zero, stays):
 
 def test_weights_with_scales_along_the_sum_stay_floats():
     net = OnnxNet()
-    x = net.op("DequantizeLinear", data(2, 3, dtype="uint8"), *grid(0.1, 5))
+    x = net.op("DequantizeLinear", data(2, 3, dtype="uint8"), *params(0.1, 5))
     codes = Const(data(3, 3, dtype="int8"))
-    weights = net.op("DequantizeLinear", codes, *grid([1, 2, 3], [0, 0, 0], "int8"), axis=0)
+    weights = net.op("DequantizeLinear", codes, *params([1, 2, 3], [0, 0, 0], "int8"), axis=0)
     case = net.case(net.op("MatMul", x, weights))
     assert "MatMul" in rewritten(case)
     assert_same(case.run("cpu"), case.answer())
 
 
 def test_weights_that_the_graph_quantises_and_transposes():
-    net, own = OnnxNet(), grid([0.02, 0.03], [3, -1], "int8")
+    net, own = OnnxNet(), params([0.02, 0.03], [3, -1], "int8")
     weights = net.op("QuantizeLinear", Const(data(2, 5)), *own, axis=0)
     weights = net.op("Transpose", net.op("DequantizeLinear", weights, *own, axis=0))
-    x = net.op("DequantizeLinear", data(3, 4, 5, dtype="uint8"), *grid(0.1, 5))
+    x = net.op("DequantizeLinear", data(3, 4, 5, dtype="uint8"), *params(0.1, 5))
     case = net.case(net.op("MatMul", x, weights))
     assert "MatMulInteger" in rewritten(case)
     assert_same(case.run("cpu"), case.answer())
@@ -126,12 +126,12 @@ def test_weights_that_the_graph_quantises_and_transposes():
 @pytest.mark.parametrize(("scale", "zero", "exact"), [(0.3, 7, 1), (0.31, 7, 0), (0.3, 8, 0)])
 def test_data_that_only_moves_keeps_its_integers(scale, zero, exact):
     net = OnnxNet()
-    x = net.op("DequantizeLinear", data(1, 4, 6, 6, dtype="uint8"), *grid(0.3, 7))
+    x = net.op("DequantizeLinear", data(1, 4, 6, 6, dtype="uint8"), *params(0.3, 7))
     halves = net.op(
         "Split", net.op("MaxPool", x, kernel_shape=[2, 2]), outputs=2, num_outputs=2, axis=1
     )
     y = net.op("Flatten", net.op("Concat", *halves[::-1], axis=3))
-    case = net.case(net.op("QuantizeLinear", y, *grid(scale, zero)))
+    case = net.case(net.op("QuantizeLinear", y, *params(scale, zero)))
     types = {y.type.name for node in optimized(case).walk() for y in node.outputs}
     assert (types == {"uint8"}) == exact
     assert_same(case.run("cpu"), case.answer())

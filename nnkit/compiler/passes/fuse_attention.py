@@ -1,6 +1,7 @@
-"""Recognise softmax(masked scores) @ values, however it is spelled, as one `FusedAttention`."""
+"""Recognise softmax(masked scores) @ values, however it is written, as one `FusedAttention`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nnkit.compiler.passes.sink_reshapes import reframed
@@ -10,13 +11,15 @@ from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import DeviceTraits
+from nnkit.ops.core.traits import is_reshape
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.ops.nn.fused_attention import ZeroedRows
-from nnkit.ops.tensor.shape import RESHAPES, permutation
+from nnkit.ops.tensor.shape import permutation
+from nnkit.passes.patterns import Const, Match, Number, Op, Pattern, Reshaped, Var
 from nnkit.passes.rewrite import Editor
 
-FUSES_ATTENTION = True  # False leaves two products and a softmax, to time them against it
-MAX_LINKS = 16  # between the product and the softmax
+FUSES_ATTENTION = True  # False leaves two matmuls and a softmax, to time them against it
+MAX_STEPS = 16  # element-wise nodes between the matmul and the softmax
 SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 
@@ -29,31 +32,72 @@ def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
 
 @dataclass
 class _Step:
-    """An element-wise node between the product and the softmax."""
+    """An element-wise node between the matmul and the softmax."""
 
     node: Node
-    scores: Tensor  # the operand that comes from the product
+    scores: Tensor  # the operand that comes from the matmul
 
     @property
     def masks(self) -> list[Tensor]:
         return [x for x in self.node.operands if x is not self.scores]
 
 
-def _scaling(node: Node) -> tuple[Tensor, float] | None:
-    """What the node multiplies by a constant number, and that number."""
-    if node.op not in ("Mul", "Div"):
-        return None
-    for x, other in (node.operands, node.operands[::-1])[: 1 + (node.op == "Mul")]:
-        if other.constant and other.size == 1 and x.shape == node.outputs[0].shape:
-            factor = float(other.data.item())
-            if SAFE_FACTORS[0] < abs(factor) < SAFE_FACTORS[1]:
-                return x, factor if node.op == "Mul" else 1 / factor
-    return None
+def _is_on_last_axis(node: Node) -> bool:
+    if node.op != "Softmax":
+        return False
+    rank = node.outputs[0].rank
+    return bool(node.attrs["axis"] % rank == rank - 1)
 
 
-def _is_minus_infinity(x: Tensor, most_rank: int) -> bool:
-    single = x.constant is not None and x.size == 1 and x.rank <= most_rank
-    return single and x.data.item() == -math.inf
+def _reduces_rows(node: Node) -> bool:
+    if node.op != "ReduceMax":
+        return False
+    rank = node.operands[0].rank
+    return reduced_axes(rank, node.input(1), node.attrs["noop_with_empty_axes"]) == (rank - 1,)
+
+
+def _not(x: Pattern) -> Pattern:
+    return Op("Not", x).read_once()
+
+
+def _kept_has_reads(count: int) -> Callable[[Tensor, Match], bool]:
+    return lambda _, found: found.reads(found[_KEPT]) == count
+
+
+def _fits_the_scores(condition: Tensor, found: Match) -> bool:
+    """Whether it has a value for each row, and only it and the softmax read the scores."""
+    scores = found[_SCORES]
+    return condition.sizes == (*scores.sizes[:-1], 1) and found.reads(scores) == 2
+
+
+def _is_safe_scaling(y: Tensor, found: Match) -> bool:
+    low, high = SAFE_FACTORS
+    return found[_UNSCALED].shape == y.shape and low < abs(found.number(_FACTOR)) < high
+
+
+_UNSCALED, _FACTOR = Var(), Number()
+_DIVIDED = _UNSCALED / _FACTOR
+_SCALED = (_UNSCALED * _FACTOR | _DIVIDED).where(_is_safe_scaling)
+
+# The weights are a softmax. A guard may set to 0 those that are NaN, or, as PyTorch has it,
+# the rows whose scores are all -inf: not any(not (scores == -inf)).
+_SCORES = Var()
+_SOFTMAX = Op(_is_on_last_axis, _SCORES)
+_KEPT = _SOFTMAX | Op(is_reshape, Reshaped(_SOFTMAX), ...)
+_IS_NAN = Op("IsNaN", _KEPT).read_once().where(_kept_has_reads(2))
+_IS_NOT_ITSELF = _not(Op("Equal", _KEPT, _KEPT).read_once()).where(_kept_has_reads(3))
+_IS_VISIBLE = _not(Op("Equal", _SCORES, -math.inf).read_once())
+_IS_ALL_MASKED = _not(Reshaped(Op(_reduces_rows, _IS_VISIBLE, ...))).where(_fits_the_scores)
+_ZERO = Const().where(lambda x, _: not x.data.any())
+_NAN_GUARD = Op("Where", _IS_NAN | _IS_NOT_ITSELF, _ZERO, _KEPT)
+_MASK_GUARD = Op("Where", _IS_ALL_MASKED, _ZERO, _KEPT.read_once()).where(
+    lambda _, found: found[_KEPT].shape == found[_SCORES].shape
+)
+_GUARDED = (_NAN_GUARD | _MASK_GUARD).where(lambda y, found: y.shape == found[_KEPT].shape)
+_WEIGHTS = Reshaped(_SOFTMAX | _GUARDED)
+
+_COMPUTED = Op(lambda node: not is_reshape(node), ...)
+_MAYBE_RESHAPED = _COMPUTED | Op(is_reshape, Reshaped(_COMPUTED), ...)
 
 
 def _order(node: Node) -> list[int]:
@@ -65,7 +109,7 @@ def _swap(rank: int) -> list[int]:
 
 
 def _keeps_matrices(node: Node) -> bool:
-    return node.op in RESHAPES and node.operands[0].sizes[-2:] == node.outputs[0].sizes[-2:]
+    return is_reshape(node) and node.operands[0].sizes[-2:] == node.outputs[0].sizes[-2:]
 
 
 class _Fuser(Editor):
@@ -76,17 +120,19 @@ class _Fuser(Editor):
     def rule(self, node: Node) -> Tensor | None:
         if node.op != "MatMul" or node.outputs[0].type != FLOAT32 or not node.outputs[0].size:
             return None
-        softmax, guard = self._softmax(node.operands[0])
-        if softmax is None:
+        if (matched := self.match(_WEIGHTS, node.operands[0])) is None:
             return None
-        found = self._scores(softmax.operands[0], MAX_LINKS, tested=guard == ZeroedRows.BLIND)
+        softmax, guard = matched.nodes[_SOFTMAX], ZeroedRows.NONE
+        if _GUARDED in matched:
+            guard = ZeroedRows.NAN if _NAN_GUARD in matched else ZeroedRows.BLIND
+        found = self._scores(softmax.operands[0], MAX_STEPS, tested=guard == ZeroedRows.BLIND)
         if found is None:
             return None
-        product, steps = found
-        scores, weights = product.outputs[0], node.operands[0]
-        if min(x.rank for x in (*product.operands, *node.operands)) < 2:
+        matmul, steps = found
+        scores, weights = matmul.outputs[0], node.operands[0]
+        if min(x.rank for x in (*matmul.operands, *node.operands)) < 2:
             return None
-        if not product.operands[0].size or not scores.size:
+        if not matmul.operands[0].size or not scores.size:
             return None
         if scores.sizes[-2:] != weights.sizes[-2:]:
             return None
@@ -95,77 +141,25 @@ class _Fuser(Editor):
         if math.prod(node.outputs[0].sizes[:-2]) != math.prod(scores.sizes[:-2]):
             return None
         self.origin = softmax.source
-        return self._attend(product, steps, node, guard)
+        return self._attend(matmul, steps, node, guard)
 
-    def _inner(self, x: Tensor) -> Node | None:
-        """The node before any reshapes, if nothing else reads what lies between."""
-        while (node := self.only_for_one(x)) and node.op in RESHAPES:
-            x = node.operands[0]
-        return node
-
-    def _softmax(self, weights: Tensor) -> tuple[Node | None, ZeroedRows]:
-        """The softmax that gives the weights, and which of them become 0 on the way."""
-        node, guard = self._inner(weights), ZeroedRows.NONE
-        if node and node.op == "Where":
-            condition, zero, kept = node.operands
-            if not zero.constant or zero.data.any() or kept.shape != node.outputs[0].shape:
-                return None, guard
-            node = self.made_by.get(kept)
-            node = self._inner(node.operands[0]) if node and node.op in RESHAPES else node
-            if self._is_nan(condition, kept):
-                guard = ZeroedRows.NAN
-            elif node and len(self.readers[kept]) == 1 and self._is_blind(condition, node, kept):
-                guard = ZeroedRows.BLIND
-            else:
-                return None, guard
-        if node is None or node.op != "Softmax":
-            return None, guard
-        rank = node.outputs[0].rank
-        return node if node.attrs["axis"] % rank == rank - 1 else None, guard
-
-    def _operands(self, x: Tensor | None, op: str) -> list[Tensor]:
-        """Those of the node that makes x, if it is an `op` and x is read just once."""
-        node = self.only_for_one(x) if x else None
-        return node.operands if node and node.op == op else []
-
-    def _negated(self, x: Tensor | None) -> Tensor | None:
-        return next(iter(self._operands(x, "Not")), None)
-
-    def _is_nan(self, condition: Tensor, x: Tensor) -> bool:
-        """Whether the condition tests x for that, and only one other node reads x."""
-        tested = self._operands(condition, "IsNaN")
-        tested = tested or self._operands(self._negated(condition), "Equal")
-        return set(tested) == {x} and len(self.readers[x]) == len(tested) + 1
-
-    def _is_blind(self, condition: Tensor, softmax: Node, weights: Tensor) -> bool:
-        """Whether it is not any(not (scores == -inf)) along each row, as PyTorch has it."""
-        if softmax.op != "Softmax":
-            return False
-        scores, seen = softmax.operands[0], self._negated(condition)
-        reduction = self._inner(seen) if seen else None
-        if not reduction or reduction.op != "ReduceMax" or weights.shape != scores.shape:
-            return False
-        axes, noop = reduction.input(1), reduction.attrs["noop_with_empty_axes"]
-        tested = self._operands(self._negated(reduction.operands[0]), "Equal")
-        return (
-            tested[:1] == [scores]
-            and _is_minus_infinity(tested[1], scores.rank)
-            and reduced_axes(scores.rank, axes, noop) == (scores.rank - 1,)
-            and condition.sizes == (*scores.sizes[:-1], 1)
-            and len(self.readers[scores]) == 2
-        )
+    def _scaling(self, node: Node) -> tuple[Tensor, float] | None:
+        """What the node multiplies by a constant number, and that number."""
+        if (found := self.match(_SCALED, node)) is None:
+            return None
+        factor = found.number(_FACTOR)
+        return found[_UNSCALED], 1 / factor if _DIVIDED in found else factor
 
     def _scores(
         self, x: Tensor, most: int, tested: bool = False
     ) -> tuple[Node, list[_Step]] | None:
-        """The product that `x` comes from, and the steps since. A guard too reads a `tested` x."""
-        node = self.made_by.get(x) if tested else self.only_for_one(x)
-        node = self._inner(node.operands[0]) if node and node.op in RESHAPES else node
-        if node is None or node.outputs[0].type != FLOAT32:
+        """The matmul that `x` comes from, and the steps since. A guard too reads a `tested` x."""
+        computed = self.match(_MAYBE_RESHAPED if tested else Reshaped(_COMPUTED), x)
+        if computed is None or (node := computed.nodes[_COMPUTED]).outputs[0].type != FLOAT32:
             return None
         if node.op == "MatMul":
             return None if any(side.constant for side in node.operands) else (node, [])
-        values = node.operands[node.op == "Where" :]
+        values = node.operands[1:] if node.op == "Where" else node.operands
         if not most or not is_fusable(node) or any(value.type != FLOAT32 for value in values):
             return None
         for value in values:
@@ -174,10 +168,10 @@ class _Fuser(Editor):
         return None
 
     def _attend(
-        self, product: Node, steps: list[_Step], last: Node, guard: ZeroedRows
+        self, matmul: Node, steps: list[_Step], last: Node, guard: ZeroedRows
     ) -> Tensor | None:
-        scale, shape = 1.0, product.outputs[0].sizes
-        while steps and (found := _scaling(steps[0].node)):
+        scale, shape = 1.0, matmul.outputs[0].sizes
+        while steps and (found := self._scaling(steps[0].node)):
             scale, steps = scale * found[1], steps[1:]
         masked = [step for step in steps if any(x.size > 1 for x in step.masks)]
         frame = max((step.node.outputs[0].sizes for step in masked), key=len, default=shape)
@@ -188,8 +182,8 @@ class _Fuser(Editor):
         if (masking := self._masking(steps, frame)) is None:
             return None
 
-        q, q_scale = self._unscaled(product.operands[0])
-        k, k_scale = self._unscaled(product.operands[1])
+        q, q_scale = self._unscaled(matmul.operands[0])
+        k, k_scale = self._unscaled(matmul.operands[1])
         q = self._for_each_head(q, shape[:-2], 1)
         if stacked > 1:
             q = self.reshape(self.before_reshapes(q), [*frame[:-1], q.sizes[-1]])
@@ -235,10 +229,10 @@ class _Fuser(Editor):
     def _unscaled(self, x: Tensor) -> tuple[Tensor, float]:
         """x without the constant factors that it got before or after its reshapes."""
         node = self.only_for_one(x)
-        if node and (found := _scaling(node)):
+        if node and (found := self._scaling(node)):
             inner, factor = self._unscaled(found[0])
             return inner, factor * found[1]
-        if node and node.op in (*RESHAPES, "Transpose"):
+        if node and (is_reshape(node) or node.op == "Transpose"):
             inner, factor = self._unscaled(node.operands[0])
             if inner is not node.operands[0]:
                 return self.op(node.op, inner, *node.inputs[1:], **node.attrs), factor
@@ -269,7 +263,7 @@ class _Fuser(Editor):
             if node.op == "Transpose" and y.sizes[-2:] == matrix:
                 order = _order(node)
                 return y.sizes[:-2], order.index(y.rank - 2) if order[-1] == y.rank - 1 else -2
-            if node.op not in RESHAPES:
+            if not is_reshape(node):
                 break
             y = node.outputs[0]
         return heads, -2

@@ -16,7 +16,7 @@ class _Group:
 
 def fuse_elementwise(
     graph: Graph,
-    is_link: Callable[[Node], bool],
+    is_fusable: Callable[[Node], bool],
     takes_epilogue: Callable[[Node, Sequence[Node]], bool],
 ) -> Graph:
     """A node joins a group when that group alone reads its result, and at the same shape.
@@ -24,7 +24,7 @@ def fuse_elementwise(
     So nothing is computed twice, and each group has one output.
     """
     readers = graph.readers()
-    groups: dict[Node | None, _Group] = {}  # of the links only: nothing fuses into a head's inputs
+    groups: dict[Node | None, _Group] = {}  # no heads: nothing fuses into a head's inputs
     heads: set[Node] = set()
     for node in reversed(graph.nodes):
         y = node.outputs[0]
@@ -32,7 +32,7 @@ def fuse_elementwise(
         group = found.pop() if len(found) == 1 and len(node.outputs) == 1 else None
         if group and (y.shape != group.chain[0].outputs[0].shape or len(group.chain) >= MAX_FUSED):
             group = None
-        if is_link(node):
+        if is_fusable(node):
             if group is None or (group.head and not takes_epilogue(group.head, [node])):
                 group = _Group()
             group.chain.append(node)

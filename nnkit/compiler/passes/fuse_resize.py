@@ -7,9 +7,13 @@ from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import DeviceTraits
+from nnkit.passes.patterns import Op, match
 
 MIN_CHANNELS = 4  # with fewer, a pass along the lines makes better use of vectors
 MAX_TAPS = 2  # with more, two passes take fewer multiplications
+
+_NEAREST, _LINEAR = Op("Gather", ...), Op("Resample", ...)
+_TWO_AXES = Op("Gather", _NEAREST.read_once(), ...) | Op("Resample", _LINEAR.read_once(), ...)
 
 
 def fuse_resize(graph: Graph, target: DeviceTraits) -> Graph:
@@ -18,17 +22,17 @@ def fuse_resize(graph: Graph, target: DeviceTraits) -> Graph:
     made_by, readers = graph.producers(), graph.readers()
     joined: dict[Node, Node] = {}
     for node in graph.nodes:
-        if node.op in ("Gather", "Resample") and len(readers[node.operands[0]]) == 1:
-            first = made_by.get(node.operands[0])
-            if first and first not in joined and (both := _joined(first, node)):
+        if match(_TWO_AXES, node, made_by.get, readers):
+            first = made_by[node.operands[0]]
+            if first not in joined and (both := _joined(first, node)):
                 joined[node] = both
     nodes = [joined.get(node, node) for node in graph.nodes]
     return Graph(graph.inputs, graph.outputs, nodes).pruned() if joined else graph
 
 
 def _joined(first: Node, second: Node) -> Node | None:
-    x = first.operands[0] if first.op == second.op else None
-    if x is None or x.type != FLOAT32 or not x.size:
+    x = first.operands[0]
+    if x.type != FLOAT32 or not x.size:
         return None
     down, across = sorted((first, second), key=lambda node: node.attrs["axis"] % x.rank)
     axis, tables = down.attrs["axis"] % x.rank, [_table(down), _table(across)]

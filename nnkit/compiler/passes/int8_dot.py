@@ -1,8 +1,8 @@
 """Give exact products of 8-bit data and constant weights to the dot-product kernels.
 
-Every quantised layer is spelled as ExactConv or ExactMatMul of `x - zero` and whole weights `w`.
+A quantised layer decomposes into ExactConv or ExactMatMul of `x - zero` and integer weights `w`.
 With `w = b + c`, where `b` fits int8, that is `x @ b + c * (x @ 1) - zero * sum(w)`. The products
-then take the stored bytes, and the rest is their epilogue. Sums wrap alike either way.
+then take the stored integers, and the rest is their epilogue. Sums wrap alike either way.
 """
 
 import numpy as np
@@ -13,10 +13,15 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.nn.conv import group_count, is_depthwise
+from nnkit.passes.patterns import Op, Var
 from nnkit.passes.rewrite import Editor
 
-BYTES = (INT8, UINT8)
-_WIDE = (INT32, FLOAT32)  # these hold any byte, and any difference of two
+_8_BIT = (INT8, UINT8)
+_WIDE = (INT32, FLOAT32)  # these hold any 8-bit value, and any difference of two
+
+_DATA, _ZERO = Var(), Var()
+_DIFFERENCE = (_DATA - _ZERO).where(lambda y, _: y.type in _WIDE)
+_CENTERED = _DIFFERENCE | Op("Cast", _DIFFERENCE.where(lambda y, _: y.type == INT32))
 
 
 def use_int8_dot(graph: Graph, target: DeviceTraits) -> Graph:
@@ -59,17 +64,17 @@ class _Editor(Editor):
             op = "Int8Conv" if is_conv else "Int8MatMul"
             return self.op(op, x, b, *fill, flip=int(flip), **node.attrs)
 
-        whole = self.cast(weights, INT32)
+        wide = self.cast(weights, INT32)
         if excess.any():
             ones = [size if axis in others else 1 for axis, size in enumerate(weights.sizes)]
-            sums = times(self.cast(self.op("Sub", whole, Tensor.of(excess)), INT8))
+            sums = times(self.cast(self.op("Sub", wide, Tensor.of(excess)), INT8))
             totals = times(Tensor.of(np.ones(ones, INT8)))
             rest = self.op("Mul", totals, Tensor.of(excess.reshape(placed)))
             sums = self.op("Add", sums, rest)
         else:
             sums = times(weights if apart else self.cast(weights, INT8))
         moved = Tensor.of(flip * (-128 if x.type == INT8 else 128), INT32)
-        total = self.reshape(self.op("ReduceSum", whole, self.ints(others)), placed)
+        total = self.reshape(self.op("ReduceSum", wide, self.ints(others)), placed)
         offset = self.op("Sub", moved, self.cast(zero, INT32))
         return self.op("Add", sums, self.op("Mul", offset, total))
 
@@ -77,21 +82,18 @@ class _Editor(Editor):
         """What `x` was before it was widened."""
         node = self.made_by.get(x)
         is_widened = node and node.op == "Cast" and x.type in _WIDE
-        if node and is_widened and (source := self._uncast(node.operands[0])).type in BYTES:
+        if node and is_widened and (source := self._uncast(node.operands[0])).type in _8_BIT:
             return source
         return x
 
     def _stored(self, steps: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The bytes and the zero point, which is in their range, if `steps` is their difference."""
-        if (x := self._uncast(steps)).type in BYTES:
+        """The 8-bit data and a zero point in its range, if `steps` is their difference."""
+        if (x := self._uncast(steps)).type in _8_BIT:
             return x, Tensor.of(0, x.type)
-        node = self.made_by.get(steps)
-        if node and node.op == "Cast" and node.operands[0].type == INT32:
-            node = self.made_by.get(node.operands[0])
-        if node is None or node.op != "Sub" or node.outputs[0].type not in _WIDE:
+        if (found := self.match(_CENTERED, steps)) is None:
             return None
-        x, zero = map(self._uncast, node.operands)
-        if x.type not in BYTES or x.shape != steps.shape:
+        x, zero = self._uncast(found[_DATA]), self._uncast(found[_ZERO])
+        if x.type not in _8_BIT or x.shape != steps.shape:
             return None
         if zero.constant is not None:
             low, high = integer_range(x.type)

@@ -9,20 +9,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.compiler.schedule.schedule import has_kernel
-from nnkit.graph.dtypes import FLOAT32, INT8, INT32, UINT8, is_integer, is_narrow_float, stored_bits
+from nnkit.graph.dtypes import (
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+    is_integer,
+    is_narrow_float,
+    stored_bits,
+)
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.decompose import decompose, is_foldable
-from nnkit.ops.nn.attention import filled
 from nnkit.ops.quant.integer_matmul_conv import LARGEST_FACTOR
 from nnkit.ops.quant.weight_only import dequantize_blocks, pack_fields, unpacked
 from nnkit.ops.tensor.shape import permutation
+from nnkit.passes.patterns import Op, Pattern, Var, match
 from nnkit.passes.rewrite import Editor, passing, pending
 from nnkit.support.arithmetic import ceil_div
 
 MAX_DEQUANTIZED = 1 << 18  # fewer 8-bit weights than this are faster as floats
-EXACT_DEPTH = 2**24 // (LARGEST_FACTOR * 8) // 64 * 64  # float32 sums so many int4 products exactly
+EXACT_K = 2**24 // (LARGEST_FACTOR * 8) // 64 * 64  # float32 sums so many int4 products exactly
 MAX_ZERO_POINT = 2**23  # float32 subtracts one up to this from a code exactly
 
 
@@ -61,7 +71,7 @@ def _dequantized(weights: Tensor) -> _Dequantized | None:
 
 
 def _of_onnx(node: Node) -> _Dequantized:
-    codes, scales, zeros = filled(node.inputs, 3)
+    codes, scales, zeros = first_operands(node.inputs, 3)
     if (cast := pending(codes)) and cast.op == "Cast" and codes.type == FLOAT32:
         codes = cast.operands[0]  # widened to meet zero points of another type
     patch, block = list(codes.sizes), node.attrs["block_size"]
@@ -71,32 +81,37 @@ def _of_onnx(node: Node) -> _Dequantized:
     return _Dequantized(codes, scales, zeros, tuple(patch))
 
 
+def _of_type(dtype: DType, pattern: Pattern) -> Pattern:
+    return pattern.where(lambda x, _: x.type == dtype)
+
+
+# Circle's DEQUANTIZE decomposes into float32(int32(codes) - zeros) * scales.
+_CODES, _ZEROS, _SCALES = Var(), Var(), Var()
+_STEPS = _of_type(INT32, _of_type(INT32, Op("Cast", _CODES)) - _ZEROS)
+_DEQUANTIZE = _of_type(FLOAT32, Op("Mul", _of_type(FLOAT32, Op("Cast", _STEPS)), _SCALES))
+
+
 def _of_circle(weights: Tensor) -> _Dequantized | None:
-    """DEQUANTIZE comes as float32(int32(codes) - zeros) * scales."""
-    x, others = weights, list[Tensor]()
-    for op, dtype in (("Mul", FLOAT32), ("Cast", FLOAT32), ("Sub", INT32), ("Cast", INT32)):
-        node = pending(x)
-        if node is None or node.op != op or x.type != dtype:
-            return None
-        x, others = node.operands[0], [*others, *node.operands[1:]]
-    scales, zeros = others
+    if (found := match(_DEQUANTIZE, weights, pending)) is None:
+        return None
+    x, scales, zeros = found[_CODES], found[_SCALES], found[_ZEROS]
     if x.shape != weights.shape or scales.shape != zeros.shape:
         return None
     if np.abs(zeros.data.astype(FLOAT32)).max(initial=0) > MAX_ZERO_POINT:
         return None
-    grid = zip(x.sizes, (1, 1, *scales.sizes)[-2:], strict=True)
-    return _Dequantized(x, scales, zeros, tuple(size // count for size, count in grid))
+    table = zip(x.sizes, (1, 1, *scales.sizes)[-2:], strict=True)
+    return _Dequantized(x, scales, zeros, tuple(size // count for size, count in table))
 
 
-def _stored(weights: Tensor, product: Node) -> tuple[Tensor, bool]:
-    """A product's matrix before it was transposed or widened, and whether it was transposed.
+def _stored(weights: Tensor, matmul: Node) -> tuple[Tensor, bool]:
+    """A matmul's matrix before it was transposed or widened, and whether it was transposed.
 
-    A model's own Cast from a narrow float is kept, since its float32 product shows their rounding.
+    A model's own Cast from a narrow float is kept, since its float32 matmul shows their rounding.
     """
     swapped = False
     while (node := pending(weights)) and node.op in ("Transpose", "Cast"):
         x = node.operands[0]
-        widens = is_narrow_float(x.type) and weights.type == FLOAT32 and node.source is product
+        widens = is_narrow_float(x.type) and weights.type == FLOAT32 and node.source is matmul
         if node.op == "Transpose":
             swapped ^= list(permutation(2, node.input(1))) == [1, 0]
         elif not (widens or (_is_narrow(x) and weights.type == INT8)):
@@ -106,14 +121,14 @@ def _stored(weights: Tensor, product: Node) -> tuple[Tensor, bool]:
 
 
 def _by_unit(codes: Tensor, swapped: bool, start: int = 0, end: int | None = None) -> Tensor:
-    """A product's codes as [units, depth], or a part of that depth."""
-    units, depth = codes.sizes if swapped else codes.sizes[::-1]
+    """A matmul's codes as [units, K], or a part of K."""
+    units, k_size = codes.sizes if swapped else codes.sizes[::-1]
     return passing(
         f"by unit {swapped} {start}",
         [codes],
         lambda data: (data if swapped else data.T)[:, start:end],
         codes.type,
-        (units, len(range(depth)[start:end])),
+        (units, len(range(k_size)[start:end])),
     )
 
 
@@ -145,39 +160,39 @@ class _Packer(Editor):
             fits = stored.type.name in ("int4", "int2")
             return self._exact(x, stored, swapped) if fits else None
         found = _dequantized(stored)
-        return self._product(x, found, swapped) if found else None
+        return self._matmul(x, found, swapped) if found else None
 
-    def _product(self, x: Tensor, weights: _Dequantized, swapped: bool) -> Tensor | None:
+    def _matmul(self, x: Tensor, weights: _Dequantized, swapped: bool) -> Tensor | None:
         codes = _by_unit(weights.codes, swapped)
-        units, depth = codes.sizes
+        units, k_size = codes.sizes
         across, along = weights.patch if swapped else weights.patch[::-1]
 
         def by_unit(each: Tensor) -> Tensor:
-            grid = self.reshape(self.cast(each, FLOAT32), weights.patches)
-            grid = grid if swapped else self.transpose(grid, [1, 0])
-            return grid if across == 1 else self.op("Gather", grid, _runs(units, across))
+            table = self.reshape(self.cast(each, FLOAT32), weights.patches)
+            table = table if swapped else self.transpose(table, [1, 0])
+            return table if across == 1 else self.op("Gather", table, _runs(units, across))
 
         scales, zeros = by_unit(weights.scales), weights.zeros and by_unit(weights.zeros)
-        if along * stored_bits(codes.type) >= 32 or along == depth:
+        if along * stored_bits(codes.type) >= 32 or along == k_size:
             return self.op("PackedMatMul", x, codes, scales, zeros, block_size=along)
         if across < units or along > 1:
             return None  # blocks shorter than a word would take more room than they save
         # There is a scale for each column of x, which can take it instead.
-        x = self.op("Mul", x, self.reshape(self.cast(weights.scales, FLOAT32), [depth]))
-        y = self.op("PackedMatMul", x, codes, self.fill([units, 1], 1, FLOAT32), block_size=depth)
+        x = self.op("Mul", x, self.reshape(self.cast(weights.scales, FLOAT32), [k_size]))
+        y = self.op("PackedMatMul", x, codes, self.fill([units, 1], 1, FLOAT32), block_size=k_size)
         if weights.zeros is None or not weights.zeros.data.astype(FLOAT32).any():
             return y
-        column = self.reshape(self.cast(weights.zeros, FLOAT32), [depth, 1])
+        column = self.reshape(self.cast(weights.zeros, FLOAT32), [k_size, 1])
         return self.op("Sub", y, self.op("MatMul", x, column))
 
     def _exact(self, x: Tensor, codes: Tensor, swapped: bool) -> Tensor | None:
         total = None
-        for start in range(0, x.sizes[-1], EXACT_DEPTH):
-            part = _by_unit(codes, swapped, start, start + EXACT_DEPTH)
-            units, depth = part.sizes
-            left = x if depth == x.sizes[-1] else self.slice(x, -1, start, start + depth)
+        for start in range(0, x.sizes[-1], EXACT_K):
+            part = _by_unit(codes, swapped, start, start + EXACT_K)
+            units, k_size = part.sizes
+            left = x if k_size == x.sizes[-1] else self.slice(x, -1, start, start + k_size)
             ones = self.fill([units, 1], 1, FLOAT32)
-            sums = self.cast(self.op("PackedMatMul", left, part, ones, block_size=depth), INT32)
+            sums = self.cast(self.op("PackedMatMul", left, part, ones, block_size=k_size), INT32)
             total = sums if total is None else self.op("Add", total, sums)
         return total
 

@@ -1,7 +1,7 @@
 """Shorten the integer arithmetic around quantised operators. Every result stays the same.
 
-Each operator is spelled on its own, so a chain of them narrows and widens, adds constants twice and
-clamps what is clamped already. The range of each integer tensor tells what can go.
+Each operator is decomposed on its own, so a chain of them narrows and widens, adds constants twice
+and clamps what is clamped already. The range of each integer tensor tells what can go.
 """
 
 import operator
@@ -115,9 +115,8 @@ def _add(w: _Writer, node: Node) -> Tensor | None:
         return None
     if not values.any():
         return x
-    if (inner := w.with_constant(x, "Add")) and max(inner[1].size, values.size) == np.broadcast(
-        inner[1], values
-    ).size:
+    inner = w.with_constant(x, "Add")
+    if inner and max(inner[1].size, values.size) == np.broadcast(inner[1], values).size:
         return w.op("Add", inner[0], _int32(inner[1] + sign * values))
     return None
 

@@ -7,15 +7,9 @@ from nnkit.graph.dtypes import BOOL
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait, is_reshape
 from nnkit.passes.rewrite import Editor
-
-_STRIDED = (
-    "Transpose",
-    "Slice",
-    "Expand",
-    "FusedAttention",
-)  # reshaping their results may take a copy
 
 
 def reframed(
@@ -45,20 +39,21 @@ class _Delayer(Editor):
 
     def rule(self, node: Node) -> Tensor | None:
         y = node.outputs[0]
-        if not any(self.op_of(x) in RESHAPES for x in node.operands):
+        if not any(is_reshape(self.made_by.get(x)) for x in node.operands):
             return None
         if not is_fusable(node) or y.size <= 1:
             return None
         sources = [self.before_reshapes(x) for x in node.operands]
-        whole = (x for x in sources if x.size == y.size and x in self.times)
-        latest = max(whole, key=self.times.__getitem__, default=None)
+        full_size = (x for x in sources if x.size == y.size and x in self.times)
+        latest = max(full_size, key=self.times.__getitem__, default=None)
         if latest is None or len(self.readers.get(latest, ())) > 1:
             return None
         head = self.made_by[latest]
         if not is_fusable(head) and not self.takes_epilogue(head):
             return None
         shapes = [reframed(x.sizes, y.sizes, latest.sizes) for x in node.operands]
-        if None in shapes or any(self.op_of(x) in _STRIDED for x in sources):
+        is_strided = any(has_trait(self.made_by.get(x), Trait.GIVES_STRIDES) for x in sources)
+        if None in shapes or is_strided:
             return None
         operands = [
             x if x.size == 1 and x.rank <= latest.rank else self.shaped(x, shape or ())

@@ -47,8 +47,8 @@ def accuracy(
 ) -> Accuracy:
     """`layouts` says, by name, how inputs and outputs were transposed in the written model."""
     on_ref = partial(Session, backend="ref", lenient=lenient)
-    open_whole = partial(Session, lenient=lenient) if are_many(samples) else on_ref
-    sessions = {model: open_whole(model) for model in (source, written)}
+    open_session = partial(Session, lenient=lenient) if are_many(samples) else on_ref
+    sessions = {model: open_session(model) for model in (source, written)}
 
     def session(model: Model) -> Session:
         """A model that is opened up to show its layers runs once, which is not worth compiling."""

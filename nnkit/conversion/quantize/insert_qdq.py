@@ -1,6 +1,6 @@
 """Choose a float graph's scales, and put a quantisation and a dequantisation at each tensor.
 
-`integer_nodes` then joins those with the operators between them, as it does for a QDQ model.
+`fold_qdq` then joins those with the operators between them, as it does for a QDQ model.
 """
 
 from collections.abc import Sequence
@@ -9,35 +9,28 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.conversion.quantize.calibrate import Progress, Sample, ranges
-from nnkit.conversion.quantize.int8_rules import (
-    CLAMPS,
-    CONVOLUTIONS,
-    FORMS,
-    KEEP_THEIR_PARAMS,
-    MOVES,
-    PRODUCTS,
-    fixed_params,
-    is_global_pool,
-)
+from nnkit.conversion.quantize.int8_rules import fixed_params, is_global_pool, rule_for
 from nnkit.graph.dtypes import FLOAT32, INT8, Array, DType, Quantization, integer_range
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait
 
 LARGEST_VALUE = 1e8  # past this a tensor holds a mask's fill, which no scale can serve
 FINEST_STEP = 1e-12  # the product of two must still be a normal float32
 
-_LAYERS = (*CONVOLUTIONS, *PRODUCTS)
+_LAYER = Trait.CONVOLUTION | Trait.MATMUL
 _FLAT_BEYOND = {"Sigmoid": 8.0, "Tanh": 4.0}  # an input gains nothing from steps further out
-_ONE_DATA_OPERAND = (*KEEP_THEIR_PARAMS, *CLAMPS, "ReduceMean", "ReduceSum")
+_ONE_DATA_OPERAND = Trait.SELECTS | Trait.KEEPS_SCALE | Trait.CLAMPS | Trait.REDUCES
 
 
-def marked(
+def insert_qdq(
     graph: Graph, dtype: DType, samples: Sequence[Sample], progress: Progress | None
 ) -> Graph:
     delicate, readers = _statistics(graph), graph.readers()
     able = [node for node in graph.nodes if _data_of(node) and node not in delicate]
-    inner = {node.outputs[0] for node in able if _runs_on(node, readers)}
+    inner = {node.outputs[0] for node in able if _joins_its_reader(node, readers)}
     ends = dict.fromkeys(x for node in able for x in (*_data_of(node), *node.outputs))
     tensors = [x for x in ends if is_real(x) and not x.constant and x not in inner]
     all_params = {}
@@ -45,10 +38,10 @@ def marked(
         reach = max(_FLAT_BEYOND.get(n.op, np.inf) if n else np.inf for n in readers.get(x, [None]))
         if params := _covering(max(low, -reach), min(high, reach), dtype):
             all_params[x] = params
-    marker = _Marker(graph, dtype, all_params, inner)
+    inserter = _QdqInserter(graph, dtype, all_params, inner)
     for node in graph.nodes:
-        marker.visit(node, [] if node in delicate else _data_of(node))
-    return replace(graph, nodes=marker.nodes)
+        inserter.visit(node, [] if node in delicate else _data_of(node))
+    return replace(graph, nodes=inserter.nodes)
 
 
 def is_real(x: Tensor) -> bool:
@@ -57,15 +50,15 @@ def is_real(x: Tensor) -> bool:
 
 def _data_of(node: Node) -> list[Tensor]:
     """The operands that the node's integer form takes quantised, if it has such a form."""
-    if node.op not in FORMS or node.op == "Div" or not is_real(node.outputs[0]):
+    if not rule_for(node) or node.op == "Div" or not is_real(node.outputs[0]):
         return []
-    if node.op in _ONE_DATA_OPERAND:
+    if has_trait(node, _ONE_DATA_OPERAND):
         return node.operands[:1]
-    return node.operands[:2] if node.op in _LAYERS else node.operands
+    return node.operands[:2] if has_trait(node, _LAYER) else node.operands
 
 
 def _statistics(graph: Graph) -> set[Node]:
-    """The nodes of a spelled-out normalisation. A variance that rounds to zero would ruin it."""
+    """The nodes of a decomposed normalisation. A variance that rounds to zero would ruin it."""
     found: set[Node] = set()
     wanted: set[Tensor] = set()
     for node in reversed(graph.nodes):
@@ -80,7 +73,7 @@ def _statistics(graph: Graph) -> set[Node]:
     return found
 
 
-def _runs_on(node: Node, readers: dict[Tensor, list[Node | None]]) -> bool:
+def _joins_its_reader(node: Node, readers: dict[Tensor, list[Node | None]]) -> bool:
     """Whether the node's one reader, a bias or an activation, joins it with no rounding between."""
     reader, *others = readers.get(node.outputs[0], [None])
     if reader is None or others:
@@ -89,12 +82,14 @@ def _runs_on(node: Node, readers: dict[Tensor, list[Node | None]]) -> bool:
         weights = node.operands[1]
         is_bias = (x.constant and x.shape == weights.dims[1:] for x in reader.operands)
         return bool(weights.constant) and weights.rank == 2 and any(is_bias)
-    is_clamp = reader.op in CLAMPS and all(bound.constant for bound in reader.operands[1:])
-    return is_clamp and node.op in (*_LAYERS, "Add", "Sub", "Mul")
+    is_clamp = has_trait(reader, Trait.CLAMPS) and all(
+        bound.constant for bound in reader.operands[1:]
+    )
+    return is_clamp and (has_trait(node, _LAYER) or node.op in ("Add", "Sub", "Mul"))
 
 
 def _covering(low: float, high: float, dtype: DType) -> QuantParams | None:
-    """The finest grid that holds the range, and zero exactly. None for NaN and huge values."""
+    """The finest parameters that hold the range, and zero exactly. None for NaN and huge values."""
     if not (low > -LARGEST_VALUE and high < LARGEST_VALUE):
         return None
     low, high, (first, last) = min(low, 0), max(high, 0), integer_range(dtype)
@@ -124,18 +119,18 @@ def _symmetric(node: Node, weights: Array, data: QuantParams | None) -> QuantPar
     )
 
 
-class _Marker:
+class _QdqInserter:
     def __init__(
         self, graph: Graph, dtype: DType, all_params: dict[Tensor, QuantParams], inner: set[Tensor]
     ) -> None:
         self.graph, self.dtype, self.all_params = graph, dtype, all_params
-        self.inner = inner  # these are never rounded: see `_runs_on`
-        self.restored: dict[Tensor, Tensor] = {}  # each marked tensor, after its round trip
+        self.inner = inner  # these are never rounded: see `_joins_its_reader`
+        self.restored: dict[Tensor, Tensor] = {}  # each quantised tensor, after its round trip
         self.behind: dict[Tensor | None, QuantParams] = {}  # of each dequantised tensor
         self.nodes: list[Node] = []
 
     def visit(self, node: Node, data: list[Tensor]) -> None:
-        if not data or (node.op in MOVES and self._is_among_floats(data[0])):
+        if not data or (has_trait(node, Trait.SELECTS) and self._is_among_floats(data[0])):
             self.nodes.append(node)
             return
         inputs = [*node.inputs]
@@ -178,7 +173,7 @@ class _Marker:
         if x.constant:
             low, high = float(x.data.min(initial=0)), float(x.data.max(initial=0))
             params = _covering(low, high, self.dtype)
-            if params and node.op in _LAYERS and position == 1 and self.dtype == INT8:
+            if params and has_trait(node, _LAYER) and position == 1 and self.dtype == INT8:
                 params = _symmetric(node, x.data, self.all_params.get(node.operands[0]))
             return self._dequantize(params.constant(x.data, x.name)) if params else x
         if x not in self.restored and x in self.all_params:
@@ -191,4 +186,4 @@ def _keeps_its_params(node: Node) -> bool:
     """A padding value may lie outside the input's range, and a whole image's mean far inside."""
     if node.op == "Pad" and (value := node.input(2)):
         return value.constant is not None and not value.data.any()
-    return node.op in KEEP_THEIR_PARAMS and not is_global_pool(node)
+    return has_trait(node, Trait.SELECTS | Trait.KEEPS_SCALE) and not is_global_pool(node)

@@ -1,17 +1,16 @@
 """How each float operator is written on quantised tensors, as LiteRT's integer kernels take them.
 
-A form gets the float node and the grid that its result is wanted on. It returns the quantised
-result, on another grid if the kernel insists, or raises StaysFloat.
+A rule gets the float node and the quantisation parameters that its result should have. It
+returns the quantised result, with other parameters if the kernel insists, or raises StaysFloat.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat
 from nnkit.graph.dtypes import (
     FLOAT32,
     INT8,
@@ -27,21 +26,11 @@ from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
-from nnkit.ops.tensor.shape import RESHAPES
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait
+from nnkit.ops.math.elementwise import clamp_bounds
 
-if TYPE_CHECKING:
-    from nnkit.conversion.quantize.fold_qdq import QdqFolder
-
-# These give some of their first operand's values unchanged, so they need no scale of their own.
-MOVES = {
-    *RESHAPES,
-    *("Transpose", "Slice", "circle.StridedSlice", "Split", "Gather", "Tile", "Expand"),
-    *("DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "ReduceMin"),
-}
-KEEP_THEIR_PARAMS = {*MOVES, "Pad", "Resize", "AveragePool"}
-CLAMPS = ("Relu", "Clip")
-CONVOLUTIONS = ("Conv", "ConvTranspose")
-PRODUCTS = ("MatMul", "circle.BatchMatMul", "Gemm", "circle.FullyConnected")
+Rule = Callable[[Int8Builder, Node, QuantParams], Tensor]
 
 _FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
 _SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
@@ -51,8 +40,20 @@ _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output mus
 }
 
 
-class StaysFloat(Exception):
-    """No integer kernel would give the operator's numbers."""
+def rule_for(node: Node) -> Rule | None:
+    by_trait = (rule for trait, rule in _BY_TRAIT.items() if has_trait(node, trait))
+    return _BY_NAME.get(node.op) or next(by_trait, None)
+
+
+def compute_in_integers(b: Int8Builder, real: Tensor, params: QuantParams) -> Tensor:
+    """Emit a float tensor's values as integers, with `params` where there is a choice."""
+    with suppress(StaysFloat):
+        return b.activation(real)
+    node = b.made_by.get(real)
+    if node is None or (rule := rule_for(node)) is None or len(node.outputs) > 1:
+        raise StaysFloat
+    b.origin = node.origin
+    return rule(b, node, params)
 
 
 def fixed_params(node: Node, like: QuantParams) -> QuantParams | None:
@@ -76,30 +77,30 @@ def transposed_weights(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def _layer_operands(
-    j: QdqFolder, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, params: QuantParams
+    b: Int8Builder, x: Tensor, weights: Tensor, bias: Tensor | None, axis: int, params: QuantParams
 ) -> tuple[list[Tensor], QuantParams]:
     """A layer's operands and output in types that go together. `axis` has the output channels."""
     quant = QuantParams.of(weights).quant
     if not weights.constant or x.constant or (quant.per_channel and quant.axis != axis):
         raise StaysFloat
     if quant.per_channel or not x.type == weights.type == params.dtype == UINT8:
-        x, weights, params = j.signed(x), j.signed(weights), params.signed()
+        x, weights, params = b.signed(x), b.signed(weights), params.signed()
         is_symmetric = not any(QuantParams.of(weights).quant.zero_point)
         if not is_symmetric or weights.type.itemsize > 1 or x.type != params.dtype:
             raise StaysFloat
     if bias is None:
         return [x, weights], params
-    real = _real_bias(j, bias, weights.sizes[axis])
+    real = _real_bias(b, bias, weights.sizes[axis])
     weights = _with_room_for(real, x, weights, axis)
     sums = _params_of_sums(x, weights)
-    stored = bias if bias.constant else j.quantized(bias)
+    stored = bias if bias.constant else b.quantized(bias)
     if stored.quant and _counts_in(stored, sums, len(real)):
         sums = replace(sums, quant=replace(stored.quant, axis=0))  # to the last bit
     return [x, weights, sums.constant(real, stored.name)], params
 
 
-def _real_bias(j: QdqFolder, bias: Tensor, channels: int) -> Array:
-    real = _real(j, bias)
+def _real_bias(b: Int8Builder, bias: Tensor, channels: int) -> Array:
+    real = _real(b, bias)
     if real.size != 1 and not real.size == real.shape[-1] == channels:
         raise StaysFloat
     if not np.isfinite(real).all():
@@ -107,11 +108,11 @@ def _real_bias(j: QdqFolder, bias: Tensor, channels: int) -> Array:
     return np.broadcast_to(real.ravel(), [channels])
 
 
-def _real(j: QdqFolder, constant: Tensor) -> Array:
+def _real(b: Int8Builder, constant: Tensor) -> Array:
     """The values of a float constant, or of a dequantised one."""
     if constant.constant:
         return constant.data.astype(np.float64)
-    stored = j.quantized(constant)
+    stored = b.quantized(constant)
     return QuantParams.of(stored).real(stored.data)
 
 
@@ -149,124 +150,123 @@ def _with_room_for(bias: Array, x: Tensor, weights: Tensor, axis: int) -> Tensor
     return coarser.constant(params.real(weights.data), weights.name)
 
 
-def _convolution(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    x, weights, bias, shape = (*node.inputs, None, None)[:4]
+def _convolution(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    x, weights, bias, shape = map(node.input, range(4))
     is_transposed = node.op == "ConvTranspose"
     if (is_transposed and node.attrs["group"] != 1) or node.outputs[0].rank > 4:
         raise StaysFloat
     axis = 1 if is_transposed else 0
-    operands, params = _layer_operands(j, j.activation(x), j.quantized(weights), bias, axis, params)
-    return j.like(node, [*(*operands, None)[:3], shape] if shape else operands, params)
+    operands, params = _layer_operands(b, b.activation(x), b.quantized(weights), bias, axis, params)
+    if shape is None:
+        return b.like(node, operands, params)
+    return b.like(node, [*operands[:2], operands[2] if bias else None, shape], params)
 
 
-def _product(j: QdqFolder, node: Node, params: QuantParams, added: Tensor | None = None) -> Tensor:
+def _matmul(b: Int8Builder, node: Node, params: QuantParams, added: Tensor | None = None) -> Tensor:
     """`added` is the bias that an Add after the node brings."""
-    attrs, x, weights = node.attrs, j.activation(node.inputs[0]), j.quantized(node.inputs[1])
+    attrs, x, weights = node.attrs, b.activation(node.inputs[0]), b.quantized(node.inputs[1])
     if not weights.constant or weights.rank != 2:
         if added:
             raise StaysFloat
-        return _batch_product(j, node, params)
+        return _batch_matmul(b, node, params)
     if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
         raise StaysFloat
     if node.op != "circle.FullyConnected" and not attrs.get("transB"):
         weights = transposed_weights(weights, [1, 0])
     bias = added or node.input(2)
-    operands, params = _layer_operands(j, x, weights, bias, 0, params)
+    operands, params = _layer_operands(b, x, weights, bias, 0, params)
     keep_dims = attrs.get("keep_dims", int(x.rank != 2))
     y = params.tensor(node.outputs[0].shape)
-    return j.emit("circle.FullyConnected", operands, y, keep_dims=keep_dims)
+    return b.emit("circle.FullyConnected", operands, y, keep_dims=keep_dims)
 
 
-def _batch_product(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
+def _batch_matmul(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     if not node.op.endswith("MatMul") or min(x.rank for x in node.operands) < 2:
         raise StaysFloat
-    sides = [j.signed(j.activation(x)) for x in node.inputs]
-    return j.emit(
+    sides = [b.signed(b.activation(x)) for x in node.inputs]
+    return b.emit(
         "circle.BatchMatMul", sides, params.signed().tensor(node.outputs[0].shape), **node.attrs
     )
 
 
-# Operators that rescale their result to any grid
+# Operators that rescale their result to any parameters
 
 
-def _add(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    for product, bias in (node.operands, node.operands[::-1]):
-        earlier = j.made_by.get(product)
-        if earlier and earlier.op == "MatMul" and product.shape == node.outputs[0].shape:
-            return _product(j, earlier, params, bias)
-    return _arithmetic(j, node, params)
+def _add(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    for sums, bias in (node.operands, node.operands[::-1]):
+        earlier = b.made_by.get(sums)
+        if earlier and earlier.op == "MatMul" and sums.shape == node.outputs[0].shape:
+            return _matmul(b, earlier, params, bias)
+    return _arithmetic(b, node, params)
 
 
-def _arithmetic(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    count = 1 if node.op.startswith("Reduce") else len(node.inputs)
-    operands = [j.activation(x) for x in node.inputs[:count]]
+def _arithmetic(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    count = 1 if has_trait(node, Trait.REDUCES) else len(node.inputs)
+    operands = [b.activation(x) for x in node.inputs[:count]]
     if node.op in _SIGNED_ONLY or any(x.type != params.dtype for x in operands):
-        operands, params = [*map(j.signed, operands)], params.signed()
+        operands, params = [*map(b.signed, operands)], params.signed()
     if any(x.type != params.dtype for x in operands):
         raise StaysFloat
-    return j.like(node, [*operands, *node.inputs[count:]], params)
+    return b.like(node, [*operands, *node.inputs[count:]], params)
 
 
-def _divided(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
+def _divided(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     """By one number, whose reciprocal is a single step of a scale of its own."""
-    x, divisor = j.activation(node.inputs[0]), _real(j, node.operands[1])
+    x, divisor = b.activation(node.inputs[0]), _real(b, node.operands[1])
     if divisor.size != 1 or not 1e-20 < abs(divisor.item()) < 1e20:
         raise StaysFloat
     if x.type != params.dtype:
-        x, params = j.signed(x), params.signed()
+        x, params = b.signed(x), params.signed()
     quant = Quantization((float(np.float32(1 / abs(divisor.item()))),), (int(x.type == UINT8),))
     factor = QuantParams(quant, x.type).constant(1 / divisor)
-    return j.emit("Mul", [x, factor], params.tensor(node.outputs[0].shape))
+    return b.emit("Mul", [x, factor], params.tensor(node.outputs[0].shape))
 
 
-def _global_mean(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
+def _global_mean(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     rank = node.outputs[0].rank
     is_last = node.op == "microsoft.NhwcGlobalAveragePool" or node.attrs.get("channels_last")
     axes = range(1, rank - 1) if is_last else range(2, rank)
     inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
     attrs = OPERATORS["ReduceMean"].complete(attrs)
-    return _arithmetic(j, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), params)
+    return _arithmetic(b, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), params)
 
 
 # Operators that choose among their operands' values, so that rounding first changes nothing
 
 
-def _moved(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    x = j.computed(node.operands[0], params)
-    return j.like(node, [x, *node.inputs[1:]], QuantParams.of(x))
+def _moved(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    x = compute_in_integers(b, node.operands[0], params)
+    return b.like(node, [x, *node.inputs[1:]], QuantParams.of(x))
 
 
-def _merged(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    return j.like(node, [j.with_params(j.activation(x), params) for x in node.inputs], params)
+def _merged(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    return b.like(node, [b.with_params(b.activation(x), params) for x in node.inputs], params)
 
 
-def _clamped(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    """A clamp that the grid's own ends make needless is dropped, unless a layer can fuse it."""
-    bounds = [0 if node.op == "Relu" else -np.inf, np.inf]
-    for position, bound in enumerate(node.inputs[1:]):
-        bounds[position] = bounds[position] if bound is None else bound.data.item()
-    x = j.computed(node.operands[0], params)
+def _clamped(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    """A clamp that the type's own range makes needless is dropped, unless a layer can fuse it."""
+    bounds, x = clamp_bounds(node), compute_in_integers(b, node.operands[0], params)
     saturates = tuple(params.stored(np.array(bounds)).tolist()) == integer_range(params.dtype)
-    if saturates and tuple(bounds) not in _FUSED_BOUNDS:
-        return j.with_params(x, params)
+    if saturates and bounds not in _FUSED_BOUNDS:
+        return b.with_params(x, params)
     if x.type != params.dtype:
-        x, params = j.signed(x), params.signed()
-    return j.like(node, [x, *node.inputs[1:]], params)
+        x, params = b.signed(x), params.signed()
+    return b.like(node, [x, *node.inputs[1:]], params)
 
 
-# Operators whose result's grid is fixed, or is their input's
+# Operators whose result's parameters are fixed, or are their input's
 
 
-def _on_its_own_params(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    """That grid must not be coarser than the one wanted, or steps would be lost."""
-    x, attrs = j.activation(node.inputs[0]), node.attrs
+def _on_its_own_params(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    """The result's scale must not be coarser than the one wanted, or steps would be lost."""
+    x, attrs = b.activation(node.inputs[0]), node.attrs
     own = fixed_params(node, QuantParams.of(x)) or QuantParams.of(x)
     is_coarser = own.quant.scale[0] > 1.01 * params.quant.scale[0]
     if is_coarser and attrs.get("mode") != "nearest":
         raise StaysFloat
     if attrs.get("mode") == "cubic" or attrs.get("antialias"):
         raise StaysFloat
-    return j.like(node, [x, *node.inputs[1:]], own)
+    return b.like(node, [x, *node.inputs[1:]], own)
 
 
 def _is_padded(pool: Node) -> bool:
@@ -280,47 +280,55 @@ def is_global_pool(node: Node) -> bool:
     return spatial == tuple(node.attrs["kernel_shape"])
 
 
-def _average_pool(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    """Onto a grid of its own, it is a mean, or a depthwise convolution with filters of ones."""
-    x, attrs = j.activation(node.inputs[0]), node.attrs
+def _average_pool(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    """With a scale of its own, it is a mean, or a depthwise convolution with filters of ones."""
+    x, attrs = b.activation(node.inputs[0]), node.attrs
     if QuantParams.of(x) != params and is_global_pool(node):
-        return _global_mean(j, node, params)
+        return _global_mean(b, node, params)
     is_even = not attrs["ceil_mode"] and (attrs["count_include_pad"] or not _is_padded(node))
     is_dilated = max(attrs["dilations"] or (1,)) > 1
     if (QuantParams.of(x) == params and not is_dilated) or not is_even or x.rank > 4:
         # onnxruntime cannot load a quantised pool that so much as mentions dilations.
         plain = node if is_dilated else replace(node, attrs={**attrs, "dilations": None})
-        return _on_its_own_params(j, plain, params)
+        return _on_its_own_params(b, plain, params)
     channels = Tensor(shape=x.dims[-1:] if attrs["channels_last"] else x.dims[1:2]).size
     ones = Tensor.of(np.ones((channels, 1, *attrs["kernel_shape"])), INT8)
     ones.quant = Quantization((float(np.float32(channels / ones.size)),), (0,))
-    operands, params = _layer_operands(j, x, ones, None, 0, params)
+    operands, params = _layer_operands(b, x, ones, None, 0, params)
     window = {
         name: v for name, v in attrs.items() if name not in ("ceil_mode", "count_include_pad")
     }
-    return j.emit("Conv", operands, params.tensor(node.outputs[0].shape), group=channels, **window)
+    return b.emit("Conv", operands, params.tensor(node.outputs[0].shape), group=channels, **window)
 
 
-def _padded(j: QdqFolder, node: Node, params: QuantParams) -> Tensor:
-    x, margins, value, *axes = (*node.inputs, None)[: max(len(node.inputs), 3)]
-    x = j.activation(x)
-    fill = _real(j, value).reshape(()) if value and value.size else np.array(0.0)
-    if fill:  # the input's own grid may not reach it
-        x = j.with_params(x, params)
-    return j.like(node, [x, margins, QuantParams.of(x).constant(fill), *axes], QuantParams.of(x))
+def _padded(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    x, margins, value, axes = (
+        b.activation(node.input(0)),
+        node.input(1),
+        node.input(2),
+        node.inputs[3:],
+    )
+    fill = _real(b, value).reshape(()) if value and value.size else np.array(0.0)
+    if fill:  # the input's own range may not reach it
+        x = b.with_params(x, params)
+    return b.like(node, [x, margins, QuantParams.of(x).constant(fill), *axes], QuantParams.of(x))
 
 
-FORMS: dict[str, Callable[[QdqFolder, Node, QuantParams], Tensor]] = {
-    **dict.fromkeys(CONVOLUTIONS, _convolution),
-    **dict.fromkeys(PRODUCTS, _product),
+_BY_TRAIT: dict[Trait, Rule] = {
+    Trait.CONVOLUTION: _convolution,
+    Trait.MATMUL: _matmul,
+    Trait.SELECTS: _moved,
+    Trait.JOINS: _merged,
+    Trait.CLAMPS: _clamped,
+}
+# The other operators that LiteRT has an integer kernel for.
+_BY_NAME: dict[str, Rule] = {
     "Add": _add,
     "Div": _divided,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
     **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "microsoft.NhwcGlobalAveragePool"), _global_mean),
-    **dict.fromkeys(MOVES, _moved),
-    **dict.fromkeys(("Concat", "Max", "Min"), _merged),
-    **dict.fromkeys(CLAMPS, _clamped),
+    **dict.fromkeys(("Max", "Min"), _merged),
     **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_params),
     "AveragePool": _average_pool,
     "Pad": _padded,

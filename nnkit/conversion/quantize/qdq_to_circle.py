@@ -2,19 +2,19 @@
 
 It works on a typed graph, before its layout is changed. First every QuantizeLinear and
 DequantizeLinear becomes a Requantize between a float tensor and one that carries its scale.
-`integer_nodes` then joins those with the operators between them.
+`fold_qdq` then joins those with the operators between them.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
-from nnkit.conversion.quantize.int8_rules import MOVES
 from nnkit.conversion.quantize.qlinear_to_qdq import as_qdq
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, Quantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.traits import selected_operands
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 _ACTIVATION_TYPES = ("int8", "uint8", "int16")
@@ -69,7 +69,7 @@ def _needs_int8_kernel(node: Node) -> bool:
 
 
 def _families(graph: Graph) -> Iterator[tuple[list[Tensor], QuantParams]]:
-    """Integer activations that only pass each other's values on, and the grid that they share.
+    """Integer activations that only pass each other's values on, and their shared parameters.
 
     If anything else computes with them, or their conversions disagree, a scale would change the
     graph's meaning. Those are left out.
@@ -99,10 +99,8 @@ def _families(graph: Graph) -> Iterator[tuple[list[Tensor], QuantParams]]:
 
 def _passed_on(node: Node) -> list[Tensor]:
     """The operands whose values the node only moves, and its outputs."""
-    if node.op not in (*MOVES, "Concat") or (node.op == "MaxPool" and len(node.outputs) > 1):
-        return []
-    moved = node.operands if node.op == "Concat" else node.operands[:1]
-    return [] if any(x.constant for x in moved) else [*moved, *node.outputs]
+    moved = selected_operands(node)
+    return [*moved, *node.outputs] if moved and not any(x.constant for x in moved) else []
 
 
 def _requantizing(node: Node) -> Node:

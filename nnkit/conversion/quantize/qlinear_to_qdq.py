@@ -17,35 +17,22 @@ Operands = Sequence[Tensor | None]
 
 def as_qdq(graph: Graph) -> Graph:
     """A layer whose scales are computed, or differ by row, stays as it is."""
-    nodes, producers = [], graph.producers()
+    nodes = []
     for node in graph.nodes:
         t, y = Tracer(node.origin), None
         with suppress(Unknown):
-            y = _as_qdq(t, node, producers)
+            y = _as_qdq(t, node)
         nodes += [*t.nodes[:-1], replace(t.nodes[-1], outputs=node.outputs)] if y else [node]
     return replace(graph, nodes=nodes).pruned()
 
 
-def _as_qdq(t: Tracer, node: Node, producers: dict[Tensor, Node]) -> Tensor | None:
+def _as_qdq(t: Tracer, node: Node) -> Tensor | None:
+    operands = [node.input(position) for position in range(9)]
     if node.op in ("QLinearConv", "QLinearMatMul"):
-        op = node.op.removeprefix("QLinear")
-        return _layer(t, op, (*node.inputs, None)[:9], node.attrs)
-    if node.op == "QuantizeLinear" and node.source.kind == "com.microsoft.QGemm":
-        return _gemm(t, node, producers)
+        return _layer(t, node.op.removeprefix("QLinear"), operands, node.attrs)
+    if node.op == "microsoft.QGemm" and node.attrs["alpha"] == 1:
+        return _layer(t, "Gemm", operands, {})
     return None
-
-
-def _gemm(t: Tracer, last: Node, producers: dict[Tensor, Node]) -> Tensor | None:
-    """QGemm comes spelled out, with its scales multiplied together. The file has them apart."""
-    source, node, bias = last.source, last, None
-    while node.op != "MatMulInteger":
-        node = producers[node.operands[0]]
-        bias = node.operands[1] if node.op == "Add" else bias
-    if source.attrs.get("alpha", 1) != 1:
-        return None
-    (a, b, a_zero, b_zero), stated = node.inputs, source.inputs
-    operands = [a, stated[1], a_zero, b, stated[4], b_zero, stated[7], last.inputs[2], bias]
-    return _layer(t, "Gemm", operands, {})
 
 
 def _layer(t: Tracer, op: str, operands: Operands, attrs: dict[str, Any]) -> Tensor | None:

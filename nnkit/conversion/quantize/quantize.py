@@ -7,15 +7,17 @@ import numpy as np
 
 from nnkit.conversion.quantize.calibrate import Progress, Sample
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
-from nnkit.conversion.quantize.insert_qdq import is_real, marked
-from nnkit.conversion.quantize.int8_rules import FORMS
+from nnkit.conversion.quantize.insert_qdq import insert_qdq, is_real
+from nnkit.conversion.quantize.int8_rules import rule_for
 from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose, is_foldable
+from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.core.traits import has_trait
 from nnkit.ops.interpreter import evaluate
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import RuleError, Unsupported, UsageError
@@ -32,11 +34,11 @@ def change_precision(
 ) -> Graph:
     """For int8 and uint8, `samples` fit the graph's inputs. The interface keeps its types."""
     if dtype == "float16":
-        return _halved(graph)
-    return _quantized(graph, np.dtype(dtype), samples, progress)
+        return _halve_weights(graph)
+    return _quantize(graph, np.dtype(dtype), samples, progress)
 
 
-def _halved(graph: Graph) -> Graph:
+def _halve_weights(graph: Graph) -> Graph:
     """Each weight becomes a float16 constant behind a Cast. The arithmetic stays float32."""
     widened: dict[Tensor, Tensor] = {}
     nodes = []
@@ -45,7 +47,7 @@ def _halved(graph: Graph) -> Graph:
         is_weight = x and x.constant and is_real(x) and x.size >= MIN_HALVED
         if x is None or not is_weight or OPERATORS[node.op].signature.is_static(position):
             return x
-        if "Linear" in node.op:  # scales
+        if has_trait(node, Trait.QUANTIZES | Trait.DEQUANTIZES):  # its constants are scales
             return x
         if x not in widened:
             with np.errstate(over="ignore"):
@@ -60,13 +62,13 @@ def _halved(graph: Graph) -> Graph:
         return widened[x]
 
     for node in graph.nodes:
-        attrs = {k: _halved(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
+        attrs = {k: _halve_weights(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
         inputs = [operand(node, position, x) for position, x in enumerate(node.inputs)]
         nodes.append(replace(node, inputs=inputs, attrs=attrs))
     return replace(graph, nodes=nodes)
 
 
-def _quantized(
+def _quantize(
     graph: Graph, dtype: DType, samples: Sequence[Sample], progress: Progress | None
 ) -> Graph:
     if graph.state:
@@ -75,7 +77,7 @@ def _quantized(
         raise UsageError.of(
             "usage", "the model is quantised already", f"leave out {option('dtype')}"
         )
-    graph = fold_qdq(marked(_in_plain_terms(graph), dtype, samples, progress))
+    graph = fold_qdq(insert_qdq(_decompose_for_int8(graph), dtype, samples, progress))
     if not any(map(_rounds_activations, graph.nodes)):
         message = f"the model has no float32 operator with an {dtype} form"
         raise Unsupported.of("unsupported", message, f"leave out {option('dtype')}")
@@ -90,12 +92,11 @@ def _quantized(
 
 
 def _rounds_activations(node: Node) -> bool:
-    quantizes = node.op.startswith(("QuantizeLinear", "DynamicQuantizeLinear", "QLinear"))
-    return quantizes or any(y.quant for y in node.outputs)
+    return has_trait(node, Trait.QUANTIZES) or any(y.quant for y in node.outputs)
 
 
-def _in_plain_terms(graph: Graph) -> Graph:
-    """Weights as float32 constants, and operators as ones with integer forms where that can be."""
+def _decompose_for_int8(graph: Graph) -> Graph:
+    """Make the weights float32 constants, and decompose operators into ones with int8 rules."""
     new: dict[Tensor, Tensor] = {}
     nodes = []
     for old in graph.nodes:
@@ -105,7 +106,7 @@ def _in_plain_terms(graph: Graph) -> Graph:
             (value,) = evaluate(node, node.inputs)
             new[node.outputs[0]] = replace(value, name=node.operands[0].name)
         else:
-            nodes += _as_qdq(node) or [node]
+            nodes += _decompose_node(node) or [node]
     return replace(graph, nodes=nodes)
 
 
@@ -123,16 +124,16 @@ class _Folder(Tracer):
         if node.op == "Div" and is_real(node.outputs[0]):
             with np.errstate(divide="ignore", over="ignore"):
                 return [self.op("Mul", node.operands[0], Tensor.of(1 / node.operands[1].data))]
-        if node.op in FORMS and all(x.constant or x.symbols is None for x in node.operands):
+        if rule_for(node) and all(x.constant or x.symbols is None for x in node.operands):
             return super().place(node)
         return decompose(self, node)
 
 
-def _as_qdq(node: Node) -> list[Node] | None:
-    """An operator without an integer form, such as HardSigmoid, in ones that all have one."""
+def _decompose_node(node: Node) -> list[Node] | None:
+    """Decompose an operator that has no int8 rule, such as HardSigmoid, into ones that have."""
     if node.subgraphs or not all(map(is_real, node.outputs)):
         return None
-    if node.op in FORMS and node.op != "Div":
+    if rule_for(node) and node.op != "Div":
         return None
     t = _Folder(node.origin)
     try:

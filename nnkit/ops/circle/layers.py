@@ -9,12 +9,13 @@ from nnkit.graph.dims import product
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, broadcasts_to, has_rank
 from nnkit.ops.core.composite import define_composite, reshaped
+from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine, clamp
 from nnkit.support.errors import RuleError
 
 
-@define_composite("circle.L2Normalization", "F -> F")
+@define_composite("circle.L2Normalization", "F -> F", traits=Trait.KEEPS_AXES)
 def _l2_normalize(t: Tracer, x: Tensor) -> Tensor:
     """Each row over its length, or over 1e-6 if that is more."""
     has_rank(x, "the input", 1)
@@ -22,12 +23,12 @@ def _l2_normalize(t: Tracer, x: Tensor) -> Tensor:
     return t.op("Div", x, t.op("Max", length, t.like(1e-6, x)))
 
 
-@define_composite("circle.L2Pool", "F -> F")
+@define_composite("circle.L2Pool", "F -> F", traits=Trait.CHANNELS_LAST)
 def _root_mean_square_pool(t: Tracer, x: Tensor, *, window: dict[str, Any]) -> Tensor:
     return t.op("Sqrt", t.op("AveragePool", t.op("Mul", x, x), **window))
 
 
-@define_composite("circle.LocalResponseNormalization", "F -> F")
+@define_composite("circle.LocalResponseNormalization", "F -> F", traits=Trait.CHANNELS_LAST)
 def _local_response(
     t: Tracer, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
@@ -51,7 +52,7 @@ def _per_channel(t: Tracer, parameter: Tensor, role: str, x: Tensor) -> Tensor:
     return flat
 
 
-@define_composite("circle.InstanceNorm", "F F F -> F")
+@define_composite("circle.InstanceNorm", "F F F -> F", traits=Trait.CHANNELS_LAST)
 def _instance_norm(t: Tracer, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
     """Channels come last in an image, and second in a sequence of rank 3."""
     has_rank(x, "the input", 3, 4)
@@ -79,7 +80,7 @@ def _rotate_halves(t: Tracer, x: Tensor, sine: Tensor, cosine: Tensor) -> Tensor
     return t.op("Add", t.op("Mul", x, cosine), t.op("Mul", turned, sine))
 
 
-@define_composite("circle.FakeQuant", "F -> F")
+@define_composite("circle.FakeQuant", "F -> F", traits=Trait.KEEPS_AXES)
 def _fake_quantize(t: Tracer, x: Tensor, *, low: float, high: float, bits: int) -> Tensor:
     """Round to 2**bits even steps from `low` to `high`, moved so that zero is one of them."""
     if not (-math.inf < low < high < math.inf and 1 <= bits <= 24):

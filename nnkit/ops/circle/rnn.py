@@ -14,6 +14,7 @@ from nnkit.ops.core.checks import agree, at_least, has_rank, has_shape, one_of
 from nnkit.ops.core.registry import REQUIRED, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine, clamp
+from nnkit.ops.math.matmul import DYNAMIC_RANGE_ATTRS
 from nnkit.support.errors import NotSupported, RuleError
 
 CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -92,7 +93,12 @@ def unroll(
     return [y, *(t.reshape(new, old.sizes) for new, old in zip(finals, states, strict=True))]
 
 
-@define("circle.RNN", "F F F F F F? F? -> F F", attrs=_SEQUENCE_ATTRS)
+@define(
+    "circle.RNN",
+    "F F F F F F? F? -> F F",
+    attrs=_SEQUENCE_ATTRS,
+    quantized_attrs=DYNAMIC_RANGE_ATTRS,
+)
 def rnn_layer(
     x: Tensor,
     weights: Tensor,
@@ -172,6 +178,7 @@ class Lstm:
     "circle.LSTM",
     "F F? F F F F? F F F F? F? F? num? num num num F? num? F F F? F? F? F? F? F? F? F? F? -> F F F",
     attrs={**_SEQUENCE_ATTRS, "cell_clip": 0.0, "projection_clip": 0.0, "intermediates": ()},
+    quantized_attrs=DYNAMIC_RANGE_ATTRS,
 )
 def lstm_layer(*operands: Maybe, **attrs: Any) -> list[Shape]:
     """`intermediates` are the quantisations of the four gates' sums and of the hidden values."""
@@ -244,7 +251,7 @@ def decompose_lstm(w: RnnWeights, t: Tracer, *operands: Maybe, **attrs: Any) -> 
     return unroll(t, step, [m.hidden, m.cell], fed, attrs)
 
 
-@define("circle.SVDF", "F F F num? F -> F F")
+@define("circle.SVDF", "F F F num? F -> F F", quantized_attrs=DYNAMIC_RANGE_ATTRS)
 def svdf(
     x: Tensor,
     features: Tensor,
@@ -254,6 +261,7 @@ def svdf(
     *,
     rank: int,
     activation: str,
+    **_: Any,
 ) -> list[Shape]:
     """Each filter weighs its last few responses, and `rank` filters add up to a unit."""
     check_activation(activation)
@@ -281,7 +289,7 @@ def by_unit(t: Tracer, history: Tensor, times: Tensor, rank: int) -> Tensor:
 
 
 def decompose_svdf(
-    w: RnnWeights, t: Tracer, *operands: Any, rank: int, activation: str
+    w: RnnWeights, t: Tracer, *operands: Any, rank: int, activation: str, **_: Any
 ) -> list[Tensor]:
     x, features, times, bias, state = operands
     history = remember(t, state, w.times(t, x, [features]), times.sizes[1])

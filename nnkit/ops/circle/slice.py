@@ -13,6 +13,7 @@ from nnkit.ops.core.checks import (
     whole_blocks,
 )
 from nnkit.ops.core.composite import axis_in, define_composite, exceeds, reshaped, vector
+from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.slice_gather_pad import FAR, index_error
 from nnkit.support.errors import RuleError
@@ -30,7 +31,9 @@ def _sliced(t: Tracer, x: Tensor, bounds: list[Bounds]) -> Tensor:
     return t.op("Slice", x, starts, ends, t.ints(range(len(bounds))), steps)
 
 
-@define_composite("circle.Slice", "T int! int! -> T", "moves")
+@define_composite(
+    "circle.Slice", "T int! int! -> T", "moves", traits=Trait.DECOMPOSE_FOR_NCHW | Trait.KEEPS_AXES
+)
 def _sized_slice(t: Tracer, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     """A size of -1 reaches to the end. The block must lie within the input."""
     has_shape(begin, "begin", (x.rank,))
@@ -70,7 +73,12 @@ def _one_index(dim: Dim, index: Dim) -> Bounds:
     return index, _END if index == -1 else index + 1, 1
 
 
-@define_composite("circle.StridedSlice", "T int! int! int! -> T", "moves")
+@define_composite(
+    "circle.StridedSlice",
+    "T int! int! int! -> T",
+    "moves",
+    traits=Trait.DECOMPOSE_FOR_NCHW | Trait.SELECTS | Trait.KEEPS_AXES,
+)
 def _strided_slice(
     t: Tracer,
     x: Tensor,
@@ -120,7 +128,12 @@ def _strided_slice(
     return reshaped(t, y, [1 if axis is None else y.dims[axis] for axis in sources])
 
 
-@define_composite("circle.Split", "T int! int?! -> T*", "moves")
+@define_composite(
+    "circle.Split",
+    "T int! int?! -> T*",
+    "moves",
+    traits=Trait.DECOMPOSE_FOR_NCHW | Trait.KEEPS_AXES,
+)
 def _split_along(
     t: Tracer, x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, parts: int
 ) -> list[Tensor]:
@@ -136,7 +149,7 @@ def _unstack(t: Tracer, x: Tensor, *, axis: int, parts: int) -> list[Tensor]:
     return [t.op("Squeeze", part, t.ints([axis])) for part in t.split(x, axis, parts)]
 
 
-@define_composite("circle.Reverse", "T int! -> T", "moves")
+@define_composite("circle.Reverse", "T int! -> T", "moves", traits=Trait.KEEPS_AXES)
 def _reverse(t: Tracer, x: Tensor, axes: Tensor) -> Tensor:
     which = axes_of(axes.ints(), x.rank)
     return reshaped(t, t.flip(x, *which), x.dims) if which else x
@@ -152,7 +165,7 @@ def _blocks(x: Tensor, block: Tensor, margins: Tensor, role: str) -> tuple[list[
     return block.ints(), margins.values()
 
 
-@define_composite("circle.SpaceToBatch", "T int! int! T? -> T", "moves")
+@define_composite("circle.SpaceToBatch", "T int! int! T? -> T", "moves", traits=Trait.CHANNELS_LAST)
 def _space_to_batch(
     t: Tracer, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
 ) -> Tensor:
@@ -167,7 +180,7 @@ def _space_to_batch(
     return reshaped(t, t.transpose(cells, order), [batch * product(sizes), *coarse, *rest])
 
 
-@define_composite("circle.BatchToSpace", "T int! int! -> T", "moves")
+@define_composite("circle.BatchToSpace", "T int! int! -> T", "moves", traits=Trait.CHANNELS_LAST)
 def _batch_to_space(t: Tracer, x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
     sizes, margins = _blocks(x, block, crops, "crops")
     n, batch = len(sizes), whole_blocks(x.dims[0], product(sizes), "the batch size")

@@ -1,6 +1,7 @@
 """Checks that many shape rules share. Each raises RuleError on a provable fault only."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from nnkit.graph.dims import Dim, Shape, Symbolic, best_known, differ, product, unknown
 from nnkit.graph.tensor import Tensor
@@ -132,3 +133,8 @@ def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
 def given(tensor: Tensor | None) -> Tensor | None:
     """An optional operand, which files also leave out by passing an empty tensor."""
     return None if tensor is None or tensor.size == 0 else tensor
+
+
+def first_operands(optional: Sequence[Tensor | None], count: int) -> list[Any]:
+    """The first `count` operands, with None for those that are left out at the end."""
+    return [*optional, *[None] * count][:count]

@@ -8,15 +8,15 @@ from nnkit.graph.dims import Dim, Symbolic, differ, symbol
 from nnkit.graph.dtypes import INT64, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axis_of, is_single
-from nnkit.ops.core.registry import Decomposition, Kind, define, keywords_of
+from nnkit.ops.core.registry import Decomposition, Kind, Trait, define, keywords_of
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding
 
 
 def define_composite(
-    name: str, signature: str, kind: Kind = "computes"
+    name: str, signature: str, kind: Kind = "computes", *, traits: Trait = Trait.NONE
 ) -> Callable[[Decomposition], Decomposition]:
-    """Define an operator by `spelling(tracer, *operands, **attrs)`, which also checks them.
+    """Define an operator by `decomposition(tracer, *operands, **attrs)`, which also checks them.
 
     As the shape rule it meets symbolic sizes, and the nodes that it emits have no values.
     """
@@ -27,9 +27,8 @@ def define_composite(
             results = [found] if isinstance(found, Tensor) else found
             return [Tensor("", result.dtype, result.shape) for result in results]
 
-        return define(name, signature, kind, keywords_of(decomposition))(rule).decomposition(
-            decomposition
-        )
+        operator = define(name, signature, kind, keywords_of(decomposition), traits=traits)(rule)
+        return operator.decomposition(decomposition)
 
     return register
 
@@ -67,10 +66,12 @@ def spread(t: Tracer, values: Tensor, axes: Sequence[int], others: Tensor) -> Te
 
 
 def computed(t: Tracer, dim: Symbolic, size: Callable[[Dim], Tensor]) -> Tensor:
-    """A formula's value, from `size`, which gives that of a symbol or a number."""
+    """Emit a symbolic size's value. `size` gives that of a symbol or a number."""
     terms = []
     for names, factor in dim.terms.items():
-        parts: list[Dim] = [*map(symbol, names), *[factor] * (factor != 1 or not names)]
+        parts: list[Dim] = [symbol(name) for name in names]
+        if factor != 1 or not names:
+            parts.append(factor)
         terms.append(reduce(partial(t.op, "Mul"), map(size, parts)))
     return reduce(partial(t.op, "Add"), terms)
 

@@ -1,4 +1,4 @@
-"""Spell a node in simpler ones. Every backend goes through here, so all agree on what it means."""
+"""Decompose a node into simpler ones. Every backend does it here, so all agree on its meaning."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ def is_foldable(node: Node) -> bool:
 
 
 def is_bookkeeping(node: Node) -> bool:
-    """Whether the node only steers or passes values along, and touches no tensor's elements."""
+    """Whether the node only controls flow or passes values along, and touches no elements."""
     operator = OPERATORS[node.op]
     return node.op == "Scan" or (operator.signature.has_containers and operator.kind == "exact")
 
@@ -99,7 +99,7 @@ def decompose(t: Tracer, node: Node) -> list[Tensor]:
 
 
 def _require_room(node: Node) -> None:
-    """A spelling may make tables that are as long as any axis, or as large as a result."""
+    """A decomposition may make tables that are as long as any axis, or as large as a result."""
     shapes = (x.shape or () for x in (*node.operands, *node.outputs))
     entries = max((n for shape in shapes for n in shape if type(n) is int), default=0)
     results = (

@@ -30,7 +30,7 @@ def by_kind(code: str, reasons: dict[Node, str]) -> list[Fault]:
             code,
             f"{first.label} {reason}",
             operator=first.label,
-            details=(f"and {count(len(others), 'more operator')} of this kind",) * bool(others),
+            details=(f"and {count(len(others), 'more operator')} of this kind",) if others else (),
         )
         for (_, reason), (first, *others) in groups.items()
     ]

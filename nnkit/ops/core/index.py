@@ -55,6 +55,7 @@ DEFINED_IN = {
         "microsoft.EmbedLayerNormalization microsoft.FusedMatMul microsoft.NhwcGlobalAveragePool "
         "microsoft.SkipLayerNormalization"
     ),
+    "microsoft.qgemm": "microsoft.QGemm",
     "nn.attention": "Attention RotaryEmbedding TensorScatter",
     "nn.conv": "Conv ConvTranspose",
     "nn.fused_attention": "FloatWhere FusedAttention",

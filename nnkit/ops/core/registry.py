@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntFlag, auto
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from nnkit.graph.dims import Dim, Shape
@@ -35,6 +36,44 @@ REQUIRED: Any = object()  # the default of an attribute that has none
 Kind: TypeAlias = Literal["moves", "elementwise", "computes", "exact"]
 
 
+class Trait(IntFlag):
+    """What passes may assume of an operator. One that states nothing is merely optimised less."""
+
+    NONE = 0
+
+    # Its values
+    SELECTS = auto()  # every element of its results is an element of its first operand
+    JOINS = auto()  # every element of its result is an element of one of its operands
+    RESHAPE = auto()  # its result has its first operand's elements, in the same order
+    CLAMPS = auto()  # it limits its first operand to bounds, which its other operands may give
+    CONVOLUTION = auto()  # it convolves its first operand with its second, and adds its third
+    MATMUL = auto()  # it multiplies two matrices, and adds a third operand if there is one
+
+    # Its quantisation
+    QUANTIZES = auto()  # it rounds its result to integers that stand for real numbers
+    DEQUANTIZES = auto()  # folding it would lose a constant's quantisation
+    KEEPS_SCALE = auto()  # it mixes or pads its first operand, whose scale suits its result too
+
+    # Its decomposition, which `convert` takes before it chooses a layout if one is named here
+    DECOMPOSE_FOR_NCHW = auto()
+    DECOMPOSE_FOR_NHWC = auto()
+    DECOMPOSES_TO_ONE = auto()  # it has no intermediate that would need a scale
+
+    # Its axes
+    KEEPS_AXES = auto()  # in a result of the first operand's rank, each axis keeps its meaning
+    ALIGNS_OPERANDS = auto()  # all operands' axes line up with the result's, as if element-wise
+    ALONG_AXIS = auto()  # it works along the attribute `axis`, and treats all other axes alike
+    BEST_ON_LAST_AXIS = auto()  # that axis should stay the last, if it is
+    REDUCES = auto()  # it reduces the axes that its second operand names
+    REDUCES_AXIS = auto()  # it reduces the attribute `axis`
+    CHANNELS_FIRST = auto()  # its first operand is an image in this layout only
+    CHANNELS_LAST = auto()
+
+    # Its compiled form
+    TAKES_STRIDES = auto()  # it reads a strided view without a copy
+    GIVES_STRIDES = auto()  # its result may be a strided view, which a reshape has to copy
+
+
 @dataclass(eq=False)
 class Operator:
     name: str
@@ -42,13 +81,15 @@ class Operator:
     rule: Rule
     attrs: dict[str, Any]  # each attribute's default
     kind: Kind
-    random: bool = False  # its results differ from call to call, so it is never folded
+    quantized_attrs: Mapping[str, Any]  # the attributes that matter only on quantised tensors
+    traits: Trait
+    random: bool  # its results differ from call to call, so it is never folded
     decompose: Decomposition | None = None
     count_macs: Callable[..., Dim] | None = None
     compute: Callable[..., Any] | None = None
 
     def decomposition(self, function: S) -> S:
-        """Register `function(tracer, *operands, **attrs)`, which spells this in other operators."""
+        """Register `function(tracer, *operands, **attrs)`, which writes this in other operators."""
         self.decompose = function
         return function
 
@@ -71,8 +112,8 @@ class Operator:
     def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes with their defaults filled in. One that is not understood is an error."""
         for name in attrs.keys() - self.attrs.keys():
-            known = series(self.attrs) or "none"
-            hint = f"{suggestion(name, self.attrs)}its attributes: {known}"
+            known = [each for each in self.attrs if each not in self.quantized_attrs]
+            hint = f"{suggestion(name, known)}its attributes: {series(known) or 'none'}"
             raise RuleError("attribute", f"has an unknown attribute {quote(name)}", hint=hint)
         full = {**self.attrs, **attrs}
         for name, value in full.items():
@@ -141,18 +182,22 @@ def define(
     kind: Kind = "computes",
     attrs: Mapping[str, Any] | None = None,
     *,
+    traits: Trait = Trait.NONE,
+    quantized_attrs: Mapping[str, Any] | None = None,
     random: bool = False,
 ) -> Callable[[Rule], Operator]:
     """Make an operator from its shape rule.
 
     The rule's positional parameters are the operands, and its keyword-only ones the attributes,
-    with their defaults. `attrs` adds attributes that a family shares. A size that depends on the
-    data is `unknown()`; compiled backends then compute the operator on the host, between plans.
+    with their defaults. `attrs` adds attributes that a family shares, and `quantized_attrs` those
+    that only choose among LiteRT's integer kernels. A size that depends on the data is `unknown()`;
+    compiled backends then compute the operator on the host, between plans.
     """
 
     def register(rule: Rule) -> Operator:
-        defaults = {**keywords_of(rule), **(attrs or {})}
-        operator = Operator(name, TypeSignature(signature), rule, defaults, kind, random)
+        extra, types = quantized_attrs or {}, TypeSignature(signature)
+        defaults = {**keywords_of(rule), **(attrs or {}), **extra}
+        operator = Operator(name, types, rule, defaults, kind, extra, traits, random)
         OPERATORS.add(name, operator)
         return operator
 

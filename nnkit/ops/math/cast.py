@@ -28,7 +28,7 @@ from nnkit.graph.dtypes import (
 )
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import quote
@@ -36,7 +36,7 @@ from nnkit.support.text import quote
 _ROUND_MODES = ("up", "down", "nearest")
 
 
-@define("Cast", "any -> @to", "exact")
+@define("Cast", "any -> @to", "exact", traits=Trait.ALIGNS_OPERANDS)
 def cast(x: Tensor, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Shape:
     one_of("round_mode", round_mode, _ROUND_MODES)
     return x.dims
@@ -48,7 +48,9 @@ def _numpy_cast(x: Tensor, *, to: DType, saturate: int, round_mode: str) -> Arra
         return x.data
     values = _parsed(x.data, to) if x.type == STRING else _native(x.data)
     if to == STRING:
-        return np.array([_spelled(v) for v in values.ravel().tolist()], STRING).reshape(x.sizes)
+        return np.array([_format_number(v) for v in values.ravel().tolist()], STRING).reshape(
+            x.sizes
+        )
     if values.dtype.kind == "c" and to.kind not in "cb":
         values = values.real
     if is_integer(to):
@@ -126,7 +128,7 @@ def _exponents(values: Array, saturate: int, round_mode: str) -> Array:
     return np.where(size >= (0 if saturate else least), codes, 255).astype(UINT8)
 
 
-def _spelled(value: float) -> str:
+def _format_number(value: float) -> str:
     """As onnxruntime writes numbers."""
     if isinstance(value, int):
         return str(int(value))
@@ -134,7 +136,7 @@ def _spelled(value: float) -> str:
 
 
 def _parsed(texts: Array, to: DType) -> Array:
-    parse, dtype = (_whole, np.dtype(np.uint64)) if is_integer(to) else (float, FLOAT64)
+    parse, dtype = (_parse_integer, np.dtype(np.uint64)) if is_integer(to) else (float, FLOAT64)
     values = np.empty(texts.size, dtype)
     for position, text in enumerate(texts.flat):
         try:
@@ -147,7 +149,7 @@ def _parsed(texts: Array, to: DType) -> Array:
     return values.reshape(texts.shape)
 
 
-def _whole(text: str) -> float:
+def _parse_integer(text: str) -> float:
     """The low 64 bits. Going by way of a float would round a long integer."""
     with suppress(ValueError):
         return int(text) % 2**64

@@ -1,4 +1,4 @@
-"""Einstein summation, spelled in transposes, sums and matrix products."""
+"""Einstein summation, decomposed into transposes, sums and matrix products."""
 
 import math
 import re

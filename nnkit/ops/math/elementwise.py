@@ -7,7 +7,7 @@ Integer arithmetic is unsigned where it may overflow, which OpenCL takes signed 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -16,9 +16,10 @@ import numpy as np
 
 from nnkit.graph.dims import Shape, differ
 from nnkit.graph.dtypes import FLOAT64, Array, is_float
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast, broadcasts_to, has_shape, is_single, one_of
-from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, Operator, define
+from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, Operator, Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing
@@ -30,6 +31,9 @@ class Primitive:
     numpy: Callable[..., Any]
     real: str | None = None
     integer: str | None = None
+    kind: Kind = "elementwise"
+    traits: Trait = Trait.NONE
+    quantized_attrs: Mapping[str, Any] | None = None
 
 
 def _both(signature: str, numpy: Callable[..., Any], expression: str) -> Primitive:
@@ -49,8 +53,8 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(base: Array, exponent: Array) -> Any:
     if is_float(base.dtype) or is_float(exponent.dtype):
         return np.power(base.astype(FLOAT64), exponent.astype(FLOAT64))
-    whole = np.power(base.astype(np.uint64), exponent.astype(np.uint64)).astype(base.dtype)
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
+    integer = np.power(base.astype(np.uint64), exponent.astype(np.uint64)).astype(base.dtype)
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, integer)
 
 
 def _erf(x: Array) -> Array:
@@ -58,13 +62,15 @@ def _erf(x: Array) -> Array:
 
 
 def _round_away(x: Array) -> Any:
-    whole = np.trunc(x)
-    return whole + np.sign(x) * (np.abs(x - whole) >= 0.5)
+    integer = np.trunc(x)
+    return integer + np.sign(x) * (np.abs(x - integer) >= 0.5)
 
+
+_SUM = {"pot_scale_int16": False}  # whether int16 operands may be aligned by shifts alone
 
 PRIMITIVES = {
-    "Add": Primitive("N N -> N", np.add, "{0} + {1}", "(u64){0} + {1}"),
-    "Sub": Primitive("N N -> N", np.subtract, "{0} - {1}", "(u64){0} - {1}"),
+    "Add": Primitive("N N -> N", np.add, "{0} + {1}", "(u64){0} + {1}", quantized_attrs=_SUM),
+    "Sub": Primitive("N N -> N", np.subtract, "{0} - {1}", "(u64){0} - {1}", quantized_attrs=_SUM),
     "Mul": Primitive("N N -> N", np.multiply, "{0} * {1}", "(u64){0} * {1}"),
     "Div": Primitive("N N -> N", _divide, "{0} / {1}", "DIVIDE({0}, {1})"),
     "Pow": Primitive("N num -> N", _power, "LANEWISE2(pow, {0}, {1})"),
@@ -74,7 +80,9 @@ PRIMITIVES = {
     "Neg": Primitive("N -> N", np.negative, "-{0}", "-(u64){0}"),
     "Abs": Primitive("N -> N", np.abs, "absolute({0})", "{0} < 0 ? -(u64){0} : {0}"),
     "Sign": Primitive("N -> N", np.sign, "signum({0})", "({0} > 0) - ({0} < 0)"),
-    "Relu": Primitive("N -> N", lambda x: np.maximum(x, 0), "relu({0})", "MAX({0}, 0)"),
+    "Relu": Primitive(
+        "N -> N", lambda x: np.maximum(x, 0), "relu({0})", "MAX({0}, 0)", traits=Trait.CLAMPS
+    ),
     "PRelu": Primitive(
         "N N -> N",
         lambda x, slope: np.where(x < 0, x * slope, x),
@@ -106,7 +114,14 @@ PRIMITIVES = {
     "And": Primitive("bool bool -> bool", np.logical_and, integer="{0} & {1}"),
     "Or": Primitive("bool bool -> bool", np.logical_or, integer="{0} | {1}"),
     "Xor": Primitive("bool bool -> bool", np.logical_xor, integer="{0} ^ {1}"),
-    "Where": _both("bool T T -> T", np.where, "{0} ? {1} : {2}"),
+    "Where": Primitive(
+        "bool T T -> T",
+        np.where,
+        "{0} ? {1} : {2}",
+        "{0} ? {1} : {2}",
+        "moves",
+        Trait.ALIGNS_OPERANDS,
+    ),
 }
 
 
@@ -135,10 +150,11 @@ def primitives(rows: dict[str, Primitive]) -> dict[str, Operator]:
     PRIMITIVES.update(rows)
     operators = {}
     for name, row in rows.items():
-        kind: Kind = "moves" if name == "Where" else "elementwise"
         kernel = _numpy_variadic if "*" in row.signature else _numpy_elementwise
         rule = _prelu_shape if name == "PRelu" else _broadcast_all
-        operators[name] = define(name, row.signature, kind)(rule)
+        operators[name] = define(
+            name, row.signature, row.kind, traits=row.traits, quantized_attrs=row.quantized_attrs
+        )(rule)
         operators[name].numpy_kernel(partial(kernel, row.numpy))
     return operators
 
@@ -183,7 +199,17 @@ _OPERATORS["Min"].decomposition(partial(_extreme, "Min", "Less"))
 elementwise_composite("Sum", "N N?* -> N")(_pairwise("Add"))
 
 
-@define("Clip", "N N? N? -> N", "elementwise")
+def clamp_bounds(node: Node) -> tuple[float, float]:
+    """The least and the greatest value that a Relu or a Clip lets through. May raise Unknown."""
+    low, high = node.input(1), node.input(2)
+    lowest = 0.0 if node.op == "Relu" else -math.inf
+    return (
+        float(low.data.item()) if low and low.size else lowest,
+        float(high.data.item()) if high and high.size else math.inf,
+    )
+
+
+@define("Clip", "N N? N? -> N", "elementwise", traits=Trait.CLAMPS)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Shape:
     is_single(low, "the minimum")
     is_single(high, "the maximum")

@@ -73,7 +73,7 @@ def _basis(inputs: int, size: int, inverse: int, onesided: int, exact: bool) -> 
     """What each input's two parts add to each output's: [inputs, 2, outputs, 1 or 2]."""
     turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(size) / size)
     # LiteRT's quarter turns are exact. ONNX models count on rounding noise: with exact zeros, a
-    # bin of a steady signal is 0 + 0i, and its phase, spelled Atan(imaginary / real), is NaN.
+    # bin of a steady signal is 0 + 0i, and its phase, written Atan(imaginary / real), is NaN.
     turns = turns.round(15) if exact else turns
     outputs = size // 2 + 1 if onesided > inverse else size
     factors = turns[np.outer(np.arange(inputs), np.arange(outputs)) % size] / size**inverse

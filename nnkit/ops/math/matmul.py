@@ -8,9 +8,12 @@ from nnkit.graph.dims import Dim, Shape, exact_quotient, product
 from nnkit.graph.dtypes import FLOAT64, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, broadcast, broadcasts_to, has_rank
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
+
+# Whether a layer with integer weights gives its float input a zero point when it quantises it.
+DYNAMIC_RANGE_ATTRS = {"asymmetric": False}
 
 _INNER = "the left side has {} columns and the right side {} rows; they must be equal"
 
@@ -29,7 +32,7 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@define("MatMul", "N N -> N")
+@define("MatMul", "N N -> N", traits=Trait.MATMUL)
 def matmul(a: Tensor, b: Tensor) -> Shape:
     return _product_shape(has_rank(a, "the left side", 1), has_rank(b, "the right side", 1))
 
@@ -44,18 +47,18 @@ def _numpy_matmul(a: Tensor, b: Tensor) -> Any:
     return np.matmul(a.data, b.data)
 
 
-@define("circle.BatchMatMul", "N N -> N")
-def batch_matmul(a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0) -> Shape:
+@define("circle.BatchMatMul", "N N -> N", traits=Trait.MATMUL, quantized_attrs=DYNAMIC_RANGE_ATTRS)
+def batch_matmul(a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0, **_: Any) -> Shape:
     left, right = has_rank(a, "the left side", 2), has_rank(b, "the right side", 2)
     return _product_shape(_swapped(left, transA), _swapped(right, transB))
 
 
 @batch_matmul.decomposition
-def _batch_matmul(t: Tracer, a: Tensor, b: Tensor, *, transA: int, transB: int) -> Tensor:
+def _batch_matmul(t: Tracer, a: Tensor, b: Tensor, *, transA: int, transB: int, **_: Any) -> Tensor:
     return t.op("MatMul", _swap(t, a, transA), _swap(t, b, transB))
 
 
-@define("Gemm", "N N N? -> N")
+@define("Gemm", "N N N? -> N", traits=Trait.MATMUL)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -75,10 +78,10 @@ def gemm(
 @gemm.decomposition
 def _gemm(t: Tracer, a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any) -> Tensor:
     alpha, beta = attrs["alpha"], attrs["beta"]
-    whole = is_float(a.type) or (alpha == int(alpha) and beta == int(beta))
+    keeps_type = is_float(a.type) or (alpha == int(alpha) and beta == int(beta))
 
     def scaled(x: Tensor, factor: float) -> Tensor:
-        x = x if whole else t.cast(x, FLOAT64)
+        x = x if keeps_type else t.cast(x, FLOAT64)
         return x if factor == 1 else t.op("Mul", x, t.like(factor, x))
 
     y = t.op("MatMul", _swap(t, a, attrs["transA"]), _swap(t, b, attrs["transB"]))
@@ -92,9 +95,11 @@ def _transposed_macs(y: Tensor, a: Tensor, *others: Tensor | None, transA: int, 
     return product(y.dims) * _swapped(a.dims, transA)[-1]
 
 
-@define("circle.FullyConnected", "N N N? -> N")
+@define(
+    "circle.FullyConnected", "N N N? -> N", traits=Trait.MATMUL, quantized_attrs=DYNAMIC_RANGE_ATTRS
+)
 def fully_connected(
-    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int = 0
+    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int = 0, **_: Any
 ) -> Shape:
     """Circle's form: weights are [units, depth], and the input is cut into rows of that depth."""
     units, depth = has_rank(weights, "the weights", 2, 2)
@@ -112,7 +117,7 @@ def fully_connected(
 
 @fully_connected.decomposition
 def _fully_connected(
-    t: Tracer, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+    t: Tracer, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int, **_: Any
 ) -> Tensor:
     rows = x if keep_dims else t.reshape(x, [-1, weights.sizes[1]])
     y = t.op("MatMul", rows, t.transpose(weights, [1, 0]))

@@ -9,7 +9,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import BOOL, FLOAT64, INT32, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, is_single
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.support.errors import RuleError
@@ -30,7 +30,7 @@ normal = define(
 bernoulli = define("Bernoulli", "float -> any", random=True)(drawn)
 
 
-def _chance(t: Tracer, x: Tensor, probability: Tensor, seed: float | None) -> Tensor:
+def _random_mask(t: Tracer, x: Tensor, probability: Tensor, seed: float | None) -> Tensor:
     """True with this probability, in the shape of `x`."""
     noise = t.op("RandomUniformLike", x, dtype=FLOAT64, seed=seed)
     return t.op("Less", noise, t.cast(probability, FLOAT64))
@@ -38,7 +38,7 @@ def _chance(t: Tracer, x: Tensor, probability: Tensor, seed: float | None) -> Te
 
 @bernoulli.decomposition
 def _bernoulli(t: Tracer, x: Tensor, *, dtype: DType | None, seed: float | None) -> Tensor:
-    return t.cast(_chance(t, x, x, seed), x.type if dtype is None else dtype)
+    return t.cast(_random_mask(t, x, x, seed), x.type if dtype is None else dtype)
 
 
 @define("Multinomial", "float -> @dtype", random=True)
@@ -77,7 +77,12 @@ def _numpy_multinomial(logits: Tensor, *, sample_size: int, seed: float | None, 
     return np.reshape(chosen, draws.shape)
 
 
-@define("Dropout", "F float?! bool! -> F bool?", random=True)
+@define(
+    "Dropout",
+    "F float?! bool! -> F bool?",
+    random=True,
+    traits=Trait.DECOMPOSE_FOR_NCHW | Trait.DECOMPOSE_FOR_NHWC | Trait.KEEPS_AXES,
+)
 def dropout(
     x: Tensor, ratio: Tensor | None, training: Tensor, *, seed: int | None = None
 ) -> list[Shape]:
@@ -97,6 +102,6 @@ def _dropout(
     if not training.data.any():
         return [x, t.fill(x.sizes, True, BOOL)]
     ratio = t.like(0.5, x) if ratio is None else t.reshape(ratio, ())
-    kept = t.op("Not", _chance(t, x, ratio, seed))
+    kept = t.op("Not", _random_mask(t, x, ratio, seed))
     scaled = t.op("Div", x, affine(t, t.cast(ratio, x.type), -1, 1))
     return [t.op("Mul", scaled, t.cast(kept, x.type)), kept]

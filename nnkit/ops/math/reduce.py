@@ -10,7 +10,7 @@ from nnkit.graph.dims import Shape, unknown_shape
 from nnkit.graph.dtypes import BOOL, FLOAT64, INT64, DType, integer_range, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axis_of, given, is_single, one_of
-from nnkit.ops.core.registry import OPERATORS, Operator, define
+from nnkit.ops.core.registry import Operator, Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 
@@ -32,41 +32,49 @@ def reduced(
     )
 
 
-REDUCTIONS: dict[str, Operator] = {
-    f"Reduce{name}": define(f"Reduce{name}", f"{letter} int?! -> {letter}")(reduced)
-    for letter, names in (("T", "Max Min"), ("N", "Sum Prod Mean L1 L2 SumSquare LogSum LogSumExp"))
-    for name in names.split()
-}
+REDUCTIONS: dict[str, Operator] = {}
 
 
-@REDUCTIONS["ReduceMean"].decomposition
+def _define_reduction(name: str, word: str = "N", traits: Trait = Trait.NONE) -> Operator:
+    traits |= Trait.REDUCES | Trait.KEEPS_AXES
+    REDUCTIONS[name] = define(name, f"{word} int?! -> {word}", traits=traits)(reduced)
+    return REDUCTIONS[name]
+
+
+reduce_max = _define_reduction("ReduceMax", "T", Trait.SELECTS)
+reduce_min = _define_reduction("ReduceMin", "T", Trait.SELECTS)
+reduce_sum = _define_reduction("ReduceSum")
+reduce_prod = _define_reduction("ReduceProd")
+
+
+@_define_reduction("ReduceMean").decomposition
 def _mean(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     count = math.prod(x.sizes[i] for i in reduced_axes(x.rank, axes, attrs["noop_with_empty_axes"]))
     wide = x if is_float(x.type) or x.type.itemsize == 8 else t.cast(x, INT64)
     return t.cast(t.op("Div", t.op("ReduceSum", wide, axes, **attrs), t.like(count, wide)), x.type)
 
 
-@REDUCTIONS["ReduceL1"].decomposition
+@_define_reduction("ReduceL1").decomposition
 def _l1(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     return t.op("ReduceSum", t.op("Abs", x), axes, **attrs)
 
 
-@REDUCTIONS["ReduceSumSquare"].decomposition
+@_define_reduction("ReduceSumSquare").decomposition
 def _sum_square(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     return t.op("ReduceSum", t.op("Mul", x, x), axes, **attrs)
 
 
-@REDUCTIONS["ReduceL2"].decomposition
+@_define_reduction("ReduceL2").decomposition
 def _l2(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     return t.cast(t.op("Sqrt", t.op("ReduceSumSquare", _real(t, x), axes, **attrs)), x.type)
 
 
-@REDUCTIONS["ReduceLogSum"].decomposition
+@_define_reduction("ReduceLogSum").decomposition
 def _log_sum(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     return t.cast(t.op("Log", t.op("ReduceSum", _real(t, x), axes, **attrs)), x.type)
 
 
-@REDUCTIONS["ReduceLogSumExp"].decomposition
+@_define_reduction("ReduceLogSumExp").decomposition
 def _log_sum_exp(t: Tracer, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     """The greatest value is taken out first. It is kept finite, as inf - inf is NaN."""
     real = _real(t, x)
@@ -89,8 +97,8 @@ def cumulated(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) 
     return x.dims
 
 
-define("CumSum", "N int! -> N")(cumulated)
-define("CumProd", "N int! -> N")(cumulated)
+cum_sum = define("CumSum", "N int! -> N")(cumulated)
+cum_prod = define("CumProd", "N int! -> N")(cumulated)
 
 
 def lowest(dtype: DType) -> Any:
@@ -128,8 +136,9 @@ def _numpy_cumulate(
     return np.moveaxis(totals[::step], 0, along)
 
 
-for _name, _function in (("Sum", np.add), ("Prod", np.multiply)):
-    OPERATORS[f"Reduce{_name}"].numpy_kernel(partial(_numpy_reduce, _function))
-    OPERATORS[f"Cum{_name}"].numpy_kernel(partial(_numpy_cumulate, _function))
-REDUCTIONS["ReduceMax"].numpy_kernel(partial(_numpy_reduce, np.maximum))
-REDUCTIONS["ReduceMin"].numpy_kernel(partial(_numpy_reduce, np.minimum))
+reduce_max.numpy_kernel(partial(_numpy_reduce, np.maximum))
+reduce_min.numpy_kernel(partial(_numpy_reduce, np.minimum))
+reduce_sum.numpy_kernel(partial(_numpy_reduce, np.add))
+reduce_prod.numpy_kernel(partial(_numpy_reduce, np.multiply))
+cum_sum.numpy_kernel(partial(_numpy_cumulate, np.add))
+cum_prod.numpy_kernel(partial(_numpy_cumulate, np.multiply))

@@ -18,7 +18,7 @@ from nnkit.ops.core.checks import (
     replaced,
 )
 from nnkit.ops.core.composite import positions_along
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.norm import along_axis
 from nnkit.ops.tensor.slice_gather_pad import check_indices
@@ -30,11 +30,11 @@ def extremum(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: 
     axis = axis_of(axis, x.rank)
     if x.dims[axis] == 0 and x.dims.count(0) == 1:
         raise RuleError("shape", "searches an empty axis", f"axis {axis} has size 0")
-    return replaced(x.dims, axis, *[1] * bool(keepdims))
+    return replaced(x.dims, axis, 1) if keepdims else replaced(x.dims, axis)
 
 
-arg_max = define("ArgMax", "T -> int64")(extremum)
-arg_min = define("ArgMin", "T -> int64")(extremum)
+arg_max = define("ArgMax", "T -> int64", traits=Trait.KEEPS_AXES | Trait.REDUCES_AXIS)(extremum)
+arg_min = define("ArgMin", "T -> int64", traits=Trait.KEEPS_AXES | Trait.REDUCES_AXIS)(extremum)
 
 
 @define("Hardmax", "F -> F")(along_axis).decomposition

@@ -11,6 +11,7 @@ from nnkit.ops.core.checks import (
     agree,
     at_least,
     broadcasts_to,
+    first_operands,
     has_length,
     has_rank,
     has_shape,
@@ -29,7 +30,6 @@ from nnkit.ops.nn.attention import (
     capped,
     check_rotation,
     checked_range,
-    filled,
     grouped_product,
     head_dims,
     merge_heads,
@@ -93,7 +93,7 @@ def _projected_dims(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int) -
 
 
 def _multi_head_shapes(*operands: Tensor | None, num_heads: int, **_: Any) -> list[Shape]:
-    q, k, v, _bias, _mask, _extra, *past = filled(operands, 8)
+    q, k, v, _bias, _mask, _extra, *past = first_operands(operands, 8)
     queries, keys, values = _projected_dims(q, k, v, num_heads)
     return attended(queries, keys, values, past)
 
@@ -101,7 +101,7 @@ def _multi_head_shapes(*operands: Tensor | None, num_heads: int, **_: Any) -> li
 @define("microsoft.MultiHeadAttention", "F F? F? F? int? F? F? F? -> F F? F?", attrs=_MASKED)
 def multi_head_attention(*operands: Tensor | None, **attrs: Any) -> list[Shape]:
     """The operands: query, key, value, their bias, a padding mask, the scores' bias, the past."""
-    bias, mask, extra = filled(operands[3:], 3)
+    bias, mask, extra = first_operands(operands[3:], 3)
     y, keys, values, scores = _multi_head_shapes(*operands, **attrs)
     has_shape(bias, "the bias", (y[1] * (2 * keys[3] + values[3]),))
     _check_padding(mask, scores)
@@ -116,7 +116,7 @@ def _multi_head_macs(y: Tensor, *operands: Tensor | None, **attrs: Any) -> Dim:
 
 def _projected(t: Tracer, *operands: Tensor | None, heads: int) -> list[Tensor]:
     """The query, the key and the value by head, with their biases."""
-    *given, bias = filled(operands, 4)
+    *given, bias = first_operands(operands, 4)
     *parts, last = filter(None, given)
     biased = 1 if last.rank == 4 else 3  # keys and values that come by head have had theirs
     if last.rank == 5:
@@ -133,7 +133,7 @@ def _projected(t: Tracer, *operands: Tensor | None, heads: int) -> list[Tensor]:
 
 @multi_head_attention.decomposition
 def _multi_head_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-    mask, extra, past_key, past_value = filled(operands[4:], 4)
+    mask, extra, past_key, past_value = first_operands(operands[4:], 4)
     q, k, v = _projected(t, *operands, heads=attrs["num_heads"])
     keys, values = after(t, past_key, k), after(t, past_value, v)
     scores = scores_of(t, q, keys, attrs["scale"] or None)
@@ -161,7 +161,7 @@ def _widths(joined: Tensor, sizes: tuple[int, ...] | None) -> Shape:
 
 def _as_multi_head(*operands: Tensor | None, sizes: tuple[int, ...] | None) -> list[Tensor | None]:
     """The shapes of a microsoft.Attention's operands as MultiHeadAttention would take them."""
-    joined, mask, past, extra = filled(operands, 4)
+    joined, mask, past, extra = first_operands(operands, 4)
     parts = [Tensor(shape=(*joined.dims[:2], width)) for width in _widths(joined, sizes)]
     if past is not None:
         has_shape(past, "the past", (2, *has_rank(past, "the past", 5, 5)[1:]))
@@ -190,7 +190,7 @@ def _joined_macs(y: Tensor, *operands: Tensor | None, **attrs: Any) -> Dim:
 
 @joined_attention.decomposition
 def _joined_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-    joined, mask, past, extra = filled(operands, 4)
+    joined, mask, past, extra = first_operands(operands, 4)
     widths = Tensor.of(_widths(joined, attrs.pop("qkv_hidden_sizes")), INT64)
     parts = t.emit("Split", [joined, widths], {"axis": 2, "num_outputs": 3}, 3)
     earlier = [t.reshape(half, past.sizes[1:]) for half in t.split(past, 0, 2)] if past else []
@@ -201,7 +201,7 @@ def _joined_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> list
 
 
 def _grouped_shapes(*operands: Tensor | None, **attrs: Any) -> list[Shape]:
-    q, k, v, past_key, past_value, _, total = filled(operands, 7)
+    q, k, v, past_key, past_value, _, total = first_operands(operands, 7)
     heads, groups = attrs["num_heads"], attrs["kv_num_heads"]
     at_least("numbers of heads", [heads, groups], 1)
     has_rank(q, "the query", 3, 3)
@@ -252,7 +252,7 @@ def group_query_attention(
     length, the cosine and sine tables, positions to rotate by, the scores' bias, and a score for
     each head that joins its softmax but has no value.
     """
-    lasts, _, cos, sin, places, extra, sink = filled(operands[5:], 7)
+    lasts, _, cos, sin, places, extra, sink = first_operands(operands[5:], 7)
     one_of("causal", causal, (0, 1))
     if local_window_size != -1:
         at_least("local_window_size", [local_window_size], 1)
@@ -303,8 +303,8 @@ def _softmax_with(t: Tracer, scores: Tensor, sink: Tensor | None) -> Tensor:
 
 @group_query_attention.decomposition
 def _group_query_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-    q, k, v, past_key, past_value, lasts, total = filled(operands, 7)
-    cos, sin, turns, extra, sink = filled(operands[7:], 5)
+    q, k, v, past_key, past_value, lasts, total = first_operands(operands, 7)
+    cos, sin, turns, extra, sink = first_operands(operands[7:], 5)
     counts = [attrs["num_heads"], attrs["kv_num_heads"], attrs["kv_num_heads"]]
     if k is None:
         packed = [split_heads(t, q, sum(counts)), t.ints(counts)]

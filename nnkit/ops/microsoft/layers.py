@@ -6,12 +6,12 @@ from typing import Any
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import broadcasts_to, has_rank, has_shape
+from nnkit.ops.core.checks import broadcasts_to, first_operands, has_rank, has_shape
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.ops.math.matmul import matmul
-from nnkit.ops.nn.attention import filled, positions
+from nnkit.ops.nn.attention import positions
 from nnkit.support.errors import RuleError
 
 
@@ -42,7 +42,7 @@ def skip_normalization(
 def _skip_normalization(
     t: Tracer, *operands: Tensor | None, epsilon: float, center: int
 ) -> list[Tensor]:
-    x, skip, scale, shift, bias = filled(operands, 5)
+    x, skip, scale, shift, bias = first_operands(operands, 5)
     total = _total(t, x, bias, skip)
     if center:
         return [
@@ -58,7 +58,7 @@ def _skip_normalization(
 @define("microsoft.EmbedLayerNormalization", "int int? F F F? F F int? int? -> F int32? F?")
 def embed_layer_normalization(*operands: Tensor | None, epsilon: float = 1e-12) -> list[Shape]:
     """BERT's first layer. It also gives the number of tokens that the mask keeps, and the sum."""
-    ids, segments, *tables, scale, shift, mask, places = filled(operands, 9)
+    ids, segments, *tables, scale, shift, mask, places = first_operands(operands, 9)
     batch, length = has_rank(ids, "the tensor of ids", 2, 2)
     if (segments is None) != (tables[2] is None):
         raise RuleError("operand-count", "has only one of the segment ids and their embedding")
@@ -74,7 +74,7 @@ def embed_layer_normalization(*operands: Tensor | None, epsilon: float = 1e-12) 
 
 @embed_layer_normalization.decomposition
 def _embed_layer_normalization(t: Tracer, *operands: Tensor | None, epsilon: float) -> list[Tensor]:
-    ids, segments, *tables, scale, shift, mask, places = filled(operands, 9)
+    ids, segments, *tables, scale, shift, mask, places = first_operands(operands, 9)
     lookups = zip(tables, (ids, places or positions(ids.sizes[1]), segments), strict=True)
     total = _total(t, *(table and t.op("Gather", table, at, negative=0) for table, at in lookups))
     kept = t.op("Equal", mask, t.like(1, mask)) if mask else t.fill(ids.sizes, 0, INT32)

@@ -18,6 +18,7 @@ from nnkit.ops.core.checks import (
     at_least,
     axis_of,
     broadcasts_to,
+    first_operands,
     has_rank,
     has_shape,
     one_of,
@@ -29,11 +30,6 @@ from nnkit.ops.math.elementwise import affine
 from nnkit.support.errors import RuleError
 
 FARTHEST = 2**31 - 1  # no window reaches further
-
-
-def filled(optional: Sequence[Tensor | None], count: int) -> list[Any]:
-    """The first `count` operands, with None for those that are left out at the end."""
-    return [*optional, *[None] * count][:count]
 
 
 def share(total: Dim, parts: Dim, detail: str) -> Dim:
@@ -155,7 +151,7 @@ def _attention_shapes(*operands: Any, **attrs: Any) -> list[Shape]:
         head_dims(q, "the query", attrs["q_num_heads"]),
         head_dims(k, "the key", attrs["kv_num_heads"]),
         head_dims(v, "the value", attrs["kv_num_heads"]),
-        filled(operands[4:], 2),
+        first_operands(operands[4:], 2),
     )
 
 
@@ -234,7 +230,7 @@ def _blind_rows(t: Tracer, bias: Tensor | None) -> Tensor | None:
 def _attention(
     t: Tracer, q: Tensor, k: Tensor, v: Tensor, *optional: Tensor | None, **attrs: Any
 ) -> list[Tensor]:
-    mask, past_key, past_value, lengths = filled(optional, 4)
+    mask, past_key, past_value, lengths = first_operands(optional, 4)
     keys = after(t, past_key, split_heads(t, k, attrs["kv_num_heads"]))
     values = after(t, past_value, split_heads(t, v, attrs["kv_num_heads"]))
     raw = scores_of(t, split_heads(t, q, attrs["q_num_heads"]), keys, attrs["scale"])

@@ -12,7 +12,7 @@ from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, has_length, has_rank, has_shape
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.window import (
     WINDOW_ATTRS,
@@ -62,7 +62,13 @@ def is_depthwise(x: Tensor, weights: Tensor, attrs: dict[str, Any]) -> bool:
     return weights.sizes[1] == 1 and group_count(x, weights, attrs) > 1
 
 
-@define("Conv", "N N N? -> N", attrs=CONV_ATTRS)
+@define(
+    "Conv",
+    "N N N? -> N",
+    attrs=CONV_ATTRS,
+    traits=Trait.CONVOLUTION,
+    quantized_attrs={"depthwise": False},
+)
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any) -> Shape:
     kernel = _kernel(x, weights, attrs)
     batch, channels, spatial = channels_of(x, attrs["channels_last"])
@@ -135,6 +141,7 @@ def transposed_crops(
     "ConvTranspose",
     "N N N? int?! -> N",
     attrs={**CONV_ATTRS, "output_padding": None, "output_shape": None},
+    traits=Trait.CONVOLUTION,
 )
 def conv_transpose(
     x: Tensor,

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import Primitive, affine, primitives
 
@@ -25,7 +25,7 @@ class ZeroedRows(IntEnum):
     NAN = 2  # those and any others whose weights are NaN
 
 
-@define("FusedAttention", "F F F F?* -> F")
+@define("FusedAttention", "F F F F?* -> F", traits=Trait.TAKES_STRIDES | Trait.GIVES_STRIDES)
 def attend(
     q: Tensor,
     k: Tensor,
@@ -58,8 +58,8 @@ def _attend(t: Tracer, *operands: Tensor, masking: Graph, **attrs: Any) -> Tenso
     scores = t.op("MatMul", affine(t, q, attrs["scale"], 0), t.transpose(k, [0, 2, 1]))
     framed = t.reshape(scores, masking.inputs[0].sizes)
     values = dict(zip(masking.inputs, [framed, *operands[3:]], strict=True))
-    for link in masking.nodes:
-        values[link.outputs[0]] = t.op(link.op, *(values[x] for x in link.operands), **link.attrs)
+    for step in masking.nodes:
+        values[step.outputs[0]] = t.op(step.op, *(values[x] for x in step.operands), **step.attrs)
     scores = t.reshape(values[masking.outputs[0]], scores.sizes)
     weights, nought = t.op("Softmax", scores), t.like(0, scores)
     if attrs["guard"] == ZeroedRows.NAN:

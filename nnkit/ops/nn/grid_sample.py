@@ -12,7 +12,7 @@ from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import FLOAT64, INT64, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, has_length, has_rank, has_shape, one_of
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.window import spans, tap_positions
 from nnkit.ops.math.elementwise import affine, clamp
@@ -27,7 +27,7 @@ MAX_TAPS = 256
 
 
 def _taps(t: Tracer, at: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
-    """The whole positions that a fractional one reads along one axis, and their weights."""
+    """The integer positions that a fractional one reads along one axis, and their weights."""
     if mode == "nearest":
         return [(t.op("Round", at), t.like(1, at))]
     first = t.op("Floor", at)
@@ -44,7 +44,7 @@ def _taps(t: Tracer, at: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 
 
 def _inside(t: Tracer, at: Tensor, size: int, padding: str, corners: int) -> Tensor:
-    """The cell that stands for a whole position. Zeros are a border one cell wide."""
+    """The cell that stands for an integer position. Zeros are a border one cell wide."""
     if padding == "reflection":
         period = max(2 * (size - corners), 1)
         at = t.op("Modulo", at, t.like(period, at))
@@ -84,7 +84,7 @@ def _sample(
     return reduce(partial(t.op, "Add"), map(term, itertools.product(*axes)))
 
 
-@define("GridSample", "T F -> T")
+@define("GridSample", "T F -> T", traits=Trait.CHANNELS_FIRST)
 def grid_sample(
     x: Tensor,
     grid: Tensor,
@@ -124,7 +124,7 @@ _PLAIN = {"auto_pad": "NOTSET", "channels_last": 0}
 _DEFORM_ATTRS = {name: value for name, value in CONV_ATTRS.items() if name not in _PLAIN}
 
 
-@define("DeformConv", "F F F F? F? -> F", attrs=_DEFORM_ATTRS)
+@define("DeformConv", "F F F F? F? -> F", attrs=_DEFORM_ATTRS, traits=Trait.CHANNELS_FIRST)
 def deform_conv(
     x: Tensor,
     weights: Tensor,
@@ -180,7 +180,7 @@ def _deform_conv(
     return y if bias is None else t.op("Add", y, t.unsqueeze(bias, *range(1, x.rank - 1)))
 
 
-@define("RoiAlign", "F F int -> F")
+@define("RoiAlign", "F F int -> F", traits=Trait.CHANNELS_FIRST)
 def roi_align(
     x: Tensor,
     regions: Tensor,
@@ -249,7 +249,7 @@ def _numpy_roi_align(x: Tensor, regions: Tensor, images: Tensor, **attrs: Any) -
     return np.moveaxis(y, -1, 1)
 
 
-@define("MaxRoiPool", "F F -> F")
+@define("MaxRoiPool", "F F -> F", traits=Trait.CHANNELS_FIRST)
 def max_roi_pool(
     x: Tensor, regions: Tensor, *, pooled_shape: tuple[int, ...], spatial_scale: float = 1.0
 ) -> Shape:

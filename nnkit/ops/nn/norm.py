@@ -17,7 +17,7 @@ from nnkit.ops.core.checks import (
     has_shape,
     one_of,
 )
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.support.errors import RuleError
@@ -28,12 +28,13 @@ def along_axis(x: Tensor, *, axis: int = -1) -> Shape:
     return x.dims
 
 
-softmax = define("Softmax", "F -> F")(along_axis)
-log_softmax = define("LogSoftmax", "F -> F")(along_axis)
+_SOFTMAX = Trait.KEEPS_AXES | Trait.ALONG_AXIS | Trait.BEST_ON_LAST_AXIS
+softmax = define("Softmax", "F -> F", traits=_SOFTMAX)(along_axis)
+log_softmax = define("LogSoftmax", "F -> F", traits=_SOFTMAX)(along_axis)
 log_cum_sum_exp = define("LogCumSumExp", "F -> F", attrs={"axis": 0})(along_axis)
 
 
-@define("circle.Softmax", "F -> F")
+@define("circle.Softmax", "F -> F", traits=Trait.DECOMPOSE_FOR_NCHW | Trait.KEEPS_AXES)
 def scaled_softmax(x: Tensor, *, beta: float) -> Shape:
     """Circle's SOFTMAX: over the last axis, of beta * x."""
     return along_axis(x)
@@ -117,7 +118,11 @@ def _layer_normalization(
     return [y, *(t.cast(statistic, FLOAT32) for statistic in statistics)]
 
 
-@define("BatchNormalization", "F F2 F2 F3 F3 -> F F3? F3?")
+@define(
+    "BatchNormalization",
+    "F F2 F2 F3 F3 -> F F3? F3?",
+    traits=Trait.DECOMPOSE_FOR_NCHW | Trait.DECOMPOSE_FOR_NHWC | Trait.CHANNELS_FIRST,
+)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -168,7 +173,7 @@ def _rms_normalization(t: Tracer, x: Tensor, scale: Tensor, **attrs: Any) -> Ten
     return t.op("Mul", t.cast(y, scale.type), scale)
 
 
-@define("InstanceNormalization", "F F F -> F")
+@define("InstanceNormalization", "F F F -> F", traits=Trait.CHANNELS_FIRST)
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Shape:
@@ -184,7 +189,7 @@ def _instance_normalization(t: Tracer, x: Tensor, *parameters: Tensor, epsilon: 
     return t.op("GroupNormalization", x, *parameters, num_groups=groups, epsilon=epsilon)
 
 
-@define("GroupNormalization", "F F F -> F")
+@define("GroupNormalization", "F F F -> F", traits=Trait.CHANNELS_FIRST)
 def group_normalization(
     x: Tensor,
     scale: Tensor,
@@ -229,7 +234,7 @@ def _mean_variance(t: Tracer, x: Tensor, *, axes: tuple[int, ...], epsilon: floa
     return t.op("Div", t.op("Sub", x, mean), affine(t, t.op("Sqrt", variance), 1, epsilon))
 
 
-@define("LpNormalization", "F -> F")
+@define("LpNormalization", "F -> F", traits=Trait.KEEPS_AXES | Trait.ALONG_AXIS)
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Shape:
     one_of("p", p, (1, 2))
     return along_axis(x, axis=axis)
@@ -242,7 +247,7 @@ def _lp_normalization(t: Tracer, x: Tensor, *, axis: int, p: int) -> Tensor:
     return t.op("Div", x, divisor)
 
 
-@define("LRN", "F -> F")
+@define("LRN", "F -> F", traits=Trait.CHANNELS_FIRST)
 def lrn(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Shape:

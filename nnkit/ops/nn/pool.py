@@ -11,7 +11,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, one_of
-from nnkit.ops.core.registry import REQUIRED, define
+from nnkit.ops.core.registry import REQUIRED, Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.window import (
     WINDOW_ATTRS,
@@ -43,10 +43,12 @@ def pool_spans(x: Tensor, attrs: dict[str, Any]) -> list[Span]:
 
 
 sum_pool = define("SumPool", "N -> N", attrs=POOL_ATTRS)(pooled)
-average_pool = define("AveragePool", "F -> F", attrs={**POOL_ATTRS, "count_include_pad": 0})(pooled)
+average_pool = define(
+    "AveragePool", "F -> F", attrs={**POOL_ATTRS, "count_include_pad": 0}, traits=Trait.KEEPS_SCALE
+)(pooled)
 
 
-@define("MaxPool", "N -> N int64?", attrs=POOL_ATTRS)
+@define("MaxPool", "N -> N int64?", attrs=POOL_ATTRS, traits=Trait.SELECTS)
 def max_pool(x: Tensor, *, storage_order: int = 0, **attrs: Any) -> list[Shape]:
     one_of("storage_order", storage_order, (0, 1))
     return [pooled(x, **attrs)] * 2
@@ -110,7 +112,10 @@ def _over_space(reduction: str, t: Tracer, x: Tensor) -> Tensor:
 
 
 def _define_global(name: str, reduction: str) -> None:
-    define(name, "F -> F")(_globally_pooled).decomposition(partial(_over_space, reduction))
+    traits = Trait.CHANNELS_FIRST | Trait.DECOMPOSE_FOR_NHWC | Trait.DECOMPOSES_TO_ONE
+    define(name, "F -> F", traits=traits)(_globally_pooled).decomposition(
+        partial(_over_space, reduction)
+    )
 
 
 _define_global("GlobalAveragePool", "ReduceMean")
@@ -134,7 +139,7 @@ def _lp_pool(t: Tracer, x: Tensor, *, p: int, **attrs: Any) -> Tensor:
     return _norm(t, x, p, partial(t.op, "SumPool", **attrs))
 
 
-@define("GlobalLpPool", "F -> F")
+@define("GlobalLpPool", "F -> F", traits=Trait.CHANNELS_FIRST)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Shape:
     at_least("p", [p], 1)
     return _globally_pooled(x)

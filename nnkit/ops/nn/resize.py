@@ -11,7 +11,7 @@ from nnkit.graph.dims import Dim, Shape, unknown, unknown_shape
 from nnkit.graph.dtypes import FLOAT32, FLOAT64, INT32, Array, integer_range, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, axes_of, axis_of, given, has_length, one_of, replaced
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.tensor.slice_gather_pad import zero_like
@@ -50,7 +50,7 @@ _ATTRS = {
 }
 
 
-@define("Resample", "F int32 F -> F")
+@define("Resample", "F int32 F -> F", traits=Trait.ALONG_AXIS)
 def resample(x: Tensor, indices: Tensor, weights: Tensor, *, axis: int) -> Shape:
     """Along `axis`, output i is the sum over k of weights[i, k] * x[indices[i, k]]."""
     return replaced(x.dims, axis_of(axis, x.rank), indices.dims[0])
@@ -125,7 +125,13 @@ def _same_ratio(targets: list[_Target], policy: str) -> list[_Target]:
     return [_Target(int(t.loss * by.gain / by.loss + 0.5), by.gain, by.loss) for t in targets]
 
 
-@define("Resize", "T float?! float?! int?! -> T", attrs=_ATTRS)
+@define(
+    "Resize",
+    "T float?! float?! int?! -> T",
+    attrs=_ATTRS,
+    traits=Trait.KEEPS_SCALE | Trait.KEEPS_AXES,
+    quantized_attrs={"litert_rounding": False},
+)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,

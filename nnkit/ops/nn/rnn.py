@@ -56,9 +56,9 @@ def _activations(
     names = names[: directions if len(defaults) == 1 else None]  # RNN's default lists two
     has_length("activations", names, len(defaults) * directions)
     supplied = {key: iter(attrs[f"activation_{key}"] or ()) for key in ("alpha", "beta")}
-    spellings = {name.lower(): name for name in _ACTIVATIONS}
+    by_lower_case = {name.lower(): name for name in _ACTIVATIONS}
     found: list[Activation] = []
-    for name in (spellings.get(name.lower(), name) for name in names):
+    for name in (by_lower_case.get(name.lower(), name) for name in names):
         one_of("activation", name, _ACTIVATIONS)
         parameters = {key: next(supplied[key], value) for key, value in _ACTIVATIONS[name].items()}
         found.append(partial(_activate, name, parameters))

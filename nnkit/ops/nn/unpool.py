@@ -8,7 +8,7 @@ import numpy as np
 from nnkit.graph.dims import Shape, product, unknown_shape
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, has_length, has_rank, has_shape
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.window import WINDOW_ATTRS, output_sizes, spans, tap_positions, window_settings
 from nnkit.ops.nn.conv import divides
@@ -16,7 +16,12 @@ from nnkit.ops.tensor.shape import sizes_in
 from nnkit.ops.tensor.slice_gather_pad import check_indices
 
 
-@define("MaxUnpool", "N int int?! -> N", attrs={"pads": None, "strides": None})
+@define(
+    "MaxUnpool",
+    "N int int?! -> N",
+    attrs={"pads": None, "strides": None},
+    traits=Trait.CHANNELS_FIRST,
+)
 def max_unpool(
     x: Tensor,
     indices: Tensor,

@@ -30,7 +30,7 @@ from nnkit.ops.core.checks import (
     one_of,
     replaced,
 )
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import listing
@@ -143,7 +143,7 @@ def _numpy_unpack_codes(
     return np.moveaxis(_joined(codes)[..., : count.ints()[0]], -1, axis)
 
 
-@define("DequantizePacked", "uint8 -> @output_dtype", "exact")
+@define("DequantizePacked", "uint8 -> @output_dtype", "exact", traits=Trait.DEQUANTIZES)
 def dequantize_packed(
     x: Tensor, *, format: str, shape: tuple[int, ...], output_dtype: DType = FLOAT32
 ) -> Shape:

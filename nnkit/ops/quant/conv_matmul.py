@@ -16,11 +16,11 @@ from nnkit.graph.dims import Dim, product
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType, is_float
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.math.matmul import fully_connected
-from nnkit.ops.nn.attention import filled
 from nnkit.ops.nn.conv import conv_transpose, group_count
 from nnkit.ops.quant.fixed_point import Ints
 from nnkit.ops.quant.integer_matmul_conv import LARGEST_FACTOR
@@ -35,7 +35,7 @@ from nnkit.ops.quant.requantize import (
 from nnkit.ops.quant.weight_only import dequantize_blocks
 from nnkit.support.errors import NotSupported
 
-MAX_TERMS = 2**31 // (LARGEST_FACTOR * 128)  # in a sum of byte products that must not wrap
+MAX_K = 2**31 // (LARGEST_FACTOR * 128)  # in a sum of int8 products that must not wrap
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Layer:
     """A node that multiplies its first operand by its second, with the channels last."""
 
     node: Node
-    multiply: Callable[[Tensor, Tensor], Tensor]  # exactly, for whole numbers up to LARGEST_FACTOR
-    depth: int  # the products in a sum
+    multiply: Callable[[Tensor, Tensor], Tensor]  # exactly, for integers up to LARGEST_FACTOR
+    k_size: int  # the products in a sum
     channel_axis: int | None  # the axis of the weights that may have a scale for each index
 
     @property
@@ -57,7 +57,7 @@ class Layer:
         return quant.scale
 
     def weights(self, t: Tracer, stored: Tensor) -> Tensor:
-        """Whole steps from zero, in a type that is no wider than it must be."""
+        """Integer steps from zero, in a type that is no wider than it must be."""
         quant = self.node.operands[1].quant
         assert self.weight_scales and quant is not None
         if stored.type.itemsize > 2:
@@ -70,23 +70,23 @@ class Layer:
         return t.op("Sub", t.cast(stored, INT32), zero_points)
 
 
-def _bytes(t: Tracer, steps: Tensor, stored: DType) -> list[tuple[Tensor, int]]:
+def _split_into_8_bits(t: Tracer, steps: Tensor, stored: DType) -> list[tuple[Tensor, int]]:
     """Parts no larger than LARGEST_FACTOR, each with its weight. 16 bits make two."""
     if stored.itemsize == 1:
         return [(steps, 1)]
-    whole = Ints(t.cast(steps, INT32), t)
-    high = whole.apply("Div", 256)
-    return [(high.tensor, 256), ((whole - high * 256).tensor, 1)]
+    wide = Ints(t.cast(steps, INT32), t)
+    high = wide.apply("Div", 256)
+    return [(high.tensor, 256), ((wide - high * 256).tensor, 1)]
 
 
 def _sums(t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     """The accumulators: int32 for 8-bit operands, and int64 for 16-bit ones."""
     wide = INT32 if x.type.itemsize == weights.type.itemsize == 1 else INT64
-    right = _bytes(t, layer.weights(t, weights), weights.type)
-    if wide == INT64 and layer.depth > MAX_TERMS // len(right):
-        raise NotSupported(f"is not supported on int16 with sums of {layer.depth:,} products")
+    right = _split_into_8_bits(t, layer.weights(t, weights), weights.type)
+    if wide == INT64 and layer.k_size > MAX_K // len(right):
+        raise NotSupported(f"is not supported on int16 with sums of {layer.k_size:,} products")
     terms = []
-    for a, a_unit in _bytes(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):
+    for a, a_unit in _split_into_8_bits(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):
         for b, b_unit in right:
             term, unit = t.cast(layer.multiply(t.cast(a, FLOAT32), b), wide), a_unit * b_unit
             terms.append(term if unit == 1 else t.op("Mul", term, t.like(unit, term)))
@@ -128,7 +128,7 @@ def _quantized_now(t: Tracer, x: Tensor, axes: list[int], asymmetric: bool) -> l
         return op("Where", op("Equal", values, 0), 1, values)
 
     def through(dtype: DType, values: Tensor) -> Tensor:
-        """The values fit the type. Saying so lets a kernel multiply them as bytes."""
+        """The values fit the type. Saying so lets a kernel multiply them as 8-bit integers."""
         return t.cast(t.cast(values, dtype), FLOAT32)
 
     if not asymmetric:
@@ -160,10 +160,6 @@ def _dynamic(
     return t.cast(y, x.type)
 
 
-def _is_asymmetric(node: Node) -> bool:
-    return bool(node.source.attrs.get("asymmetric_quantize_inputs"))
-
-
 def _convolve(
     t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None, asymmetric: bool
 ) -> Tensor:
@@ -172,7 +168,7 @@ def _convolve(
     if is_float(x.type):
         return _dynamic(t, layer, (x, weights, bias), list(range(1, x.rank)), asymmetric)
     sums = _sums(t, layer, x, weights, bias)
-    if bias is not None and bias.type == INT32 and layer.node.source.op != "DEPTHWISE_CONV_2D":
+    if bias is not None and bias.type == INT32 and not layer.node.attrs.get("depthwise"):
         sums = t.cast(sums, INT32)
     steps = _in_fixed_point(t, sums, _factors(layer))
     return stored_as(t, steps, layer.node.outputs[0])
@@ -180,10 +176,17 @@ def _convolve(
 
 @quantized("Conv")
 def _conv(
-    t: Tracer, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any
+    t: Tracer,
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    depthwise: bool,
+    **attrs: Any,
 ) -> Tensor:
     layer = Layer(node, partial(t.op, "ExactConv", **attrs), math.prod(weights.sizes[1:]), 0)
-    grouped = node.source.op == "DEPTHWISE_CONV_2D" or group_count(x, weights, attrs) > 1
+    grouped = depthwise or group_count(x, weights, attrs) > 1
     return _convolve(t, layer, x, weights, bias, grouped or len(set(layer.weight_scales)) > 1)
 
 
@@ -214,20 +217,27 @@ def _conv_transpose(
         assert conv_transpose.decompose is not None
         return conv_transpose.decompose(_ExactConvolutions(t), a, b, None, shape, **attrs)
 
-    depth = weights.sizes[0] * math.prod(weights.sizes[2:])
-    layer = Layer(node, multiply, depth, 1 if attrs["group"] == 1 else None)
+    k_size = weights.sizes[0] * math.prod(weights.sizes[2:])
+    layer = Layer(node, multiply, k_size, 1 if attrs["group"] == 1 else None)
     return _convolve(t, layer, x, weights, bias, asymmetric=True)
 
 
 @quantized("circle.FullyConnected")
 def _fully_connected(
-    t: Tracer, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+    t: Tracer,
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    keep_dims: int,
+    asymmetric: bool,
 ) -> Tensor:
-    depth = weights.sizes[1]
-    layer = Layer(node, lambda a, b: t.op("ExactMatMul", a, t.transpose(b, [1, 0])), depth, 0)
-    rows = x if keep_dims else t.reshape(x, [-1, depth])
+    k_size = weights.sizes[1]
+    layer = Layer(node, lambda a, b: t.op("ExactMatMul", a, t.transpose(b, [1, 0])), k_size, 0)
+    rows = x if keep_dims else t.reshape(x, [-1, k_size])
     if is_float(x.type):
-        return _dynamic(t, layer, (rows, weights, bias), [-1], _is_asymmetric(node))
+        return _dynamic(t, layer, (rows, weights, bias), [-1], asymmetric)
     sums = _sums(t, layer, rows, weights, bias)
     rescale = _in_fixed_point if weights.type == INT16 else _in_float64
     return stored_as(t, rescale(t, sums, _factors(layer)), node.outputs[0])
@@ -241,20 +251,23 @@ def block_fully_connected(
     block_size: int,
     keep_dims: int,
     asymmetric: bool,
+    by_size: bool,
 ) -> Any:
     """A dynamic-range FullyConnected with a scale and a zero point for each block of a row.
 
-    The operands: x, the weights' codes, their scales, their zero points, and a bias.
+    The operands: x, the weights' codes, their scales, their zero points, and a bias. `by_size`
+    says that the file gives a block_size, with which LiteRT always quantises x asymmetrically.
     """
-    return fully_connected.rule(x, codes, filled(others, 3)[2], keep_dims=keep_dims)
+    return fully_connected.rule(x, codes, first_operands(others, 3)[2], keep_dims=keep_dims)
 
 
 @block_fully_connected.decomposition
 def _block_fully_connected(
-    t: Tracer, x: Tensor, *others: Tensor | None, block_size: int, keep_dims: int, asymmetric: bool
+    t: Tracer, x: Tensor, *others: Tensor | None, block_size: int, keep_dims: int, **attrs: bool
 ) -> Tensor:
-    codes, scales, zeros, bias = filled(others, 4)
+    codes, scales, zeros, bias = first_operands(others, 4)
     rows = x if keep_dims else t.reshape(x, [-1, codes.sizes[1]])
+    asymmetric = attrs["asymmetric"] or attrs["by_size"]
     steps, scale = _quantized_now(t, t.cast(rows, FLOAT32), [-1], asymmetric)
     weights = dequantize_blocks(t, codes, scales, zeros, block_size)
     y = t.op("Mul", t.op("MatMul", steps, t.transpose(weights, [1, 0])), scale)
@@ -270,7 +283,7 @@ def _block_macs(y: Tensor, x: Tensor, codes: Tensor, *others: Tensor | None, **_
 
 @quantized("circle.BatchMatMul")
 def _batch_matmul(
-    t: Tracer, node: Node, a: Tensor, b: Tensor, *, transA: int, transB: int
+    t: Tracer, node: Node, a: Tensor, b: Tensor, *, transA: int, transB: int, asymmetric: bool
 ) -> Tensor:
     def swapped(x: Tensor, swap: int) -> Tensor:
         return t.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if swap else x
@@ -281,7 +294,7 @@ def _batch_matmul(
     a, output = swapped(a, transA), node.outputs[0]
     layer = Layer(node, multiply, a.size_at(-1), b.rank - (2 if transB else 1))
     if is_float(a.type):
-        return _dynamic(t, layer, (a, b, None), [-1], _is_asymmetric(node))
+        return _dynamic(t, layer, (a, b, None), [-1], asymmetric)
     sums = _sums(t, layer, a, b, None)
     if output.type == INT32:  # LiteRT gives the bare sums, and leaves any zero points in them
         if sums.type != INT32 or any(x.quant and any(x.quant.zero_point) for x in node.operands):

@@ -27,18 +27,18 @@ def _aligned(t: Tracer, node: Node, operands: tuple[Tensor, ...], spare: int) ->
 def _lstm_shifts(node: Node) -> list[int] | None:
     """Each side's shift, where int16 scales are powers of two and only one side needs to shrink."""
     tensors = [*node.operands, *node.outputs]
-    if node.outputs[0].type != INT16 or not node.source.attrs.get("pot_scale_int16"):
+    if node.outputs[0].type != INT16 or not node.attrs["pot_scale_int16"]:
         return None
     if not all(map(scale_of, tensors)):
         return None
     powers = [math.log2(scale_of(x)) for x in tensors]
     shifts = [round(power) - round(powers[-1]) for power in powers[:2]]
-    whole = all(abs(power - round(power)) < 1e-3 for power in powers)
-    return shifts if whole and max(shifts) == 0 else None
+    are_powers = all(abs(power - round(power)) < 1e-3 for power in powers)
+    return shifts if are_powers and max(shifts) == 0 else None
 
 
 @quantized("Add", "Sub")
-def _add(t: Tracer, node: Node, *operands: Tensor) -> Tensor:
+def _add(t: Tracer, node: Node, *operands: Tensor, **_: bool) -> Tensor:
     output = node.outputs[0]
     if shifts := _lstm_shifts(node):
         a, b = map(Ints.shifted, _sides(t, node, operands), shifts)

@@ -164,8 +164,8 @@ class Ints:
 
 def constant(real: float, integer_bits: int = 0, bits: int = 32) -> int:
     """A 16-bit constant is the 32-bit one, rounded again. One that is too large saturates."""
-    whole = round(real * 2 ** (31 - integer_bits))
-    return min(int(round_away(whole / 2 ** (32 - bits))), 2 ** (bits - 1) - 1)
+    integer = round(real * 2 ** (31 - integer_bits))
+    return min(int(round_away(integer / 2 ** (32 - bits))), 2 ** (bits - 1) - 1)
 
 
 def exp_of_negative(x: Array, integer_bits: int, bits: int = 32) -> Ints:
@@ -202,7 +202,7 @@ def reciprocal(x: Ints, integer_bits: int) -> tuple[Ints, Ints]:
 
 
 def inverse_root(x: Ints) -> tuple[Ints, Ints]:
-    """1 / sqrt(x), for a whole x, as a multiplier and a shift. 0 counts as 1."""
+    """1 / sqrt(x), for an integer x, as a multiplier and a shift. 0 counts as 1."""
     pairs = (x.apply("Max", 2).headroom() >> 1) - 1
     within = (pairs > -1).choose(x.shifted(pairs * 2), x >> 2)
     half, y = (within >> 1).shifted(-1), Ints.of(constant(1, 3))

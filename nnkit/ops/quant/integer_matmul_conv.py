@@ -1,6 +1,6 @@
 """Matrix products and convolutions of 8-bit integers, with exact int32 sums.
 
-The zero points come off first, which leaves whole numbers of at most `LARGEST_FACTOR`. float32
+The zero points come off first, which leaves integers of at most `LARGEST_FACTOR`. float32
 holds short sums of their products exactly, and multiplies faster than int32 does.
 """
 
@@ -19,25 +19,25 @@ from nnkit.support.errors import RuleError
 LARGEST_FACTOR = 255
 EXACT_TERMS = 2**24 // LARGEST_FACTOR**2  # float32 sums this many products without rounding
 
-# MatMul and Conv of whole numbers that are no larger than LARGEST_FACTOR. Long sums wrap.
+# MatMul and Conv of integers that are no larger than LARGEST_FACTOR. Long sums wrap.
 exact_matmul = define("ExactMatMul", "float32 num -> int32")(matmul.rule)
 exact_conv = define("ExactConv", "float32 num -> int32", attrs=CONV_ATTRS)(conv.rule)
 
 
-# The same on stored bytes, which may be widened to int16, for the compiled kernels alone. With
-# `flip`, the data is read with its top bit flipped, as the other 8-bit type. A convolution's
-# padding holds its third operand.
+# The same on stored 8-bit integers, which may be widened to int16, for the compiled kernels
+# alone. With `flip`, the data is read with its top bit flipped, as the other 8-bit type.
+# A convolution's padding holds its third operand.
 @define("Int8MatMul", "int int8 -> int32")
-def byte_matmul(a: Tensor, b: Tensor, *, flip: int) -> Any:
+def int8_matmul(a: Tensor, b: Tensor, *, flip: int) -> Any:
     return matmul.rule(a, b)
 
 
 @define("Int8Conv", "I num I -> int32", attrs=CONV_ATTRS)
-def byte_conv(x: Tensor, weights: Tensor, fill: Tensor, *, flip: int, **attrs: Any) -> Any:
+def int8_conv(x: Tensor, weights: Tensor, fill: Tensor, *, flip: int, **attrs: Any) -> Any:
     return conv.rule(x, weights, **attrs)
 
 
-def _are_bytes(*operands: Tensor) -> None:
+def _are_8_bit(*operands: Tensor) -> None:
     for position, x in enumerate(operands):
         if x.dtype is not None and x.dtype.itemsize > 1:
             detail = f"input {position} is {type_name(x.dtype)}; it must be int8 or uint8"
@@ -62,7 +62,7 @@ def _fits_lines(zero_point: Tensor | None, role: str, x: Tensor, summed: int) ->
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Any:
-    _are_bytes(a, b)
+    _are_8_bit(a, b)
     shape = matmul.rule(a, b)
     _fits_lines(a_zero, "the left side's zero point", a, -1)
     _fits_lines(b_zero, "the right side's zero point", b, -2)
@@ -77,7 +77,7 @@ def conv_integer(
     weights_zero: Tensor | None = None,
     **attrs: Any,
 ) -> Any:
-    _are_bytes(x, weights)
+    _are_8_bit(x, weights)
     shape = conv.rule(x, weights, **attrs)
     is_single(x_zero, "the input's zero point")
     if weights_zero and weights_zero.shape is not None and differ(product(weights_zero.shape), 1):
@@ -85,14 +85,14 @@ def conv_integer(
     return shape
 
 
-@byte_matmul.cost
+@int8_matmul.cost
 @exact_matmul.cost
 @matmul_integer.cost
 def _matmul_macs(y: Tensor, a: Tensor, *others: Tensor | None, **_: Any) -> Dim:
     return product(y.dims) * a.dims[-1]
 
 
-byte_conv.count_macs = exact_conv.count_macs = conv_integer.count_macs = conv.count_macs
+int8_conv.count_macs = exact_conv.count_macs = conv_integer.count_macs = conv.count_macs
 
 
 def _is_zero(zero_point: Tensor | None) -> bool:

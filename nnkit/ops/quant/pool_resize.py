@@ -105,7 +105,7 @@ def _bilinear(t: Tracer, x: Tensor, shape: tuple[int, ...], transform: str) -> T
 @quantized("Resize")
 def _resize(t: Tracer, node: Node, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Tensor:
     _has_one_type(node, node.inputs[0])
-    if not node.source.op.startswith("RESIZE_") or x.rank != 4:
+    if not attrs["litert_rounding"] or x.rank != 4:
         raise NotSupported("is supported on quantised tensors only as Circle resizes images")
     shape: Any = resize.rule(x, *operands, **attrs)
     transform = attrs["coordinate_transformation_mode"]

@@ -21,7 +21,7 @@ from nnkit.graph.dtypes import (
 )
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import at_least, axis_of, broadcasts_to, has_shape, is_single, replaced
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import Primitive, clamp, primitives
 from nnkit.ops.math.matmul import matmul
@@ -97,7 +97,7 @@ def centred(t: Tracer, x: Tensor, zero: Tensor | None) -> Tensor:
     return t.cast(x, FLOAT32)
 
 
-@define("QuantizeLinear", "num num num? -> num", "exact")
+@define("QuantizeLinear", "num num num? -> num", "exact", traits=Trait.QUANTIZES | Trait.KEEPS_AXES)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -135,7 +135,9 @@ def _quantize_linear(
     return _shaped_like(t, store(t, steps, zero, dtype, attrs["saturate"]), x)
 
 
-@define("DequantizeLinear", "N float N? -> float", "exact")
+@define(
+    "DequantizeLinear", "N float N? -> float", "exact", traits=Trait.DEQUANTIZES | Trait.KEEPS_AXES
+)
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -163,7 +165,11 @@ def _dequantize_linear(
     return _shaped_like(t, t.cast(real, dtype), x)
 
 
-@define("DynamicQuantizeLinear", "float32 -> uint8 float32 uint8")
+@define(
+    "DynamicQuantizeLinear",
+    "float32 -> uint8 float32 uint8",
+    traits=Trait.QUANTIZES | Trait.KEEPS_AXES,
+)
 def dynamic_quantize_linear(x: Tensor) -> list[Shape | None]:
     return [x.shape, (), ()]
 
@@ -214,7 +220,7 @@ def product_scale(t: Tracer, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Ten
     return scale
 
 
-@define("QLinearMatMul", "N F N N2 F N2 F N3 -> N3", "exact")
+@define("QLinearMatMul", "N F N N2 F N2 F N3 -> N3", "exact", traits=Trait.QUANTIZES)
 def qlinear_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -253,7 +259,13 @@ def _matmul_macs(y: Tensor, a: Tensor, *others: Tensor) -> Dim:
     return product(y.dims) * a.dims[-1]
 
 
-@define("QLinearConv", "I float32 I I2 float32 I2 float32 I3 int32? -> I3", "exact", CONV_ATTRS)
+@define(
+    "QLinearConv",
+    "I float32 I I2 float32 I2 float32 I3 int32? -> I3",
+    "exact",
+    CONV_ATTRS,
+    traits=Trait.QUANTIZES,
+)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,

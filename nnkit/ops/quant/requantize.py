@@ -1,7 +1,7 @@
 """Quantised operators as exact integer arithmetic, rounded as LiteRT's reference kernels round.
 
-Each spelling gets the node, for its tensors' scales and zero points, and the stored integers. This
-file has what the `quantized_*` families share, and the operators that only change a scale.
+Each decomposition gets the node, for its tensors' scales and zero points, and the stored integers.
+This file has what the others in its folder share, and the operators that only change a scale.
 """
 
 import math
@@ -14,7 +14,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS, Decomposition, define
+from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS, Decomposition, Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.quant.fixed_point import Ints, fixed_point
@@ -66,14 +66,14 @@ def centred(t: Tracer, x: Tensor, zero_point: int) -> Tensor:
 
 
 def steps_of(t: Tracer, x: Tensor, source: Tensor | None) -> Ints:
-    """The stored integers of the quantised tensor `source`, as whole steps from zero."""
+    """The stored integers of the quantised tensor `source`, as steps from zero."""
     if x.type.itemsize > 2:  # the arithmetic that follows has no room for more
         raise NotSupported(f"is not supported on quantised {x.type.name}")
     return Ints(centred(t, x, parameters(source)[1]), t)
 
 
 def stored_as(t: Tracer, steps: Tensor, output: Tensor) -> Tensor:
-    """Whole steps from zero as the output's integers, saturated."""
+    """Turn steps from zero into the output's integers, saturated."""
     shifted = t.op("Add", steps, t.like(parameters(output)[1], steps))
     return t.cast(clamp(t, shifted, *integer_range(output.type)), output.type)
 
@@ -94,7 +94,7 @@ def rescaled(t: Tracer, x: Tensor, source: Tensor | None, output: Tensor) -> Ten
     return stored_as(t, rescale(t, centred(t, x, zero_point), scale / new_scale), output)
 
 
-@define("Requantize", "float -> float32")
+@define("Requantize", "float -> float32", traits=Trait.ALIGNS_OPERANDS)
 def requantize(x: Tensor) -> Shape:
     """The same real values, stored as the output declares: Circle's QUANTIZE and DEQUANTIZE."""
     return x.dims

@@ -46,7 +46,10 @@ class _DynamicRange(RnnWeights):
     """Every product is a dynamic-range FullyConnected, with a scale for each gate's rows."""
 
     def __init__(self, node: Node, operands: Sequence[Tensor | None]) -> None:
-        self.origin = node.source
+        self.origin, self.attrs = (
+            node.source,
+            {"keep_dims": 1, "asymmetric": node.attrs["asymmetric"]},
+        )
         self.declared = dict(zip(operands, node.inputs, strict=True))
         if operands[0] is None or operands[0].type != FLOAT32:
             raise NotSupported("is supported with quantised weights only on float32 or int8 data")
@@ -62,9 +65,12 @@ class _DynamicRange(RnnWeights):
         stacked = t.op("Concat", *(t.cast(matrix, INT8) for matrix in matrices), axis=0)
         declared = Tensor("", INT8, stacked.shape, Quantization(scales, (0,) * len(scales)))
         layer = Node(
-            "circle.FullyConnected", [x, declared], [Tensor("", FLOAT32)], {"keep_dims": 1}
+            "circle.FullyConnected",
+            [x, declared],
+            [Tensor("", FLOAT32)],
+            self.attrs,
+            origin=self.origin,
         )
-        layer.origin = self.origin
         return decompose_quantized(t, layer, [x, stacked])[0]
 
     def real(self, t: Tracer, weights: Tensor) -> Tensor:
@@ -75,7 +81,7 @@ class _DynamicRange(RnnWeights):
 
 
 def _products(t: Tracer, x: Tensor, zero_point: int, matrices: Sequence[Tensor]) -> Tensor:
-    """The exact int32 products of whole steps with the transposes of stacked matrices."""
+    """The exact int32 products of integer steps with the transposes of stacked matrices."""
     steps = t.op("Sub", t.cast(x, FLOAT32), Tensor.of(zero_point, FLOAT32))
     return t.op("ExactMatMul", steps, t.transpose(t.op("Concat", *matrices, axis=0), [1, 0]))
 
@@ -198,7 +204,7 @@ def _integer_lstm(t: Tracer, node: Node, *operands: Tensor | None, **attrs: Any)
 
 
 def _integer_svdf(
-    t: Tracer, node: Node, *operands: Any, rank: int, activation: str
+    t: Tracer, node: Node, *operands: Any, rank: int, activation: str, **_: Any
 ) -> list[Tensor]:
     """LiteRT takes only RELU here, and leaves it to the output's range."""
     x, features, times, bias, state = operands
@@ -218,11 +224,11 @@ def _integer_svdf(
     return [y, t.reshape(history, state.sizes)]
 
 
-def _register(op: str, on_floats: Callable[..., Any], on_bytes: Callable[..., Any] | None) -> None:
+def _register(op: str, on_floats: Callable[..., Any], on_int8: Callable[..., Any] | None) -> None:
     @quantized(op)
     def trace(t: Tracer, node: Node, *operands: Tensor | None, **attrs: Any) -> Any:
-        if on_bytes and node.operands[0].quant:
-            return on_bytes(t, node, *operands, **attrs)
+        if on_int8 and node.operands[0].quant:
+            return on_int8(t, node, *operands, **attrs)
         weights = _DynamicRange(node, operands)
         if any(y.quant for y in node.outputs):
             raise NotSupported("mixes quantised tensors with plain ones")

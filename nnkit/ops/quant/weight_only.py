@@ -13,6 +13,7 @@ from nnkit.ops.core.checks import (
     at_least,
     axis_of,
     broadcasts_to,
+    first_operands,
     given,
     has_rank,
     has_shape,
@@ -22,7 +23,6 @@ from nnkit.ops.core.checks import (
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
-from nnkit.ops.nn.attention import filled
 from nnkit.ops.quant.qdq import centred, check_product, product_scale
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
@@ -31,7 +31,7 @@ from nnkit.support.text import listing
 
 @define("microsoft.MatMulIntegerToFloat", "I I2 F F I? I2? F? -> F")
 def matmul_integer_to_float(*operands: Tensor | None) -> Shape:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = first_operands(operands, 7)
     shape = check_product(a, b, [a_scale, b_scale], [a_zero, b_zero])
     broadcasts_to(bias, "the bias", shape)
     return shape
@@ -39,13 +39,13 @@ def matmul_integer_to_float(*operands: Tensor | None) -> Shape:
 
 @matmul_integer_to_float.decomposition
 def _matmul_integer_to_float(t: Tracer, *operands: Tensor | None) -> Tensor:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = first_operands(operands, 7)
     sums = t.cast(t.op("MatMulInteger", a, b, a_zero, b_zero), FLOAT32)
     y = t.cast(t.op("RoundedMul", sums, product_scale(t, a, b, a_scale, b_scale)), a_scale.type)
     return t.op("Add", y, bias) if bias else y
 
 
-def _bytes(count: Dim, bits: int) -> Dim:
+def _byte_count(count: Dim, bits: int) -> Dim:
     return ceil_div(count * bits, 8)
 
 
@@ -84,7 +84,7 @@ def matmul_n_bits(
     The operands: x, weights, scales, zero points, the block of each of the K columns, and a bias.
     Empty weights stand for zeros.
     """
-    x, weights, scales, zeros, groups, bias = filled(operands, 6)
+    x, weights, scales, zeros, groups, bias = first_operands(operands, 6)
     one_of("bits", bits, (2, 4, 8))
     at_least("K and N", [K, N], 1)
     if block_size < 16 or block_size.bit_count() != 1:
@@ -115,9 +115,11 @@ def packed_matmul(
 
 
 @packed_matmul.decomposition
-def _packed_matmul(t: Tracer, x: Tensor, codes: Tensor, *grid: Any, block_size: int) -> Tensor:
+def _packed_matmul(t: Tracer, x: Tensor, codes: Tensor, *params: Any, block_size: int) -> Tensor:
     blocks = Tensor.of(np.arange(codes.sizes[1]) // block_size)
-    scales, zeros = (each and t.op("Gather", each, blocks, axis=1) for each in filled(grid, 2))
+    scales, zeros = (
+        each and t.op("Gather", each, blocks, axis=1) for each in first_operands(params, 2)
+    )
     return t.op("MatMul", x, t.transpose(t.op("Mul", centred(t, codes, zeros), scales), [1, 0]))
 
 
@@ -131,7 +133,7 @@ def _matmul_macs(y: Tensor, x: Tensor, *others: Tensor | None, **_: Any) -> Dim:
 def _real_weights(
     t: Tracer, *operands: Tensor | None, K: int, N: int, block_size: int, bits: int
 ) -> Tensor:
-    weights, scales, zeros, groups = filled(operands, 4)
+    weights, scales, zeros, groups = first_operands(operands, 4)
     codes = unpacked(t, t.reshape(weights, [N, -1]), bits, K)
     scales = t.reshape(scales, [N, -1])
     if zeros is None:
@@ -151,7 +153,7 @@ def _real_weights(
 
 @matmul_n_bits.decomposition
 def _matmul_n_bits(t: Tracer, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Tensor:
-    *parts, bias = filled(operands, 5)
+    *parts, bias = first_operands(operands, 5)
     if bias is not None:
         return t.op("Add", t.op("microsoft.MatMulNBits", x, *parts, **attrs), bias)
     if given(parts[0]) is None:
@@ -171,7 +173,12 @@ def dequantize_blocks(
 
 @define("circle.BlockEmbeddingLookup", "int int float num? -> @to", "exact")
 def block_lookup(
-    ids: Tensor, table: Tensor, *parameters: Tensor | None, block_size: int, to: DType
+    ids: Tensor,
+    table: Tensor,
+    *parameters: Tensor | None,
+    block_size: int,
+    to: DType,
+    by_size: bool,
 ) -> Shape:
     """Rows of a block-quantised table as real numbers. Only the picked ones are dequantised."""
     return (*ids.dims, *has_rank(table, "the table", 2)[1:])
@@ -179,9 +186,11 @@ def block_lookup(
 
 @block_lookup.decomposition
 def _block_lookup(
-    t: Tracer, ids: Tensor, *parts: Tensor | None, block_size: int, to: DType
+    t: Tracer, ids: Tensor, *parts: Tensor | None, block_size: int, to: DType, **_: bool
 ) -> Tensor:
-    codes, scales, zeros = (x and t.op("Gather", x, ids, negative=0) for x in filled(parts, 3))
+    codes, scales, zeros = (
+        x and t.op("Gather", x, ids, negative=0) for x in first_operands(parts, 3)
+    )
     return t.cast(dequantize_blocks(t, codes, scales, zeros, block_size), to)
 
 
@@ -215,7 +224,7 @@ def gather_block_quantized(
         broadcasts_to(scales, "the tensor of scales", blocks)
     else:
         has_shape(scales, "the tensor of scales", blocks)
-    has_shape(zeros, "the tensor of zero points", (*blocks[:-1], _bytes(blocks[-1], bits)))
+    has_shape(zeros, "the tensor of zero points", (*blocks[:-1], _byte_count(blocks[-1], bits)))
     if shape[picked] == 0 and indices.size:
         raise RuleError("shape", f"gathers from {listing(shape)}, which is empty")
     return replaced(shape, picked, *indices.dims)

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import agree, has_rank, is_single
+from nnkit.ops.core.checks import agree, first_operands, has_rank, is_single
 from nnkit.ops.core.registry import define
 
 
@@ -38,7 +38,7 @@ def loop(*operands: Tensor | None, body: Graph, carried: int) -> list[None]:
 def loop_operands(
     operands: Sequence[Tensor | None], attrs: Mapping[str, Any]
 ) -> tuple[Tensor | None, Tensor | None, list[Tensor], list[Tensor]]:
-    limit, condition = (*operands, None, None)[:2]
+    limit, condition = first_operands(operands, 2)
     values = [x for x in operands[2:] if x is not None]
     return limit, condition, values[: attrs["carried"]], values[attrs["carried"] :]
 
@@ -78,5 +78,5 @@ def fused(*operands: Tensor, body: Graph) -> Tensor:
 
 @define("Opaque", "value?* -> value?*", "exact")
 def opaque(*operands: Tensor | None, reason: str, count: int) -> list[None]:
-    """Stands for an operator that could not be lowered, so that checking can go on past it."""
+    """Stands for an operator that could not be imported, so that checking can go on past it."""
     return [None] * count

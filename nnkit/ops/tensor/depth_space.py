@@ -5,7 +5,7 @@ from typing import Any
 from nnkit.graph.dims import Dim, Shape
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, one_of, whole_blocks
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import channels_of, image
 
@@ -17,7 +17,7 @@ def _blocks(x: Tensor, blocksize: int, mode: str, channels_last: int) -> tuple[D
     return channels_of(x, channels_last)
 
 
-@define("DepthToSpace", "T -> T", "moves")
+@define("DepthToSpace", "T -> T", "moves", traits=Trait.SELECTS)
 def depth_to_space(
     x: Tensor, *, blocksize: int, mode: str = "DCR", channels_last: int = 0
 ) -> Shape:
@@ -26,7 +26,7 @@ def depth_to_space(
     return image(batch, depth, tuple(size * blocksize for size in spatial), channels_last)
 
 
-@define("SpaceToDepth", "T -> T", "moves")
+@define("SpaceToDepth", "T -> T", "moves", traits=Trait.SELECTS)
 def space_to_depth(
     x: Tensor, *, blocksize: int, mode: str = "DCR", channels_last: int = 0
 ) -> Shape:

@@ -21,7 +21,7 @@ from nnkit.ops.core.checks import (
     is_single,
     replaced,
 )
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
@@ -36,14 +36,14 @@ def holding(dims: Shape, shape: tuple[int, ...]) -> Tensor:
 
 
 def sizes_in(tensor: Tensor) -> Shape:
-    """The shape that an operand spells out."""
+    """The shape that an operand's values give."""
     has_rank(tensor, "the shape", 1, 1)
     dims = tuple(tensor.values())
     at_least("sizes", dims, 0, "operand-value")
     return dims
 
 
-@define("Identity", "T -> T", "moves")
+@define("Identity", "T -> T", "moves", traits=Trait.RESHAPE | Trait.SELECTS | Trait.KEEPS_AXES)
 def identity(x: Tensor) -> Shape:
     return x.dims
 
@@ -61,7 +61,7 @@ def size_of(x: Tensor) -> Tensor | Shape:
     return () if x.shape is None else holding((product(x.shape),), ())
 
 
-@define("Reshape", "T int! -> T", "moves")
+@define("Reshape", "T int! -> T", "moves", traits=Trait.RESHAPE | Trait.SELECTS)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Shape:
     has_rank(shape, "the new shape", 0, 1)
     wanted = shape.values()
@@ -86,7 +86,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Shape:
     return tuple(exact_quotient(have, rest) if dim == -1 else dim for dim in wanted)
 
 
-@define("Flatten", "T -> T", "moves")
+@define("Flatten", "T -> T", "moves", traits=Trait.RESHAPE | Trait.SELECTS)
 def flatten(x: Tensor, *, axis: int = 1) -> Shape:
     if x.shape is None:
         return unknown_shape(2)
@@ -94,7 +94,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Shape:
     return product(x.shape[:axis]), product(x.shape[axis:])
 
 
-@define("Squeeze", "T int?! -> T", "moves")
+@define("Squeeze", "T int?! -> T", "moves", traits=Trait.RESHAPE | Trait.SELECTS)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Shape:
     if (axes := given(axes)) is None:
         return tuple(size for size in x.sizes if size != 1)
@@ -106,7 +106,7 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Shape:
     return tuple(dim for axis, dim in enumerate(x.dims) if axis not in dropped)
 
 
-@define("Unsqueeze", "T int! -> T", "moves")
+@define("Unsqueeze", "T int! -> T", "moves", traits=Trait.RESHAPE | Trait.SELECTS)
 def unsqueeze(x: Tensor, axes: Tensor) -> Shape:
     rank = x.rank + axes.size
     if axes.constant is None:
@@ -115,7 +115,7 @@ def unsqueeze(x: Tensor, axes: Tensor) -> Shape:
     return tuple(1 if axis in added else next(old) for axis in range(rank))
 
 
-# These give their input's elements in the same order. Backends need only the inferred shape.
+# The operators with Trait.RESHAPE, for the tables that register a rule by name.
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
@@ -130,7 +130,12 @@ def permutation(rank: int, perm: Tensor | None) -> list[int]:
     return order
 
 
-@define("Transpose", "T int?! -> T", "moves")
+@define(
+    "Transpose",
+    "T int?! -> T",
+    "moves",
+    traits=Trait.SELECTS | Trait.TAKES_STRIDES | Trait.GIVES_STRIDES,
+)
 def transpose(x: Tensor, perm: Tensor | None = None) -> Shape:
     if perm is not None and perm.constant is None and perm.shape != (0,):
         if perm.is_static and perm.size not in (0, x.rank):
@@ -164,7 +169,7 @@ def move_axis(x: Tensor, *, source: int, destination: int) -> Shape:
 move_axis.decomposition(moved)
 
 
-@define("Expand", "T int! -> T", "moves")
+@define("Expand", "T int! -> T", "moves", traits=Trait.SELECTS | Trait.GIVES_STRIDES)
 def expand(x: Tensor, shape: Tensor) -> Shape:
     return broadcast(x.dims, sizes_in(shape))
 
@@ -174,7 +179,7 @@ def _numpy_expand(x: Tensor, shape: Tensor) -> Array:
     return np.broadcast_to(x.data, np.broadcast_shapes(x.sizes, tuple(shape.ints())))
 
 
-@define("Tile", "T int! -> T", "moves")
+@define("Tile", "T int! -> T", "moves", traits=Trait.SELECTS | Trait.KEEPS_AXES)
 def tile(x: Tensor, repeats: Tensor) -> Shape:
     has_length("repeats", counts := sizes_in(repeats), x.rank, "operand-value")
     return tuple(dim * count for dim, count in zip(x.dims, counts, strict=True))
@@ -188,7 +193,9 @@ def _tile(t: Tracer, x: Tensor, repeats: Tensor) -> Tensor:
     return t.reshape(copies, [count * size for count, size in pairs])
 
 
-@define("Concat", "T* -> T", "moves")
+@define(
+    "Concat", "T* -> T", "moves", traits=Trait.JOINS | Trait.ALIGNS_OPERANDS | Trait.TAKES_STRIDES
+)
 def concat(*parts: Tensor, axis: int) -> Shape | None:
     known = [part.shape for part in parts if part.shape is not None]
     if not known:
@@ -241,7 +248,9 @@ def split_sizes(length: Dim, sizes: Tensor | None, parts: int, even: int) -> lis
     return [*[each] * (parts - 1), last]
 
 
-@define("Split", "T int?! -> T*", "moves")
+@define(
+    "Split", "T int?! -> T*", "moves", traits=Trait.SELECTS | Trait.KEEPS_AXES | Trait.ALONG_AXIS
+)
 def split(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int, even: int = 0
 ) -> list[Shape]:

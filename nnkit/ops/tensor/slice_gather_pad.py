@@ -19,7 +19,7 @@ from nnkit.ops.core.checks import (
     is_single,
     one_of,
 )
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import RuleError
 
@@ -60,7 +60,12 @@ def slice_ranges(
     return ranges
 
 
-@define("Slice", "T int! int! int?! int?! -> T", "moves")
+@define(
+    "Slice",
+    "T int! int! int?! int?! -> T",
+    "moves",
+    traits=Trait.SELECTS | Trait.KEEPS_AXES | Trait.TAKES_STRIDES | Trait.GIVES_STRIDES,
+)
 def slice_of(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Shape:
@@ -110,7 +115,7 @@ def gather_axes(x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> tuple
     return axis, batch
 
 
-@define("Gather", "T int -> T", "moves")
+@define("Gather", "T int -> T", "moves", traits=Trait.SELECTS)
 def gather(
     x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0, negative: int = 1
 ) -> Shape:
@@ -184,7 +189,7 @@ def static_pad_widths(rank: int, pads: Tensor, axes: Tensor | None = None) -> li
     return pad_widths(rank, pads, axes)  # type: ignore[return-value]
 
 
-@define("Pad", "T int! T? int?! -> T", "moves")
+@define("Pad", "T int! T? int?! -> T", "moves", traits=Trait.KEEPS_SCALE | Trait.KEEPS_AXES)
 def pad(
     x: Tensor,
     pads: Tensor,

@@ -7,7 +7,7 @@ from draws.fused_kernels import draw_quantized_block
 from helpers.case import Const, const, data
 from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op
-from helpers.models.transformers import Spelling
+from helpers.models.transformers import AttentionVariant
 
 
 def then_added(op, *operands, shape, **attrs):
@@ -62,8 +62,8 @@ def samples():
             block_size=16,
             domain="com.microsoft",
         ),
-        "attention": Spelling(1, 2, 1, keys=147, mask="where", guarded=True).case(data),
-        "attention, one query": Spelling(1, 2, 1, queries=1, keys=259).case(data),
+        "attention": AttentionVariant(1, 2, 1, keys=147, mask="where", guarded=True).case(data),
+        "attention, one query": AttentionVariant(1, 2, 1, queries=1, keys=259).case(data),
         "convolution": then_added(
             "Conv", image, Const(data(7, 5, 3, 2)), shape=[7, 1, 1], **square
         ),

@@ -1,4 +1,4 @@
-"""The parts of a transformer, as exporters spell them out."""
+"""The parts of a transformer, as exporters decompose them."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ def real(value):
 
 
 @dataclass(frozen=True)
-class Spelling:
+class AttentionVariant:
     """Attention on [batch, length, heads * size] inputs."""
 
     batch: int = 2

@@ -14,7 +14,7 @@ from nnkit.graph.dtypes import FLOAT32, INT32, UINT8, Array, DType, integer_rang
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.ops.nn.attention import filled
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.quant.bit_packing import _numpy_unpack_codes
 from nnkit.ops.quant.weight_only import pack_fields
 from nnkit.support.arithmetic import ceil_div
@@ -63,7 +63,7 @@ def _has_stored_weights(node: Node) -> bool:
 
 def _is_regular(node: Node) -> bool:
     """Whether a MatMulNBits has a kernel: it has no bias, and its blocks are consecutive."""
-    groups, bias = filled(node.inputs, 6)[4:]
+    groups, bias = first_operands(node.inputs, 6)[4:]
     if bias or not _has_stored_weights(node):
         return False
     runs = np.arange(node.attrs["K"]) // node.attrs["block_size"]
@@ -71,7 +71,7 @@ def _is_regular(node: Node) -> bool:
 
 
 def _of_matmul_n_bits(node: Node) -> LowBitWeights:
-    _, codes, scales, zeros = filled(node.inputs, 4)
+    _, codes, scales, zeros = first_operands(node.inputs, 4)
     k_size, units, bits, block = (node.attrs[name] for name in ("K", "N", "bits", "block_size"))
 
     def zero_points() -> Array:
@@ -98,7 +98,7 @@ def packed_weights(node: Node) -> LowBitWeights:
     """The weights of a MatMulNBits or a PackedMatMul that has a kernel."""
     if node.op == "microsoft.MatMulNBits":
         return _of_matmul_n_bits(node)
-    _, codes, scales, zeros = filled(node.inputs, 4)
+    _, codes, scales, zeros = first_operands(node.inputs, 4)
     (units, k_size), bits, block = codes.sizes, stored_bits(codes.type), node.attrs["block_size"]
     signed = integer_range(codes.type)[0] < 0
 

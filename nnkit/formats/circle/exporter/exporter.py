@@ -17,7 +17,6 @@ import numpy as np
 from nnkit.formats.circle.exporter import retype, sequences
 from nnkit.formats.circle.exporter.cleanup import needed_for, tidy
 from nnkit.formats.circle.exporter.dynamic_shapes import decomposed
-from nnkit.formats.circle.exporter.gelu import with_gelu
 from nnkit.formats.circle.exporter.litert_support import (
     SCHEMA_TYPES,
     data_of,
@@ -35,13 +34,13 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.core.composite import computed
 from nnkit.ops.core.decompose import is_foldable, is_narrow, widen
 from nnkit.ops.core.tracer import Tracer
+from nnkit.passes.fuse_activations import fuse_gelu
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
 
 INT32_MAX = 2**31 - 1
 
 # Options of a source's own operator that choose how it rounds, and that core nodes do not hold.
-_INHERITED = ("pot_scale_int16", "asymmetric_quantize_inputs")
 
 
 def with_fresh_dimensions(x: Tensor) -> Tensor:
@@ -73,7 +72,7 @@ class CircleExporter(Tracer):
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Write a typed graph's nodes. Those that cannot be written are noted in the job."""
         new, origin = dict(zip(graph.inputs, arguments, strict=True)), self.origin
-        for old in with_gelu(graph):
+        for old in fuse_gelu(graph).nodes:
             self.origin = old.source
             operands = [x and new.get(x, x) for x in old.inputs]
             outputs = [*map(with_fresh_dimensions, old.outputs)]
@@ -223,9 +222,7 @@ class CircleExporter(Tracer):
             if any(isinstance(dim, int) and dim > INT32_MAX for dim in x.shape or ()):
                 raise NotSupported(f"has an axis too long for {self.job.format}")
         if op in ("ADD", "SUB"):
-            options["pot_scale_int16"] = False
-        if self.origin and self.origin.op == op:
-            options |= {name: v for name, v in self.origin.attrs.items() if name in _INHERITED}
+            options["pot_scale_int16"] = self.node.attrs.get("pot_scale_int16", False)
         outputs = [replace(y, name="", constant=None) for y in likes]
         node = Node(op, [x and self._at_run_time(x) for x in inputs], outputs, options)
         if not has_kernel(node):

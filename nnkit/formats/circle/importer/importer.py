@@ -97,6 +97,11 @@ class CircleImporter(Importer):
     def output(self) -> Tensor:
         return self.node.outputs[0]
 
+    @property
+    def asymmetric(self) -> bool:
+        """Whether the operator, if it has integer weights, gives its float input a zero point."""
+        return bool(self.node.attrs.get("asymmetric_quantize_inputs"))
+
     def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
         try:
             return self._import(node, _row_for(node))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.registry import keywords_of
+from nnkit.ops.core.registry import OPERATORS, keywords_of
 
 if TYPE_CHECKING:
     from nnkit.formats.circle.importer.importer import CircleImporter
@@ -57,6 +57,7 @@ def same_as(name: str, core: str, roles: str, options: str = "", **attrs: Any) -
     """An operator that is a core one with the same operands and these fixed attributes."""
 
     def translate(e: "CircleImporter", *operands: Tensor | None) -> Tensor:
-        return e.op(core, *operands, **attrs)
+        passed_on = OPERATORS[core].quantized_attrs.keys() & e.node.attrs.keys()
+        return e.op(core, *operands, **attrs, **{name: e.node.attrs[name] for name in passed_on})
 
     BUILTINS[name] = Builtin(tuple(roles.split()), options, translate, core=core)

@@ -141,7 +141,8 @@ class OnnxExporter(Rewriter):
         outputs = [
             Tensor("", y.dtype, y.shape, symbols=y.symbols, kind=y.kind) for y in node.outputs
         ]
-        return self.place(Node(node.op, list(operands), outputs, node.attrs, origin=self.origin))
+        attrs = {**node.attrs, **OPERATORS[node.op].quantized_attrs}
+        return self.place(Node(node.op, list(operands), outputs, attrs, origin=self.origin))
 
     def place(self, node: Node) -> list[Tensor]:
         if all(y.constant is not None for y in node.outputs):

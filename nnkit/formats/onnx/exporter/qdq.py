@@ -169,7 +169,7 @@ def _is_coarse(node: Node) -> bool:
             isinstance(a, int) and isinstance(b, int) and b > 1 and (a - ends) * 512 % (b - ends)
             for a, b in pairs
         )
-        return x.type != UINT8 and node.source.op == "RESIZE_BILINEAR" and any(drifts)
+        return x.type != UINT8 and node.attrs["litert_rounding"] and any(drifts)
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 

@@ -10,11 +10,9 @@ from nnkit.support.errors import NotSupported
 
 
 def _weights(
-    w: CircleExporter, codes: Tensor, scales: Tensor, zeros: Tensor | None, size: int
+    w: CircleExporter, codes: Tensor, scales: Tensor, zeros: Tensor | None, size: int, by_size: bool
 ) -> Tensor:
     """The codes with their parameters, in the source's form: LiteRT has other kernels for each."""
-    source = w.origin and w.origin.operands[1].quant
-    by_size = isinstance(source, BlockQuantization) and source.by_size
     if not (by_size or w.job.tflite):
         raise NotSupported("has weights with a block_shape, which Circle lacks")
     block_shape = (*[1] * (codes.rank - 1), size)
@@ -35,10 +33,11 @@ def _fully_connected(
     bias: Tensor | None = None,
     *,
     block_size: int,
+    by_size: bool,
     keep_dims: int,
     asymmetric: bool,
 ) -> Tensor:
-    weights = _weights(w, codes, scales, zeros, block_size)
+    weights = _weights(w, codes, scales, zeros, block_size, by_size)
     options = {"keep_num_dims": bool(keep_dims), "asymmetric_quantize_inputs": asymmetric}
     return w.write("FULLY_CONNECTED", [x, weights, bias], y, **options)
 
@@ -53,7 +52,8 @@ def _lookup(
     zeros: Tensor | None = None,
     *,
     block_size: int,
+    by_size: bool,
     to: object,
 ) -> Tensor:
-    table = _weights(w, codes, scales, zeros, block_size)
+    table = _weights(w, codes, scales, zeros, block_size, by_size)
     return w.write("EMBEDDING_LOOKUP", [ids, table], y)

@@ -44,12 +44,15 @@ def _fully_connected(
     bias: Tensor | None = None,
     *,
     keep_dims: int,
+    asymmetric: bool,
 ) -> Tensor:
     bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
     keeps = bool(keep_dims) and x.rank != 2
     if not keeps or w.job.tflite:
-        return w.write("FULLY_CONNECTED", [x, weights, bias], y, keep_num_dims=keeps)
-    rows = w.op("circle.FullyConnected", x, weights, bias)  # onert ignores keep_num_dims
+        options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": asymmetric}
+        return w.write("FULLY_CONNECTED", [x, weights, bias], y, **options)
+    # onert ignores keep_num_dims.
+    rows = w.op("circle.FullyConnected", x, weights, bias, asymmetric=asymmetric)
     return reshaped(w, rows, [*x.dims[:-1], weights.dims[0]])
 
 
@@ -80,7 +83,9 @@ def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
     if y.rank <= MAX_AXES:
         adjoint = {"adjoint_lhs": bool(attrs["transA"]), "adjoint_rhs": bool(attrs["transB"])}
-        return w.write("BATCH_MATMUL", [a, b], y, **adjoint)
+        return w.write(
+            "BATCH_MATMUL", [a, b], y, asymmetric_quantize_inputs=attrs["asymmetric"], **adjoint
+        )
     batch = broadcast(a.dims[:-2], b.dims[:-2])
     whole = [w.op("Expand", x, vector([*batch, *x.dims[-2:]])) for x in (a, b)]
     flat = [reshaped(w, x, [product(batch), *x.dims[-2:]]) for x in whole]

@@ -44,19 +44,17 @@ def _row_blocks(e: CircleImporter, weights: Tensor) -> tuple[Tensor, Tensor | No
 
 
 def fully_connected(
-    e: CircleImporter,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    keep_dims: bool,
-    asymmetric: bool,
+    e: CircleImporter, x: Tensor, weights: Tensor, bias: Tensor | None, keep_dims: bool
 ) -> Tensor:
-    """With a block_size, LiteRT quantises the input asymmetrically whatever the option says."""
     assert isinstance(weights.quant, BlockQuantization)
     if x.quant or (bias and bias.quant):
         raise NotSupported("is supported with block-quantised weights only on floats")
     scales, zero_points, block_size = _row_blocks(e, weights)
-    attrs = {"keep_dims": int(keep_dims), "asymmetric": asymmetric or weights.quant.by_size}
+    attrs = {
+        "keep_dims": int(keep_dims),
+        "asymmetric": e.asymmetric,
+        "by_size": weights.quant.by_size,
+    }
     operands = x, weights.stored(), scales, zero_points, bias
     return e.op("circle.BlockFullyConnected", *operands, block_size=block_size, **attrs)
 
@@ -64,7 +62,9 @@ def fully_connected(
 def embedding_lookup(e: CircleImporter, ids: Tensor, table: Tensor) -> Tensor:
     scales, zero_points, block_size = _row_blocks(e, table)
     operands = ids, table.stored(), scales, zero_points
-    return e.op("circle.BlockEmbeddingLookup", *operands, block_size=block_size, to=e.output_type())
+    assert isinstance(table.quant, BlockQuantization)
+    attrs = {"block_size": block_size, "by_size": table.quant.by_size, "to": e.output_type()}
+    return e.op("circle.BlockEmbeddingLookup", *operands, **attrs)
 
 
 def dequantize(e: CircleImporter, weights: Tensor) -> Tensor:

@@ -69,8 +69,8 @@ def _conv(
         has_shape(weights, "the filter", (1, *weights.shape[1:]))
     filters = reordered(e, weights, [3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
     attrs = window(padding, stride_h, stride_w)
-    dilations = dilation_h_factor, dilation_w_factor
-    return e.op("Conv", x, filters, _as_vector(e, bias), group=None, dilations=dilations, **attrs)
+    attrs["dilations"] = dilation_h_factor, dilation_w_factor
+    return e.op("Conv", x, filters, _as_vector(e, bias), group=None, depthwise=depthwise, **attrs)
 
 
 @builtin("TRANSPOSE_CONV", "shape filter input bias?", "TransposeConvOptions")
@@ -153,24 +153,22 @@ def _fully_connected(
     bias: Tensor | None,
     *,
     keep_num_dims: bool,
-    asymmetric_quantize_inputs: bool,
 ) -> Tensor:
     if isinstance(weights.quant, BlockQuantization):
-        return block_quantized.fully_connected(
-            e, x, weights, bias, keep_num_dims, asymmetric_quantize_inputs
-        )
-    keep_dims = int(keep_num_dims)
+        return block_quantized.fully_connected(e, x, weights, bias, keep_num_dims)
+    attrs = {"keep_dims": int(keep_num_dims), "asymmetric": e.asymmetric}
     if weights.quant and x.dtype == FLOAT16:  # dynamic range, which computes in float32
         operands = e.cast(x, FLOAT32), weights, bias and e.cast(bias, FLOAT32)
-        return e.cast(e.op("circle.FullyConnected", *operands, keep_dims=keep_dims), FLOAT16)
-    return e.op("circle.FullyConnected", x, weights, bias, keep_dims=keep_dims)
+        return e.cast(e.op("circle.FullyConnected", *operands, **attrs), FLOAT16)
+    return e.op("circle.FullyConnected", x, weights, bias, **attrs)
 
 
 @builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")
 def _batch_matmul(
     e: CircleImporter, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
 ) -> Tensor:
-    return e.op("circle.BatchMatMul", a, b, transA=int(adjoint_lhs), transB=int(adjoint_rhs))
+    swaps = {"transA": int(adjoint_lhs), "transB": int(adjoint_rhs)}
+    return e.op("circle.BatchMatMul", a, b, asymmetric=e.asymmetric, **swaps)
 
 
 @builtin("SOFTMAX", "input", "SoftmaxOptions")
@@ -221,4 +219,4 @@ def _resize(
         "nearest_mode": "round_prefer_ceil" if align_corners else "floor",
         "coordinate_transformation_mode": transform,
     }
-    return e.op("Resize", x, None, None, size, axes=(1, 2), **attrs)
+    return e.op("Resize", x, None, None, size, axes=(1, 2), litert_rounding=True, **attrs)

@@ -50,7 +50,7 @@ def _layer(
         if not state.variable:
             summary = f"keeps its state in {quote(state.name)}, which is not a variable"
             raise RuleError("variable", summary)
-    y, *finals = e.emit(op, operands, attrs, 1 + len(states))
+    y, *finals = e.emit(op, operands, {**attrs, "asymmetric": e.asymmetric}, 1 + len(states))
     for state, final in zip(states, finals, strict=True):
         e.update(state, final)
     return y

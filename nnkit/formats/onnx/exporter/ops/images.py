@@ -36,8 +36,6 @@ def _resize(e: OnnxExporter, x: Tensor, *operands: Tensor | None, **attrs: Any) 
         scales, sizes = Tensor.of(factors, FLOAT32), None
     if attrs[_TRANSFORM] == "tf_half_pixel_for_nn" and nearest and attrs["nearest_mode"] == "floor":
         attrs |= {_TRANSFORM: "half_pixel", "nearest_mode": "round_prefer_ceil"}
-    if e.node.source.op == "Upsample":  # which never shrinks
-        attrs["nearest_mode"] = "floor"
     if attrs["nearest_mode"] == "by_direction" and scales is not None:
         is_known = nearest and scales.constant is not None
         rounds = (

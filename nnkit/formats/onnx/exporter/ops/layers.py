@@ -195,7 +195,13 @@ def _conv_transpose(
 
 @rewrites("circle.FullyConnected")
 def _fully_connected(
-    e: OnnxExporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, keep_dims: int
+    e: OnnxExporter,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    keep_dims: int,
+    **_: Any,
 ) -> Tensor:
     bias = bias and e.reshape(bias, [-1])
     if keep_dims and x.rank != 2:

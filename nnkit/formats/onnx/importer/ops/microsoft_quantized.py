@@ -9,6 +9,7 @@ from nnkit.formats.onnx.importer.ops.standard import over_last_axes
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
+from nnkit.ops.microsoft.qgemm import integer_gemm
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
@@ -113,14 +114,10 @@ def _gemm(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, addend, y_scale, y_zero = operands
     a = e.transpose(a, [1, 0]) if attrs.get("transA") else a
     b = e.transpose(b, [1, 0]) if attrs.get("transB") else b
-    sums = e.op("MatMulInteger", a, b, a_zero, b_zero)
-    sums = e.cast(e.op("Add", sums, addend) if addend else sums, FLOAT32)
-    scale = e.op("Mul", Tensor.of(attrs.get("alpha", 1), FLOAT32), e.reshape(a_scale, ()))
-    scale = e.op("Mul", scale, b_scale)
+    sides, alpha = (a, a_scale, a_zero, b, b_scale, b_zero), attrs.get("alpha", 1.0)
     if y_scale is None:
-        return e.op("Mul", sums, scale)
-    steps = e.op("Mul", sums, e.op("Div", scale, e.reshape(y_scale, ())))
-    return e.op("QuantizeLinear", steps, Tensor.of(1, FLOAT32), y_zero)
+        return e.op("Mul", *integer_gemm(e, sides, addend, alpha))
+    return e.op("microsoft.QGemm", *sides, y_scale, y_zero, addend, alpha=alpha)
 
 
 # The rest dequantise, compute in float32, and quantise.

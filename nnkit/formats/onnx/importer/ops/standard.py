@@ -78,7 +78,8 @@ def _resize(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list
         return e.direct(node, attrs)
     scales = Tensor.of(attrs["scales"], FLOAT32) if "scales" in attrs else node.inputs[1]
     mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
-    old_style = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "by_direction"}
+    rounding = "floor" if node.op == "Upsample" else "by_direction"  # Upsample never shrinks
+    old_style = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
     return e.op("Resize", node.inputs[0], None, scales, mode=mode, **old_style)
 
 
