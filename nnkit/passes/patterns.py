@@ -70,9 +70,9 @@ def match(
     `producer` gives the node that computes a tensor. Every matched node must satisfy `only`.
     """
     y, last = (root.outputs[0], root) if isinstance(root, Node) else (root, producer(root))
-    graph = _Graph(lambda x: last if x is y else producer(x), readers, only)
     if not pattern.may_fit(last):
         return None
+    graph = _Graph(lambda x: last if x is y else producer(x), readers, only)
     return next(pattern.matches(y, Match(graph, {}, {})), None)
 
 

@@ -1,8 +1,9 @@
 """Rebuild a graph node by node. Whatever is emitted from constants alone is folded."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache, partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from nnkit.support.disk_cache import digest
 
 MAX_FOLDED_AT_ONCE = 4096  # elements
 MAX_PENDING = 24  # how deep unevaluated constants may nest
+
+_tensor_fields = attrgetter(*(field.name for field in fields(Tensor)))
+
+
+def copy_tensor(x: Tensor) -> Tensor:
+    """A new tensor like `x`. Every pass copies most tensors, and `replace` is much slower."""
+    return Tensor(*_tensor_fields(x))
 
 
 class Rewriter(Tracer):
@@ -52,7 +60,7 @@ class Rewriter(Tracer):
 
     def copy(self, node: Node) -> None:
         """The node on the new operands. Its results keep their types and quantisation."""
-        self.origin, outputs = node.source, [replace(y) for y in node.outputs]
+        self.origin, outputs = node.source, [copy_tensor(y) for y in node.outputs]
         self.append(Node(node.op, self.operands(node), outputs, node.attrs, origin=node.source))
         self.bind(node, outputs)
 

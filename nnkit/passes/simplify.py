@@ -34,6 +34,7 @@ class _Simplifier(Rewriter):
         self.readers = replace(graph, outputs=[*graph.outputs, *graph.state.values()]).readers()
         self.made_by: dict[Tensor, Node] = {}
         self.shared: set[Tensor] = set()  # new tensors that several nodes read
+        self.has_sums = any(node.op == "ReduceSum" for node in graph.nodes)  # as every mean has
 
     def append(self, node: Node) -> list[Tensor]:
         self.made_by.update(dict.fromkeys(node.outputs, node))
@@ -178,7 +179,7 @@ def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
 
 
 def _standardize(writer: _Simplifier, node: Node) -> Tensor | None:
-    return fuse_norm(writer, node, writer.made_by.get)
+    return fuse_norm(writer, node, writer.made_by.get) if writer.has_sums else None
 
 
 _RULES: dict[str, list[Callable[[_Simplifier, Node], Tensor | None]]] = {

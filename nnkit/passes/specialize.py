@@ -9,6 +9,7 @@ specialised in its turn.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
@@ -47,8 +48,13 @@ class Specialized:
 
 def static_operands(node: Node) -> list[Tensor]:
     """The operands whose values must be known to plan the node."""
-    signature = OPERATORS[node.op].signature
-    return [x for i, x in enumerate(node.inputs) if x is not None and signature.is_static(i)]
+    positions = _static_positions(node.op, len(node.inputs))
+    return [x for position in positions if (x := node.inputs[position]) is not None]
+
+
+@cache
+def _static_positions(op: str, count: int) -> tuple[int, ...]:
+    return tuple(filter(OPERATORS[op].signature.is_static, range(count)))
 
 
 def static_inputs(graph: Graph) -> list[int]:

@@ -180,7 +180,7 @@ def test_only_what_no_integer_kernel_computes_stays_float(build, operator, is_in
     np.testing.assert_allclose(found, expected, atol=0.0201 if is_integer else 1e-6)
 
 
-@pytest.mark.parametrize("row", ["QLinearConv, channels last", "QGemm to floats"])
+@pytest.mark.parametrize("row", ["QLinearConv, channels last", "QGemm", "QGemm to floats"])
 def test_operands_that_are_left_out_or_shared_convert(row, tmp_path):
     case, out = cases.table()[f"microsoft: {row}"], tmp_path / "out.tflite"
     nnkit.convert(saved(case.model, tmp_path), out, inputs=case.inputs)

@@ -6,7 +6,6 @@ and clamps what is clamped already. The range of each integer tensor tells what 
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from nnkit.graph.dtypes import INT8, INT16, INT32, INT64, UINT8, Array, integer_
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_foldable
-from nnkit.passes.rewrite import Rewriter
+from nnkit.passes.rewrite import Rewriter, copy_tensor
 
 Range = tuple[int, int]
 
@@ -28,7 +27,7 @@ def shorten_integers(graph: Graph) -> Graph:
     writer, readers = _Writer(), graph.readers()
     for node in graph.nodes:
         writer.origin = node.source
-        outputs = [replace(y) for y in node.outputs]
+        outputs = [copy_tensor(y) for y in node.outputs]
         redone = Node(node.op, writer.operands(node), outputs, node.attrs, origin=node.source)
         writer.bind(node, writer.place(redone) if node.op in _RULES else writer.append(redone))
         writer.shared.update(writer.get(y) for y in node.outputs if len(readers.get(y, ())) > 1)
