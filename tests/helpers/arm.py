@@ -10,6 +10,7 @@ import hashlib
 import os
 import struct
 import subprocess
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -75,13 +76,15 @@ class ArmDevice(Device):
         self.name, self.target = "emulated Arm", vector_target(compiler, threads)
         self.threads, self.entries = threads, {}
         self._compiler, self._process = compiler, process
+        self._turn = threading.Lock()  # weights are uploaded while kernels are built
         self._ask(Request.CREATE_POOL, 0, threads)
 
     def _ask(self, request, address, size, data=b""):
-        self._process.stdin.write(struct.pack("<3q", request, address, size) + data)
-        self._process.stdin.flush()
         expected = 8 + (size if request == Request.READ else 0)
-        reply = self._process.stdout.read(expected)
+        with self._turn:
+            self._process.stdin.write(struct.pack("<3q", request, address, size) + data)
+            self._process.stdin.flush()
+            reply = self._process.stdout.read(expected)
         assert len(reply) == expected, f"the emulator ended with status {self._process.wait()}"
         return reply[:-8] if request == Request.READ else struct.unpack("<q", reply)[0]
 

@@ -9,7 +9,6 @@ from nnkit.formats.onnx.importer.ops.standard import over_last_axes
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
-from nnkit.ops.microsoft.qgemm import integer_gemm
 from nnkit.support.errors import RuleError
 
 if TYPE_CHECKING:
@@ -116,6 +115,8 @@ def _gemm(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
     b = e.transpose(b, [1, 0]) if attrs.get("transB") else b
     sides, alpha = (a, a_scale, a_zero, b, b_scale, b_zero), attrs.get("alpha", 1.0)
     if y_scale is None:
+        from nnkit.ops.microsoft.qgemm import integer_gemm  # only for a model that needs it
+
         return e.op("Mul", *integer_gemm(e, sides, addend, alpha))
     return e.op("microsoft.QGemm", *sides, y_scale, y_zero, addend, alpha=alpha)
 
