@@ -130,6 +130,7 @@ OPEN = {
     "Conv, SAME": opened("Conv", IMAGES, WEIGHTS, group=2, strides=[2, 3], auto_pad="SAME_UPPER"),
     "ConvTranspose": opened("ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], pads=[1, 0, 1, 2]),
     "ConvTranspose, groups": opened("ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], group=2),
+    "Concat, seven axes": opened("Concat", ("n", 2, 1, "h", 2, "w", 2), "x", axis=-4),
     "MaxPool": opened("MaxPool", IMAGES, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
     "AveragePool": opened("AveragePool", IMAGES, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
     "Resize": opened("Resize", IMAGES, None, const([1, 1, 2, 3], "float32"), mode="linear"),
@@ -156,6 +157,14 @@ def test_open_sizes_stay_open(name):
         expected = oracles.onnxruntime(case.model, inputs)
         assert_same(resized(written(case), inputs), expected)
         assert_same(Case(written(case, tflite=False).model, inputs).run("ref"), expected)
+
+
+def test_litert_takes_tensors_of_many_axes():
+    for case in (
+        onnx_op("Concat", data(2, 1, 2, 3, 2, 1, 2), data(2, 1, 2, 3, 1, 1, 2), axis=4),
+        onnx_op("Reshape", data(8, 12), const([2, 2, 2, 1, 3, 1, 2, 1, 2])),
+    ):
+        assert_same(resized(written(case), case.inputs), case.answer())
 
 
 def test_a_spelled_gelu_becomes_the_builtin_one():

@@ -40,7 +40,7 @@ from nnkit.support.errors import NotSupported, RuleError
 
 INT32_MAX = 2**31 - 1
 
-# Options of a source's own operator that choose how it rounds, and that core nodes do not hold.
+MAX_NEW_SHAPE = 8  # axes in RESHAPE's option; LiteRT refuses a file with more
 
 
 def with_fresh_dimensions(x: Tensor) -> Tensor:
@@ -246,8 +246,9 @@ class CircleExporter(Tracer):
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
         """The same elements in a new tensor."""
         sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)
-        fixed = {"new_shape": tuple(sizes.ints())} if sizes.constant and sizes.size else {}
-        return self.write("RESHAPE", [x, sizes], like, **fixed)
+        if sizes.constant and 0 < sizes.size <= MAX_NEW_SHAPE:
+            return self.write("RESHAPE", [x, sizes], like, new_shape=tuple(sizes.ints()))
+        return self.write("RESHAPE", [x, sizes], like)
 
     def requantize(self, x: Tensor, like: Tensor) -> Tensor:
         """The real values of `x`, stored as `like` stores them."""

@@ -18,6 +18,7 @@ from nnkit.ops.tensor.shape import permutation, split_sizes, to_channels_first, 
 from nnkit.ops.tensor.slice_gather_pad import pad_widths, slice_ranges, static_pad_widths
 
 MAX_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
+MAX_CONCAT_AXES = 6  # XNNPACK, LiteRT's default delegate, takes on more and then fails
 
 
 def _too_deep(w: CircleExporter, x: Tensor) -> bool:
@@ -131,7 +132,17 @@ def _concat(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
     kept = [x for x in parts if x.dims[axis] != 0] or parts[:1]
     if y.quant and (y.dtype != UINT8 or len(kept) == 1):
         kept = [w.requantize(x, y) if x.quant else replace(x, quant=y.quant) for x in kept]
-    return kept[0] if len(kept) == 1 else w.write("CONCATENATION", kept, y, axis=axis % y.rank)
+    if len(kept) == 1:
+        return kept[0]
+    axis %= y.rank
+    if y.rank <= MAX_CONCAT_AXES:
+        return w.write("CONCATENATION", kept, y, axis=axis)
+    flat = [_around_axis(w, x, axis) for x in kept]
+    length = sum(x.dims[axis] for x in kept)
+    joined = w.write(
+        "CONCATENATION", flat, replace(y, shape=replaced(flat[0].dims, 1, length)), axis=1
+    )
+    return reshaped(w, joined, replaced(kept[0].dims, axis, length))
 
 
 @rule("Split")
@@ -161,11 +172,15 @@ def _split(
     return w.write_all("SPLIT_V", operands, w.node.outputs, num_splits=num_outputs)
 
 
+def _around_axis(w: CircleExporter, x: Tensor, axis: int) -> Tensor:
+    """Reshape to three axes: all before `axis`, `axis` itself, and all after it."""
+    return reshaped(w, x, [product(x.dims[:axis]), x.dims[axis], product(x.dims[axis + 1 :])])
+
+
 def along(w: CircleExporter, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply `change` to the tensor seen as [before the axis, the axis, after it]."""
-    dims = x.dims
-    y = change(reshaped(w, x, [product(dims[:axis]), dims[axis], product(dims[axis + 1 :])]))
-    return reshaped(w, y, replaced(dims, axis, y.dims[1]))
+    y = change(_around_axis(w, x, axis))
+    return reshaped(w, y, replaced(x.dims, axis, y.dims[1]))
 
 
 def _per_axis(
