@@ -31,24 +31,26 @@ def command(
 def _clear(as_json: bool) -> int:
     from nnkit.support import disk_cache, disk_cache_eviction
 
-    found = disk_cache_eviction.entries()
-    disk_cache_eviction.clear()
+    folder = disk_cache.folder()
+    found = disk_cache_eviction.entries(folder)
+    disk_cache_eviction.clear(folder)
     # One that a running process has made again meanwhile is no failure.
-    if set(found) & set(disk_cache_eviction.entries()):
-        message = f"cannot remove all that is in {quote(disk_cache.folder())}"
+    if set(found) & set(disk_cache_eviction.entries(folder)):
+        message = f"cannot remove all that is in {quote(folder)}"
         raise UsageError.of("unwritable", message, "clear it as a user who may write there")
     freed = sum(entry.size for entry in found)
     if as_json:
-        terminal.write_json(True, folder=str(disk_cache.folder()), freed_bytes=freed)
+        terminal.write_json(True, folder=str(folder), freed_bytes=freed)
     else:
-        terminal.write(f"removed {byte_size(freed)} from {disk_cache.folder()}")
+        terminal.write(f"removed {byte_size(freed)} from {folder}")
     return 0
 
 
 def _show(as_json: bool) -> int:
     from nnkit.support import disk_cache, disk_cache_eviction
 
-    found, limit = disk_cache_eviction.entries(), disk_cache_eviction.size_limit()
+    folder = disk_cache.folder()
+    found, limit = disk_cache_eviction.entries(folder), disk_cache_eviction.size_limit()
     kernels = [
         entry for entry in found if not entry.path.name.startswith(disk_cache_eviction.MODEL_PREFIX)
     ]
@@ -57,7 +59,7 @@ def _show(as_json: bool) -> int:
     if as_json:
         terminal.write_json(
             True,
-            folder=str(disk_cache.folder()),
+            folder=str(folder),
             size_bytes=size,
             limit_bytes=limit,
             kernels={"count": len(kernels), "size_bytes": kernel_size},
@@ -66,7 +68,7 @@ def _show(as_json: bool) -> int:
         return 0
     terminal.table(
         [
-            ["folder", str(disk_cache.folder())],
+            ["folder", str(folder)],
             ["size", f"{byte_size(size)} of at most {byte_size(limit)}"],
             ["kernels", f"{count(len(kernels), 'file')}, {byte_size(kernel_size)}"],
         ]

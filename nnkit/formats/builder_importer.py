@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.importer import Importer
-from nnkit.formats.onnx.importer.opset_upgrade import attributes_to_operands
+from nnkit.formats.onnx.opset_upgrade import attributes_to_operands
 from nnkit.graph.dtypes import dtype_named
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from nnkit.support import disk_cache
 from nnkit.support.log import note_once
 from nnkit.support.text import byte_size, quote
 
@@ -25,7 +24,7 @@ ABANDONED_SECONDS = 3600  # after which a partial file's writer is taken to have
 # Each write adds a line with its size to this file, so that few must measure the whole cache.
 TALLY, MAX_TALLY_LINES = "tally", 500
 
-_ENTRY = re.compile(rf"({MODEL_PREFIX})?[0-9a-f]{{{disk_cache.DIGEST_CHARACTERS}}}")
+_ENTRY = re.compile(rf"({MODEL_PREFIX})?[0-9a-f]{{32}}")  # as `disk_cache.digest` names them
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(i?)b?", re.IGNORECASE)
 
 
@@ -59,11 +58,11 @@ def statuses(folder: Path) -> dict[Path, os.stat_result]:
     return found
 
 
-def entries() -> list[CacheEntry]:
+def entries(cache: Path) -> list[CacheEntry]:
     """The one that was used longest ago comes first. Files of other names are not nnkit's."""
     return sorted(
         CacheEntry(status.st_mtime, path, sum(file.st_size for file in statuses(path).values()))
-        for path, status in statuses(disk_cache.folder()).items()
+        for path, status in statuses(cache).items()
         if _ENTRY.fullmatch(path.name)
     )
 
@@ -76,8 +75,8 @@ def remove(paths: Iterable[Path]) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def clear() -> None:
-    remove([*(entry.path for entry in entries()), disk_cache.folder() / TALLY])
+def clear(cache: Path) -> None:
+    remove([*(entry.path for entry in entries(cache)), cache / TALLY])
 
 
 def make_room(entry: Path, size: int) -> None:
@@ -100,7 +99,7 @@ def make_room(entry: Path, size: int) -> None:
 
 def _evict(growing: Path, size: int, limit: int) -> int:
     """Returns the bytes that the cache will then hold."""
-    found = entries()
+    found = entries(growing.parent)
     total = size + sum(entry.size for entry in found)
     if total <= limit:
         return total

@@ -397,13 +397,17 @@ def test_a_note_from_loading_is_repeated_once(saved, monkeypatch, caplog):
 def test_the_models_used_longest_ago_make_room(saved, monkeypatch):
     paths = [settled(saved(layer(W * n))) for n in range(4)]
     served(paths[0], [X])
-    limit = sum(entry.size for entry in disk_cache_eviction.entries()) + int(1.7 * W.nbytes)
+    limit = sum(entry.size for entry in disk_cache_eviction.entries(disk_cache.folder())) + int(
+        1.7 * W.nbytes
+    )
     monkeypatch.setenv("NNKIT_CACHE_SIZE", str(limit))
     for n in (1, 0, 2):
         for listed in cached("files"):  # so that no two uses fall in one tick of the clock
             settled(listed)
         assert_served(paths[n], [X], [X @ W * n], n == 0)
-        assert sum(entry.size for entry in disk_cache_eviction.entries()) <= limit
+        assert (
+            sum(entry.size for entry in disk_cache_eviction.entries(disk_cache.folder())) <= limit
+        )
     assert_served(paths[0], [X], [X @ W * 0])
     assert_served(paths[1], [X], [X @ W], False)
 

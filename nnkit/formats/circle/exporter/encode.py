@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nnkit.formats.circle.exporter.copy import note_unknown
-from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import SCHEMA_TYPES
 from nnkit.formats.circle.exporter.registry import CircleExport
 from nnkit.formats.circle.exporter.serialize import pack
@@ -13,6 +13,7 @@ from nnkit.formats.circle.exporter.variables import (
     read_state,
     without_initializers,
 )
+from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.dtypes import type_name

@@ -5,9 +5,7 @@ from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dtypes import INT8, INT16, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.support.modules import import_all
 
-import_all("nnkit.formats.circle.importer.ops")  # which fill BUILTINS
 BUILTIN_OF = {row.core: name for name, row in BUILTINS.items() if row.core}
 
 _SIGNED = "int8 int16 int32 int64"

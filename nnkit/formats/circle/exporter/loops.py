@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
+from nnkit.formats.circle.exporter.writer import CircleWriter, with_fresh_dimensions
 from nnkit.graph.dims import Dim, unknown
 from nnkit.graph.dtypes import INT32
 from nnkit.graph.model import Graph
@@ -20,7 +20,7 @@ def _open(x: Tensor) -> Tensor:
 
 
 def repeat(
-    w: CircleExporter,
+    w: CircleWriter,
     start: Sequence[Tensor],
     likes: Sequence[Tensor],
     going: Callable[..., Tensor],
@@ -33,7 +33,7 @@ def repeat(
     items, stacked. Those are gathered in flat vectors, as their sizes may be unknown beforehand.
     """
     start, likes = [Tensor.of(0, INT32), *start], [Tensor("", INT32, ()), *likes]
-    body = CircleExporter(w.job, w)
+    body = type(w)(w.job, w)
     inputs = [body.enter(_open(x)) for x in likes]
     results = step(body, *inputs)
     outputs = [body.op("Add", inputs[0], body.like(1, inputs[0])), *results[: len(start) - 1]]
@@ -48,7 +48,7 @@ def repeat(
         )
         start.append(replace(Tensor.of([], item.dtype), quant=item.quant))
         start.append(w.vector([0, *(dim if isinstance(dim, int) else 0 for dim in item.dims)]))
-    test = CircleExporter(w.job, w)
+    test = type(w)(w.job, w)
     tested = [test.enter(_open(x)) for x in inputs]
     condition = test.finish(tested, [going(test, *tested[: len(likes)])])
     graph = body.finish(inputs, outputs)
@@ -68,12 +68,12 @@ def repeat(
 
 
 def scan(
-    w: CircleExporter, step: Step, states: Sequence[Tensor], sequences: Sequence[Tensor]
+    w: CircleWriter, step: Step, states: Sequence[Tensor], sequences: Sequence[Tensor]
 ) -> list[Tensor]:
     """As `Tracer.scan`. A few steps are written out one by one."""
     steps = sequences[0].dims[0]
 
-    def advance(inner: CircleExporter, index: Tensor, *values: Tensor) -> Sequence[Tensor]:
+    def advance(inner: CircleWriter, index: Tensor, *values: Tensor) -> Sequence[Tensor]:
         return step(inner, *values, *(inner.op("Gather", x, index, negative=0) for x in sequences))
 
     if isinstance(steps, int) and 0 < steps <= MAX_UNROLLED:

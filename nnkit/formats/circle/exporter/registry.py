@@ -1,26 +1,16 @@
 """What writing a model aims at, and the table of rules that choose builtin operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from nnkit.formats.rule_table import RuleTable
 from nnkit.graph.dtypes import DType
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 
 # rule(writer, output, *operands, **attrs). It returns None to leave the node to its decomposition.
-Rule = Callable[..., Tensor | Sequence[Tensor] | None]
-R = TypeVar("R", bound=Rule)
-
-RULES: dict[str, Rule] = {}
-
-
-def rule(*names: str) -> Callable[[R], R]:
-    def register(function: R) -> R:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+RULES: RuleTable[Tensor | Sequence[Tensor] | None] = RuleTable()
+rule = RULES.register
 
 
 class NoKernel(Exception):

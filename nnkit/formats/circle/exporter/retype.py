@@ -1,21 +1,15 @@
 """Spell a node in another element type, where there is no kernel for its own."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-import numpy as np
-
-from nnkit.graph.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType, Quantization, type_name
+from nnkit.formats.circle.exporter.writer import CircleWriter
+from nnkit.graph.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.exporter.exporter import CircleExporter
 
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), INT32),
@@ -25,7 +19,7 @@ _WIDER = {
 _NARROWER = {"float64": FLOAT32, "int64": INT32, "int32": FLOAT32}
 
 
-def in_another_type(w: CircleExporter, node: Node, lacking: DType) -> list[Tensor]:
+def in_another_type(w: CircleWriter, node: Node, lacking: DType) -> list[Tensor]:
     name = type_name(lacking)
     to = _WIDER.get(name, _NARROWER.get(name))
     signature = OPERATORS[node.op].signature
@@ -59,7 +53,7 @@ def _signed(x: Tensor) -> Tensor:
     return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
 
 
-def as_signed(w: CircleExporter, node: Node) -> list[Tensor]:
+def as_signed(w: CircleWriter, node: Node, export: Callable[[Node], list[Tensor]]) -> list[Tensor]:
     """More kernels take int8 than uint8, and the change loses nothing."""
 
     def signed(x: Tensor) -> Tensor:
@@ -67,34 +61,13 @@ def as_signed(w: CircleExporter, node: Node) -> list[Tensor]:
         return new if new.constant is not None else w.signed.get(x) or w.requantize(x, new)
 
     operands = [x and signed(x) for x in node.inputs]
-    found = w.export_node(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
+    found = export(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
     results = [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
     w.signed.update(zip(results, found, strict=True))
     return results
 
 
-def real_values(w: CircleExporter, x: Tensor) -> Tensor:
-    """A quantised tensor in float32. Biases, which DEQUANTIZE does not take, are worked out."""
-    if x.quant is None:
-        return x
-    if x.constant is None or x.type.name in ("int4", "int8"):
-        return w.requantize(x, Tensor("", FLOAT32))
-    return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32)
-
-
-def real_by_steps(w: CircleExporter, x: Tensor) -> Tensor:
-    """The same, where DEQUANTIZE does not take the zero point: it only widens the integers."""
-    params = QuantParams.of(x)
-    if x.constant is not None:
-        return Tensor.of(params.real(x.data), FLOAT32)
-    whole = w.copy(x, replace(x, quant=Quantization((1.0,), (0,))))
-    rank = x.rank if params.quant.per_channel else 0
-    zero = np.reshape(params.quant.zero_point, params.step(rank).shape)
-    steps = w.op("Sub", real_values(w, whole), Tensor.of(zero, FLOAT32))
-    return w.op("Mul", steps, Tensor.of(params.step(rank), FLOAT32))
-
-
-def as_real(w: CircleExporter, node: Node) -> list[Tensor]:
-    operands = [x and real_values(w, x) for x in node.inputs]
+def as_real(w: CircleWriter, node: Node) -> list[Tensor]:
+    operands = [x and w.real_values(x) for x in node.inputs]
     results = w.emit(node.op, operands, node.attrs, len(node.outputs))
     return [w.requantize(y, like) for y, like in zip(results, node.outputs, strict=True)]

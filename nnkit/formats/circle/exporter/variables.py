@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
+from nnkit.formats.circle.exporter.exporter import CircleExporter
+from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_random

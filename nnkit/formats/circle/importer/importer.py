@@ -12,11 +12,11 @@ from nnkit.formats.circle import checks
 from nnkit.formats.circle.importer import scales
 from nnkit.formats.circle.importer.custom_ops import describe_custom
 from nnkit.formats.circle.importer.registry import BUILTINS, Builtin
-from nnkit.formats.circle.importer.subgraphs import check_inlining
 from nnkit.formats.circle.read import INTERMEDIATES, OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options, unknown_value
 from nnkit.formats.circle.unknown_fields import UNKNOWN
 from nnkit.formats.importer import Importer, scalar_like
+from nnkit.formats.inlining import ONCE_INLINED, inlined_size
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
 from nnkit.graph.dtypes import BOOL, DType
 from nnkit.graph.model import Graph, Model, Node
@@ -25,10 +25,8 @@ from nnkit.ops.circle.rnn import CLAMPS, check_activation
 from nnkit.ops.core.checks import one_of
 from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
-from nnkit.support.modules import import_all
+from nnkit.support.limits import check_operators
 from nnkit.support.text import series
-
-import_all("nnkit.formats.circle.importer.ops")
 
 _ACTIVATION = "fused_activation_function"
 
@@ -58,7 +56,7 @@ class CircleImporter(Importer):
         self._resources: dict[str, Tensor] = {}
         self._lost_effects: dict[Node, str] = {}  # unsupported operators that may change state
         if len(model.graphs) > 1:
-            check_inlining(model)
+            _check_inlining(model)
 
     def main(self) -> Graph:
         """The variables of subgraphs and resources are state too."""
@@ -265,3 +263,16 @@ def _options(node: Node, row: Builtin) -> dict[str, Any]:
             raise RuleError("attribute", f"has {found}, and takes {row.options}")
         return {}
     return {**default_options(row.options), **options}
+
+
+def _check_inlining(model: Model) -> None:
+    """Refuse subgraph calls that multiply past the limit, before any is lowered."""
+
+    def callees(graph: Graph) -> Iterator[Graph]:
+        for node in graph.nodes:
+            for name, index in node.attrs.items():
+                if name.endswith("subgraph_index") and 0 <= index < len(model.graphs):
+                    yield model.graphs[index]
+
+    size = inlined_size(model.graph, lambda graph: max(len(graph.nodes), 1), callees)
+    check_operators(size, ONCE_INLINED)

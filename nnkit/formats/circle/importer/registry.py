@@ -3,13 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import OPERATORS, keywords_of
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 # translate(importer, *operands, **options). It gets the options that it names as keywords.
 Translate = Callable[..., Tensor | Sequence[Tensor]]
@@ -56,7 +53,7 @@ def builtin(name: str, roles: str, options: str = "", outputs: int | None = 1) -
 def same_as(name: str, core: str, roles: str, options: str = "", **attrs: Any) -> None:
     """An operator that is a core one with the same operands and these fixed attributes."""
 
-    def translate(e: "CircleImporter", *operands: Tensor | None) -> Tensor:
+    def translate(e: Any, *operands: Tensor | None) -> Tensor:
         passed_on = OPERATORS[core].quantized_attrs.keys() & e.node.attrs.keys()
         return e.op(core, *operands, **attrs, **{name: e.node.attrs[name] for name in passed_on})
 

@@ -4,35 +4,17 @@ Handles are followed while lowering, so none is left to exist at run time. A var
 subgraph touches becomes one more of its inputs and outputs.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from nnkit.formats.inlining import ONCE_INLINED, inlined_size
+from nnkit.formats.circle.importer.importer import CircleImporter
+from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.graph.dtypes import type_name
-from nnkit.graph.model import Graph, Model
+from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.limits import MAX_NESTING, check_operators, too_deep
 from nnkit.support.text import count, quote
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
-
-
-def check_inlining(model: Model) -> None:
-    """Refuse subgraph calls that multiply past the limit, before any is lowered."""
-
-    def callees(graph: Graph) -> Iterator[Graph]:
-        for node in graph.nodes:
-            for name, index in node.attrs.items():
-                if name.endswith("subgraph_index") and 0 <= index < len(model.graphs):
-                    yield model.graphs[index]
-
-    size = inlined_size(model.graph, lambda graph: max(len(graph.nodes), 1), callees)
-    check_operators(size, ONCE_INLINED)
 
 
 def plain(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -4,9 +4,9 @@ import onnx
 
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
-from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.files import to_files
 from nnkit.formats.onnx.exporter.protos import ProtoWriter
+from nnkit.formats.onnx.exporter.qdq import QdqExporter
 from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, OnnxExport
 from nnkit.formats.onnx.read import OnnxModel
 from nnkit.formats.onnx.tensors import text
@@ -63,10 +63,10 @@ def _export(graph: Graph, source: Model, opset: int | None) -> tuple[OnnxExport,
     if opset is not None and opset >= NEWEST_OPSET:
         note(f"onnxruntime 1.32 lacks kernels for opset {NEWEST_OPSET}, and loads no later one")
     target = OnnxExport(opset or USUAL_OPSET, opset is not None, source)
-    exported = OnnxExporter(target).main(graph)
+    exported = QdqExporter(target).main(graph)
     while target.wanted > target.opset:
         target = OnnxExport(target.wanted, False, source)
-        exported = OnnxExporter(target).main(graph)
+        exported = QdqExporter(target).main(graph)
     if target.refused:
         raise Unsupported(*by_kind("unsupported", target.refused))
     return target, exported

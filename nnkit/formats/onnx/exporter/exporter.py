@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 from nnkit.formats.onnx.checks import first_opset
-from nnkit.formats.onnx.exporter import qdq
 from nnkit.formats.onnx.exporter.fit import fit
 from nnkit.formats.onnx.exporter.registry import COMPLEX, REWRITES, NeedsLaterOpset, OnnxExport
 from nnkit.formats.onnx.exporter.sizes import Sizes
@@ -36,7 +35,6 @@ class OnnxExporter(Rewriter):
         super().__init__(outer.origin if outer else None)
         self.target, self.outer = target, outer
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
-        self.real: dict[Any, Tensor] = {}  # what has been dequantised here
         self.pairs: dict[Tensor, Tensor] = outer.pairs if outer else {}  # complex: as two reals
         self._in_progress: list[Node] = []  # the nodes being spelled, outermost first
 
@@ -71,7 +69,7 @@ class OnnxExporter(Rewriter):
 
     def subgraph(self, graph: Graph, own: Sequence[Tensor], shared: Sequence[Tensor]) -> Graph:
         """ONNX's subgraph takes the inputs `own`, and reads `shared` from the graph around it."""
-        inner = OnnxExporter(self.target, self)
+        inner = type(self)(self.target, self)
         return inner.closed(graph, own, inner.walk(graph, [*own, *shared]))
 
     def walk(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -112,7 +110,7 @@ class OnnxExporter(Rewriter):
         """Write a node of a core graph, or record why that cannot be done."""
         self.origin = node.origin or self.origin
         try:
-            results = qdq.write(self, node) or self.plain(node, self.operands(node))
+            results = self.export_node(node)
         except (RuleError, Unknown) as error:
             self._refuse(node, error)
             results = [replace(y.retyped(), name="") for y in node.outputs]
@@ -124,6 +122,9 @@ class OnnxExporter(Rewriter):
                 _refine(new, old)
             self.new[old] = new
             self.sizes.define([new])
+
+    def export_node(self, node: Node) -> list[Tensor]:
+        return self.plain(node, self.operands(node))
 
     def _refuse(self, node: Node, error: RuleError | Unknown) -> None:
         if isinstance(error, NeedsLaterOpset) and not self.target.fixed:

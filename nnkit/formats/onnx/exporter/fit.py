@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.formats.onnx.checks import Parameter, Schema, schema_of
 from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, NeedsLaterOpset
-from nnkit.formats.onnx.importer.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
+from nnkit.formats.onnx.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.graph.dtypes import (
     FLOAT32,
     FLOAT64,

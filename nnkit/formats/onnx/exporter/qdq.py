@@ -4,14 +4,14 @@ QuantizeLinear. A tensor of the model keeps its name and its stored integers.
 Operators whose numbers floats would not give are spelled out in their own arithmetic instead.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
+from nnkit.formats.onnx.exporter.registry import OnnxExport
 from nnkit.graph.dims import Shape, exact_quotient, product
 from nnkit.graph.dtypes import (
     FLOAT32,
@@ -32,9 +32,6 @@ from nnkit.ops.core.composite import vector
 from nnkit.ops.core.decompose import decompose_quantized, is_quantized
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
-
 _LAYERS = ("Conv", "ConvTranspose", "circle.FullyConnected", "circle.BatchMatMul")
 _RECURRENT = ("circle.LSTM", "circle.RNN", "circle.SVDF")
 _COARSE_ON_INT16 = ("Tanh", "Sigmoid", "circle.Softmax", "Rsqrt", "Exp", "Log")
@@ -42,7 +39,18 @@ _ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
-def write(e: OnnxExporter, node: Node) -> list[Tensor] | None:
+class QdqExporter(OnnxExporter):
+    """The exporter that also takes quantised tensors."""
+
+    def __init__(self, target: OnnxExport, outer: OnnxExporter | None = None) -> None:
+        super().__init__(target, outer)
+        self.real: dict[Any, Tensor] = {}  # what has been dequantised in this graph
+
+    def export_node(self, node: Node) -> list[Tensor]:
+        return _write_quantized(self, node) or super().export_node(node)
+
+
+def _write_quantized(e: QdqExporter, node: Node) -> list[Tensor] | None:
     """The node's results, or None if it can work on stored integers as it is."""
     if not is_quantized(node):
         return _moved(e, node) if OPERATORS[node.op].kind == "moves" else None
@@ -65,7 +73,7 @@ def write(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     return _on_floats(e, node, operands)
 
 
-def _on_floats(e: OnnxExporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
+def _on_floats(e: QdqExporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
     outputs = [Tensor("", FLOAT32, y.shape) if y.quant else y for y in node.outputs]
     results = e.plain(replace(node, outputs=outputs), operands)
     pairs = zip(results, node.outputs, strict=True)
@@ -90,7 +98,7 @@ def _has_linear_form(x: Tensor) -> bool:
     return x.type == INT32 and not any(x.quant.zero_point)
 
 
-def dequantized(e: OnnxExporter, old: Tensor) -> Tensor:
+def dequantized(e: QdqExporter, old: Tensor) -> Tensor:
     stored = e.get(old)
     if stored.constant and old.type == INT64 and (stored.data == stored.data.astype(INT32)).all():
         stored = Tensor.of(stored.data, INT32, stored.name)
@@ -107,14 +115,14 @@ def dequantized(e: OnnxExporter, old: Tensor) -> Tensor:
     return e.real[key]
 
 
-def quantized(e: OnnxExporter, real: Tensor, like: Tensor) -> Tensor:
+def quantized(e: QdqExporter, real: Tensor, like: Tensor) -> Tensor:
     if like.type.itemsize > 2 or not _has_linear_form(like):
         return decompose_quantized(e, Node("Requantize", [real], [like]), [real])[0]
     scale, zero_point, attrs = _parameters(like)
     return e.op("QuantizeLinear", e.cast(real, FLOAT32), scale, zero_point, **attrs)
 
 
-def _moved(e: OnnxExporter, node: Node) -> list[Tensor] | None:
+def _moved(e: QdqExporter, node: Node) -> list[Tensor] | None:
     """A node that passes quantised values on gets its pair too, as QDQ runtimes expect."""
     signature, y = OPERATORS[node.op].signature, node.outputs[0]
     data = [x if signature.operand(i).word == "T" else None for i, x in enumerate(node.inputs)]
@@ -140,7 +148,7 @@ def _moved(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     return _on_floats(e, node, operands)
 
 
-def _as(x: Tensor, quant: Quantization | None, e: OnnxExporter) -> Tensor:
+def _as(x: Tensor, quant: Quantization | None, e: QdqExporter) -> Tensor:
     """The same stored integers under another quantisation."""
     if x.quant == quant:
         return x
@@ -173,7 +181,7 @@ def _is_coarse(node: Node) -> bool:
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
-def _resized_exactly(e: OnnxExporter, node: Node) -> list[Tensor]:
+def _resized_exactly(e: QdqExporter, node: Node) -> list[Tensor]:
     """The integer spelling resizes axes 1 and 2, wherever the layout has put them."""
     x, y = node.operands[0], node.outputs[0]
     kept = [axis for axis in range(x.rank) if x.sizes[axis] == y.sizes[axis]]
@@ -205,7 +213,7 @@ def _clamps_nothing(node: Node) -> bool:
     )
 
 
-def _with_scaled_bias(e: OnnxExporter, node: Node) -> list[Tensor | None]:
+def _with_scaled_bias(e: QdqExporter, node: Node) -> list[Tensor | None]:
     """A bias counts in the product of the other two scales, whatever it says of itself."""
     x, weights, bias = (*node.inputs, None)[:3]
     if not (x and x.quant and weights and weights.quant and bias) or is_float(bias.type):
@@ -220,7 +228,7 @@ def _with_scaled_bias(e: OnnxExporter, node: Node) -> list[Tensor | None]:
 
 
 def _through(
-    e: OnnxExporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
+    e: QdqExporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
 ) -> Tensor:
     """Write one more node on quantised tensors, whose output is quantised as `like`."""
     y = Tensor("", like.dtype, shape, like.quant)
@@ -228,14 +236,14 @@ def _through(
     return y
 
 
-def _transposed(e: OnnxExporter, x: Tensor, order: list[int]) -> Tensor:
+def _transposed(e: QdqExporter, x: Tensor, order: list[int]) -> Tensor:
     y = _through(e, "Transpose", [x, e.ints(order)], x, tuple(x.dims[axis] for axis in order))
     if x.quant and x.quant.per_channel:
         y.quant = replace(x.quant, axis=order.index(x.quant.axis))
     return y
 
 
-def _in_layout(e: OnnxExporter, node: Node, channels_last: int) -> list[Tensor] | None:
+def _in_layout(e: QdqExporter, node: Node, channels_last: int) -> list[Tensor] | None:
     """The transposes go outside the node's pairs, so that a runtime still finds its pattern."""
     if node.attrs.get("channels_last", channels_last) == channels_last:
         return None
@@ -253,7 +261,7 @@ def _in_layout(e: OnnxExporter, node: Node, channels_last: int) -> list[Tensor] 
     return [e.get(_transposed(e, result, back))]
 
 
-def _in_rows(e: OnnxExporter, node: Node) -> list[Tensor] | None:
+def _in_rows(e: QdqExporter, node: Node) -> list[Tensor] | None:
     """A FullyConnected that is no Gemm as it stands, between two quantised Reshapes."""
     if node.op != "circle.FullyConnected":
         return None
@@ -271,7 +279,7 @@ def _in_rows(e: OnnxExporter, node: Node) -> list[Tensor] | None:
     return [e.get(result)]
 
 
-def _untransposed(e: OnnxExporter, node: Node) -> list[Tensor] | None:
+def _untransposed(e: QdqExporter, node: Node) -> list[Tensor] | None:
     flags = [node.attrs.get(name) for name in ("transA", "transB")]
     if node.op != "circle.BatchMatMul" or not any(flags):
         return None

@@ -1,9 +1,9 @@
 """What an export aims at, and the operators that do not go into ONNX as they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from nnkit.formats.rule_table import RuleTable
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported
@@ -12,18 +12,8 @@ NEWEST_OPSET = 28  # that onnxruntime loads
 COMPLEX = "works on complex numbers, which no ONNX runtime computes with"
 
 # rewrite(exporter, *operands, **attrs) gives the results, or None if the node can stay as it is.
-Rewrite = Callable[..., Tensor | Sequence[Tensor] | None]
-R = TypeVar("R", bound=Rewrite)
-
-REWRITES: dict[str, Rewrite] = {}
-
-
-def rewrites(*names: str) -> Callable[[R], R]:
-    def register(function: R) -> R:
-        REWRITES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+REWRITES: RuleTable[Tensor | Sequence[Tensor] | None] = RuleTable()
+rewrites = REWRITES.register
 
 
 class NeedsLaterOpset(NotSupported):

@@ -1,19 +1,15 @@
 """Schemas for the operators that onnxruntime adds to ONNX, which the onnx package does not know."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from nnkit.formats.onnx import checks
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.registry import special
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.signature import OperandSpec
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 S = TypeVar("S", bound=Callable[..., Tensor | Sequence[Tensor]])
 

@@ -14,8 +14,8 @@ from nnkit.formats.importer import Importer
 from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.formats.onnx import checks
 from nnkit.formats.onnx.importer import functions
-from nnkit.formats.onnx.importer.opset_upgrade import attributes_to_operands
 from nnkit.formats.onnx.importer.registry import EXPERIMENTAL, SPECIAL
+from nnkit.formats.onnx.opset_upgrade import attributes_to_operands
 from nnkit.formats.onnx.read import opsets_of, read_call
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
@@ -23,12 +23,9 @@ from nnkit.ops import CORE_OPSET, OPERATORS
 from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import Fault, NotSupported, RuleError
 from nnkit.support.limits import check_operators
-from nnkit.support.modules import import_all
 from nnkit.support.text import quote, series
 
 OLDEST_OPSET = 7
-
-import_all("nnkit.formats.onnx.importer.ops")
 
 
 def _is_outdated(op: str, opset: int) -> bool:

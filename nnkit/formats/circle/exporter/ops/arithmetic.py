@@ -13,7 +13,6 @@ import numpy as np
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel, rule
-from nnkit.formats.circle.exporter.retype import real_values
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.graph.tensor import Tensor, Unknown
@@ -62,11 +61,6 @@ def broadcasting(w: CircleExporter, name: str, operands: Sequence[Tensor], y: Te
 
 def _same(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
     return broadcasting(w, _BUILTIN_OF[w.node.op], operands, y)
-
-
-for _core in _BUILTIN_OF:
-    if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
-        RULES[_core] = _same
 
 
 @rule("Where")
@@ -193,7 +187,13 @@ def _bit_cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
 
 @rule("Requantize")
 def _requantize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    return w.requantize(real_values(w, x) if x.constant and x.type.itemsize > 2 else x, y)
+    return w.requantize(w.real_values(x) if x.constant and x.type.itemsize > 2 else x, y)
+
+
+# The other element-wise operators that have a builtin are written as just that.
+for _core in _BUILTIN_OF:
+    if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
+        RULES.setdefault(_core, _same)
 
 
 # Functions that have no builtin operator

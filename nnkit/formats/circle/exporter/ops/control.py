@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnkit.formats.circle.exporter.exporter import CircleExporter, with_fresh_dimensions
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.loops import repeat, scan
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.graph.dims import unknown
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Graph

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import INT32_MAX, CircleExporter
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.matmul_softmax import bias_for
 from nnkit.formats.circle.exporter.ops.movement import in_channels_last
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.graph.dims import Dim
 from nnkit.graph.dtypes import INT64, integer_range, is_float
 from nnkit.graph.tensor import Tensor, Unknown

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.exporter import INT32_MAX, CircleExporter
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import INT32, INT64, UINT8
 from nnkit.graph.tensor import Tensor, Unknown

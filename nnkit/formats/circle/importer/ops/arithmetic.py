@@ -1,17 +1,11 @@
 """Circle's element-wise operators, casts and reductions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.ops import block_quantized
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dtypes import BOOL, UINT8
 from nnkit.graph.tensor import Tensor
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 for _core in ("Add", "Sub", "Mul", "Div"):
     same_as(_core.upper(), _core, "left right", f"{_core}Options")

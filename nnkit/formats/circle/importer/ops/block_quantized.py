@@ -1,18 +1,12 @@
 """The forms that three operators take when their weights are quantised in blocks."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.graph.block_quantization import BlockQuantization, block_counts
 from nnkit.graph.dtypes import FLOAT32, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def _row_blocks(e: CircleImporter, weights: Tensor) -> tuple[Tensor, Tensor | None, int]:

@@ -1,10 +1,8 @@
 """Circle's control flow and resource variables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.importer.subgraphs import (
     Callee,
@@ -19,9 +17,6 @@ from nnkit.graph.model import Graph
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def _choose(

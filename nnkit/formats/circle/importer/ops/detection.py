@@ -1,20 +1,15 @@
 """Circle's non-maximum suppression, and the custom operator that ends an SSD."""
 
-from __future__ import annotations
-
 import math
 import struct
 from contextlib import suppress
 from dataclasses import MISSING, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import RuleError
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
-    from nnkit.ops.nn.nms import DetectionSettings
 
 _LIMITS = "boxes scores output_size iou_threshold score_threshold"
 
@@ -43,7 +38,7 @@ def _numbers_in(options: bytes, names: list[str]) -> dict[str, float]:
     return found
 
 
-def _settings(options: bytes) -> DetectionSettings:
+def _settings(options: bytes) -> Any:
     from nnkit.ops.nn.nms import DetectionSettings  # few models need its operators
 
     wanted: Any = fields(DetectionSettings)
@@ -53,7 +48,7 @@ def _settings(options: bytes) -> DetectionSettings:
         if value is MISSING or not math.isfinite(value):
             raise RuleError("attribute", f"lacks a number for its option {field.name}")
         found[field.name] = field.type(value)
-    return DetectionSettings(**found)  # type: ignore[arg-type]
+    return DetectionSettings(**found)
 
 
 @builtin("custom.TFLite_Detection_PostProcess", "codes scores anchors", outputs=4)

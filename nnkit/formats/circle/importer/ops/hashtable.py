@@ -1,18 +1,12 @@
 """Hash tables, which text models fill once with their vocabulary. A table is two variables."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.importer.subgraphs import variable_behind
 from nnkit.graph.dtypes import INT64
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_shape
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 @builtin("HASHTABLE", "", "HashtableOptions")

@@ -1,12 +1,11 @@
 """Circle's network layers. Data stays channels-last; only the weights change their order."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.ops import block_quantized
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.block_quantization import BlockQuantization
@@ -14,9 +13,6 @@ from nnkit.graph.dtypes import FLOAT16, FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_rank, has_shape, one_of
 from nnkit.support.errors import RuleError
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("LOG_SOFTMAX", "LogSoftmax", "input")
 same_as("L2_NORMALIZATION", "circle.L2Normalization", "input", "L2NormOptions")

@@ -1,9 +1,6 @@
 """Circle's operators that rearrange or pick elements."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.dims import unknown
 from nnkit.graph.dtypes import INT8, type_name
@@ -11,9 +8,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_shape, one_of
 from nnkit.support.errors import RuleError
 from nnkit.support.text import count
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("DENSIFY", "Identity", "input")  # a sparse constant is dense by the time it is read
 same_as("TRANSPOSE", "Transpose", "input permutation?")

@@ -1,16 +1,10 @@
 """Circle's random operators."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import is_single
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 # No row here takes the seeds, so a model that sets them is refused: it counts on Philox's numbers.
 

@@ -1,10 +1,9 @@
 """Circle's recurrent layers, which keep their state in variable tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.read import INTERMEDIATES
 from nnkit.graph.dims import differ
@@ -13,9 +12,6 @@ from nnkit.ops.core.checks import has_rank
 from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 
 def _prefixed(prefix: str, roles: str) -> str:

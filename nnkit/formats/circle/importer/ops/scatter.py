@@ -1,15 +1,9 @@
 """Circle's operators that build tensors from positions, or find the positions in one."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_rank
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("SCATTER_ND", "circle.ScatterNd", "indices updates shape")
 same_as("SEGMENT_SUM", "circle.SegmentSum", "data ids")

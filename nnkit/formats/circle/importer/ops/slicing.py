@@ -1,11 +1,8 @@
 """Circle's operators that cut tensors up, search them and look rows up."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.ops import block_quantized
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.block_quantization import BlockQuantization
@@ -14,9 +11,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import is_single, one_of
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 same_as("SLICE", "circle.Slice", "input begin size")
 same_as("REVERSE_V2", "circle.Reverse", "input axes")

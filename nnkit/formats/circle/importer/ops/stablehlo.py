@@ -1,9 +1,6 @@
 """The StableHLO operators that converters leave where no builtin fits."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.importer.subgraphs import subgraph_at
 from nnkit.formats.circle.unknown_fields import UNKNOWN
@@ -11,9 +8,6 @@ from nnkit.graph.dtypes import BOOL
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_length
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.circle.importer.importer import CircleImporter
 
 Numbers = tuple[int, ...] | None
 

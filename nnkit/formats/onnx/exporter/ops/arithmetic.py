@@ -1,13 +1,12 @@
 """Element-wise operators and reductions."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import COMPLEX, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers
 from nnkit.graph.dtypes import FLOAT64, INT32, INT64, DType, is_float, stored_bits
@@ -16,9 +15,6 @@ from nnkit.ops.core.checks import given
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.math.reduce import REDUCTIONS
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _UINT64: DType = np.dtype(np.uint64)
 

@@ -1,10 +1,8 @@
 """Control flow. ONNX's subgraphs read what they share from the graph around them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Graph
@@ -12,9 +10,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.control_flow import chosen_branch, loop_operands, scan_operands
 from nnkit.ops.tensor.variable import read_variable
 from nnkit.support.errors import NotSupported
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
 @rewrites("If")

@@ -1,11 +1,8 @@
 """Circle's non-maximum suppression, whose results are padded with zeros to a fixed length."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers
 from nnkit.graph.dtypes import FLOAT32, INT32
@@ -13,9 +10,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.nms import DetectionSettings
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
 def _area(t: Tracer, low: Tensor, high: Tensor) -> Tensor:

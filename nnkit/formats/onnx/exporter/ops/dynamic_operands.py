@@ -3,13 +3,12 @@
 Their decompositions serve for constants, and decide too much by the values to serve here.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
 from nnkit.graph.dtypes import BOOL, INT64, UINT8, DType
@@ -17,9 +16,6 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _END = 2**62
 

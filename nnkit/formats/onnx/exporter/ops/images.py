@@ -1,10 +1,9 @@
 """Resize and the other operators that sample images."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers, size_of
 from nnkit.graph.dims import exact_quotient
@@ -13,9 +12,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axes_of, axis_of, given
 from nnkit.ops.core.composite import spread
 from nnkit.ops.math.elementwise import clamp
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _TRANSFORM = "coordinate_transformation_mode"
 

@@ -1,11 +1,10 @@
 """Convolutions, pools, matrix products and normalisations."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, size_of
 from nnkit.graph.dims import Dim, differ
@@ -18,9 +17,6 @@ from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.conv import transposed_crops
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 
 def _channels_first(

@@ -1,9 +1,8 @@
 """Operators that rearrange, pick or pad elements, where the core ones allow more than ONNX's."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
 from nnkit.graph.dims import Symbolic
@@ -13,9 +12,6 @@ from nnkit.ops.core.checks import axes_of, axis_of, given
 from nnkit.ops.core.composite import reshaped, spread, vector
 from nnkit.ops.tensor.shape import permutation, split_sizes
 from nnkit.ops.tensor.slice_gather_pad import gather_axes, pad_widths
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 rewrites("Identity")(lambda e, x: x)
 

@@ -1,17 +1,13 @@
 """Recurrent layers. Circle's go through their decomposition, a Scan, unless ONNX's LSTM fits."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
 from nnkit.graph.dtypes import FLOAT64
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.circle.rnn import Lstm
 from nnkit.ops.core.composite import reshaped
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 
 _GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 

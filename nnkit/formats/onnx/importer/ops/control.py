@@ -1,20 +1,16 @@
 """ONNX's control flow."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnkit.formats.importer import close_over
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.registry import special
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_length, one_of
 from nnkit.support.errors import RuleError
 from nnkit.support.text import count, quote
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 
 def check_fit(name: str, graph: Graph, inputs: int, outputs: int) -> None:

@@ -1,17 +1,11 @@
 """The experimental operators of early ONNX, which onnxruntime still runs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from nnkit.formats.onnx.importer.contrib import core, extension
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.registry import EXPERIMENTAL
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_length
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _END = 2**63 - 1
 

@@ -1,17 +1,13 @@
 """The float operators that onnxruntime's optimisers and generative exports write."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnkit.formats.onnx.importer.contrib import MICROSOFT, core, extension
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_length
 from nnkit.support.errors import NotSupported
 from nnkit.support.text import quote
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 extension(
     MICROSOFT + "MultiHeadAttention",

@@ -1,18 +1,14 @@
 """The operators that onnxruntime's quantisers write, and that its optimiser fuses theirs into."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnkit.formats.onnx.importer.contrib import MICROSOFT, core, extension
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.ops.standard import over_last_axes
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
 from nnkit.support.errors import RuleError
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _WINDOW = {"INTS": "kernel_shape strides dilations pads", "STRING": "auto_pad"}
 

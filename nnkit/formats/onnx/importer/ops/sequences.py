@@ -1,19 +1,15 @@
 """ONNX's sequence operators that are not core ones as they stand."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx
 
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.ops.control import check_fit
 from nnkit.formats.onnx.importer.registry import named_type, special
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 
 @special("SequenceEmpty")

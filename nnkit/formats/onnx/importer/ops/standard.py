@@ -1,13 +1,12 @@
 """Standard operators whose form or meaning differs from the core one's at some opset."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.importer.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.registry import named_type, special
+from nnkit.formats.onnx.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.graph.dims import unknown
 from nnkit.graph.dtypes import FLOAT32, INT64, STRING
 from nnkit.graph.model import Node
@@ -15,9 +14,6 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_shape, one_of
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import count
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
 

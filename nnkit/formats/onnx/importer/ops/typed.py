@@ -1,17 +1,13 @@
 """Standard operators whose attributes name element types, which ONNX gives as numbers."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from nnkit.formats.onnx.importer.importer import OnnxImporter
 from nnkit.formats.onnx.importer.registry import named_type, special
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
 from nnkit.support.errors import RuleError
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.importer.importer import OnnxImporter
 
 _TYPE_ATTRIBUTES = ("output_dtype", "output_type", "precision", "softmax_precision")
 

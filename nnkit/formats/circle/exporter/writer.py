@@ -1,0 +1,202 @@
+"""Append builtin operators to a graph, with the sizes and conversions that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.circle.exporter.cleanup import needed_for, tidy
+from nnkit.formats.circle.exporter.litert_support import (
+    SCHEMA_TYPES,
+    data_of,
+    has_kernel,
+    is_shifted_int16,
+)
+from nnkit.formats.circle.exporter.registry import CircleExport, NoKernel
+from nnkit.formats.circle.schema import type_code
+from nnkit.graph.block_quantization import BlockQuantization
+from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT32, Quantization, type_name
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.quantization import QuantParams
+from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.composite import computed
+from nnkit.ops.core.tracer import Tracer
+from nnkit.support.errors import NotSupported
+
+INT32_MAX = 2**31 - 1
+
+MAX_NEW_SHAPE = 8  # axes in RESHAPE's option; LiteRT refuses a file with more
+
+
+def with_fresh_dimensions(x: Tensor) -> Tensor:
+    """A new tensor like `x`. Exporters misuse symbols, so each open size gets one of its own."""
+    shape = x.shape and tuple(dim if isinstance(dim, int) else unknown() for dim in x.shape)
+    return replace(x, shape=shape, constant=None, variable=False)
+
+
+class CircleWriter(Tracer):
+    """The base of `CircleExporter`, which turns the core nodes emitted here into builtin ones."""
+
+    def __init__(self, job: CircleExport, outer: CircleWriter | None = None) -> None:
+        super().__init__(outer.origin if outer else None)
+        self.job = job
+        self.node = Node("", [], [])  # the one being spelled
+        self.live: set[Tensor] = set(outer.live if outer else ())  # those that exist at run time
+        self.seen: dict[Dim, tuple[Tensor, int]] = dict(outer.seen if outer else {})
+        self.signed: dict[Tensor, Tensor] = {}  # a uint8 tensor: its int8 form
+        self._made: dict[object, Tensor] = {}
+
+    def enter(self, x: Tensor) -> Tensor:
+        """Note that `x` exists, and that its open sizes can be read from it."""
+        self.live.add(x)
+        for axis, dim in enumerate(x.shape or ()):
+            if isinstance(dim, Symbolic):
+                self.seen.setdefault(dim, (x, axis))
+        return x
+
+    def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
+        """Runtimes want each output to be a tensor of its own, which some operator makes."""
+        free, ends = {y for node in self.nodes for y in node.outputs}, []
+        if not self.job.tflite:  # onert may reuse the memory of an output that is also read
+            free -= {x for node in needed_for(outputs, self.nodes) for x in node.operands}
+        for y in outputs:
+            ends.append(y if y in free else self.copy(y, y))
+            free.discard(y)
+        return tidy(Graph([*inputs], ends, self.nodes))
+
+    # Builtin nodes
+
+    def write_all(
+        self, op: str, inputs: Sequence[Tensor | None], likes: Sequence[Tensor], **options: Any
+    ) -> list[Tensor]:
+        """Add a builtin operator whose outputs have the types of `likes`. Raises NoKernel."""
+        for x in (*filter(None, inputs), *likes):
+            if not self._has_type(x):
+                raise NotSupported(f"needs {type_name(x.dtype)}, which {self.job.format} lacks")
+            if any(isinstance(dim, int) and dim > INT32_MAX for dim in x.shape or ()):
+                raise NotSupported(f"has an axis too long for {self.job.format}")
+        if op in ("ADD", "SUB"):
+            options["pot_scale_int16"] = self.node.attrs.get("pot_scale_int16", False)
+        outputs = [replace(y, name="", constant=None) for y in likes]
+        node = Node(op, [x and self._at_run_time(x) for x in inputs], outputs, options)
+        if not has_kernel(node):
+            raise NoKernel(data_of(node).type)
+        self.nodes.append(node)
+        return [self.enter(y) for y in outputs]
+
+    def _has_type(self, x: Tensor) -> bool:
+        """Only block-quantised weights are written in the types that few kernels take."""
+        if isinstance(x.quant, BlockQuantization):
+            return type_code(x.type.name.upper(), not self.job.tflite) is not None
+        return x.kind == "RESOURCE" or type_name(x.type) in SCHEMA_TYPES
+
+    def write(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **options: Any) -> Tensor:
+        return self.write_all(op, inputs, [y], **options)[0]
+
+    def avoids(self, x: Tensor) -> bool:
+        """Whether to do without a builtin operator that onert lacks: for floats, in Circle."""
+        return not self.job.tflite and x.dtype == FLOAT32
+
+    def copy(self, x: Tensor, like: Tensor) -> Tensor:
+        """The same elements in a new tensor."""
+        sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)
+        if sizes.constant and 0 < sizes.size <= MAX_NEW_SHAPE:
+            return self.write("RESHAPE", [x, sizes], like, new_shape=tuple(sizes.ints()))
+        return self.write("RESHAPE", [x, sizes], like)
+
+    def requantize(self, x: Tensor, like: Tensor) -> Tensor:
+        """The real values of `x`, stored as `like` stores them."""
+        if x.quant == like.quant and x.dtype == like.dtype:
+            return x
+        y = Tensor("", like.dtype, x.shape, like.quant)
+        if is_shifted_int16(x) and not like.quant:
+            return self.cast(self._real_by_arithmetic(x), like.type)
+        try:
+            if like.quant:
+                return self.write("QUANTIZE", [x if x.quant else self.cast(x, FLOAT32)], y)
+            real = self.write("DEQUANTIZE", [x], replace(y, dtype=FLOAT32)) if x.quant else x
+        except NoKernel:
+            if x.quant and like.quant:
+                return self.requantize(self.real_values(x), like)
+            lacking = type_name((x if x.quant else like).dtype)
+            raise NotSupported(f"has no {self.job.format} kernel for quantised {lacking}") from None
+        return self.cast(real, like.type)
+
+    def real_values(self, x: Tensor) -> Tensor:
+        """A quantised tensor in float32. Biases, which DEQUANTIZE does not take, are worked out."""
+        if x.quant is None:
+            return x
+        if x.constant is None or x.type.name in ("int4", "int8"):
+            return self.requantize(x, Tensor("", FLOAT32))
+        return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32)
+
+    def _real_by_arithmetic(self, x: Tensor) -> Tensor:
+        """The same, where DEQUANTIZE does not take the zero point: it only widens the integers."""
+        params = QuantParams.of(x)
+        if x.constant is not None:
+            return Tensor.of(params.real(x.data), FLOAT32)
+        whole = self.copy(x, replace(x, quant=Quantization((1.0,), (0,))))
+        rank = x.rank if params.quant.per_channel else 0
+        zero = np.reshape(params.quant.zero_point, params.step(rank).shape)
+        steps = self.op("Sub", self.real_values(whole), Tensor.of(zero, FLOAT32))
+        return self.op("Mul", steps, Tensor.of(params.step(rank), FLOAT32))
+
+    def _at_run_time(self, x: Tensor) -> Tensor:
+        """Compact weights are widened where they are used, and symbolic values are computed."""
+        compact = x in self.job.compact and x.size > 1
+        if not compact and (x.symbols is None or x in self.live):
+            return x
+        if x not in self._made:
+            if compact:
+                small = Tensor.of(x.data, self.job.compact[x], x.name)
+                op = "DEQUANTIZE" if small.dtype == FLOAT16 else "CAST"
+                self._made[x] = self.write(op, [small], x)
+            else:
+                self._made[x] = self.cast(self.reshape(self.vector(x.values()), x.sizes), x.type)
+        return self._made[x]
+
+    # Sizes and indices, which are int32
+
+    def int32(self, x: Tensor) -> Tensor:
+        if x.constant is not None:
+            return Tensor.of(x.data.astype(np.int64).clip(-INT32_MAX, INT32_MAX), INT32)
+        return self.cast(x, INT32)
+
+    def sizes_of(self, x: Tensor) -> Tensor:
+        if x.is_static:
+            return Tensor.of(x.sizes, INT32)
+        if ("sizes", x) not in self._made:
+            y = Tensor("", INT32, (unknown() if x.shape is None else x.rank,))
+            self._made["sizes", x] = self.write("SHAPE", [x], y, out_type="INT32")
+        return self._made["sizes", x]
+
+    def vector(self, dims: Sequence[Dim]) -> Tensor:
+        """Sizes as an operand. Raises Unknown if one cannot be read from any tensor."""
+        if all(isinstance(dim, int) for dim in dims):
+            return self.int32(self.ints(dims))  # type: ignore[arg-type]
+        return self.op("Concat", *map(self._size, dims), axis=0)
+
+    def shape_operand(self, dims: Shape) -> Tensor:
+        """RESHAPE works out one open size for itself."""
+        if sum(isinstance(dim, Symbolic) for dim in dims) == 1 and 0 not in dims:
+            return self.vector([dim if isinstance(dim, int) else -1 for dim in dims])
+        return self.vector(dims)
+
+    def _size(self, dim: Dim) -> Tensor:
+        if not isinstance(dim, Symbolic):
+            return self.vector([dim])
+        if dim not in self._made:
+            self._made[dim] = self._measure(dim)
+        return self._made[dim]
+
+    def _measure(self, dim: Symbolic) -> Tensor:
+        if dim in self.seen:
+            x, axis = self.seen[dim]
+            return self.slice(self.sizes_of(x), 0, axis, axis + 1)
+        if not all(symbol(name) in self.seen for names in dim.terms for name in names):
+            raise Unknown
+        return computed(self, dim, self._size)
