@@ -53,7 +53,7 @@ def builtin(name: str, roles: str, options: str = "", outputs: int | None = 1) -
 def same_as(name: str, core: str, roles: str, options: str = "", **attrs: Any) -> None:
     """An operator that is a core one with the same operands and these fixed attributes."""
 
-    def translate(e: Any, *operands: Tensor | None) -> Tensor:
+    def translate(e: Any, *operands: Tensor | None) -> Any:
         passed_on = OPERATORS[core].quantized_attrs.keys() & e.node.attrs.keys()
         return e.op(core, *operands, **attrs, **{name: e.node.attrs[name] for name in passed_on})
 

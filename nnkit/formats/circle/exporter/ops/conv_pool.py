@@ -1,4 +1,4 @@
-"""Convolutions and pools. Builtin ones are channels-last, and pad as SAME or not at all."""
+"""Export convolutions and pools. Builtin ones are channels-last, and pad as SAME or not at all."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
-from nnkit.formats.circle.exporter.ops.matmul_softmax import bias_for
-from nnkit.formats.circle.exporter.ops.movement import in_channels_last
+from nnkit.formats.circle.exporter.ops.matmul import bias_for
+from nnkit.formats.circle.exporter.ops.shape import in_channels_last
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.graph.dims import Dim
@@ -22,6 +22,12 @@ from nnkit.ops.nn.conv import transposed_crops
 from nnkit.support.errors import NotSupported
 
 Margins = list[tuple[int, int]]
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
+    op = "ReduceMax" if w.node.op == "GlobalMaxPool" else "ReduceMean"
+    return w.op(op, x, w.ints(range(2, x.rank)), noop_with_empty_axes=1)
 
 
 def _margins(

@@ -1,16 +1,14 @@
-"""Circle's operators that build tensors from positions, or find the positions in one."""
+"""Import the operators that write elements at given positions."""
 
 from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import has_rank
 
 same_as("SCATTER_ND", "circle.ScatterNd", "indices updates shape")
 same_as("SEGMENT_SUM", "circle.SegmentSum", "data ids")
 same_as("MATRIX_SET_DIAG", "circle.MatrixSetDiag", "input diagonal")
 same_as("DYNAMIC_UPDATE_SLICE", "circle.DynamicUpdateSlice", "input update starts")
 same_as("BROADCAST_ARGS", "circle.BroadcastArgs", "left right")
-same_as("RANGE", "Range", "start limit delta")
 same_as("DILATE", "circle.Dilate", "input dilations value")
 
 
@@ -38,23 +36,3 @@ def _matrix_diag(e: CircleImporter, x: Tensor) -> Tensor:
 @builtin("REVERSE_SEQUENCE", "input lengths", "ReverseSequenceOptions")
 def _reverse_sequence(e: CircleImporter, *operands: Tensor, seq_dim: int, batch_dim: int) -> Tensor:
     return e.op("ReverseSequence", *operands, time_axis=seq_dim, batch_axis=batch_dim)
-
-
-@builtin("CUMSUM", "input axis", "CumsumOptions")
-def _cumsum(e: CircleImporter, *operands: Tensor, exclusive: bool, reverse: bool) -> Tensor:
-    return e.op("CumSum", *operands, exclusive=int(exclusive), reverse=int(reverse))
-
-
-@builtin("WHERE", "condition")
-def _where(e: CircleImporter, condition: Tensor) -> Tensor:
-    """The coordinates of what is not zero, one row for each."""
-    real = e.op("Requantize", condition) if condition.quant else condition
-    return e.cast(e.transpose(e.op("NonZero", real), [1, 0]), e.index_type())
-
-
-@builtin("UNIQUE", "input", "UniqueOptions", outputs=2)
-def _unique(e: CircleImporter, x: Tensor, *, idx_out_type: str) -> list[Tensor]:
-    if x.shape is not None:
-        has_rank(x, "the input", 1, 1)
-    values, _, which = e.emit("Unique", [x], {"sorted": 0}, 3)
-    return [values, e.cast(which, e.index_type(1))]

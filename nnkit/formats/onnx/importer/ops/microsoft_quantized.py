@@ -4,7 +4,7 @@ from typing import Any
 
 from nnkit.formats.onnx.importer.contrib import MICROSOFT, core, extension
 from nnkit.formats.onnx.importer.importer import OnnxImporter
-from nnkit.formats.onnx.importer.ops.standard import over_last_axes
+from nnkit.formats.onnx.importer.ops.nn import over_last_axes
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of

@@ -1,4 +1,4 @@
-"""Standard operators whose attributes name element types, which ONNX gives as numbers."""
+"""Import the quantisation operators and Attention, whose attributes give types by number."""
 
 from typing import Any
 
@@ -31,8 +31,3 @@ def _packing(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
         one_of("bits", attrs["bits"], range(1, 9))
         attrs["radix"] = 2 ** attrs.pop("bits")
     return e.op(f"{node.op}Codes", *node.inputs, **_with_types(attrs))
-
-
-@special("BitCast")
-def _bit_cast(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    return e.op("BitCast", *node.inputs, to=named_type(attrs["to"]))

@@ -1,4 +1,4 @@
-"""Matrix products, and the operators that work along one axis of their result."""
+"""Export matrix multiplications, and the exact integer ones that convolutions use too."""
 
 from dataclasses import replace
 from functools import partial, reduce
@@ -8,18 +8,16 @@ import numpy as np
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import bias_type
-from nnkit.formats.circle.exporter.ops.indexing import with_axis_last
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import product
-from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization, is_float
+from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast
 from nnkit.ops.core.composite import reshaped, vector
-from nnkit.ops.math.elementwise import affine
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS, LARGEST_FACTOR
 from nnkit.support.errors import NotSupported
 
-MAX_AXES = 5  # of BATCH_MATMUL
+MAX_MATMUL_AXES = 5  # of BATCH_MATMUL
 
 
 def bias_for(
@@ -81,7 +79,7 @@ def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("circle.BatchMatMul")
 def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: int) -> Tensor:
-    if y.rank <= MAX_AXES:
+    if y.rank <= MAX_MATMUL_AXES:
         adjoint = {"adjoint_lhs": bool(attrs["transA"]), "adjoint_rhs": bool(attrs["transB"])}
         return w.write(
             "BATCH_MATMUL", [a, b], y, asymmetric_quantize_inputs=attrs["asymmetric"], **adjoint
@@ -141,50 +139,3 @@ def _exact_conv(w: CircleExporter, y: Tensor, x: Tensor, weights: Tensor, **attr
         some = w.op("Gather", x, chosen, axis=-1 if attrs["channels_last"] else 1)
         parts.append(w.cast(w.op("Conv", some, w.slice(wide, 1, i, i + length), **attrs), INT32))
     return reduce(partial(w.op, "Add"), parts)
-
-
-@rule("Softmax", "LogSoftmax")
-def _softmax(w: CircleExporter, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
-    x, order = with_axis_last(w, x, axis)
-    like = replace(y, shape=x.shape)
-    if w.node.op == "Softmax":
-        return w.transpose(w.write("SOFTMAX", [x], like, beta=1.0), order)
-    return w.transpose(w.write("LOG_SOFTMAX", [x], like), order)
-
-
-@rule("circle.Softmax")
-def _scaled_softmax(w: CircleExporter, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
-    return w.write("SOFTMAX", [x], y, beta=beta)
-
-
-@rule("circle.L2Normalization")
-def _l2_normalize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
-    return w.write("L2_NORMALIZATION", [x], y) if x.rank <= 4 else None
-
-
-@rule("Standardize")
-def _standardize(
-    w: CircleExporter, y: Tensor, x: Tensor, *, axis: int, epsilon: float, center: int
-) -> Tensor | None:
-    if not is_float(x.type):
-        return None
-    axes = w.ints(range(axis % x.rank, x.rank))
-    x = w.op("Sub", x, w.op("ReduceMean", x, axes)) if center else x
-    variance = w.op("ReduceMean", w.op("Mul", x, x), axes)
-    return w.op("Mul", x, w.op("Rsqrt", affine(w, variance, 1, epsilon)))
-
-
-@rule("LRN")
-def _lrn(
-    w: CircleExporter, y: Tensor, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
-) -> Tensor | None:
-    if x.rank != 4 or size % 2 == 0:
-        return None
-    options = {"radius": size // 2, "bias": bias, "alpha": alpha / size, "beta": beta}
-    found = w.op("circle.LocalResponseNormalization", w.transpose(x, [0, 2, 3, 1]), **options)
-    return w.transpose(found, [0, 3, 1, 2])
-
-
-@rule("circle.LocalResponseNormalization")
-def _local_response(w: CircleExporter, y: Tensor, x: Tensor, **options: Any) -> Tensor | None:
-    return w.write("LOCAL_RESPONSE_NORMALIZATION", [x], y, **options) if x.rank == 4 else None

@@ -1,6 +1,6 @@
-"""Circle's operators whose bounds, axes or sizes are known only at run time.
+"""Export Circle's own operators where their bounds, axes or sizes are run-time operands.
 
-Their decompositions serve for constants, and decide too much by the values to serve here.
+Their decompositions need those as constants.
 """
 
 from dataclasses import replace
@@ -203,3 +203,10 @@ def _map_lookup(
     always = e.op("Pad", matches, e.ints([0, 1]), e.like(1, matches), e.ints([-1]))
     found = e.op("ArgMax", always, axis=-1, keepdims=0)
     return e.op("Gather", e.op("Concat", values, default, axis=0), found)
+
+
+@rewrites("circle.BroadcastArgs")
+def _broadcast_shapes(e: OnnxExporter, *shapes: Tensor) -> Tensor:
+    rank = max(shape.size for shape in shapes)
+    a, b = (joined(Numbers(e, e.ints([1] * (rank - x.size))), numbers(e, x)) for x in shapes)
+    return e.cast(e.op("Where", e.op("Equal", a, e.ints(1)), b, a), shapes[0].type)

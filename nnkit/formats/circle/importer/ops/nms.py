@@ -48,7 +48,7 @@ def _settings(options: bytes) -> Any:
         if value is MISSING or not math.isfinite(value):
             raise RuleError("attribute", f"lacks a number for its option {field.name}")
         found[field.name] = field.type(value)
-    return DetectionSettings(**found)
+    return DetectionSettings(**found)  # type: ignore[arg-type]
 
 
 @builtin("custom.TFLite_Detection_PostProcess", "codes scores anchors", outputs=4)

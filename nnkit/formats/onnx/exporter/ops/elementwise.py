@@ -1,22 +1,19 @@
-"""Element-wise operators and reductions."""
+"""Export element-wise operators, activations and casts."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import COMPLEX, rewrites
-from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers
-from nnkit.graph.dtypes import FLOAT64, INT32, INT64, DType, is_float, stored_bits
+from nnkit.graph.dtypes import FLOAT64, DType, is_float, stored_bits
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import given
-from nnkit.ops.math.elementwise import clamp
-from nnkit.ops.math.reduce import REDUCTIONS
+from nnkit.ops.core.composite import reshaped
 from nnkit.support.errors import NotSupported
 
 _UINT64: DType = np.dtype(np.uint64)
+
 
 rewrites("RoundedMul")(lambda e, a, b: e.op("Mul", a, b))
 rewrites("IntegerPow")(lambda e, a, b: e.op("Pow", a, b))
@@ -58,25 +55,6 @@ def _prelu(e: OnnxExporter, x: Tensor, slope: Tensor, *, one_way: int) -> Tensor
 @rewrites("Clip")
 def _clip(e: OnnxExporter, x: Tensor, *bounds: Tensor | None) -> list[Tensor]:
     return e.keep(x, *(bound and e.reshape(bound, ()) for bound in bounds))
-
-
-@rewrites("Range")
-def _range(e: OnnxExporter, *operands: Tensor, **attrs: Any) -> list[Tensor]:
-    return e.keep(*(e.reshape(x, ()) for x in operands), **attrs)
-
-
-@rewrites("CumSum", "CumProd")
-def _cumulate(e: OnnxExporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
-    return e.keep(x, e.reshape(axis, ()), **attrs)
-
-
-@rewrites("TopK")
-def _top_k(e: OnnxExporter, x: Tensor, k: Tensor, **attrs: Any) -> list[Tensor]:
-    if k.constant is not None and not k.data.any():  # which onnx's checker refuses
-        nothing = e.slice(x, attrs["axis"], 0, 0)
-        return [nothing, e.cast(nothing, INT64)]
-    outputs = [*e.node.outputs, Tensor("", INT64)][:2]
-    return e.write(replace(e.node, inputs=[x, e.reshape(k, [1])], outputs=outputs))
 
 
 @rewrites("Mod")
@@ -142,82 +120,6 @@ def _atan2(e: OnnxExporter, y: Tensor, x: Tensor) -> Tensor:
     return e.op("Where", is_negative(y), e.op("Neg", angle), angle)
 
 
-@rewrites(*REDUCTIONS)
-def _reduce(e: OnnxExporter, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Any:
-    op, axes = e.node.op, given(axes)
-    if op == "ReduceMean" and x.dtype is not None and not is_float(x.dtype):
-        total = e.op("ReduceSum", e.cast(x, INT64), axes, **attrs)
-        count = Numbers(e, e.op("Size", x)) // Numbers(e, e.op("Size", total)).at_least(1)
-        return e.cast(e.op("Div", total, count.at_least(1).tensor), x.type)
-    if axes is None and attrs["noop_with_empty_axes"]:
-        is_plain = op in ("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin")
-        return x if is_plain else e.op(op, e.unsqueeze(x, 0), e.ints([0]), keepdims=0)
-    if axes is not None and axes.constant is not None:
-        named = axes.ints() if x.shape is None else [axis % x.rank for axis in axes.ints()]
-        axes = e.ints(sorted(set(named)))
-    if axes is None or axes.is_static:
-        attrs["noop_with_empty_axes"] = 0
-    return e.keep(x, axes and e.reshape(axes, [-1]), **attrs)
-
-
-# The integer arithmetic of quantised recurrent layers, as in ops/fixed_point.py.
-
-
-def _power_of_two(e: OnnxExporter, exponent: Numbers) -> Numbers:
-    table = e.ints([2**n for n in range(63)])
-    return Numbers(e, e.op("Gather", table, exponent.at_least(0).at_most(62).tensor))
-
-
-def _shifted_down(e: OnnxExporter, x: Numbers, places: Numbers | int) -> Numbers:
-    divisor = _power_of_two(e, places) if isinstance(places, Numbers) else 2**places
-    return (x - x % divisor) // divisor
-
-
-def _halved(e: OnnxExporter, x: Numbers, times: Numbers) -> Tensor:
-    divisor = _power_of_two(e, times)
-    return e.cast(((x + (x < 0).choose(-1, 1) * (divisor // 2)) // divisor).tensor, INT32)
-
-
-@rewrites("Rescale")
-def _rescale(e: OnnxExporter, *operands: Tensor) -> Tensor:
-    x, multiplier, shift = (numbers(e, operand) for operand in operands)
-    doubled = numbers(e, e.cast((x * _power_of_two(e, shift)).tensor, INT32))
-    return _halved(e, _shifted_down(e, doubled * multiplier + 2**30, 31), shift * -1)
-
-
-@rewrites("RescaleLong")
-def _rescale_long(e: OnnxExporter, *operands: Tensor) -> Tensor:
-    x, multiplier, shift = (numbers(e, operand) for operand in operands)
-    short = _shifted_down(e, multiplier + 2**15, 16).at_most(2**15 - 1)
-    twice = _shifted_down(e, x * short, shift * -1 + 14)
-    return e.cast(_shifted_down(e, twice + 1, 1).tensor, INT32)
-
-
-@rewrites("RescaleDouble")
-def _rescale_double(e: OnnxExporter, x: Tensor, mantissa: Tensor, exponent: Tensor) -> Tensor:
-    factor = Tensor.of(np.ldexp(mantissa.data.astype(FLOAT64), exponent.data - 53))
-    steps = e.op("RoundAway", e.op("Mul", e.cast(x, FLOAT64), factor))
-    return e.cast(clamp(e, steps, -(2**30), 2**30), INT32)
-
-
-@rewrites("ShiftRounded")
-def _shift_rounded(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
-    shift = numbers(e, places)
-    doubled = e.cast((numbers(e, x) * _power_of_two(e, shift)).tensor, FLOAT64)
-    return _halved(e, numbers(e, clamp(e, doubled, -(2**31), 2**31 - 1)), shift * -1)
-
-
-@rewrites("ShiftDown")
-def _shift_down(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
-    return e.cast(_shifted_down(e, numbers(e, x), numbers(e, places)).tensor, INT32)
-
-
-@rewrites("LeadingZeros")
-def _leading_zeros(e: OnnxExporter, x: Tensor) -> Tensor:
-    below = numbers(e, e.unsqueeze(x, -1)) % 2**32 < [2**n for n in range(32)]
-    return e.op("ReduceSum", e.cast(below.tensor, INT32), e.ints([-1]), keepdims=0)
-
-
 @rewrites("circle.Bitcast")
 def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
     """Integers by their arithmetic. Floats need BitCast, and so a late opset."""
@@ -250,3 +152,10 @@ def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
 @rewrites("BitCast")
 def _bit_cast(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor | list[Tensor]:
     return e.cast(x, to) if {x.type.kind, to.kind} <= {"i", "u"} else e.keep(x, to=to)
+
+
+@rewrites("circle.Select")
+def _select(e: OnnxExporter, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    aligned = e.unsqueeze(condition, *range(condition.rank, if_true.rank))
+    y = e.op("Where", aligned, if_true, if_false)
+    return y if y.rank == if_true.rank == if_false.rank else reshaped(e, y, if_true.dims)

@@ -1,53 +1,15 @@
-"""Standard operators whose form or meaning differs from the core one's at some opset."""
+"""Import Softmax, normalisations, Resize and grid operators, where opsets differ from the core."""
 
 from typing import Any
 
-import numpy as np
-
 from nnkit.formats.onnx.importer.importer import OnnxImporter
-from nnkit.formats.onnx.importer.registry import named_type, special
-from nnkit.formats.onnx.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
+from nnkit.formats.onnx.importer.registry import special
 from nnkit.graph.dims import unknown
-from nnkit.graph.dtypes import FLOAT32, INT64, STRING
+from nnkit.graph.dtypes import FLOAT32, INT64
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_shape, one_of
 from nnkit.support.errors import NotSupported, RuleError
-from nnkit.support.text import count
-
-_LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
-
-
-@special("Constant")
-def _constant(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    if len(attrs) != 1:
-        raise RuleError("attribute", f"has {count(len(attrs), 'value')} and takes one")
-    ((name, value),) = attrs.items()
-    if isinstance(value, Tensor):
-        return value
-    return Tensor.of(value, FLOAT32 if "float" in name else INT64 if "int" in name else STRING)
-
-
-@special("ConstantOfShape")
-def _constant_of_shape(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {name: value.data for name, value in attrs.items()})
-
-
-@special("Cast")
-def _cast(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {**attrs, "to": named_type(attrs["to"])})
-
-
-@special("Clip", "Pad")
-def _float_attributes(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    """Before opset 11 the bounds and the fill value are float32, whatever the data's type."""
-    one_of("mode", attrs.get("mode", "constant"), ("constant", "reflect", "edge", "wrap"))
-    if node.op == "Clip" and e.opset < 11:
-        attrs = {"min": -_LARGEST_FLOAT, "max": _LARGEST_FLOAT, **attrs}
-    x, *others = attributes_to_operands(node.op, node.inputs, attrs)
-    if e.opset < 11:
-        others = [e.op("CastLike", v, x) if v and v.type == FLOAT32 else v for v in others]
-    return e.op(node.op, x, *others, **attrs)
 
 
 @special("Softmax", "LogSoftmax", "Hardmax")
@@ -61,11 +23,6 @@ def over_last_axes(e: OnnxImporter, op: str, x: Tensor, axis: int) -> Tensor:
     """Softmax and its kin before opset 13, where all the axes from `axis` on count as one."""
     rows = e.op(op, e.op("Flatten", x, axis=axis))
     return e.op("Reshape", rows, e.op("Shape", x), allowzero=1)
-
-
-@special("Split")
-def _split(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
 
 
 @special("Resize", "Upsample")
@@ -86,41 +43,9 @@ def _batch_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> 
     return e.direct(node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs})
 
 
-@special("Dropout")
-def _dropout(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    x, _, training = (*node.inputs, None, None)[:3]
-    assert x is not None
-    if training is not None and (training.constant is None or training.data.any()):
-        return e.direct(node, attrs)
-    mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
-    return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]
-
-
-@special("DFT")
-def _dft(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
-
-
 @special("GroupNormalization")
 def _group_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return e.direct(node, {**attrs, "per_group": int(e.opset < 21)})
-
-
-@special("OneHot")
-def _one_hot(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
-
-
-@special("Scatter", "ScatterElements", "ScatterND")
-def _scatter(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    allowed = [name for name, opset in SCATTERS_SINCE.items() if opset <= e.opset]
-    one_of("reduction", attrs.get("reduction", "none"), allowed)
-    return e.op("ScatterElements" if node.op == "Scatter" else node.op, *node.inputs, **attrs)
-
-
-@special("PRelu")
-def _prelu(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"one_way": 1})
 
 
 @special("GridSample")
@@ -175,16 +100,3 @@ def _roi_align(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tenso
     if e.opset < 16:
         attrs["coordinate_transformation_mode"] = "output_half_pixel"
     return e.direct(node, attrs)
-
-
-@special("RandomNormal", "RandomUniform")
-def _random(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    template = e.fill(attrs.pop("shape"), 0, named_type(attrs.pop("dtype", 1)))
-    return e.op(f"{node.op}Like", template, **attrs)
-
-
-@special("EyeLike", "MelWeightMatrix", "Bernoulli", "Multinomial")
-@special("RandomNormalLike", "RandomUniformLike")
-def _with_result_type(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
-    return e.direct(node, attrs | named)

@@ -1,4 +1,4 @@
-"""Element-wise operators, casts and reductions."""
+"""Export element-wise operators, activations and casts."""
 
 import itertools
 import math
@@ -15,11 +15,10 @@ from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel, rule
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
-from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.composite import reshaped, vector
 from nnkit.ops.math.elementwise import affine, clamp
-from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.errors import NotSupported
 
 _BUILTIN_OF = {
@@ -190,12 +189,6 @@ def _requantize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.requantize(w.real_values(x) if x.constant and x.type.itemsize > 2 else x, y)
 
 
-# The other element-wise operators that have a builtin are written as just that.
-for _core in _BUILTIN_OF:
-    if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
-        RULES.setdefault(_core, _same)
-
-
 # Functions that have no builtin operator
 
 
@@ -288,65 +281,7 @@ def _formula(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     return None if any(x.quant for x in operands) else _FORMULAS[w.node.op](w, *operands)
 
 
-# Reductions
-
-_REDUCERS = {
-    "ReduceSum": "SUM",
-    "ReduceMean": "MEAN",
-    "ReduceProd": "REDUCE_PROD",
-    "ReduceMax": "REDUCE_MAX",
-    "ReduceMin": "REDUCE_MIN",
-}
-
-
-@rule(*_REDUCERS)
-def _reduce(
-    w: CircleExporter,
-    y: Tensor,
-    x: Tensor,
-    axes: Tensor | None = None,
-    *,
-    keepdims: int,
-    noop_with_empty_axes: int,
-) -> Tensor | None:
-    name = _REDUCERS[w.node.op]
-    if name == "MEAN" and not (x.quant or is_float(x.type)):
-        return None
-    if name == "REDUCE_MIN" and w.avoids(x):
-        attrs = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
-        return w.op("Neg", w.op("ReduceMax", w.op("Neg", x), axes, **attrs))
-    if x.dtype == BOOL:
-        name = "REDUCE_ANY" if name == "REDUCE_MAX" else "REDUCE_ALL"
-    if axes is None or axes.constant is not None or not axes.size:
-        axes = w.ints(reduced_axes(x.rank, axes, noop_with_empty_axes))
-        if not axes.size:
-            return w.requantize(x, y)
-    elif 0 in x.dims:  # the kernels give the largest finite number where infinity is due
-        raise Unknown
-    return w.write(name, [x, w.int32(axes)], y, keep_dims=bool(keepdims))
-
-
-@rule("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    op = "ReduceMax" if w.node.op == "GlobalMaxPool" else "ReduceMean"
-    return w.op(op, x, w.ints(range(2, x.rank)), noop_with_empty_axes=1)
-
-
-@rule("CumSum")
-def _cumsum(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: int) -> Tensor:
-    options = {name: bool(value) for name, value in attrs.items()}
-    return w.write("CUMSUM", [x, w.int32(w.reshape(axis, []))], y, **options)
-
-
-@rule("ArgMax", "ArgMin")
-def _arg_extreme(
-    w: CircleExporter, y: Tensor, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
-) -> Tensor:
-    axis %= x.rank
-    name = "ARG_MAX" if w.node.op == "ArgMax" else "ARG_MIN"
-    like = replace(y, shape=x.dims[:axis] + x.dims[axis + 1 :])
-    operands = [w.flip(x, axis) if select_last_index else x, Tensor.of(axis, INT32)]
-    found = w.write(name, operands, like, output_type="INT64")
-    if select_last_index:
-        found = w.op("Sub", w.reshape(vector([x.dims[axis] - 1]), []), found)
-    return w.unsqueeze(found, axis) if keepdims else found
+# The other element-wise operators that have a builtin are written as just that.
+for _core in _BUILTIN_OF:
+    if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
+        RULES.setdefault(_core, _same)

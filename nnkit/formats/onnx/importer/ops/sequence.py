@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 
 from nnkit.formats.onnx.importer.importer import OnnxImporter
-from nnkit.formats.onnx.importer.ops.control import check_fit
+from nnkit.formats.onnx.importer.ops.control_flow import check_fit
 from nnkit.formats.onnx.importer.registry import named_type, special
 from nnkit.graph.dtypes import BOOL, INT64
 from nnkit.graph.model import Graph, Node

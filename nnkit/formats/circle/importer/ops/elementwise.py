@@ -1,7 +1,7 @@
-"""Circle's element-wise operators, casts and reductions."""
+"""Import element-wise operators, activations and casts."""
 
 from nnkit.formats.circle.importer.importer import CircleImporter
-from nnkit.formats.circle.importer.ops import block_quantized
+from nnkit.formats.circle.importer.ops import weight_only
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dtypes import BOOL, UINT8
@@ -9,7 +9,6 @@ from nnkit.graph.tensor import Tensor
 
 for _core in ("Add", "Sub", "Mul", "Div"):
     same_as(_core.upper(), _core, "left right", f"{_core}Options")
-
 for _name, _core in {
     "POW": "Pow",
     "MAXIMUM": "Max",
@@ -26,26 +25,10 @@ for _name, _core in {
     "LOGICAL_OR": "Or",
 }.items():
     same_as(_name, _core, "left right")
-
-for _core in [
-    "Abs",
-    "Neg",
-    "Sign",
-    "Sqrt",
-    "Rsqrt",
-    "Exp",
-    "Log",
-    "Sin",
-    "Cos",
-    "Floor",
-    "Ceil",
-    "Round",
-    "Relu",
-    "Tanh",
-    "Elu",
-]:
+for _core in ("Abs", "Neg", "Sign", "Sqrt", "Rsqrt", "Exp", "Log", "Sin", "Cos"):
     same_as(_core.upper(), _core, "input")
-
+for _core in ("Floor", "Ceil", "Round", "Relu", "Tanh", "Elu"):
+    same_as(_core.upper(), _core, "input")
 same_as("LOGISTIC", "Sigmoid", "input")
 same_as("HARD_SWISH", "HardSwish", "input")
 same_as("LOGICAL_NOT", "Not", "input")
@@ -114,22 +97,12 @@ def _bitcast(e: CircleImporter, x: Tensor) -> Tensor:
 def _requantize(e: CircleImporter, x: Tensor) -> Tensor:
     """Besides its name's work, DEQUANTIZE widens float16 weights."""
     if isinstance(x.quant, BlockQuantization):
-        return block_quantized.dequantize(e, x)
+        return weight_only.dequantize(e, x)
     if e.output.quant:
         return e.op("Requantize", x)
     return _cast(e, e.op("Requantize", x))
 
 
-def _reduction(name: str, core: str) -> None:
-    @builtin(name, "input axes", "ReducerOptions")
-    def translate(e: CircleImporter, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
-        return e.op(core, x, axes, keepdims=int(keep_dims), noop_with_empty_axes=1)
-
-
-_reduction("MEAN", "ReduceMean")
-_reduction("SUM", "ReduceSum")
-_reduction("REDUCE_PROD", "ReduceProd")
-_reduction("REDUCE_MAX", "ReduceMax")
-_reduction("REDUCE_MIN", "ReduceMin")
-_reduction("REDUCE_ANY", "ReduceMax")
-_reduction("REDUCE_ALL", "ReduceMin")
+@builtin("FAKE_QUANT", "input", "FakeQuantOptions")
+def _fake_quant(e: CircleImporter, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
+    return e.op("circle.FakeQuant", x, low=min, high=max, bits=num_bits)

@@ -1,4 +1,4 @@
-"""Resize and the other operators that sample images."""
+"""Export Resize and Resample."""
 
 from functools import partial, reduce
 from typing import Any
@@ -97,42 +97,3 @@ def _resample(e: OnnxExporter, x: Tensor, indices: Tensor, weights: Tensor, *, a
         taps = e.op("Gather", x, Tensor.of(places), axis=axis)
         terms.append(e.op("Mul", taps, Tensor.of(shares.reshape(-1, *[1] * (x.rank - axis - 1)))))
     return reduce(partial(e.op, "Add"), terms)
-
-
-@rewrites("GridSample")
-def _grid_sample(e: OnnxExporter, x: Tensor, grid: Tensor, *, mode: str, **attrs: Any) -> Any:
-    """Before opset 20 it took only images, and had other names for its modes."""
-    if not 16 <= e.opset < 20:
-        return None
-    if x.shape is None or x.rank != 4:
-        if not e.target.fixed:
-            raise NeedsLaterOpset(20)
-        return e.decomposed()
-    return e.keep(x, grid, mode=mode if mode == "nearest" else f"bi{mode}", **attrs)
-
-
-@rewrites("RoiAlign")
-def _roi_align(e: OnnxExporter, *operands: Tensor, **attrs: Any) -> list[Tensor] | None:
-    if e.opset >= 16:
-        return None
-    if attrs.pop(_TRANSFORM) != "output_half_pixel":
-        raise NeedsLaterOpset(16)
-    return e.keep(*operands, **attrs)
-
-
-@rewrites("DFT")
-def _dft(
-    e: OnnxExporter,
-    x: Tensor,
-    length: Tensor | None = None,
-    axis: Tensor | None = None,
-    **attrs: Any,
-) -> Any:
-    """The default axis changed in opset 20, so it is always given."""
-    axis = axis or e.ints(-2)
-    if axis.constant is not None and x.shape is not None:
-        axis = e.ints(axis_of(axis.ints()[0], x.rank))
-    return e.keep(x, length and e.reshape(length, ()), e.reshape(axis, ()), **attrs)
-
-
-rewrites("FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))

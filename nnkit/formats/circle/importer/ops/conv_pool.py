@@ -1,4 +1,4 @@
-"""Circle's network layers. Data stays channels-last; only the weights change their order."""
+"""Import convolutions and pools. Data stays channels-last; only the weights are transposed."""
 
 import struct
 from collections.abc import Sequence
@@ -6,17 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from nnkit.formats.circle.importer.importer import CircleImporter
-from nnkit.formats.circle.importer.ops import block_quantized
-from nnkit.formats.circle.importer.registry import builtin, same_as
-from nnkit.graph.block_quantization import BlockQuantization
-from nnkit.graph.dtypes import FLOAT16, FLOAT32
+from nnkit.formats.circle.importer.registry import builtin
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_rank, has_shape, one_of
 from nnkit.support.errors import RuleError
-
-same_as("LOG_SOFTMAX", "LogSoftmax", "input")
-same_as("L2_NORMALIZATION", "circle.L2Normalization", "input", "L2NormOptions")
-same_as("ROPE", "circle.RoPE", "input sine cosine", "RoPEOptions")
 
 
 def window(padding: str, *strides: int) -> dict[str, Any]:
@@ -139,80 +132,3 @@ def _pool(
     if e.node.op == "L2_POOL_2D":
         return e.op("circle.L2Pool", x, window=attrs)
     return e.op("MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool", x, **attrs)
-
-
-@builtin("FULLY_CONNECTED", "input weights bias?", "FullyConnectedOptions")
-def _fully_connected(
-    e: CircleImporter,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    *,
-    keep_num_dims: bool,
-) -> Tensor:
-    if isinstance(weights.quant, BlockQuantization):
-        return block_quantized.fully_connected(e, x, weights, bias, keep_num_dims)
-    attrs = {"keep_dims": int(keep_num_dims), "asymmetric": e.asymmetric}
-    if weights.quant and x.dtype == FLOAT16:  # dynamic range, which computes in float32
-        operands = e.cast(x, FLOAT32), weights, bias and e.cast(bias, FLOAT32)
-        return e.cast(e.op("circle.FullyConnected", *operands, **attrs), FLOAT16)
-    return e.op("circle.FullyConnected", x, weights, bias, **attrs)
-
-
-@builtin("BATCH_MATMUL", "left right", "BatchMatMulOptions")
-def _batch_matmul(
-    e: CircleImporter, a: Tensor, b: Tensor, *, adjoint_lhs: bool, adjoint_rhs: bool
-) -> Tensor:
-    swaps = {"transA": int(adjoint_lhs), "transB": int(adjoint_rhs)}
-    return e.op("circle.BatchMatMul", a, b, asymmetric=e.asymmetric, **swaps)
-
-
-@builtin("SOFTMAX", "input", "SoftmaxOptions")
-def _softmax(e: CircleImporter, x: Tensor, *, beta: float) -> Tensor:
-    return e.op("circle.Softmax", x, beta=beta)
-
-
-@builtin("LOCAL_RESPONSE_NORMALIZATION", "input", "LocalResponseNormalizationOptions")
-def _local_response(
-    e: CircleImporter, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
-) -> Tensor:
-    return e.op(
-        "circle.LocalResponseNormalization", x, radius=radius, bias=bias, alpha=alpha, beta=beta
-    )
-
-
-@builtin("INSTANCE_NORM", "input gamma beta", "InstanceNormOptions")
-def _instance_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
-    return e.op("circle.InstanceNorm", *operands, epsilon=epsilon)
-
-
-@builtin("RMS_NORM", "input gamma", "RmsNormOptions")
-def _rms_norm(e: CircleImporter, *operands: Tensor, epsilon: float) -> Tensor:
-    return e.op("circle.RmsNorm", *operands, epsilon=epsilon)
-
-
-@builtin("FAKE_QUANT", "input", "FakeQuantOptions")
-def _fake_quant(e: CircleImporter, x: Tensor, *, min: float, max: float, num_bits: int) -> Tensor:
-    return e.op("circle.FakeQuant", x, low=min, high=max, bits=num_bits)
-
-
-@builtin("RESIZE_BILINEAR", "input size", "ResizeBilinearOptions")
-@builtin("RESIZE_NEAREST_NEIGHBOR", "input size", "ResizeNearestNeighborOptions")
-def _resize(
-    e: CircleImporter, x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
-) -> Tensor:
-    nearest = e.node.op != "RESIZE_BILINEAR"
-    if align_corners and half_pixel_centers:
-        if not nearest:
-            raise RuleError("attribute", "sets both align_corners and half_pixel_centers")
-        transform = "align_corners_half_pixel"
-    elif half_pixel_centers:
-        transform = "tf_half_pixel_for_nn" if nearest else "half_pixel"
-    else:
-        transform = "align_corners" if align_corners else "asymmetric"
-    attrs = {
-        "mode": "nearest" if nearest else "linear",
-        "nearest_mode": "round_prefer_ceil" if align_corners else "floor",
-        "coordinate_transformation_mode": transform,
-    }
-    return e.op("Resize", x, None, None, size, axes=(1, 2), litert_rounding=True, **attrs)

@@ -1,32 +1,19 @@
-"""Convolutions, pools, matrix products and normalisations."""
+"""Export convolutions and pools."""
 
 from typing import Any
 
 import numpy as np
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
+from nnkit.formats.onnx.exporter.ops.shape import in_channels_first
 from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
 from nnkit.formats.onnx.exporter.shape_math import Numbers, size_of
-from nnkit.graph.dims import Dim, differ
 from nnkit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.core.checks import axis_of
 from nnkit.ops.core.composite import vector
 from nnkit.ops.core.window import spans, window_settings
-from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.conv import transposed_crops
-from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
-from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
-
-
-def _channels_first(
-    e: OnnxExporter, x: Tensor, *others: Tensor | None, **attrs: Any
-) -> list[Tensor]:
-    planes = e.transpose(x, to_channels_first(x.rank))
-    results = e.emit(
-        e.node.op, [planes, *others], attrs | {"channels_last": 0}, len(e.node.outputs)
-    )
-    return [e.transpose(y, to_channels_last(x.rank)) for y in results]
+from nnkit.ops.tensor.shape import to_channels_first
 
 
 def _padded(
@@ -77,7 +64,7 @@ def _conv(
     e: OnnxExporter, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attrs: Any
 ) -> Any:
     if attrs["channels_last"]:
-        return _channels_first(e, x, weights, bias, **attrs)
+        return in_channels_first(e, x, weights, bias, **attrs)
     if attrs["group"] is None:
         channels, depth = Tensor(shape=(x.dims[1], weights.dims[1])).sizes
         attrs["group"] = max(channels // max(depth, 1), 1)
@@ -90,7 +77,7 @@ def _conv(
 @rewrites("MaxPool", "AveragePool", "LpPool")
 def _pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     if attrs["channels_last"]:
-        return _channels_first(e, x, **attrs)
+        return in_channels_first(e, x, **attrs)
     x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
     if attrs["ceil_mode"] and e.opset < 22 and Tensor(shape=x.shape and x.shape[2:]).is_static:
         found = spans(Tensor(shape=x.dims[2:]).sizes, attrs["kernel_shape"], attrs)
@@ -113,7 +100,7 @@ def _pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
 def _sum_pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> Tensor:
     """A convolution of each channel with ones."""
     if attrs["channels_last"]:
-        return _channels_first(e, x, **attrs)[0]
+        return in_channels_first(e, x, **attrs)[0]
     kernel, (channels,) = attrs["kernel_shape"], Tensor(shape=x.dims[1:2]).sizes
     if attrs.pop("ceil_mode") and attrs["auto_pad"] == "NOTSET":
         found = spans(Tensor(shape=x.dims[2:]).sizes, kernel, attrs | {"ceil_mode": 1})
@@ -125,15 +112,7 @@ def _sum_pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> Tensor:
 
 @rewrites("ConvInteger", "QLinearConv")
 def _integer_conv(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor] | None:
-    return _channels_first(e, *operands, **attrs) if attrs["channels_last"] else None
-
-
-@rewrites("DepthToSpace", "SpaceToDepth")
-def _blocks(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
-    """onnxruntime moves only floats and bytes."""
-    if attrs["channels_last"]:
-        return _channels_first(e, x, **attrs)
-    return None if is_float(x.type) else e.decomposed()
+    return in_channels_first(e, *operands, **attrs) if attrs["channels_last"] else None
 
 
 @rewrites("ConvTranspose")
@@ -151,7 +130,7 @@ def _conv_transpose(
         moved = shape and e.op("Gather", shape, e.ints(order))
         if moved and shape and shape.symbols is not None:
             moved.symbols = shape.symbols[order]
-        return _channels_first(e, x, weights, bias, moved, **attrs)
+        return in_channels_first(e, x, weights, bias, moved, **attrs)
     if shape is None and attrs["auto_pad"] == "NOTSET" and not attrs["output_shape"]:
         return None
     kernel = _kernel(weights)
@@ -189,89 +168,7 @@ def _conv_transpose(
     return y if bias is None else e.op("Add", y, e.unsqueeze(bias, *range(1, x.rank - 1)))
 
 
-@rewrites("circle.FullyConnected")
-def _fully_connected(
-    e: OnnxExporter,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    keep_dims: int,
-    **_: Any,
-) -> Tensor:
-    bias = bias and e.reshape(bias, [-1])
-    if keep_dims and x.rank != 2:
-        y = e.op("MatMul", x, e.transpose(weights, [1, 0]))
-        return y if bias is None else e.op("Add", y, bias)
-    depth: Dim = weights.dims[1]
-    is_rows = x.shape is not None and x.rank == 2 and (keep_dims or x.dims[1] == depth)
-    rows = x if is_rows else e.op("Reshape", x, vector([-1, depth]))
-    return e.op("Gemm", rows, weights, bias, transB=1)
-
-
-@rewrites("Gemm")
-def _gemm(e: OnnxExporter, a: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor] | None:
-    return e.decomposed() if a.shape is not None and a.rank != 2 else None
-
-
-@rewrites("ExactMatMul")
-def _exact_matmul(e: OnnxExporter, a: Tensor, b: Tensor) -> Tensor:
-    """Floats are quicker, but they hold only short sums exactly."""
-    is_short = isinstance(depth := a.dims[-1], int) and depth <= EXACT_TERMS
-    within = FLOAT32 if is_short else FLOAT64
-    return e.cast(e.op("MatMul", e.cast(a, within), e.cast(b, within)), INT32)
-
-
 @rewrites("ExactConv")
 def _exact_conv(e: OnnxExporter, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
     """Only dynamic-range layers come here, and they round their sums to float32 anyway."""
     return e.cast(e.op("Conv", x, e.cast(weights, FLOAT32), **attrs), INT32)
-
-
-@rewrites("Standardize")
-def _standardize(e: OnnxExporter, x: Tensor, *, axis: int, epsilon: float, center: int) -> Tensor:
-    axes = range(axis, 0) if axis < 0 else range(axis, x.rank)
-    shape = Tensor(shape=x.shape and x.shape[axis:])
-    if center and e.opset >= 17 and shape.is_static and shape.size:
-        ones = e.fill(shape.sizes, 1, x.type)
-        return e.op("LayerNormalization", x, ones, axis=axis, epsilon=epsilon)
-    x = e.op("Sub", x, e.op("ReduceMean", x, e.ints(axes))) if center else x
-    variance = e.op("ReduceMean", e.op("Mul", x, x), e.ints(axes))
-    return e.op("Div", x, e.op("Sqrt", affine(e, variance, 1, epsilon)))
-
-
-@rewrites("circle.InstanceNorm")
-def _instance_norm(e: OnnxExporter, x: Tensor, *parameters: Tensor, epsilon: float) -> Any:
-    channels = x.dims[3 if x.rank == 4 else 1]
-    if any(p.rank != 1 or differ(p.dims[0], channels) for p in parameters):
-        return None
-    if channels != 1 and any(p.dims[0] == 1 for p in parameters):  # ONNX's do not broadcast
-        return None
-    planes = e.transpose(x, to_channels_first(4)) if x.rank == 4 else x
-    y = e.op("InstanceNormalization", planes, *parameters, epsilon=epsilon)
-    return e.transpose(y, to_channels_last(4)) if x.rank == 4 else y
-
-
-@rewrites("BatchNormalization")
-def _batch_normalization(e: OnnxExporter, x: Tensor, *others: Tensor, **attrs: Any) -> Any:
-    mixes = any(p.dtype != x.dtype for p in others)
-    return e.decomposed() if mixes or (x.shape is not None and x.rank < 2) else None
-
-
-@rewrites("MeanVarianceNormalization")
-def _mean_variance(e: OnnxExporter, x: Tensor, **_: Any) -> list[Tensor]:
-    """onnx's checker cannot expand its function body."""
-    return e.decomposed()
-
-
-@rewrites("LogCumSumExp")
-def _log_cum_sum_exp(e: OnnxExporter, x: Tensor, *, axis: int) -> Tensor | None:
-    """Each prefix by itself, since one greatest value for them all would underflow the first."""
-    if e.opset >= 29:
-        return None
-    axis = axis_of(axis, x.rank)
-    steps = size_of(e, x, axis, axis + 1).positions()
-    later = e.op("Less", e.unsqueeze(steps.tensor, 1), steps.tensor)
-    later = e.unsqueeze(later, *range(2, x.rank - axis + 1))
-    prefixes = e.op("Where", later, e.like(-np.inf, x), e.unsqueeze(x, axis))
-    return e.op("ReduceLogSumExp", prefixes, e.ints([axis + 1]), keepdims=0)

@@ -1,4 +1,4 @@
-"""Core operators that came from Circle's own, and go back as they were."""
+"""Export the core operators that came from Circle's own, and go back as they were."""
 
 from typing import Any
 
@@ -9,14 +9,16 @@ from nnkit.graph.tensor import Tensor
 
 
 @rule("circle.Slice", "circle.BatchToSpace", "circle.BroadcastArgs", "circle.SegmentSum")
-def _same(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
+def _as_builtin(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     return w.write(BUILTIN_OF[w.node.op], operands, y)
 
 
 @rule("circle.DynamicUpdateSlice", "circle.MatrixSetDiag")
 def _if_open(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
     """onert lacks these, so fixed sizes take the decomposition."""
-    return None if all(x.is_static for x in operands) else _same(w, y, *operands)
+    return (
+        None if all(x.is_static for x in operands) else w.write(BUILTIN_OF[w.node.op], operands, y)
+    )
 
 
 @rule("circle.StridedSlice")
@@ -28,13 +30,6 @@ def _strided_slice(w: CircleExporter, y: Tensor, *operands: Tensor, **masks: Any
 def _space_to_batch(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
     """The builtin operator pads with the real number zero, as lowering has made explicit."""
     return w.write("SPACE_TO_BATCH_ND", operands[:3], y)
-
-
-@rule("Stack")
-def _stack(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor | None:
-    if y.quant or y.type.name not in ("float32", "int32", "int64") or y.rank > 4:
-        return None
-    return w.write("PACK", parts, y, axis=axis % y.rank, values_count=len(parts))
 
 
 @rule("circle.ArgMinMax")

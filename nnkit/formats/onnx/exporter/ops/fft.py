@@ -1,0 +1,25 @@
+"""Export the Fourier transforms."""
+
+from typing import Any
+
+from nnkit.formats.onnx.exporter.exporter import OnnxExporter
+from nnkit.formats.onnx.exporter.registry import rewrites
+from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.checks import axis_of
+
+rewrites("FFT")(lambda e, *operands, **attrs: e.op("DFT", *operands, **attrs))
+
+
+@rewrites("DFT")
+def _dft(
+    e: OnnxExporter,
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | None = None,
+    **attrs: Any,
+) -> Any:
+    """The default axis changed in opset 20, so it is always given."""
+    axis = axis or e.ints(-2)
+    if axis.constant is not None and x.shape is not None:
+        axis = e.ints(axis_of(axis.ints()[0], x.rank))
+    return e.keep(x, length and e.reshape(length, ()), e.reshape(axis, ()), **attrs)
