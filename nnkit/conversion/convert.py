@@ -91,8 +91,9 @@ def convert(
 
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
-    `fallback` say how the written model is run; the source always runs on "ref". `pixels` says how
-    the images in `calibrate` are scaled. A keyword that has no effect gets a note.
+    `fallback` say how the written model is run; the source always runs on "ref". A keyword that has
+    no effect gets a note. `pixels` carries the command's image options, in a class that is not
+    public: to choose how images are scaled from Python, calibrate on arrays in a .npz file.
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
