@@ -138,6 +138,9 @@ class Quantization:
         return {**fields, "text": str(self)}
 
 
+UNIT_SCALE = Quantization((1.0,), (0,))  # for plain integers that round as quantised ones do
+
+
 def normalize_bools(array: Array) -> Array:
     """The array, or a copy of a bool array that stores True as a byte other than 1.
 

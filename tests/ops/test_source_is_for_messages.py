@@ -26,6 +26,16 @@ def test_nothing_reads_the_options_of_a_source_node():
     assert [path.name for path in files if READS_THE_SOURCE.search(path.read_text())] == []
 
 
+def test_the_exporters_read_a_source_node_only_for_names_and_notes():
+    files = Path(nnkit.__file__).parent.glob("formats/*/exporter/**/*.py")
+    reads = {
+        (path.name, found[0])
+        for path in files
+        for found in READS_THE_SOURCE.finditer(path.read_text())
+    }
+    assert reads == {("protos.py", ".source.outputs"), ("retype.py", ".source.kind")}
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_quantised_graph_gives_the_same_numbers_without_its_sources(family):
     for seed in range(8):

@@ -21,14 +21,23 @@ def without_initializers(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
     """
     first = {x: Tensor.of(initial_value(x)) for x in graph.state if x.is_static}
     for node in graph.nodes:
-        if node.source.op == "CALL_ONCE" and _runs_first(node, graph):
+        if _runs_once(node, graph) and _runs_first(node, graph):
             graph = _after(node, graph, first)
     return graph, first
 
 
+def _runs_once(node: Node, graph: Graph) -> bool:
+    """Whether the node is CALL_ONCE as imported: an If that does nothing once it has set a flag."""
+    if node.op != "If" or node.attrs["then_branch"].nodes:
+        return False
+    flag, results = node.operands[0], node.attrs["else_branch"].outputs
+    new_flag = dict(zip(node.outputs, results, strict=True)).get(graph.state.get(flag, flag))
+    return bool(flag.is_static and new_flag and new_flag.constant and new_flag.data.all())
+
+
 def _runs_first(node: Node, graph: Graph) -> bool:
     """Whether the node is an initialiser that alone sees the variables as they start."""
-    if node.op != "If" or node.attrs["then_branch"].nodes or is_random(node):
+    if is_random(node):
         return False
     others = (x for other in graph.nodes if other is not node for x in other.operands)
     return set(node.operands) <= graph.state.keys() - {*others, *graph.outputs}

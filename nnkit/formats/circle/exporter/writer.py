@@ -19,7 +19,7 @@ from nnkit.formats.circle.exporter.registry import CircleExport, NoKernel
 from nnkit.formats.circle.schema import type_code
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
-from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT32, Quantization, type_name
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT32, UNIT_SCALE, type_name
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
@@ -139,7 +139,7 @@ class CircleWriter(Tracer):
         params = QuantParams.of(x)
         if x.constant is not None:
             return Tensor.of(params.real(x.data), FLOAT32)
-        whole = self.copy(x, replace(x, quant=Quantization((1.0,), (0,))))
+        whole = self.copy(x, replace(x, quant=UNIT_SCALE))
         rank = x.rank if params.quant.per_channel else 0
         zero = np.reshape(params.quant.zero_point, params.step(rank).shape)
         steps = self.op("Sub", self.real_values(whole), Tensor.of(zero, FLOAT32))

@@ -7,7 +7,7 @@ are only moved. Files therefore hold odd ones there, and still run.
 import math
 
 from nnkit.formats.circle.checks import BIAS_SCALE_SLACK, LAYERS, bias_scales, layer_operands
-from nnkit.graph.dtypes import Quantization, integer_range, is_integer, stored_bits
+from nnkit.graph.dtypes import UNIT_SCALE, Quantization, integer_range, is_integer, stored_bits
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported
@@ -16,7 +16,6 @@ Replacements = dict[Tensor, Quantization | None]
 
 MAX_BYTE_ZERO_POINT = 255  # the integer arithmetic of 8-bit operators has room for this magnitude
 
-_UNIT = Quantization((1.0,), (0,))
 _MOVE_VALUES = """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND SPLIT
     SPLIT_V PACK UNPACK CONCATENATION TILE BROADCAST_TO REVERSE_V2 PAD PADV2 MIRROR_PAD SELECT
     SELECT_V2 DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND
@@ -66,10 +65,11 @@ def _for_stored_values(node: Node, data: list[Tensor]) -> Replacements:
         return {}
     if node.attrs.get("fused_activation_function", "NONE") != "NONE" and not node.outputs[0].quant:
         return {}
-    if not stated:
-        return dict.fromkeys(data, _UNIT) if node.kind in _ROUND_STORED_VALUES else {}
-    common = stated[-1]
-    return {x: common for x in data if x.quant != common} if has_usable_scales(common) else {}
+    if stated and not has_usable_scales(stated[-1]):
+        return {}
+    if node.kind in _ROUND_STORED_VALUES and not node.outputs[0].quant:
+        return dict.fromkeys(data, UNIT_SCALE)
+    return {x: stated[-1] for x in data if x.quant != stated[-1]} if stated else {}
 
 
 def _for_bias(node: Node) -> Replacements:

@@ -20,6 +20,7 @@ from nnkit.graph.dtypes import (
     INT32,
     INT64,
     UINT8,
+    UNIT_SCALE,
     Quantization,
     integer_range,
     is_float,
@@ -35,7 +36,6 @@ from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 _LAYERS = ("Conv", "ConvTranspose", "circle.FullyConnected", "circle.BatchMatMul")
 _RECURRENT = ("circle.LSTM", "circle.RNN", "circle.SVDF")
 _COARSE_ON_INT16 = ("Tanh", "Sigmoid", "circle.Softmax", "Rsqrt", "Exp", "Log")
-_ROUND_PLAIN_INTEGERS = ("RESIZE_BILINEAR", "AVERAGE_POOL_2D")
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
@@ -168,16 +168,17 @@ def _needs_integers(node: Node) -> bool:
 def _is_coarse(node: Node) -> bool:
     """Whether LiteRT's integers lie several steps from the real values, which QDQ would give."""
     x, y = node.operands[0], node.outputs[0]
-    if node.op in ("Resize", "AveragePool") and node.source.outputs[0].quant is None:
-        return node.source.op in _ROUND_PLAIN_INTEGERS  # which may not be off by even one
-    if node.op == "Resize" and node.attrs["mode"] == "linear" and x.shape and y.shape:
+    is_bilinear = node.attrs.get("litert_rounding") and node.attrs["mode"] == "linear"
+    if (is_bilinear or node.op == "AveragePool") and y.quant == UNIT_SCALE:
+        return True  # plain integers may not be off by even one
+    if is_bilinear and x.shape and y.shape:
         ends = int(node.attrs["coordinate_transformation_mode"] == "align_corners")
         pairs = [(a, b) for a, b in zip(x.dims, y.dims, strict=True) if a != b]
         drifts = (  # it steps through the input in 1024ths
             isinstance(a, int) and isinstance(b, int) and b > 1 and (a - ends) * 512 % (b - ends)
             for a, b in pairs
         )
-        return x.type != UINT8 and node.attrs["litert_rounding"] and any(drifts)
+        return x.type != UINT8 and any(drifts)
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
