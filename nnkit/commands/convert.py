@@ -99,7 +99,7 @@ def command(
     Both models are run. By default an output passes within 1e-3 of its largest magnitude (1e-2 for
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
-    from nnkit.conversion.convert import convert, part_of
+    from nnkit.conversion.convert import convert, select_part
     from nnkit.formats.load import load
 
     check_standard_input([model_path], inputs or ())
@@ -108,7 +108,7 @@ def command(
     pixels = images.pixels()
     model, values = load(model_path), None
     if inputs:
-        part = part_of(model, signature, start or (), until or (), lenient, signature_names)
+        part = select_part(model, signature, start or (), until or (), lenient, signature_names)
         values, has_image = _read_samples(part, inputs, shape, lenient, pixels, Path(out))
         pixels = None if has_image and calibrate is None else pixels
     with terminal.progress_bar("calibrating") as progress:

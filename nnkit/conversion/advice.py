@@ -1,9 +1,9 @@
-"""What a conversion tells its user besides the result: cures, and what it has lost."""
+"""Add hints to a failed conversion, and note what a successful one has lost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nnkit.conversion.encode import Changes, rebuilt
+from nnkit.conversion.encode import Changes, rebuild_model
 from nnkit.conversion.output import OutputFile
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model
@@ -58,7 +58,7 @@ def _refusals(checked: Checked, target: OutputFile, changes: Changes) -> list[Fa
     """What the target cannot express with these changes. None if the model refuses them."""
     try:
         with holding():
-            rebuilt(checked, target, changes, None)
+            rebuild_model(checked, target, changes, None)
     except Unsupported as error:
         return error.faults
     except Error:

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from nnkit.conversion.advice import advise_fixed_sizes, note_lost_defaults
-from nnkit.conversion.encode import Changes, copied, rebuilt
+from nnkit.conversion.encode import Changes, copy_model, rebuild_model
 from nnkit.conversion.extract import cut, type_inputs
 from nnkit.conversion.output import OutputFile, files_of
 from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
 from nnkit.conversion.quantize.calibrate import Progress
-from nnkit.conversion.sample_inputs import Inputs, SampleInputs
+from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
 from nnkit.conversion.verify import Orders, Verification
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.coerce import note_unused
@@ -27,7 +25,6 @@ from nnkit.formats.variants import with_overrides, with_variant
 from nnkit.graph.interface import NamePair, Variant, note_idle_signature_names
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
-from nnkit.runtime.inputs import in_order
 from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
 from nnkit.support.errors import InvalidModel, Unsupported, UsageError
@@ -87,7 +84,7 @@ def convert(
     fallback: bool = True,
     progress: Progress | None = None,
 ) -> Conversion:
-    """Write a model in the format that `out`'s suffix or `to` names, and prove the result.
+    """Write a model in the format that `out`'s suffix or `to` names, and verify the result.
 
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
@@ -104,15 +101,15 @@ def convert(
             layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
         )
         changes.check(target, has_samples=calibrate is not None)
-        whole = load(model)
-        sources = files_of(whole)
+        loaded = load(model)
+        sources = files_of(loaded)
         target.check(sources)
-        part = part_of(whole, signature, start, until, lenient, signature_names)
+        part = select_part(loaded, signature, start, until, lenient, signature_names)
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
-        checked = _valid(fed, lenient)
-        trial = SampleInputs(checked, inputs, shapes, seed, lenient)
-        samples = [] if calibrate is None else trial.calibrate_on(Path(calibrate), pixels)
-        changes = replace(changes, shapes=trial.fixed_shapes(static), samples=samples)
+        checked = _require_valid(fed, lenient)
+        sample_inputs = SampleInputs(checked, inputs, shapes, seed, lenient)
+        samples = [] if calibrate is None else sample_inputs.calibrate_on(Path(calibrate), pixels)
+        changes = replace(changes, shapes=sample_inputs.fixed_shapes(static), samples=samples)
         session = partial(
             Session,
             backend=backend,
@@ -121,9 +118,13 @@ def convert(
             fallback=fallback,
             lenient=lenient,
         )
-        prove = partial(verify_written, atol=atol, rtol=rtol, lenient=lenient, open_written=session)
-        job = _Job(sources, part is whole, checked, trial, prove if verify else None, progress)
-        done = job.write_and_prove(target, changes)
+        verifier = partial(
+            verify_written, atol=atol, rtol=rtol, lenient=lenient, open_written=session
+        )
+        job = _Job(
+            sources, part is loaded, checked, sample_inputs, verifier if verify else None, progress
+        )
+        done = job.write_and_verify(target, changes)
         if not done.copied:
             note_lost_defaults(fed, overridden)
         if calibrate is None:
@@ -144,7 +145,7 @@ def convert(
                 threads=threads is not None,
                 fallback=not fallback,
             )
-        elif not trial.missing:
+        elif not sample_inputs.missing:
             note_no_effect("every input has a sample", seed=has_seed)
         return done
 
@@ -153,11 +154,11 @@ _KEYWORDS = list(convert.__kwdefaults__ or ())
 
 
 def save(model: Source, path: str | os.PathLike[str], *, to: str | None = None) -> None:
-    """Write a valid model in any format, without running it. `convert` also proves the result."""
+    """Write a valid model in any format, without running it. `convert` also verifies the result."""
     convert(model, path, to=to, verify=False)
 
 
-def part_of(
+def select_part(
     model: Model,
     signature: str | None,
     start: Names,
@@ -165,12 +166,12 @@ def part_of(
     lenient: bool,
     signature_names: bool,
 ) -> Model:
-    """What there is to convert: the model itself, one of its signatures, or a part cut from it."""
+    """Choose what to convert: the model itself, one of its signatures, or a part cut from it."""
     model = with_variant(model, Variant(signature, signature_names))
     if signature_names:
         note_idle_signature_names(model)
     starts, ends = ([names] if isinstance(names, str) else names for names in (start, until))
-    return cut(_valid(model, lenient), starts, ends) if starts or ends else model
+    return cut(_require_valid(model, lenient), starts, ends) if starts or ends else model
 
 
 def _fit_to_inputs(
@@ -182,9 +183,7 @@ def _fit_to_inputs(
     variant = variant_for_shapes(part, shapes, lenient).extend(overridden=given)
     model = with_variant(part, variant)
     if has_new_inputs:
-        listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
-        values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
-        model = type_inputs(model, dict(zip(model.inputs, values, strict=True)), lenient)
+        model = type_inputs(model, values_by_input(model, inputs), lenient)
     return model, variant.overridden
 
 
@@ -192,39 +191,41 @@ def _name_rows(written: list[Tensor], pairs: list[NamePair]) -> list[NameRow]:
     return [{"name": x.name, **names._asdict()} for x, names in zip(written, pairs, strict=False)]
 
 
-def _valid(model: Model, lenient: bool) -> Checked:
+def _require_valid(model: Model, lenient: bool) -> Checked:
     checked = check(model, lenient=lenient)
     if errors := Report(checked.faults).errors:
         raise InvalidModel(*errors)
     return checked
 
 
-def _size(paths: Iterable[Path]) -> int:
+def _total_bytes(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
 @dataclass(frozen=True)
 class _Job:
+    """One conversion's checked model, and how to verify what is written."""
+
     sources: list[Path]
     is_whole: bool  # the model is all that those files hold, so it may be copied
     checked: Checked
-    trial: SampleInputs
-    prove: Callable[..., Verification] | None
+    sample_inputs: SampleInputs
+    verifier: Callable[..., Verification] | None
     progress: Progress | None
 
-    def write_and_prove(self, target: OutputFile, changes: Changes) -> Conversion:
-        if not (self.prove and changes.quantizes):
+    def write_and_verify(self, target: OutputFile, changes: Changes) -> Conversion:
+        if not (self.verifier and changes.quantizes):
             return self.write(target, changes)
-        # No tolerance tells a fault from what quantising loses, so the float model is proved first.
+        # No tolerance tells a fault from what quantising loses, so the floats are verified first.
         with partial_path(Path(tempfile.gettempdir())) as path:
             floats = replace(changes, dtype=None, samples=())
-            proof = self.write(OutputFile(path, target.family), floats).verification
-        return replace(self.write(target, changes), verification=proof)
+            verification = self.write(OutputFile(path, target.family), floats).verification
+        return replace(self.write(target, changes), verification=verification)
 
     def write(self, target: OutputFile, changes: Changes) -> Conversion:
         source, verification, loss = self.checked.model, None, None
         with target.staged(self.sources) as write:
-            copy = copied(source, target, changes) if self.is_whole else None
+            copy = copy_model(source, target, changes) if self.is_whole else None
             files, layouts = (copy, {}) if copy else self._rebuild(target, changes)
             if not files.beside:
                 reason = "the model has no weights large enough for a file of their own"
@@ -233,13 +234,13 @@ class _Job:
             del files, copy  # from here on the weights are read from the file
             # A copy keeps the defaults that the samples override.
             written = with_overrides(load(path), [x.name for x in source.inputs])
-            if self.prove and changes.quantizes:
+            if self.verifier and changes.quantizes:
                 loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
-            elif self.prove:
+            elif self.verifier:
                 narrow = changes.dtype == "float16"
-                prove = partial(self.prove, source, written, layouts=layouts, narrow=narrow)
-                verification = self._tried(prove, changes, is_copy)
-            sizes = _size(path.parent.rglob("*")), _size(self.sources)
+                verifier = partial(self.verifier, source, written, layouts=layouts, narrow=narrow)
+                verification = self._verify_on_samples(verifier, changes, is_copy)
+            sizes = _total_bytes(path.parent.rglob("*")), _total_bytes(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
         inputs = _name_rows(written.inputs, source.input_names)
         outputs = _name_rows(written.outputs, source.output_names)
@@ -249,27 +250,31 @@ class _Job:
 
     def _rebuild(self, target: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
         try:
-            return rebuilt(self.checked, target, changes, self.progress)
+            return rebuild_model(self.checked, target, changes, self.progress)
         except Unsupported as error:
-            given = {x: value.shape for x, value in self.trial.given.items() if not x.is_container}
-            advise_fixed_sizes(error, self.checked, target, changes, self.trial.chosen | given)
+            given = {
+                x: value.shape
+                for x, value in self.sample_inputs.given.items()
+                if not x.is_container
+            }
+            advise_fixed_sizes(
+                error, self.checked, target, changes, self.sample_inputs.chosen | given
+            )
             raise
 
-    def _tried(
-        self, prove: Callable[..., Verification], changes: Changes, is_copy: bool
+    def _verify_on_samples(
+        self, verifier: Callable[..., Verification], changes: Changes, is_copy: bool
     ) -> Verification:
-        """Made-up inputs may not suit a model. That stops a conversion, but not a mere copy."""
+        """Verify on the sample inputs. Random ones that do not suit stop all but a mere copy."""
         try:
-            first = self.trial.values()
+            first = self.sample_inputs.values()
             if is_copy:  # it has the source's operators, so other calls would show nothing new
-                return prove(first)
-            sizes, calls = (
-                self.trial.other_sizes(first, changes.shapes),
-                self.trial.later_calls(first),
-            )
-            return prove(first, other_sizes=sizes, later_calls=calls)
+                return verifier(first)
+            sizes = self.sample_inputs.other_sizes(first, changes.shapes)
+            calls = self.sample_inputs.later_calls(first)
+            return verifier(first, other_sizes=sizes, later_calls=calls)
         except (UsageError, InvalidModel) as error:
-            if not self.trial.missing:
+            if not self.sample_inputs.missing:
                 raise
             fault = error.faults[0]
             if is_copy:

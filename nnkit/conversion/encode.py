@@ -1,4 +1,4 @@
-"""The two ways to a target's bytes: copy the model as it is, or rebuild it from a typed graph."""
+"""Produce a target's bytes: copy the model as it is, or rebuild it from a typed graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,7 +44,7 @@ class Changes:
         return self.dtype in ("int8", "uint8")
 
     def check(self, target: OutputFile, has_samples: bool) -> None:
-        """No option is ever ignored."""
+        """Raise UsageError for an option that is invalid, or that would be ignored."""
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 hint = f"{suggestion(str(value), choices)}choose {series(choices, 'or')}"
@@ -60,8 +60,8 @@ class Changes:
             raise UsageError.of("usage", message, f"choose one of those with {option('dtype')}")
 
 
-def copied(model: Model, target: OutputFile, changes: Changes) -> Encoded | None:
-    """The model with all that it holds, unless the format or the changes call for more."""
+def copy_model(model: Model, target: OutputFile, changes: Changes) -> Encoded | None:
+    """Copy the model with all that it holds. None if the format or the changes need more."""
     if changes.layout or changes.dtype or changes.shapes:
         return None
     if model.format == target.family == "onnx" and changes.opset in (None, model.opsets.get("")):
@@ -76,10 +76,10 @@ def copied(model: Model, target: OutputFile, changes: Changes) -> Encoded | None
     return None
 
 
-def rebuilt(
+def rebuild_model(
     checked: Checked, target: OutputFile, changes: Changes, progress: Progress | None
 ) -> tuple[Encoded, Orders]:
-    """Also says which inputs and outputs changed their layout."""
+    """Import, transform and export the model. Also returns the layouts that changed."""
     model = checked.model
     checked.require_runnable()
     if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
@@ -105,7 +105,7 @@ def rebuilt(
         if dtype == "float16" and len([*graph.walk()]) == before:  # each halved weight has a Cast
             note_no_effect("the model has no float32 weights to halve", dtype=changes.dtype)
     source = replace(model, signatures=[]) if changes.is_cut else model
-    return _encoded(graph, source, target, changes), layouts
+    return _export(graph, source, target, changes), layouts
 
 
 def _had_half_weights(source: Graph, graph: Graph) -> bool:
@@ -123,7 +123,7 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
         )
 
 
-def _encoded(graph: Graph, source: Model, target: OutputFile, changes: Changes) -> Encoded:
+def _export(graph: Graph, source: Model, target: OutputFile, changes: Changes) -> Encoded:
     if target.family == "onnx":
         from nnkit.formats.onnx.exporter import encode_onnx
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.importer import ordered
+from nnkit.formats.importer import topological_order
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import unknown_shape
 from nnkit.graph.model import Graph, Model, Node
@@ -20,18 +20,17 @@ _LIKELY_TYPES = ("float32", "float16", "float64", "int64", "int32", "int8", "uin
 
 
 def cut(checked: Checked, starts: Sequence[str], ends: Sequence[str]) -> Model:
-    """The operators between the tensors `starts`, which become inputs, and `ends`.
+    """Cut out the operators between the tensors `starts`, which become inputs, and `ends`.
 
     Without `ends`, the outputs are those of the model that follow from `starts`. The inputs are
-    `starts`, and then those of the model that the part still reads. One whose type is not known
-    is left for `type_inputs`.
+    `starts`, and then those of the model that the part still reads. One whose type is not known is
+    left for `type_inputs`.
     """
     model, graph = checked.model, checked.model.graph
     first = list(dict.fromkeys(_find(model, name, is_end=False) for name in starts))
-    last = list(dict.fromkeys(_find(model, name, is_end=True) for name in ends)) or _following(
-        graph, first
-    )
-    nodes = _needed(graph, first, last)
+    last = list(dict.fromkeys(_find(model, name, is_end=True) for name in ends))
+    last = last or _outputs_after(graph, first)
+    nodes = _nodes_between(graph, first, last)
     read = {*last, *(x for node in nodes for x in node.reads())}
     for x in first:
         if x not in read or (x in last and ends):
@@ -40,7 +39,7 @@ def cut(checked: Checked, starts: Sequence[str], ends: Sequence[str]) -> Model:
             hint = f"{option('start')} must name a tensor that leads to {end}"
             raise UsageError.of("usage", message, hint)
     inputs = [*first, *(x for x in model.inputs if x in read and x not in first)]
-    new = {x: _described(checked, x) for x in (*first, *last)}
+    new = {x: _with_inferred_type(checked, x) for x in (*first, *last)}
     for x in first:
         if new[x].dtype is None and new[x].kind != "tensor":
             message = f"{quote(x.name)} cannot become an input, as its type is not known"
@@ -76,17 +75,17 @@ def _find(model: Model, name: str, is_end: bool) -> Tensor:
     raise UsageError.of("unknown-tensor", f"the model has no tensor {quote(name)}", hint)
 
 
-def _following(graph: Graph, starts: Sequence[Tensor]) -> list[Tensor]:
+def _outputs_after(graph: Graph, starts: Sequence[Tensor]) -> list[Tensor]:
     reached = set(starts)
-    for node in ordered(graph.nodes):
+    for node in topological_order(graph.nodes):
         if not reached.isdisjoint(node.reads()):
             reached.update(node.outputs)
     return [y for y in graph.outputs if y in reached]
 
 
-def _needed(graph: Graph, starts: Sequence[Tensor], ends: Sequence[Tensor]) -> list[Node]:
-    """An operator without results sets a variable, and stays while the part uses variables."""
-    nodes = ordered(graph.nodes)
+def _nodes_between(graph: Graph, starts: Sequence[Tensor], ends: Sequence[Tensor]) -> list[Node]:
+    """The nodes that compute `ends`, and if they use variables, those that set variables."""
+    nodes = topological_order(graph.nodes)
 
     def leading_to(roots: set[Node]) -> list[Node]:
         needed, kept = set(ends), []
@@ -102,7 +101,7 @@ def _needed(graph: Graph, starts: Sequence[Tensor], ends: Sequence[Tensor]) -> l
     return leading_to({node for node in nodes if not node.outputs})
 
 
-def _described(checked: Checked, tensor: Tensor) -> Tensor:
+def _with_inferred_type(checked: Checked, tensor: Tensor) -> Tensor:
     found = checked.inference.of(tensor)
     return Tensor(tensor.name, found.dtype, found.shape, tensor.quant, kind=found.kind)
 

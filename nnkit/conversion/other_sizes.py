@@ -14,7 +14,7 @@ _SMALL_SIZES = (1, 2, 3, 4, 8, 16, 32)
 _STRIDE = 32  # what most image networks need their sizes to be a multiple of
 
 
-def size_plans(declared: Shapes, first: Shapes) -> list[Iterator[Shapes]]:
+def size_candidates(declared: Shapes, first: Shapes) -> list[Iterator[Shapes]]:
     """For each further call, the inputs' shapes to try until the model accepts some.
 
     `declared` has the shapes with their dynamic dimensions, and `first` those of the first call.
@@ -27,11 +27,15 @@ def size_plans(declared: Shapes, first: Shapes) -> list[Iterator[Shapes]]:
     }
     if not sizes:
         return []
-    plans = [_smallest(declared), _few(declared, sizes), _larger(declared, sizes)]
-    return [*plans, _unequal(declared)]
+    candidates = [
+        _smallest_sizes(declared),
+        _distinct_sizes(declared, sizes),
+        _larger_sizes(declared, sizes),
+    ]
+    return [*candidates, _unequal_sizes(declared)]
 
 
-def _smallest(declared: Shapes) -> Iterator[Shapes]:
+def _smallest_sizes(declared: Shapes) -> Iterator[Shapes]:
     """A batch of 1 and an empty key-value cache, with as little as possible of the rest."""
     own: dict[Dim, Dim] = dict.fromkeys(batch_dimensions(declared), 1)
     past: dict[Dim, Dim] = {shape[-2]: 0 for x, shape in declared.items() if is_cache(x)}
@@ -39,12 +43,12 @@ def _smallest(declared: Shapes) -> Iterator[Shapes]:
         yield from with_sizes(declared, past | own, size)
 
 
-def _few(declared: Shapes, dims: Mapping[Dim, Dim]) -> Iterator[Shapes]:
+def _distinct_sizes(declared: Shapes, dims: Mapping[Dim, Dim]) -> Iterator[Shapes]:
     """Small sizes that all differ, so that none can stand in for another."""
     yield from with_sizes(declared, dict(zip(dims, count(2))))
 
 
-def _larger(declared: Shapes, sizes: Mapping[Dim, Dim]) -> Iterator[Shapes]:
+def _larger_sizes(declared: Shapes, sizes: Mapping[Dim, Dim]) -> Iterator[Shapes]:
     """Sizes a little past the first call's, and odd where those were even, if the model allows."""
     batch = batch_dimensions(declared)
     for start, step in ((1, 2), (_STRIDE, _STRIDE), (0, 0)):
@@ -53,7 +57,7 @@ def _larger(declared: Shapes, sizes: Mapping[Dim, Dim]) -> Iterator[Shapes]:
         yield from with_sizes(declared, larger)
 
 
-def _unequal(declared: Shapes) -> Iterator[Shapes]:
+def _unequal_sizes(declared: Shapes) -> Iterator[Shapes]:
     """Another size for each use of a name. Exporters give one name to sizes that may differ."""
     dynamic = [dim for shape in declared.values() for dim in shape if not isinstance(dim, int)]
     if len(set(dynamic)) < len(dynamic):

@@ -45,7 +45,7 @@ class OutputFile:
 
     @classmethod
     def of(cls, out: str | os.PathLike[str], to: str | None) -> "OutputFile":
-        """The format is `to`, or else follows from the suffix."""
+        """Describe an output. Its format is `to`, or else follows from the suffix."""
         if not isinstance(out, str | os.PathLike):
             raise UsageError.of("usage", f"the output is a path, not a {type(out).__name__}")
         path = None if out == "-" else Path(out)
@@ -84,10 +84,10 @@ class OutputFile:
 
     @property
     def name(self) -> str:
-        return "model" if self.path is None or self.is_stream else self._place.name
+        return "model" if self.path is None or self.is_stream else self._real_path.name
 
     @property
-    def _place(self) -> Path:
+    def _real_path(self) -> Path:
         assert self.path is not None
         return Path(os.path.realpath(self.path))
 
@@ -105,12 +105,12 @@ class OutputFile:
                 raise IsADirectoryError(0, "it is a folder")
             if self.is_folder and path.exists() and not nnpackage.may_hold_package(path):
                 raise FileExistsError(0, "it exists, and is neither an nnpackage nor empty")
-            if not self._place.parent.is_dir() and not self.is_stream:
+            if not self._real_path.parent.is_dir() and not self.is_stream:
                 raise FileNotFoundError(0, f"there is no folder {quote(path.parent)}")
 
     @contextmanager
     def staged(self, sources: list[Path]) -> Iterator[Callable[[Encoded], Path]]:
-        """Gives a function that writes a model beside the target, and returns its path there.
+        """Yield a function that writes a model beside the target, and returns its path there.
 
         The files move into place if the block ends well, and are removed if it does not.
         """
@@ -126,7 +126,7 @@ class OutputFile:
                 refuse_overwrite([parent / file for file in files], sources)
             return folder / self.name
 
-        parent = None if self.is_stream else self._place.parent
+        parent = None if self.is_stream else self._real_path.parent
         with partial_path(parent or Path(tempfile.gettempdir())) as folder:
             with self._writing():
                 folder.mkdir(0o700)
@@ -138,7 +138,7 @@ class OutputFile:
         return writing(self.path or Path("-"))
 
     def _write(self, folder: Path, encoded: Encoded) -> list[str]:
-        """Returns the files' names. One that refers to another comes after it."""
+        """Write the files and return their names. One that refers to another comes after it."""
         files = {**encoded.beside, self.name: encoded.main}
         if self.is_folder:
             members = nnpackage.members(encoded.main)
@@ -153,29 +153,31 @@ class OutputFile:
         return list(files)
 
     def _deliver(self, folder: Path, files: list[str]) -> None:
+        """Move the staged files into place, or copy the model to its stream."""
         if self.is_stream:
             with (folder / self.name).open("rb") as file:
                 if self.path is None:
                     return shutil.copyfileobj(file, sys.stdout.buffer)
                 with self.path.open("wb") as stream:
                     return shutil.copyfileobj(file, stream)
-        is_new_folder = self.is_folder and not self._place.exists()
-        replaces_pair = not self.is_folder and len(files) > 1 and self._place.exists()
-        with self._bridged(folder, files[0]) if replaces_pair else nullcontext():
+        is_new_folder = self.is_folder and not self._real_path.exists()
+        replaces_pair = not self.is_folder and len(files) > 1 and self._real_path.exists()
+        with self._with_interim_model(folder, files[0]) if replaces_pair else nullcontext():
             for name in [self.name] if is_new_folder else files:
-                place = self._place.parent / name
+                place = self._real_path.parent / name
                 place.parent.mkdir(parents=True, exist_ok=True)
                 move_over(folder / name, place)
         return None
 
     @contextmanager
-    def _bridged(self, folder: Path, weights: str) -> Iterator[None]:
-        """A kill between two renames would leave the old model on the new weights.
+    def _with_interim_model(self, folder: Path, weights: str) -> Iterator[None]:
+        """Keep the target valid while a model and its weights file are both replaced.
 
-        So the old model first gives way to a copy of the new one that has them under a spare name,
-        which is as long as the real one, since the binary format stores lengths.
+        A kill between two renames would leave the old model on the new weights. So the old model
+        first gives way to a copy of the new one that has them under a spare name, which is as long
+        as the real one, since the binary format stores lengths.
         """
-        spare = self._place.with_name(weights[:-4] + os.urandom(2).hex())
+        spare = self._real_path.with_name(weights[:-4] + os.urandom(2).hex())
         if spare.exists():
             raise FileExistsError(0, f"{quote(spare)} is in the way")
         ending = re.split(r"[^\w.-]", weights, flags=re.ASCII)[-1]  # which no text format escapes
@@ -188,7 +190,7 @@ class OutputFile:
             except OSError:  # a file system without links
                 shutil.copyfile(folder / weights, copy := bridge.with_suffix(""))
                 copy.replace(spare)
-            move_over(bridge, self._place)
+            move_over(bridge, self._real_path)
         yield
         spare.unlink()
 

@@ -1,4 +1,4 @@
-"""From a model as read to the clean, typed graph that the exporters write."""
+"""Turn a model as read into the clean, typed graph that the exporters write."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ from nnkit.support.errors import NotSupported, Unsupported
 
 
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
-    """The model in the core vocabulary, with its own names for its outputs and their sizes.
+    """Import the model and infer its types. Outputs keep their names and their sizes' names.
 
     Each dynamic dimension of an input gets a symbol of its own, since exporters give one name to
     sizes that differ.
@@ -33,16 +33,18 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
 
 
 def clean_up(graph: Graph, channels_last: bool) -> Graph:
-    """Each output of the result is a tensor of its own, and no constant."""
+    """Simplify the graph for a layout. Each output ends as a tensor of its own, no constant."""
     try:
-        return _with_outputs(_clean(graph, channels_last), graph.outputs)
+        return _with_outputs(_run_passes(graph, channels_last), graph.outputs)
     except NotSupported as error:  # an input is declared past a limit, which moving it shows
         raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
 
 
-def _clean(graph: Graph, last: bool) -> Graph:
-    def within(node: Node) -> Node:
-        graphs = {name: _clean(g, last) for name, g in node.attrs.items() if isinstance(g, Graph)}
+def _run_passes(graph: Graph, last: bool) -> Graph:
+    def clean_subgraphs(node: Node) -> Node:
+        graphs = {
+            name: _run_passes(g, last) for name, g in node.attrs.items() if isinstance(g, Graph)
+        }
         return replace(node, attrs={**node.attrs, **graphs}) if graphs else node
 
     decomposed = Trait.DECOMPOSE_FOR_NHWC if last else Trait.DECOMPOSE_FOR_NCHW
@@ -53,7 +55,7 @@ def _clean(graph: Graph, last: bool) -> Graph:
         ("arrange", partial(_arrange_if_better, last=last)),
         ("simplify", simplify),
     ]
-    graph = replace(graph, nodes=[within(node) for node in graph.nodes])
+    graph = replace(graph, nodes=[clean_subgraphs(node) for node in graph.nodes])
     runner = PassRunner("convert")
     runner.dump("typed", graph)
     return runner.run(graph, passes)
@@ -63,14 +65,15 @@ def _arrange_if_better(graph: Graph, last: bool) -> Graph:
     """Change the layout. A graph that has it already is kept if it has fewer transposes."""
     arranged = arrange(graph, last)
     in_layout = all(node.attrs.get("channels_last", last) == last for node in graph.nodes)
-    return min(arranged, graph, key=_transposes) if in_layout else arranged
+    return min(arranged, graph, key=_count_transposes) if in_layout else arranged
 
 
-def _transposes(graph: Graph) -> int:
+def _count_transposes(graph: Graph) -> int:
     return sum(node.op == "Transpose" for node in graph.nodes)
 
 
 def _with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
+    """Give the graph's outputs the declared names, with an Identity where one needs it."""
     free, nodes = set(graph.producers()), [*graph.nodes]
     named: dict[Tensor, Tensor] = {}
     for like, y in zip(declared, graph.outputs, strict=True):
@@ -83,12 +86,12 @@ def _with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
             named[like] = replace(y, constant=None, variable=False)
             nodes.append(Node("Identity", [y], [named[like]]))
         free.discard(y)
-        _describe(named[like], like)
+        _copy_names(named[like], like)
     return replace(graph, outputs=[named[y] for y in declared], nodes=nodes)
 
 
-def _describe(y: Tensor, declared: Tensor) -> None:
-    """The output takes the declared names for itself and for its dynamic dimensions."""
+def _copy_names(y: Tensor, declared: Tensor) -> None:
+    """Give an output the declared names for itself and for its dynamic dimensions."""
 
     def size(found: Dim, named: Dim) -> Dim:
         is_named = isinstance(named, Symbolic) and named.name

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.random_inputs import random_inputs
-from nnkit.conversion.other_sizes import Shapes, size_plans
+from nnkit.conversion.other_sizes import Shapes, size_candidates
 from nnkit.conversion.quantize.calibrate import Sample
 from nnkit.data.calibration_set import load_samples
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Shape, best_known, shapes_differ
 from nnkit.graph.dtypes import Array
+from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.shape_inference import infer_shapes
 from nnkit.runtime.inputs import described, fit, in_order
@@ -32,6 +33,13 @@ Call = list[Any]  # a value for each input
 STATEFUL_CALLS = 3
 
 
+def values_by_input(model: Model, inputs: Inputs | None) -> dict[Tensor, Any]:
+    """Match the caller's values to the model's inputs. Those without one are left out."""
+    listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
+    values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
+    return {x: value for x, value in zip(model.inputs, values, strict=True) if value is not None}
+
+
 class SampleInputs:
     """What the caller has said of a model's inputs: values for some, and sizes."""
 
@@ -43,17 +51,12 @@ class SampleInputs:
         seed: int,
         lenient: bool,
     ) -> None:
-        model, self.lowered, self.seed, self.lenient = checked.model, checked.graph, seed, lenient
+        model, self.graph, self.seed, self.lenient = checked.model, checked.graph, seed, lenient
         self.model, self.chosen = model, chosen_shapes(model, shapes)
-        listed = [inputs] if isinstance(inputs, np.ndarray) else inputs or ()
-        values = in_order(listed, model.inputs, model.inputs_by_name(), "input")
-        self.given = {
-            x: self._fitted(x, value)
-            for x, value in zip(model.inputs, values, strict=True)
-            if value is not None
-        }
+        values = values_by_input(model, inputs)
+        self.given = {x: self._fit_value(x, value) for x, value in values.items()}
 
-    def _fitted(self, x: Tensor, value: Any) -> Any:
+    def _fit_value(self, x: Tensor, value: Any) -> Any:
         if x.is_container:
             return value
         array, chosen = fit(x, value, None, False), self.chosen.get(x)
@@ -63,14 +66,14 @@ class SampleInputs:
         return array
 
     def calibrate_on(self, path: Path, pixels: Pixels | None = None) -> list[Sample]:
-        """The samples there, in batches of the chosen size. The first serves if none was given."""
+        """Load calibration samples at the chosen sizes. The first serves if none is given."""
         inputs = self.model.inputs
         sized = {x: replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs}
         samples = load_samples(path, substitute(self.model, sized), pixels)
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 
-    def _known(self) -> dict[Tensor, Shape]:
+    def _known_shapes(self) -> dict[Tensor, Shape]:
         """The sizes that were chosen or given, and those that share a symbol with them."""
         given = {x: value.shape for x, value in self.given.items() if not x.is_container}
         sole = {x.name: s for x, s in given.items() if self.model.inputs_by_name()[x.name] is x}
@@ -80,9 +83,9 @@ class SampleInputs:
 
     def fixed_shapes(self, static: bool) -> dict[Tensor, Shape]:
         """The inputs whose shapes the conversion changes."""
-        shapes = self._known() if static else self.chosen
+        shapes = self._known_shapes() if static else self.chosen
         tensors = [x for x in self.model.inputs if not x.is_container]
-        still_dynamic = [x for x in tensors if x not in shapes or _is_open(shapes[x])]
+        still_dynamic = [x for x in tensors if x not in shapes or _is_dynamic(shapes[x])]
         if static and still_dynamic:
             message = f"{option('static')} has no sizes for {described(still_dynamic)}"
             hint = f"give a sample with {option('inputs')}, or use {option('shapes')}"
@@ -95,11 +98,11 @@ class SampleInputs:
 
     def values(self) -> list[Any]:
         """The first call, with one value for each input: as given, or else made up."""
-        values, known = dict(self.given), self._known()
+        values, known = dict(self.given), self._known_shapes()
         if self.missing:
-            sized = working_sizes(self.lowered, known, self.lenient)
+            sized = working_sizes(self.graph, known, self.lenient)
             wanted = [x for x in self.missing if not x.is_container]
-            guessed = {x: sized.of(x).dims for x in wanted if _is_open(known.get(x))}
+            guessed = {x: sized.of(x).dims for x in wanted if _is_dynamic(known.get(x))}
             values |= random_inputs(
                 self.model, self.missing, known | guessed, self.seed, self.lenient
             )
@@ -115,22 +118,22 @@ class SampleInputs:
         shapes = {x: v.shape for x, v in values.items() if isinstance(v, np.ndarray)}
         declared = {x: shape for x in shapes if (shape := fixed.get(x, x.shape)) is not None}
 
-        def calls(plan: Iterator[Shapes]) -> Iterator[Call]:
-            for sized in plan:
+        def calls(candidates: Iterator[Shapes]) -> Iterator[Call]:
+            for sized in candidates:
                 is_new = any(shape != shapes[x] for x, shape in sized.items())
                 if (
                     is_new
-                    and not infer_shapes(self.lowered, shapes | dict(sized), self.lenient).faults
+                    and not infer_shapes(self.graph, shapes | dict(sized), self.lenient).faults
                 ):
                     yield self._call(values, shapes | dict(sized), 0)
 
-        return [calls(plan) for plan in size_plans(declared, shapes)]
+        return [calls(candidates) for candidates in size_candidates(declared, shapes)]
 
     def later_calls(self, first: Call) -> list[Call]:
         """The calls that follow the first, for a model that keeps state. Their sizes are its."""
         values = dict(zip(self.model.inputs, first, strict=True))
         shapes = {x: v.shape for x, v in values.items() if isinstance(v, np.ndarray)}
-        numbers = range(1, STATEFUL_CALLS if self.lowered.state else 0)
+        numbers = range(1, STATEFUL_CALLS if self.graph.state else 0)
         return [self._call(values, shapes, number) for number in numbers]
 
     def _call(self, first: dict[Tensor, Any], shapes: Shapes, number: int) -> Call:
@@ -154,5 +157,5 @@ def _fit_sizes(array: Array, shape: Shape) -> Array:
     return array
 
 
-def _is_open(shape: Shape | None) -> bool:
+def _is_dynamic(shape: Shape | None) -> bool:
     return shape is not None and not all(isinstance(dim, int) for dim in shape)

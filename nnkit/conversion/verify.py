@@ -1,4 +1,4 @@
-"""Prove a conversion: run the source and the file that was written, and compare them.
+"""Verify a conversion: run the source and the file that was written, and compare them.
 
 The source runs on the reference kernels, so it shares no pass with the conversion.
 """
@@ -26,7 +26,7 @@ from nnkit.validation.validate import Checked, Report, check
 Orders = Mapping[str, Sequence[int]]  # by name: how an input or output of the source was transposed
 Opener = Callable[[Model], Session]
 
-# A few values may all lie near zero by chance. So in a further call, an output's magnitude counts
+# A few values may all lie near zero by accident. So in a further call, an output's magnitude counts
 # as at least this part of what it was in the first.
 MIN_MAGNITUDE_RATIO = 0.1
 
@@ -83,10 +83,10 @@ def verify(
     pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {})
     first, second = pair.runs([inputs])
     first.outputs  # noqa: B018  (an input that does not fit is the caller's fault, not the file's)
-    found = replace(pair.judge(first, second, tolerance), sizes=[pair.shapes(inputs)])
-    tolerance = replace(tolerance, magnitudes=_least_magnitudes(first))
-    found = _at_other_sizes(pair, found, other_sizes, tolerance)
-    return _over_calls(pair, found, [inputs, *later_calls], tolerance)
+    found = replace(pair.compare(first, second, tolerance), sizes=[pair.shapes(inputs)])
+    tolerance = replace(tolerance, magnitudes=_min_magnitudes(first))
+    found = _verify_other_sizes(pair, found, other_sizes, tolerance)
+    return _verify_later_calls(pair, found, [inputs, *later_calls], tolerance)
 
 
 class _Pair:
@@ -111,25 +111,25 @@ class _Pair:
     def runs(self, calls: Sequence[Call]) -> tuple[Run, Run]:
         """The last of the calls in each model, with the state that those before it leave."""
         orders = [self._layouts.get(x.name) for x in self.source.inputs]
-        turned = [[*map(_transposed, call, orders)] for call in calls]
-        return self._run(self.source, calls), self._run(self.written, turned)
+        transposed = [[*map(_transposed, call, orders)] for call in calls]
+        return self._run(self.source, calls), self._run(self.written, transposed)
 
-    def _run(self, whole: Model, calls: Sequence[Call]) -> Run:
+    def _run(self, full_model: Model, calls: Sequence[Call]) -> Run:
         def open_after_earlier_calls(model: Model) -> Session:
-            session = self._sessions.get(model) or self._openers[whole](model)
-            if model is whole:
+            session = self._sessions.get(model) or self._openers[full_model](model)
+            if model is full_model:
                 self._sessions[model] = session
             session.reset()
             for call in calls[:-1]:
                 session.run(call)
             return session
 
-        return Run(whole, calls[-1], open_after_earlier_calls)
+        return Run(full_model, calls[-1], open_after_earlier_calls)
 
-    def judge(
+    def compare(
         self, first: Run, second: Run, tolerance: Tolerance, end_to_end: bool = False
     ) -> Verification:
-        """Raises unless the two runs agree. Quantised ones may do so layer by layer."""
+        """Raise unless two runs agree. Quantised ones may do so layer by layer."""
         try:
             second.outputs  # noqa: B018
         except (UsageError, Unsupported) as error:
@@ -138,7 +138,7 @@ class _Pair:
             raise _failure("the converted model does not run", str(error).split("\n")) from None
         orders = {y: self._layouts.get(y.name) for y in self.source.outputs}
         outputs = output_gaps(first, second, tolerance, [orders[y] for y in self.source.outputs])
-        outputs = [_retyped(gap, first, second) for gap in outputs]
+        outputs = [_check_type(gap, first, second) for gap in outputs]
         comparable = all(gap.max_error is not None or gap.ok for gap in outputs)
         if comparable and is_quantized_model(self.source) and not end_to_end:
             layers = layer_gaps(first, second, tolerance, forced=True, orders=orders)
@@ -157,11 +157,15 @@ class _Pair:
 _MACHINE_FAULTS = ("no-device", "broken-device", "fallback", "compiler", "memory")
 
 
-def _at_other_sizes(
-    pair: _Pair, found: Verification, plans: Sequence[Iterable[Call]], tolerance: Tolerance
+def _verify_other_sizes(
+    pair: _Pair,
+    found: Verification,
+    candidate_lists: Sequence[Iterable[Call]],
+    tolerance: Tolerance,
 ) -> Verification:
+    """Compare the models once for each list of candidates, at the first that the source takes."""
     sizes = list(found.sizes)
-    for candidates in plans:
+    for candidates in candidate_lists:
         for call in candidates:
             if (shapes := pair.shapes(call)) in sizes:
                 break
@@ -170,19 +174,21 @@ def _at_other_sizes(
                 continue
             listed = series(f"{quote(name)} {listing(shape)}" for name, shape in shapes.items())
             cure = f"fix the sizes that you need with {option('shapes')} or {option('static')}"
-            with _explained(f"this is at the sizes {listed}; at the first ones they agree", cure):
-                pair.judge(first, second, tolerance)
+            with _explain_mismatch(
+                f"this is at the sizes {listed}; at the first ones they agree", cure
+            ):
+                pair.compare(first, second, tolerance)
             sizes.append(shapes)
             break
-    is_alone = bool(plans) and len(sizes) == 1
+    is_alone = bool(candidate_lists) and len(sizes) == 1
     remarks = ["other sizes, as the source took none of those tried"] if is_alone else []
     return replace(found, sizes=sizes, unverified=remarks)
 
 
-def _over_calls(
+def _verify_later_calls(
     pair: _Pair, found: Verification, calls: Sequence[Call], tolerance: Tolerance
 ) -> Verification:
-    """State cannot be fed layer by layer, so these calls are compared by their outputs."""
+    """Compare calls that depend on state, by their outputs: state cannot be fed layer by layer."""
 
     def stopped(number: int, reason: str) -> Verification:
         remark = f"calls from number {number} on, as {reason}"
@@ -193,8 +199,10 @@ def _over_calls(
         if not _is_accepted(first):
             return stopped(number, "the source refused the inputs")
         try:
-            with _explained(f"this is in call {number}, with the state that earlier ones left"):
-                pair.judge(first, second, tolerance, end_to_end=True)
+            with _explain_mismatch(
+                f"this is in call {number}, with the state that earlier ones left"
+            ):
+                pair.compare(first, second, tolerance, end_to_end=True)
         except Error as error:
             if error.faults[0].code == "outputs-differ" and pair.written.format == "onnx":
                 return stopped(number, "they differ: ONNX has no variables to keep the state in")
@@ -204,7 +212,7 @@ def _over_calls(
     return replace(found, calls=len(calls))
 
 
-def _least_magnitudes(first: Run) -> dict[str, float]:
+def _min_magnitudes(first: Run) -> dict[str, float]:
     observed = first.observed(first.model.outputs, first.outputs)
     reals = {y.name: abs(v.real) for y, v in observed.items() if is_float(v.array.dtype)}
     return {
@@ -223,7 +231,7 @@ def _is_accepted(run: Run) -> bool:
 
 
 @contextmanager
-def _explained(detail: str, cure: str = "") -> Iterator[None]:
+def _explain_mismatch(detail: str, cure: str = "") -> Iterator[None]:
     """Add to a mismatch which call it was in."""
     try:
         yield
@@ -247,8 +255,8 @@ def _computes_narrow(checked: Checked) -> bool:
     return any(dtype is not None and is_narrow_float(dtype) for dtype in types)
 
 
-def _retyped(gap: Gap, first: Run, second: Run) -> Gap:
-    """The interface is kept, so an output of another type is wrong whatever its values."""
+def _check_type(gap: Gap, first: Run, second: Run) -> Gap:
+    """Fail an output whose type has changed, whatever its values."""
     position = [y.name for y in first.model.outputs].index(gap.name)
     old, new = (getattr(run.outputs[position], "dtype", None) for run in (first, second))
     if str(old) == str(new):

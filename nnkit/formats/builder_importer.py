@@ -1,4 +1,4 @@
-"""Lowering for `GraphBuilder` models, whose operators are the core ones already."""
+"""Import `GraphBuilder` models, whose operators are the core ones already."""
 
 from typing import Any
 
@@ -13,17 +13,8 @@ from nnkit.ops.core.registry import OPERATORS, full_name
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, suggestion
 
-_INTERNAL = (
-    "If",
-    "Loop",
-    "Scan",
-    "Fused",
-    "Opaque",
-    "Resample",
-    "ResampleImage",
-    "Int8Conv",
-    "Int8MatMul",
-)
+_INTERNAL = {"If", "Loop", "Scan", "Fused", "Opaque"}
+_INTERNAL |= {"Resample", "ResampleImage", "Int8Conv", "Int8MatMul"}
 _ALIASES = {"Pack": "Stack"}
 
 

@@ -55,6 +55,7 @@ _KNOWN = [
 
 
 def refuse_known(data: memoryview, name: str) -> None:
+    """Raise InvalidModel if the file is of a known kind that is no model for nnkit."""
     head = bytes(data[:4096])
     for pattern, code, what, hint in _KNOWN:
         if re.match(pattern, head, re.DOTALL):

@@ -1,7 +1,7 @@
-"""Lowering: from a file's own operators to the core vocabulary.
+"""The base of the importers, which turn a file's own operators into core ones.
 
-It never depends on the sizes of a call, so one lowered graph serves them all. The graph shares
-the file's tensors, with their declared types. An operator that cannot be lowered becomes an Opaque
+Importing never depends on the sizes of a call, so one graph serves them all. The graph shares the
+file's tensors, with their declared types. An operator that cannot be imported becomes an Opaque
 node, so that everything else is still checked.
 """
 
@@ -53,6 +53,7 @@ class Importer(Emitter):
         return super().emit(op, operands, operator.complete(attrs), count)
 
     def main(self) -> Graph:
+        """Import the main graph, with its variables as further inputs."""
         graph = self.graph(self.model.graph)
         variables = [tensor for tensor in self.model.graph.tensors if tensor.variable]
         graph.state = {tensor: self.state.get(tensor, tensor) for tensor in variables}
@@ -61,15 +62,15 @@ class Importer(Emitter):
         return graph
 
     def graph(self, graph: Graph, feeds: Sequence[Tensor | None] = ()) -> Graph:
-        """`feeds` are tensors of the same types as a subgraph's inputs, for `inferred`."""
+        """Import a graph. `feeds` have the same types as a subgraph's inputs, for `inferred`."""
         self._feeds.update(zip(graph.inputs, feeds, strict=False))
-        with self.apart() as nodes:
-            for node in ordered(graph.nodes):
-                self._node(node)
+        with self.collect_subgraph() as nodes:
+            for node in topological_order(graph.nodes):
+                self._import_node(node)
         return Graph([*graph.inputs], [*graph.outputs], nodes, graph.name)
 
     @contextmanager
-    def apart(self) -> Iterator[list[Node]]:
+    def collect_subgraph(self) -> Iterator[list[Node]]:
         """Collect what is emitted meanwhile in a list of its own, for a subgraph."""
         if len(self._enclosing) > 3 * MAX_NESTING:  # a Scan takes up to three levels
             raise too_deep()
@@ -103,7 +104,7 @@ class Importer(Emitter):
         return inference.of(tensor)
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Emit a copy of a lowered graph that reads `arguments`, and return its results."""
+        """Emit a copy of an imported graph that reads `arguments`, and return its results."""
         copy = graph.applied(arguments)
         self.nodes += copy.nodes
         return copy.outputs
@@ -111,7 +112,7 @@ class Importer(Emitter):
     def loop(
         self, body: Graph, limit: Tensor | None, condition: Tensor | None, values: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Emit a core Loop. The lowered `body` may read tensors from outside itself."""
+        """Emit a core Loop. The imported `body` may read tensors from outside itself."""
         operands = [limit, condition, *values, *close_over([body])]
         attrs = {"body": body, "carried": len(values)}
         return self.emit("Loop", operands, attrs, len(body.outputs) - 1)
@@ -119,7 +120,7 @@ class Importer(Emitter):
     def while_loop(self, condition: Graph, body: Graph, values: Sequence[Tensor]) -> list[Tensor]:
         """Emit `while condition(*values): values = body(*values)`, and return the last values.
 
-        Both graphs are lowered, as by `graph`. The caller has checked that each takes as many
+        Both graphs are imported, as by `graph`. The caller has checked that each takes as many
         inputs as there are values, that `body` yields as many, and that `condition` yields one.
         """
         (first,) = self.inline(condition, values)
@@ -128,24 +129,24 @@ class Importer(Emitter):
         step = Graph(inputs, [*again.outputs, *body.outputs], [*body.nodes, *again.nodes])
         return self.loop(step, None, first, values)
 
-    def warn(self, node: Node, code: str, summary: str, hint: str = "") -> None:
-        self.faults.append(node.fault(RuleError(code, summary, hint=hint), severity="warning"))
+    def warn(self, node: Node, code: str, summary: str) -> None:
+        self.faults.append(node.fault(RuleError(code, summary), severity="warning"))
 
-    def _node(self, node: Node) -> None:
+    def _import_node(self, node: Node) -> None:
         self.origin, start = node.source, len(self.nodes)
         try:
             if node.damaged or any(map(_is_damaged, node.operands + node.outputs)):
-                return self._opaque(node, start, "")
+                return self._make_opaque(node, start, "")
             found = self.translate(node)
         except NotSupported as error:
-            return self._opaque(node, start, error.summary)
+            return self._make_opaque(node, start, error.summary)
         except OverflowError as error:
             summary = "has a number that is too large for its type"
             self.faults.append(node.fault(RuleError("operand-value", summary, str(error))))
-            return self._opaque(node, start, "")
+            return self._make_opaque(node, start, "")
         except RuleError as error:
             self.faults.append(node.fault(error))
-            return self._opaque(node, start, "")
+            return self._make_opaque(node, start, "")
         return self._attach(node, [found] if isinstance(found, Tensor) else found, start)
 
     def _attach(self, node: Node, results: Sequence[Tensor], start: int) -> None:
@@ -166,13 +167,13 @@ class Importer(Emitter):
             new.outputs = [renamed.get(y, y) for y in new.outputs]
         self.state = {variable: renamed.get(value, value) for variable, value in self.state.items()}
 
-    def _opaque(self, node: Node, start: int, reason: str) -> None:
+    def _make_opaque(self, node: Node, start: int, reason: str) -> None:
         attrs = {"reason": reason, "count": len(node.outputs)}
         operands: list[Tensor | None] = [*node.reads()]
         self.nodes[start:] = [Node("Opaque", operands, [*node.outputs], attrs, origin=node.source)]
 
 
-def ordered(nodes: Sequence[Node]) -> list[Node]:
+def topological_order(nodes: Sequence[Node]) -> list[Node]:
     """The nodes with each after those that it reads from. Those in a cycle keep some order."""
     producers = {tensor: node for node in nodes for tensor in node.outputs}
     seen: set[Node] = set()
@@ -192,7 +193,7 @@ def ordered(nodes: Sequence[Node]) -> list[Node]:
 
 
 def close_over(graphs: Iterable[Graph]) -> list[Tensor]:
-    """Make what lowered subgraphs read from outside their last inputs, and return it."""
+    """Make what imported subgraphs read from outside their last inputs, and return it."""
     graphs = list(graphs)
     captured = list(dict.fromkeys(x for graph in graphs for x in graph.captures()))
     for graph in graphs:

@@ -33,7 +33,7 @@ def load(model: Source) -> Model:
 
 
 def parse(data: memoryview, path: Path | None, name: str = "standard input") -> Model:
-    """`name` is for messages about data that has no path."""
+    """Read a model of any format from bytes. `name` is for messages about data with no path."""
     name = name if path is None else str(path)
     if bytes(data[:4]) == b"PK\x03\x04":
         data = nnpackage.from_zip(data, name) or data

@@ -10,6 +10,7 @@ _ONLY_A_SIZE = re.compile(r"\(.*(bytes|B)\)")  # all that a model keeps of an en
 
 
 def lasting_metadata(source: Model, *, for_flatbuffer: bool) -> dict[str, str]:
+    """The entries to write into the rebuilt model."""
     from_flatbuffer = source.format in ("circle", "tflite")
     return {
         name: value

@@ -18,6 +18,7 @@ _MODEL = "model.circle"
 
 
 def from_folder(folder: Path) -> memoryview:
+    """Read the model file of a package that is a folder."""
     if not (folder / MANIFEST).is_file():
         message = f"{quote(folder)} is a folder, and not an nnpackage: it has no {MANIFEST}"
         raise UsageError.of("unreadable", message, "name the model file inside it")
@@ -25,12 +26,12 @@ def from_folder(folder: Path) -> memoryview:
     member = _default_model(bytes(manifest[:MAX_MANIFEST_BYTES]), str(folder))
     path = contained(member, folder, *model_folders(folder / MANIFEST))
     if path is None or not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a long name)
-        raise _lacks(str(folder), member)
+        raise _missing_member(str(folder), member)
     return read_file(path)
 
 
 def from_zip(data: memoryview, name: str) -> memoryview | None:
-    """None if the archive is something else. Nothing is unpacked to the disk."""
+    """Read a zipped package's model file, in memory. None if the archive is something else."""
     import zipfile
 
     from nnkit.formats.unzip import ZIP_ERRORS, check_members
@@ -50,7 +51,7 @@ def from_zip(data: memoryview, name: str) -> memoryview | None:
         model = _default_model(unpack(manifest, MAX_MANIFEST_BYTES), name)
         entry = manifest.removesuffix(MANIFEST) + str(inner := PurePosixPath(model))
         if inner.anchor or ".." in inner.parts or entry not in archive.namelist():
-            raise _lacks(name, model)
+            raise _missing_member(name, model)
         return memoryview(unpack(entry))
     except ZIP_ERRORS as error:
         message = f"{quote(name)} is a zip archive that cannot be read: {error}"
@@ -64,18 +65,20 @@ def _default_model(text: bytes, name: str) -> str:
         if not isinstance(models, list) or not isinstance(models[0], str):
             raise TypeError
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise _broken(name, 'it must be JSON with a list of file names under "models"') from None
+        raise _faulty_manifest(
+            name, 'it must be JSON with a list of file names under "models"'
+        ) from None
     if manifest.get("model-connect"):
         message = f"{quote(name)} connects several models, and nnkit runs one at a time"
         raise Unsupported.of("unsupported", message, "name one of the model files inside it")
     return models[0]
 
 
-def _lacks(name: str, member: str) -> InvalidModel:
-    return _broken(name, f"it names {quote(member)}, which is not in the package")
+def _missing_member(name: str, member: str) -> InvalidModel:
+    return _faulty_manifest(name, f"it names {quote(member)}, which is not in the package")
 
 
-def _broken(name: str, detail: str) -> InvalidModel:
+def _faulty_manifest(name: str, detail: str) -> InvalidModel:
     return InvalidModel.of("package", f"{quote(name)} has a faulty {MANIFEST}", details=[detail])
 
 
@@ -91,7 +94,7 @@ def members(circle: Pieces) -> dict[str, Pieces]:
 
 
 def write_zip(file: BinaryIO, circle: Pieces) -> None:
-    """The members bear no date and are not compressed, so the bytes depend on the model alone."""
+    """Write a package as a zip, with no dates or compression, so that its bytes repeat."""
     import zipfile
 
     with zipfile.ZipFile(file, "w") as archive:

@@ -9,7 +9,7 @@ from nnkit.support.text import quote, series, suggestion
 
 
 def find_signature(model: Model, key: str) -> Signature:
-    """Raises UsageError, which lists the keys, if the model has no such signature."""
+    """Look a signature up. Raises UsageError, which lists the keys, if there is none such."""
     for signature in model.signatures:
         if signature.key == key:
             return signature
@@ -28,7 +28,9 @@ def with_signature(model: Model, key: str | None) -> Model:
         return model
     chosen = find_signature(model, key)
     swap = {0: chosen.graph, chosen.graph: 0}
-    graphs = [_renumbered(model.graphs[swap.get(i, i)], swap) for i in range(len(model.graphs))]
+    graphs = [
+        _renumber_subgraphs(model.graphs[swap.get(i, i)], swap) for i in range(len(model.graphs))
+    ]
     signatures = [
         replace(signature, graph=swap.get(signature.graph, signature.graph))
         for signature in model.signatures
@@ -37,7 +39,7 @@ def with_signature(model: Model, key: str | None) -> Model:
     return replace(model, graphs=graphs, signatures=signatures)
 
 
-def _renumbered(graph: Graph, numbers: dict[int, int]) -> Graph:
+def _renumber_subgraphs(graph: Graph, numbers: dict[int, int]) -> Graph:
     def option(name: str, value: Any) -> Any:
         if name.endswith("subgraph_indices") and value:
             return tuple(numbers.get(index, index) for index in value)

@@ -16,7 +16,7 @@ ZIP_ERRORS = (
 
 
 def check_members(members: Iterable[zipfile.ZipInfo], packed: int, name: str) -> None:
-    """Before any is read. Then read each by its size, since zipfile's `read()` knows no bound."""
+    """Refuse members that are too large. Read each by its size: zipfile's `read()` has no bound."""
     size = 0
     for member in members:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

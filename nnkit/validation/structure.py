@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from nnkit.formats.importer import ordered
+from nnkit.formats.importer import topological_order
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
@@ -95,7 +95,7 @@ def _check_order(graph: Graph, model: Model) -> Iterator[Fault]:
 
     if (first := next(early_reads(graph.nodes), None)) is None:
         return
-    cycles = list(early_reads(ordered(graph.nodes)))
+    cycles = list(early_reads(topological_order(graph.nodes)))
     for node, tensor in cycles:
         path = series(quote(x.name) for x in _trace_cycle(node, tensor, producers))
         yield node.fault(

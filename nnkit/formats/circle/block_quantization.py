@@ -70,7 +70,7 @@ def _is_readable(codes: Tensor, scales: Tensor, zero_points: Tensor | None) -> b
 
 
 def _check_count(parameter: Tensor, counts: tuple[int, ...], broadcasts: bool) -> None:
-    """With a block_shape, an axis of size 1 serves all blocks. Without, only the total counts."""
+    """Check that each block has a parameter. With a block_shape, an axis of size 1 serves all."""
     if broadcasts:
         pairs = zip(parameter.sizes, counts, strict=False)
         fits = parameter.rank == len(counts) and all(size in (1, wanted) for size, wanted in pairs)

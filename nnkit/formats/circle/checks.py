@@ -35,7 +35,7 @@ def _rule(kinds: str) -> Callable[[Check], Check]:
     return register
 
 
-def _one_type(tensors: Sequence[Tensor]) -> None:
+def _require_one_type(tensors: Sequence[Tensor]) -> None:
     for other in tensors[1:]:
         if other.dtype is not None and type_name(other.dtype) != type_name(tensors[0].dtype):
             first, second = (
@@ -48,19 +48,19 @@ def _one_type(tensors: Sequence[Tensor]) -> None:
 @_rule("ADD SUB DIV POW MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD PRELU ADD_N")
 @_rule("CONCATENATION PACK")
 def _all_of_one_type(node: Node, types: Mapping[Tensor, Tensor]) -> None:
-    _one_type([*node.operands, *node.outputs])
+    _require_one_type([*node.operands, *node.outputs])
 
 
 @_rule("MUL")
-def _product_types(node: Node, types: Mapping[Tensor, Tensor]) -> None:
-    """A quantised product of int16 may narrow to 8 bits."""
+def _mul_types(node: Node, types: Mapping[Tensor, Tensor]) -> None:
+    """MUL's tensors have one type, but a quantised one of int16 may narrow to 8 bits."""
     narrows = type_name(node.operands[0].dtype) == "int16" and node.outputs[0].quant
-    _one_type([*node.operands, *(() if narrows else node.outputs)])
+    _require_one_type([*node.operands, *(() if narrows else node.outputs)])
 
 
 @_rule("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")
 def _operands_of_one_type(node: Node, types: Mapping[Tensor, Tensor]) -> None:
-    _one_type(node.operands)
+    _require_one_type(node.operands)
 
 
 @_rule("RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU ELU GELU HARD_SWISH LOGISTIC TANH ABS EXP")
@@ -68,7 +68,7 @@ def _operands_of_one_type(node: Node, types: Mapping[Tensor, Tensor]) -> None:
 @_rule("REDUCE_MAX REDUCE_MIN REDUCE_PROD RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 @_rule("CONV_2D DEPTHWISE_CONV_2D")
 def _keeps_its_type(node: Node, types: Mapping[Tensor, Tensor]) -> None:
-    _one_type([node.operands[0], *node.outputs])
+    _require_one_type([node.operands[0], *node.outputs])
 
 
 @_rule("REDUCE_ANY REDUCE_ALL")
@@ -95,10 +95,10 @@ def _mirrors_within_its_input(node: Node, types: Mapping[Tensor, Tensor]) -> Non
     if x.shape is None or paddings.constant is None:
         return
     mode, widths = node.attrs.get("mode", "REFLECT"), paddings.ints()
-    for axis, (size, width) in enumerate(
-        zip(x.shape, map(max, widths[::2], widths[1::2]), strict=False)
-    ):
-        if isinstance(size, int) and width > (limit := max(size - (mode == "REFLECT"), 0)):
+    unmirrored = 1 if mode == "REFLECT" else 0  # the element on the edge
+    widest = map(max, widths[::2], widths[1::2])
+    for axis, (size, width) in enumerate(zip(x.shape, widest, strict=False)):
+        if isinstance(size, int) and width > (limit := max(size - unmirrored, 0)):
             detail = f"axis {axis} has {size} elements, so {mode} can add {limit}, and not {width}"
             hint = "pad by less, or in several steps"
             raise RuleError("operand-value", "mirrors more than its input has", detail, hint)
@@ -106,7 +106,7 @@ def _mirrors_within_its_input(node: Node, types: Mapping[Tensor, Tensor]) -> Non
 
 @_rule("PACK")
 def _one_quantization(node: Node, types: Mapping[Tensor, Tensor]) -> None:
-    """Integers of 32 bits or more are sizes and indices, whose scales mean nothing."""
+    """PACK's tensors share a scale, but for wide integers, which are sizes and indices."""
     first, *others = *node.operands, *node.outputs
     if first.dtype is not None and first.dtype.itemsize > 2:
         return
@@ -120,7 +120,7 @@ def _one_quantization(node: Node, types: Mapping[Tensor, Tensor]) -> None:
 
 def layer_operands(node: Node) -> tuple[Tensor, Tensor, Tensor | None]:
     """A convolution's or FULLY_CONNECTED's input, weights and bias."""
-    x, weights, bias = (*node.inputs, None, None)[:3]
+    x, weights, bias = node.input(0), node.input(1), node.input(2)
     if node.kind == "TRANSPOSE_CONV":
         x, bias = bias, node.input(3)
     assert x is not None and weights is not None

@@ -22,7 +22,7 @@ _LIMITS: dict[str, list[Limit]] = {}
 
 
 def beyond_litert(node: Node, types: Mapping[Tensor, Tensor]) -> Iterator[Finding]:
-    """`node` has passed its checks, and `types` says what its tensors turned out as."""
+    """List what LiteRT refuses in a node that passed its checks. `types` are as inferred."""
 
     def inferred(x: Tensor) -> Tensor:
         found = types.get(x, x)
@@ -47,7 +47,7 @@ def _limit(kinds: str) -> Callable[[Limit], Limit]:
     return register
 
 
-def _ranks(kinds: str, positions: range, least: int, most: int) -> None:
+def _limit_ranks(kinds: str, positions: range, least: int, most: int) -> None:
     @_limit(kinds)
     def limit(node: Node) -> Iterator[Finding]:
         for x in node.inputs[positions.start : positions.stop]:
@@ -56,15 +56,15 @@ def _ranks(kinds: str, positions: range, least: int, most: int) -> None:
                 yield f"has {quote(x.name)} at rank {x.rank}", _REFUSED, f"give it rank {wanted}"
 
 
-_ranks("BATCH_MATMUL", range(2), 2, 5)
-_ranks("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", range(1), 3, 4)
-_ranks("EMBEDDING_LOOKUP TRANSPOSE_CONV CONV_3D_TRANSPOSE", range(1), 1, 1)
-_ranks(f"{_RESIZES} REVERSE_V2", range(1, 2), 1, 1)
-_ranks("STRIDED_SLICE", range(1, 4), 1, 1)
-_ranks("DEPTHWISE_CONV_2D", range(2, 3), 1, 1)
-_ranks("FILL", range(1, 2), 0, 0)
-_ranks("RANGE", range(3), 0, 0)
-_ranks("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", range(2, 6), 0, 0)
+_limit_ranks("BATCH_MATMUL", range(2), 2, 5)
+_limit_ranks("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", range(1), 3, 4)
+_limit_ranks("EMBEDDING_LOOKUP TRANSPOSE_CONV CONV_3D_TRANSPOSE", range(1), 1, 1)
+_limit_ranks(f"{_RESIZES} REVERSE_V2", range(1, 2), 1, 1)
+_limit_ranks("STRIDED_SLICE", range(1, 4), 1, 1)
+_limit_ranks("DEPTHWISE_CONV_2D", range(2, 3), 1, 1)
+_limit_ranks("FILL", range(1, 2), 0, 0)
+_limit_ranks("RANGE", range(3), 0, 0)
+_limit_ranks("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", range(2, 6), 0, 0)
 
 
 def _int32_only(kinds: str, positions: range) -> None:
@@ -136,10 +136,8 @@ def _adjacent_axes(node: Node) -> Iterator[Finding]:
 @_limit("L2_NORMALIZATION FULLY_CONNECTED")
 def _takes_its_activation(node: Node) -> Iterator[Finding]:
     name = node.attrs.get("fused_activation_function", "NONE")
-    is_float_product = node.kind == "FULLY_CONNECTED" and not node.operands[1].quant
-    if (is_float_product and name == "TANH") or (
-        node.kind == "L2_NORMALIZATION" and name != "NONE"
-    ):
+    is_float_layer = node.kind == "FULLY_CONNECTED" and not node.operands[1].quant
+    if (is_float_layer and name == "TANH") or (node.kind == "L2_NORMALIZATION" and name != "NONE"):
         yield f"has a fused {name}", _REFUSED, f"add a {name} operator"
 
 

@@ -68,6 +68,8 @@ def _out_of_range(noun: str, index: int, total: int) -> RuleError:
 
 
 class _Reader:
+    """Reads one file, and collects its faults and the fields that nnkit does not know."""
+
     def __init__(self, data: memoryview, is_circle: bool) -> None:
         self.data, self.is_circle = data, is_circle
         self.root = read_root(data)
@@ -77,7 +79,7 @@ class _Reader:
         self.unknown: dict[str, None] = {}  # all that the file uses and the bindings lack
         self.unknown_of: dict[Tensor, str] = {}
         self.stored_sizes: dict[Tensor, Shape] = {}  # of the inputs that have dynamic dimensions
-        self._notice(external_buffers(self.root, is_circle))
+        self._record_unknown(external_buffers(self.root, is_circle))
         self.unknown_in_model = self._unknown_in(self.root)
         buffers, codes = self._items(self.root, "Buffers"), self._items(self.root, "OperatorCodes")
         self.buffers = [self._buffer(buffer) for buffer in buffers]
@@ -108,7 +110,7 @@ class _Reader:
         )
 
     def _mark_advisory_shapes(self, graphs: list[Graph], entry_points: set[int]) -> None:
-        """Runtimes compute the intermediates' shapes anew when a dynamic input is resized."""
+        """Mark inner shapes as mere hints, which runtimes compute anew for a resized input."""
         for number, graph in enumerate(graphs):
             is_entry = number in entry_points
             inputs = (graph if is_entry else graphs[0]).inputs
@@ -117,16 +119,16 @@ class _Reader:
                 for y in graph.producers().keys() - (graph.outputs if is_entry else ()):
                     y.advisory = advisory
 
-    def _notice(self, unknown: str) -> str:
+    def _record_unknown(self, unknown: str) -> str:
         if unknown:
             self.unknown[unknown] = None
         return unknown
 
     def _unknown_in(self, stored: Any) -> str:
-        return self._notice(unknown_in(stored, self.is_circle))
+        return self._record_unknown(unknown_in(stored, self.is_circle))
 
     def _spend(self, size: int) -> None:
-        """Tables may share their parts, so that a small file describes a vast model."""
+        """Count bytes against the limit: shared tables let a small file hold a vast model."""
         self.unpacked += size
         check_unpacking(len(self.data), self.unpacked, "the model's tables and sparse constants")
 
@@ -172,16 +174,16 @@ class _Reader:
         graph.tensors = [
             Tensor(self._text(entry.Name()) or f"#{i}") for i, entry in enumerate(entries)
         ]
-        graph.inputs = self._ends(
+        graph.inputs = self._tensors_at(
             graph, self._numbers(stored.InputsAsNumpy()), f"an input of subgraph {number}"
         )
-        graph.outputs = self._ends(
+        graph.outputs = self._tensors_at(
             graph, self._numbers(stored.OutputsAsNumpy()), f"an output of subgraph {number}"
         )
         graph.nodes = [
             self._node(op, i, graph, scope) for i, op in enumerate(self._items(stored, "Operators"))
         ]
-        self._tensors(graph, entries)
+        self._read_tensors(graph, entries)
         self._correct_stale_types(graph, entries)
         shared = [self.unknown_in_model, self._unknown_in(stored)]
         for node in graph.nodes:
@@ -196,7 +198,7 @@ class _Reader:
                 node.attrs[UNKNOWN] = tuple(dict.fromkeys(found))
         return graph
 
-    def _tensors(self, graph: Graph, entries: list[Any]) -> None:
+    def _read_tensors(self, graph: Graph, entries: list[Any]) -> None:
         fed, made = set(graph.inputs), set(graph.producers())
         # Most writers leave has_rank unset, so an input with no shape is taken for a scalar.
         writes_rank = any(entry.HasRank() for entry in entries)
@@ -206,8 +208,8 @@ class _Reader:
                 describe(tensor, entry, self.is_circle)
                 if tensor.quant:
                     self._spend(_NUMBER_BYTES * len(tensor.quant.scale))
-                self._set_aside(tensor, unknown_in_tensor(entry, self.is_circle))
-                self._contents(tensor, entry, tensor in fed or tensor in made)
+                self._keep_opaque(tensor, unknown_in_tensor(entry, self.is_circle))
+                self._read_contents(tensor, entry, tensor in fed or tensor in made)
                 if tensor in fed and not tensor.is_static:
                     self.stored_sizes[tensor] = tuple(numbers(entry.ShapeAsNumpy()))
                 parameters = entry.Quantization()
@@ -237,20 +239,20 @@ class _Reader:
         self.faults.append(tensor.fault(noun, error))
         tensor.damaged = True
 
-    def _set_aside(self, tensor: Tensor, unknown: str) -> None:
-        """Anything unknown may change what the tensor's bytes mean, so they stay opaque."""
-        if self._notice(unknown):
+    def _keep_opaque(self, tensor: Tensor, unknown: str) -> None:
+        """Keep a tensor's bytes opaque if an unknown field may change their meaning."""
+        if self._record_unknown(unknown):
             self.unknown_of[tensor] = unknown
             if tensor.kind == "tensor":
                 tensor.kind, tensor.quant = UNRECOGNIZED, None
 
-    def _contents(self, tensor: Tensor, entry: Any, has_source: bool) -> None:
+    def _read_contents(self, tensor: Tensor, entry: Any, has_source: bool) -> None:
         index = entry.Buffer()
         if index >= max(len(self.buffers), 1):
             raise _out_of_range("buffer", index, len(self.buffers))
         data = self.buffers[index] if self.buffers else memoryview(b"")
         if self.buffers and (len(data) or not has_source):
-            self._set_aside(tensor, self.unknown_in_buffers[index])
+            self._keep_opaque(tensor, self.unknown_in_buffers[index])
         if _MICRO_COMPRESSION in self.metadata and tensor.kind == "tensor" and tensor.is_static:
             is_short = 0 < len(data) < stored_bytes(tensor.type, tensor.size)
             tensor.kind = COMPRESSED if is_short and not entry.Sparsity() else tensor.kind
@@ -262,7 +264,7 @@ class _Reader:
             if entry.Sparsity() or tensor.dtype == STRING:  # each is decoded for itself
                 self._spend(len(data) + tensor.size * getattr(tensor.dtype, "itemsize", 0))
 
-    def _ends(self, graph: Graph, indices: list[int], what: str) -> list[Tensor]:
+    def _tensors_at(self, graph: Graph, indices: list[int], what: str) -> list[Tensor]:
         for index in indices:
             if not 0 <= index < len(graph.tensors):
                 error = _out_of_range("tensor", index, len(graph.tensors))
@@ -305,7 +307,7 @@ class _Reader:
         """
         if is_custom:
             code = stored.CustomOptionsFormat()
-            unknown = self._notice(f"CustomOptionsFormat {code}" if code else "")
+            unknown = self._record_unknown(f"CustomOptionsFormat {code}" if code else "")
             raw = self._custom_options(stored)
             return {"custom_options": raw} if raw else {}, [unknown]
         options: dict[str, Any] = {}
@@ -316,9 +318,9 @@ class _Reader:
                 continue
             if name := schema.options_name(union, tag, self.is_circle):
                 options = options or {OPTIONS_TABLE: name, **schema.read_options(name, table)}
-                found.append(self._notice(unknown_field(table, name, self.is_circle)))
+                found.append(self._record_unknown(unknown_field(table, name, self.is_circle)))
             else:
-                found.append(self._notice(f"table {tag} of {union}"))
+                found.append(self._record_unknown(f"table {tag} of {union}"))
         return options, found
 
     def _custom_options(self, stored: Any) -> bytes:
@@ -348,16 +350,18 @@ class _Reader:
                 self.faults.append(Fault(error.code, f"signature {key!r} {error.summary}"))
                 continue
             inputs, outputs = (
-                self._named(self._items(stored, side), graphs[number], f"signature {key!r}")
+                self._signature_tensors(
+                    self._items(stored, side), graphs[number], f"signature {key!r}"
+                )
                 for side in ("Inputs", "Outputs")
             )
             found.append(Signature(key, number, inputs, outputs))
         return found
 
-    def _named(self, entries: list[Any], graph: Graph, what: str) -> dict[str, Tensor]:
+    def _signature_tensors(self, entries: list[Any], graph: Graph, what: str) -> dict[str, Tensor]:
         found = {}
         for entry in entries:
             self._unknown_in(entry)
-            for tensor in self._ends(graph, [entry.TensorIndex()], what):
+            for tensor in self._tensors_at(graph, [entry.TensorIndex()], what):
                 found[self._text(entry.Name())] = tensor
         return found

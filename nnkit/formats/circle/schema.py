@@ -50,13 +50,13 @@ def type_label(code: int, is_circle: bool) -> str:
 
 @cache
 def type_code(label: str, is_circle: bool) -> int | None:
-    """None if the format lacks the type."""
+    """The format's number for a type, or None if it lacks the type."""
     codes = (*enum_names("TensorType"), *_TFLITE_TYPES)
     return next((code for code in codes if type_label(code, is_circle) == label), None)
 
 
 def options_name(union: str, tag: int, is_circle: bool) -> str | None:
-    """None for a table that the bindings lack."""
+    """The name of an options table, or None if the bindings lack it."""
     return enum_names(union).get(tag) if is_circle or tag < _FIRST_CIRCLE_OPTIONS else None
 
 
@@ -75,7 +75,7 @@ def blockwise_tag(is_circle: bool) -> int:
 
 @cache
 def element_type(label: str) -> DType | None:
-    """None for handles and block formats, whose bytes stay opaque."""
+    """The NumPy type for a label. None for handles and block formats, which stay opaque."""
     try:
         return dtype_named(label.lower())
     except TypeError:

@@ -1,4 +1,4 @@
-"""Circle's tensors: types, shapes, quantisation and contents."""
+"""Read Circle's tensors: types, shapes, quantisation and contents."""
 
 import itertools
 from typing import Any
@@ -36,7 +36,7 @@ def text(value: bytes | None) -> str:
 
 
 def numbers(vector: Array | int) -> list[Any]:
-    """The bindings give 0 for a vector that is absent."""
+    """A vector of the bindings as a list. They give 0 for one that is absent."""
     return [] if isinstance(vector, int) else list(vector.tolist())
 
 
@@ -56,7 +56,7 @@ def describe(tensor: Tensor, stored: Any, is_circle: bool) -> None:
 
 
 def _set_quantization(tensor: Tensor, parameters: Any) -> None:
-    """Converters leave scales on float32 tensors too, where they mean nothing."""
+    """Read a tensor's scales. Those that converters leave on float32 mean nothing."""
     if not parameters.ScaleLength():
         return
     if is_integer(tensor.type):
@@ -119,7 +119,7 @@ def fill(tensor: Tensor, stored: Any, data: memoryview) -> None:
 
 
 def _strings(data: memoryview, tensor: Tensor) -> Array:
-    """A count, the offsets of each string and of the end, and then the characters."""
+    """Decode strings: a count, the offsets of each and of the end, and then the characters."""
     header = np.frombuffer(data[: len(data) // 4 * 4], "<i4")[: tensor.size + 2].tolist()
     offsets = header[1:]
     ordered = [0, *offsets, len(data)] == sorted([0, *offsets, len(data)])

@@ -32,7 +32,7 @@ def vector_length(table: Any, slot: int) -> int:
 
 @cache
 def _known_slots(name: str, is_circle: bool) -> int:
-    """The bindings state the number only to a builder, when they start a table."""
+    """How many fields the bindings know in a table. They tell that only to a builder."""
     if not is_circle and name in _TFLITE_SLOTS:
         return _TFLITE_SLOTS[name]
     counts: list[int] = []
@@ -51,7 +51,7 @@ def _first_slot_from(table: Any, first: int) -> int | None:
 
 
 def unknown_field(table: Any, name: str, is_circle: bool) -> str:
-    """`table` is a flatbuffers Table of the type `name`."""
+    """The first unknown field of `table`, a flatbuffers Table of the type `name`."""
     slot = _first_slot_from(table, _known_slots(name, is_circle))
     if slot is not None and (name, slot) == _QUANT_SPEC and not is_circle:
         if vector_length(table, slot):
@@ -61,7 +61,7 @@ def unknown_field(table: Any, name: str, is_circle: bool) -> str:
 
 
 def unknown_in(stored: Any, is_circle: bool) -> str:
-    """The same for an object of the bindings."""
+    """The first unknown field of an object of the bindings."""
     return unknown_field(stored._tab, type(stored).__name__, is_circle)
 
 
@@ -72,7 +72,7 @@ def external_buffers(root: Any, is_circle: bool) -> str:
 
 
 def unknown_in_quantization(parameters: Any, is_circle: bool) -> str:
-    """Of the kinds of `details`, only BlockwiseQuantization is read."""
+    """The first unknown part of the parameters. Only blockwise `details` are known."""
     if tag := parameters.DetailsType():
         name, details = quantization_details(tag, is_circle), parameters.Details()
         if name != "BlockwiseQuantization":

@@ -1,1 +1,1 @@
-"""ONNX."""
+"""Read, check, import and export ONNX models."""

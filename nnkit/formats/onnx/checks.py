@@ -52,7 +52,8 @@ def schema_of(op: str, opset: int, domain: str = "") -> Schema | None:
         names = [name[7:-1] for name in formal.types if name.startswith("tensor(")]
         types = frozenset(type_name(dtype_of(getattr(onnx.TensorProto, n.upper()))) for n in names)
         optional = formal.option == OpSchema.FormalParameterOption.Optional
-        return Parameter(formal.name, optional, formal.type_str * formal.is_homogeneous, types)
+        variable = formal.type_str if formal.is_homogeneous else ""
+        return Parameter(formal.name, optional, variable, types)
 
     names = tuple(formal.name for formal in found.inputs)
     variadic = found.max_input > len(names)
@@ -76,16 +77,17 @@ def first_opset(op: str) -> int | None:
     return next(n for n in range(1, onnx.defs.onnx_opset_version() + 1) if onnx.defs.has(op, n))
 
 
-def _formal(formals: tuple[Parameter, ...], position: int) -> Parameter:
+def parameter_at(formals: tuple[Parameter, ...], position: int) -> Parameter:
     """The parameter that a tensor fills. The last one may take any number."""
     return formals[position if position < len(formals) else -1]
 
 
 def check_node(node: Node, schema: Schema) -> None:
+    """Check a node's operand counts and attributes. Raises RuleError."""
     check_count(len(node.inputs), *schema.input_counts, "input")
     check_count(len(node.outputs), *schema.output_counts, "output")
     for position, tensor in enumerate(node.inputs):
-        if tensor is None and not (formal := _formal(schema.inputs, position)).optional:
+        if tensor is None and not (formal := parameter_at(schema.inputs, position)).optional:
             raise RuleError("operand-count", f"leaves out its input {formal.name}, which it needs")
     for name in schema.required:
         if name not in node.attrs:
@@ -111,13 +113,14 @@ def _is_a(value: Any, kind: str) -> bool:
 
 
 def check_types(node: Node, schema: Schema, types: Mapping[Tensor, Tensor]) -> None:
+    """Check the inferred types of a node's tensors. Raises RuleError."""
     bound: dict[str, tuple[str, str]] = {}
     for formals, tensors in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
         for position, tensor in enumerate(tensors):
             found = tensor and types.get(tensor, tensor)
             if found is None or found.dtype is None or found.kind != "tensor":
                 continue
-            formal, name = _formal(formals, position), type_name(found.dtype)
+            formal, name = parameter_at(formals, position), type_name(found.dtype)
             if formal.types and name not in formal.types:
                 allowed = series(sorted(formal.types), "or")
                 detail = f"{formal.name} is {name}; in this opset it must be {allowed}"

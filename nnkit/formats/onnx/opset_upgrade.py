@@ -14,7 +14,7 @@ _OPERANDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((*REDUCTIONS, "Squeeze", "Unsqueeze"), ("axes",)),
     "Slice": ("starts", "ends", "axes"),
     "Split": ("split",),
-    "Transpose": ("perm",),  # only in the core vocabulary, for Circle's sake
+    "Transpose": ("perm",),  # only in core operators, for Circle's sake
     "Pad": ("pads", "value"),
     "TopK": ("k",),
     "DFT": ("", "axis"),

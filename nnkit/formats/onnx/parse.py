@@ -1,4 +1,4 @@
-"""From bytes to a ModelProto, in the binary format or any of the three text formats."""
+"""Parse a ModelProto, from the binary format or any of the three text formats."""
 
 import io
 import json
@@ -20,7 +20,7 @@ MAX_BRACKETS = 200  # onnx's own text parser recurses without a limit
 
 
 def _encoding(head: bytes) -> str:
-    """Only a byte-order mark tells wide text from a binary file."""
+    """Guess the text encoding. Only a byte-order mark tells wide text from a binary file."""
     found = json.detect_encoding(head)
     return found if found in ("utf-16", "utf-32") else "utf-8-sig"
 

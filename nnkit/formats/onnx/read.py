@@ -27,7 +27,7 @@ _VALUE_INFO = Advisory()  # exporters leave there the sizes of an example, or of
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OnnxModel(Model):
-    """It keeps what a writer needs and the common graph has no place for."""
+    """A model with what a writer needs of its file, and the common graph has no place for."""
 
     data: memoryview  # the file
     about: dict[str, Any]  # the ModelProto's fields that describe it to people
@@ -229,7 +229,7 @@ def _find(scope: Scope, name: str) -> Tensor:
 
 
 def _look_up(scope: Scope, name: str) -> Tensor | None:
-    """A name that nothing defines gets a tensor too, which validation finds dangling."""
+    """Find a tensor by name. An undefined name gets one too, which validation finds dangling."""
     for tensors in scope.maps:  # several times quicker than ChainMap's own search
         if name in tensors:
             return tensors[name]

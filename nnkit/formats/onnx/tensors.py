@@ -1,4 +1,4 @@
-"""ONNX's types and constants, embedded or in external files."""
+"""Read ONNX's types and constants, embedded or in external files."""
 
 import math
 from functools import cache, cached_property, partial
@@ -19,7 +19,7 @@ from nnkit.support.text import listing, quote
 
 
 def text(value: str | bytes) -> str:
-    """protobuf hands back bytes for a string that is not UTF-8."""
+    """Decode a name. protobuf hands back bytes for a string that is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
@@ -47,7 +47,7 @@ def declare(tensor: Tensor, declared: onnx.TypeProto) -> None:
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dim:
-    """Exporters also write an unknown size as -1 or as the name "?"."""
+    """Read a dimension. Exporters also write an unknown size as -1 or as the name "?"."""
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else unknown()
     return unknown() if dim.dim_param in ("", "?", "None", "-1") else symbol(text(dim.dim_param))
@@ -62,7 +62,7 @@ class ConstantReader:
     def read(self, proto: onnx.TensorProto, name: str, raw: memoryview | None = None) -> Tensor:
         tensor = Tensor(name, dtype_of(proto.data_type), tuple(proto.dims))
         try:
-            tensor.constant = self._contents(proto, _checked(tensor), raw)
+            tensor.constant = self._contents(proto, _check_declaration(tensor), raw)
         except RuleError as error:
             self._report(tensor, error)
         return tensor
@@ -74,7 +74,7 @@ class ConstantReader:
         )
         try:
             if not tensor.damaged:
-                tensor.constant = _sparse(_checked(tensor), values.data, places.data)
+                tensor.constant = _sparse(_check_declaration(tensor), values.data, places.data)
                 self.packed += values.data.nbytes + places.data.nbytes
                 self.unpacked += tensor.size * tensor.type.itemsize
                 check_unpacking(self.packed, self.unpacked, "the model's sparse constants")
@@ -133,7 +133,7 @@ class ConstantReader:
         return self.files[path][offset : offset + length]
 
 
-def _checked(tensor: Tensor) -> Tensor:
+def _check_declaration(tensor: Tensor) -> Tensor:
     if tensor.dtype is None:
         raise RuleError("type", "has no element type that ONNX defines")
     check_axes(tensor.rank, f"constant {quote(tensor.name)}")

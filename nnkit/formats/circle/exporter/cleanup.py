@@ -17,7 +17,7 @@ _TAKE_AN_ACTIVATION = (
 
 
 def needed_for(outputs: Sequence[Tensor], nodes: Sequence[Node]) -> list[Node]:
-    """An operator without outputs is there for its effect, and stays."""
+    """Keep the nodes that the outputs need, and those without outputs, which have an effect."""
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if not node.outputs or not needed.isdisjoint(node.outputs):
@@ -26,22 +26,23 @@ def needed_for(outputs: Sequence[Tensor], nodes: Sequence[Node]) -> list[Node]:
     return kept[::-1]
 
 
-def tidy(graph: Graph) -> Graph:
+def prune_and_fuse(graph: Graph) -> Graph:
+    """Drop unused operators, and fuse activations and biases into the operator before them."""
     kept = needed_for(graph.outputs, graph.nodes)
     reads = Counter([*graph.outputs, *(x for node in kept for x in node.operands)])
     nodes: list[Node] = []
     position: dict[Tensor, int] = {}  # of the node that makes each tensor
 
-    def maker(x: Tensor) -> Node | None:
-        """Of a tensor that has only one reader."""
+    def sole_producer(x: Tensor) -> Node | None:
+        """The node that makes `x`, if `x` has only one reader."""
         return nodes[position[x]] if x in position and reads[x] == 1 else None
 
-    def absorbed(node: Node, x: Tensor) -> bool:
-        """Whether the node that makes `x`, perhaps before a RESHAPE, now does this one's work."""
-        view = first = maker(x)
+    def fuse_into_producer(node: Node, x: Tensor) -> bool:
+        """Try to fuse `node` into the producer of `x`, even past a RESHAPE. True if done."""
+        view = first = sole_producer(x)
         if view is not None and view.op == "RESHAPE":
-            first = maker(view.operands[0])
-        if view is None or first is None or (both := _joined(first, node, x)) is None:
+            first = sole_producer(view.operands[0])
+        if view is None or first is None or (both := _fuse(first, node, x)) is None:
             return False
         if view is not first:
             nodes[position[first.outputs[0]]], both = both, view
@@ -51,13 +52,14 @@ def tidy(graph: Graph) -> Graph:
         return True
 
     for node in kept:
-        if not any(absorbed(node, x) for x in node.operands):
+        if not any(fuse_into_producer(node, x) for x in node.operands):
             position.update(dict.fromkeys(node.outputs, len(nodes)))
             nodes.append(node)
     return replace(graph, nodes=nodes)
 
 
-def _joined(first: Node, second: Node, between: Tensor) -> Node | None:
+def _fuse(first: Node, second: Node, between: Tensor) -> Node | None:
+    """One operator that does the work of both, or None if there is none."""
     if first.op not in _TAKE_AN_ACTIVATION or _ACTIVATION in first.attrs:
         return None
     if second.op in _CLAMPS and first.outputs[0].quant == second.outputs[0].quant:

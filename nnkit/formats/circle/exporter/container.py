@@ -36,7 +36,7 @@ class _Placeholder:
         return builder.EndObject()
 
 
-def _tables(model: Any, sizes: Sequence[int], outside: bool, tflite: bool) -> bytearray:
+def _pack_tables(model: Any, sizes: Sequence[int], outside: bool, tflite: bool) -> bytearray:
     model.version = 3 if tflite else 0
     model.buffers = [_Placeholder(size, outside) for size in sizes]
     builder = flatbuffers.Builder()
@@ -45,11 +45,11 @@ def _tables(model: Any, sizes: Sequence[int], outside: bool, tflite: bool) -> by
 
 
 def lay_out(model: Any, buffers: Sequence[bytes | memoryview], tflite: bool) -> Pieces:
-    """`model` is a ModelT, and `buffers` hold the bytes of its buffers."""
+    """Serialise the ModelT `model`, followed by `buffers`, the contents of its buffers."""
     sizes = [len(data) for data in buffers]
-    head = _tables(model, sizes, False, tflite)
+    head = _pack_tables(model, sizes, False, tflite)
     if outside := len(head) + sum(size + ALIGNMENT + 4 for size in sizes) > MAX_BYTES:
-        head = _tables(model, sizes, True, tflite)
+        head = _pack_tables(model, sizes, True, tflite)
     root, end = bindings.Model.Model.GetRootAs(head, 0), len(head)
     pieces: list[bytes | memoryview] = []
     for index, data in enumerate(buffers):
@@ -70,5 +70,5 @@ def lay_out(model: Any, buffers: Sequence[bytes | memoryview], tflite: bool) -> 
 
 
 def set_code(entry: Any, code: int) -> None:
-    """Runtimes differ in which of an OperatorCodeT's two fields they read."""
+    """Set both of an OperatorCodeT's code fields, since runtimes differ in which they read."""
     entry.builtinCode, entry.deprecatedBuiltinCode = code, min(code, 127)

@@ -21,35 +21,36 @@ _NEED_A_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
-    """None if the model has something that the other format spells differently, or lacks."""
+    """Copy a model with its own operators. None if the other format cannot hold it as it is."""
     if not isinstance(model, StoredModel) or (data := model.data) is None:
         return None
     if tflite == (model.format == "tflite"):
         return Encoded([data])
-    if not all(_travels(node) for graph in model.graphs for node in graph.nodes):
+    if not all(_is_portable_node(node) for graph in model.graphs for node in graph.nodes):
         return None
-    if not all(_is_portable(x) for graph in model.graphs for x in graph.tensors):
+    if not all(_is_portable_tensor(x) for graph in model.graphs for x in graph.tensors):
         return None
     root = bindings.Model.Model.GetRootAs(data, 0)
     try:
         net = bindings.Model.ModelT.InitFromObj(root)
     except (struct.error, ValueError, TypeError, IndexError):  # in a field that no reader needs
         return None
-    if not (_move_codes(net) and _move_tensors(net, root, tflite)):
+    if not (_convert_codes(net) and _convert_tensors(net, root, tflite)):
         return None
-    _move_graphs(net, root, data, tflite)
+    _convert_graphs(net, root, data, tflite)
     note_unknown(model)
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
     return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])
 
 
 def note_unknown(source: Model) -> None:
-    """Say what a file that is written anew loses. No result depends on it."""
+    """Tell the user which unreadable fields a new file loses. No result depends on them."""
     if isinstance(source, StoredModel) and source.unknown:
         note(f"left out, as nnkit cannot read it: {series(source.unknown)}")
 
 
-def _travels(node: Node) -> bool:
+def _is_portable_node(node: Node) -> bool:
+    """Whether the operator means the same in both formats."""
     if UNKNOWN in node.attrs:
         return False
     if node.kind in _NEED_A_BIAS:
@@ -57,7 +58,7 @@ def _travels(node: Node) -> bool:
     return node.attrs.get("weights_format") != "SHUFFLED16x1FLOAT32"
 
 
-def _is_portable(x: Tensor) -> bool:
+def _is_portable_tensor(x: Tensor) -> bool:
     """Whether the formats agree on what the tensor's bytes mean."""
     if isinstance(x.quant, BlockQuantization):
         return x.quant.by_size
@@ -70,8 +71,8 @@ def _contents(buffer: Any, data: memoryview) -> bytes | memoryview:
     return b"" if buffer.data is None else memoryview(buffer.data)
 
 
-def _move_codes(net: Any) -> bool:
-    """Circle's own codes are negative, and TFLite's newest are unknown to it."""
+def _convert_codes(net: Any) -> bool:
+    """Rewrite the operator codes. False if one belongs to only one of the formats."""
     for entry in net.operatorCodes or ():
         code = entry.builtinCode or entry.deprecatedBuiltinCode
         if code < 0 or code not in enum_names("BuiltinOperator"):
@@ -80,8 +81,8 @@ def _move_codes(net: Any) -> bool:
     return True
 
 
-def _move_tensors(net: Any, root: Any, tflite: bool) -> bool:
-    """The formats number some types, and the kinds of quantisation, differently."""
+def _convert_tensors(net: Any, root: Any, tflite: bool) -> bool:
+    """Renumber types and kinds of quantisation. False if the other format lacks a type."""
     for number, graph in enumerate(net.subgraphs):
         for index, tensor in enumerate(graph.tensors or ()):
             tensor.type = type_code(type_label(tensor.type, tflite), not tflite)
@@ -95,7 +96,8 @@ def _move_tensors(net: Any, root: Any, tflite: bool) -> bool:
     return True
 
 
-def _move_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None:
+def _convert_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None:
+    """Reset the subgraph field that the formats use differently, and inline large options."""
     for number, graph in enumerate(net.subgraphs):
         stored = root.Subgraphs(number)
         field = 0 if tflite else stored._tab.Offset(_SUBGRAPH_SLOT_5)

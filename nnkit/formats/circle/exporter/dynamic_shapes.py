@@ -1,7 +1,7 @@
-"""Follow decompositions for sizes that are still open.
+"""Decompose operators whose dimensions are dynamic.
 
-Those listed here only pass most sizes on, or multiply them, and symbolic ones serve for that. Where
-one needs a number after all, the symbol's refusal to be one ends the attempt.
+The decompositions listed here only pass most sizes on, or multiply them, so symbols will do. One
+that needs a number after all raises TypeError, which ends the attempt.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,17 +15,11 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding
 from nnkit.passes.specialize import static_operands
 
-_INDIFFERENT = {
+_TAKE_SYMBOLS = {
     *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "microsoft.MultiHeadAttention"),
-    *(
-        "GroupNormalization",
-        "InstanceNormalization",
-        "microsoft.SkipLayerNormalization",
-        "LRN",
-        "circle.Select",
-    ),
+    *("GroupNormalization", "InstanceNormalization", "microsoft.SkipLayerNormalization", "LRN"),
     *("QuantizeLinear", "DequantizeLinear", "microsoft.MatMulNBits", "ReduceLogSumExp"),
-    *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad"),
+    *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad", "circle.Select"),
 }
 
 
@@ -40,6 +34,7 @@ class _DynamicTensor(Tensor):
 
 
 def with_dynamic_sizes(x: Tensor) -> Tensor:
+    """A view of `x` whose `sizes` may be symbols. `original` undoes it."""
     if x.is_static:
         return x
     view = _DynamicTensor(*(getattr(x, field.name) for field in fields(x)))
@@ -52,6 +47,8 @@ def original(x: Tensor) -> Tensor:
 
 
 class DynamicTracer(Tracer):
+    """Passes nodes on to a writer, and shows their results with dynamic sizes."""
+
     def __init__(self, writer: Tracer) -> None:
         super().__init__(writer.origin)
         self.writer = writer
@@ -73,17 +70,17 @@ class DynamicTracer(Tracer):
         states: Sequence[Tensor],
         sequences: Sequence[Tensor],
     ) -> list[Tensor]:
-        def opened_step(inner: Tracer, *values: Tensor) -> list[Tensor]:
+        def dynamic_step(inner: Tracer, *values: Tensor) -> list[Tensor]:
             return [*map(original, step(DynamicTracer(inner), *map(with_dynamic_sizes, values)))]
 
         operands = [*map(original, states)], [*map(original, sequences)]
-        return [*map(with_dynamic_sizes, self.writer.scan(opened_step, *operands))]
+        return [*map(with_dynamic_sizes, self.writer.scan(dynamic_step, *operands))]
 
 
-def decomposed(writer: Tracer, node: Node) -> list[Tensor]:
-    """Raises Unknown if the decomposition needs a size or a value that is not known."""
+def decompose_dynamic(writer: Tracer, node: Node) -> list[Tensor]:
+    """Write the node's decomposition. Raises Unknown if that needs an unknown size or value."""
     try:
-        if node.op not in _INDIFFERENT:
+        if node.op not in _TAKE_SYMBOLS:
             return decompose(writer, node)
         wide = replace(node, inputs=[x and with_dynamic_sizes(x) for x in node.inputs])
         return [*map(original, decompose(DynamicTracer(writer), wide))]

@@ -1,4 +1,4 @@
-"""A typed core graph as a Circle or TFLite file."""
+"""Export a typed core graph as a Circle or TFLite file."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from nnkit.formats.circle.exporter.variables import (
     assign,
     changing_variables,
     read_state,
-    without_initializers,
+    run_initializers,
 )
 from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.formats.encoded import Encoded
@@ -28,16 +28,16 @@ import_all("nnkit.formats.circle.exporter.ops")
 
 
 def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
-    """Raises Unsupported, with every operator that the format cannot express."""
+    """Export the graph. Raises Unsupported, with every operator that the format cannot express."""
     job = CircleExport(tflite)
     _check_interface(graph, job)
     w = CircleExporter(job)
     given = {x: w.enter(with_fresh_dimensions(x)) for x in graph.inputs if x not in graph.state}
-    graph, first = without_initializers(graph)
+    graph, first = run_initializers(graph)
     values = {**given, **read_state(w, graph, first)}
     last = [graph.state[x] for x in changing_variables(graph)]
-    whole = replace(graph, outputs=[*graph.outputs, *last])
-    results = w.inline(whole, [values[x] for x in graph.inputs])
+    with_state = replace(graph, outputs=[*graph.outputs, *last])
+    results = w.inline(with_state, [values[x] for x in graph.inputs])
     if job.refused:
         raise Unsupported(*by_kind("unsupported", job.refused))
     try:
@@ -58,6 +58,7 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
 
 
 def _check_interface(graph: Graph, job: CircleExport) -> None:
+    """Raise Unsupported if the format cannot hold an input, an output or a variable."""
     faults = []
     # A type stays unknown after an operator that nnkit lacks, which is reported in its turn.
     unknown = [type_name(None)] if any(node.op == "Opaque" for node in graph.walk()) else []

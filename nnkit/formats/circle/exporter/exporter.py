@@ -2,7 +2,7 @@
 
 A rule either writes a builtin operator, or emits simpler core ones, which come back here. An
 operator that no rule takes is decomposed. Attempts that come to nothing leave unused nodes behind,
-which `tidy` drops.
+which `prune_and_fuse` drops.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.exporter import loops, retype, sequences
-from nnkit.formats.circle.exporter.dynamic_shapes import decomposed
+from nnkit.formats.circle.exporter.dynamic_shapes import decompose_dynamic
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel
 from nnkit.formats.circle.exporter.writer import INT32_MAX, CircleWriter, with_fresh_dimensions
 from nnkit.graph.dtypes import FLOAT32, UINT8, Quantization
@@ -30,13 +30,15 @@ class CircleExporter(CircleWriter):
     # The model's graph
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Write a typed graph's nodes. Those that cannot be written are noted in the job."""
+        """Export a typed graph's nodes. Those that cannot be written are noted in the job."""
         new, origin = dict(zip(graph.inputs, arguments, strict=True)), self.origin
         for old in fuse_gelu(graph).nodes:
             self.origin = old.source
             operands = [x and new.get(x, x) for x in old.inputs]
             outputs = [*map(with_fresh_dimensions, old.outputs)]
-            results = self._attempt(Node(old.op, operands, outputs, old.attrs, origin=old.source))
+            results = self._export_or_refuse(
+                Node(old.op, operands, outputs, old.attrs, origin=old.source)
+            )
             for declared, y in zip(old.outputs, results, strict=True):
                 new[declared] = y
                 if y.constant is None:
@@ -44,14 +46,14 @@ class CircleExporter(CircleWriter):
         self.origin = origin
         return [new.get(y, y) for y in graph.outputs]
 
-    def _attempt(self, node: Node) -> list[Tensor]:
+    def _export_or_refuse(self, node: Node) -> list[Tensor]:
         try:
             if any(x.is_container for x in (*node.operands, *node.outputs)):
-                return sequences.follow(self, node)
+                return sequences.export_sequence_node(self, node)
             if node.op == "Opaque":
                 raise NotSupported(node.attrs["reason"] or "is not supported")
             pairs = zip(self.place(node), node.outputs, strict=True)
-            return [self._as_declared(y, declared) for y, declared in pairs]
+            return [self._match_declaration(y, declared) for y, declared in pairs]
         except Unknown:
             reason = (
                 f"can be written as {self.job.format} only with fixed sizes and constant settings"
@@ -63,7 +65,8 @@ class CircleExporter(CircleWriter):
         self.job.refused.setdefault(node.source, reason)
         return [self.enter(y) for y in node.outputs]
 
-    def _as_declared(self, y: Tensor, declared: Tensor) -> Tensor:
+    def _match_declaration(self, y: Tensor, declared: Tensor) -> Tensor:
+        """Give a result the quantisation and the known sizes of the graph's own tensor."""
         if y.quant != declared.quant:
             return self.copy(y, replace(y, quant=declared.quant))
         if y in self.live and declared.shape is not None and not y.is_static:
@@ -77,7 +80,7 @@ class CircleExporter(CircleWriter):
     def emit(
         self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
     ) -> list[Tensor]:
-        """Moved values keep their scale, and computed ones take that of the node being spelled."""
+        """Export a new core node. Moved values keep their scale, and others take `self.node`'s."""
         operator, scaled = OPERATORS[op], [x for x in inputs if x and x.quant]
         if not scaled or operator.kind == "exact":
             return super().emit(op, inputs, attrs, count)
@@ -95,11 +98,12 @@ class CircleExporter(CircleWriter):
         return self.place(Node(op, list(inputs), outputs, attrs, origin=self.origin))
 
     def place(self, node: Node) -> list[Tensor]:
+        """Fold the node or export it, in another type if there is no kernel for its own."""
         if all(y.constant is not None for y in node.outputs):
             return node.outputs
         if all(map(_is_empty, node.outputs)):
-            return [*map(_known_if_empty, node.outputs)]
-        node = replace(node, inputs=[x and _known_if_empty(x) for x in node.inputs])
+            return [*map(_fold_if_empty, node.outputs)]
+        node = replace(node, inputs=[x and _fold_if_empty(x) for x in node.inputs])
         tensors = (*node.operands, *node.outputs)
         quantized = any(x.quant for x in tensors) and OPERATORS[node.op].kind != "exact"
         only_moves = OPERATORS[node.op].kind == "moves" and node.op != "Concat"
@@ -111,13 +115,14 @@ class CircleExporter(CircleWriter):
             return self.export_node(node)
         except NoKernel as lack:
             if not quantized:
-                return retype.in_another_type(self, node, lack.dtype)
+                return retype.export_in_another_type(self, node, lack.dtype)
         if any(x.quant and x.dtype == UINT8 for x in tensors):
             with suppress(NoKernel):
-                return retype.as_signed(self, node, self.export_node)
-        return retype.as_real(self, node)
+                return retype.export_as_int8(self, node, self.export_node)
+        return retype.export_as_float(self, node)
 
     def export_node(self, node: Node) -> list[Tensor]:
+        """Apply the node's rule, or else its decomposition."""
         outer, self.node = self.node, node
         try:
             if node.op in RULES:
@@ -132,13 +137,13 @@ class CircleExporter(CircleWriter):
                 raise NotSupported(f"has no {self.job.format} form")
             if operator.kind == "exact":
                 stored = [x.stored() if x and x.constant else x for x in node.inputs]
-                return decomposed(self, replace(node, inputs=stored))
-            return decomposed(self, node)
+                return decompose_dynamic(self, replace(node, inputs=stored))
+            return decompose_dynamic(self, node)
         finally:
             self.node = outer
 
     def _fold(self, node: Node) -> list[Tensor]:
-        """Widened float16 weights are remembered as such, however they are rearranged."""
+        """Compute a constant node now. Widened float16 weights are remembered as such."""
         inputs, outputs = [x and x.stored() for x in node.inputs], node.outputs
         found = fold(replace(node, inputs=inputs, outputs=[y.stored() for y in outputs]))
         results = [replace(y, quant=like.quant) for y, like in zip(found, outputs, strict=True)]
@@ -163,15 +168,15 @@ def _is_empty(x: Tensor) -> bool:
     return x.is_static and not x.size and x.dtype is not None
 
 
-def _known_if_empty(x: Tensor) -> Tensor:
-    """Many kernels fail on a tensor without elements, so such nodes are folded away."""
+def _fold_if_empty(x: Tensor) -> Tensor:
+    """Make a tensor without elements a constant, since many kernels fail on one."""
     if x.constant is not None or not _is_empty(x):
         return x
     return replace(Tensor.of(np.empty(x.sizes, x.type)), quant=x.quant)
 
 
 def _moved_scales(op: str, x: Tensor, inputs: Sequence[Any], y: Tensor) -> Quantization | None:
-    """Weights with a scale for each channel are transposed, and given more axes."""
+    """The quantisation of `y`, which `op` moved from `x`: per-channel scales follow their axis."""
     if x.quant is None or not x.quant.per_channel:
         return x.quant
     if op == "Transpose":

@@ -80,6 +80,7 @@ def _blocks_of(node: Node) -> BlockQuantization | None:
 
 
 def has_kernel(node: Node) -> bool:
+    """Whether LiteRT can run this builtin node with its types and scales."""
     if node.op not in _TYPES or _blocks_of(node):
         return True
     x, y = data_of(node), node.outputs[0]
@@ -105,11 +106,12 @@ def is_shifted_int16(x: Tensor) -> bool:
 
 
 def _shifts_int16(x: Tensor, y: Tensor) -> bool:
-    """An int16 tensor may have a zero point only on its way from floats, or to or from bytes."""
+    """Whether int16 has a zero point, which it may only from floats, or to or from 8 bits."""
     return x.dtype == INT16 and y.type.itemsize > 1 and any(map(is_shifted_int16, (x, y)))
 
 
 def _fits_scales(node: Node, x: Tensor, y: Tensor) -> bool:
+    """Whether the kernel of an operator without weights takes these scales and zero points."""
     numbers = [t for t in (*node.operands, y) if t.quant or t.type.kind == "f"]
     if not all(t.quant and not t.quant.per_channel and t.dtype == x.dtype for t in numbers):
         return False
@@ -125,7 +127,7 @@ def _fits_scales(node: Node, x: Tensor, y: Tensor) -> bool:
 
 
 def _fits_layer(node: Node, x: Tensor, y: Tensor) -> bool:
-    """int8 weights are symmetric, and uint8 ones have one scale. A float input makes a hybrid."""
+    """Whether the kernel takes these weights: symmetric int8, or uint8 with one scale."""
     weights, bias = node.operands[1], node.inputs[-1]
     if weights.quant is None or x.dtype != y.dtype or bool(x.quant) != bool(y.quant):
         return False

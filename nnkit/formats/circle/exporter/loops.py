@@ -1,4 +1,4 @@
-"""Loops as WHILE. What a traced body reads from outside is passed round unchanged."""
+"""Export loops as WHILE. What a body reads from outside is passed round unchanged."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,15 +15,16 @@ Step = Callable[..., Sequence[Tensor]]
 MAX_UNROLLED = 8  # steps
 
 
-def _open(x: Tensor) -> Tensor:
+def _loop_value(x: Tensor) -> Tensor:
+    """A nameless tensor like `x`, of which no values are known."""
     return replace(with_fresh_dimensions(x), name="", symbols=None)
 
 
-def repeat(
+def write_while(
     w: CircleWriter,
     start: Sequence[Tensor],
     likes: Sequence[Tensor],
-    going: Callable[..., Tensor],
+    condition_of: Callable[..., Tensor],
     step: Step,
     height: Dim,
 ) -> list[Tensor]:
@@ -34,7 +35,7 @@ def repeat(
     """
     start, likes = [Tensor.of(0, INT32), *start], [Tensor("", INT32, ()), *likes]
     body = type(w)(w.job, w)
-    inputs = [body.enter(_open(x)) for x in likes]
+    inputs = [body.enter(_loop_value(x)) for x in likes]
     results = step(body, *inputs)
     outputs = [body.op("Add", inputs[0], body.like(1, inputs[0])), *results[: len(start) - 1]]
     items = results[len(start) - 1 :]
@@ -49,20 +50,20 @@ def repeat(
         start.append(replace(Tensor.of([], item.dtype), quant=item.quant))
         start.append(w.vector([0, *(dim if isinstance(dim, int) else 0 for dim in item.dims)]))
     test = type(w)(w.job, w)
-    tested = [test.enter(_open(x)) for x in inputs]
-    condition = test.finish(tested, [going(test, *tested[: len(likes)])])
+    tested = [test.enter(_loop_value(x)) for x in inputs]
+    condition = test.finish(tested, [condition_of(test, *tested[: len(likes)])])
     graph = body.finish(inputs, outputs)
     shared = list(dict.fromkeys([*graph.captures(), *condition.captures()]))
     found = w.write_all(
         "WHILE",
         [*start, *shared],
-        [_open(x) for x in (*inputs, *shared)],
+        [_loop_value(x) for x in (*inputs, *shared)],
         cond_subgraph_index=replace(condition, inputs=[*tested, *shared]),
         body_subgraph_index=Graph([*inputs, *shared], [*graph.outputs, *shared], graph.nodes),
     )
     stacked = []
     for number, item in enumerate(items):
-        like = replace(_open(item), shape=(height, *_open(item).dims))
+        like = replace(_loop_value(item), shape=(height, *_loop_value(item).dims))
         stacked.append(w.write("RESHAPE", found[len(likes) + 2 * number :][:2], like))
     return [*found[1 : len(likes)], *stacked]
 
@@ -70,7 +71,7 @@ def repeat(
 def scan(
     w: CircleWriter, step: Step, states: Sequence[Tensor], sequences: Sequence[Tensor]
 ) -> list[Tensor]:
-    """As `Tracer.scan`. A few steps are written out one by one."""
+    """Export `Tracer.scan` as a WHILE, or unrolled if it has few steps."""
     steps = sequences[0].dims[0]
 
     def advance(inner: CircleWriter, index: Tensor, *values: Tensor) -> Sequence[Tensor]:
@@ -85,4 +86,4 @@ def scan(
             rows.append(results[len(states) :])
         return [*states, *(w.op("Stack", *column) for column in zip(*rows, strict=True))]
     limit = w.reshape(w.vector([steps]), [])
-    return repeat(w, states, states, lambda t, i, *_: t.op("Less", i, limit), advance, steps)
+    return write_while(w, states, states, lambda t, i, *_: t.op("Less", i, limit), advance, steps)

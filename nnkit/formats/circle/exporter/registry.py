@@ -1,4 +1,4 @@
-"""What writing a model aims at, and the table of rules that choose builtin operators."""
+"""The table of rules that choose builtin operators, and the state of one export."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

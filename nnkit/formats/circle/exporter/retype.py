@@ -1,4 +1,4 @@
-"""Spell a node in another element type, where there is no kernel for its own."""
+"""Export a node in another element type, where there is no kernel for its own."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,8 @@ _WIDER = {
 _NARROWER = {"float64": FLOAT32, "int64": INT32, "int32": FLOAT32}
 
 
-def in_another_type(w: CircleWriter, node: Node, lacking: DType) -> list[Tensor]:
+def export_in_another_type(w: CircleWriter, node: Node, lacking: DType) -> list[Tensor]:
+    """Export the node between casts: to a wider type, or else with a note to a narrower one."""
     name = type_name(lacking)
     to = _WIDER.get(name, _NARROWER.get(name))
     signature = OPERATORS[node.op].signature
@@ -43,7 +44,7 @@ def in_another_type(w: CircleWriter, node: Node, lacking: DType) -> list[Tensor]
     return [w.cast(y, like.type) for y, like in zip(results, node.outputs, strict=True)]
 
 
-def _signed(x: Tensor) -> Tensor:
+def _as_int8(x: Tensor) -> Tensor:
     """A uint8 tensor's real values, as int8."""
     if x.quant is None or x.dtype != UINT8:
         return x
@@ -53,21 +54,24 @@ def _signed(x: Tensor) -> Tensor:
     return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
 
 
-def as_signed(w: CircleWriter, node: Node, export: Callable[[Node], list[Tensor]]) -> list[Tensor]:
-    """More kernels take int8 than uint8, and the change loses nothing."""
+def export_as_int8(
+    w: CircleWriter, node: Node, export: Callable[[Node], list[Tensor]]
+) -> list[Tensor]:
+    """Export a uint8 node as int8, which more kernels take. The change loses nothing."""
 
     def signed(x: Tensor) -> Tensor:
-        new = _signed(x)
+        new = _as_int8(x)
         return new if new.constant is not None else w.signed.get(x) or w.requantize(x, new)
 
     operands = [x and signed(x) for x in node.inputs]
-    found = export(replace(node, inputs=operands, outputs=[*map(_signed, node.outputs)]))
+    found = export(replace(node, inputs=operands, outputs=[*map(_as_int8, node.outputs)]))
     results = [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
     w.signed.update(zip(results, found, strict=True))
     return results
 
 
-def as_real(w: CircleWriter, node: Node) -> list[Tensor]:
-    operands = [x and w.real_values(x) for x in node.inputs]
+def export_as_float(w: CircleWriter, node: Node) -> list[Tensor]:
+    """Export a quantised node in float32, between DEQUANTIZE and QUANTIZE."""
+    operands = [x and w.dequantize(x) for x in node.inputs]
     results = w.emit(node.op, operands, node.attrs, len(node.outputs))
     return [w.requantize(y, like) for y, like in zip(results, node.outputs, strict=True)]

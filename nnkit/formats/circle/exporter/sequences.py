@@ -1,4 +1,4 @@
-"""Sequences, which the formats lack. Those of a known length are followed while writing."""
+"""Export sequences, which the formats lack, by following those of a known length."""
 
 from dataclasses import replace
 
@@ -9,9 +9,9 @@ from nnkit.ops.tensor.sequence import part_lengths
 from nnkit.support.errors import NotSupported
 
 
-def follow(t: Tracer, node: Node) -> list[Tensor]:
-    """A sequence is a constant list of tensors, which need not be constants themselves."""
-    first, second, third = (*node.inputs, None, None, None)[:3]
+def export_sequence_node(t: Tracer, node: Node) -> list[Tensor]:
+    """Apply a sequence operator to a constant list of tensors, which may be computed ones."""
+    first, second, third = node.input(0), node.input(1), node.input(2)
     dtype, attrs = node.outputs[0].dtype, node.attrs
     if node.op in ("SequenceEmpty", "SequenceConstruct"):
         return [Tensor.sequence(node.operands, dtype)]

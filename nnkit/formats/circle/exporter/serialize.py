@@ -1,4 +1,4 @@
-"""Graphs of builtin operators as the schema's tables."""
+"""Serialise graphs of builtin operators as the schema's tables."""
 
 import itertools
 import re
@@ -40,7 +40,7 @@ def _codes(enum: str) -> dict[str, int]:
 
 @cache
 def _options_table(name: str) -> str:
-    """onert reads an operator's table even where that has no fields."""
+    """The name of a builtin's options table. onert reads it even where it has no fields."""
     alike = {table.upper(): table for table in _codes("BuiltinOptions")}
     named = alike.get(name.replace("_", "") + "OPTIONS", "")
     return BUILTINS[name].options or _EMPTY_OPTIONS.get(name, named)
@@ -85,6 +85,8 @@ def _with_parameters(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
 
 
 class _Tables:
+    """Builds the bindings' objects for the graphs, and collects their buffers and codes."""
+
     def __init__(self, main: Graph, tflite: bool) -> None:
         self.graphs, self.is_circle = [main], not tflite
         self.buffers: list[bytes | memoryview] = [b""]
@@ -188,7 +190,9 @@ class _Tables:
         return re.sub("_(.)", lambda found: found[1].upper(), name), value
 
 
-def _named(tensors: Sequence[Tensor], indices: Sequence[int], names: Mapping[str, str]) -> Any:
+def _tensor_maps(
+    tensors: Sequence[Tensor], indices: Sequence[int], names: Mapping[str, str]
+) -> Any:
     found = {names.get(x.name, x.name): i for x, i in zip(tensors, indices, strict=True)}
     return [_new("TensorMap", name=name, tensorIndex=index) for name, index in found.items()]
 
@@ -196,13 +200,13 @@ def _named(tensors: Sequence[Tensor], indices: Sequence[int], names: Mapping[str
 def pack(
     main: Graph, key: str, names: Mapping[str, str], metadata: Mapping[str, bytes], tflite: bool
 ) -> Pieces:
-    """`key` names the signature, and `names` are its words for tensors, where they differ."""
+    """Serialise a model. `key` names its signature, and `names` maps tensors to names in that."""
     tables = _Tables(main, tflite)
     subgraphs = [tables.subgraph(graph) for graph in tables.graphs]  # which grows meanwhile
     signature = _new(
         "SignatureDef",
-        inputs=_named(main.inputs, subgraphs[0].inputs, names),
-        outputs=_named(main.outputs, subgraphs[0].outputs, names),
+        inputs=_tensor_maps(main.inputs, subgraphs[0].inputs, names),
+        outputs=_tensor_maps(main.outputs, subgraphs[0].outputs, names),
         signatureKey=key,
     )
     model = _new(

@@ -14,15 +14,15 @@ from nnkit.support.errors import RuleError, Unsupported
 from nnkit.support.text import quote
 
 
-def without_initializers(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
-    """Run the source's CALL_ONCE operators now. Gives the rest, and its variables' first values.
+def run_initializers(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """Run the source's CALL_ONCE operators now. Returns the rest, and the variables' values.
 
     A variable that nothing sets and that has no fixed shape has no first value.
     """
     first = {x: Tensor.of(initial_value(x)) for x in graph.state if x.is_static}
     for node in graph.nodes:
         if _runs_once(node, graph) and _runs_first(node, graph):
-            graph = _after(node, graph, first)
+            graph = _run_initializer(node, graph, first)
     return graph, first
 
 
@@ -43,8 +43,8 @@ def _runs_first(node: Node, graph: Graph) -> bool:
     return set(node.operands) <= graph.state.keys() - {*others, *graph.outputs}
 
 
-def _after(node: Node, graph: Graph, first: dict[Tensor, Tensor]) -> Graph:
-    """The graph whose variables are the initialiser's results. Their values join `first`."""
+def _run_initializer(node: Node, graph: Graph, first: dict[Tensor, Tensor]) -> Graph:
+    """Add the initialiser's results to `first`, and return the graph with them as variables."""
     try:
         values = evaluate(
             node, [first.get(x) or Tensor.of(initial_value(x)) for x in node.operands]
@@ -87,7 +87,7 @@ def read_state(
 
 
 def changing_variables(graph: Graph) -> list[Tensor]:
-    """In the order of the numbers that name them in the file."""
+    """The variables that a call changes, in the order of their numbers in the file."""
     return [x for x, value in graph.state.items() if value is not x]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter.cleanup import needed_for, tidy
+from nnkit.formats.circle.exporter.cleanup import needed_for, prune_and_fuse
 from nnkit.formats.circle.exporter.litert_support import (
     SCHEMA_TYPES,
     data_of,
@@ -33,7 +33,7 @@ MAX_NEW_SHAPE = 8  # axes in RESHAPE's option; LiteRT refuses a file with more
 
 
 def with_fresh_dimensions(x: Tensor) -> Tensor:
-    """A new tensor like `x`. Exporters misuse symbols, so each open size gets one of its own."""
+    """A new tensor like `x`. Files misuse symbols, so each dynamic dimension gets its own."""
     shape = x.shape and tuple(dim if isinstance(dim, int) else unknown() for dim in x.shape)
     return replace(x, shape=shape, constant=None, variable=False)
 
@@ -44,14 +44,14 @@ class CircleWriter(Tracer):
     def __init__(self, job: CircleExport, outer: CircleWriter | None = None) -> None:
         super().__init__(outer.origin if outer else None)
         self.job = job
-        self.node = Node("", [], [])  # the one being spelled
+        self.node = Node("", [], [])  # the one being exported
         self.live: set[Tensor] = set(outer.live if outer else ())  # those that exist at run time
         self.seen: dict[Dim, tuple[Tensor, int]] = dict(outer.seen if outer else {})
         self.signed: dict[Tensor, Tensor] = {}  # a uint8 tensor: its int8 form
         self._made: dict[object, Tensor] = {}
 
     def enter(self, x: Tensor) -> Tensor:
-        """Note that `x` exists, and that its open sizes can be read from it."""
+        """Note that `x` exists at run time, so that its dynamic dimensions can be read from it."""
         self.live.add(x)
         for axis, dim in enumerate(x.shape or ()):
             if isinstance(dim, Symbolic):
@@ -59,14 +59,14 @@ class CircleWriter(Tracer):
         return x
 
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
-        """Runtimes want each output to be a tensor of its own, which some operator makes."""
+        """Build the graph. Runtimes want each output to be its own tensor, made by an operator."""
         free, ends = {y for node in self.nodes for y in node.outputs}, []
         if not self.job.tflite:  # onert may reuse the memory of an output that is also read
             free -= {x for node in needed_for(outputs, self.nodes) for x in node.operands}
         for y in outputs:
             ends.append(y if y in free else self.copy(y, y))
             free.discard(y)
-        return tidy(Graph([*inputs], ends, self.nodes))
+        return prune_and_fuse(Graph([*inputs], ends, self.nodes))
 
     # Builtin nodes
 
@@ -82,14 +82,14 @@ class CircleWriter(Tracer):
         if op in ("ADD", "SUB"):
             options["pot_scale_int16"] = self.node.attrs.get("pot_scale_int16", False)
         outputs = [replace(y, name="", constant=None) for y in likes]
-        node = Node(op, [x and self._at_run_time(x) for x in inputs], outputs, options)
+        node = Node(op, [x and self._materialize(x) for x in inputs], outputs, options)
         if not has_kernel(node):
             raise NoKernel(data_of(node).type)
         self.nodes.append(node)
         return [self.enter(y) for y in outputs]
 
     def _has_type(self, x: Tensor) -> bool:
-        """Only block-quantised weights are written in the types that few kernels take."""
+        """Whether the format has the tensor's type. The rare ones are only for quantised blocks."""
         if isinstance(x.quant, BlockQuantization):
             return type_code(x.type.name.upper(), not self.job.tflite) is not None
         return x.kind == "RESOURCE" or type_name(x.type) in SCHEMA_TYPES
@@ -97,56 +97,56 @@ class CircleWriter(Tracer):
     def write(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **options: Any) -> Tensor:
         return self.write_all(op, inputs, [y], **options)[0]
 
-    def avoids(self, x: Tensor) -> bool:
+    def needs_onert_form(self, x: Tensor) -> bool:
         """Whether to do without a builtin operator that onert lacks: for floats, in Circle."""
         return not self.job.tflite and x.dtype == FLOAT32
 
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
-        """The same elements in a new tensor."""
+        """Copy the elements into a new tensor, with a RESHAPE."""
         sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)
         if sizes.constant and 0 < sizes.size <= MAX_NEW_SHAPE:
             return self.write("RESHAPE", [x, sizes], like, new_shape=tuple(sizes.ints()))
         return self.write("RESHAPE", [x, sizes], like)
 
     def requantize(self, x: Tensor, like: Tensor) -> Tensor:
-        """The real values of `x`, stored as `like` stores them."""
+        """Convert the real values of `x` to the type and quantisation of `like`."""
         if x.quant == like.quant and x.dtype == like.dtype:
             return x
         y = Tensor("", like.dtype, x.shape, like.quant)
         if is_shifted_int16(x) and not like.quant:
-            return self.cast(self._real_by_arithmetic(x), like.type)
+            return self.cast(self._dequantize_by_arithmetic(x), like.type)
         try:
             if like.quant:
                 return self.write("QUANTIZE", [x if x.quant else self.cast(x, FLOAT32)], y)
             real = self.write("DEQUANTIZE", [x], replace(y, dtype=FLOAT32)) if x.quant else x
         except NoKernel:
             if x.quant and like.quant:
-                return self.requantize(self.real_values(x), like)
+                return self.requantize(self.dequantize(x), like)
             lacking = type_name((x if x.quant else like).dtype)
             raise NotSupported(f"has no {self.job.format} kernel for quantised {lacking}") from None
         return self.cast(real, like.type)
 
-    def real_values(self, x: Tensor) -> Tensor:
-        """A quantised tensor in float32. Biases, which DEQUANTIZE does not take, are worked out."""
+    def dequantize(self, x: Tensor) -> Tensor:
+        """Convert a quantised tensor to float32. Constants that DEQUANTIZE refuses are folded."""
         if x.quant is None:
             return x
         if x.constant is None or x.type.name in ("int4", "int8"):
             return self.requantize(x, Tensor("", FLOAT32))
         return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32)
 
-    def _real_by_arithmetic(self, x: Tensor) -> Tensor:
-        """The same, where DEQUANTIZE does not take the zero point: it only widens the integers."""
+    def _dequantize_by_arithmetic(self, x: Tensor) -> Tensor:
+        """Dequantise where DEQUANTIZE does not take the zero point, and so only widens."""
         params = QuantParams.of(x)
         if x.constant is not None:
             return Tensor.of(params.real(x.data), FLOAT32)
-        whole = self.copy(x, replace(x, quant=UNIT_SCALE))
+        integers = self.copy(x, replace(x, quant=UNIT_SCALE))
         rank = x.rank if params.quant.per_channel else 0
         zero = np.reshape(params.quant.zero_point, params.step(rank).shape)
-        steps = self.op("Sub", self.real_values(whole), Tensor.of(zero, FLOAT32))
+        steps = self.op("Sub", self.dequantize(integers), Tensor.of(zero, FLOAT32))
         return self.op("Mul", steps, Tensor.of(params.step(rank), FLOAT32))
 
-    def _at_run_time(self, x: Tensor) -> Tensor:
-        """Compact weights are widened where they are used, and symbolic values are computed."""
+    def _materialize(self, x: Tensor) -> Tensor:
+        """Emit what makes `x` at run time, if it is a compact weight or a symbolic value."""
         compact = x in self.job.compact and x.size > 1
         if not compact and (x.symbols is None or x in self.live):
             return x
@@ -162,11 +162,13 @@ class CircleWriter(Tracer):
     # Sizes and indices, which are int32
 
     def int32(self, x: Tensor) -> Tensor:
+        """Convert to int32. A constant is clamped to its range."""
         if x.constant is not None:
             return Tensor.of(x.data.astype(np.int64).clip(-INT32_MAX, INT32_MAX), INT32)
         return self.cast(x, INT32)
 
     def sizes_of(self, x: Tensor) -> Tensor:
+        """The tensor's shape as an int32 vector."""
         if x.is_static:
             return Tensor.of(x.sizes, INT32)
         if ("sizes", x) not in self._made:
@@ -181,7 +183,7 @@ class CircleWriter(Tracer):
         return self.op("Concat", *map(self._size, dims), axis=0)
 
     def shape_operand(self, dims: Shape) -> Tensor:
-        """RESHAPE works out one open size for itself."""
+        """A shape for RESHAPE, with -1 where only one dimension is dynamic."""
         if sum(isinstance(dim, Symbolic) for dim in dims) == 1 and 0 not in dims:
             return self.vector([dim if isinstance(dim, int) else -1 for dim in dims])
         return self.vector(dims)

@@ -41,7 +41,7 @@ _MEDIAPIPE = {
 
 
 def describe_custom(node: Node) -> Description:
-    """Of an operator that nnkit does not know: a custom one, or a builtin of a later schema."""
+    """Describe an operator that nnkit does not know: a custom one, or a later schema's builtin."""
     if node.op in _COMPILED:
         return _COMPILED[node.op]
     if node.op.startswith("Flex"):

@@ -1,4 +1,4 @@
-"""Lower Circle and TFLite operators, by the rows of `table.BUILTINS`."""
+"""Import Circle and TFLite operators, by the rows of `registry.BUILTINS`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,17 +49,17 @@ _TAKE_BLOCKS = {"FULLY_CONNECTED": 1, "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
 class CircleImporter(Importer):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.callers = [model.graph]  # the graphs being lowered, outermost first
+        self.callers = [model.graph]  # the graphs being imported, outermost first
         self.called = 0  # how many operators of subgraphs have been
         self.handles: dict[Tensor, str] = {}  # the resource that each handle in scope names
-        self._current: list[Node] = []  # the operators being lowered, outermost first
+        self._current: list[Node] = []  # the operators being imported, outermost first
         self._resources: dict[str, Tensor] = {}
         self._lost_effects: dict[Node, str] = {}  # unsupported operators that may change state
         if len(model.graphs) > 1:
             _check_inlining(model)
 
     def main(self) -> Graph:
-        """The variables of subgraphs and resources are state too."""
+        """Import the main graph. The variables of subgraphs and resources are state too."""
         graph = super().main()
         for variable in dict.fromkeys([*graph.captures(), *self.state]):
             if variable.variable and variable not in graph.state:
@@ -78,6 +78,7 @@ class CircleImporter(Importer):
         return self._resources.setdefault(name, Tensor(name, like.dtype, like.shape, variable=True))
 
     def latest(self, tensor: Tensor) -> Tensor:
+        """A variable's current value, or any other tensor itself."""
         return self.state.get(tensor, tensor)
 
     def update(self, variable: Tensor, value: Tensor) -> None:
@@ -88,7 +89,7 @@ class CircleImporter(Importer):
 
     @property
     def node(self) -> Node:
-        """The operator being lowered, with the scales that it computes with."""
+        """The operator being imported, with the scales that it computes with."""
         return self._current[-1]
 
     @property
@@ -223,7 +224,7 @@ def unsupported_hint(node: Node) -> str:
 
 
 def _row_for(node: Node) -> Builtin:
-    """Raises NotSupported unless nnkit knows the operator, and can read all that it depends on."""
+    """The operator's row. Raises NotSupported unless nnkit can read all that it depends on."""
     if is_unknown_operator(node):
         raise NotSupported(describe_custom(node).summary)
     if (row := BUILTINS.get(node.kind)) is None:
@@ -244,6 +245,7 @@ def _calls_subgraphs(row: Builtin) -> bool:
 
 
 def _operands(node: Node, row: Builtin) -> list[Tensor | None]:
+    """Check the number of operands, and return one for each role."""
     node.roles = row.role_names
     check_count(len(node.inputs), *row.input_counts, "input")
     check_count(len(node.outputs), row.outputs or 0, row.outputs, "output")
@@ -255,7 +257,7 @@ def _operands(node: Node, row: Builtin) -> list[Tensor | None]:
 
 
 def _options(node: Node, row: Builtin) -> dict[str, Any]:
-    """A missing table means the schema's defaults, as it does to the runtimes."""
+    """The node's options over the schema's defaults, which runtimes use if the table is missing."""
     options = {name: value for name, value in node.attrs.items() if name != INTERMEDIATES}
     found = options.pop(OPTIONS_TABLE, row.options)
     if found != row.options:
@@ -266,7 +268,7 @@ def _options(node: Node, row: Builtin) -> dict[str, Any]:
 
 
 def _check_inlining(model: Model) -> None:
-    """Refuse subgraph calls that multiply past the limit, before any is lowered."""
+    """Refuse subgraph calls that multiply past the limit, before any is imported."""
 
     def callees(graph: Graph) -> Iterator[Graph]:
         for node in graph.nodes:

@@ -1,4 +1,4 @@
-"""The table that says what each Circle operator takes, and what it means in the core vocabulary."""
+"""The table that says what each Circle operator takes, and which core operators it becomes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -43,6 +43,8 @@ BUILTINS: dict[str, Builtin] = {}  # by Node.kind
 
 
 def builtin(name: str, roles: str, options: str = "", outputs: int | None = 1) -> Callable[[S], S]:
+    """Register the decorated function as the import of an operator. `Builtin` explains the rest."""
+
     def register(translate: S) -> S:
         BUILTINS[name] = Builtin(tuple(roles.split()), options, translate, outputs)
         return translate
@@ -51,7 +53,7 @@ def builtin(name: str, roles: str, options: str = "", outputs: int | None = 1) -
 
 
 def same_as(name: str, core: str, roles: str, options: str = "", **attrs: Any) -> None:
-    """An operator that is a core one with the same operands and these fixed attributes."""
+    """Register an operator that is a core one, with the same operands and these attributes."""
 
     def translate(e: Any, *operands: Tensor | None) -> Any:
         passed_on = OPERATORS[core].quantized_attrs.keys() & e.node.attrs.keys()

@@ -24,8 +24,8 @@ _ON_STORED_VALUES = """MAXIMUM MINIMUM MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINE
     RESIZE_NEAREST_NEIGHBOR"""
 _ROUND_STORED_VALUES = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 _RECURRENT = ("LSTM", "RNN", "SVDF", "GRU")  # the endings of their names
-_PRODUCTS = {*LAYERS.split(), "BATCH_MATMUL"}
-_WEIGHTS_AT = {**dict.fromkeys(_PRODUCTS, 1), "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
+_MATMULS = {*LAYERS.split(), "BATCH_MATMUL"}
+_WEIGHTS_AT = {**dict.fromkeys(_MATMULS, 1), "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
 _READ_WIDE_SCALES = {*_WEIGHTS_AT, "QUANTIZE"}
 _NEED_ZERO = ("PAD", "PADV2", "SPACE_TO_BATCH_ND", "ZEROS_LIKE", "HARD_SWISH")  # as a stored value
 _PASS_TENSORS_ON = ("IF", "WHILE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE", "ASSIGN_VARIABLE")
@@ -56,7 +56,7 @@ def replacements(node: Node) -> Replacements:
 
 
 def _for_stored_values(node: Node, data: list[Tensor]) -> Replacements:
-    """A pool, a resize or an extreme takes its output's scale for all of its tensors.
+    """Give all tensors of a pool, a resize, MAXIMUM or MINIMUM the output's scale.
 
     Plain integers get the scale 1 where the quantised form says how they are rounded.
     """
@@ -73,7 +73,7 @@ def _for_stored_values(node: Node, data: list[Tensor]) -> Replacements:
 
 
 def _for_bias(node: Node) -> Replacements:
-    """A bias counts in the product of the other two scales, whatever it says of itself."""
+    """Give a bias the product of the other two scales, which kernels use whatever it states."""
     if node.kind not in LAYERS.split():
         return {}
     pairs, bias = list(bias_scales(node)), layer_operands(node)[2]
@@ -111,12 +111,12 @@ def tolerates(node: Node, x: Tensor) -> bool:
 
 
 def check_zero_points(node: Node) -> None:
-    """Refuse those beyond their type's range where the integer arithmetic has no room for them."""
+    """Refuse a zero point beyond its type's range, where the arithmetic has no room for it."""
     tensors = (*node.operands, *node.outputs)
     odd = [x for x in tensors if x.quant and not _has_zero_points_in_range(x)]
     if not odd or (node.kind in _MOVE_VALUES.split() and node.kind not in _NEED_ZERO):
         return
-    sums_products = node.kind in _PRODUCTS or node.kind.endswith(_RECURRENT)
+    sums_products = node.kind in _MATMULS or node.kind.endswith(_RECURRENT)
     for x in odd:
         if x.quant and tolerates(node, x):
             is_near = max(map(abs, x.quant.zero_point)) <= MAX_BYTE_ZERO_POINT

@@ -1,6 +1,6 @@
 """Subgraphs, and the variables and resource handles that pass in and out of them.
 
-Handles are followed while lowering, so none is left to exist at run time. A variable that a
+Handles are followed while importing, so none is left to exist at run time. A variable that a
 subgraph touches becomes one more of its inputs and outputs.
 """
 
@@ -17,14 +17,14 @@ from nnkit.support.limits import MAX_NESTING, check_operators, too_deep
 from nnkit.support.text import count, quote
 
 
-def plain(tensors: Sequence[Tensor]) -> list[Tensor]:
+def without_handles(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors that hold data, without the handles."""
     return [x for x in tensors if x.kind != "RESOURCE"]
 
 
 @dataclass(frozen=True)
 class Callee:
-    """A lowered subgraph. It reads a variable as that tensor itself."""
+    """An imported subgraph. It reads a variable as that tensor itself."""
 
     graph: Graph
     written: dict[Tensor, Tensor]  # variable: its value at the end
@@ -40,7 +40,7 @@ class Callee:
         return Graph([*self.graph.inputs, *taken], outputs, self.graph.nodes).pruned()
 
 
-def touched(*callees: Callee) -> tuple[list[Tensor], list[Tensor]]:
+def variables_used(*callees: Callee) -> tuple[list[Tensor], list[Tensor]]:
     """The variables that any of them reads or writes, and those that any writes."""
     written = dict.fromkeys(x for callee in callees for x in callee.written)
     read = dict.fromkeys(x for callee in callees for x in callee.variables)
@@ -70,7 +70,7 @@ def subgraph_at(e: CircleImporter, index: int) -> Graph:
 def import_callee(
     e: CircleImporter, index: int, role: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> Callee:
-    """Check that subgraph `index` takes such inputs and gives such outputs, and lower it."""
+    """Check that subgraph `index` takes such inputs and gives such outputs, and import it."""
     graph = subgraph_at(e, index)
     if graph in e.callers:
         detail = f"its {role} is a subgraph that is running already, so the calls would never end"
@@ -85,25 +85,25 @@ def import_callee(
     passed = zip(graph.inputs, inputs, strict=True)
     e.state, e.handles = {}, {new: e.handles[old] for new, old in passed if old in e.handles}
     e.callers.append(graph)
-    lowered = e.graph(graph)
-    lowered.inputs = plain(graph.inputs)
-    lowered.outputs = [e.latest(y) for y in plain(graph.outputs)]
-    callee = Callee(lowered, e.state, [e.handles.get(y) for y in graph.outputs])
+    imported = e.graph(graph)
+    imported.inputs = without_handles(graph.inputs)
+    imported.outputs = [e.latest(y) for y in without_handles(graph.outputs)]
+    callee = Callee(imported, e.state, [e.handles.get(y) for y in graph.outputs])
     e.callers.pop()
     e.state, e.handles = outer
     return callee
 
 
-def returned(
+def take_results(
     e: CircleImporter,
     results: Sequence[Tensor],
     variables: Sequence[Tensor],
     handles: Sequence[str | None],
 ) -> list[Tensor]:
-    """The operator's outputs, from results that end with the variables' new values."""
+    """Split results into the operator's outputs, which it returns, and variables' new values."""
     values, outputs = iter(results), []
     for declared, handle in zip(e.node.outputs, handles, strict=True):
-        outputs.append(next(values) if plain([declared]) else Tensor())
+        outputs.append(next(values) if without_handles([declared]) else Tensor())
         if handle is not None:
             e.handles[declared] = handle
     for variable, value in zip(variables, values, strict=True):

@@ -20,7 +20,7 @@ from nnkit.support.errors import InvalidModel
 def copy_onnx(
     model: Model, *, name: str, form: str = "protobuf", external: bool = False
 ) -> Encoded:
-    """`name` is the new file's. External data comes into the file unless `external` is set."""
+    """Copy a model to a file called `name`. External data comes inside unless `external` is set."""
     assert isinstance(model, OnnxModel)
     proto, lifted = parse(model.data, name)
     outside = [x for x in tensors_in(proto) if x.data_location == onnx.TensorProto.EXTERNAL]

@@ -1,4 +1,4 @@
-"""A typed core graph as an ONNX model, at the opset that is asked for or that the graph needs."""
+"""Export a typed core graph as an ONNX model, at the opset that is asked for or that it needs."""
 
 import onnx
 
@@ -33,7 +33,7 @@ def encode_onnx(
     opset: int | None = None,
     external: bool = False,
 ) -> Encoded:
-    """`name` is the new file's. Raises Unsupported with all that ONNX cannot express."""
+    """Export to a file called `name`. Raises Unsupported with all that ONNX cannot express."""
     target, exported = _export(graph, source, opset)
     if graph.state:
         first = quote(next(iter(graph.state)).name)
@@ -44,12 +44,12 @@ def encode_onnx(
     model = onnx.ModelProto(producer_name="nnkit")
     model.opset_import.add(domain="", version=target.opset)
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
-    _describe(model, source)
+    _copy_metadata(model, source)
     writer = ProtoWriter(exported, target.opset, model.graph)
     return to_files(model, writer.write(), name=name, form=form, external=external)
 
 
-def _describe(model: onnx.ModelProto, source: Model) -> None:
+def _copy_metadata(model: onnx.ModelProto, source: Model) -> None:
     for name, value in source.about.items() if isinstance(source, OnnxModel) else ():
         setattr(model, name, text(value) if isinstance(value, bytes) else value)
     for key, value in lasting_metadata(source, for_flatbuffer=False).items():

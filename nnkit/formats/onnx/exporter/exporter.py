@@ -27,7 +27,7 @@ from nnkit.passes.specialize import static_operands
 from nnkit.support.errors import NotSupported, RuleError
 
 MAX_GROWTH = 256  # the elements that folding may add to the file, or widen
-MAX_NESTED = 4  # how often an operator may recur within its own spelling
+MAX_NESTED = 4  # how often an operator may recur within its own rewrite
 
 
 class OnnxExporter(Rewriter):
@@ -36,7 +36,7 @@ class OnnxExporter(Rewriter):
         self.target, self.outer = target, outer
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
         self.pairs: dict[Tensor, Tensor] = outer.pairs if outer else {}  # complex: as two reals
-        self._in_progress: list[Node] = []  # the nodes being spelled, outermost first
+        self._in_progress: list[Node] = []  # the nodes being exported, outermost first
 
     @property
     def opset(self) -> int:
@@ -48,13 +48,14 @@ class OnnxExporter(Rewriter):
         return self._in_progress[-1]
 
     def nested(self) -> Rewriter:
-        """A decomposition's subgraph stays in the core vocabulary until its node is placed."""
+        """A decomposition's subgraph stays in core operators until its node is placed."""
         return Rewriter(self.origin)
 
     def get(self, old: Tensor) -> Tensor:
         return self.new.get(old) or old.stored()
 
     def main(self, graph: Graph) -> Graph:
+        """Export the main graph. Its variables become constants of their first values."""
         for variable in graph.state:
             try:
                 self.new[variable] = Tensor.of(initial_value(variable), name=variable.name)
@@ -65,12 +66,12 @@ class OnnxExporter(Rewriter):
         given = [x for x in graph.inputs if x not in graph.state]
         inputs = [x.retyped() for x in given]
         self.walk(replace(graph, inputs=given), inputs)
-        return self.closed(graph, inputs, [self.get(y) for y in graph.outputs])
+        return self.build_graph(graph, inputs, [self.get(y) for y in graph.outputs])
 
     def subgraph(self, graph: Graph, own: Sequence[Tensor], shared: Sequence[Tensor]) -> Graph:
         """ONNX's subgraph takes the inputs `own`, and reads `shared` from the graph around it."""
         inner = type(self)(self.target, self)
-        return inner.closed(graph, own, inner.walk(graph, [*own, *shared]))
+        return inner.build_graph(graph, own, inner.walk(graph, [*own, *shared]))
 
     def walk(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         self.new.update(zip(graph.inputs, arguments, strict=True))
@@ -79,8 +80,8 @@ class OnnxExporter(Rewriter):
             self.visit(node)
         return [self.get(y) for y in graph.outputs]
 
-    def closed(self, old: Graph, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Graph:
-        """The finished graph. Each output is made within it, and has its name and declared type."""
+    def build_graph(self, old: Graph, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Graph:
+        """Build the graph. Each output is made within it, and has its name and declared type."""
         free = {y for node in self.nodes for y in node.outputs}
         made: dict[Tensor, Tensor] = {}
         outputs = []
@@ -124,7 +125,7 @@ class OnnxExporter(Rewriter):
             self.sizes.define([new])
 
     def export_node(self, node: Node) -> list[Tensor]:
-        return self.plain(node, self.operands(node))
+        return self.export_plain(node, self.operands(node))
 
     def _refuse(self, node: Node, error: RuleError | Unknown) -> None:
         if isinstance(error, NeedsLaterOpset) and not self.target.fixed:
@@ -132,13 +133,13 @@ class OnnxExporter(Rewriter):
         if isinstance(error, RuleError):
             reason = error.summary
         elif all(x.is_static for x in node.operands):
-            reason = "can be written as ONNX only if the operands that steer it are constants"
+            reason = "can be written as ONNX only if its run-time operands are constants"
         else:
             reason = "can be written as ONNX only at fixed sizes"
         self.target.refused.setdefault(self.origin or node, reason)
 
-    def plain(self, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
-        """Write the node on these operands, with no regard to quantisation."""
+    def export_plain(self, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+        """Export the node on these operands, with no regard to quantisation."""
         outputs = [
             Tensor("", y.dtype, y.shape, symbols=y.symbols, kind=y.kind) for y in node.outputs
         ]
@@ -146,6 +147,7 @@ class OnnxExporter(Rewriter):
         return self.place(Node(node.op, list(operands), outputs, attrs, origin=self.origin))
 
     def place(self, node: Node) -> list[Tensor]:
+        """Fold the node, or apply its rewrite, or else write it as it is."""
         if all(y.constant is not None for y in node.outputs):
             return node.outputs
         if _is_worth_folding(node):
@@ -157,7 +159,7 @@ class OnnxExporter(Rewriter):
         try:
             rewrite = REWRITES.get(node.op)
             found = rewrite(self, *node.inputs, **node.attrs) if rewrite else None
-            results = self._across(node) if found is None else found
+            results = self._write_or_decompose(node) if found is None else found
         finally:
             self._in_progress.pop()
         results = [results] if isinstance(results, Tensor) else results[: len(node.outputs)]
@@ -165,40 +167,38 @@ class OnnxExporter(Rewriter):
             _refine(result, like)
         return list(results)
 
-    def _across(self, node: Node) -> list[Tensor]:
+    def _write_or_decompose(self, node: Node) -> list[Tensor]:
         try:
             return self.write(node)
         except NotSupported as error:
-            is_newer = isinstance(error, NeedsLaterOpset)
-            if OPERATORS[node.op].decompose is None or (
-                isinstance(error, NeedsLaterOpset)
-                and self.target.would_rise_to(error.opset, node.op)
-            ):
+            later = error.opset if isinstance(error, NeedsLaterOpset) else None
+            should_rise = later and self.target.would_rise_to(later, node.op)
+            if should_rise or OPERATORS[node.op].decompose is None:
                 raise
             try:
-                return self.decomposed()
+                return self.decompose_current()
             except (NotSupported, Unknown):
-                if is_newer:
+                if later:
                     raise error from None
                 raise
 
-    def decomposed(self) -> list[Tensor]:
-        """The node being rewritten, in other core operators."""
+    def decompose_current(self) -> list[Tensor]:
+        """Export the current node through its decomposition."""
         is_standard = first_opset(self.node.op) is not None
         if is_standard and any(x.constant is None for x in static_operands(self.node)):
             raise Unknown  # their decompositions count on a plan's constants
         return decompose(self, self.node)
 
     def keep(self, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
-        """The node being rewritten, as the ONNX operator of its name with these operands."""
+        """Write the current node as the ONNX operator of its name, with these operands."""
         return self.write(replace(self.node, inputs=list(operands), attrs=attrs))
 
     def write(self, node: Node) -> list[Tensor]:
         """Add an ONNX node, with casts around it if it cannot take its types."""
         if not self.pairs.keys().isdisjoint(node.operands):
-            return self._on_pairs(node)
+            return self._reshape_complex(node)
         fitted = fit(node, self.opset)
-        inputs = [x and self.sizes.made(x) for x in fitted.inputs]
+        inputs = [x and self.sizes.materialize(x) for x in fitted.inputs]
         inputs = [
             x if x is None or dtype is None else self.cast(x, dtype)
             for x, dtype in zip(inputs, fitted.input_types, strict=True)
@@ -214,8 +214,8 @@ class OnnxExporter(Rewriter):
             y if y is like or like.dtype is None else self.cast(y, like.type) for y, like in pairs
         ]
 
-    def _on_pairs(self, node: Node) -> list[Tensor]:
-        """Complex numbers can only be reshaped, between a transform and taking their parts."""
+    def _reshape_complex(self, node: Node) -> list[Tensor]:
+        """Reshape complex numbers, kept as pairs of reals. Nothing else can be done with them."""
         if node.op not in RESHAPES:
             raise NotSupported(COMPLEX)
         (y,), pairs = node.outputs, self.pairs[node.operands[0]]
@@ -224,7 +224,7 @@ class OnnxExporter(Rewriter):
 
 
 def _refine(found: Tensor, known: Tensor) -> None:
-    """Tell a result what was known of it before it was spelled out."""
+    """Add to a result what was known of it before its node was rewritten."""
     if found.constant is not None or found is known or found.name:
         return
     if found.shape is None:
@@ -236,7 +236,7 @@ def _refine(found: Tensor, known: Tensor) -> None:
 
 
 def _is_worth_folding(node: Node) -> bool:
-    """Folding must neither undo quantisation nor make the file much larger."""
+    """Whether the node can be folded without undoing quantisation or growing the file much."""
     if node.op in ("QuantizeLinear", "DequantizeLinear") or node.subgraphs or not is_foldable(node):
         return False
     tensors = [*node.operands, *node.outputs]

@@ -1,4 +1,4 @@
-"""From a ModelProto to the bytes of its files. Large weights never pass through protobuf."""
+"""Turn a ModelProto into the bytes of its files. Large weights never pass through protobuf."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from onnx import TensorProto
 
 from nnkit.formats.encoded import Encoded, Pieces
-from nnkit.formats.onnx.exporter.text import in_own_syntax
+from nnkit.formats.onnx.exporter.text import print_onnxtxt
 from nnkit.formats.onnx.wire import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, varint
 from nnkit.graph.dtypes import Array, stored_bits
 from nnkit.support.log import note
@@ -43,7 +43,7 @@ def tensors_in(message: Message) -> Iterator[TensorProto]:
 def to_files(
     model: onnx.ModelProto, weights: Weights, *, name: str, form: str, external: bool
 ) -> Encoded:
-    """Uses `model` up."""
+    """Serialise a model, with its weights inside or in a file beside it. Destroys `model`."""
     beside: dict[str, Pieces] = {}
     location = f"{name}.data"
     if not external and not fits_one_file(_size(model, weights)):
@@ -64,12 +64,12 @@ def fits_one_file(size: int) -> bool:
 
 
 def _size(model: onnx.ModelProto, weights: Weights) -> int:
-    """No less than the binary form takes. Each of the weights lengthens a few length prefixes."""
+    """An upper bound on the binary form's size. Each weight lengthens a few length prefixes."""
     return int(model.ByteSize()) + sum(len(raw) + 64 for _, raw in weights)
 
 
 def _move_out(model: onnx.ModelProto, weights: Weights, location: str) -> tuple[Weights, Pieces]:
-    """The weights that stay in the model, and the file of the others."""
+    """Make large weights external. Returns those that stay, and the file of the others."""
     lifted = {id(tensor): raw for tensor, raw in weights}
     kept: Weights = []
     pieces: list[bytes | memoryview] = []
@@ -103,7 +103,7 @@ def _take_bytes(tensor: TensorProto) -> memoryview | None:
 
 
 def _binary(model: onnx.ModelProto, weights: Weights) -> Pieces:
-    """A message's fields may come in any order, so the bulky ones are simply appended."""
+    """Serialise as protobuf. Fields may come in any order, so the weights are simply appended."""
     initializers = list(model.graph.initializer)
     lifted = {id(tensor): raw for tensor, raw in weights}
     stored = [piece for tensor in initializers for piece in _initializer(tensor, lifted)]
@@ -113,9 +113,9 @@ def _binary(model: onnx.ModelProto, weights: Weights) -> Pieces:
         if id(tensor) in lifted:
             tensor.raw_data = bytes(raw)
     model.graph.ClearField("initializer")
-    graph = _field(MODEL_GRAPH, [_serialized(model.graph), *stored])
+    graph = _field(MODEL_GRAPH, [_serialize(model.graph), *stored])
     model.ClearField("graph")
-    return [_serialized(model), *graph]
+    return [_serialize(model), *graph]
 
 
 def _initializer(tensor: TensorProto, lifted: Mapping[int, memoryview]) -> Pieces:
@@ -123,10 +123,10 @@ def _initializer(tensor: TensorProto, lifted: Mapping[int, memoryview]) -> Piece
     if id(tensor) in lifted:
         tensor.ClearField("raw_data")
         raw = _field(TENSOR_RAW_DATA, [lifted[id(tensor)]])
-    return _field(GRAPH_INITIALIZER, [_serialized(tensor), *raw])
+    return _field(GRAPH_INITIALIZER, [_serialize(tensor), *raw])
 
 
-def _serialized(message: Message) -> bytes:
+def _serialize(message: Message) -> bytes:
     return bytes(message.SerializeToString(deterministic=True))
 
 
@@ -137,4 +137,4 @@ def _field(number: int, body: Pieces) -> Pieces:
 def _text(model: onnx.ModelProto, form: str) -> str:
     if form == "json":
         return str(json_format.MessageToJson(model, preserving_proto_field_name=True)) + "\n"
-    return in_own_syntax(model) if form == "onnxtxt" else str(text_format.MessageToString(model))
+    return print_onnxtxt(model) if form == "onnxtxt" else str(text_format.MessageToString(model))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.checks import Parameter, Schema, schema_of
+from nnkit.formats.onnx.checks import Schema, parameter_at, schema_of
 from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, NeedsLaterOpset
 from nnkit.formats.onnx.opset_upgrade import SCATTERS_SINCE, attributes_to_operands
 from nnkit.graph.dtypes import (
@@ -66,7 +66,7 @@ class Fitted:
 
 
 def fit(node: Node, opset: int) -> Fitted:
-    """Raises Newer if a later opset has the node, and otherwise NotSupported."""
+    """Fit a node to an opset. Raises NeedsLaterOpset if a later one has it, else NotSupported."""
     try:
         return _fit(node, opset)
     except NotSupported as error:
@@ -120,29 +120,29 @@ def _types(
 ) -> tuple[list[DType | None], list[DType | None]]:
     """The types to compute in. Operands that share a type variable are widened together."""
 
-    def formal(formals: tuple[Parameter, ...], position: int) -> Parameter:
-        return formals[min(position, len(formals) - 1)]
-
     groups: dict[str, list[int]] = {}
     for position, x in enumerate(inputs):
         if x is not None and x.dtype is not None and not x.is_container:
-            variable = formal(schema.inputs, position).variable
+            variable = parameter_at(schema.inputs, position).variable
             is_shared = variable and not variable.startswith("tensor(")
             groups.setdefault(variable if is_shared else f"input {position}", []).append(position)
     chosen: dict[str, DType] = {}
     input_types: list[DType | None] = [None] * len(inputs)
     for variable, positions in groups.items():
         found = [x.type for position in positions if (x := inputs[position])]
-        is_data = (node.op == "Where") in positions or node.op == "Pow"
+        data_position = 1 if node.op == "Where" else 0
+        is_data = data_position in positions or node.op == "Pow"
         kernels = _KERNELS.get(node.op) if is_data else None
-        wide = _widened(node.op, found, formal(schema.inputs, positions[0]).types, kernels)
+        wide = _choose_type(
+            node.op, found, parameter_at(schema.inputs, positions[0]).types, kernels
+        )
         if any(dtype != wide for dtype in found):
             chosen[variable] = wide
         for position in positions:
             input_types[position] = wide
     output_types = []
     for position, y in enumerate(node.outputs):
-        result = formal(schema.outputs, position)
+        result = parameter_at(schema.outputs, position)
         output_types.append(dtype := chosen.get(result.variable, y.dtype))
         known = dtype is not None and result.types and not y.is_container
         if known and type_name(dtype) not in result.types:
@@ -150,9 +150,10 @@ def _types(
     return input_types, output_types
 
 
-def _widened(
+def _choose_type(
     op: str, found: list[DType], allowed: frozenset[str], kernels: set[str] | None
 ) -> DType:
+    """The type in which operands of the types `found` fit the schema and, if it can, a kernel."""
     same = found[:1] if len(set(found)) == 1 else []
     if not allowed:
         return found[0]

@@ -1,4 +1,4 @@
-"""From a graph of ONNX's operators to a GraphProto, in which every name is unique."""
+"""Write a graph of ONNX's operators as a GraphProto, in which every name is unique."""
 
 from collections import Counter
 from typing import Any
@@ -31,7 +31,7 @@ class _Names:
 
 
 class ProtoWriter:
-    """All constants become initializers of the main graph, where every subgraph can read them."""
+    """Writes one graph. Constants become initializers of the main graph, which all can read."""
 
     def __init__(self, graph: Graph, opset: int, proto: onnx.GraphProto) -> None:
         self.graph, self.opset, self.proto = graph, opset, proto
@@ -101,7 +101,7 @@ class ProtoWriter:
                 name=name, dims=x.sizes, data_type=type_code(x.type)
             )
             if x.type == STRING:
-                tensor.string_data.extend(_encoded(item) for item in x.data.flat)
+                tensor.string_data.extend(_encode_string(item) for item in x.data.flat)
             else:
                 self.weights.append((tensor, raw_bytes(x.data)))
         return name
@@ -116,7 +116,7 @@ def _key(x: Tensor) -> object:
     return x.data.tobytes(), x.shape, x.type
 
 
-def _encoded(item: str | bytes) -> bytes:
+def _encode_string(item: str | bytes) -> bytes:
     return item if isinstance(item, bytes) else item.encode(errors="surrogateescape")
 
 

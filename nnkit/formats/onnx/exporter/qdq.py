@@ -1,7 +1,7 @@
-"""Quantised tensors as QDQ: each operator works on floats, between DequantizeLinear and
-QuantizeLinear. A tensor of the model keeps its name and its stored integers.
+"""Export quantised tensors as QDQ: float operators between DequantizeLinear and QuantizeLinear.
 
-Operators whose numbers floats would not give are spelled out in their own arithmetic instead.
+A tensor of the model keeps its name and its stored integers. An operator whose results floats would
+not give is decomposed into its integer arithmetic instead.
 """
 
 from contextlib import suppress
@@ -29,6 +29,7 @@ from nnkit.graph.dtypes import (
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.composite import vector
 from nnkit.ops.core.decompose import decompose_quantized, is_quantized
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
@@ -51,33 +52,37 @@ class QdqExporter(OnnxExporter):
 
 
 def _write_quantized(e: QdqExporter, node: Node) -> list[Tensor] | None:
-    """The node's results, or None if it can work on stored integers as it is."""
+    """Export a node on quantised tensors. None if it works on the stored integers as it is."""
     if not is_quantized(node):
-        return _moved(e, node) if OPERATORS[node.op].kind == "moves" else None
+        return _write_movement(e, node) if OPERATORS[node.op].kind == "moves" else None
     x = node.operands[0]
     if node.op in _LAYERS and x.quant is None and node.operands[1].quant:
-        return _in_layout(e, node, 1) or decompose_quantized(e, node, e.operands(node))
+        return _write_in_layout(e, node, 1) or decompose_quantized(e, node, e.operands(node))
     if node.op in _RECURRENT or _needs_integers(node):
         return decompose_quantized(e, node, e.operands(node))
     if _is_coarse(node):
         with suppress(Unknown):
             if node.op == "Resize":
-                return _resized_exactly(e, node)
+                return _resize_exactly(e, node)
             return decompose_quantized(e, node, e.operands(node))
     if node.op in ("Relu", "Clip") and _clamps_nothing(node):
         return [e.get(x)]
-    if found := _in_layout(e, node, 0) or _in_rows(e, node) or _untransposed(e, node):
+    if (
+        found := _write_in_layout(e, node, 0)
+        or _write_as_rows(e, node)
+        or _write_with_transposes(e, node)
+    ):
         return found
     inputs = node.inputs if node.op not in _LAYERS else _with_scaled_bias(e, node)
-    operands = [old and (dequantized(e, old) if old.quant else e.get(old)) for old in inputs]
-    return _on_floats(e, node, operands)
+    operands = [old and (_dequantize(e, old) if old.quant else e.get(old)) for old in inputs]
+    return _write_on_floats(e, node, operands)
 
 
-def _on_floats(e: QdqExporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
+def _write_on_floats(e: QdqExporter, node: Node, operands: list[Tensor | None]) -> list[Tensor]:
     outputs = [Tensor("", FLOAT32, y.shape) if y.quant else y for y in node.outputs]
-    results = e.plain(replace(node, outputs=outputs), operands)
+    results = e.export_plain(replace(node, outputs=outputs), operands)
     pairs = zip(results, node.outputs, strict=True)
-    return [quantized(e, real, y) if y.quant else real for real, y in pairs]
+    return [_quantize(e, real, y) if y.quant else real for real, y in pairs]
 
 
 def _parameters(x: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
@@ -90,7 +95,7 @@ def _parameters(x: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
 
 
 def _has_linear_form(x: Tensor) -> bool:
-    """ONNX's zero points have their tensor's type. int32 may have none, and nothing is wider."""
+    """Whether QDQ can express it: zero points fit the type, int32 has none, and none is wider."""
     assert x.quant is not None
     low, high = integer_range(x.type)
     if x.type.itemsize <= 2:
@@ -98,7 +103,7 @@ def _has_linear_form(x: Tensor) -> bool:
     return x.type == INT32 and not any(x.quant.zero_point)
 
 
-def dequantized(e: QdqExporter, old: Tensor) -> Tensor:
+def _dequantize(e: QdqExporter, old: Tensor) -> Tensor:
     stored = e.get(old)
     if stored.constant and old.type == INT64 and (stored.data == stored.data.astype(INT32)).all():
         stored = Tensor.of(stored.data, INT32, stored.name)
@@ -115,15 +120,15 @@ def dequantized(e: QdqExporter, old: Tensor) -> Tensor:
     return e.real[key]
 
 
-def quantized(e: QdqExporter, real: Tensor, like: Tensor) -> Tensor:
+def _quantize(e: QdqExporter, real: Tensor, like: Tensor) -> Tensor:
     if like.type.itemsize > 2 or not _has_linear_form(like):
         return decompose_quantized(e, Node("Requantize", [real], [like]), [real])[0]
     scale, zero_point, attrs = _parameters(like)
     return e.op("QuantizeLinear", e.cast(real, FLOAT32), scale, zero_point, **attrs)
 
 
-def _moved(e: QdqExporter, node: Node) -> list[Tensor] | None:
-    """A node that passes quantised values on gets its pair too, as QDQ runtimes expect."""
+def _write_movement(e: QdqExporter, node: Node) -> list[Tensor] | None:
+    """Put QDQ around a node that only moves quantised values too, as runtimes expect."""
     signature, y = OPERATORS[node.op].signature, node.outputs[0]
     data = [x if signature.operand(i).word == "T" else None for i, x in enumerate(node.inputs)]
     quants = {x.quant for x in (*data, *node.outputs) if x and (x.quant or not x.constant)}
@@ -137,18 +142,18 @@ def _moved(e: QdqExporter, node: Node) -> list[Tensor] | None:
         or all(e.get(x).constant for x in node.operands)
     ):
         return None
-    if found := _in_layout(e, node, 0):
+    if found := _write_in_layout(e, node, 0):
         return found
     operands = [
-        old and (e.get(old) if x is None else dequantized(e, _as(x, y.quant, e)))
+        old and (e.get(old) if x is None else _dequantize(e, _with_quantization(x, y.quant, e)))
         for old, x in zip(node.inputs, data, strict=True)
     ]
     if node.op == "Pad" and node.input(2) is None:  # it fills with a stored 0
-        operands[2:3] = [dequantized(e, replace(Tensor.of(0, y.type), quant=y.quant))]
-    return _on_floats(e, node, operands)
+        operands[2:3] = [_dequantize(e, replace(Tensor.of(0, y.type), quant=y.quant))]
+    return _write_on_floats(e, node, operands)
 
 
-def _as(x: Tensor, quant: Quantization | None, e: QdqExporter) -> Tensor:
+def _with_quantization(x: Tensor, quant: Quantization | None, e: QdqExporter) -> Tensor:
     """The same stored integers under another quantisation."""
     if x.quant == quant:
         return x
@@ -157,7 +162,7 @@ def _as(x: Tensor, quant: Quantization | None, e: QdqExporter) -> Tensor:
 
 
 def _needs_integers(node: Node) -> bool:
-    """LiteRT compares in whole 256ths, and a product may yield its int32 sums."""
+    """Whether floats would differ: LiteRT compares in 256ths, and a matmul may yield int32."""
     if node.op == "circle.BatchMatMul":
         return node.outputs[0].type == INT32
     first, *others = (x.quant for x in node.operands)
@@ -182,8 +187,8 @@ def _is_coarse(node: Node) -> bool:
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
 
 
-def _resized_exactly(e: QdqExporter, node: Node) -> list[Tensor]:
-    """The integer spelling resizes axes 1 and 2, wherever the layout has put them."""
+def _resize_exactly(e: QdqExporter, node: Node) -> list[Tensor]:
+    """Resize in integers. That works on axes 1 and 2, so the resized axes are moved there."""
     x, y = node.operands[0], node.outputs[0]
     kept = [axis for axis in range(x.rank) if x.sizes[axis] == y.sizes[axis]]
     order = [kept[0], *(axis for axis in range(x.rank) if axis not in kept), *kept[1:]]
@@ -205,7 +210,7 @@ def _clamps_nothing(node: Node) -> bool:
         return False
     if any(bound and (bound.constant is None or bound.quant) for bound in bounds):
         return False
-    low, high = (float(v.data.item()) if v else None for v in (*bounds, None, None)[:2])
+    low, high = (float(v.data.item()) if v else None for v in first_operands(bounds, 2))
     low = 0.0 if node.op == "Relu" else low
     scale, zero_point = y.quant.scale[0], y.quant.zero_point[0]
     first, last = (step - zero_point for step in integer_range(y.type))
@@ -215,8 +220,8 @@ def _clamps_nothing(node: Node) -> bool:
 
 
 def _with_scaled_bias(e: QdqExporter, node: Node) -> list[Tensor | None]:
-    """A bias counts in the product of the other two scales, whatever it says of itself."""
-    x, weights, bias = (*node.inputs, None)[:3]
+    """The inputs, with the bias at the product of the other two scales, whatever it states."""
+    x, weights, bias = node.input(0), node.input(1), node.input(2)
     if not (x and x.quant and weights and weights.quant and bias) or is_float(bias.type):
         return node.inputs
     scales = np.float32(x.quant.scale[0]) * np.array(weights.quant.scale, FLOAT32)
@@ -225,10 +230,10 @@ def _with_scaled_bias(e: QdqExporter, node: Node) -> list[Tensor | None]:
     if own and is_alike and np.allclose(own.scale, scales, rtol=1e-5, atol=0):
         return node.inputs
     quant = Quantization(tuple(scales.tolist()), (0,) * len(scales), max(bias.rank - 1, 0))
-    return [x, weights, _as(bias, quant, e), *node.inputs[3:]]
+    return [x, weights, _with_quantization(bias, quant, e), *node.inputs[3:]]
 
 
-def _through(
+def _write_like(
     e: QdqExporter, op: str, inputs: list[Any], like: Tensor, shape: Shape, **attrs: Any
 ) -> Tensor:
     """Write one more node on quantised tensors, whose output is quantised as `like`."""
@@ -237,33 +242,32 @@ def _through(
     return y
 
 
-def _transposed(e: QdqExporter, x: Tensor, order: list[int]) -> Tensor:
-    y = _through(e, "Transpose", [x, e.ints(order)], x, tuple(x.dims[axis] for axis in order))
+def _transpose(e: QdqExporter, x: Tensor, order: list[int]) -> Tensor:
+    y = _write_like(e, "Transpose", [x, e.ints(order)], x, tuple(x.dims[axis] for axis in order))
     if x.quant and x.quant.per_channel:
         y.quant = replace(x.quant, axis=order.index(x.quant.axis))
     return y
 
 
-def _in_layout(e: QdqExporter, node: Node, channels_last: int) -> list[Tensor] | None:
-    """The transposes go outside the node's pairs, so that a runtime still finds its pattern."""
+def _write_in_layout(e: QdqExporter, node: Node, channels_last: int) -> list[Tensor] | None:
+    """Change the layout outside the node's QDQ, so that a runtime still finds its pattern."""
     if node.attrs.get("channels_last", channels_last) == channels_last:
         return None
     (x, *others), y = node.inputs, node.outputs[0]
     assert x is not None
     there, back = to_channels_first(x.rank), to_channels_last(x.rank)
-    there, back = (back, there) if channels_last else (there, back)
-    if node.op == "ConvTranspose" and (shape := (*others, None, None)[2]):
-        others[2] = _through(e, "Gather", [shape, e.ints(there)], shape, shape.dims)
-    inputs, attrs = (
-        [_transposed(e, x, there), *others],
-        {**node.attrs, "channels_last": channels_last},
-    )
-    result = _through(e, node.op, inputs, y, tuple(y.dims[axis] for axis in there), **attrs)
-    return [e.get(_transposed(e, result, back))]
+    if channels_last:
+        there, back = back, there
+    if node.op == "ConvTranspose" and (shape := node.input(3)):
+        others[2] = _write_like(e, "Gather", [shape, e.ints(there)], shape, shape.dims)
+    inputs = [_transpose(e, x, there), *others]
+    attrs = {**node.attrs, "channels_last": channels_last}
+    result = _write_like(e, node.op, inputs, y, tuple(y.dims[axis] for axis in there), **attrs)
+    return [e.get(_transpose(e, result, back))]
 
 
-def _in_rows(e: QdqExporter, node: Node) -> list[Tensor] | None:
-    """A FullyConnected that is no Gemm as it stands, between two quantised Reshapes."""
+def _write_as_rows(e: QdqExporter, node: Node) -> list[Tensor] | None:
+    """Put a FullyConnected that is no Gemm as it stands between two quantised Reshapes."""
     if node.op != "circle.FullyConnected":
         return None
     (x, weights), y = node.operands[:2], node.outputs[0]
@@ -271,21 +275,22 @@ def _in_rows(e: QdqExporter, node: Node) -> list[Tensor] | None:
     if x.rank == 2 and x.dims[1] == depth:
         return None
     count = exact_quotient(product(x.dims), depth)
-    rows = _through(e, "Reshape", [x, vector([-1, depth])], x, (count, depth))
-    result = _through(e, node.op, [rows, *node.inputs[1:]], y, (count, units))
+    rows = _write_like(e, "Reshape", [x, vector([-1, depth])], x, (count, depth))
+    result = _write_like(e, node.op, [rows, *node.inputs[1:]], y, (count, units))
     if y.rank != 2:
-        result = _through(
+        result = _write_like(
             e, "Reshape", [result, vector((*x.dims[:-1], units))], y, y.dims, allowzero=1
         )
     return [e.get(result)]
 
 
-def _untransposed(e: QdqExporter, node: Node) -> list[Tensor] | None:
+def _write_with_transposes(e: QdqExporter, node: Node) -> list[Tensor] | None:
+    """Write a BatchMatMul's transA and transB as quantised Transposes."""
     flags = [node.attrs.get(name) for name in ("transA", "transB")]
     if node.op != "circle.BatchMatMul" or not any(flags):
         return None
     inputs = [
-        _transposed(e, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if flag else x
+        _transpose(e, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if flag else x
         for x, flag in zip(node.operands, flags, strict=True)
     ]
-    return [e.get(_through(e, node.op, inputs, node.outputs[0], node.outputs[0].dims))]
+    return [e.get(_write_like(e, node.op, inputs, node.outputs[0], node.outputs[0].dims))]

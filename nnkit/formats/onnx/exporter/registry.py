@@ -1,4 +1,4 @@
-"""What an export aims at, and the operators that do not go into ONNX as they are."""
+"""The table of operators that do not go into ONNX as they are, and the state of one export."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class OnnxExport:
     refused: dict[Node, str] = field(default_factory=dict)  # the file's operators, and why
 
     def would_rise_to(self, opset: int, op: str) -> bool:
-        """Whether a later opset is better than spelling the operator out in this one."""
+        """Whether a later opset is better than decomposing the operator in this one."""
         own = min(self.source.opsets.get("", 0), NEWEST_OPSET)
         is_quantization = op in ("QuantizeLinear", "DequantizeLinear")
         return not self.fixed and opset <= (NEWEST_OPSET if is_quantization else own)

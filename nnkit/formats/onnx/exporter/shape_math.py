@@ -37,7 +37,7 @@ class Numbers:
         return self.apply("Mod", other)
 
     def __floordiv__(self, other: Operand) -> Numbers:
-        """For numbers that are not negative: it truncates."""
+        """Divide numbers that are not negative. It truncates."""
         return self.apply("Div", other)
 
     def __lt__(self, other: Operand) -> Numbers:
@@ -73,5 +73,5 @@ def size_of(t: Tracer, x: Tensor, start: int, end: int) -> Numbers:
     return Numbers(t, t.op("Shape", x, start=start, end=end))
 
 
-def joined(*parts: Numbers) -> Tensor:
+def concat(*parts: Numbers) -> Tensor:
     return parts[0].tracer.op("Concat", *(part.tensor for part in parts), axis=0)

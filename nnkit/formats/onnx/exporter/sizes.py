@@ -23,29 +23,29 @@ class Sizes:
         )
 
     def define(self, tensors: Iterable[Tensor]) -> None:
-        """These tensors exist in the graph."""
+        """Note that these tensors exist in the graph, so that sizes can be read from them."""
         for x in tensors:
             self.defined[x] = None
             for dim, place in _places(x):
                 self.places.setdefault(dim, place)
 
     def prefer(self, operands: list[Tensor]) -> None:
-        """Exporters reuse symbols for unequal sizes, so a node's own operands are asked first."""
+        """Read sizes from a node's operands first, since files reuse symbols for unequal ones."""
         for x in reversed(operands):
             if x in self.defined:
                 self.places.update(_places(x))
 
-    def tells(self, dim: Dim) -> bool:
+    def can_compute(self, dim: Dim) -> bool:
         """Whether the size can be computed from the tensors so far."""
         if not isinstance(dim, Symbolic) or dim in self.places:
             return True
         return all(symbol(name) in self.places for names in dim.terms for name in names)
 
-    def made(self, x: Tensor) -> Tensor:
-        """The tensor itself, or if it is only a list of sizes, one that computes them."""
+    def materialize(self, x: Tensor) -> Tensor:
+        """Emit what computes `x` if it is only a list of sizes. Any other tensor is returned."""
         if x.constant is not None or x in self.defined or x.symbols is None:
             return x
-        if not all(map(self.tells, x.values())):
+        if not all(map(self.can_compute, x.values())):
             raise Unknown
         t = self.tracer
         parts: list[Tensor] = []
@@ -56,7 +56,7 @@ class Sizes:
         return t.cast(joined if x.rank == 1 else t.reshape(joined, x.sizes), x.type)
 
     def _size(self, dim: Dim) -> Tensor:
-        """As a vector of one element."""
+        """Emit a size as a vector of one element."""
         t = self.tracer
         if not isinstance(dim, Symbolic):
             return t.ints([dim])

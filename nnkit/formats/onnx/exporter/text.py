@@ -1,4 +1,4 @@
-"""ONNX's own text syntax. It cannot say all that a model can, so what is printed is read back."""
+"""Print ONNX's own text syntax. It cannot hold all models, so what is printed is read back."""
 
 import warnings
 
@@ -11,7 +11,7 @@ from nnkit.support.log import note
 _REMARKS = ("doc_string", "metadata_props", "denotation", "quantization_annotation")
 
 
-def in_own_syntax(model: onnx.ModelProto) -> str:
+def print_onnxtxt(model: onnx.ModelProto) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -57,7 +57,9 @@ def extension(
 
     def register(translate: S) -> S:
         @special(name)
-        def lower(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | Sequence[Tensor]:
+        def import_node(
+            e: OnnxImporter, node: Node, attrs: dict[str, Any]
+        ) -> Tensor | Sequence[Tensor]:
             node.roles = schema.roles
             checks.check_node(node, schema)
             for words, tensors in ((operands, node.inputs), (results, node.outputs)):

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, helper
 
-from nnkit.formats.importer import ordered
+from nnkit.formats.importer import topological_order
 from nnkit.formats.inlining import ONCE_INLINED, inlined_size
 from nnkit.formats.onnx.tensors import text
 from nnkit.graph.model import Graph, Model, Node
@@ -96,7 +96,7 @@ def _as_proto(node: Node, schema: Any) -> onnx.NodeProto:
     proto = helper.make_node(node.op, inputs, outputs, domain=node.domain)
     for name, value in node.attrs.items():
         if isinstance(value, Graph):
-            value = _stand_in(name, value)
+            value = _stand_in_graph(name, value)
         elif isinstance(value, Tensor):
             value = onnx.numpy_helper.from_array(value.data)
         kind: Any = int(schema.attributes[name].type)
@@ -104,7 +104,7 @@ def _as_proto(node: Node, schema: Any) -> onnx.NodeProto:
     return proto
 
 
-def _stand_in(name: str, graph: Graph) -> onnx.GraphProto:
+def _stand_in_graph(name: str, graph: Graph) -> onnx.GraphProto:
     """A graph of the same types, whose one node applies the attribute `name`."""
 
     def infos(role: str, tensors: list[Tensor]) -> list[onnx.ValueInfoProto]:
@@ -119,7 +119,7 @@ def _stand_in(name: str, graph: Graph) -> onnx.GraphProto:
 
 
 def check_wiring(graph: Graph, visible: Iterable[Tensor]) -> None:
-    """Within a function, every tensor has one source, and none depends on itself."""
+    """Check that within a function every tensor has one source, and none depends on itself."""
     known = {*visible, *graph.inputs}
 
     def require(tensors: Iterable[Tensor]) -> None:
@@ -128,7 +128,7 @@ def check_wiring(graph: Graph, visible: Iterable[Tensor]) -> None:
                 detail = f"it reads {quote(x.name)}, which nothing provides before then"
                 raise RuleError("dangling", "calls a function that is not well formed", detail)
 
-    for node in ordered(graph.nodes):
+    for node in topological_order(graph.nodes):
         require(node.operands)
         for subgraph in node.subgraphs:
             check_wiring(subgraph, known)

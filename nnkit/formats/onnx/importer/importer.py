@@ -1,4 +1,4 @@
-"""Lower ONNX of any opset from 7 to the core vocabulary, which is ONNX at `CORE_OPSET`.
+"""Import ONNX of any opset from 7 to core operators, which is ONNX at `CORE_OPSET`.
 
 Most operators go across as they are. `SPECIAL` holds those whose form or meaning has changed. An
 operator that is neither is replaced by its function body, if it has one.
@@ -29,7 +29,7 @@ OLDEST_OPSET = 7
 
 
 def _is_outdated(op: str, opset: int) -> bool:
-    """An opset before the oldest will do for an operator that has not changed since."""
+    """Whether the opset is too old. One before the oldest will do if the operator is unchanged."""
     if opset >= OLDEST_OPSET:
         return False
     then, later = checks.schema_of(op, max(opset, 0)), checks.schema_of(op, OLDEST_OPSET)
@@ -42,14 +42,14 @@ class OnnxImporter(Importer):
         self.opsets = {**model.opsets, "": model.opsets.get("") or self._guess_opset()}
         self._schemas: dict[Node, checks.Schema] = {}
         self._schemas_by_kind: dict[tuple[str, str, int | None], checks.Schema] = {}
-        self._calls: list[Node] = []  # those whose bodies are being lowered
+        self._calls: list[Node] = []  # those whose bodies are being imported
         self._inlined = 0
         if model.functions:
             functions.check_inlining(model)
 
     @property
     def opset(self) -> int:
-        """That of the default domain, in the graph or function that is being lowered."""
+        """The default domain's opset, in the graph or function that is being imported."""
         return self.opsets[""]
 
     def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
@@ -74,10 +74,10 @@ class OnnxImporter(Importer):
         if node.kind in SPECIAL:
             return SPECIAL[node.kind](self, node, attrs)
         if node.kind in OPERATORS:
-            return self.direct(node, attrs)
+            return self.emit_same(node, attrs)
         return self.standard_body(node)
 
-    def direct(self, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    def emit_same(self, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
         """Emit the core operator of the same name."""
         inputs = attributes_to_operands(node.op, node.inputs, attrs)
         return self.emit(node.op, inputs, attrs, len(node.outputs))
@@ -112,7 +112,7 @@ class OnnxImporter(Importer):
     def _call(self, node: Node, function: onnx.FunctionProto, origin: Node | None) -> list[Tensor]:
         """Inline a body. Its nodes speak for `origin`, or for themselves if the file has them."""
         label = f"function {quote(node.op)} at operator {node.index}"
-        label += f" of {node.scope}" * bool(node.scope)
+        label += f" of {node.scope}" if node.scope else ""
         body = read_call(function, node, label, self.model.path, self.faults)
         functions.check_wiring(body, node.reads())
         passed = {inner for graph in node.subgraphs for inner in graph.walk()}
@@ -129,7 +129,7 @@ class OnnxImporter(Importer):
         return [self.op("Identity", next(results)) if y.name else unwanted() for y in node.outputs]
 
     def _apply(self, node: Node) -> list[Tensor]:
-        """The subgraph is the model's, so it is of the model's opsets, not of the body's."""
+        """Inline a subgraph of the model within a standard body, at the model's own opsets."""
         inner, self.opsets = self.opsets, self.opsets | self.model.opsets
         graph = self.graph(node.attrs["body"], node.inputs)
         self.opsets = inner

@@ -1,4 +1,4 @@
-"""The ONNX operators that do not go into the core vocabulary as they are."""
+"""The table of ONNX operators that do not become the core operator of their name as they are."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""How each core operator is spelled in builtin ones."""
+"""The rules that export core operators as builtin ones, in files named as in `nnkit.ops`."""

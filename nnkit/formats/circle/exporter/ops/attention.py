@@ -1,6 +1,6 @@
-"""Attention, for open sizes too.
+"""Export Attention, with dynamic dimensions too.
 
-Kernels turn -inf into the lowest float, so the queries that see no key are told from the masks.
+Kernels turn -inf into the lowest float, so the masks must tell which queries see no key.
 """
 
 import math
@@ -13,6 +13,7 @@ from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import differ
 from nnkit.graph.dtypes import BOOL, INT32
 from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.composite import positions
 from nnkit.ops.nn.attention import (
     after,
@@ -24,7 +25,7 @@ from nnkit.ops.nn.attention import (
 )
 
 
-def _within_reach(
+def _position_masks(
     t: DynamicTracer,
     scores: Tensor,
     past: Tensor | None,
@@ -57,8 +58,8 @@ def _attention(
 ) -> list[Tensor] | None:
     if any(x.quant for x in w.node.operands):
         return None
-    given: list[Any] = [x and with_dynamic_sizes(x) for x in (*operands, None, None, None, None)]
-    q, k, v, mask, past_key, past_value, lengths = given[:7]
+    given = [x and with_dynamic_sizes(x) for x in operands]
+    q, k, v, mask, past_key, past_value, lengths = first_operands(given, 7)
     t, never = DynamicTracer(w), w.like(-math.inf, q)
     keys = after(t, past_key, split_heads(t, k, attrs["kv_num_heads"]))
     values = after(t, past_value, split_heads(t, v, attrs["kv_num_heads"]))
@@ -67,11 +68,11 @@ def _attention(
         raise Unknown  # the scale follows from the heads' size
     raw = scores_of(t, queries, keys, attrs["scale"])
     scores = bounded = capped(t, raw, attrs["softcap"])
-    limits = _within_reach(t, raw, past_key, lengths, attrs)
+    limits = _position_masks(t, raw, past_key, lengths, attrs)
     seen = [*limits]
     if mask is not None:
         mask = mask if mask.type == BOOL else t.cast(mask, q.type)
-        # A mask may stop short of the keys. With open sizes, only a padded cache suggests so.
+        # A mask may stop short of the keys. If those are dynamic, only a padded cache says so.
         if mask.rank and (lengths or differ(mask.dims[-1], raw.dims[3])):
             pads = t.ints([0, raw.dims[3] - mask.dims[-1]])
             mask = t.op("Pad", mask, pads, None if mask.type == BOOL else never, t.ints([-1]))
@@ -85,9 +86,9 @@ def _attention(
     weights = t.op("Softmax", scores)
     if seen:
         visible = reduce(partial(t.op, "And"), seen)
-        sighted = t.op("ReduceMax", visible, t.ints([-1])) if visible.rank else visible
-        if sighted.constant is None or not sighted.data.all():
-            weights = t.op("Where", sighted, weights, t.like(0, q))
+        sees_a_key = t.op("ReduceMax", visible, t.ints([-1])) if visible.rank else visible
+        if sees_a_key.constant is None or not sees_a_key.data.all():
+            weights = t.op("Where", sees_a_key, weights, t.like(0, q))
     found = grouped_product(t, weights, t.cast(values, q.type))
     shown = (raw, bounded, scores, weights)[attrs["qk_matmul_output_mode"]]
     return [*map(original, (found if q.rank == 4 else merge_heads(t, found), keys, values, shown))]

@@ -14,8 +14,8 @@ def _as_builtin(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
 
 
 @rule("circle.DynamicUpdateSlice", "circle.MatrixSetDiag")
-def _if_open(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
-    """onert lacks these, so fixed sizes take the decomposition."""
+def _builtin_if_dynamic(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
+    """Use the builtin only for dynamic dimensions, since onert lacks it."""
     return (
         None if all(x.is_static for x in operands) else w.write(BUILTIN_OF[w.node.op], operands, y)
     )
@@ -28,11 +28,11 @@ def _strided_slice(w: CircleExporter, y: Tensor, *operands: Tensor, **masks: Any
 
 @rule("circle.SpaceToBatch")
 def _space_to_batch(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
-    """The builtin operator pads with the real number zero, as lowering has made explicit."""
+    """Leave out the padding value: it is the real number zero, as the builtin's is."""
     return w.write("SPACE_TO_BATCH_ND", operands[:3], y)
 
 
 @rule("circle.ArgMinMax")
-def _arg_extreme(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
+def _arg_min_max(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     name = "ARG_MAX" if attrs["largest"] else "ARG_MIN"
     return w.write(name, [x, axis], y, output_type=y.type.name.upper())

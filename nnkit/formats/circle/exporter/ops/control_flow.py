@@ -1,11 +1,11 @@
-"""If, Loop and Scan."""
+"""Export If, Loop and Scan."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
-from nnkit.formats.circle.exporter.loops import repeat, scan
+from nnkit.formats.circle.exporter.loops import scan, write_while
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.graph.dims import unknown
@@ -19,7 +19,7 @@ from nnkit.ops.tensor.control_flow import counter_shape, loop_operands, scan_ope
 def _if(
     w: CircleExporter, y: Tensor, condition: Tensor, *operands: Tensor, **branches: Graph
 ) -> list[Tensor]:
-    """Constants are not passed in, so that they stay constants."""
+    """Export as IF. Constants are not passed in, so that they stay constants."""
     if condition.constant is not None:
         return w.inline(
             branches["then_branch" if condition.data.item() else "else_branch"], operands
@@ -41,7 +41,7 @@ def _loop(w: CircleExporter, y: Tensor, *operands: Tensor | None, **attrs: Any) 
     if limit is not None:
         limit = w.reshape(limit, [])
 
-    def going(t: CircleExporter, index: Tensor, flag: Tensor, *values: Tensor) -> Tensor:
+    def should_continue(t: CircleExporter, index: Tensor, flag: Tensor, *values: Tensor) -> Tensor:
         if limit is None:
             return flag
         return t.op("And", flag, t.op("Less", t.cast(index, INT64), limit))
@@ -54,7 +54,7 @@ def _loop(w: CircleExporter, y: Tensor, *operands: Tensor | None, **attrs: Any) 
 
     first = Tensor.of(True) if condition is None else w.reshape(condition, [])
     likes = [Tensor("", BOOL, ()), *body.inputs[2 : 2 + len(carried)]]
-    return repeat(w, [first, *carried], likes, going, step, unknown())[1:]
+    return write_while(w, [first, *carried], likes, should_continue, step, unknown())[1:]
 
 
 @rule("Scan")

@@ -21,7 +21,7 @@ from nnkit.ops.core.window import spans, tap_positions, window_settings
 from nnkit.ops.nn.conv import transposed_crops
 from nnkit.support.errors import NotSupported
 
-Margins = list[tuple[int, int]]
+Padding = list[tuple[int, int]]
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
@@ -30,12 +30,12 @@ def _global_pool(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.op(op, x, w.ints(range(2, x.rank)), noop_with_empty_axes=1)
 
 
-def _margins(
+def _padding(
     x: Tensor, kernel: Sequence[int], attrs: dict[str, Any]
-) -> tuple[Margins | None, bool]:
-    """The padding that the windows reach, and whether SAME pads just so.
+) -> tuple[Padding | None, bool]:
+    """The padding that the windows reach, and whether SAME pads exactly so.
 
-    The first is None where it depends on open sizes.
+    The first is None where it depends on dynamic dimensions.
     """
     margins, same, automatic = [], True, attrs["auto_pad"].startswith("SAME")
     settings = window_settings(kernel, attrs)
@@ -69,26 +69,26 @@ def _margins(
     return margins, same and np.any(margins).item()
 
 
-def _padded(
-    w: CircleExporter, x: Tensor, margins: Margins | None, value: float | None = None
+def _pad_image(
+    w: CircleExporter, x: Tensor, margins: Padding | None, value: float | None = None
 ) -> Tensor:
-    """By default with the real number zero."""
+    """Pad the spatial axes, by default with the real number zero."""
     if margins is None:
         raise Unknown
     value = (x.quant.zero_point[0] if x.quant else 0) if value is None else value
     return w.op("Pad", x, Tensor.of([(0, 0), *margins, (0, 0)]), w.like(value, x))
 
 
-def _by_axis(pattern: str, values: Sequence[int] | None, rank: int) -> dict[str, int]:
+def _axis_options(pattern: str, values: Sequence[int] | None, rank: int) -> dict[str, int]:
     pairs = zip("dhw"[-rank:], values or (1,) * rank, strict=True)
     return {pattern.format(letter): value for letter, value in pairs}
 
 
 def _as_2d(w: CircleExporter, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
-    """A window along one axis, as one along the width of an image of one row."""
-    for name, first in ("strides", 1), ("dilations", 1), ("kernel_shape", 1), ("output_shape", 1):
+    """Export a 1-D window as a 2-D one, over an image of one row."""
+    for name in "strides", "dilations", "kernel_shape", "output_shape":
         if attrs.get(name):
-            attrs[name] = first, attrs[name][-1]
+            attrs[name] = 1, attrs[name][-1]
     if attrs.get("output_padding"):
         attrs["output_padding"] = 0, *attrs["output_padding"]
     if attrs["pads"]:
@@ -120,17 +120,17 @@ def _conv(
         biases = w.split(bias, 0, groups) if bias else [None] * groups
         parts = zip(w.split(x, -1, groups), w.split(weights, 0, groups), biases, strict=True)
         return w.op("Concat", *(w.op("Conv", *p, **{**attrs, "group": 1}) for p in parts), axis=-1)
-    margins, same = _margins(x, kernel, attrs)
+    margins, same = _padding(x, kernel, attrs)
     options: dict[str, Any] = {
         "padding": "SAME" if same else "VALID",
-        **_by_axis("stride_{}", attrs["strides"], rank),
-        **_by_axis("dilation_{}_factor", attrs["dilations"], rank),
+        **_axis_options("stride_{}", attrs["strides"], rank),
+        **_axis_options("dilation_{}_factor", attrs["dilations"], rank),
     }
     name, order = ("CONV_2D", [0, 2, 3, 1]) if rank == 2 else ("CONV_3D", [2, 3, 4, 1, 0])
     if depthwise:
         name, order = "DEPTHWISE_CONV_2D", [1, 2, 3, 0]
         options["depth_multiplier"] = filters // groups
-    operands = [x if same else _padded(w, x, margins), w.transpose(weights, order)]
+    operands = [x if same else _pad_image(w, x, margins), w.transpose(weights, order)]
     return w.write(name, [*operands, bias_for(w, x, weights, bias, filters)], y, **options)
 
 
@@ -144,7 +144,7 @@ def _conv_transpose(
     shape: Tensor | None = None,
     **attrs: Any,
 ) -> Tensor | None:
-    """Unless SAME crops just so, the whole result is computed and then cut."""
+    """Export as TRANSPOSE_CONV. Unless SAME crops exactly so, the full result is cut after."""
     if not attrs["channels_last"] and shape is None:
         return in_channels_last(w, x, weights, bias, **attrs)
     if x.rank == 3 and shape is None:
@@ -153,7 +153,7 @@ def _conv_transpose(
         return None
     (_, filters, *kernel), strides = weights.sizes, attrs["strides"] or (1, 1)
     operands = [w.transpose(weights, [1, 2, 3, 0]), x, bias_for(w, x, weights, bias, filters)]
-    if w.avoids(x):  # onert takes no bias
+    if w.needs_onert_form(x):  # onert takes no bias
         if bias is not None:
             return w.op("Add", w.op("ConvTranspose", x, weights, None, shape, **attrs), bias)
         operands.pop()
@@ -175,11 +175,11 @@ def _conv_transpose(
         cuts.append((0, 0) if same else (-before, min(beyond, 0)))
     like = replace(y, shape=(x.dims[0], *sizes, filters))
     found = write([w.vector(like.dims), *operands], like, padding="SAME" if same else "VALID")
-    return _padded(w, found, cuts)
+    return _pad_image(w, found, cuts)
 
 
-def _by_taps(w: CircleExporter, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
-    """A pool of a padded input that no kernel takes, axis by axis, from a slice for each tap."""
+def _pool_by_slices(w: CircleExporter, join: str, x: Tensor, attrs: dict[str, Any]) -> Tensor:
+    """Pool a padded input where no kernel does: axis by axis, with a slice for each tap."""
     for axis, setting in enumerate(window_settings(attrs["kernel_shape"], attrs), 1):
         taps, stride, dilation = setting[:3]
         bounds = [
@@ -191,10 +191,10 @@ def _by_taps(w: CircleExporter, join: str, x: Tensor, attrs: dict[str, Any]) -> 
     return x
 
 
-def _divided_sums(
+def _average_by_sums(
     w: CircleExporter, x: Tensor, *, count_include_pad: int, **attrs: Any
 ) -> Tensor | None:
-    """Where sizes are open, the windows' cells are counted by pooling ones."""
+    """Average over dynamic dimensions, where a pool of ones counts each window's cells."""
     if count_include_pad or Tensor(shape=x.dims[1:-1]).is_static:
         return None
     ones = filled(w, (1, *x.dims[1:-1], 1), 1, x.type)
@@ -205,8 +205,8 @@ def _lowest(x: Tensor) -> float:
     return -math.inf if is_float(x.type) else integer_range(x.type)[0]
 
 
-def _places_of_maxima(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
-    """Each window's cells are gathered. A tap in the padding repeats one that is not."""
+def _max_indices(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
+    """Compute MaxPool's indices by gathering each window. A tap in the padding repeats another."""
     if attrs["channels_last"]:
         raise NotSupported(f"has no {w.job.format} form that gives the indices")
     batch, channels, *spatial = x.sizes
@@ -230,24 +230,24 @@ def _places_of_maxima(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, 
 @rule("MaxPool", "AveragePool", "SumPool")
 def _pool(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | list[Tensor] | None:
     if len(w.node.outputs) > 1:
-        return [w.op("MaxPool", x, **attrs), _places_of_maxima(w, x, y, attrs)]
+        return [w.op("MaxPool", x, **attrs), _max_indices(w, x, y, attrs)]
     if not attrs["channels_last"]:
         return in_channels_last(w, x, **attrs)
     if x.rank == 3:
         return _as_2d(w, x, **attrs)
     op, kernel = w.node.op, attrs["kernel_shape"]
-    margins, same = _margins(x, kernel, attrs)
+    margins, same = _padding(x, kernel, attrs)
     builtin = x.rank == 4 and max(attrs["dilations"] or (1,)) == 1
     builtin &= bool(x.quant) or is_float(x.type)
     same &= builtin and op != "SumPool" and not attrs.get("count_include_pad")
     if op == "AveragePool":
         counts_all = not np.any(margins) or (attrs["count_include_pad"] and not attrs["ceil_mode"])
         if not (same or (builtin and counts_all)):
-            return None if x.quant else _divided_sums(w, x, **attrs)
+            return None if x.quant else _average_by_sums(w, x, **attrs)
     if not same:
-        x = _padded(w, x, margins, _lowest(x) if op == "MaxPool" else None)
+        x = _pad_image(w, x, margins, _lowest(x) if op == "MaxPool" else None)
     if not builtin:
-        return _by_taps(w, "Max" if op == "MaxPool" else "Add", x, attrs)
+        return _pool_by_slices(w, "Max" if op == "MaxPool" else "Add", x, attrs)
     found = w.write(
         "MAX_POOL_2D" if op == "MaxPool" else "AVERAGE_POOL_2D",
         [x],
@@ -255,6 +255,6 @@ def _pool(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | lis
         padding="SAME" if same else "VALID",
         filter_height=kernel[0],
         filter_width=kernel[1],
-        **_by_axis("stride_{}", attrs["strides"], 2),
+        **_axis_options("stride_{}", attrs["strides"], 2),
     )
     return w.op("Mul", found, w.like(math.prod(kernel), x)) if op == "SumPool" else found

@@ -17,6 +17,7 @@ from nnkit.graph.dims import product
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
+from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.composite import reshaped, vector
 from nnkit.ops.math.elementwise import affine, clamp
 from nnkit.support.errors import NotSupported
@@ -38,8 +39,10 @@ _CLAMPS: dict[tuple[float, float], str] = {
 _MAX_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
 
 
-def broadcasting(w: CircleExporter, name: str, operands: Sequence[Tensor], y: Tensor) -> Tensor:
-    """Past a kernel's rank, neighbouring axes that broadcast alike are merged."""
+def write_broadcasting(
+    w: CircleExporter, name: str, operands: Sequence[Tensor], y: Tensor
+) -> Tensor:
+    """Write a builtin that broadcasts. Past its rank, axes that broadcast alike are merged."""
     if len(operands) == 1 or y.shape is None or y.rank <= _MAX_AXES.get(name, 4):
         return w.write(name, operands, y)
     shapes = [(1,) * (y.rank - x.rank) + x.dims for x in operands]
@@ -58,35 +61,35 @@ def broadcasting(w: CircleExporter, name: str, operands: Sequence[Tensor], y: Te
     return w.copy(w.write(name, parts, replace(y, shape=tuple(shape))), y)
 
 
-def _same(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
-    return broadcasting(w, _BUILTIN_OF[w.node.op], operands, y)
+def _as_builtin(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
+    return write_broadcasting(w, _BUILTIN_OF[w.node.op], operands, y)
 
 
 @rule("Where")
 def _where(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor:
-    return broadcasting(w, "SELECT_V2", operands, y)
+    return write_broadcasting(w, "SELECT_V2", operands, y)
 
 
 @rule("Max", "Min")
-def _extreme(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
-    return _same(w, y, *operands) if len(operands) == 2 else None
+def _max_min(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
+    return _as_builtin(w, y, *operands) if len(operands) == 2 else None
 
 
 @rule("Relu")
 def _relu(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    return _same(w, y, x) if x.quant or is_float(x.type) else w.op("Max", x, w.like(0, x))
+    return _as_builtin(w, y, x) if x.quant or is_float(x.type) else w.op("Max", x, w.like(0, x))
 
 
 @rule("Abs")
 def _abs(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     if x.quant or is_float(x.type):
-        return _same(w, y, x)
+        return _as_builtin(w, y, x)
     return x if x.type.kind == "u" else w.op("Max", x, w.op("Neg", x))
 
 
 @rule("Sign")
 def _sign(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
-    """SIGN makes NaN 0."""
+    """Written as comparisons, since SIGN turns NaN into 0."""
     if x.quant:
         return None
     above, below = (w.op(op, x, w.like(0, x)) for op in ("Greater", "Less"))
@@ -95,23 +98,27 @@ def _sign(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
 
 @rule("PRelu")
 def _prelu(w: CircleExporter, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
-    if w.avoids(x):
+    if w.needs_onert_form(x):
         return w.op("Add", w.op("Relu", x), w.op("Mul", w.op("Min", x, w.like(0, x)), slope))
     if x.quant or (is_float(x.type) and y.rank <= 4):
-        return _same(w, y, x, slope)
+        return _as_builtin(w, y, x, slope)
     return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Mul", x, slope), x)
 
 
 @rule("HardSwish")
 def _hard_swish(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    if w.avoids(x):
+    if w.needs_onert_form(x):
         return w.op("Mul", x, affine(w, clamp(w, affine(w, x, 1, 3), 0, 6), 1 / 6, 0))
-    return _same(w, y, x)
+    return _as_builtin(w, y, x)
 
 
 @rule("Ceil")
 def _ceil(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    return w.op("Neg", w.op("Floor", w.op("Neg", x))) if w.avoids(x) else _same(w, y, x)
+    return (
+        w.op("Neg", w.op("Floor", w.op("Neg", x)))
+        if w.needs_onert_form(x)
+        else _as_builtin(w, y, x)
+    )
 
 
 @rule("LeakyRelu")
@@ -121,7 +128,7 @@ def _leaky_relu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Ten
 
 @rule("Elu")
 def _elu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Tensor | None:
-    return _same(w, y, x) if alpha == 1 else None
+    return _as_builtin(w, y, x) if alpha == 1 else None
 
 
 @rule("Gelu")
@@ -138,30 +145,31 @@ def _pow(w: CircleExporter, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | 
         return reduce(partial(w.op, "Mul"), [x] * int(power))
     if not is_float(x.type) and is_float(exponent.type):
         return w.cast(w.op("Pow", w.cast(x, FLOAT32), exponent), x.type)
-    return broadcasting(w, "POW", [x, w.cast(exponent, x.type)], y)
+    return write_broadcasting(w, "POW", [x, w.cast(exponent, x.type)], y)
 
 
 @rule("Clip")
 def _clip(w: CircleExporter, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
     if any(b is not None and (b.constant is None or b.quant) for b in bounds):
         return None
-    given = [None if bound is None else bound.data.item() for bound in (*bounds, None, None)]
-    low, high = (
-        far if near is None else near
-        for near, far in zip(given, (-math.inf, math.inf), strict=False)
-    )
-    if (low, high) in _CLAMPS and (x.quant or is_float(x.type)) and not (low and w.avoids(x)):
+    lower, upper = first_operands(bounds, 2)
+    low = -math.inf if lower is None else lower.data.item()
+    high = math.inf if upper is None else upper.data.item()
+    if (
+        (low, high) in _CLAMPS
+        and (x.quant or is_float(x.type))
+        and not (low and w.needs_onert_form(x))
+    ):
         with suppress(NoKernel):
             return w.write(_CLAMPS[low, high], [x], y)
     if x.quant is None or y.quant is None or y.quant.per_channel:
         return None
     x = w.requantize(x, y)
-    for name, bound, limit in zip(
-        ("MAXIMUM", "MINIMUM"), (low, high), integer_range(y.type), strict=True
-    ):
+    smallest, largest = integer_range(y.type)
+    for name, bound, limit in ("MAXIMUM", low, smallest), ("MINIMUM", high, largest):
         steps = bound / y.quant.scale[0]
         stored = np.copysign(np.floor(abs(steps) + 0.5), steps) + y.quant.zero_point[0]
-        if (stored := np.clip(stored, *integer_range(y.type))) != limit:
+        if (stored := np.clip(stored, smallest, largest)) != limit:
             x = w.write(name, [x, replace(Tensor.of(stored, y.type), quant=y.quant)], y)
     return x
 
@@ -186,14 +194,14 @@ def _bit_cast(w: CircleExporter, y: Tensor, x: Tensor, **_: Any) -> Tensor:
 
 @rule("Requantize")
 def _requantize(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    return w.requantize(w.real_values(x) if x.constant and x.type.itemsize > 2 else x, y)
+    return w.requantize(w.dequantize(x) if x.constant and x.type.itemsize > 2 else x, y)
 
 
 # Functions that have no builtin operator
 
 
 def _polynomial(w: CircleExporter, x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """Of x, x², x³..., by Horner's rule."""
+    """Sum x, x², x³... times the coefficients, by Horner's rule."""
     y = affine(w, x, coefficients[-1], 0)
     for coefficient in coefficients[-2::-1]:
         y = w.op("Mul", affine(w, y, 1, coefficient), x)
@@ -201,7 +209,7 @@ def _polynomial(w: CircleExporter, x: Tensor, coefficients: Sequence[float]) -> 
 
 
 def _near_zero(w: CircleExporter, x: Tensor, series: Sequence[float], elsewhere: Tensor) -> Tensor:
-    """The power series where the closed form would cancel."""
+    """Use the power series for small x, where the closed form `elsewhere` would cancel."""
     small = w.op("Less", w.op("Abs", x), w.like(0.03, x))
     return w.op("Where", small, _polynomial(w, x, series), elsewhere)
 
@@ -219,11 +227,11 @@ def _with_sign_of(w: CircleExporter, x: Tensor, size: Tensor) -> Tensor:
     return w.op("Where", w.op("Less", x, w.like(0, x)), w.op("Neg", size), size)
 
 
-def _other_leg(w: CircleExporter, x: Tensor) -> Tensor:
+def _sqrt_one_minus_square(w: CircleExporter, x: Tensor) -> Tensor:
     return w.op("Sqrt", w.op("Mul", affine(w, x, -1, 1), affine(w, x, 1, 1)))
 
 
-def _area(w: CircleExporter, x: Tensor, offset: int) -> Tensor:
+def _inverse_hyperbolic(w: CircleExporter, x: Tensor, offset: int) -> Tensor:
     """log(x + sqrt(x² + offset)). Far out, where x² could overflow, that is log(2x)."""
     root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, offset))
     near, far = w.op("Log", w.op("Add", x, root)), affine(w, w.op("Log", x), 1, math.log(2))
@@ -231,18 +239,19 @@ def _area(w: CircleExporter, x: Tensor, offset: int) -> Tensor:
 
 
 def _asinh(w: CircleExporter, x: Tensor) -> Tensor:
-    size = _area(w, w.op("Abs", x), 1)
+    size = _inverse_hyperbolic(w, w.op("Abs", x), 1)
     return _near_zero(w, x, (1, 0, -1 / 6), _with_sign_of(w, x, size))
 
 
-def _halved(w: CircleExporter, join: str, function: str, x: Tensor) -> Tensor:
+def _symmetric_part(w: CircleExporter, join: str, function: str, x: Tensor) -> Tensor:
+    """(f(x) + f(-x)) / 2, or with `join` as Sub, (f(x) - f(-x)) / 2."""
     return affine(w, w.op(join, w.op(function, x), w.op(function, w.op("Neg", x))), 0.5, 0)
 
 
 def _round_away(w: CircleExporter, x: Tensor) -> Tensor:
-    whole = w.op("Floor", size := w.op("Abs", x))
-    up = w.op("GreaterOrEqual", w.op("Sub", size, whole), w.like(0.5, x))
-    return _with_sign_of(w, x, w.op("Add", whole, w.cast(up, x.type)))
+    floor = w.op("Floor", size := w.op("Abs", x))
+    up = w.op("GreaterOrEqual", w.op("Sub", size, floor), w.like(0.5, x))
+    return _with_sign_of(w, x, w.op("Add", floor, w.cast(up, x.type)))
 
 
 def _remainder(w: CircleExporter, a: Tensor, b: Tensor) -> Tensor:
@@ -253,7 +262,7 @@ def _filled_like(w: CircleExporter, x: Tensor, value: float) -> Tensor:
     return w.op("Expand", w.like(value, x), vector(x.dims))
 
 
-_FORMULAS: dict[str, Callable[..., Tensor]] = {
+_EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     "Reciprocal": lambda w, x: w.op("Div", w.like(1, x), x),
     "IsNaN": lambda w, x: w.op("NotEqual", x, x),
     "Erf": _erf,
@@ -261,14 +270,14 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Log1p": lambda w, x: _near_zero(w, x, (1, -1 / 2, 1 / 3), w.op("Log", affine(w, x, 1, 1))),
     "RoundAway": _round_away,
     "Tan": lambda w, x: w.op("Div", w.op("Sin", x), w.op("Cos", x)),
-    "Asin": lambda w, x: w.op("Atan2", x, _other_leg(w, x)),
-    "Acos": lambda w, x: w.op("Atan2", _other_leg(w, x), x),
+    "Asin": lambda w, x: w.op("Atan2", x, _sqrt_one_minus_square(w, x)),
+    "Acos": lambda w, x: w.op("Atan2", _sqrt_one_minus_square(w, x), x),
     "Atan": lambda w, x: w.op("Atan2", x, _filled_like(w, x, 1)),
-    "Sinh": lambda w, x: _halved(w, "Sub", "Expm1", x),
-    "Cosh": lambda w, x: _halved(w, "Add", "Exp", x),
-    "Atanh": lambda w, x: _halved(w, "Sub", "Log1p", x),
+    "Sinh": lambda w, x: _symmetric_part(w, "Sub", "Expm1", x),
+    "Cosh": lambda w, x: _symmetric_part(w, "Add", "Exp", x),
+    "Atanh": lambda w, x: _symmetric_part(w, "Sub", "Log1p", x),
     "Asinh": _asinh,
-    "Acosh": lambda w, x: _area(w, x, -1),
+    "Acosh": lambda w, x: _inverse_hyperbolic(w, x, -1),
     "Hypot": lambda w, a, b: w.op("Sqrt", w.op("Add", w.op("Mul", a, a), w.op("Mul", b, b))),
     "Modulo": lambda w, a, b: w.op("FloorMod", a, b),
     "Remainder": _remainder,
@@ -276,12 +285,12 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@rule(*_FORMULAS)
-def _formula(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
-    return None if any(x.quant for x in operands) else _FORMULAS[w.node.op](w, *operands)
+@rule(*_EXPANSIONS)
+def _expand_function(w: CircleExporter, y: Tensor, *operands: Tensor) -> Tensor | None:
+    return None if any(x.quant for x in operands) else _EXPANSIONS[w.node.op](w, *operands)
 
 
 # The other element-wise operators that have a builtin are written as just that.
 for _core in _BUILTIN_OF:
     if OPERATORS[_core].kind == "elementwise" and _core != "Sum":
-        RULES.setdefault(_core, _same)
+        RULES.setdefault(_core, _as_builtin)

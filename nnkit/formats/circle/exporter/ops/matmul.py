@@ -23,7 +23,7 @@ MAX_MATMUL_AXES = 5  # of BATCH_MATMUL
 def bias_for(
     w: CircleExporter, x: Tensor, weights: Tensor, bias: Tensor | None, units: int
 ) -> Tensor:
-    """A vector, of zeros if there is no bias. An integer one gets the scale that kernels assume."""
+    """The bias as a vector, or zeros. An integer one gets the scale that kernels assume."""
     dtype = np.dtype(bias_type(x))
     bias = Tensor.of(np.zeros(units, dtype)) if bias is None else bias
     if bias.constant is None or bias.type.kind != "i" or not (x.quant and weights.quant):
@@ -71,8 +71,9 @@ def _gemm(
 def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if b.constant is not None and b.rank == 2 and a.rank > 1 and b.size:
         return w.op("circle.FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
-    left, right = w.unsqueeze(a, *[0] * (a.rank == 1)), w.unsqueeze(b, *[1] * (b.rank == 1))
-    added = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]  # to make a vector a matrix
+    left = w.unsqueeze(a, 0) if a.rank == 1 else a
+    right = w.unsqueeze(b, 1) if b.rank == 1 else b
     found = w.op("circle.BatchMatMul", left, right)
     return w.op("Squeeze", found, w.ints(added)) if added else found
 
@@ -85,14 +86,14 @@ def _batch_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor, **attrs: i
             "BATCH_MATMUL", [a, b], y, asymmetric_quantize_inputs=attrs["asymmetric"], **adjoint
         )
     batch = broadcast(a.dims[:-2], b.dims[:-2])
-    whole = [w.op("Expand", x, vector([*batch, *x.dims[-2:]])) for x in (a, b)]
-    flat = [reshaped(w, x, [product(batch), *x.dims[-2:]]) for x in whole]
+    expanded = [w.op("Expand", x, vector([*batch, *x.dims[-2:]])) for x in (a, b)]
+    flat = [reshaped(w, x, [product(batch), *x.dims[-2:]]) for x in expanded]
     found = w.op("circle.BatchMatMul", *flat, **attrs)
     return reshaped(w, found, [*batch, *found.dims[1:]])
 
 
-def _whole_weights(w: CircleExporter, weights: Tensor) -> Tensor:
-    """As float32. Constants stay small integers in the file."""
+def _integer_weights_as_float(w: CircleExporter, weights: Tensor) -> Tensor:
+    """Cast integer weights to float32. Constants stay small integers in the file."""
     wide = w.cast(weights, FLOAT32)
     if weights.constant is not None and weights.size:
         small = weights.data.min() >= -128 and weights.data.max() < 128
@@ -101,7 +102,7 @@ def _whole_weights(w: CircleExporter, weights: Tensor) -> Tensor:
 
 
 def _is_exact(weights: Tensor, summed: tuple[int, ...]) -> bool:
-    """Whether no sum of products with these weights can outgrow float32's whole numbers."""
+    """Whether float32 holds every sum of products with these weights exactly."""
     if weights.constant is None:
         return False
     sums = np.abs(weights.data.astype(INT16)).sum(summed, INT32)
@@ -110,8 +111,8 @@ def _is_exact(weights: Tensor, summed: tuple[int, ...]) -> bool:
 
 @rule("ExactMatMul")
 def _exact_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """In float32, in stretches that are short enough not to round."""
-    axis, wide = max(b.rank - 2, 0), _whole_weights(w, b)
+    """Multiply in float32, in parts of K that are short enough not to round."""
+    axis, wide = max(b.rank - 2, 0), _integer_weights_as_float(w, b)
     depth = Tensor(shape=b.dims[axis : axis + 1]).size
     length = max(depth, 1) if _is_exact(b, (axis,)) else EXACT_TERMS
     parts = [
@@ -125,8 +126,8 @@ def _exact_matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("ExactConv")
 def _exact_conv(w: CircleExporter, y: Tensor, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
-    """As ExactMatMul, with a convolution for each stretch of channels."""
-    wide, (_, depth, *kernel) = _whole_weights(w, weights), weights.sizes
+    """Convolve in float32, in groups of channels that are small enough not to round."""
+    wide, (_, depth, *kernel) = _integer_weights_as_float(w, weights), weights.sizes
     length = EXACT_TERMS // int(np.prod(kernel))
     if depth <= length or _is_exact(weights, tuple(range(1, weights.rank))):
         return w.cast(w.op("Conv", x, wide, **attrs), INT32)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression, and the custom operator that ends an SSD."""
+"""Export non-maximum suppression, and the custom operator that ends an SSD."""
 
 import math
 from dataclasses import asdict
@@ -6,12 +6,12 @@ from dataclasses import asdict
 from flatbuffers import flexbuffers
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
-from nnkit.formats.circle.exporter.loops import repeat
+from nnkit.formats.circle.exporter.loops import write_while
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import unknown
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import given
+from nnkit.ops.core.checks import first_operands, given
 from nnkit.ops.math.elementwise import affine
 from nnkit.ops.nn.nms import DetectionSettings
 
@@ -26,8 +26,8 @@ def _detect_boxes(
 
 
 @rule("circle.NonMaxSuppression")
-def _padded_suppression(w: CircleExporter, y: Tensor, *operands: Tensor) -> list[Tensor]:
-    """Only V5 gives the scores. With a sigma of 0 it is V4."""
+def _circle_non_max_suppression(w: CircleExporter, y: Tensor, *operands: Tensor) -> list[Tensor]:
+    """Export as V5, which alone gives the scores. With a sigma of 0 it is V4."""
     boxes, scores, most, *limits = *operands, w.like(0, operands[0])
     scalars = [w.reshape(x, []) for x in (w.int32(most), *limits[:3])]
     return w.write_all("NON_MAX_SUPPRESSION_V5", [boxes, scores, *scalars], w.node.outputs)
@@ -42,9 +42,9 @@ def _non_max_suppression(
     *limits: Tensor | None,
     center_point_box: int,
 ) -> Tensor:
-    """The builtin operator takes one class of one image, so a loop goes through them."""
+    """Loop over images and classes, since the builtin operator takes one of each."""
     defaults = w.ints(0), Tensor.of(0, FLOAT32), Tensor.of(-math.inf, FLOAT32)
-    pairs = zip((*limits, None, None, None), defaults, strict=False)
+    pairs = zip(first_operands(limits, 3), defaults, strict=True)
     most, overlap, least = (w.reshape(given(x) or default, []) for x, default in pairs)
     images, classes, count = (w.reshape(w.vector([dim]), []) for dim in scores.dims)
     most = w.int32(w.op("Clip", most, w.ints(0), w.cast(count, INT64)))
@@ -67,7 +67,7 @@ def _non_max_suppression(
         ]
 
     total, like = w.op("Mul", images, classes), Tensor("", INT32, (unknown(),))
-    (rows,) = repeat(
+    (rows,) = write_while(
         w, [Tensor.of([], INT32)], [like], lambda t, i, _: t.op("Less", i, total), step, 0
     )
     return w.cast(w.reshape(rows, [-1, 3]), INT64)

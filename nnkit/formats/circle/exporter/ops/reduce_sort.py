@@ -34,7 +34,7 @@ def _reduce(
     name = _REDUCERS[w.node.op]
     if name == "MEAN" and not (x.quant or is_float(x.type)):
         return None
-    if name == "REDUCE_MIN" and w.avoids(x):
+    if name == "REDUCE_MIN" and w.needs_onert_form(x):
         attrs = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
         return w.op("Neg", w.op("ReduceMax", w.op("Neg", x), axes, **attrs))
     if x.dtype == BOOL:
@@ -55,7 +55,7 @@ def _cumsum(w: CircleExporter, y: Tensor, x: Tensor, axis: Tensor, **attrs: int)
 
 
 @rule("ArgMax", "ArgMin")
-def _arg_extreme(
+def _arg_min_max(
     w: CircleExporter, y: Tensor, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
 ) -> Tensor:
     axis %= x.rank
@@ -72,16 +72,16 @@ def _arg_extreme(
 def _top_k(
     w: CircleExporter, y: Tensor, x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int
 ) -> list[Tensor] | None:
-    def mirrored(z: Tensor) -> Tensor:
+    def reverse_order(z: Tensor) -> Tensor:
         return z if largest else w.op("Neg" if z.type.kind == "f" else "BitwiseNot", z)
 
     if x.quant and not largest:
         return None
-    x, order = with_axis_last(w, mirrored(x), axis)
+    x, order = with_axis_last(w, reverse_order(x), axis)
     shape = replaced(x.dims, x.rank - 1, unknown() if k.constant is None else k.ints()[0])
     likes = [replace(x, shape=shape, symbols=None), Tensor("", INT32, shape)]
     values, indices = w.write_all("TOPK_V2", [x, w.int32(w.reshape(k, []))], likes)
-    return [mirrored(w.transpose(values, order)), w.cast(w.transpose(indices, order), INT64)]
+    return [reverse_order(w.transpose(values, order)), w.cast(w.transpose(indices, order), INT64)]
 
 
 @rule("NonZero")

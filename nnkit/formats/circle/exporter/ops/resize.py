@@ -1,4 +1,4 @@
-"""Resize: as a builtin operator where that samples the same places, else from tables of taps."""
+"""Export Resize: as a builtin where that samples the same places, else from tables of taps."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,7 +26,7 @@ _NEAREST = {
     ("tf_half_pixel_for_nn", "floor"): (False, True),
     ("half_pixel", "round_prefer_ceil"): (False, True),
 }
-_REPEATING = (  # with a whole factor, these too repeat each cell
+_REPEATING = (  # with an integer factor, these too repeat each cell
     ("asymmetric", "by_direction"),
     ("half_pixel", "round_prefer_floor"),
     ("pytorch_half_pixel", "round_prefer_floor"),
@@ -41,7 +41,7 @@ def _new_sizes(
     sizes: Tensor | None,
     axes: list[int],
 ) -> dict[int, Dim | Tensor] | None:
-    """Those of the axes that change. None if a scale is not the ratio of the two sizes."""
+    """The new size of each axis that changes. None if a scale is not the ratio of the sizes."""
     found: dict[int, Dim | Tensor] = {}
     for position, axis in enumerate(axes):
         old, new = x.dims[axis], y.dims[axis]
@@ -61,6 +61,7 @@ def _new_sizes(
 
 
 def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[bool, bool] | None:
+    """The builtin's align_corners and half_pixel_centers, or None if no setting matches."""
     transform = attrs["coordinate_transformation_mode"]
     if attrs["mode"] == "linear":
         lone = transform == "pytorch_half_pixel" and 1 in new.values()
@@ -68,19 +69,19 @@ def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[boo
     if attrs["mode"] != "nearest":
         return None
     way = transform, attrs["nearest_mode"]
-    whole = all(
+    is_multiple = all(
         not isinstance(size, Tensor) and size == size // x.dims[axis] * x.dims[axis]
         for axis, size in new.items()
     )
-    if whole and way in _REPEATING:
+    if is_multiple and way in _REPEATING:
         return False, True
     # The kernel places samples in float32, and so may round a tie the other way. Gather does not.
-    exact = whole and not transform.startswith("align")
+    exact = is_multiple and not transform.startswith("align")
     fixed = all(isinstance(n, int) for axis, size in new.items() for n in (size, x.dims[axis]))
     return _NEAREST.get(way) if exact or x.quant or not fixed else None
 
 
-def _without_open_axes(
+def _resize_fewer_axes(
     w: CircleExporter,
     x: Tensor,
     y: Tensor,
@@ -88,7 +89,7 @@ def _without_open_axes(
     axes: list[int],
     attrs: dict[str, Any],
 ) -> Tensor | None:
-    """The tables of taps need fixed sizes, but only of the axes that are resized."""
+    """Resize only the axes that change, since tables of taps need those to be fixed."""
     if x.is_static or attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
         return None
     if scales is not None:
@@ -120,7 +121,7 @@ def _resize(
     if (
         x.is_static
         and y.is_static
-        and (plain_integers or (w.avoids(x) and attrs["mode"] == "nearest"))
+        and (plain_integers or (w.needs_onert_form(x) and attrs["mode"] == "nearest"))
     ):
         return None
     axes = list(axes_of(attrs["axes"] or range(x.rank), x.rank))
@@ -133,7 +134,7 @@ def _resize(
         and _options(x, new, attrs)
     )
     if not new or not options:
-        return _without_open_axes(w, x, y, given(scales), axes, attrs)
+        return _resize_fewer_axes(w, x, y, given(scales), axes, attrs)
     if x.rank == 3:
         x, y = w.unsqueeze(x, 3), replace(y, shape=(*y.dims, 1))
     spatial = sorted([*new, *(axis for axis in (1, 2) if axis not in new)][:2])

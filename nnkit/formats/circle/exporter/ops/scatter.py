@@ -19,7 +19,7 @@ from nnkit.support.errors import NotSupported
 def _scatter_nd(
     w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any
 ) -> Tensor:
-    """Rows are numbered, so that the unsorted segment operators can place them."""
+    """Number the rows, so that the unsorted segment operators can place them."""
     if attrs["reduction"] not in ("none", "add", "mul", "max", "min"):
         raise NotSupported(f"has no {w.job.format} form with the reduction {attrs['reduction']}")
     rows = full_indices(w, x, indices, attrs["batch_dims"], attrs["negative"])
@@ -59,7 +59,7 @@ def _trilu(
 def _gather_elements(
     w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, *, axis: int
 ) -> Tensor | None:
-    """For open sizes, as GATHER_ND of every element's full address."""
+    """For dynamic dimensions, export as a GATHER_ND of every element's full index."""
     if x.is_static and indices.is_static:
         return None
     sizes, rank = w.sizes_of(indices), x.rank

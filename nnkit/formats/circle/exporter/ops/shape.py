@@ -36,8 +36,8 @@ def _size(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return w.op("ReduceProd", w.cast(w.sizes_of(x), INT64), keepdims=0)
 
 
-def _viewed(w: CircleExporter, x: Tensor, y: Tensor) -> Tensor:
-    """A view of a view is a view of the original."""
+def _write_view(w: CircleExporter, x: Tensor, y: Tensor) -> Tensor:
+    """Reshape `x` to the shape of `y`. A RESHAPE just before is skipped."""
     if x.shape == y.shape and x.quant == y.quant:
         return x
     last = next((node for node in w.nodes[-4:] if x in node.outputs), None)
@@ -48,7 +48,7 @@ def _viewed(w: CircleExporter, x: Tensor, y: Tensor) -> Tensor:
 def _reshape(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
     dynamic_sizes = [dim for dim in y.dims if not isinstance(dim, int)]
     if not dynamic_sizes or (len(dynamic_sizes) == 1 and 0 not in y.dims):
-        return _viewed(w, x, y)
+        return _write_view(w, x, y)
     values = shape.values()
     if shape not in w.live:
         dims = [x.dims[i] if n == 0 and not allowzero else n for i, n in enumerate(values)]
@@ -63,11 +63,11 @@ def _reshape(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor, *, allowzer
 @rule("Flatten", "Squeeze", "Unsqueeze")
 def _view(w: CircleExporter, y: Tensor, x: Tensor, *axes: Tensor | None, **attrs: Any) -> Tensor:
     if y.is_static:
-        return _viewed(w, x, y)
+        return _write_view(w, x, y)
     if any(operand and operand.constant is None for operand in axes):
         raise Unknown
     (found,) = OPERATORS[w.node.op].infer([x.stored(), *axes], attrs, 1)
-    return _viewed(w, x, replace(y, shape=found.dims))
+    return _write_view(w, x, replace(y, shape=found.dims))
 
 
 @rule("Transpose")
@@ -78,7 +78,7 @@ def _transpose(w: CircleExporter, y: Tensor, x: Tensor, perm: Tensor | None = No
     y = replace(y, shape=tuple(x.dims[axis] for axis in order))
     long = [axis for axis in order if x.dims[axis] != 1]
     if long == sorted(long) and sum(not isinstance(dim, int) for dim in x.dims) < 2:
-        return _viewed(w, x, y)
+        return _write_view(w, x, y)
     if x.rank <= MAX_AXES:
         return w.write("TRANSPOSE", [x, w.vector(order)], y)
     runs: list[list[int]] = []  # of axes that stay together
@@ -90,22 +90,22 @@ def _transpose(w: CircleExporter, y: Tensor, x: Tensor, perm: Tensor | None = No
     sizes = [product(x.dims[axis] for axis in run) for run in sorted(runs)]
     order = [sorted(runs).index(run) for run in runs]
     if len(runs) <= MAX_AXES:
-        return _viewed(w, w.transpose(reshaped(w, x, sizes), order), y)
+        return _write_view(w, w.transpose(reshaped(w, x, sizes), order), y)
     now = list(range(len(runs)))
     for done, axis in enumerate(order):  # bring one axis after another to its place
         at, dims = now.index(axis), [sizes[a] for a in now]
         parts = dims[:done], dims[done:at], dims[at : at + 1], dims[at + 1 :]
         x = w.transpose(reshaped(w, x, [*map(product, parts)]), [0, 2, 1, 3])
         now.insert(done, now.pop(at))
-    return _viewed(w, x, y)
+    return _write_view(w, x, y)
 
 
 @rule("Expand")
 def _expand(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
-    """BROADCAST_TO needs the result's sizes, where Expand lets a 1 stand for the input's."""
+    """Export as BROADCAST_TO, which needs the result's sizes where Expand may have a 1."""
     if y.is_static:
         if x.is_static and x.size == y.size:
-            return _viewed(w, x, y)
+            return _write_view(w, x, y)
         sizes = w.vector(y.dims)
     elif all(dim == 1 for dim in x.dims) and shape.size >= x.rank:
         sizes = w.int32(shape)
@@ -122,7 +122,7 @@ def _tile(w: CircleExporter, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
 
 @rule("Concat")
 def _concat(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
-    """Only the uint8 kernel rescales."""
+    """Export as CONCATENATION. Only its uint8 kernel rescales, so other parts are requantised."""
     kept = [x for x in parts if x.dims[axis] != 0] or parts[:1]
     if y.quant and (y.dtype != UINT8 or len(kept) == 1):
         kept = [w.requantize(x, y) if x.quant else replace(x, quant=y.quant) for x in kept]
@@ -177,28 +177,28 @@ def _range(w: CircleExporter, y: Tensor, *operands: Tensor, **_: Any) -> Tensor:
 
 
 def in_channels_last(w: CircleExporter, x: Tensor, *others: Tensor | None, **attrs: Any) -> Tensor:
-    """The node that is being spelled, between two transpositions."""
+    """Export the current node in the channels-last layout, between two transposes."""
     moved = w.transpose(x, to_channels_last(x.rank))
     y = w.op(w.node.op, moved, *others, **{**attrs, "channels_last": 1})
     return w.transpose(y, to_channels_first(x.rank))
 
 
 @rule("DepthToSpace", "SpaceToDepth")
-def _blocks(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
-    """The builtin operators order channels as DCR does."""
+def _depth_space(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
+    """Export as the builtin, which orders channels as DCR does. CRD takes a Gather too."""
     if not attrs["channels_last"]:
         return in_channels_last(w, x, **attrs)
     block, to_space = attrs["blocksize"], w.node.op == "DepthToSpace"
 
-    def regrouped(deep: Tensor, rows: int, columns: int) -> Tensor:
+    def reorder_channels(deep: Tensor, rows: int, columns: int) -> Tensor:
         if attrs["mode"] == "DCR":
             return deep
         order = np.arange(Tensor(shape=deep.dims[3:]).size).reshape(rows, columns).T
         return w.op("Gather", deep, Tensor.of(order.ravel()), axis=3)
 
     if to_space:
-        return w.write("DEPTH_TO_SPACE", [regrouped(x, -1, block**2)], y, block_size=block)
-    return regrouped(w.write("SPACE_TO_DEPTH", [x], y, block_size=block), block**2, -1)
+        return w.write("DEPTH_TO_SPACE", [reorder_channels(x, -1, block**2)], y, block_size=block)
+    return reorder_channels(w.write("SPACE_TO_DEPTH", [x], y, block_size=block), block**2, -1)
 
 
 def with_axis_last(w: CircleExporter, x: Tensor, axis: int) -> tuple[Tensor, list[int]]:

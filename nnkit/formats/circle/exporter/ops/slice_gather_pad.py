@@ -23,12 +23,14 @@ from nnkit.ops.tensor.slice_gather_pad import (
 )
 
 
-def _too_deep(w: CircleExporter, x: Tensor) -> bool:
-    """onert slices and pads one axis fewer."""
-    return x.rank > MAX_AXES - (not w.job.tflite)
+def _has_too_many_axes(w: CircleExporter, x: Tensor) -> bool:
+    """Whether the runtime cannot slice or pad `x`. onert takes one axis fewer than LiteRT."""
+    return x.rank > (MAX_AXES if w.job.tflite else MAX_AXES - 1)
 
 
-def along(w: CircleExporter, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]) -> Tensor:
+def _along_axis(
+    w: CircleExporter, x: Tensor, axis: int, change: Callable[[Tensor], Tensor]
+) -> Tensor:
     """Apply `change` to the tensor seen as [before the axis, the axis, after it]."""
     y = change(reshape_around_axis(w, x, axis))
     return reshaped(w, y, replaced(x.dims, axis, y.dims[1]))
@@ -55,11 +57,11 @@ def _slice(
 ) -> Tensor:
     which = list(axes_of(range(starts.size) if axes is None else axes.ints(), x.rank))
     bounds = starts, ends, steps or w.ints([1] * len(which))
-    if _too_deep(w, x):
+    if _has_too_many_axes(w, x):
         for i, axis in enumerate(which):
             start, end, step = (w.slice(b, 0, i, i + 1) for b in bounds)
             operands = start, end, w.ints([1]), step
-            x = along(w, x, axis, lambda z, rest=operands: w.op("Slice", z, *rest))  # type: ignore[misc]
+            x = _along_axis(w, x, axis, lambda z, rest=operands: w.op("Slice", z, *rest))  # type: ignore[misc]
         return x
     if x.is_static and all(b.constant is not None for b in bounds):
         ranges = slice_ranges(x.sizes, starts, ends, axes, steps)
@@ -79,7 +81,7 @@ def _slice(
 
 
 def _may_start_before_axis(starts: Tensor, steps: Tensor) -> bool:
-    """Whether a backward slice could. ONNX then takes the first element, and TFLite none."""
+    """Whether a backward slice may start before index 0: ONNX then takes that, and TFLite not."""
     is_backward = steps.constant is None or steps.data < 0
     is_far = starts.constant is None or starts.data < -1
     return bool(np.any(is_backward & is_far))
@@ -100,7 +102,7 @@ def _pad(
     if pads.constant is None or (mode == "constant" and _may_crop_too_much(x, pads, axes)):
         if x.rank > MAX_AXES or not (mirrored or mode == "constant"):
             raise Unknown
-        x, paddings = _cropped_at_run_time(w, x, pads, axes)
+        x, paddings = _crop_at_run_time(w, x, pads, axes)
     else:
         widths: list[Any] = pad_widths(x.rank, pads, axes)
         for axis, (before, after) in enumerate(widths):
@@ -113,21 +115,20 @@ def _pad(
             return x
         pairs = zip(x.dims, widths, strict=True)
         short = any(isinstance(dim, int) and 0 < max(pair) >= dim for dim, pair in pairs)
-        if _too_deep(w, x) and mode == "constant":
+        if _has_too_many_axes(w, x) and mode == "constant":
             for axis in np.flatnonzero(np.any(widths, axis=1)).tolist():
                 amounts = Tensor.of([(0, 0), widths[axis], (0, 0)])
-                x = along(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
+                x = _along_axis(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
             return x
-        by_gather = short or (w.avoids(x) and x.is_static)
+        by_gather = short or (w.needs_onert_form(x) and x.is_static)
         if x.rank > MAX_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
             return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
         paddings = Tensor.of(widths, INT32)
     if mirrored:
         return w.write("MIRROR_PAD", [x, paddings], y, mode=mode.upper())
     value = given(value) or w.like(0, x)
-    if value.constant is not None and value.data.item() == (
-        x.quant.zero_point[0] if x.quant else 0
-    ):
+    zero = x.quant.zero_point[0] if x.quant else 0
+    if value.constant is not None and value.data.item() == zero:
         return w.write("PAD", [x, paddings], y)
     filler = w.reshape(value, [1])
     filler = filler if filler.constant is None or not x.quant else replace(filler, quant=x.quant)
@@ -135,16 +136,16 @@ def _pad(
 
 
 def _may_crop_too_much(x: Tensor, pads: Tensor, axes: Tensor | None) -> bool:
-    """Whether an open axis is cut at one end, perhaps into what is added at the other."""
+    """Whether a dynamic axis is cut at one end, perhaps into what is added at the other."""
     pairs = zip(x.dims, static_pad_widths(x.rank, pads, axes), strict=True)
     crossed = (min(pair) < 0 < max(pair) for dim, pair in pairs if not isinstance(dim, int))
     return pads.rank == 1 and any(crossed)
 
 
-def _cropped_at_run_time(
+def _crop_at_run_time(
     w: CircleExporter, x: Tensor, pads: Tensor, axes: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The input less what negative amounts remove, and the other amounts as [rank, 2]."""
+    """Cut off what negative amounts remove. Also returns the other amounts, as [rank, 2]."""
     if pads.rank == 2:
         return x, w.int32(pads)
     which = list(range(x.rank) if axes is None else axes_of(axes.ints(), x.rank))
@@ -165,7 +166,7 @@ def _edge_pad(w: CircleExporter, x: Tensor, widths: Sequence[Sequence[int]]) -> 
 
 
 def non_negative_indices(w: CircleExporter, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
-    """As int32. With several sizes, the last axis has an index for each."""
+    """Convert indices to int32, counted from the start. The last axis has one for each size."""
     indices = w.int32(indices)
     if not negative or (indices.constant is not None and not (indices.data < 0).any()):
         return indices
@@ -206,7 +207,7 @@ def _gather(
 def full_indices(
     w: CircleExporter, x: Tensor, indices: Tensor, batch_dims: int, negative: int
 ) -> Tensor:
-    """Rows of indices that start with the position on the batch axes."""
+    """Put the position on the batch axes in front of each row of indices."""
     depth = Tensor(shape=indices.dims[-1:]).size
     indices = non_negative_indices(w, indices, x.dims[batch_dims:][:depth], negative)
     shape = w.vector([*indices.dims[:-1], 1]) if batch_dims else None

@@ -1,4 +1,4 @@
-"""Operators whose weights are quantised in blocks, and stay so."""
+"""Export the operators whose weights are quantised in blocks, and stay so."""
 
 from dataclasses import replace
 

@@ -1,1 +1,1 @@
-"""The rows of `table.BUILTINS`, by family. Every module here is loaded."""
+"""The rows of `registry.BUILTINS`, in files named as in `nnkit.ops`. All are loaded."""

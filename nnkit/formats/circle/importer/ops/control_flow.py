@@ -1,4 +1,4 @@
-"""Circle's control flow and resource variables."""
+"""Import control flow and resource variables."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,10 @@ from nnkit.formats.circle.importer.registry import builtin
 from nnkit.formats.circle.importer.subgraphs import (
     Callee,
     import_callee,
-    plain,
-    returned,
-    touched,
+    take_results,
     variable_behind,
+    variables_used,
+    without_handles,
 )
 from nnkit.graph.dtypes import BOOL
 from nnkit.graph.model import Graph
@@ -19,19 +19,19 @@ from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import NotSupported, RuleError
 
 
-def _choose(
+def _emit_if(
     e: CircleImporter, condition: Tensor, operands: Sequence[Tensor], first: Callee, second: Callee
 ) -> list[Tensor]:
     if first.handles != second.handles:
         raise NotSupported("is not supported when its branches give different resources")
-    variables, written = touched(first, second)
+    variables, written = variables_used(first, second)
     branches = {
         "then_branch": first.returning(variables, written),
         "else_branch": second.returning(variables, written),
     }
     outputs = len(first.graph.outputs) + len(written)
-    results = e.emit("If", [condition, *plain(operands), *variables], branches, outputs)
-    return returned(e, results, written, first.handles)
+    results = e.emit("If", [condition, *without_handles(operands), *variables], branches, outputs)
+    return take_results(e, results, written, first.handles)
 
 
 @builtin("IF", "condition input?*", "IfOptions", outputs=None)
@@ -44,7 +44,7 @@ def _if(
 ) -> list[Tensor]:
     first = import_callee(e, then_subgraph_index, "then branch", operands, e.node.outputs)
     second = import_callee(e, else_subgraph_index, "else branch", operands, e.node.outputs)
-    return _choose(e, condition, operands, first, second)
+    return _emit_if(e, condition, operands, first, second)
 
 
 @builtin("WHILE", "input?*", "WhileOptions", outputs=None)
@@ -61,10 +61,10 @@ def _while(
         raise NotSupported("is not supported when its condition writes a variable")
     if body.handles != [e.handles.get(x) for x in operands]:
         raise NotSupported("is not supported when its body exchanges resources")
-    variables, _ = touched(condition, body)
-    values = [e.latest(x) for x in (*plain(operands), *variables)]
+    variables, _ = variables_used(condition, body)
+    values = [e.latest(x) for x in (*without_handles(operands), *variables)]
     graphs = condition.returning(variables, []), body.returning(variables, variables)
-    return returned(e, e.while_loop(*graphs, values), variables, body.handles)
+    return take_results(e, e.while_loop(*graphs, values), variables, body.handles)
 
 
 @builtin("STABLEHLO_COMPOSITE", "input?*", "StableHLOCompositeOptions", outputs=None)
@@ -77,21 +77,22 @@ def _composite(
     composite_attributes: object,
     composite_attributes_format: int,
 ) -> list[Tensor]:
-    """Its name and attributes only label the subgraph, which says all that it computes."""
+    """Inline the subgraph, which says all that it computes. Name and attributes only label it."""
     body = import_callee(e, decomposition_subgraph_index, "decomposition", operands, e.node.outputs)
-    variables, written = touched(body)
-    arguments = [e.latest(x) for x in (*plain(operands), *variables)]
+    variables, written = variables_used(body)
+    arguments = [e.latest(x) for x in (*without_handles(operands), *variables)]
     results = e.inline(body.returning(variables, written), arguments)
-    return returned(e, results, written, body.handles)
+    return take_results(e, results, written, body.handles)
 
 
 @builtin("CALL_ONCE", "", "CallOnceOptions", outputs=0)
 def _call_once(e: CircleImporter, *, init_subgraph_index: int) -> list[Tensor]:
+    """Import as an If on a flag, which the initialiser sets."""
     body = import_callee(e, init_subgraph_index, "initialiser", [], [])
     scopes = {node.scope for node in e.model.graphs[init_subgraph_index].nodes}
     done = e.resource(f"whether {min(scopes, default='')!r} has run", Tensor("", BOOL, ()))
     body.written[done] = Tensor.of(True)
-    return _choose(e, done, [], Callee(Graph(), {}, []), body)
+    return _emit_if(e, done, [], Callee(Graph(), {}, []), body)
 
 
 @builtin("VAR_HANDLE", "", "VarHandleOptions")

@@ -12,14 +12,14 @@ from nnkit.ops.core.checks import has_rank, has_shape, one_of
 from nnkit.support.errors import RuleError
 
 
-def window(padding: str, *strides: int) -> dict[str, Any]:
+def _window_attrs(padding: str, *strides: int) -> dict[str, Any]:
     one_of("padding", padding, ("SAME", "VALID"))
     auto_pad = "SAME_UPPER" if padding == "SAME" else "VALID"
     return {"auto_pad": auto_pad, "strides": strides, "channels_last": 1}
 
 
-def reordered(e: CircleImporter, weights: Tensor, order: Sequence[int]) -> Tensor:
-    """The weights transposed, with their quantisation."""
+def _transpose_weights(e: CircleImporter, weights: Tensor, order: Sequence[int]) -> Tensor:
+    """Transpose the weights, with their quantisation."""
     if weights.shape is not None:
         has_rank(weights, "the filter", len(order), len(order))
     result = e.transpose(weights, order)
@@ -30,7 +30,7 @@ def reordered(e: CircleImporter, weights: Tensor, order: Sequence[int]) -> Tenso
 
 
 def _as_vector(e: CircleImporter, bias: Tensor | None) -> Tensor | None:
-    """Runtimes count a bias's elements, and take any shape."""
+    """Flatten a bias. Runtimes only count its elements, and take any shape."""
     if bias is None or bias.shape is None or bias.rank == 1:
         return bias
     flat = e.reshape(bias, [-1])
@@ -56,8 +56,8 @@ def _conv(
     depthwise = e.node.op != "CONV_2D"
     if depthwise and weights.shape is not None:
         has_shape(weights, "the filter", (1, *weights.shape[1:]))
-    filters = reordered(e, weights, [3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
-    attrs = window(padding, stride_h, stride_w)
+    filters = _transpose_weights(e, weights, [3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
+    attrs = _window_attrs(padding, stride_h, stride_w)
     attrs["dilations"] = dilation_h_factor, dilation_w_factor
     return e.op("Conv", x, filters, _as_vector(e, bias), group=None, depthwise=depthwise, **attrs)
 
@@ -74,8 +74,10 @@ def _transpose_conv(
     stride_h: int,
     stride_w: int,
 ) -> Tensor:
-    filters, bias = reordered(e, weights, [3, 0, 1, 2]), _as_vector(e, bias)
-    return e.op("ConvTranspose", x, filters, bias, shape, **window(padding, stride_h, stride_w))
+    filters, bias = _transpose_weights(e, weights, [3, 0, 1, 2]), _as_vector(e, bias)
+    return e.op(
+        "ConvTranspose", x, filters, bias, shape, **_window_attrs(padding, stride_h, stride_w)
+    )
 
 
 @builtin("custom.Convolution2DTransposeBias", "input filter bias")
@@ -106,8 +108,8 @@ def _conv_3d(
     dilation_w_factor: int,
 ) -> Tensor:
     """The filter is [D,H,W,I,O], or [D,H,W,O,I] when transposed."""
-    filters = reordered(e, operands[1], [4, 3, 0, 1, 2])
-    attrs = window(padding, stride_d, stride_h, stride_w)
+    filters = _transpose_weights(e, operands[1], [4, 3, 0, 1, 2])
+    attrs = _window_attrs(padding, stride_d, stride_h, stride_w)
     attrs["dilations"] = dilation_d_factor, dilation_h_factor, dilation_w_factor
     if e.node.op == "CONV_3D":
         return e.op("Conv", operands[0], filters, _as_vector(e, operands[2]), **attrs)
@@ -128,7 +130,10 @@ def _pool(
     filter_height: int,
     filter_width: int,
 ) -> Tensor:
-    attrs = {"kernel_shape": (filter_height, filter_width), **window(padding, stride_h, stride_w)}
+    attrs = {
+        "kernel_shape": (filter_height, filter_width),
+        **_window_attrs(padding, stride_h, stride_w),
+    }
     if e.node.op == "L2_POOL_2D":
         return e.op("circle.L2Pool", x, window=attrs)
     return e.op("MaxPool" if e.node.op == "MAX_POOL_2D" else "AveragePool", x, **attrs)

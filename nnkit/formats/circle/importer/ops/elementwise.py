@@ -42,7 +42,7 @@ same_as("IMAG", "circle.ComplexPart", "input", part="imaginary")
 same_as("COMPLEX_ABS", "circle.ComplexPart", "input", part="abs")
 
 
-def _ordering(name: str, core: str) -> None:
+def _define_comparison(name: str, core: str) -> None:
     @builtin(name, "left right")
     def translate(e: CircleImporter, *operands: Tensor) -> Tensor:
         """False is less than true."""
@@ -50,10 +50,10 @@ def _ordering(name: str, core: str) -> None:
         return e.op(core, *(e.cast(x, UINT8) if booleans else x for x in operands))
 
 
-_ordering("LESS", "Less")
-_ordering("LESS_EQUAL", "LessOrEqual")
-_ordering("GREATER", "Greater")
-_ordering("GREATER_EQUAL", "GreaterOrEqual")
+_define_comparison("LESS", "Less")
+_define_comparison("LESS_EQUAL", "LessOrEqual")
+_define_comparison("GREATER", "Greater")
+_define_comparison("GREATER_EQUAL", "GreaterOrEqual")
 
 
 @builtin("RELU6", "input")
@@ -95,7 +95,7 @@ def _bitcast(e: CircleImporter, x: Tensor) -> Tensor:
 @builtin("QUANTIZE", "input")
 @builtin("DEQUANTIZE", "input")
 def _requantize(e: CircleImporter, x: Tensor) -> Tensor:
-    """Besides its name's work, DEQUANTIZE widens float16 weights."""
+    """Import QUANTIZE and DEQUANTIZE. The latter also widens float16 weights."""
     if isinstance(x.quant, BlockQuantization):
         return weight_only.dequantize(e, x)
     if e.output.quant:

@@ -49,7 +49,7 @@ def _one_hot(e: CircleImporter, *operands: Tensor, axis: int) -> Tensor:
 def _hashtable(
     e: CircleImporter, *, table_id: int, key_dtype: int, value_dtype: int
 ) -> list[Tensor]:
-    """The types are those of what is imported."""
+    """Name a table. Its types are those of what HASHTABLE_IMPORT puts in it."""
     e.handles[e.output] = f"hash table {table_id}"
     return []
 
@@ -65,17 +65,20 @@ def _import(e: CircleImporter, table: Tensor, keys: Tensor, values: Tensor) -> l
     return []
 
 
-def _part(e: CircleImporter, table: Tensor, part: str, like: Tensor) -> Tensor:
+def _read_table_part(e: CircleImporter, table: Tensor, part: str, like: Tensor) -> Tensor:
     variable = variable_behind(e, table, like, f"the {part} of ")
     return e.op("ReadVariable", variable, name=variable.name)
 
 
 @builtin("HASHTABLE_FIND", "table keys default")
 def _find(e: CircleImporter, table: Tensor, wanted: Tensor, default: Tensor) -> Tensor:
-    keys, values = _part(e, table, "keys", wanted), _part(e, table, "values", default)
+    keys, values = (
+        _read_table_part(e, table, "keys", wanted),
+        _read_table_part(e, table, "values", default),
+    )
     return e.op("circle.HashtableFind", wanted, keys, values, default)
 
 
 @builtin("HASHTABLE_SIZE", "table")
 def _table_size(e: CircleImporter, table: Tensor) -> Tensor:
-    return _part(e, table, "size", Tensor("", INT64))
+    return _read_table_part(e, table, "size", Tensor("", INT64))

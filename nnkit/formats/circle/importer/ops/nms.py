@@ -1,4 +1,4 @@
-"""Circle's non-maximum suppression, and the custom operator that ends an SSD."""
+"""Import non-maximum suppression, and the custom operator that ends an SSD."""
 
 import math
 import struct
@@ -55,7 +55,7 @@ def _settings(options: bytes) -> Any:
 def _detection_post_process(
     e: CircleImporter, *operands: Tensor, custom_options: bytes | None
 ) -> list[Tensor]:
-    """LiteRT too dequantises the inputs first."""
+    """Import on dequantised inputs, as LiteRT computes it."""
     real = [e.op("Requantize", x) if x.quant else x for x in operands]
     return e.emit(
         "circle.DetectionPostProcess", real, {"settings": _settings(custom_options or b"")}, 4

@@ -1,4 +1,4 @@
-"""Circle's random operators."""
+"""Import the random operators."""
 
 from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin

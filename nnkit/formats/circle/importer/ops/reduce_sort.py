@@ -8,30 +8,32 @@ from nnkit.ops.core.checks import has_rank, one_of
 from nnkit.support.errors import NotSupported
 
 
-def _reduction(name: str, core: str) -> None:
+def _define_reduction(name: str, core: str) -> None:
     @builtin(name, "input axes", "ReducerOptions")
     def translate(e: CircleImporter, x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
         return e.op(core, x, axes, keepdims=int(keep_dims), noop_with_empty_axes=1)
 
 
-_reduction("MEAN", "ReduceMean")
-_reduction("SUM", "ReduceSum")
-_reduction("REDUCE_PROD", "ReduceProd")
-_reduction("REDUCE_MAX", "ReduceMax")
-_reduction("REDUCE_MIN", "ReduceMin")
-_reduction("REDUCE_ANY", "ReduceMax")
-_reduction("REDUCE_ALL", "ReduceMin")
+_define_reduction("MEAN", "ReduceMean")
+_define_reduction("SUM", "ReduceSum")
+_define_reduction("REDUCE_PROD", "ReduceProd")
+_define_reduction("REDUCE_MAX", "ReduceMax")
+_define_reduction("REDUCE_MIN", "ReduceMin")
+_define_reduction("REDUCE_ANY", "ReduceMax")
+_define_reduction("REDUCE_ALL", "ReduceMin")
 
 
 @builtin("ARG_MAX", "input axis", "ArgMaxOptions")
 @builtin("ARG_MIN", "input axis", "ArgMinOptions")
-def _arg_extreme(e: CircleImporter, x: Tensor, axis: Tensor, *, output_type: str) -> Tensor:
+def _arg_min_max(e: CircleImporter, x: Tensor, axis: Tensor, *, output_type: str) -> Tensor:
     one_of("output_type", output_type, ("INT32", "INT64"))
     to = INT32 if output_type == "INT32" else INT64
-    return e.op("circle.ArgMinMax", _ordered(x), axis, largest=e.node.op == "ARG_MAX", to=to)
+    return e.op(
+        "circle.ArgMinMax", _require_one_scale(x), axis, largest=e.node.op == "ARG_MAX", to=to
+    )
 
 
-def _ordered(x: Tensor) -> Tensor:
+def _require_one_scale(x: Tensor) -> Tensor:
     if x.quant and x.quant.per_channel:
         raise NotSupported("is not supported with a scale for each channel")
     return x
@@ -40,7 +42,7 @@ def _ordered(x: Tensor) -> Tensor:
 @builtin("TOPK_V2", "input k", outputs=2)
 def _top_k(e: CircleImporter, x: Tensor, k: Tensor) -> list[Tensor]:
     to = e.index_type(1, ("int16", "int32", "int64"))
-    return e.emit("circle.TopK", [_ordered(x), k], {"to": to}, 2)
+    return e.emit("circle.TopK", [_require_one_scale(x), k], {"to": to}, 2)
 
 
 @builtin("CUMSUM", "input axis", "CumsumOptions")

@@ -1,4 +1,4 @@
-"""Circle's recurrent layers, which keep their state in variable tensors."""
+"""Import the recurrent layers, which keep their state in variable tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,7 +38,7 @@ _TWO_LSTMS = (
 )
 
 
-def _layer(
+def _emit_layer(
     e: CircleImporter, op: str, operands: Sequence[Any], states: Sequence[Any], **attrs: Any
 ) -> Tensor:
     """Emit a core layer, and keep the states that it yields."""
@@ -60,7 +60,9 @@ def _check_rank(x: Tensor, rank: int) -> None:
 @builtin("RNN", f"input {_RNN}", "RNNOptions")
 def _rnn(e: CircleImporter, *operands: Tensor, fused_activation_function: str) -> Tensor:
     _check_rank(operands[0], 2)
-    return _layer(e, "circle.RNN", operands, operands[4:], activation=fused_activation_function)
+    return _emit_layer(
+        e, "circle.RNN", operands, operands[4:], activation=fused_activation_function
+    )
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_RNN", f"input {_RNN}", "SequenceRNNOptions")
@@ -69,7 +71,7 @@ def _sequence_rnn(
 ) -> Tensor:
     _check_rank(operands[0], 3)
     attrs = {"activation": fused_activation_function, "time_major": time_major}
-    return _layer(e, "circle.RNN", operands, operands[4:], **attrs)
+    return _emit_layer(e, "circle.RNN", operands, operands[4:], **attrs)
 
 
 def _feeds(x: Tensor, extra: Tensor | None, weighted: bool) -> list[tuple[Tensor, Tensor | None]]:
@@ -78,8 +80,9 @@ def _feeds(x: Tensor, extra: Tensor | None, weighted: bool) -> list[tuple[Tensor
     return [(x, extra)] * 2 if weighted else [(x, None), (extra or x, None)]
 
 
-def _merged(e: CircleImporter, results: list[Tensor], merge: bool) -> list[Tensor]:
-    check_count(len(e.node.outputs), 2 - merge, 2 - merge, "output")
+def _merge_directions(e: CircleImporter, results: list[Tensor], merge: bool) -> list[Tensor]:
+    outputs = 1 if merge else 2
+    check_count(len(e.node.outputs), outputs, outputs, "output")
     return [e.op("Concat", *results, axis=-1)] if merge else results
 
 
@@ -102,8 +105,10 @@ def _bidirectional_rnn(
     for side, (fed, extra) in enumerate(_feeds(x, others[8], any(others[9:]))):
         own = others[4 * side :][:4]
         operands = [fed, *own, extra, others[9 + side]]
-        results.append(_layer(e, "circle.RNN", operands, own[3:], backward=bool(side), **attrs))
-    return _merged(e, results, merge_outputs)
+        results.append(
+            _emit_layer(e, "circle.RNN", operands, own[3:], backward=bool(side), **attrs)
+        )
+    return _merge_directions(e, results, merge_outputs)
 
 
 @builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", _ONE_LSTM, "UnidirectionalSequenceLSTMOptions")
@@ -117,9 +122,9 @@ def _lstm(
     time_major: bool | None,
     backward: bool | None,
 ) -> Tensor:
-    """No table has `backward`, and LSTM's lacks `time_major`."""
+    """Import one direction. No options table has `backward`, and LSTM's lacks `time_major`."""
     tensors = e.callers[-1].tensors
-    return _layer(
+    return _emit_layer(
         e,
         "circle.LSTM",
         operands,
@@ -161,13 +166,13 @@ def _bidirectional_lstm(
         )
         for side, (fed, extra) in enumerate(_feeds(x, others[38], any(others[39:])))
     ]
-    return _merged(e, results, merge_outputs)
+    return _merge_directions(e, results, merge_outputs)
 
 
 @builtin("SVDF", "input feature_weights time_weights bias? state", "SVDFOptions")
 def _svdf(e: CircleImporter, *operands: Any, rank: int, fused_activation_function: str) -> Tensor:
     attrs = {"rank": rank, "activation": fused_activation_function}
-    return _layer(e, "circle.SVDF", operands, operands[4:], **attrs)
+    return _emit_layer(e, "circle.SVDF", operands, operands[4:], **attrs)
 
 
 @builtin("GRU", "input weights bias? recurrence recurrent_bias? state", "GRUOptions")

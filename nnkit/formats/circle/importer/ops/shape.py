@@ -59,7 +59,7 @@ def _space_to_depth(e: CircleImporter, x: Tensor, *, block_size: int) -> Tensor:
     return e.op("SpaceToDepth", x, blocksize=block_size, channels_last=1)
 
 
-def _parts(e: CircleImporter, option: str, stated: int) -> int:
+def _check_output_count(e: CircleImporter, option: str, stated: int) -> int:
     if stated != len(e.node.outputs):
         summary = f"has {count(len(e.node.outputs), 'output')}, and its {option} is {stated}"
         raise RuleError("operand-count", summary)
@@ -70,7 +70,7 @@ def _parts(e: CircleImporter, option: str, stated: int) -> int:
 def _split_v(
     e: CircleImporter, x: Tensor, sizes: Tensor | None, axis: Tensor, *, num_splits: int
 ) -> list[Tensor]:
-    parts = _parts(e, "num_splits", num_splits)
+    parts = _check_output_count(e, "num_splits", num_splits)
     return e.emit("circle.Split", [x, axis, sizes], {"parts": parts}, parts)
 
 
@@ -81,7 +81,9 @@ def _split(e: CircleImporter, axis: Tensor, x: Tensor, *, num_splits: int) -> li
 
 @builtin("UNPACK", "input", "UnpackOptions", outputs=None)
 def _unpack(e: CircleImporter, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
-    return e.emit("circle.Unpack", [x], {"axis": axis, "parts": _parts(e, "num", num)}, num)
+    return e.emit(
+        "circle.Unpack", [x], {"axis": axis, "parts": _check_output_count(e, "num", num)}, num
+    )
 
 
 @builtin("FILL", "shape value")

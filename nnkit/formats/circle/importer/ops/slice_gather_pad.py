@@ -22,7 +22,7 @@ def _gather(e: CircleImporter, x: Tensor, indices: Tensor, *, axis: int, batch_d
     return e.op("Identity", e.cast(found, INT8)) if widens else found
 
 
-def _paired(paddings: Tensor) -> Tensor:
+def _require_pairs(paddings: Tensor) -> Tensor:
     has_shape(paddings, "the paddings", (unknown(), 2))
     return paddings
 
@@ -32,13 +32,13 @@ def _paired(paddings: Tensor) -> Tensor:
 def _pad(e: CircleImporter, x: Tensor, paddings: Tensor, value: Tensor | None) -> Tensor:
     if value is None and e.output.quant:
         value = e.zero()
-    return e.op("Pad", x, _paired(paddings), value)
+    return e.op("Pad", x, _require_pairs(paddings), value)
 
 
 @builtin("MIRROR_PAD", "input paddings", "MirrorPadOptions")
 def _mirror_pad(e: CircleImporter, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     one_of("mode", mode, ("REFLECT", "SYMMETRIC"))
-    return e.op("Pad", x, _paired(paddings), mode=mode.lower())
+    return e.op("Pad", x, _require_pairs(paddings), mode=mode.lower())
 
 
 @builtin("STRIDED_SLICE", "input begin end strides", "StridedSliceOptions")

@@ -1,4 +1,4 @@
-"""The StableHLO operators that converters leave where no builtin fits."""
+"""Import the StableHLO operators that converters leave where no builtin fits."""
 
 from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.registry import builtin
@@ -30,7 +30,8 @@ _REDUCTIONS = {
 def _binary(e: CircleImporter, a: Tensor, b: Tensor) -> Tensor:
     if a.quant or b.quant:
         raise NotSupported("is not supported on quantised tensors")
-    return e.op(_BINARY[e.node.op.removeprefix("STABLEHLO_")][a.dtype == BOOL], a, b)
+    for_numbers, for_booleans = _BINARY[e.node.op.removeprefix("STABLEHLO_")]
+    return e.op(for_booleans if a.dtype == BOOL else for_numbers, a, b)
 
 
 for _name in _BINARY:
@@ -56,7 +57,9 @@ def _reduction(e: CircleImporter, index: int) -> str:
     raise NotSupported("is supported only with a sum, product, maximum or minimum as its subgraph")
 
 
-def _spread(e: CircleImporter, x: Tensor, value: Tensor, steps: Numbers, pads: Tensor) -> Tensor:
+def _dilate_and_pad(
+    e: CircleImporter, x: Tensor, value: Tensor, steps: Numbers, pads: Tensor
+) -> Tensor:
     apart = e.op("circle.Dilate", x, e.ints(steps), value) if steps and set(steps) != {1} else x
     return e.op("Pad", apart, pads, value)
 
@@ -74,7 +77,7 @@ def _pad(
     low, high = edge_padding_low or (), edge_padding_high or ()
     has_length("edge_padding_high", high, len(low))
     steps = tuple(min(gap + 1, 2**63 - 1) for gap in interior_padding or ())
-    return _spread(e, x, value, steps, e.ints([*low, *high]))
+    return _dilate_and_pad(e, x, value, steps, e.ints([*low, *high]))
 
 
 @builtin("STABLEHLO_REDUCE_WINDOW", "input start", "StablehloReduceWindowOptions")
@@ -94,7 +97,7 @@ def _reduce_window(
     if reduction == "none" or x.quant:
         raise NotSupported("is supported only as a sum, product or extreme of plain numbers")
     ones, pads = (1,) * len(window), padding or (0, 0) * len(window)
-    padded = _spread(e, x, start, base_dilations, e.ints([*pads[::2], *pads[1::2]]))
+    padded = _dilate_and_pad(e, x, start, base_dilations, e.ints([*pads[::2], *pads[1::2]]))
     steps = {"strides": window_strides or ones, "dilations": window_dilations or ones}
     return e.op(
         "stablehlo.ReduceWindow", padded, start, window=window, reduction=reduction, **steps

@@ -1,4 +1,4 @@
-"""The forms that three operators take when their weights are quantised in blocks."""
+"""Import the three operators whose weights may be quantised in blocks."""
 
 import numpy as np
 

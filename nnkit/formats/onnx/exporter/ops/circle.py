@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
-from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
+from nnkit.formats.onnx.exporter.shape_math import Numbers, concat, numbers, size_of
 from nnkit.graph.dtypes import BOOL, INT64, UINT8, DType
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
@@ -29,7 +29,7 @@ _END = 2**62
 )
 @rewrites("circle.BatchToSpace", "circle.Rfft2D")
 def _name_sizes(e: OnnxExporter, *operands: Tensor | None, **_: Any) -> None:
-    """These are steered only by sizes, so a symbol for each lets the decomposition go ahead."""
+    """Give each run-time operand symbols. They are only sizes, so the decomposition takes that."""
     signature = OPERATORS[e.node.op].signature
     for position, x in enumerate(operands):
         if x is not None and signature.is_static(position):
@@ -46,20 +46,19 @@ def _give_symbols(e: OnnxExporter, x: Tensor) -> None:
 def _space_to_batch(
     e: OnnxExporter, x: Tensor, block: Tensor, paddings: Tensor, value: Tensor | None = None
 ) -> Tensor | None:
-    """Open sizes are padded first, and then named as multiples of the block."""
+    """Pad dynamic dimensions first, and then name them as multiples of the block."""
     sizes, end = block.ints(), block.size + 1
     if paddings.constant is not None and Tensor(shape=x.dims[1:end]).is_static:
         return None
     padded = e.op("Pad", x, paddings, value, e.ints(range(1, end)))
     counts = (size_of(e, padded, 1, end) // sizes).tensor
     _give_symbols(e, counts)
-    whole = [count * size for count, size in zip(counts.values(), sizes, strict=True)]
-    shape = (x.dims[0], *whole, *x.dims[end:])
+    padded_sizes = [count * size for count, size in zip(counts.values(), sizes, strict=True)]
+    shape = (x.dims[0], *padded_sizes, *x.dims[end:])
     e.nodes.append(Node("Identity", [padded], [padded := Tensor("", x.dtype, shape)]))
     e.sizes.define([padded])
-    return decompose(e, replace(e.node, inputs=[padded, block, e.fill(paddings.sizes, 0, INT64)]))[
-        0
-    ]
+    no_padding = e.fill(paddings.sizes, 0, INT64)
+    return decompose(e, replace(e.node, inputs=[padded, block, no_padding]))[0]
 
 
 def _are_constant(*operands: Tensor | None) -> bool:
@@ -80,7 +79,7 @@ def _sized_slice(e: OnnxExporter, x: Tensor, begin: Tensor, size: Tensor) -> Ten
 
 @rewrites("circle.StridedSlice")
 def _strided_slice(e: OnnxExporter, x: Tensor, *bounds: Tensor, offset: bool, **masks: int) -> Any:
-    """One entry at a time. `axis` counts in the result so far."""
+    """Slice one entry of the bounds at a time. `axis` counts in the result so far."""
     if _are_constant(*bounds) and x.is_static:
         return None
     starts, ends, steps = (numbers(e, bound) for bound in bounds)
@@ -115,7 +114,7 @@ def _first_index(e: OnnxExporter, x: Tensor, axis: int, first: Numbers, step: Nu
 def _python_slice(
     e: OnnxExporter, x: Tensor, axis: int, first: Numbers, last: Numbers, step: Numbers
 ) -> Tensor:
-    """Unlike Slice, it is empty when it runs backwards from before the start."""
+    """Slice as Python does: a backward slice from before the start is empty."""
     known = [n.tensor.ints()[0] if n.tensor.constant else None for n in (first, last, step)]
     if known == [0, _END, 1]:
         return x
@@ -149,17 +148,17 @@ def _split_along(
 
 
 @rewrites("circle.ArgMinMax")
-def _arg_extreme(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
-    """The input is seen as three axes, with the chosen one in the middle."""
+def _arg_min_max(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to: DType) -> Any:
+    """Reshape the input to three axes, with the chosen one in the middle, and search that."""
     if axis.constant is not None:
         return None
     along, shape = _axis(e, axis, x), size_of(e, x, 0, x.rank)
     edges = along * 0, along, along + 1, along + _END
     before, own, after = (shape.apply("Slice", *edges[i : i + 2]) for i in range(3))
-    blocks = joined(before.apply("ReduceProd"), own, after.apply("ReduceProd"))
+    blocks = concat(before.apply("ReduceProd"), own, after.apply("ReduceProd"))
     ordered = e.op("Reshape", e.cast(x, UINT8) if x.type == BOOL else x, blocks, allowzero=1)
     found = e.op("ArgMax" if largest else "ArgMin", ordered, axis=1, keepdims=0)
-    others = e.reshape(joined(before, after), [x.rank - 1])
+    others = e.reshape(concat(before, after), [x.rank - 1])
     return e.cast(e.op("Reshape", found, others, allowzero=1), to)
 
 
@@ -167,17 +166,17 @@ def _arg_extreme(e: OnnxExporter, x: Tensor, axis: Tensor, *, largest: bool, to:
 def _segment_sum(e: OnnxExporter, x: Tensor, ids: Tensor) -> Tensor | None:
     if ids.constant is not None:
         return None
-    count = Numbers(e, joined(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
+    count = Numbers(e, concat(numbers(e, ids), Numbers(e, e.ints([-1])))).apply("ReduceMax") + 1
     return e.op("circle.UnsortedSegmentReduce", x, ids, count.tensor, reduction="add")
 
 
 @rewrites("circle.DynamicUpdateSlice")
 def _update_slice(e: OnnxExporter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
-    """The update is padded to the input's size, and so is a mask of where it lies."""
+    """Pad the update to the input's size, and choose by a mask of where it lies."""
     inner = size_of(e, update, 0, x.rank)
     room = size_of(e, x, 0, x.rank) - inner
     before = numbers(e, starts).at_least(0).at_most(room)
-    pads, mask = joined(before, room - before), e.op("Expand", Tensor.of(True), inner.tensor)
+    pads, mask = concat(before, room - before), e.op("Expand", Tensor.of(True), inner.tensor)
     return (
         e.op("Where", e.op("Pad", mask, pads), e.op("Pad", update, pads), x) if x.rank else update
     )
@@ -194,7 +193,7 @@ def _set_diagonal(e: OnnxExporter, x: Tensor, diagonal: Tensor) -> Tensor | None
 
 
 @rewrites("circle.HashtableFind")
-def _map_lookup(
+def _hashtable_find(
     e: OnnxExporter, wanted: Tensor, keys: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
     """The first key that matches, with the default behind them all."""
@@ -208,5 +207,5 @@ def _map_lookup(
 @rewrites("circle.BroadcastArgs")
 def _broadcast_shapes(e: OnnxExporter, *shapes: Tensor) -> Tensor:
     rank = max(shape.size for shape in shapes)
-    a, b = (joined(Numbers(e, e.ints([1] * (rank - x.size))), numbers(e, x)) for x in shapes)
+    a, b = (concat(Numbers(e, e.ints([1] * (rank - x.size))), numbers(e, x)) for x in shapes)
     return e.cast(e.op("Where", e.op("Equal", a, e.ints(1)), b, a), shapes[0].type)

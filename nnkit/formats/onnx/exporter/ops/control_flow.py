@@ -1,4 +1,4 @@
-"""Control flow. ONNX's subgraphs read what they share from the graph around them."""
+"""Export control flow. ONNX's subgraphs read what they share from the graph around them."""
 
 from dataclasses import replace
 
@@ -32,8 +32,8 @@ def _own_inputs(body: Graph, feeds: list[Tensor]) -> list[Tensor]:
 def _loop(e: OnnxExporter, *operands: Tensor | None, body: Graph, carried: int) -> list[Tensor]:
     limit, condition, values, shared = loop_operands(operands, {"carried": carried})
     own = _own_inputs(body, [Tensor("", INT64), Tensor("", BOOL), *values])
-    for runtime_operands in own[:2]:
-        runtime_operands.shape = runtime_operands.shape or ()
+    for counter in own[:2]:
+        counter.shape = counter.shape or ()
     if condition is not None and condition.shape is not None:
         condition = e.reshape(condition, own[1].sizes)
     return e.keep(limit, condition, *values, body=e.subgraph(body, own, shared))
@@ -43,7 +43,7 @@ def _loop(e: OnnxExporter, *operands: Tensor | None, body: Graph, carried: int) 
 def _scan(e: OnnxExporter, *operands: Tensor, body: Graph, **counts: int) -> list[Tensor]:
     states, sequences, shared = scan_operands(operands, counts)
     own = _own_inputs(body, [*states, *sequences])
-    graph = e.subgraph(body, own, [e.sizes.made(x) for x in shared])
+    graph = e.subgraph(body, own, [e.sizes.materialize(x) for x in shared])
     return e.keep(*states, *sequences, body=graph, num_scan_inputs=len(sequences))
 
 
@@ -61,13 +61,15 @@ def _require_false(e: OnnxExporter, x: Tensor, flag: Tensor, *, what: str) -> Te
 
 @rewrites("OptionalGetElement", "OptionalHasElement")
 def _optional(e: OnnxExporter, x: Tensor | None = None) -> list[Tensor]:
-    """Before opset 18 they take nothing but an optional. Only a plain value may be decomposed."""
-    return e.keep(x) if x is not None and (x.is_optional or x.dtype is None) else e.decomposed()
+    """Keep these only on an optional: before opset 18 they take no plain value."""
+    return (
+        e.keep(x) if x is not None and (x.is_optional or x.dtype is None) else e.decompose_current()
+    )
 
 
 @rewrites("SequenceLength")
 def _sequence_length(e: OnnxExporter, first: Tensor, *others: Tensor) -> list[Tensor]:
-    """The others are only there to be checked for the same length."""
+    """Drop the other operands, which are only there to be checked for the same length."""
     return e.keep(first)
 
 

@@ -16,24 +16,19 @@ from nnkit.ops.nn.conv import transposed_crops
 from nnkit.ops.tensor.shape import to_channels_first
 
 
-def _padded(
+def _make_padding_explicit(
     e: OnnxExporter, x: Tensor, kernel: tuple[int, ...], attrs: dict[str, Any]
 ) -> tuple[Tensor, dict[str, Any]]:
-    """Explicit padding wherever it is known: runtimes get SAME wrong with dilations or gaps."""
+    """Replace auto_pad where that can be done: runtimes get SAME wrong with dilations or gaps."""
     if attrs["auto_pad"] == "NOTSET":
         return x, attrs
     settings = window_settings(kernel, attrs)
     extents = [(taps - 1) * dilation + 1 for taps, _, dilation, _, _ in settings]
-    strides, sizes = (
-        [stride for _, stride, *_ in settings],
-        (x.shape or ())[2:] or [None] * len(kernel),
-    )
-    explicit = {
-        **attrs,
-        "auto_pad": "NOTSET",
-        "pads": None,
-        **dict.fromkeys(attrs.keys() & {"ceil_mode"}, 0),
-    }
+    strides = [stride for _, stride, *_ in settings]
+    sizes = (x.shape or ())[2:] or [None] * len(kernel)
+    explicit = {**attrs, "auto_pad": "NOTSET", "pads": None}
+    if "ceil_mode" in attrs:
+        explicit["ceil_mode"] = 0
     if attrs["auto_pad"] == "VALID":
         return x, explicit
     if all(
@@ -47,12 +42,17 @@ def _padded(
     if e.node.op not in ("Conv", "MaxPool") or not is_float(x.type) or len(e.node.outputs) > 1:
         raise Unknown
     size = size_of(e, x, 2, x.rank)
-    total = ((size + strides - 1) // strides * strides - strides + extents - size).at_least(0)
+    total = _same_padding(size, strides, extents)
     before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
     amounts = e.op("Concat", before.tensor, (total - before).tensor, axis=0)
     filler = e.like(0 if e.node.op == "Conv" else -np.inf, x)
     padded = e.op("Pad", x, amounts, filler, e.ints(range(2, x.rank)))
     return padded, explicit
+
+
+def _same_padding(size: Numbers, strides: list[int], extents: list[int]) -> Numbers:
+    """How much SAME adds to each axis, at both ends together."""
+    return ((size + strides - 1) // strides * strides - strides + extents - size).at_least(0)
 
 
 def _kernel(weights: Tensor) -> tuple[int, ...]:
@@ -70,7 +70,7 @@ def _conv(
         attrs["group"] = max(channels // max(depth, 1), 1)
     if attrs["auto_pad"] != "NOTSET":
         attrs["kernel_shape"] = _kernel(weights)
-        x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
+        x, attrs = _make_padding_explicit(e, x, attrs["kernel_shape"], attrs)
     return e.keep(x, weights, bias, **attrs)
 
 
@@ -78,14 +78,14 @@ def _conv(
 def _pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
     if attrs["channels_last"]:
         return in_channels_first(e, x, **attrs)
-    x, attrs = _padded(e, x, attrs["kernel_shape"], attrs)
+    x, attrs = _make_padding_explicit(e, x, attrs["kernel_shape"], attrs)
     if attrs["ceil_mode"] and e.opset < 22 and Tensor(shape=x.shape and x.shape[2:]).is_static:
         found = spans(Tensor(shape=x.dims[2:]).sizes, attrs["kernel_shape"], attrs)
         if any((s.output - 1) * s.stride + s.extent < s.before + s.size + s.after for s in found):
             # Older opsets count a last window that starts in the padding.
             if attrs.get("count_include_pad") or any(s.overhang >= s.kernel for s in found):
                 if e.target.fixed and e.node.op != "MaxPool":
-                    return e.decomposed()
+                    return e.decompose_current()
                 raise NeedsLaterOpset(22)
             pads = (*(span.before for span in found), *(span.overhang for span in found))
             attrs |= {"pads": pads, "ceil_mode": 0}
@@ -98,7 +98,7 @@ def _pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
 
 @rewrites("SumPool")
 def _sum_pool(e: OnnxExporter, x: Tensor, **attrs: Any) -> Tensor:
-    """A convolution of each channel with ones."""
+    """Export as a convolution of each channel with ones."""
     if attrs["channels_last"]:
         return in_channels_first(e, x, **attrs)[0]
     kernel, (channels,) = attrs["kernel_shape"], Tensor(shape=x.dims[1:2]).sizes
@@ -124,7 +124,7 @@ def _conv_transpose(
     shape: Tensor | None = None,
     **attrs: Any,
 ) -> Any:
-    """Runtimes differ on auto_pad and output_shape, so the crops are written out."""
+    """Write the crops out, since runtimes differ on auto_pad and output_shape."""
     if attrs["channels_last"]:
         order = to_channels_first(x.rank)
         moved = shape and e.op("Gather", shape, e.ints(order))
@@ -134,20 +134,14 @@ def _conv_transpose(
     if shape is None and attrs["auto_pad"] == "NOTSET" and not attrs["output_shape"]:
         return None
     kernel = _kernel(weights)
-    settings, crops = (
-        window_settings(kernel, attrs),
-        transposed_crops(x.dims[2:], kernel, shape, attrs),
-    )
+    settings = window_settings(kernel, attrs)
+    crops = transposed_crops(x.dims[2:], kernel, shape, attrs)
     strides, extents = [s[1] for s in settings], [(s[0] - 1) * s[2] + 1 for s in settings]
     full = [(n - 1) * s + k for n, s, k in zip(x.dims[2:], strides, extents, strict=True)]
     before: list[Any] = [start for start, _ in crops]
     after: list[Any] = [n - start - size for n, (start, size) in zip(full, crops, strict=True)]
-    bare = attrs | {
-        "auto_pad": "NOTSET",
-        "pads": None,
-        "output_shape": None,
-        "output_padding": None,
-    }
+    bare = {**attrs, "auto_pad": "NOTSET"}
+    bare |= {"pads": None, "output_shape": None, "output_padding": None}
     known = all(isinstance(n, int) for n in (*before, *after))
     if known and min(before) >= 0 and all(-n < s for n, s in zip(after, strides, strict=True)):
         pads, extra = (*before, *(max(n, 0) for n in after)), tuple(max(-n, 0) for n in after)
@@ -160,7 +154,7 @@ def _conv_transpose(
         amounts = vector([-n for n in (*before, *after)])
     else:
         size = Numbers(e, e.slice(e.cast(shape, INT64), 0, 2, x.rank))
-        excess = ((size + strides - 1) // strides * strides - strides + extents - size).at_least(0)
+        excess = _same_padding(size, strides, extents)
         start = excess // 2 if attrs["auto_pad"] == "SAME_UPPER" else excess * 0
         ends = size + start - size_of(e, y, 2, x.rank)
         amounts = e.op("Concat", (start * -1).tensor, ends.tensor, axis=0)
@@ -170,5 +164,5 @@ def _conv_transpose(
 
 @rewrites("ExactConv")
 def _exact_conv(e: OnnxExporter, x: Tensor, weights: Tensor, **attrs: Any) -> Tensor:
-    """Only dynamic-range layers come here, and they round their sums to float32 anyway."""
+    """Convolve in float32. Only dynamic-range layers come here, which round to that anyway."""
     return e.cast(e.op("Conv", x, e.cast(weights, FLOAT32), **attrs), INT32)

@@ -21,7 +21,7 @@ rewrites("Remainder")(lambda e, a, b: e.op("Mod", a, b, fmod=1))
 rewrites("Modulo")(lambda e, a, b: e.op("Mod", a, b))
 rewrites("ShiftLeft")(lambda e, x, n: e.op("BitShift", x, n, direction="LEFT"))
 rewrites("ShiftRight")(lambda e, x, n: e.op("BitShift", x, n, direction="RIGHT"))
-rewrites("CastLike")(lambda e, x, like, **_: None if like.dtype is None else e.decomposed())
+rewrites("CastLike")(lambda e, x, like, **_: None if like.dtype is None else e.decompose_current())
 
 
 def _op(e: OnnxExporter, op: str, x: Tensor, *others: Tensor | float) -> Tensor:
@@ -30,7 +30,7 @@ def _op(e: OnnxExporter, op: str, x: Tensor, *others: Tensor | float) -> Tensor:
 
 @rewrites("Cast")
 def _cast(e: OnnxExporter, x: Tensor, *, to: DType, **attrs: Any) -> Tensor | list[Tensor]:
-    """Its other attributes speak only of floats of one byte."""
+    """Keep Cast's other attributes only for 8-bit floats, which they are about."""
     if x.dtype is not None and x.dtype == to:
         return x
     if to.kind == "c":
@@ -45,7 +45,7 @@ def _relu(e: OnnxExporter, x: Tensor) -> Tensor | None:
 
 @rewrites("PRelu")
 def _prelu(e: OnnxExporter, x: Tensor, slope: Tensor, *, one_way: int) -> Tensor | None:
-    """ONNX's slope may not enlarge the input."""
+    """Write as Where if the slope enlarges the input or the type lacks a kernel."""
     keeps_shape = one_way or (x.shape is not None and e.node.outputs[0].shape == x.shape)
     if keeps_shape and is_float(x.type) and x.type != FLOAT64:
         return None
@@ -59,7 +59,10 @@ def _clip(e: OnnxExporter, x: Tensor, *bounds: Tensor | None) -> list[Tensor]:
 
 @rewrites("Mod")
 def _mod(e: OnnxExporter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor | None:
-    """ONNX floors only integers, and onnxruntime truncates them by way of float64."""
+    """Rewrite floored floats, which ONNX lacks, and truncated integers, which lose digits.
+
+    onnxruntime truncates integers by way of float64.
+    """
     if is_float(a.type):
         return None if fmod else e.op("FloorMod", a, b)
     return e.op("Sub", a, e.op("Mul", e.op("Div", a, b), b)) if fmod else None
@@ -67,7 +70,7 @@ def _mod(e: OnnxExporter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor | None:
 
 @rewrites("BitShift")
 def _bit_shift(e: OnnxExporter, x: Tensor, amount: Tensor, *, direction: str) -> Tensor | None:
-    """Signed integers are shifted as unsigned ones. A negative one is inverted meanwhile."""
+    """Shift signed integers as unsigned ones. A negative one is inverted meanwhile."""
     if x.type.kind == "u":
         return None
     flips = direction == "RIGHT"
@@ -82,16 +85,16 @@ def _bit_shift(e: OnnxExporter, x: Tensor, amount: Tensor, *, direction: str) ->
 
 @rewrites("RoundAway")
 def _round_away(e: OnnxExporter, x: Tensor) -> Tensor:
-    """Adding a half first would round the float just below a half up."""
+    """Round by the fraction, since adding a half would round up the float just below a half."""
     size = e.op("Abs", x)
-    whole = e.op("Floor", size)
-    rises = _op(e, "GreaterOrEqual", e.op("Sub", size, whole), 0.5)
-    return e.op("Mul", e.op("Sign", x), e.op("Add", whole, e.cast(rises, x.type)))
+    floor = e.op("Floor", size)
+    rises = _op(e, "GreaterOrEqual", e.op("Sub", size, floor), 0.5)
+    return e.op("Mul", e.op("Sign", x), e.op("Add", floor, e.cast(rises, x.type)))
 
 
 @rewrites("Expm1")
 def _expm1(e: OnnxExporter, x: Tensor) -> Tensor:
-    """Near zero, tanh(x / 2) * (exp(x) + 1) loses no digits."""
+    """Write as tanh(x / 2) * (exp(x) + 1), which loses no digits near zero."""
     power = e.op("Exp", x)
     return e.op("Mul", e.op("Tanh", _op(e, "Mul", x, 0.5)), _op(e, "Add", power, 1))
 
@@ -122,7 +125,7 @@ def _atan2(e: OnnxExporter, y: Tensor, x: Tensor) -> Tensor:
 
 @rewrites("circle.Bitcast")
 def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
-    """Integers by their arithmetic. Floats need BitCast, and so a late opset."""
+    """Reinterpret integers by arithmetic. Floats need BitCast, and so a late opset."""
     if x.type == to:
         return x
     if x in e.pairs:
@@ -137,11 +140,11 @@ def _reinterpret(e: OnnxExporter, x: Tensor, *, to: DType) -> Tensor:
     narrow, wide = sorted(map(stored_bits, (old, new)))
     if old != new:
         places = Tensor.of(np.arange(0, wide, narrow), _UINT64)
-        whole = e.cast(e.unsqueeze(bits, -1) if new.itemsize < old.itemsize else bits, _UINT64)
+        wide_bits = e.cast(e.unsqueeze(bits, -1) if new.itemsize < old.itemsize else bits, _UINT64)
         if new.itemsize < old.itemsize:
-            bits = e.op("BitShift", whole, places, direction="RIGHT")
+            bits = e.op("BitShift", wide_bits, places, direction="RIGHT")
         else:
-            parts = e.op("BitShift", whole, places, direction="LEFT")
+            parts = e.op("BitShift", wide_bits, places, direction="LEFT")
             bits = e.op(
                 "Sum",
                 *e.emit("circle.Unpack", [parts], {"axis": -1, "parts": places.size}, places.size),

@@ -18,7 +18,7 @@ def _dft(
     axis: Tensor | None = None,
     **attrs: Any,
 ) -> Any:
-    """The default axis changed in opset 20, so it is always given."""
+    """Always give the axis, since its default changed in opset 20."""
     axis = axis or e.ints(-2)
     if axis.constant is not None and x.shape is not None:
         axis = e.ints(axis_of(axis.ints()[0], x.rank))

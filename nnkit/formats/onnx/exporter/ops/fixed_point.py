@@ -15,12 +15,12 @@ def _power_of_two(e: OnnxExporter, exponent: Numbers) -> Numbers:
     return Numbers(e, e.op("Gather", table, exponent.at_least(0).at_most(62).tensor))
 
 
-def _shifted_down(e: OnnxExporter, x: Numbers, places: Numbers | int) -> Numbers:
+def _floor_shift(e: OnnxExporter, x: Numbers, places: Numbers | int) -> Numbers:
     divisor = _power_of_two(e, places) if isinstance(places, Numbers) else 2**places
     return (x - x % divisor) // divisor
 
 
-def _halved(e: OnnxExporter, x: Numbers, times: Numbers) -> Tensor:
+def _rounding_shift(e: OnnxExporter, x: Numbers, times: Numbers) -> Tensor:
     divisor = _power_of_two(e, times)
     return e.cast(((x + (x < 0).choose(-1, 1) * (divisor // 2)) // divisor).tensor, INT32)
 
@@ -29,15 +29,15 @@ def _halved(e: OnnxExporter, x: Numbers, times: Numbers) -> Tensor:
 def _rescale(e: OnnxExporter, *operands: Tensor) -> Tensor:
     x, multiplier, shift = (numbers(e, operand) for operand in operands)
     doubled = numbers(e, e.cast((x * _power_of_two(e, shift)).tensor, INT32))
-    return _halved(e, _shifted_down(e, doubled * multiplier + 2**30, 31), shift * -1)
+    return _rounding_shift(e, _floor_shift(e, doubled * multiplier + 2**30, 31), shift * -1)
 
 
 @rewrites("RescaleLong")
 def _rescale_long(e: OnnxExporter, *operands: Tensor) -> Tensor:
     x, multiplier, shift = (numbers(e, operand) for operand in operands)
-    short = _shifted_down(e, multiplier + 2**15, 16).at_most(2**15 - 1)
-    twice = _shifted_down(e, x * short, shift * -1 + 14)
-    return e.cast(_shifted_down(e, twice + 1, 1).tensor, INT32)
+    short = _floor_shift(e, multiplier + 2**15, 16).at_most(2**15 - 1)
+    twice = _floor_shift(e, x * short, shift * -1 + 14)
+    return e.cast(_floor_shift(e, twice + 1, 1).tensor, INT32)
 
 
 @rewrites("RescaleDouble")
@@ -51,12 +51,12 @@ def _rescale_double(e: OnnxExporter, x: Tensor, mantissa: Tensor, exponent: Tens
 def _shift_rounded(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
     shift = numbers(e, places)
     doubled = e.cast((numbers(e, x) * _power_of_two(e, shift)).tensor, FLOAT64)
-    return _halved(e, numbers(e, clamp(e, doubled, -(2**31), 2**31 - 1)), shift * -1)
+    return _rounding_shift(e, numbers(e, clamp(e, doubled, -(2**31), 2**31 - 1)), shift * -1)
 
 
 @rewrites("ShiftDown")
 def _shift_down(e: OnnxExporter, x: Tensor, places: Tensor) -> Tensor:
-    return e.cast(_shifted_down(e, numbers(e, x), numbers(e, places)).tensor, INT32)
+    return e.cast(_floor_shift(e, numbers(e, x), numbers(e, places)).tensor, INT32)
 
 
 @rewrites("LeadingZeros")

@@ -9,13 +9,13 @@ from nnkit.graph.tensor import Tensor
 
 @rewrites("GridSample")
 def _grid_sample(e: OnnxExporter, x: Tensor, grid: Tensor, *, mode: str, **attrs: Any) -> Any:
-    """Before opset 20 it took only images, and had other names for its modes."""
+    """Adapt to opsets before 20, which take only images, and have other names for the modes."""
     if not 16 <= e.opset < 20:
         return None
     if x.shape is None or x.rank != 4:
         if not e.target.fixed:
             raise NeedsLaterOpset(20)
-        return e.decomposed()
+        return e.decompose_current()
     return e.keep(x, grid, mode=mode if mode == "nearest" else f"bi{mode}", **attrs)
 
 

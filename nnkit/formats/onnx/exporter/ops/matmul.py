@@ -33,12 +33,12 @@ def _fully_connected(
 
 @rewrites("Gemm")
 def _gemm(e: OnnxExporter, a: Tensor, *others: Tensor | None, **attrs: Any) -> list[Tensor] | None:
-    return e.decomposed() if a.shape is not None and a.rank != 2 else None
+    return e.decompose_current() if a.shape is not None and a.rank != 2 else None
 
 
 @rewrites("ExactMatMul")
 def _exact_matmul(e: OnnxExporter, a: Tensor, b: Tensor) -> Tensor:
-    """Floats are quicker, but they hold only short sums exactly."""
+    """Multiply in float32, which is quicker, if K is short enough, and else in float64."""
     is_short = isinstance(depth := a.dims[-1], int) and depth <= EXACT_TERMS
     within = FLOAT32 if is_short else FLOAT64
     return e.cast(e.op("MatMul", e.cast(a, within), e.cast(b, within)), INT32)

@@ -1,10 +1,10 @@
-"""Circle's non-maximum suppression, whose results are padded with zeros to a fixed length."""
+"""Export Circle's non-maximum suppression, whose results are padded to a fixed length."""
 
 import numpy as np
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
-from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers
+from nnkit.formats.onnx.exporter.shape_math import Numbers, concat, numbers
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.tracer import Tracer
@@ -17,10 +17,10 @@ def _area(t: Tracer, low: Tensor, high: Tensor) -> Tensor:
 
 
 @rewrites("circle.NonMaxSuppression")
-def _padded_suppression(
+def _circle_non_max_suppression(
     e: OnnxExporter, boxes: Tensor, scores: Tensor, most: Tensor, *limits: Tensor | None
 ) -> list[Tensor]:
-    """One box a step. ONNX's operator keeps an overlap that equals the limit, and is never soft."""
+    """Pick one box a step. ONNX's operator keeps an overlap at the limit, and is never soft."""
     iou_limit, floor, *sigma = (e.reshape(x, ()) for x in limits if x is not None)
     corners = e.split(boxes, 1, 2)
     low, high = e.op("Min", *corners), e.op("Max", *corners)
@@ -55,7 +55,7 @@ def _padded_suppression(
     ]
 
 
-def _decoded(
+def _decode_boxes(
     e: OnnxExporter, codes: Tensor, anchors: Tensor, settings: DetectionSettings
 ) -> Tensor:
     scales = settings.y_scale, settings.x_scale, settings.h_scale, settings.w_scale
@@ -68,7 +68,7 @@ def _decoded(
     return e.op("Concat", e.op("Sub", centres, halves), e.op("Add", centres, halves), axis=2)
 
 
-def _suppressed(
+def _suppress(
     e: OnnxExporter, boxes: Tensor, table: Tensor, most: int, settings: DetectionSettings
 ) -> list[Tensor]:
     """The class and the box of each survivor. Circle also keeps a score that equals the limit."""
@@ -78,19 +78,19 @@ def _suppressed(
     return [e.op("Gather", found, e.ints(column), axis=1) for column in (1, 2)]
 
 
-def _extended(e: OnnxExporter, x: Tensor, axis: int, length: int) -> Tensor:
+def _pad_to(e: OnnxExporter, x: Tensor, axis: int, length: int) -> Tensor:
     missing = Numbers(e, e.ints([length])) - Numbers(e, e.op("Shape", x, start=axis, end=axis + 1))
-    return e.op("Pad", x, joined(Numbers(e, e.ints([0])), missing), None, e.ints([axis]))
+    return e.op("Pad", x, concat(Numbers(e, e.ints([0])), missing), None, e.ints([axis]))
 
 
 @rewrites("circle.DetectionPostProcess")
 def _detect_boxes(e: OnnxExporter, *operands: Tensor, settings: DetectionSettings) -> list[Tensor]:
     codes, scores, anchors = (e.cast(x, FLOAT32) for x in operands)
-    boxes, most = _decoded(e, codes, anchors, settings), settings.max_detections
+    boxes, most = _decode_boxes(e, codes, anchors, settings), settings.max_detections
     table = e.slice(e.op("Squeeze", scores, e.ints([0])), 1, -settings.num_classes, 2**31 - 1)
     if settings.use_regular_nms:
         each, stride = min(settings.detections_per_class, most), 1
-        labels, which = _suppressed(e, boxes, table, each, settings)
+        labels, which = _suppress(e, boxes, table, each, settings)
         values = e.op("GatherND", table, e.op("Stack", which, labels, axis=1))
         found = Numbers(e, e.op("Shape", which)).at_most(most).tensor
         values, best = e.emit("TopK", [values, found], {}, 2)
@@ -98,13 +98,13 @@ def _detect_boxes(e: OnnxExporter, *operands: Tensor, settings: DetectionSetting
         values, labels = e.unsqueeze(values, 1), e.unsqueeze(labels, 1)
     else:
         stride = settings.max_classes_per_detection
-        _, which = _suppressed(e, boxes, e.op("ReduceMax", table, e.ints([1])), most, settings)
+        _, which = _suppress(e, boxes, e.op("ReduceMax", table, e.ints([1])), most, settings)
         found, shown = e.op("Shape", which), e.ints([min(stride, settings.num_classes)])
         values, labels = e.emit("TopK", [e.op("Gather", table, which), shown], {}, 2)
     picked = e.unsqueeze(e.op("Gather", e.op("Squeeze", boxes, e.ints([0])), which), 1)
     picked = e.op("Tile", picked, e.ints([1, min(stride, settings.num_classes), 1]))
     results = []
     for y, tail in ((picked, [4]), (e.cast(labels, FLOAT32), []), (values, [])):
-        rows = _extended(e, _extended(e, y, 1, stride), 0, settings.rows // stride)
+        rows = _pad_to(e, _pad_to(e, y, 1, stride), 0, settings.rows // stride)
         results.append(e.reshape(rows, [1, settings.rows, *tail]))
     return [e.cast(y, operands[0].type) for y in (*results, found)]

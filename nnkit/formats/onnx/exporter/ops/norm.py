@@ -41,18 +41,18 @@ def _instance_norm(e: OnnxExporter, x: Tensor, *parameters: Tensor, epsilon: flo
 @rewrites("BatchNormalization")
 def _batch_normalization(e: OnnxExporter, x: Tensor, *others: Tensor, **attrs: Any) -> Any:
     mixes = any(p.dtype != x.dtype for p in others)
-    return e.decomposed() if mixes or (x.shape is not None and x.rank < 2) else None
+    return e.decompose_current() if mixes or (x.shape is not None and x.rank < 2) else None
 
 
 @rewrites("MeanVarianceNormalization")
 def _mean_variance(e: OnnxExporter, x: Tensor, **_: Any) -> list[Tensor]:
-    """onnx's checker cannot expand its function body."""
-    return e.decomposed()
+    """Always decompose it, since onnx's checker cannot expand its function body."""
+    return e.decompose_current()
 
 
 @rewrites("LogCumSumExp")
 def _log_cum_sum_exp(e: OnnxExporter, x: Tensor, *, axis: int) -> Tensor | None:
-    """Each prefix by itself, since one greatest value for them all would underflow the first."""
+    """Reduce each prefix by itself, since one maximum for them all would underflow the first."""
     if e.opset >= 29:
         return None
     axis = axis_of(axis, x.rank)

@@ -13,7 +13,7 @@ from nnkit.ops.math.reduce import REDUCTIONS
 
 
 @rewrites("CumSum", "CumProd")
-def _cumulate(e: OnnxExporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
+def _cumulative(e: OnnxExporter, x: Tensor, axis: Tensor, **attrs: Any) -> list[Tensor]:
     return e.keep(x, e.reshape(axis, ()), **attrs)
 
 

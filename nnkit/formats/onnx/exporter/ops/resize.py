@@ -9,7 +9,7 @@ from nnkit.formats.onnx.exporter.shape_math import Numbers, numbers, size_of
 from nnkit.graph.dims import exact_quotient
 from nnkit.graph.dtypes import FLOAT32, INT64, integer_range, is_float
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.checks import axes_of, axis_of, given
+from nnkit.ops.core.checks import axes_of, axis_of, first_operands, given
 from nnkit.ops.core.composite import spread
 from nnkit.ops.math.elementwise import clamp
 
@@ -19,13 +19,13 @@ _TRANSFORM = "coordinate_transformation_mode"
 @rewrites("Resize")
 def _resize(e: OnnxExporter, x: Tensor, *operands: Tensor | None, **attrs: Any) -> Any:
     roi, scales, sizes = (
-        v if v is None or not v.is_static else given(v) for v in (*operands, None, None, None)[:3]
+        v if v is None or not v.is_static else given(v) for v in first_operands(operands, 3)
     )
     is_foreign, nearest = e.target.source.format != "onnx", attrs["mode"] == "nearest"
     if not nearest and is_foreign and not is_float(x.type):
         real = e.op("Round", e.op("Resize", e.cast(x, FLOAT32), *operands, **attrs))
         return e.cast(clamp(e, real, *integer_range(x.type)), x.type)
-    factors = _whole_factors(x, sizes, attrs) if sizes and is_foreign else None
+    factors = _integer_scales(x, sizes, attrs) if sizes and is_foreign else None
     if nearest and sizes and is_foreign and (found := _nearest(e, x, sizes, factors, attrs)):
         return found
     if factors:
@@ -34,16 +34,13 @@ def _resize(e: OnnxExporter, x: Tensor, *operands: Tensor | None, **attrs: Any) 
         attrs |= {_TRANSFORM: "half_pixel", "nearest_mode": "round_prefer_ceil"}
     if attrs["nearest_mode"] == "by_direction" and scales is not None:
         is_known = nearest and scales.constant is not None
-        rounds = (
-            {"ceil" if f < 1 else "floor" for f in scales.data.flat if f != 1}
-            if is_known
-            else set()
-        )
+        known = scales.data.flat if is_known else ()
+        rounds = {"ceil" if factor < 1 else "floor" for factor in known if factor != 1}
         if len(rounds) > 1 or (nearest and not is_known):
-            return e.decomposed()
+            return e.decompose_current()
         attrs["nearest_mode"] = rounds.pop() if rounds else "floor"
     if attrs[_TRANSFORM] in ("tf_half_pixel_for_nn", "align_corners_half_pixel"):
-        return e.decomposed()
+        return e.decompose_current()
     if attrs["axes"] and roi is None and attrs["keep_aspect_ratio_policy"] == "stretch":
         axes, attrs["axes"] = [*axes_of(attrs["axes"], x.rank)], None
         scales = scales and spread(e, scales, axes, Tensor.of([1] * x.rank, scales.type))
@@ -53,23 +50,23 @@ def _resize(e: OnnxExporter, x: Tensor, *operands: Tensor | None, **attrs: Any) 
     except NeedsLaterOpset:
         if not e.target.fixed:
             raise
-        return e.decomposed()
+        return e.decompose_current()
 
 
-def _whole_factors(x: Tensor, sizes: Tensor, attrs: dict[str, Any]) -> list[int] | None:
-    """Scales, unlike sizes, need not say anything of an open batch size."""
+def _integer_scales(x: Tensor, sizes: Tensor, attrs: dict[str, Any]) -> list[int] | None:
+    """The sizes as integer scales, if they are such. Scales say nothing of a dynamic batch."""
     if x.shape is None or not sizes.is_static or attrs["keep_aspect_ratio_policy"] != "stretch":
         return None
     pairs = zip(sizes.values(), attrs["axes"] or range(x.rank), strict=True)
     found = [exact_quotient(new, x.dims[axis]) for new, axis in pairs]
-    whole = [factor for factor in found if isinstance(factor, int) and factor > 0]
-    return whole if whole == found else None
+    integers = [factor for factor in found if isinstance(factor, int) and factor > 0]
+    return integers if integers == found else None
 
 
 def _nearest(
     e: OnnxExporter, x: Tensor, sizes: Tensor, factors: list[int] | None, attrs: dict[str, Any]
 ) -> Tensor | None:
-    """Circle's four modes in integers: in floats, a cell on a border may fall to either side."""
+    """Gather for Circle's four modes in integers: in floats, a border may fall to either side."""
     mode = attrs[_TRANSFORM]
     corners = mode.startswith("align_corners")
     centres = int(mode in ("tf_half_pixel_for_nn", "align_corners_half_pixel"))

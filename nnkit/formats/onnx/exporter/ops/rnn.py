@@ -1,4 +1,4 @@
-"""Recurrent layers. Circle's go through their decomposition, a Scan, unless ONNX's LSTM fits."""
+"""Export recurrent layers. Circle's become their decomposition, a Scan, unless ONNX's LSTM fits."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 
 @rewrites("RNN", "GRU", "LSTM")
 def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
-    """onnxruntime needs hidden_size, and takes only the layout with time first."""
+    """Set hidden_size and put time first, as onnxruntime needs."""
     attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
     if not attrs["layout"]:
         return e.keep(*operands, **attrs)
@@ -27,7 +27,7 @@ def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
 
 @rewrites("circle.LSTM")
 def _lstm_layer(e: OnnxExporter, *operands: Tensor | None, **attrs: Any) -> list[Tensor] | None:
-    """ONNX's `clip` bounds the gates' sums and not the cell, so it is no use here."""
+    """Export as ONNX's LSTM if it is a plain one. ONNX's `clip` cannot bound the cell."""
     m = Lstm.of(operands)
     has_more = m.norms or m.extra or m.projection or attrs["cell_clip"] or len(m.gates) < 4
     if has_more or attrs["activation"] != "TANH" or m.x.rank != 3 or m.x.type == FLOAT64:

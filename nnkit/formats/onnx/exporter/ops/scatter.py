@@ -20,8 +20,8 @@ def _scatter_nd(e: OnnxExporter, x: Tensor, indices: Tensor, updates: Tensor, **
     for axis in range(batch):
         steps = size_of(e, x, axis, axis + 1).positions().tensor
         parts.append(e.op("Expand", e.unsqueeze(steps, *range(1, indices.rank - axis)), shape))
-    whole = e.op("Concat", *parts, e.cast(indices, INT64), axis=-1)
-    return e.op("ScatterND", x, whole, updates, **attrs | {"batch_dims": 0})
+    full_indices = e.op("Concat", *parts, e.cast(indices, INT64), axis=-1)
+    return e.op("ScatterND", x, full_indices, updates, **attrs | {"batch_dims": 0})
 
 
 @rewrites("ReverseSequence")
@@ -38,4 +38,4 @@ def _reverse_sequence(
 
 @rewrites("OneHot")
 def _one_hot(e: OnnxExporter, *operands: Tensor, axis: int, negative: int) -> list[Tensor] | None:
-    return None if negative else e.decomposed()
+    return None if negative else e.decompose_current()

@@ -4,7 +4,7 @@ from typing import Any
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import NeedsLaterOpset, rewrites
-from nnkit.formats.onnx.exporter.shape_math import Numbers, joined, numbers, size_of
+from nnkit.formats.onnx.exporter.shape_math import Numbers, concat, numbers, size_of
 from nnkit.graph.dims import Symbolic
 from nnkit.graph.dtypes import is_float
 from nnkit.graph.tensor import Tensor
@@ -23,6 +23,7 @@ def _range(e: OnnxExporter, *operands: Tensor, **attrs: Any) -> list[Tensor]:
 def in_channels_first(
     e: OnnxExporter, x: Tensor, *others: Tensor | None, **attrs: Any
 ) -> list[Tensor]:
+    """Export the current node in the channels-first layout, between two transposes."""
     planes = e.transpose(x, to_channels_first(x.rank))
     results = e.emit(
         e.node.op, [planes, *others], attrs | {"channels_last": 0}, len(e.node.outputs)
@@ -31,11 +32,11 @@ def in_channels_first(
 
 
 @rewrites("DepthToSpace", "SpaceToDepth")
-def _blocks(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
-    """onnxruntime moves only floats and bytes."""
+def _depth_space(e: OnnxExporter, x: Tensor, **attrs: Any) -> list[Tensor] | None:
+    """Decompose it for integers, of which onnxruntime moves only 8-bit ones."""
     if attrs["channels_last"]:
         return in_channels_first(e, x, **attrs)
-    return None if is_float(x.type) else e.decomposed()
+    return None if is_float(x.type) else e.decompose_current()
 
 
 def _is_known(x: Tensor) -> bool:
@@ -52,8 +53,8 @@ def _reshape(e: OnnxExporter, x: Tensor, shape: Tensor, *, allowzero: int) -> Te
         dynamic_sizes = [dim for dim in dims if isinstance(dim, Symbolic) or dim <= 0]
         if len(dynamic_sizes) == 1 and dynamic_sizes != [0]:
             shape = vector([-1 if isinstance(dim, Symbolic) else dim for dim in dims])
-        elif is_sure and sum(dim == -1 or not e.sizes.tells(dim) for dim in dims) == 1:
-            shape = vector([dim if e.sizes.tells(dim) else -1 for dim in dims])
+        elif is_sure and sum(dim == -1 or not e.sizes.can_compute(dim) for dim in dims) == 1:
+            shape = vector([dim if e.sizes.can_compute(dim) else -1 for dim in dims])
     if shape.constant is not None and 0 not in shape.ints():
         allowzero = 0
     elif allowzero and e.opset < 14:  # it matters only to an empty tensor
@@ -92,7 +93,7 @@ def _transpose(e: OnnxExporter, x: Tensor, perm: Tensor | None = None) -> Tensor
     shape, steps = size_of(e, x, 0, x.rank), [Numbers(e, e.ints([1]))]
     for axis in reversed(range(1, x.rank)):
         steps.insert(0, steps[0] * shape[axis])
-    sizes, strides = (Numbers(e, e.op("Gather", v, perm)) for v in (shape.tensor, joined(*steps)))
+    sizes, strides = (Numbers(e, e.op("Gather", v, perm)) for v in (shape.tensor, concat(*steps)))
     index = Numbers(e, e.ints(0))
     for axis in range(x.rank):
         offsets = sizes[axis].positions() * strides[axis]
@@ -119,8 +120,10 @@ def _split(
         if e.opset < 18 and not even:
             raise NeedsLaterOpset(18)
         return e.keep(x, axis=axis, num_outputs=num_outputs if e.opset >= 18 else None)
-    may_be_open = e.target.source.format != "onnx" if sizes.constant is None else -1 in sizes.ints()
-    if may_be_open:
+    may_have_rest = (
+        e.target.source.format != "onnx" if sizes.constant is None else -1 in sizes.ints()
+    )
+    if may_have_rest:
         stated, axis = numbers(e, sizes), axis_of(axis, x.rank)
         rest = size_of(e, x, axis, axis + 1) - stated.apply("ReduceSum") - 1
         sizes = (stated < 0).choose(rest, stated).tensor

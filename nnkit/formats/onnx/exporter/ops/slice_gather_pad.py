@@ -23,10 +23,8 @@ def _gather(
         return e.keep(x, indices, axis=axis)
     moved = e.op("MoveAxis", x, source=axis, destination=batch_dims)
     y = e.op("GatherND", moved, e.unsqueeze(indices, indices.rank), batch_dims=batch_dims)
-    picked, between = (
-        range(batch_dims, indices.rank),
-        range(indices.rank, indices.rank + axis - batch_dims),
-    )
+    picked = range(batch_dims, indices.rank)
+    between = range(indices.rank, indices.rank + axis - batch_dims)
     return e.transpose(y, [*range(batch_dims), *between, *picked, *range(between.stop, y.rank)])
 
 
@@ -55,7 +53,7 @@ def _pad(
 
 
 def _pad_by_index(e: OnnxExporter, x: Tensor, pads: Tensor, mode: str) -> Tensor:
-    """What is cropped is not repeated."""
+    """Pad with a Gather along each axis. What is cropped is not repeated."""
     amounts, shape = numbers(e, pads), size_of(e, x, 0, x.rank)
     for axis, widths in enumerate(pad_widths(x.rank, pads)):
         if widths != (0, 0):

@@ -1,1 +1,1 @@
-"""The rows of `table.SPECIAL`, by family. Every module here is loaded."""
+"""The rows of `registry.SPECIAL`, in files named after the families of `nnkit.ops`."""

@@ -1,4 +1,4 @@
-"""ONNX's control flow."""
+"""Import If, Loop and Scan."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def _if(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 
 @special("Loop")
 def _loop(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    limit, condition = (*node.inputs, None, None)[:2]
+    limit, condition = node.input(0), node.input(1)
     carried, body = [x for x in node.inputs[2:] if x is not None], attrs["body"]
     least = 1 + max(len(node.outputs), len(carried))  # the last outputs may be left out
     check_fit("body", body, 2 + len(carried), max(least, len(body.outputs)))
@@ -41,7 +41,8 @@ def _loop(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
 @special("Scan")
 def _scan(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     """The core Scan goes forwards along first axes, so the others are moved and flipped."""
-    values = [x for x in node.inputs[e.opset < 9 :] if x is not None]
+    first = 1 if e.opset < 9 else 0  # opset 8 starts with the sequences' lengths
+    values = [x for x in node.inputs[first:] if x is not None]
     scanned, body = attrs["num_scan_inputs"], attrs["body"]
     if not 1 <= scanned <= len(values):
         detail = f"num_scan_inputs is {scanned}; it must be 1 to {len(values)}"
@@ -52,14 +53,14 @@ def _scan(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 9:
         directions = _directions(attrs, "directions", scanned)
         return _batched_scan(e, body, node.inputs[0], values, directions)
-    axes = _each(attrs, "scan_input_axes", scanned)
+    axes = _per_operand(attrs, "scan_input_axes", scanned)
     directions = _directions(attrs, "scan_input_directions", scanned)
     for position, axis, backwards in zip(range(states, len(values)), axes, directions, strict=True):
         x = values[position]
         x = e.op("MoveAxis", x, source=axis, destination=0) if axis else x
         values[position] = e.flip(x, 0) if backwards else x
     results = _core_scan(e, body, values, scanned)
-    axes = _each(attrs, "scan_output_axes", stacked)
+    axes = _per_operand(attrs, "scan_output_axes", stacked)
     directions = _directions(attrs, "scan_output_directions", stacked)
     for position, axis, backwards in zip(
         range(states, len(results)), axes, directions, strict=True
@@ -69,14 +70,14 @@ def _scan(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     return results
 
 
-def _each(attrs: dict[str, Any], name: str, length: int) -> Sequence[int]:
+def _per_operand(attrs: dict[str, Any], name: str, length: int) -> Sequence[int]:
     values: Sequence[int] = attrs.get(name, [0] * length)
     has_length(name, values, length)
     return values
 
 
 def _directions(attrs: dict[str, Any], name: str, length: int) -> Sequence[int]:
-    for direction in (directions := _each(attrs, name, length)):
+    for direction in (directions := _per_operand(attrs, name, length)):
         one_of("direction", direction, (0, 1))
     return directions
 
@@ -95,7 +96,7 @@ def _batched_scan(
 ) -> list[Tensor]:
     """In opset 8 each entry of a batch is scanned by itself, up to its own length."""
     entries, length, first = [Tensor() for _ in values], Tensor(), len(values) - len(directions)
-    with e.apart() as nodes:
+    with e.collect_subgraph() as nodes:
         states, sequences = entries[:first], entries[first:]
         if lengths:
             steps = e.op("Range", e.ints(0), length, e.ints(1))

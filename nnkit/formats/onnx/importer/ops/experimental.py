@@ -1,4 +1,4 @@
-"""The experimental operators of early ONNX, which onnxruntime still runs."""
+"""Import the experimental operators of early ONNX, which onnxruntime still runs."""
 
 from nnkit.formats.onnx.importer.contrib import core, extension
 from nnkit.formats.onnx.importer.importer import OnnxImporter
@@ -13,37 +13,39 @@ extension("DynamicSlice", "data starts ends axes? -> output")(core("Slice"))
 extension(EXPERIMENTAL + "ThresholdedRelu", "X -> Y", FLOAT="alpha")(core("ThresholdedRelu"))
 
 
-def _with(e: OnnxImporter, op: str, x: Tensor, value: float | list[list[list[float]]]) -> Tensor:
+def _with_constant(
+    e: OnnxImporter, op: str, x: Tensor, value: float | list[list[list[float]]]
+) -> Tensor:
     """`op` of x and an attribute's value."""
     return e.op(op, x, e.op("CastLike", Tensor.of(value, FLOAT32), x))
 
 
 @extension("Scale", "input -> output", FLOAT="scale")
 def _scale(e: OnnxImporter, x: Tensor, scale: float = 1.0) -> Tensor:
-    return _with(e, "Mul", x, scale)
+    return _with_constant(e, "Mul", x, scale)
 
 
 @extension("Affine", "X -> Y", FLOAT="alpha beta")
 def _affine(e: OnnxImporter, x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return _with(e, "Add", _with(e, "Mul", x, alpha), beta)
+    return _with_constant(e, "Add", _with_constant(e, "Mul", x, alpha), beta)
 
 
 @extension("ScaledTanh", "input -> output", FLOAT="alpha! beta!")
 def _scaled_tanh(e: OnnxImporter, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return _with(e, "Mul", e.op("Tanh", _with(e, "Mul", x, beta)), alpha)
+    return _with_constant(e, "Mul", e.op("Tanh", _with_constant(e, "Mul", x, beta)), alpha)
 
 
 @extension("ParametricSoftplus", "X -> Y", FLOAT="alpha! beta!")
 def _parametric_softplus(e: OnnxImporter, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return _with(e, "Mul", e.op("Softplus", _with(e, "Mul", x, beta)), alpha)
+    return _with_constant(e, "Mul", e.op("Softplus", _with_constant(e, "Mul", x, beta)), alpha)
 
 
 @extension("ImageScaler", "input -> output", FLOAT="scale", FLOATS="bias")
 def _image_scaler(
     e: OnnxImporter, x: Tensor, scale: float = 1.0, bias: tuple[float, ...] = ()
 ) -> Tensor:
-    scaled = _with(e, "Mul", x, scale)
-    return _with(e, "Add", scaled, [[[value]] for value in bias]) if bias else scaled
+    scaled = _with_constant(e, "Mul", x, scale)
+    return _with_constant(e, "Add", scaled, [[[value]] for value in bias]) if bias else scaled
 
 
 @extension("Crop", "input -> output", INTS="border! scale")

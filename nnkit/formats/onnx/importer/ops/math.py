@@ -17,7 +17,7 @@ _LARGEST_FLOAT = float(np.finfo(FLOAT32).max)
 
 @special("Cast")
 def _cast(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {**attrs, "to": named_type(attrs["to"])})
+    return e.emit_same(node, {**attrs, "to": named_type(attrs["to"])})
 
 
 @special("Clip", "Pad")
@@ -34,22 +34,22 @@ def _float_attributes(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Ten
 
 @special("Dropout")
 def _dropout(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    x, _, training = (*node.inputs, None, None)[:3]
+    x, training = node.input(0), node.input(2)
     assert x is not None
     if training is not None and (training.constant is None or training.data.any()):
-        return e.direct(node, attrs)
+        return e.emit_same(node, attrs)
     mask = Tensor.of(True) if e.opset >= 10 else e.op("CastLike", Tensor.of(1.0), x)
     return [x, e.op("Expand", mask, e.op("Shape", x))] if len(node.outputs) > 1 else [x]
 
 
 @special("DFT")
 def _dft(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
+    return e.emit_same(node, {"axis": 1, **attrs} if e.opset < 20 else attrs)
 
 
 @special("PRelu")
 def _prelu(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"one_way": 1})
+    return e.emit_same(node, {"one_way": 1})
 
 
 @special("RandomNormal", "RandomUniform")
@@ -62,7 +62,7 @@ def _random(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
 @special("RandomNormalLike", "RandomUniformLike")
 def _with_result_type(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     named = {name: named_type(attrs[name]) for name in attrs.keys() & {"dtype", "output_datatype"}}
-    return e.direct(node, attrs | named)
+    return e.emit_same(node, attrs | named)
 
 
 @special("BitCast")

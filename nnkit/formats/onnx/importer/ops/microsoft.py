@@ -1,4 +1,4 @@
-"""The float operators that onnxruntime's optimisers and generative exports write."""
+"""Import the float operators that onnxruntime's optimisers and generative exports write."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ extension(
 def _attention(
     e: OnnxImporter, x: Tensor, weights: Tensor, bias: Tensor | None, *others: Any, **attrs: Any
 ) -> list[Tensor]:
-    joined = _biased(e, e.op("MatMul", x, weights), bias)
+    joined = _add_bias(e, e.op("MatMul", x, weights), bias)
     return core("microsoft.Attention")(e, joined, *others, **attrs)
 
 
@@ -49,7 +49,7 @@ def _attention(
     STRING="k_quant_type v_quant_type",
 )
 def _group_query_attention(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
-    """The epsilons mean nothing without the weights of their norms."""
+    """Drop the epsilons, which mean nothing without the weights of their norms."""
     attrs = {name: value for name, value in attrs.items() if not name.endswith("_norm_epsilon")}
     return core("microsoft.GroupQueryAttention")(e, *operands, **attrs)
 
@@ -102,19 +102,19 @@ def _embed(e: OnnxImporter, *operands: Any, mask_index_type: int = 1, **attrs: A
     return core("microsoft.EmbedLayerNormalization")(e, *operands, **attrs)
 
 
-def _biased(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
+def _add_bias(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else e.op("Add", x, bias)
 
 
 @extension(MICROSOFT + "Gelu", "X -> Y")
 @extension(MICROSOFT + "BiasGelu", "A B -> C")
 def _gelu(e: OnnxImporter, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return e.op("Gelu", _biased(e, x, bias))
+    return e.op("Gelu", _add_bias(e, x, bias))
 
 
 @extension(MICROSOFT + "FastGelu", "X bias? -> Y")
 def _fast_gelu(e: OnnxImporter, x: Tensor, bias: Tensor | None) -> Tensor:
-    return e.op("Gelu", _biased(e, x, bias), approximate="tanh")
+    return e.op("Gelu", _add_bias(e, x, bias), approximate="tanh")
 
 
 @extension(MICROSOFT + "QuickGelu", "X -> Y", FLOAT="alpha")
@@ -138,7 +138,7 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def _activated(e: OnnxImporter, x: Tensor, activation: str, attrs: dict[str, float]) -> Tensor:
+def _activate(e: OnnxImporter, x: Tensor, activation: str, attrs: dict[str, float]) -> Tensor:
     if activation and activation not in _ACTIVATIONS:
         raise NotSupported(f"is not supported with the activation {quote(activation)}")
     return e.op(activation, x, **attrs) if activation else x
@@ -154,13 +154,13 @@ def _activated(e: OnnxImporter, x: Tensor, activation: str, attrs: dict[str, flo
 )
 def _fused_conv(e: OnnxImporter, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
     values = attrs.pop("activation_params", ())
-    y = _biased(e, e.op("Conv", *operands[:3], **attrs), operands[3])
+    y = _add_bias(e, e.op("Conv", *operands[:3], **attrs), operands[3])
     names = ("min", "max") if activation == "Clip" else _ACTIVATIONS.get(activation, ())
     if names:
         has_length("activation_params", values, len(names))
     if activation == "Clip":
         return e.op("Clip", y, *(e.op("CastLike", Tensor.of(bound), y) for bound in values))
-    return _activated(e, y, activation, dict(zip(names, values, strict=False)))
+    return _activate(e, y, activation, dict(zip(names, values, strict=False)))
 
 
 @extension(
@@ -173,4 +173,4 @@ def _fused_conv(e: OnnxImporter, *operands: Any, activation: str = "", **attrs: 
 def _fused_gemm(e: OnnxImporter, *operands: Any, activation: str = "", **attrs: Any) -> Tensor:
     own = [name for name in attrs if name.startswith("activation_")]
     settings = {name.removeprefix("activation_"): attrs.pop(name) for name in own}
-    return _activated(e, e.op("Gemm", *operands, **attrs), activation, settings)
+    return _activate(e, e.op("Gemm", *operands, **attrs), activation, settings)

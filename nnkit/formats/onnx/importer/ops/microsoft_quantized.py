@@ -1,4 +1,4 @@
-"""The operators that onnxruntime's quantisers write, and that its optimiser fuses theirs into."""
+"""Import the quantised operators that onnxruntime's quantisers and optimiser write."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ extension(MICROSOFT + "NhwcMaxPool", "x -> y", None, INT="ceil_mode", **_WINDOW)
 def _matmul_n_bits(
     e: OnnxImporter, *operands: Any, accuracy_level: int = 0, **attrs: Any
 ) -> Tensor:
-    """The level is the least precision that the input may be cut to. float32 meets them all."""
+    """Ignore accuracy_level, the least precision allowed: float32 meets them all."""
     one_of("accuracy_level", accuracy_level, range(5))
     return e.op("microsoft.MatMulNBits", *operands, **attrs)
 
@@ -120,30 +120,32 @@ def _gemm(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
 # The rest dequantise, compute in float32, and quantise.
 
 
-def _real(e: OnnxImporter, *triples: Any) -> list[Tensor]:
+def _dequantize(e: OnnxImporter, *triples: Any) -> list[Tensor]:
     return [e.op("DequantizeLinear", *triples[n : n + 3]) for n in range(0, len(triples), 3)]
 
 
-def _stored(e: OnnxImporter, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+def _quantize(
+    e: OnnxImporter, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor
+) -> Tensor:
     return e.op("QuantizeLinear", y, scale, zero or e.op("CastLike", e.ints(0), like))
 
 
-def _qlinear(op: str, sides: str, **attributes: str) -> None:
-    """`sides` has a letter for each operand, and then one for the result."""
+def _define_qlinear(op: str, sides: str, **attributes: str) -> None:
+    """Register a QLinear operator. `sides` has a letter for each operand, then for the result."""
     triples = " ".join(f"{side} {side}_scale {side}_zero_point?" for side in sides[:-1])
     signature = f"{triples} {sides[-1]}_scale {sides[-1]}_zero_point? -> {sides[-1]}"
 
     @extension(f"{MICROSOFT}QLinear{op}", signature, None, **attributes)
     def translate(e: OnnxImporter, *operands: Any, **attrs: Any) -> Tensor:
         *triples, scale, zero = operands
-        return _stored(e, e.op(op, *_real(e, *triples), **attrs), scale, zero, triples[0])
+        return _quantize(e, e.op(op, *_dequantize(e, *triples), **attrs), scale, zero, triples[0])
 
 
-_qlinear("Add", "ABC")
-_qlinear("Mul", "ABC")
-_qlinear("Sigmoid", "XY")
-_qlinear("LeakyRelu", "XY", FLOAT="alpha")
-_qlinear(
+_define_qlinear("Add", "ABC")
+_define_qlinear("Mul", "ABC")
+_define_qlinear("Sigmoid", "XY")
+_define_qlinear("LeakyRelu", "XY", FLOAT="alpha")
+_define_qlinear(
     "AveragePool",
     "XY",
     INT="ceil_mode count_include_pad channels_last",
@@ -160,7 +162,7 @@ _qlinear(
 def _global_pool(e: OnnxImporter, *operands: Tensor, channels_last: int = 0) -> Tensor:
     y = e.op(
         "microsoft.NhwcGlobalAveragePool" if channels_last else "GlobalAveragePool",
-        *_real(e, *operands[:3]),
+        *_dequantize(e, *operands[:3]),
     )
     return e.op("QuantizeLinear", y, *operands[3:])
 
@@ -186,7 +188,7 @@ def _embed(e: OnnxImporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     INT="opset! axis",
 )
 def _softmax(e: OnnxImporter, *operands: Any, opset: int, axis: int = -1) -> Tensor:
-    (x,) = _real(e, *operands[:3])
+    (x,) = _dequantize(e, *operands[:3])
     y = e.op("Softmax", x, axis=axis) if opset >= 13 else over_last_axes(e, "Softmax", x, axis)
     return e.op("QuantizeLinear", y, *operands[3:])
 
@@ -195,7 +197,7 @@ def _softmax(e: OnnxImporter, *operands: Any, opset: int, axis: int = -1) -> Ten
 def _concat(e: OnnxImporter, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     if len(triples) % 3:
         raise RuleError("operand-count", "needs a scale and a zero point for each of its parts")
-    parts = (e.op("QuantizeLinear", part, scale, zero) for part in _real(e, *triples))
+    parts = (e.op("QuantizeLinear", part, scale, zero) for part in _dequantize(e, *triples))
     return e.op("Concat", *parts, axis=axis)
 
 
@@ -204,5 +206,5 @@ def _concat(e: OnnxImporter, scale: Tensor, zero: Tensor, *triples: Tensor, axis
     "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point -> Z",
 )
 def _where(e: OnnxImporter, condition: Tensor, *operands: Tensor) -> Tensor:
-    chosen = e.op("Where", condition, *_real(e, *operands[:6]))
+    chosen = e.op("Where", condition, *_dequantize(e, *operands[:6]))
     return e.op("QuantizeLinear", chosen, *operands[6:])

@@ -15,7 +15,7 @@ from nnkit.support.errors import NotSupported, RuleError
 @special("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
     if e.opset >= 13 or attrs.get("axis") == -1:
-        return e.direct(node, attrs)
+        return e.emit_same(node, attrs)
     return over_last_axes(e, node.op, node.operands[0], attrs.get("axis", 1))
 
 
@@ -28,7 +28,7 @@ def over_last_axes(e: OnnxImporter, op: str, x: Tensor, axis: int) -> Tensor:
 @special("Resize", "Upsample")
 def _resize(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list[Tensor]:
     if node.op == "Resize" and e.opset >= 11:
-        return e.direct(node, attrs)
+        return e.emit_same(node, attrs)
     scales = Tensor.of(attrs["scales"], FLOAT32) if "scales" in attrs else node.inputs[1]
     mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
     rounding = "floor" if node.op == "Upsample" else "by_direction"  # Upsample never shrinks
@@ -40,12 +40,14 @@ def _resize(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor | list
 def _batch_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 14 and len(node.outputs) > 3:
         raise NotSupported("is not supported with the saved statistics of training")
-    return e.direct(node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs})
+    return e.emit_same(
+        node, {"training_mode": int(e.opset < 14 and len(node.outputs) > 1), **attrs}
+    )
 
 
 @special("GroupNormalization")
 def _group_normalization(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {**attrs, "per_group": int(e.opset < 21)})
+    return e.emit_same(node, {**attrs, "per_group": int(e.opset < 21)})
 
 
 @special("GridSample")
@@ -53,12 +55,12 @@ def _grid_sample(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Ten
     if e.opset < 20 and "mode" in attrs:
         one_of("mode", attrs["mode"], ("bilinear", "nearest", "bicubic"))
         attrs["mode"] = attrs["mode"].removeprefix("bi")
-    return e.direct(node, attrs)
+    return e.emit_same(node, attrs)
 
 
 @special("AffineGrid")
 def _affine_grid(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
-    """The standard's function body is not used, since it squeezes a batch of 1 away."""
+    """Compute it here, since the standard's function body squeezes a batch of 1 away."""
     theta, size = node.operands
     rank = _grid_rank(e.inferred(theta), e.inferred(size))
     axes = [Tensor.of(axis, INT64) for axis in range(rank + 1, 1, -1)]  # x, y and z
@@ -99,4 +101,4 @@ def _centres(e: OnnxImporter, length: Tensor, align_corners: int) -> Tensor:
 def _roi_align(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
     if e.opset < 16:
         attrs["coordinate_transformation_mode"] = "output_half_pixel"
-    return e.direct(node, attrs)
+    return e.emit_same(node, attrs)

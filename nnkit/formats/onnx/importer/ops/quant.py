@@ -13,14 +13,14 @@ _TYPE_ATTRIBUTES = ("output_dtype", "output_type", "precision", "softmax_precisi
 
 
 def _with_types(attrs: dict[str, Any]) -> dict[str, Any]:
-    """The number 0 names no type, and leaves the attribute at its default."""
+    """Turn the types' numbers into types. 0 names none, and leaves the attribute at its default."""
     types = {name: attrs.pop(name, 0) for name in _TYPE_ATTRIBUTES}
     return attrs | {name: named_type(code) for name, code in types.items() if code}
 
 
 @special("Attention", "DequantizeLinear", "DequantizePacked", "QuantizeLinear")
-def _typed(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, _with_types(attrs))
+def _with_type_attributes(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
+    return e.emit_same(node, _with_types(attrs))
 
 
 @special("Pack", "Unpack")

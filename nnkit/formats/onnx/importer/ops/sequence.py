@@ -1,4 +1,4 @@
-"""ONNX's sequence operators that are not core ones as they stand."""
+"""Import the sequence operators that are not core ones as they stand."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def _sequence_map(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Te
     empty = [e.op("SequenceEmpty", dtype=y.dtype) for y in function.outputs]
     index, going = Tensor("", INT64, ()), Tensor("", BOOL, ())
     lists = [Tensor() for _ in empty]
-    with e.apart() as nodes:
+    with e.collect_subgraph() as nodes:
         items = [e.op("SequenceAt", x, index) if x in sequences else x for x in node.operands]
         results = e.inline(e.graph(function, items), items)
         longer = [e.op("SequenceInsert", *pair) for pair in zip(lists, results, strict=True)]

@@ -25,17 +25,17 @@ def _constant(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> Tensor:
 
 @special("ConstantOfShape")
 def _constant_of_shape(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {name: value.data for name, value in attrs.items()})
+    return e.emit_same(node, {name: value.data for name, value in attrs.items()})
 
 
 @special("Split")
 def _split(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
+    return e.emit_same(node, {"num_outputs": len(node.outputs), "even": int(e.opset < 18), **attrs})
 
 
 @special("OneHot")
 def _one_hot(e: OnnxImporter, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
-    return e.direct(node, {**attrs, "negative": int(e.opset >= 11)})
+    return e.emit_same(node, {**attrs, "negative": int(e.opset >= 11)})
 
 
 @special("Scatter", "ScatterElements", "ScatterND")
