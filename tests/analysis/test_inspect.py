@@ -42,7 +42,7 @@ def test_the_summary():
     assert len(shown.splitlines()) < 24
 
 
-def test_costs_are_formulas_where_sizes_are_open(saved):
+def test_costs_are_expressions_of_dynamic_dimensions(saved):
     net = OnnxNet()
     y = net.op("MatMul", net.input(data(1, 2, 3), shape=["b", "s", 3]), Const(data(3, 5)))
     found = summary(saved(net.model(y)))

@@ -61,7 +61,7 @@ def test_rows_are_the_files_operators(saved, backend):
     assert moved == ({"to the device": 432, "from the device": 20} if backend == "cl" else {})
 
 
-def test_both_products_of_attention_are_in_its_row(saved):
+def test_both_matmuls_of_attention_are_in_its_row(saved):
     net = OnnxNet()
     scores = net.op("Softmax", net.op("MatMul", data(1, 2, 16, 16), data(1, 2, 16, 16)))
     mixed = net.op("MatMul", scores, data(1, 2, 16, 16))

@@ -86,7 +86,7 @@ def gru(sequences):
 
 
 x, image = data(3, 4, 5), data(2, 4, 6, 5)
-bytes_, whole = Q(data(2, 5, 3, 2, dtype="int8"), 0.1, -7), data(4, 5, dtype="int32") >> 24
+bytes_, integers = Q(data(2, 5, 3, 2, dtype="int8"), 0.1, -7), data(4, 5, dtype="int32") >> 24
 like_bytes, divisors = Q("int8", 0.1, -7), np.int32([3, -3, 7, -1, 100])
 gamma, sine, cosine = data(5), data(1, 1, 4, 6), data(1, 1, 4, 6)
 heads, ids = data(1, 2, 4, 6), np.int32([2, 0, 2, 1])
@@ -123,7 +123,7 @@ CASES = {
     "BATCH_TO_SPACE_ND": circle_op(
         "BATCH_TO_SPACE_ND", data(12, 2, 3, 2), ints(2, 3), ints([1, 0], [2, 3])
     ),
-    "ARG_MAX of bytes": circle_op(
+    "ARG_MAX of int8": circle_op(
         "ARG_MAX", bytes_, ints(1), out="int64", options="ArgMaxOptions", outputType=4
     ),
     "ARG_MIN of booleans": circle_op(
@@ -148,7 +148,7 @@ CASES = {
         axis=1,
     ),
     "FILL": circle_op("FILL", np.int64([2, 3]), np.array(True), out="bool"),
-    "ZEROS_LIKE": circle_op("ZEROS_LIKE", whole, out="int32"),
+    "ZEROS_LIKE": circle_op("ZEROS_LIKE", integers, out="int32"),
     "RANK": circle_op("RANK", x, out="int32"),
     "RANGE": circle_op("RANGE", *map(np.float32, (3, -1, -0.75))),
     "BROADCAST_ARGS": circle_op("BROADCAST_ARGS", np.int32([4, 1, 3]), ints(5, 1), out="int32"),
@@ -159,13 +159,13 @@ CASES = {
         "UNIQUE", x.round().ravel() + 9, out=["float32", "int32"], options="UniqueOptions"
     ).in_numpy(),
     "SCATTER_ND adds": circle_op("SCATTER_ND", ids[:3, None], x, ints(4, 4, 5)),
-    "SEGMENT_SUM": circle_op("SEGMENT_SUM", whole, np.int32([0, 0, 1, 2]), out="int32"),
+    "SEGMENT_SUM": circle_op("SEGMENT_SUM", integers, np.int32([0, 0, 1, 2]), out="int32"),
     **{
         name: circle_op(name, x, np.int32([[0, 3, -1, 0]] * 3), scalar(5))
         for name in (f"UNSORTED_SEGMENT_{kind}" for kind in ("SUM", "PROD"))
     },
     **{
-        name: circle_op(name, whole, np.int32([2, -1, 2, 0]), ints(3), out="int32")
+        name: circle_op(name, integers, np.int32([2, -1, 2, 0]), ints(3), out="int32")
         for name in (f"UNSORTED_SEGMENT_{kind}" for kind in ("MAX", "MIN"))
     },
     "SPARSE_TO_DENSE": circle_op(
@@ -190,13 +190,13 @@ CASES = {
     "DILATE": circle_op("DILATE", x, ints(1, 3, 2), scalar(4, "f")),
     "FLOOR_DIV": circle_op("FLOOR_DIV", x, gamma),
     "FLOOR_MOD": circle_op("FLOOR_MOD", x, gamma),
-    "FLOOR_DIV of integers": circle_op("FLOOR_DIV", whole, divisors, out="int32"),
-    "FLOOR_MOD of integers": circle_op("FLOOR_MOD", whole, divisors, out="int32"),
+    "FLOOR_DIV of integers": circle_op("FLOOR_DIV", integers, divisors, out="int32"),
+    "FLOOR_MOD of integers": circle_op("FLOOR_MOD", integers, divisors, out="int32"),
     "ATAN2": circle_op("ATAN2", x, data(3, 4, 5)),
-    "BITWISE_XOR": circle_op("BITWISE_XOR", whole, divisors, out="int32"),
-    "RIGHT_SHIFT": circle_op("RIGHT_SHIFT", whole, divisors, out="int32"),
+    "BITWISE_XOR": circle_op("BITWISE_XOR", integers, divisors, out="int32"),
+    "RIGHT_SHIFT": circle_op("RIGHT_SHIFT", integers, divisors, out="int32"),
     "BITCAST": circle_op("BITCAST", x, out="int32"),
-    "BITCAST to bytes": circle_op("BITCAST", whole, out="uint8"),
+    "BITCAST to bytes": circle_op("BITCAST", integers, out="uint8"),
     "BITCAST from bytes": circle_op("BITCAST", data(3, 2, dtype="uint8"), out="int16"),
     "LESS of booleans": circle_op("LESS", x > 0, x > 1, out="bool").gives(np.zeros(x.shape, bool)),
     "GREATER of booleans": circle_op("GREATER", x > 0, x > 1, out="bool").gives((x > 0) & (x <= 1)),

@@ -31,7 +31,7 @@ def residual_block():
     return net.case(net.op("Softmax", joined, axis=1), shared, net.op("Flatten", total))
 
 
-def spelled_out_norm(centred):
+def decomposed_norm(centred):
     net = OnnxNet(13)
     d = net.input(x)
     d = net.op("Sub", d, net.op("ReduceMean", d, axes=[-1])) if centred else d
@@ -106,8 +106,8 @@ half_filter = data(4, 5, 3, 3, dtype="float16")
 
 CASES = {
     "residual block": residual_block(),
-    "spelled-out layer norm": spelled_out_norm(True),
-    "spelled-out RMS norm": spelled_out_norm(False),
+    "decomposed layer norm": decomposed_norm(True),
+    "decomposed RMS norm": decomposed_norm(False),
     "attention": attention(),
     "If, taken": branches(0),
     "If, not taken": branches(1e9),

@@ -23,12 +23,12 @@ def weights(*shape, dtype="float32"):
     return Const(data(*shape, dtype=dtype))
 
 
-def grid(scale, zero, dtype="uint8"):
+def params(scale, zero, dtype="uint8"):
     return const(scale, "float32"), const(zero, dtype)
 
 
 def stored(*shape, scale=0.031, zero=120, dtype="uint8"):
-    return data(*shape, dtype=dtype), *grid(scale, zero, dtype)
+    return data(*shape, dtype=dtype), *params(scale, zero, dtype)
 
 
 def skipping(op, *operands):
@@ -119,7 +119,7 @@ CASES = {
     "FusedGemm": contrib(
         "FusedGemm", x[0], weights(4, 10), transB=1, activation="LeakyRelu", activation_alpha=0.2
     ),
-    "QuantizeLinear to int16": contrib("QuantizeLinear", x, *grid(1e-4, 9, "int16")),
+    "QuantizeLinear to int16": contrib("QuantizeLinear", x, *params(1e-4, 9, "int16")),
     "DequantizeLinear by axis": contrib(
         "DequantizeLinear", data(2, 6, dtype="uint16"), by_column, axis=1
     ),
@@ -135,13 +135,13 @@ CASES = {
         const(128, "uint8"),
         num_heads=2,
     ),
-    "QGemm": contrib("QGemm", *gemm, addend, *grid(0.13, 127), transB=1, alpha=0.7),
+    "QGemm": contrib("QGemm", *gemm, addend, *params(0.13, 127), transB=1, alpha=0.7),
     "QGemm to floats": contrib("QGemm", *gemm, transB=1),
-    "QLinearAdd": contrib("QLinearAdd", *left, *stored(10, scale=0.0173), *grid(0.0437, 99)),
-    "QLinearMul": contrib("QLinearMul", *signed, *signed, *grid(0.0937, -100, "int8")),
+    "QLinearAdd": contrib("QLinearAdd", *left, *stored(10, scale=0.0173), *params(0.0437, 99)),
+    "QLinearMul": contrib("QLinearMul", *signed, *signed, *params(0.0937, -100, "int8")),
     "QLinearSigmoid without zero points": like(
         contrib("QLinearSigmoid", *signed[:2], None, const(0.0093, "float32")),
-        contrib("QLinearSigmoid", *signed[:2], const(0, "int8"), *grid(0.0093, 0, "int8")),
+        contrib("QLinearSigmoid", *signed[:2], const(0, "int8"), *params(0.0093, 0, "int8")),
     ),
     "MatMulNBits, packed zero points by g_idx": like(
         n_bits(*four_bits, const(np.arange(32) // 16, "int32")), n_bits(*four_bits)
@@ -179,28 +179,28 @@ CASES = {
     ),
     "DynamicQuantizeLSTM": dynamic_lstm("reverse", "uint8"),
     "DynamicQuantizeLSTM, by column": dynamic_lstm("bidirectional", "int8", 12),
-    "QLinearSigmoid": contrib("QLinearSigmoid", *left, *grid(1 / 256, 0)),
-    "QLinearLeakyRelu": contrib("QLinearLeakyRelu", *left, *grid(0.0213, 40), alpha=0.2),
-    "QLinearSoftmax": contrib("QLinearSoftmax", *left, *grid(1 / 256, 0), axis=1, opset=13),
+    "QLinearSigmoid": contrib("QLinearSigmoid", *left, *params(1 / 256, 0)),
+    "QLinearLeakyRelu": contrib("QLinearLeakyRelu", *left, *params(0.0213, 40), alpha=0.2),
+    "QLinearSoftmax": contrib("QLinearSoftmax", *left, *params(1 / 256, 0), axis=1, opset=13),
     "QLinearGlobalAveragePool": contrib(
-        "QLinearGlobalAveragePool", *stored(2, 4, 5, 3), *grid(0.0113, 111), channels_last=1
+        "QLinearGlobalAveragePool", *stored(2, 4, 5, 3), *params(0.0113, 111), channels_last=1
     ),
     "QLinearAveragePool": contrib(
         "QLinearAveragePool",
-        *(*stored(1, 2, 6, 5), *grid(0.0273, 111)),
+        *(*stored(1, 2, 6, 5), *params(0.0273, 111)),
         kernel_shape=[3, 2],
         pads=[1, 0, 1, 1],
     ),
     "QLinearConcat": contrib(
-        "QLinearConcat", *grid(0.031, 120), *left, *stored(2, 1, 10, scale=0.0173), axis=1
+        "QLinearConcat", *params(0.031, 120), *left, *stored(2, 1, 10, scale=0.0173), axis=1
     ),
     "QLinearWhere": contrib(
-        "QLinearWhere", data(10, dtype=bool), *left, *stored(10, scale=0.0173), *grid(0.0273, 99)
+        "QLinearWhere", data(10, dtype=bool), *left, *stored(10, scale=0.0173), *params(0.0273, 99)
     ),
     "QLinearConv, channels last": contrib(
         "QLinearConv",
         *(*stored(1, 5, 5, 2), weights(6, 2, 3, 3, dtype="uint8"), by_column, const(128, "uint8")),
-        *(*grid(0.3, 120), addend),
+        *(*params(0.3, 120), addend),
         channels_last=1,
     ),
     "NhwcMaxPool": contrib("NhwcMaxPool", data(1, 5, 6, 3, dtype="uint8"), kernel_shape=[2, 3]),

@@ -26,7 +26,7 @@ def attention_without_keys(queries):
     return net.case(y).gives(np.zeros((2, queries, 3), "float32"))
 
 
-def products_of_nothing():
+def matmuls_of_nothing():
     """Two views of one empty tensor, with different numbers of rows."""
     net = OnnxNet()
     x = net.input(data(2, 0))
@@ -49,6 +49,6 @@ CASES = {
     "a product that wraps": overflowing_product().gives(np.int32([0, 0, 7])),
     "attention of one query without keys": attention_without_keys(1),
     "attention without keys": attention_without_keys(9),
-    "products of nothing": products_of_nothing(),
+    "matmuls of nothing": matmuls_of_nothing(),
     "Gemm with transB of 2": gemm_with_any_true_flag(),
 }

@@ -12,7 +12,7 @@ regions = np.float32([[0, 0, 6, 4], [1.3, 0.6, 2.2, 3.9], [-4, -3, 12, 2], [5, 3
 owners = np.int64([0, 1, 1, 0, 1])
 boxes, scores = data(2, 30, 4), data(2, 3, 30)
 limits = const([9]), const([0.1], "float32"), const([-0.5], "float32")
-terms = np.float32([-np.inf, -np.inf, 1000, 1000, np.inf, np.inf, np.nan, 0])
+extremes = np.float32([-np.inf, -np.inf, 1000, 1000, np.inf, np.inf, np.nan, 0])
 
 tiny = OnnxNet()
 scaled = tiny.op("Mul", tiny.op("LogSoftmax", np.float64([0, -40])), np.exp([40, 0]))
@@ -48,13 +48,13 @@ CASES = {
     "CumProd": onnx_op("CumProd", np.int32([2, 3, 4]), const(0), exclusive=1, opset=26).gives(
         np.int32([1, 2, 6])
     ),
-    "LogCumSumExp": onnx_op("LogCumSumExp", terms, opset=29).gives(
+    "LogCumSumExp": onnx_op("LogCumSumExp", extremes, opset=29).gives(
         np.float32([-np.inf, -np.inf, 1000, 1000 + np.log(2), np.inf, np.inf, np.nan, np.nan])
     ),
     "ReduceLogSum": onnx_op("ReduceLogSum", np.abs(x), axes=[0, 2], opset=13),
     "ReduceLogSumExp of large values": onnx_op("ReduceLogSumExp", x * 99, const([1]), keepdims=0),
     "ReduceLogSumExp of infinities": onnx_op(
-        "ReduceLogSumExp", terms[:6].reshape(3, 2), const([1]), keepdims=0
+        "ReduceLogSumExp", extremes[:6].reshape(3, 2), const([1]), keepdims=0
     ).gives(np.float32([-np.inf, 1000 + np.log(2), np.inf])),
     "Scatter": onnx_op("Scatter", x, ties[None] % 3, data(1, 3, 4), axis=1, opset=9),
     "ScatterND of wide slices": onnx_op("ScatterND", data(3, 1100), ties[:2, :1], data(2, 1100)),

@@ -11,13 +11,13 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from helpers.caching import layer, settled, whole_numbers
+from helpers.caching import integer_floats, layer, settled
 from helpers.cli import DIGITS, SEVEN, nnkit_command, nnkit_process
 from helpers.models.circle_nets import circle_op
 
 import nnkit
 
-W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)
+W, X = integer_floats(600, 600), integer_floats(2, 600, seed=1)
 
 # All that a warm run may import from outside nnkit, beside what NumPy and pathlib do.
 OTHERS = {"__future__", "_blake2", "_json", "atexit", "copy", "dataclasses", "gc", "json", "mmap"}

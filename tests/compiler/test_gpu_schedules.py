@@ -28,7 +28,7 @@ ONE_FOR_EACH_BODY = [
     "extremum",
     "softmax",
     "standardize",
-    "convolution, bytes",
+    "convolution, int8",
     "matvec, 4 bits",
     "depthwise",
 ]

@@ -19,8 +19,8 @@ SHAPE = 256, 128
 WEIGHTS = SHAPE[0] * SHAPE[1]
 
 
-def stays_packed(case, most_bytes):
-    assert stored_bytes(case) <= most_bytes
+def stays_packed(case, max_bytes):
+    assert stored_bytes(case) <= max_bytes
     assert_same(case.run("cpu"), case.answer())
 
 
@@ -28,7 +28,7 @@ def stays_packed(case, most_bytes):
     ("dtype", "axis", "block", "rows"),
     [("int4", 0, 64, 1), ("uint4", 0, 100, 7), ("uint4", 1, 0, 1), ("int4", None, 0, 7)],
 )
-def test_onnx_products(dtype, axis, block, rows):
+def test_onnx_matmuls(dtype, axis, block, rows):
     """Random draws check their results."""
     net = OnnxNet()
     weights = dequantized(net, Dice(0), SHAPE, dtype, axis, block)

@@ -56,7 +56,7 @@ def test_shape_arithmetic_and_constants_fold_away():
 
 @pytest.mark.parametrize("name", ["layer", "RMS"])
 def test_a_decomposed_normalisation_is_one_kernel(name):
-    assert optimized(cases.table()[f"layers: spelled-out {name} norm"]) == ["Standardize+Mul"]
+    assert optimized(cases.table()[f"layers: decomposed {name} norm"]) == ["Standardize+Mul"]
 
 
 def test_buffers_share_a_slot_only_when_their_lifetimes_are_apart():

@@ -137,7 +137,7 @@ def test_a_mean_that_broadcasts_along_another_axis_is_no_normalisation():
     assert "standardize" not in kernels(onnx_norm("divided", axis=1))
 
 
-def test_activations_and_residuals_join_a_product_across_reshapes():
+def test_activations_and_residuals_join_a_matmul_across_reshapes():
     net = OnnxNet()
 
     def dense(x, depth, units):
@@ -169,7 +169,7 @@ def test_attention_is_one_launch_with_no_transposes(scale, mask):
     assert kernels(replace(variant, queries=1).case(data)) == ["attention_row"]
 
 
-def test_three_projections_are_one_product():
+def test_three_projections_are_one_matmul():
     net, variant = OnnxNet(), AttentionVariant(keys=7, groups=2)
     x = net.input(data(2, 7, 8))
     q, k, v = (net.op("MatMul", x, Const(data(8, units) / 3)) for units in (20, 10, 12))

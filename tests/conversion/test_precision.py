@@ -136,7 +136,7 @@ def test_onnxruntime_runs_the_qdq_form(build, dtype, tmp_path):
 
 
 def normalization(net, x):
-    """One row is far quieter than the rest, so no 8-bit grid holds all their variances."""
+    """One row is far quieter than the rest, so no 8-bit scale holds all their variances."""
     x, last = net.op("Mul", x, Const(np.float32([0.1] + [1] * 7)[:, None])), Const(np.array([3]))
     centred = net.op("Sub", x, net.op("ReduceMean", x, last))
     variance = net.op("ReduceMean", net.op("Mul", centred, centred), last)

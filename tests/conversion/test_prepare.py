@@ -102,7 +102,7 @@ def test_transposes_cancel_through(name):
     assert Counter(operators(case))["Transpose"] == 2
 
 
-def test_shape_arithmetic_with_one_open_size_folds():
+def test_shape_arithmetic_with_one_dynamic_dimension_folds():
     text = """g (float[n,4,6] x) => (float[n,24] y) {
         first = Shape<end=1>(x)  rest = Constant<value_ints=[24]>()
         shape = Concat<axis=0>(first, rest)  y = Reshape(x, shape) }"""
@@ -158,7 +158,7 @@ def test_quantised_weights_keep_their_scales_through_a_change_of_layout():
         ("a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(c, a)  y = Div(m, six)", False),
     ],
 )
-def test_a_spelled_out_hard_swish_is_one_operator(body, joined):
+def test_a_decomposed_hard_swish_is_one_operator(body, joined):
     numbers = "<float zero = {0}, float three = {3}, float six = {6}>"
     case = onnx_text(f"g (float[9] x) => (float[9] y) {numbers} {{ {body} }}", data(9) * 2)
     assert (operators(case) == ["HardSwish"]) == joined

@@ -101,8 +101,10 @@ def test_onnxruntimes_own_quantisation_becomes_integer_operators(
 
 
 def pair(net, x, scale, zero=0, dtype=np.int8, **attrs):
-    grid = Const(np.float32(scale)), Const(np.array(zero, dtype))
-    return net.op("DequantizeLinear", net.op("QuantizeLinear", x, *grid, **attrs), *grid, **attrs)
+    params = Const(np.float32(scale)), Const(np.array(zero, dtype))
+    return net.op(
+        "DequantizeLinear", net.op("QuantizeLinear", x, *params, **attrs), *params, **attrs
+    )
 
 
 def layer(net, filters, dtype=np.int8):

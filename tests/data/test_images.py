@@ -111,7 +111,7 @@ def test_an_unclear_layout_is_refused(saved, png, declared, words):
     nnkit_command("run", saved(echo(FLOAT, declared)), png).fails(2, words)
 
 
-def test_shape_settles_open_sizes(saved, png):
+def test_shape_settles_dynamic_dimensions(saved, png):
     y, _ = fed(saved(echo(FLOAT, list("abde"))), png, "--shape", "1,7,9,3", "--pixel-range", 255)
     np.testing.assert_array_equal(y[0], resized(7, 9))
 

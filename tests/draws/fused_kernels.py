@@ -1,4 +1,4 @@
-"""Small networks that reach the kernels' special paths: bytes, joins, phases and mixed formulas."""
+"""Small networks that reach the kernels' special paths: int8, joins, phases and mixed types."""
 
 import numpy as np
 from helpers.case import Const, const
@@ -11,7 +11,7 @@ from draws.onnx_layers import window
 INTEGERS = ("int8", "uint8", "int16", "int32")
 
 
-def draw_byte_products(d):
+def draw_int8_matmuls(d):
     """Stored weights. ref is the oracle where onnxruntime's own kernels may saturate."""
     dtype, stored = d.one(("uint8", "uint8"), ("int8", "int8"), ("uint8", "int8"))
     zero = d.one(None, d.data(dtype=dtype), Const(d.data(dtype=dtype)))
@@ -64,7 +64,7 @@ def draw_quantized_block(d):
     return net.case(net.op("ADD", x, y, out=out, **activation))
 
 
-def draw_mixed_formula(d):
+def draw_mixed_expression(d):
     """Casts that wrap, clamps that overlap and constants that merge."""
     net, shape, dtype = OnnxNet(), [d.int(1, 3), d.channels()], d.one(*INTEGERS)
     y = net.input(d.data(*shape, dtype=dtype))

@@ -249,7 +249,7 @@ def any_convolution(d):
     return d.one(convolution, convolution, transposed_convolution)(d, d.one(*TYPES))
 
 
-def any_product(d):
+def any_matmul(d):
     return d.one(fully_connected, batch_matmul)(d, d.one(*TYPES))
 
 
@@ -281,7 +281,7 @@ MAKERS = {
     "pairs": (arithmetic, sum_of_powers_of_two, other_pairs, comparison),
     "singles": (function, quantize_again, pool, resize),
     "rows": (softmax, reduction, l2_normalization),
-    "layers": (any_convolution, any_product, dynamic_range, four_bit_weights),
+    "layers": (any_convolution, any_matmul, dynamic_range, four_bit_weights),
 }
 
 

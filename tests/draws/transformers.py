@@ -6,8 +6,10 @@ from helpers.case import Const
 from helpers.models.onnx_nets import OnnxNet
 from helpers.models.transformers import AttentionVariant
 
+from nnkit.support.arithmetic import ceil_div
 
-def draw_spelled_out_attention(dice):
+
+def draw_decomposed_attention(dice):
     groups = dice.int(1, 3)
     return AttentionVariant(
         batch=dice.int(1, 2),
@@ -27,15 +29,17 @@ def draw_spelled_out_attention(dice):
 
 def dequantized(net, dice, shape, dtype, axis, block=0, zeros=True):
     """Stored weights with one scale, or one for each index or block along the axis."""
-    grid = [] if axis is None else [shape[axis]]
+    scales_shape = [] if axis is None else [shape[axis]]
     if block:
-        grid = [-(-size // block) if i == axis else size for i, size in enumerate(shape)]
+        scales_shape = [
+            ceil_div(size, block) if i == axis else size for i, size in enumerate(shape)
+        ]
 
     def codes(*sizes):
         return Const(dice.data(*sizes, dtype="uint8").astype(getattr(ml_dtypes, dtype, dtype)))
 
-    scales = Const(np.asarray(abs(dice.data(*grid)) / 9 + 0.01, "float32"))
-    operands = codes(*shape), scales, codes(*grid) if zeros else None
+    scales = Const(np.asarray(abs(dice.data(*scales_shape)) / 9 + 0.01, "float32"))
+    operands = codes(*shape), scales, codes(*scales_shape) if zeros else None
     return net.op("DequantizeLinear", *operands, axis=axis or 0, block_size=block)
 
 

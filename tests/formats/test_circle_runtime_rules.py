@@ -66,7 +66,7 @@ ODD = {
     "a dead channel, on floats": layer("FULLY_CONNECTED", DEAD, x=data(2, 3)),
     "a dead channel of a convolution, on floats": layer("CONV_2D", DEAD, x=data(1, 2, 2, 3)),
     "a negative scale": layer("CONV_2D", [0.01, -0.01, 0.02]),
-    "a negative scale of a product": layer("FULLY_CONNECTED", [0.01, -0.01, 0.02]),
+    "a negative scale of a matmul": layer("FULLY_CONNECTED", [0.01, -0.01, 0.02]),
     "a bias with another scale": layer("CONV_2D", [0.01, 0.03, 0.02], [1, 1, 1]),
     "a bias with the scale 0": layer("FULLY_CONNECTED", [0.01, 0.03, 0.02], 0),
     "a bias of rank 4": layer("CONV_2D", 0.01, bias_shape=(1, 1, 1, 3)),
@@ -117,11 +117,12 @@ def test_a_scale_of_0_is_a_warning_that_names_the_tensor():
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_plain_bytes_are_resized_and_averaged_as_in_litert(dtype, backend, tmp_path):
+def test_plain_integers_are_resized_and_averaged_as_in_litert(dtype, backend, tmp_path):
     x = data(1, 4, 4, 3, dtype=dtype)
     for case in (
         circle_op("RESIZE_BILINEAR", x, ints(8, 9), out=dtype, options="ResizeBilinearOptions"),
         circle_op("AVERAGE_POOL_2D", x, out=dtype, **POOL),
+        circle_op("AVERAGE_POOL_2D", Q(x, 0.2, 3), out=dtype, **POOL),
     ):
         assert_same(case.run(backend), case.answer())
         nnkit.convert(case.model, tmp_path / "out.onnx")
@@ -134,7 +135,7 @@ def test_gather_widens_int4(backend):
     assert case.run(backend)[0].tolist() == case.answer()[0].tolist() == codes[::-1]
 
 
-def test_a_dynamic_range_product_takes_float16(backend):
+def test_a_dynamic_range_matmul_takes_float16(backend):
     x, weights = np.float16([[127, 2]]), Q(const([[1, 2], [3, -4]], "int8"), 0.5)
     case = circle_op("FULLY_CONNECTED", x, weights, const([1, 0], "float16"), out="float16")
     assert_same(case.run(backend), [np.float16([[66.5, 186.5]])])

@@ -18,7 +18,7 @@ FORMS = ("protobuf", "textproto", "json", "onnxtxt")
 X, WEIGHTS = data(2, 40), data(40, 50)
 
 
-def product():
+def matmul_model():
     net = OnnxNet()
     return net.model(net.op("Add", net.op("MatMul", X, Const(WEIGHTS)), Const(data(50))))
 
@@ -82,7 +82,7 @@ def test_external_data_is_carried_along(saved, tmp_path):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_onnxs_own_syntax_keeps_the_numbers(saved, tmp_path, external):
-    source = nnkit.load(saved(product()))
+    source = nnkit.load(saved(matmul_model()))
     path = store(copy_onnx(source, name="a", form="onnxtxt", external=external), tmp_path / "o/a")
     np.testing.assert_array_equal(nnkit.load(path).graph.nodes[0].inputs[1].data, WEIGHTS)
 
@@ -100,7 +100,7 @@ def test_onnxs_own_syntax_says_what_it_loses(saved, caplog):
 @pytest.mark.parametrize("way", ["copy", "encode"])
 def test_a_model_that_is_too_large_gets_external_data(saved, tmp_path, monkeypatch, caplog, way):
     monkeypatch.setattr(files, "MAX_BYTES", 5000)
-    source = nnkit.load(saved(model := product()))
+    source = nnkit.load(saved(model := matmul_model()))
     with caplog.at_level(logging.WARNING, "nnkit"):
         if way == "copy":
             encoded = copy_onnx(source, name="big.onnx")
@@ -119,12 +119,12 @@ def test_the_same_model_gives_the_same_bytes(saved, form):
         graph = prepare(source, channels_last=False)
         return b"".join(encode_onnx(graph, source, name="a", form=form).main)
 
-    path = saved(product())
+    path = saved(matmul_model())
     assert content() == content()
 
 
 def test_weights_are_written_from_where_they_lie(saved):
-    source = nnkit.load(saved(product()))
+    source = nnkit.load(saved(matmul_model()))
     pieces = encode_onnx(prepare(source, channels_last=False), source, name="a").main
     largest = np.frombuffer(max(pieces, key=len), np.uint8)
     assert np.shares_memory(largest, source.graph.nodes[0].inputs[1].data)

@@ -73,7 +73,7 @@ def test_litert_runs_random_cases():
 
 
 def test_random_cases_read_back_from_circle():
-    """Circle files are spelled differently, for onert, which lacks too much to judge them all."""
+    """Circle files use other operators, for onert, which lacks too much to judge them all."""
     for name in (name for name, draw in FAMILIES.items() if draw.__module__ in ONNX_DRAWS):
         for seed in range(3):
             case = FAMILIES[name](draws.Dice(seed))
@@ -118,40 +118,48 @@ def test_the_signature_has_the_interfaces_names():
     assert_same([results[case.load().outputs[0].name]], case.answer())
 
 
-def opened(op, shape, *operands, **attrs):
+def dynamic_op(op, shape, *operands, **attrs):
     net = OnnxNet(23)
     x = net.input(data(*(size if isinstance(size, int) else 6 for size in shape)), "x", shape)
     return net.case(net.op(op, x, *operands, **attrs)), shape
 
 
 IMAGES, WEIGHTS = ("n", 4, "h", "w"), Const(data(4, 2, 3, 3))
-OPEN = {
-    "Conv": opened("Conv", IMAGES, WEIGHTS, group=2, strides=[2, 1], pads=[1, 0, 2, 1]),
-    "Conv, SAME": opened("Conv", IMAGES, WEIGHTS, group=2, strides=[2, 3], auto_pad="SAME_UPPER"),
-    "ConvTranspose": opened("ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], pads=[1, 0, 1, 2]),
-    "ConvTranspose, groups": opened("ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], group=2),
-    "Concat, seven axes": opened("Concat", ("n", 2, 1, "h", 2, "w", 2), "x", axis=-4),
-    "MaxPool": opened("MaxPool", IMAGES, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
-    "AveragePool": opened("AveragePool", IMAGES, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
-    "Resize": opened("Resize", IMAGES, None, const([1, 1, 2, 3], "float32"), mode="linear"),
-    "Resize, nearest": opened("Resize", IMAGES, None, const([1, 1, 2, 3], "float32")),
-    "InstanceNormalization": opened("InstanceNormalization", IMAGES, *[Const(data(4))] * 2),
-    "Pad": opened("Pad", IMAGES, const([0, 0, 2, -1, 0, 0, 1, 2]), mode="edge"),
-    "Slice": opened("Slice", IMAGES, const([-2, 1]), const([0, -1]), const([2, 3]), const([-2, 1])),
-    "Gather": opened("Gather", IMAGES, const([-1, 0]), axis=2),
-    "Flatten": opened("Flatten", IMAGES, axis=2),
-    "Trilu": opened("Trilu", IMAGES, const(1)),
-    "Einsum": opened("Einsum", IMAGES, "x", equation="bcik,bcjk->bij"),
-    "Attention": opened("Attention", ("n", 2, "t", 4), "x", "x", is_causal=1),
-    "LSTM": opened(
+DYNAMIC = {
+    "Conv": dynamic_op("Conv", IMAGES, WEIGHTS, group=2, strides=[2, 1], pads=[1, 0, 2, 1]),
+    "Conv, SAME": dynamic_op(
+        "Conv", IMAGES, WEIGHTS, group=2, strides=[2, 3], auto_pad="SAME_UPPER"
+    ),
+    "ConvTranspose": dynamic_op(
+        "ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], pads=[1, 0, 1, 2]
+    ),
+    "ConvTranspose, groups": dynamic_op("ConvTranspose", IMAGES, WEIGHTS, strides=[2, 2], group=2),
+    "Concat, seven axes": dynamic_op("Concat", ("n", 2, 1, "h", 2, "w", 2), "x", axis=-4),
+    "MaxPool": dynamic_op("MaxPool", IMAGES, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1),
+    "AveragePool": dynamic_op(
+        "AveragePool", IMAGES, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+    ),
+    "Resize": dynamic_op("Resize", IMAGES, None, const([1, 1, 2, 3], "float32"), mode="linear"),
+    "Resize, nearest": dynamic_op("Resize", IMAGES, None, const([1, 1, 2, 3], "float32")),
+    "InstanceNormalization": dynamic_op("InstanceNormalization", IMAGES, *[Const(data(4))] * 2),
+    "Pad": dynamic_op("Pad", IMAGES, const([0, 0, 2, -1, 0, 0, 1, 2]), mode="edge"),
+    "Slice": dynamic_op(
+        "Slice", IMAGES, const([-2, 1]), const([0, -1]), const([2, 3]), const([-2, 1])
+    ),
+    "Gather": dynamic_op("Gather", IMAGES, const([-1, 0]), axis=2),
+    "Flatten": dynamic_op("Flatten", IMAGES, axis=2),
+    "Trilu": dynamic_op("Trilu", IMAGES, const(1)),
+    "Einsum": dynamic_op("Einsum", IMAGES, "x", equation="bcik,bcjk->bij"),
+    "Attention": dynamic_op("Attention", ("n", 2, "t", 4), "x", "x", is_causal=1),
+    "LSTM": dynamic_op(
         "LSTM", ("t", "n", 3), Const(data(1, 8, 3) / 2), Const(data(1, 8, 2) / 2), hidden_size=2
     ),
 }
 
 
-@pytest.mark.parametrize("name", OPEN)
-def test_open_sizes_stay_open(name):
-    case, shape = OPEN[name]
+@pytest.mark.parametrize("name", DYNAMIC)
+def test_dynamic_dimensions_stay_dynamic(name):
+    case, shape = DYNAMIC[name]
     for sizes in {"n": 1, "h": 7, "w": 8, "t": 1}, {"n": 3, "h": 12, "w": 5, "t": 11}:
         inputs = [data(*(sizes.get(size, size) for size in shape))]
         expected = oracles.onnxruntime(case.model, inputs)
@@ -167,7 +175,7 @@ def test_litert_takes_tensors_of_many_axes():
         assert_same(resized(written(case), case.inputs), case.answer())
 
 
-def test_a_spelled_gelu_becomes_the_builtin_one():
+def test_a_decomposed_gelu_becomes_the_builtin_one():
     text = """g (float[2,9] x) => (float[2,9] y)
         <float r = {1.4142135}, float one = {1}, float h = {0.5}> {
         a = Div(x, r)  e = Erf(a)  s = Add(e, one)  p = Mul(x, s)  y = Mul(p, h) }"""
@@ -184,7 +192,7 @@ def test_suppression_picks_the_same_boxes():
     assert_same(resized(written(case), case.inputs), case.answer())
 
 
-def test_integer_products_stay_exact_and_small():
+def test_integer_matmuls_stay_exact_and_small():
     net, weights = OnnxNet(), np.abs(data(1200, 40, dtype="int8") // 2) + 60
     steps, _, zero = net.op("DynamicQuantizeLinear", np.abs(data(3, 1200)) + 9, outputs=3)
     stored, offset = net.case(steps, zero).answer()

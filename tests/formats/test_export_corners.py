@@ -1,4 +1,4 @@
-"""Rebuilt models keep their meaning at open sizes, and at values that one verification may miss."""
+"""Rebuilt models keep their meaning at dynamic sizes, and at values that a verification may miss."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import oracles
 from helpers.case import assert_same, const, data
-from helpers.exported import opened, resized, written
+from helpers.exported import resized, with_dynamic_axes, written
 from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 from helpers.prepared import prepare
@@ -18,11 +18,11 @@ from nnkit.formats.onnx.exporter import encode_onnx
 
 TABLE = cases.table()
 # Circle's operators are mostly written through decompositions, which were made for fixed sizes.
-SPELLED = [name for name in TABLE if name.startswith("circle_") or "Attention" in name]
+DECOMPOSED = [name for name in TABLE if name.startswith("circle_") or "Attention" in name]
 
 
-def rebuilt_with_open_sizes(case, target):
-    model = opened(case, *range(8))
+def rebuilt_with_dynamic_dimensions(case, target):
+    model = with_dynamic_axes(case, *range(8))
     graph = prepare(model, channels_last=target == "tflite")
     if target == "tflite":
         return replace(case, model=b"".join(encode_circle(graph, model, tflite=True).main))
@@ -30,15 +30,15 @@ def rebuilt_with_open_sizes(case, target):
 
 
 @pytest.mark.parametrize(("target", "least"), [("tflite", 120), ("onnx", 129)])
-def test_open_sizes_are_written_rightly_or_refused(target, least):
+def test_dynamic_dimensions_are_written_rightly_or_refused(target, least):
     right = 0
-    for name in SPELLED:
+    for name in DECOMPOSED:
         case, source = TABLE[name], TABLE[name].load()
         if not (source.inputs and source.inputs[0].shape):
             continue
         print(name)
         try:
-            found = rebuilt_with_open_sizes(case, target).run("ref")
+            found = rebuilt_with_dynamic_dimensions(case, target).run("ref")
         except nnkit.Unsupported:
             continue
         for y, got, want in zip(source.outputs, found, case.run("ref"), strict=True):
@@ -51,23 +51,27 @@ def test_open_sizes_are_written_rightly_or_refused(target, least):
 
 
 @pytest.mark.parametrize("name", ["DYNAMIC_UPDATE_SLICE clamps", "MATRIX_SET_DIAG, tall"])
-def test_litert_runs_updates_with_open_sizes(name):
+def test_litert_runs_updates_with_dynamic_dimensions(name):
     case = TABLE[f"circle_builtins: {name}"]
-    assert_same(resized(rebuilt_with_open_sizes(case, "tflite"), case.inputs), case.answer())
+    assert_same(
+        resized(rebuilt_with_dynamic_dimensions(case, "tflite"), case.inputs), case.answer()
+    )
 
 
 @pytest.mark.parametrize(
     "name", ["tensors: STFT", "tensors: Col2Im", "host_values: optional, absent"]
 )
-def test_what_an_old_opset_cannot_spell_is_refused(name):
-    model = opened(TABLE[name], 0, 1)
+def test_what_an_old_opset_cannot_express_is_refused(name):
+    model = with_dynamic_axes(TABLE[name], 0, 1)
     with pytest.raises(nnkit.Unsupported, match="needs opset"):
         encode_onnx(prepare(model, channels_last=False), model, name="net.onnx", opset=13)
 
 
 def test_a_crop_that_reaches_into_the_padding():
     case = onnx_op("Pad", np.int32([1, 2, 3]), const([-4, 2]), const(-1, "int32"))
-    assert_same(resized(rebuilt_with_open_sizes(case, "tflite"), case.inputs), [np.int32([-1])])
+    assert_same(
+        resized(rebuilt_with_dynamic_dimensions(case, "tflite"), case.inputs), [np.int32([-1])]
+    )
 
 
 def test_a_loop_without_a_condition_obeys_its_body():

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from helpers import oracles
 from helpers.case import Const, assert_same, const, data
-from helpers.exported import opened
+from helpers.exported import with_dynamic_axes
 from helpers.models.circle_nets import RELU, RELU6, SAME, TANH, CircleNet, Q, circle_op
 from helpers.models.circle_recurrent import (
     DynamicRange,
@@ -98,16 +98,16 @@ def test_circle_draws_at_opset_13(family):
 
 
 @pytest.mark.parametrize("family", ["conv_2d", "pool_2d", "circle_resize", "strided_slice"])
-def test_open_sizes(family):
+def test_dynamic_dimensions(family):
     for case in drawn(family, 10):
-        assert_converts(case, opened(case, 0, 1, 2))
+        assert_converts(case, with_dynamic_axes(case, 0, 1, 2))
 
 
 @pytest.mark.parametrize(
     "name", [n for n in CIRCLE if any(w in n for w in ("UPDATE_SLICE", "SET_DIAG", "_BATCH_ND"))]
 )
-def test_open_sizes_where_a_decomposition_needs_fixed_ones(name):
-    assert_converts(TABLE[name], opened(TABLE[name], 0, 1, 2))
+def test_dynamic_dimensions_where_a_decomposition_needs_fixed_ones(name):
+    assert_converts(TABLE[name], with_dynamic_axes(TABLE[name], 0, 1, 2))
 
 
 @pytest.mark.parametrize("opset", [None, 13, 18, 21, 24])
@@ -250,7 +250,10 @@ def test_a_plain_lstm_stays_one_operator_of_any_length(time_major, peeping):
         fusedActivationFunction=TANH,
     )
     case = net.case(y)
-    assert operators(assert_converts(case, opened(case, 0 if time_major else 1)))["LSTM"] == 1
+    assert (
+        operators(assert_converts(case, with_dynamic_axes(case, 0 if time_major else 1)))["LSTM"]
+        == 1
+    )
 
 
 def quantized_net(dtype="int8", activation=RELU6):
@@ -308,11 +311,11 @@ def test_onnxruntime_fuses_every_pair(tmp_path):
 def test_dynamic_range_weights_stay_bytes():
     weights = Q(Const(data(64, 64, dtype="int8")), 0.01)
     case = circle_op("FULLY_CONNECTED", data(3, 64), weights, None, options="FullyConnectedOptions")
-    assert len(assert_converts(case, opened(case, 0))) < 2 * 64 * 64
+    assert len(assert_converts(case, with_dynamic_axes(case, 0))) < 2 * 64 * 64
 
 
-def test_a_dynamic_range_convolution_keeps_an_open_batch():
+def test_a_dynamic_range_convolution_keeps_a_dynamic_batch():
     operands = data(2, 5, 5, 3), Q(Const(data(4, 3, 3, 3, dtype="int8")), 0.01), Const(data(4))
     window = {"padding": SAME, "strideW": 1, "strideH": 1}
     case = circle_op("CONV_2D", *operands, options="Conv2DOptions", **window)
-    assert_converts(case, opened(case, 0))
+    assert_converts(case, with_dynamic_axes(case, 0))

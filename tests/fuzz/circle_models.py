@@ -70,7 +70,7 @@ def one_shape(rng, model):
     _refill(model, tensor, values.reshaped(rng, _listed(tensor.shape)))
 
 
-def open_size(rng, model):
+def dynamic_dimension(rng, model):
     tensor = rng.choice(_tensors(model))
     tensor.shapeSignature = [rng.choice([n, -1]) for n in _listed(tensor.shape)]
 
@@ -179,7 +179,7 @@ _SHARES = {
     quantization: 3,
     element_type: 2,
     one_shape: 2,
-    open_size: 1,
+    dynamic_dimension: 1,
     wiring: 1,
     other_operator: 1,
     renaming: 1,

@@ -74,7 +74,7 @@ def one_shape(rng, model):
         shape.dim.add(dim_value=size)
 
 
-def open_size(rng, model):
+def dynamic_dimension(rng, model):
     dim = _one(rng, model, onnx.TensorShapeProto.Dimension)
     dim.dim_param = rng.choice(["n", "n", "m", "", values.name(rng)])
 
@@ -192,7 +192,7 @@ _SHARES = {
     constant: 4,
     element_type: 2,
     one_shape: 2,
-    open_size: 1,
+    dynamic_dimension: 1,
     wiring: 1,
     other_operator: 1,
     opset: 1,

@@ -93,10 +93,10 @@ def _refitted(arrays, types):
 
 def _as_text(rng, data):
     model = onnx.ModelProto.FromString(data)
-    spell = rng.choice(
+    print_model = rng.choice(
         [onnx.printer.to_text, text_format.MessageToString, json_format.MessageToJson]
     )
-    text = spell(model).encode()
+    text = print_model(model).encode()
     return {MODEL: (raw.mutate_text if rng.random() < 0.8 else raw.mutate_bytes)(rng, text)}
 
 

@@ -116,8 +116,8 @@ class Draft:
         is_dynamic = self.call_count > 1 and self.dice.flip()
         return self.dice.one(*DYNAMIC) if is_dynamic else self.fixed_size()
 
-    def any_shape(self, least_rank=0):
-        return [self.any_size() for _ in range(max(self.dice.one(0, 1, 2, 2, 3, 3, 4), least_rank))]
+    def any_shape(self, min_rank=0):
+        return [self.any_size() for _ in range(max(self.dice.one(0, 1, 2, 2, 3, 3, 4), min_rank))]
 
     def any_type(self):
         return self.dice.one(*TYPES, *["float32"] * 8, "int32", "int64")

@@ -25,7 +25,7 @@ def image(g, dtype="float32"):
 
 
 def layer(g):
-    """A convolution or a matrix product."""
+    """A convolution or a matmul."""
     dtype = g.usually("float32", "float16", "float64")
     if g.dice.flip():
         return operators.convolution(g, image(g, dtype))
@@ -35,7 +35,7 @@ def layer(g):
 
 @pattern
 def integer_chain(g):
-    """Casts, clamps and constant terms, which ranges may prove idle."""
+    """Casts, clamps and constant addends, which ranges may prove idle."""
     x = g.input(g.any_shape(1)[:2], g.dice.one("int8", "uint8", "int16", "int32", "int32"))
     for _ in range(g.dice.int(2, 5)):
         op = g.dice.one("Cast", "Cast", "Cast", "Clip", "Add", "Sub", "Mul", "Max", "Min")
@@ -50,7 +50,7 @@ def integer_chain(g):
 
 @pattern
 def layer_with_factors(g):
-    """Factors and terms for each channel, which join the weights."""
+    """Factors and addends for each channel, which join the weights."""
     y = layer(g)
     for _ in range(g.dice.int(1, 2)):
         axis = g.usually(min(1, y.rank - 1) if y.rank != 3 else g.dice.one(1, 2), 0, y.rank - 1)
@@ -256,8 +256,8 @@ def blind_rows(g, scores):
 
 
 @pattern
-def sibling_products(g):
-    """Products of one input with several weights, as for queries, keys and values."""
+def sibling_matmuls(g):
+    """Matmuls of one input with several weights, as for queries, keys and values."""
     x = g.input([*g.any_shape(1)[:2], g.fixed_size()])
     results, width = [], g.fixed_size()
     for _ in range(g.dice.int(2, 3)):
@@ -330,8 +330,8 @@ def qdq_move(g):
 
 
 @pattern
-def integer_product(g):
-    """Products of bytes, whose zero points become terms of the epilogue."""
+def integer_matmul(g):
+    """Matmuls of int8, whose zero points move into the epilogue."""
     dtype, filters = g.dice.one("uint8", "int8"), g.fixed_size()
 
     def zero(of, shape=()):

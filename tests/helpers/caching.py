@@ -25,7 +25,7 @@ def layer(weights):
     return net.model(net.op("MatMul", x, Const(weights)))
 
 
-def whole_numbers(*shape, seed=0):
+def integer_floats(*shape, seed=0):
     """Floats whose products are exact."""
     return np.random.default_rng(seed).integers(-3, 4, shape).astype("float32")
 

@@ -28,8 +28,8 @@ def resized(case, inputs):
     return [net.get_tensor(detail["index"]) for detail in net.get_output_details()]
 
 
-def opened(case, *axes):
-    """The model with these axes of its first input left open, and nothing known of the rest."""
+def with_dynamic_axes(case, *axes):
+    """The model with these axes of its first input dynamic, and nothing known of the rest."""
     model = case.load()
     x = model.inputs[0]
     x.shape = tuple(unknown() if axis in axes else dim for axis, dim in enumerate(x.shape))

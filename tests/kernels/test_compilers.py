@@ -10,8 +10,8 @@ from helpers.models.kernel_samples import samples
 from nnkit.runtime.open_device import open_cpu
 
 WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
-WITH_VECTORS += ("depthwise", "pool, bytes", "matmul, bytes")
-WITH_VECTORS += ("dot products", "dot products, stem", "residual, bytes", "requantised")
+WITH_VECTORS += ("depthwise", "pool, int8", "matmul, int8")
+WITH_VECTORS += ("dot products", "dot products, stem", "residual, int8", "requantised")
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
 
 
@@ -23,10 +23,10 @@ def check_samples():
 
 
 @ON_X86
-@pytest.mark.parametrize(("flag", "most_lanes"), [("-mno-avx", 4), ("-mno-avx512f", 8)])
-def test_narrow_vectors(monkeypatch, flag, most_lanes):
+@pytest.mark.parametrize(("flag", "max_lanes"), [("-mno-avx", 4), ("-mno-avx512f", 8)])
+def test_narrow_vectors(monkeypatch, flag, max_lanes):
     monkeypatch.setenv("NNKIT_CFLAGS", flag)
-    assert open_cpu().target.lanes <= most_lanes
+    assert open_cpu().target.lanes <= max_lanes
     check_samples()
 
 

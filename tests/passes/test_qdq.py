@@ -38,7 +38,7 @@ class Layer:
         self.x, self.weights = dice.data(*shapes[0], dtype=dtype), dice.data(*shapes[1], dtype="i1")
         self.weights //= 2
         scales = dice.rng.uniform(0.002, 0.004, many).astype("float32")
-        self.x_grid, self.y_grid = (
+        self.x_params, self.y_params = (
             params(s, dice.data(dtype=dtype) // 2, dtype) for s in (0.07, 0.1)
         )
         self.weights_params = params(scales, np.zeros(many), "int8")
@@ -46,7 +46,7 @@ class Layer:
         self.bias_scale = Const(scales * np.float32(0.07))
 
     def real(self, net, bias=None):
-        x = net.op("DequantizeLinear", self.x, *self.x_grid)
+        x = net.op("DequantizeLinear", self.x, *self.x_params)
         weights = net.op(
             "DequantizeLinear", Const(self.weights), *self.weights_params, axis=self.axis
         )
@@ -56,15 +56,15 @@ class Layer:
 
     def qdq(self):
         net = OnnxNet()
-        return net.case(net.op("QuantizeLinear", self.real(net), *self.y_grid))
+        return net.case(net.op("QuantizeLinear", self.real(net), *self.y_params))
 
     def fused(self):
-        net, sides = OnnxNet(), (self.x, *self.x_grid, Const(self.weights), *self.weights_params)
+        net, sides = OnnxNet(), (self.x, *self.x_params, Const(self.weights), *self.weights_params)
         if self.op == "Gemm":
             attrs = {**self.attrs, "domain": "com.microsoft"}
-            return net.case(net.op("QGemm", *sides, self.bias, *self.y_grid, **attrs))
+            return net.case(net.op("QGemm", *sides, self.bias, *self.y_params, **attrs))
         bias = [self.bias] if self.bias else []
-        return net.case(net.op(f"QLinear{self.op}", *sides, *self.y_grid, *bias, **self.attrs))
+        return net.case(net.op(f"QLinear{self.op}", *sides, *self.y_params, *bias, **self.attrs))
 
 
 @pytest.mark.parametrize("op", ["Conv", "MatMul", "Gemm"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers.caching import is_loaded, layer, served, settled, whole_numbers
+from helpers.caching import integer_floats, is_loaded, layer, served, settled
 from helpers.case import Const, assert_same, data
 from helpers.cli import nnkit_command
 from helpers.models.circle_nets import TANH, CircleNet
@@ -24,7 +24,7 @@ from nnkit.kernels.opencl import discovery
 from nnkit.runtime.cache import model_cache, weight_store
 from nnkit.support import disk_cache, disk_cache_eviction, fingerprint
 
-W, X = whole_numbers(600, 600), whole_numbers(2, 600, seed=1)  # too large to be read whole
+W, X = integer_floats(600, 600), integer_floats(2, 600, seed=1)  # too large to be read whole
 
 
 @pytest.fixture(autouse=True)
@@ -172,7 +172,7 @@ def test_an_edit_that_keeps_the_size_and_the_time(model):
 def test_an_edit_on_a_file_system_whose_times_are_fixed(saved, monkeypatch):
     monkeypatch.setattr(fingerprint, "status_fingerprint", lambda status: (1, status.st_size, 0, 0))
     for seed in range(2):
-        weights = whole_numbers(600, 600, seed=seed)
+        weights = integer_floats(600, 600, seed=seed)
         assert_served(saved(layer(weights), "net.onnx"), [X], [X @ weights], False)
 
 
@@ -390,7 +390,7 @@ def test_a_note_from_loading_is_repeated_once(saved, monkeypatch, caplog):
     for rows in (2, 2, 4):
         caplog.clear()
         with caplog.at_level(logging.WARNING, "nnkit"):
-            served(path, [whole_numbers(rows, 600)])
+            served(path, [integer_floats(rows, 600)])
         assert caplog.messages == ["an odd file"]
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from helpers.caching import layer, settled, whole_numbers
+from helpers.caching import integer_floats, layer, settled
 from helpers.case import Const, assert_same, data
 from helpers.cli import DIGITS, SEVEN
 from helpers.models.circle_nets import TANH, CircleNet
@@ -21,7 +21,7 @@ from nnkit.support import fork_safety
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
-W, X = whole_numbers(600, 600), whole_numbers(64, 600, seed=1)
+W, X = integer_floats(600, 600), integer_floats(64, 600, seed=1)
 
 
 def copied(session):

@@ -137,7 +137,7 @@ INVALID = {
         '"t3"',
     ),
     "out of order": (edited_circle(lambda n: n.graph.operators.reverse()), "order", "RELU"),
-    "open constant": (
+    "dynamic constant": (
         edited_circle(lambda n: put(n.graph.tensors[1], shapeSignature=[-1, 3])),
         "constant-size",
         '"t1"',

@@ -22,7 +22,7 @@ def samples():
             f"convolution, {name}": onnx_op("Conv", image, Const(data(7, 5, 3, 3)), **attrs),
             f"depthwise, {name}": onnx_op("Conv", image, Const(data(5, 1, 3, 3)), group=5, **attrs),
             f"pool, {name}": onnx_op("MaxPool", image, kernel_shape=[3, 3], **attrs),
-            f"bytes, {name}": onnx_op("ConvInteger", bytes_, Const(bytes_[..., :3, :3]), **attrs),
+            f"int8, {name}": onnx_op("ConvInteger", bytes_, Const(bytes_[..., :3, :3]), **attrs),
         }
     for index in (7, -8, 2**32, 2**63 - 1, -(2**63)):
         found |= {
@@ -35,8 +35,8 @@ def samples():
     return found | {
         "the longest step": onnx_op("Slice", x, *backwards),
         "gather from nothing": onnx_op("Gather", data(3, 0, 19), np.array([0]), axis=1),
-        "a product of no terms": onnx_op("MatMul", data(9, 0), Const(data(0, 67))),
-        "a sum of no terms": onnx_op("ReduceSum", data(3, 0, 19), const([1])),
+        "a matmul with a K of 0": onnx_op("MatMul", data(9, 0), Const(data(0, 67))),
+        "a sum of no elements": onnx_op("ReduceSum", data(3, 0, 19), const([1])),
         "no channels": onnx_op("Conv", data(1, 0, 4, 4), Const(data(7, 0, 3, 3))),
         "only padding": onnx_op("Conv", data(1, 5, 0, 4), Const(data(7, 5, 3, 3)), pads=[2] * 4),
     }

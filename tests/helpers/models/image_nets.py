@@ -73,7 +73,7 @@ _STEPS += (_gated, _shaped_like, _tiled)
 
 
 def image_net(d, dynamic=False):
-    """With `dynamic`, the batch size is open."""
+    """With `dynamic`, the batch size is dynamic."""
     net, shape = OnnxNet(), (d.int(1, 2), *d.ints(3, 1, 4))
     x = net.input(d.data(*shape), shape=("batch", *shape[1:]) if dynamic else shape)
     for step in (_conv, *(d.one(*_STEPS) for _ in range(d.int(2, 6)))):

@@ -16,7 +16,7 @@ def then_added(op, *operands, shape, **attrs):
     return net.case(net.op("Relu", net.op("Add", net.op(op, *operands, **attrs), data(*shape))))
 
 
-def byte(*shape, dtype="uint8"):
+def integers(*shape, dtype="uint8"):
     return data(*shape, dtype=dtype)
 
 
@@ -25,13 +25,13 @@ def samples():
     places = np.array([[2, 0], [-1, 6], [2, 0]])
     return {
         "broadcast": onnx_op("Add", x, data(7, 1)),
-        "transpose": onnx_op("Transpose", byte(3, 7, 5), perm=[2, 0, 1]),
+        "transpose": onnx_op("Transpose", integers(3, 7, 5), perm=[2, 0, 1]),
         "half": onnx_op("Mul", data(3, 19, dtype="float16"), data(19, dtype="float16")),
         "gather": onnx_op("Gather", x, np.array([6, -7, 3]), axis=1),
         "scatter": onnx_op("ScatterND", x, places, data(3, 19), reduction="add"),
         "reduce rows": onnx_op("ReduceMax", x, const([2])),
         "reduce columns": onnx_op("ReduceSum", x, const([1])),
-        "reduce integers": onnx_op("ReduceMin", byte(5, 19, dtype="int8"), const([1])),
+        "reduce integers": onnx_op("ReduceMin", integers(5, 19, dtype="int8"), const([1])),
         "extremum": onnx_op("ArgMax", x, axis=1),
         "top": onnx_op("TopK", x, const([3]), outputs=2),
         "cumulate": onnx_op("CumSum", x, const(1), reverse=1),
@@ -48,7 +48,7 @@ def samples():
         "matmul, packed": onnx_op("MatMul", data(9, 5), Const(data(5, 67))),
         "matmul, 4 bits": onnx_op(
             "MatMulNBits",
-            *(data(7, 24), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            *(data(7, 24), Const(integers(19, 2, 8)), Const(data(19, 2)), Const(integers(19, 1))),
             K=24,
             N=19,
             block_size=16,
@@ -56,7 +56,7 @@ def samples():
         ),
         "matmul, 4 bits, one row": onnx_op(
             "MatMulNBits",
-            *(data(1, 27), Const(byte(19, 2, 8)), Const(data(19, 2)), Const(byte(19, 1))),
+            *(data(1, 27), Const(integers(19, 2, 8)), Const(data(19, 2)), Const(integers(19, 1))),
             K=27,
             N=19,
             block_size=16,
@@ -74,42 +74,53 @@ def samples():
         "winograd 4": onnx_op("Conv", data(1, 33, 15, 13), Const(data(33, 33, 3, 3)), **square),
         "depthwise": onnx_op("Conv", image, Const(data(5, 1, 3, 3)), group=5, **square),
         "pool": onnx_op("MaxPool", image, kernel_shape=[3, 2], strides=[2, 1], **square),
-        "pool, bytes": onnx_op("MaxPool", byte(1, 5, 6, 7), kernel_shape=[3, 2], **square),
-        "matmul, bytes": onnx_op("MatMulInteger", byte(3, 261), byte(261, 5, dtype="int8"), byte()),
-        "matmul, int32": onnx_op("MatMul", byte(7, 5, dtype="int32"), byte(5, 19, dtype="int32")),
-        "convolution, bytes": onnx_op(
-            "ConvInteger", byte(1, 31, 3, 3), Const(byte(5, 31, 3, 3)), byte(), **square
+        "pool, int8": onnx_op("MaxPool", integers(1, 5, 6, 7), kernel_shape=[3, 2], **square),
+        "matmul, int8": onnx_op(
+            "MatMulInteger", integers(3, 261), integers(261, 5, dtype="int8"), integers()
         ),
-        "depthwise, bytes": onnx_op("ConvInteger", byte(1, 5, 4, 7), byte(5, 1, 3, 3), group=5),
+        "matmul, int32": onnx_op(
+            "MatMul", integers(7, 5, dtype="int32"), integers(5, 19, dtype="int32")
+        ),
+        "convolution, int8": onnx_op(
+            "ConvInteger", integers(1, 31, 3, 3), Const(integers(5, 31, 3, 3)), integers(), **square
+        ),
+        "depthwise, int8": onnx_op(
+            "ConvInteger", integers(1, 5, 4, 7), integers(5, 1, 3, 3), group=5
+        ),
         "dot products": onnx_op(
             "MatMulInteger",
-            byte(11, 37, dtype="int8"),
-            Const(byte(37, 67, dtype="int8")),
-            byte(dtype="int8"),
+            integers(11, 37, dtype="int8"),
+            Const(integers(37, 67, dtype="int8")),
+            integers(dtype="int8"),
         ),
         "dot products, stem": onnx_op(
-            "ConvInteger", byte(1, 3, 5, 11), Const(byte(7, 3, 3, 3)), byte(), **square
+            "ConvInteger", integers(1, 3, 5, 11), Const(integers(7, 3, 3, 3)), integers(), **square
         ),
         "dot products, deep": onnx_op(
             "ConvInteger",
-            byte(1, 65, 2, 3, dtype="int8"),
-            Const(byte(17, 65, 2, 2, dtype="int8")),
+            integers(1, 65, 2, 3, dtype="int8"),
+            Const(integers(17, 65, 2, 2, dtype="int8")),
             **square,
         ),
-        "depthwise, stored bytes": onnx_op(
-            "ConvInteger", byte(1, 19, 4, 13), Const(byte(19, 1, 3, 3)), byte(), group=19, **square
+        "depthwise, stored int8": onnx_op(
+            "ConvInteger",
+            integers(1, 19, 4, 13),
+            Const(integers(19, 1, 3, 3)),
+            integers(),
+            group=19,
+            **square,
         ),
         "transposed": onnx_op("ConvTranspose", image, Const(data(5, 9, 3, 2)), strides=[2, 2]),
-        "residual, bytes": draw_quantized_block(Dice(2)),
+        "residual, int8": draw_quantized_block(Dice(2)),
         "requantised": circle_op(
             "FULLY_CONNECTED",
-            Q(byte(3, 9, dtype="int8"), 0.05, 3),
-            Q(Const(byte(7, 9, dtype="int8")), 0.01),
+            Q(integers(3, 9, dtype="int8"), 0.05, 3),
+            Q(Const(integers(7, 9, dtype="int8")), 0.01),
             out=Q("int8", 0.3, -5),
         ),
         "fixed point": circle_op(
             "SOFTMAX",
-            Q(byte(3, 19), 0.05, 100),
+            Q(integers(3, 19), 0.05, 100),
             out=Q("uint8", 1 / 256),
             options="SoftmaxOptions",
             beta=1.0,

@@ -91,7 +91,7 @@ class AttentionVariant:
 
 
 def circle_attention(data, batch=2, heads=3, length=6, size=4):
-    """Self-attention whose products have three axes, and whose mask four."""
+    """Self-attention whose matmuls have three axes, and whose mask four."""
     net, width = CircleNet(), heads * size
     x = net.operand(data(batch, length, width))
 
