@@ -5,6 +5,8 @@ import numpy as np
 from helpers.case import Const
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 
+from nnkit.support.arithmetic import ceil_div
+
 MICROSOFT = {"domain": "com.microsoft"}
 
 
@@ -21,7 +23,7 @@ def draw_quantize_and_dequantize(d):
     shape = d.ints(d.int(1, 3), 2, 9)
     axis, block = d.int(-len(shape), len(shape) - 1), d.int(2, 4)
     blocks = list(shape)
-    blocks[axis] = -(-shape[axis] // block)
+    blocks[axis] = ceil_div(shape[axis], block)
     grains = [([], {}), ([shape[axis]], {"axis": axis})]
     grains += [(blocks, {"axis": axis, "block_size": block})] * (len(shape) > 1)
     each, attrs = d.one(*grains)
@@ -62,10 +64,10 @@ def draw_qlinear_conv(d):
 
 def draw_matmul_n_bits(d):
     bits, block, depth, units = d.one(2, 4, 4, 8), d.one(16, 32), d.int(1, 100), d.channels()
-    depth = d.one(depth, *[-(-depth // 16) * 16] * 3)  # mostly whole words, which stay packed
-    blocks = -(-depth // block)
+    depth = d.one(depth, *[ceil_div(depth, 16) * 16] * 3)  # mostly whole words, which stay packed
+    blocks = ceil_div(depth, block)
     weights = d.data(units, blocks, block * bits // 8, dtype="uint8")
-    packed_zeros = Const(d.data(units, -(-blocks * bits // 8), dtype="uint8"))
+    packed_zeros = Const(d.data(units, ceil_div(blocks * bits, 8), dtype="uint8"))
     zeros = d.one(None, packed_zeros, Const(d.data(units, blocks)) if bits == 4 else None)
     groups = None
     if (
@@ -85,8 +87,8 @@ def draw_gather_block_quantized(d):
         picked, blocked, bits = 0, len(shape) - 1, d.one(2, 4, 8)
     per_byte = 8 // bits if dtype == "uint8" else 1
     blocks = [*shape[:-1], shape[-1] * per_byte]
-    blocks[blocked] = -(-blocks[blocked] // 16)
-    zeros = d.one(None, Const(codes(d, dtype, *blocks[:-1], -(-blocks[-1] // per_byte))))
+    blocks[blocked] = ceil_div(blocks[blocked], 16)
+    zeros = d.one(None, Const(codes(d, dtype, *blocks[:-1], ceil_div(blocks[-1], per_byte))))
     indices = d.rng.integers(-shape[picked] - 1, shape[picked] + 1, d.ints(d.int(1, 2), 1, 4))
     operands = [Const(codes(d, dtype, *shape)), indices, Const(scales(d, *blocks)), zeros]
     attrs = {"gather_axis": picked, "quantize_axis": blocked, "block_size": 16, "bits": bits}

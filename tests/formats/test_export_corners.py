@@ -1,4 +1,4 @@
-"""Rebuilt models keep their meaning at dynamic sizes, and at values that a verification may miss."""
+"""Rebuilt models keep their meaning at dynamic sizes, and at values that verifying may miss."""
 
 from dataclasses import replace
 

@@ -59,10 +59,10 @@ def one_size_everywhere(rng, model):
     for tensor in tensors:
         if old in (shape := _listed(tensor.shape)):
             _refill(model, tensor, [new if n == old else n for n in shape])
-            grid = tensor.quantization
-            if grid and len(_listed(grid.scale)) == old > 1 and new < 100:
-                grid.scale = np.resize(grid.scale, new)
-                grid.zeroPoint = np.resize(grid.zeroPoint, new)
+            params = tensor.quantization
+            if params and len(_listed(params.scale)) == old > 1 and new < 100:
+                params.scale = np.resize(params.scale, new)
+                params.zeroPoint = np.resize(params.zeroPoint, new)
 
 
 def one_shape(rng, model):
@@ -92,18 +92,18 @@ def constant(rng, model):
 
 def quantization(rng, model):
     tensor = rng.choice([x for x in _tensors(model) if x.quantization] or _tensors(model))
-    if (grid := tensor.quantization) is None:
-        grid = tensor.quantization = circle.QuantizationParameters.QuantizationParametersT()
-        grid.scale, grid.zeroPoint = [0.1], [0]
+    if (params := tensor.quantization) is None:
+        params = tensor.quantization = circle.QuantizationParameters.QuantizationParametersT()
+        params.scale, params.zeroPoint = [0.1], [0]
     if (kind := rng.random()) < 0.55:
-        grid.scale = values.edited_list(rng, _listed(grid.scale), lambda x: values.real(rng, x))
+        params.scale = values.edited_list(rng, _listed(params.scale), lambda x: values.real(rng, x))
     elif kind < 0.8:
-        points = _listed(grid.zeroPoint)
-        grid.zeroPoint = values.edited_list(rng, points, lambda n: values.integer(rng, n))
+        points = _listed(params.zeroPoint)
+        params.zeroPoint = values.edited_list(rng, points, lambda n: values.integer(rng, n))
     elif kind < 0.92 and (shape := _listed(tensor.shape)):
-        grid.quantizedDimension = rng.randrange(len(shape))
-        count = min(max(shape[grid.quantizedDimension], 0), 100)
-        grid.scale, grid.zeroPoint = [0.01 * (n + 1) for n in range(count)], [0] * count
+        params.quantizedDimension = rng.randrange(len(shape))
+        count = min(max(shape[params.quantizedDimension], 0), 100)
+        params.scale, params.zeroPoint = [0.01 * (n + 1) for n in range(count)], [0] * count
     else:
         tensor.quantization = None
 

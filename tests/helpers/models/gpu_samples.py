@@ -15,7 +15,7 @@ def transposed_then(op, x, order, *operands):
 
 
 def packed(rows, depth, units, bits, zero_points):
-    blocks = -(-depth // 16)
+    blocks = ceil_div(depth, 16)
     weights = [integers(units, blocks, 2 * bits), data(units, blocks)]
     if zero_points:
         weights.append(integers(units, ceil_div(blocks * bits, 8)))
