@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.compiler import memory
 from nnkit.compiler.plan import HostCall, Plan
 from nnkit.compiler.schedule.schedule import schedule
-from nnkit.compiler.schedule.scheduler import HostStep, Schedule
+from nnkit.compiler.schedule.scheduler import Explain, HostStep, Schedule
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -20,7 +20,6 @@ from nnkit.kernels.device import Kernel, LaunchTable, Region
 from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.ops.core.errors import run_error
 from nnkit.ops.interpreter import evaluate
-from nnkit.ops.tensor.slice_gather_pad import index_error
 from nnkit.support.errors import RuleError
 from nnkit.support.host import require_memory
 
@@ -68,9 +67,7 @@ def build_plan(
         words = scheduled.faults.size // INT64.itemsize
         faults = Region(blocks[scheduled.faults], 0, (words,), INT64)
     plan = Plan(steps, slots, keys, inputs, outputs, faults, peak_bytes)
-    plan.explain = [
-        partial(_index_error, node.source, node.attrs["negative"]) for node in scheduled.checked
-    ]
+    plan.explain = [partial(_check_error, node, explain) for node, explain in scheduled.checked]
     return plan, constants
 
 
@@ -134,5 +131,5 @@ def _compute(node: Node, is_read: list[bool], arrays: list[Array]) -> list[Array
     return [y.data for y in results]
 
 
-def _index_error(node: Node, allows_negative: int, index: int, size: int) -> Exception:
-    return run_error(node, index_error(index, size, allows_negative))
+def _check_error(node: Node, explain: Explain, value: int, size: int) -> Exception:
+    return run_error(node, explain(value, size))

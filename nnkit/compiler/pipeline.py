@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from nnkit.compiler.passes.centered_sums import fuse_centered_sums
+from nnkit.compiler.passes.compiled_forms import use_compiled_forms
 from nnkit.compiler.passes.fuse_attention import fuse_attention
 from nnkit.compiler.passes.fuse_elementwise import fuse_elementwise
 from nnkit.compiler.passes.fuse_qkv import fuse_qkv
 from nnkit.compiler.passes.fuse_resize import fuse_resize
 from nnkit.compiler.passes.int8_dot import use_int8_dot
+from nnkit.compiler.passes.lookup_tables import use_lookup_tables
 from nnkit.compiler.passes.packed_weights import keep_weights_packed
 from nnkit.compiler.passes.range_analysis import shorten_integers
 from nnkit.compiler.passes.sink_reshapes import sink_reshapes
+from nnkit.compiler.passes.split_rescales import split_rescales
 from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.compiler.schedule.schedule import has_kernel, rules_for, takes_epilogue
 from nnkit.graph.model import Graph, Node
@@ -31,6 +35,7 @@ def optimize(
     runner = PassRunner("compile")
     runner.dump("imported", graph)
     graph = runner.run(graph, [("qdq_to_integer", qdq_to_integer)])
+    graph = runner.run(graph, [("use_compiled_forms", use_compiled_forms)])
     found = specialize(graph, inputs, partial(has_kernel, rules=rules_for(target)), lenient)
     runner.dump("specialize", found.ready)
     return found, runner.run(found.ready, _passes(target))
@@ -43,14 +48,17 @@ def _passes(target: DeviceTraits) -> list[Pass]:
         ("optimize_scan_bodies", partial(_optimize_scan_bodies, target=target)),
         ("keep_weights_packed", keep_weights_packed),
         ("use_int8_dot", partial(use_int8_dot, target=target)),
+        ("use_lookup_tables", use_lookup_tables),
         # Simplifying first lets padding join a convolution before a transpose comes between them.
         ("simplify", simplify),
         ("fuse_attention", partial(fuse_attention, target=target)),
         ("channels_last", channels_last),
         ("simplify", simplify),
         ("fuse_resize", partial(fuse_resize, target=target)),
+        ("fuse_centered_sums", partial(fuse_centered_sums, target=target)),
         ("sink_reshapes", partial(sink_reshapes, takes_epilogue=lambda node: can_end(node, ()))),
         ("shorten_integers", shorten_integers),
+        ("split_rescales", split_rescales),
         ("fuse_qkv", fuse_qkv),
         ("fuse_elementwise", lambda graph: fuse_elementwise(graph, is_fusable, can_end)),
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nnkit.compiler.passes.compiled_forms import use_compiled_forms
 from nnkit.compiler.schedule.schedule import has_kernel
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
@@ -93,7 +94,8 @@ def _leaves_work_to_numpy(node: Node, sized: Inference) -> bool:
     Where its sizes come only at run time, the answer goes by its types.
     """
     graph = Graph([x for x in dict.fromkeys(node.operands) if not x.constant], node.outputs, [node])
-    inputs = [sized.of(x) for x in graph.inputs]
+    graph = use_compiled_forms(graph)
+    node, inputs = graph.nodes[0], [sized.of(x) for x in graph.inputs]
     try:
         if all(x.is_static for x in inputs) and all(
             sized.of(x).constant for x in static_operands(node)

@@ -88,14 +88,14 @@ def test_every_step_of_a_recurrence_counts_once(saved, backend):
 
 @pytest.mark.parametrize("backend", ["cpu", "ref"])
 def test_a_loops_body_and_operators_on_the_host(saved, backend):
-    case = onnx_text("""g (float[4, 4] x) => (int64[2, N] z) <int64 n = {5}> {
+    case = onnx_text("""g (float[4, 4] x) => (float[N] z) <int64 n = {5}> {
         y = Loop(n, , x) <body = b (int64 i, bool c, float[4, 4] v) => (bool c, float[4, 4] w) {
             w = MatMul(v, x)
         }>
-        z = NonZero(y)
+        z = Unique(y)
     }""")
     rows = {row["op"]: row for row in profiled(saved(case), "--backend", backend)["operators"]}
-    assert "Loop" not in rows and rows["NonZero"]["kernels"] == ["numpy"]
+    assert "Loop" not in rows and rows["Unique"]["kernels"] == ["numpy"]
     assert rows["MatMul"]["flops"] == 5 * 2 * 4**3 and rows["MatMul"]["graph"] != "main"
 
 

@@ -35,7 +35,7 @@ def suppression(most, *limits):
     boxes = np.hstack([corners, corners + RNG.uniform(-0.5, 0.5, (40, 2)).astype("f")])
     out = ["int32", "float32", "int32"] if len(limits) == 3 else ["int32", "int32"]
     operands = boxes, RNG.random(40, "f"), scalar(most), *(scalar(x, "f") for x in limits)
-    return circle_op(f"NON_MAX_SUPPRESSION_V{len(limits) + 2}", *operands, out=out).in_numpy()
+    return circle_op(f"NON_MAX_SUPPRESSION_V{len(limits) + 2}", *operands, out=out)
 
 
 def detection(columns, quantized=False, **settings):
@@ -59,7 +59,7 @@ def detection(columns, quantized=False, **settings):
     }
     options = bytes(flexbuffers.Dumps(settings))
     name = "TFLite_Detection_PostProcess"
-    return circle_op(name, *operands, out=["float32"] * 4, options=options).in_numpy()
+    return circle_op(name, *operands, out=["float32"] * 4, options=options)
 
 
 def packed_lookup(rows, scales, ids):

@@ -118,7 +118,7 @@ def searching(x):
     kept = net.op("Relu", x)
     found = net.op("Transpose", net.op("NonZero", kept))
     picked = net.op("Sqrt", net.op("GatherND", kept, found))
-    return net.case(picked, kept, net.op("NonZero", const([3, 0, 1]))).in_numpy()
+    return net.case(picked, kept, net.op("NonZero", const([3, 0, 1])))
 
 
 def scan(shape, attrs=""):
@@ -149,7 +149,7 @@ CASES = {
     "Scan, batched": batched_scan(1),
     "Scan, batched with lengths": batched_scan(0, np.array([4, 1, 2])),
     "Scan, batched backwards with lengths": batched_scan(1, np.array([3, 4, 2])),
-    "Scan, sizes from the data": onnx_text(SEARCHING_SCAN, data(5, 6)).in_numpy(),
+    "Scan, sizes from the data": onnx_text(SEARCHING_SCAN, data(5, 6)),
     "NonZero between plans": searching(data(4, 5)),
     "NonZero finds nothing": searching(np.zeros((4, 5), "float32")),
     "functions, nested": onnx_text(FUNCTIONS, data(2, 3, 4), np.array(0.5, "float32")),

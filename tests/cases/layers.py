@@ -137,10 +137,10 @@ CASES = {
     ),
     "MaxPool's indices": onnx_op(
         "MaxPool", image, kernel_shape=[2, 3], pads=[1, 0, 0, 1], outputs=2
-    ).in_numpy(),
+    ),
     "MaxPool's indices by column": onnx_op(
         "MaxPool", image, kernel_shape=[2, 2], storage_order=1, outputs=2
-    ).in_numpy(),
+    ),
     "GlobalMaxPool": onnx_op("GlobalMaxPool", x),
     "ReduceMean by attribute": onnx_op("ReduceMean", image, axes=[0, -1], keepdims=0, opset=13),
     "ReduceSum of no axes": onnx_op("ReduceSum", x, const([]), noop_with_empty_axes=1),

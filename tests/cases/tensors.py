@@ -33,18 +33,18 @@ CASES = {
     "TopK puts NaN first": onnx_op("TopK", with_nan, const([3]), outputs=2).gives(
         np.float32([np.nan, 3, 3]), [1, 2, 3]
     ),
-    "NonZero": in_numpy("NonZero", ties),
-    "NonZero of nothing": in_numpy("NonZero", np.zeros((2, 2), bool)),
+    "NonZero": onnx_op("NonZero", ties),
+    "NonZero of nothing": onnx_op("NonZero", np.zeros((2, 2), bool)),
     "Compress": in_numpy("Compress", x, np.array([False, True, True]), axis=-1),
     "Compress flattened": in_numpy("Compress", x, data(9, dtype=bool), opset=9),
     "Unique in order of appearance": in_numpy("Unique", ties, sorted=0, outputs=4),
     "Unique rows": in_numpy("Unique", ties, axis=0, outputs=4),
     "Unique strings": in_numpy("Unique", np.array(["b", "a", "b", ""], object), outputs=4),
-    "NonMaxSuppression": in_numpy("NonMaxSuppression", boxes, scores, *limits),
-    "NonMaxSuppression by centres": in_numpy(
+    "NonMaxSuppression": onnx_op("NonMaxSuppression", boxes, scores, *limits),
+    "NonMaxSuppression by centres": onnx_op(
         "NonMaxSuppression", np.abs(boxes), scores, *limits[:2], center_point_box=1
     ),
-    "NonMaxSuppression without limits": in_numpy("NonMaxSuppression", boxes, scores, opset=10),
+    "NonMaxSuppression without limits": onnx_op("NonMaxSuppression", boxes, scores, opset=10),
     "CumProd": onnx_op("CumProd", np.int32([2, 3, 4]), const(0), exclusive=1, opset=26).gives(
         np.int32([1, 2, 6])
     ),
@@ -112,11 +112,11 @@ CASES = {
     "GridSample far outside": onnx_op(
         "GridSample", np.float32([[[np.inf, 1]]]), np.float32([[[-np.inf], [1e30], [np.nan]]])
     ).gives(np.float32([[[0, 0, np.nan]]])),
-    "RoiAlign": in_numpy("RoiAlign", image, regions[:3], owners[:3], output_height=2),
-    "RoiAlign before half pixels": in_numpy(
+    "RoiAlign": onnx_op("RoiAlign", image, regions[:3], owners[:3], output_height=2),
+    "RoiAlign before half pixels": onnx_op(
         "RoiAlign", image, regions, owners, output_width=3, spatial_scale=0.7, opset=10
     ),
-    "RoiAlign by maximum": in_numpy(
+    "RoiAlign by maximum": onnx_op(
         "RoiAlign", image, regions, owners, mode="max", sampling_ratio=2
     ),
     "MaxRoiPool": in_numpy(

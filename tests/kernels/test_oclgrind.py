@@ -56,7 +56,9 @@ def test_every_cpu_kernel_is_clean(simulate):
 def test_every_gpu_kernel_is_clean(simulate):
     bodies = {f"gpu/{path.stem}" for path in SOURCES.glob("gpu/*.cl")}
     ran = cleanly_run(*simulate("gpu"))
-    assert ran == bodies | {"cumulate", "scatter", "top"}, "add to helpers/models/gpu_samples.py"
+    borrowed = {"cumulate", "scatter", "top", "roi_align", "max_pool_indices", "non_zero"}
+    borrowed |= {"suppress", "suppress_padded", "join_lists", "decode_boxes", "list_detections"}
+    assert ran == bodies | borrowed, "add to helpers/models/gpu_samples.py"
 
 
 @pytest.mark.parametrize("limit", [("--max-wgsize", "24"), ("--local-mem-size", "1500")])

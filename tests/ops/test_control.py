@@ -153,8 +153,8 @@ def test_only_work_on_elements_counts_as_fallback(opencl):
     inputs = [np.float32([1, 0, 2]), np.array(1)]
     session = nnkit.Session(onnx_text(text % "Neg").load(), "cl", fallback=False)
     assert session.run(inputs)[0].tolist() == [-1, 0, -2]
-    with pytest.raises(nnkit.Unsupported, match="NonZero"):
-        nnkit.Session(onnx_text(text % "NonZero").load(), "cl", fallback=False).run(inputs)
+    with pytest.raises(nnkit.Unsupported, match="Unique"):
+        nnkit.Session(onnx_text(text % "Unique").load(), "cl", fallback=False).run(inputs)
 
 
 @pytest.mark.parametrize("name", ["complex64", "complex128"])

@@ -63,6 +63,8 @@ def rescalings():
     for lowest in (-31, -12):  # a clamp lets ties round upwards, and the zero point move early
         steps = net.op("Rescale", x, multiplier, between(lowest, -1))
         net.output(net.op("Max", net.op("Add", steps, net.constant(floor)), net.constant(floor)))
+    net.output(net.op("Rescale", x, between(0, 2**31), between(-31, 0)))  # only shifts down
+    net.output(net.op("Rescale", x, between(2**31 - 2, 2**31), between(-1, 0)))
     return net.build(), [edge_values(rng, count)]
 
 

@@ -18,8 +18,9 @@ def test_compiling_dumps_each_pass_in_order(tmp_path, monkeypatch):
     (folder,) = (tmp_path / "new").iterdir()
     first, *_, last = files = sorted(folder.iterdir())
     assert "-compile-" in folder.name
-    names = ["00-imported.txt", "01-qdq_to_integer.txt", "02-specialize.txt"]
-    assert [file.name for file in files[:3]] == names
+    names = ["00-imported.txt", "01-qdq_to_integer.txt", "02-use_compiled_forms.txt"]
+    names.append("03-specialize.txt")
+    assert [file.name for file in files[:4]] == names
     assert last.name.endswith("-fuse_elementwise.txt")
     assert "= Exp(%0)" in first.read_text() and "Fused" not in first.read_text()
     assert "float32[2,3] = Fused(%0)" in last.read_text()

@@ -369,8 +369,8 @@ def test_signatures_share_their_state_from_the_cache(saved):
 
 def test_a_model_with_work_on_the_host_maps_its_weights(saved, compiled_backend, monkeypatch):
     net = OnnxNet()
-    path = settled(saved(net.case(net.op("NonZero", net.op("MatMul", X, Const(W))))))
-    expected = [np.array(np.nonzero(X @ W))]
+    path = settled(saved(net.case(net.op("Unique", net.op("MatMul", X, Const(W))))))
+    expected = [np.unique(X @ W)]
     assert_served(path, [X], expected, False, backend=compiled_backend)
     (written,) = [pack.stat().st_ino for pack in cached("*.weights")]
     uploaded, real = [], Device.constant

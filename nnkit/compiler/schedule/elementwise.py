@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
-from nnkit.graph.dtypes import FLOAT32
+from nnkit.graph.dtypes import FLOAT32, UINT8
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.buffer import Axis, View, merged_axes
+from nnkit.kernels.buffer import Axis, Contents, View, merged_axes
 from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
+from nnkit.support.disk_cache import digest
 
 MIN_VARIANT_SIZE = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
 TRANSPOSE_BLOCK = 256  # columns at a time, so that a strided operand's cache lines are used again
@@ -32,17 +33,26 @@ def fused_kernel(
     `operands` are the expression's, and `own` are the kernel's other tensors, the result first. All
     are [outer axes..., rows, columns] with the same outer axes. See `source/include/layout.h`.
     """
+    kinds = tuple((str(c_type(view.dtype)), _access(view)) for view in operands)
+    kinds += (("Entry", "TABLE"),) * len(expr.look_ups)
+    operands = [*operands, *(_table_of(node).broadcast(own[0].shape) for node in expr.look_ups)]
     views = [*operands, *own]
     outer = merged_axes(own[0].shape[:-2], [view.strides[:-2] for view in views])
     layout = [len(outer), *(size for size, _ in outer)]
     for position, view in enumerate(views):
         layout += [*view.strides[-2:], *(strides[position] for _, strides in outer)]
-    kinds = tuple((str(c_type(view.dtype)), _access(view)) for view in operands)
     arguments = {"layout": layout, **{f"operand{n}": view for n, view in enumerate(operands)}}
     text = expr.text(vectorized=defines.get("LANES", 1) != 1)
     return Kernel(
         name, as_defines(**defines, UNROLL_EPILOGUE=expr.is_cheap), kinds, text
     ), arguments
+
+
+def _table_of(look_up: Node) -> View:
+    """The first entry of a LookUp's table."""
+    entries = look_up.attrs["table"].view(UINT8)
+    contents = Contents(digest("table", entries.tobytes()), lambda to: np.copyto(to, entries))
+    return View.allocate(UINT8, entries.shape, contents).at(0)
 
 
 def as_defines(**defines: object) -> tuple[tuple[str, str], ...]:

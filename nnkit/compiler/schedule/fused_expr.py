@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkit.compiler.schedule.fused_expr_simd import vector_expression
+from nnkit.compiler.schedule.fused_expr_simd import LOOK_UP, vector_expression
 from nnkit.graph.dtypes import (
     BOOL,
     FLOAT32,
@@ -29,7 +29,7 @@ C_TYPES = {
     **dict.fromkeys((*MINIFLOATS, POWER_OF_TWO, "int4", "uint4", "int2", "uint2"), "u8"),
 }
 MAX_UNROLLED = 6
-_CHEAP = ("Add", "Sub", "Mul", "RoundedMul", "Max", "Min", "Relu", "PRelu", "Cast")
+CHEAP_OPS = ("Add", "Sub", "Mul", "RoundedMul", "Max", "Min", "Relu", "PRelu", "Cast")
 _HALVES = {"float16": "half", "bfloat16": "bfloat"}
 _ROUNDS_UP_FROM = {"up": 1, "nearest": 1 << 22, "down": 1 << 23}  # float32's fraction bits
 _NAMES: dict[DType, str | None] = {}
@@ -60,6 +60,11 @@ class FusedExpr:
         return list(dict.fromkeys(x for n in self.nodes for x in n.operands if x not in inner))
 
     @property
+    def look_ups(self) -> list[Node]:
+        """The nodes that read a table. Their tables are arguments, after the operands."""
+        return [node for node in self.nodes if node.op == "LookUp"]
+
+    @property
     def output(self) -> Tensor:
         result = self.nodes[-1].outputs[0] if self.nodes else self.value
         assert result is not None
@@ -79,7 +84,7 @@ class FusedExpr:
     @property
     def is_cheap(self) -> bool:
         """Whether it is short enough to be written out for each vector of a register tile."""
-        return len(self.nodes) <= MAX_UNROLLED and all(node.op in _CHEAP for node in self.nodes)
+        return len(self.nodes) <= MAX_UNROLLED and all(node.op in CHEAP_OPS for node in self.nodes)
 
     def text(self, vectorized: bool = False) -> str:
         """The source of the function `fused_expr`, on scalars or on vectors."""
@@ -93,12 +98,15 @@ class FusedExpr:
         parameters = [f"{declared(operand)} {name}" for operand, name in names.items()]
         parameters.insert(0, f"{declared(self.value) if self.value else 'vfloat'} value")
         names |= {self.value: "value"} if self.value else {}
-        lines = [f"INLINE {declared(self.output)} fused_expr({', '.join(parameters)}) {{"]
+        tables = {node: f"table{n}" for n, node in enumerate(self.look_ups)}
+        parameters += [f"Table {name}" for name in tables.values()]
+        lines = ['#include "look_up.h"'] if tables else []
+        lines.append(f"INLINE {declared(self.output)} fused_expr({', '.join(parameters)}) {{")
         for n, node in enumerate(self.nodes):
             form = (
                 vector_expression(node, node is self.nodes[-1]) if vectorized else expression(node)
             )
-            value = str(form).format(*(names[x] for x in node.operands))
+            value = str(form).format(*(names[x] for x in node.operands), table=tables.get(node))
             names[node.outputs[0]] = f"t{n}"
             lines.append(f"    const {declared(node.outputs[0])} t{n} = {value};")
         return "\n".join([*lines, f"    return {names[self.output]};", "}"])
@@ -111,6 +119,8 @@ def is_fusable(node: Node) -> bool:
 
 def expression(node: Node) -> str | None:
     """The node as a C expression with {0}, {1}... for its operands, or None if it has none."""
+    if node.op == "LookUp":
+        return LOOK_UP
     row = primitive_of(node.op)
     if row is None and node.op != "Cast":
         return None

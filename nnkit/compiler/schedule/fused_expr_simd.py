@@ -10,6 +10,7 @@ from nnkit.graph.model import Node
 from nnkit.ops.math.elementwise import PRIMITIVES
 
 LANE_TYPES = frozenset({FLOAT32, INT32, INT16, np.dtype("uint16"), INT8, UINT8, BOOL})
+LOOK_UP = "look_up({table}, {0})"  # see `source/include/look_up.h`
 
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN")
 _WRAPPING = {  # their results may leave a narrow type's range
@@ -33,6 +34,8 @@ _INTEGERS = {
     "ShiftRounded": "shift_rounded_lanes({0}, {1})",
     "RescaleSmall": "rescale_small({0}, {1}, {2}, {3})",
     "HighProduct": "high_products({0}, {1}, 32)",
+    "DoubledHighProduct": "high_products({0}, {1}, 31)",
+    "ShiftAndHalve": "((({0} + ({0} >> 31)) >> {1}) + 1) >> 1",
 }
 
 
@@ -47,6 +50,8 @@ def vector_expression(node: Node, stored: bool = False) -> str | None:
     result = INT32 if stored and types[-1].kind in "iu" else types[-1]
     if node.op == "Cast":
         return _cast(types[0], result)
+    if node.op == "LookUp":
+        return _wrapped(LOOK_UP, result)
     if node.op in _COMPARISONS:
         return f"({PRIMITIVES[node.op].real}) & 1"
     if result == FLOAT32:

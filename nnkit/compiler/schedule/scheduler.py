@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Buffer, Contents, View, dense_strides
 from nnkit.kernels.device import Kernel
 from nnkit.kernels.launch import DeviceTraits, Launch
+from nnkit.ops.tensor.slice_gather_pad import index_error
+from nnkit.support.errors import RuleError
+
+Explain = Callable[
+    [int, int], RuleError
+]  # makes an error from the two numbers that a kernel reports
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Schedule:
     outputs: list[View | None] = field(default_factory=list)  # None for a constant
     steps: list[Launch | HostStep] = field(default_factory=list)
     faults: Buffer = field(default_factory=lambda: Buffer(0))
-    checked: list[Node] = field(default_factory=list)  # those that report to `faults`, in order
+    checked: list[tuple[Node, Explain]] = field(default_factory=list)  # in the order of `faults`
 
 
 @dataclass(frozen=True)
@@ -243,8 +250,12 @@ class Scheduler:
 
     def add_bounds_check(self) -> View:
         """Make room in the fault buffer, where the next launch reports a bad index."""
+        return self.add_check(partial(index_error, negative=self.node.attrs["negative"]))
+
+    def add_check(self, explain: Explain) -> View:
+        """Make room in the fault buffer for a flag, and the two numbers that `explain` takes."""
         position = len(self.result.checked) * FAULT_WORDS
-        self.result.checked.append(self.node)
+        self.result.checked.append((self.node.source, explain))
         self.result.faults.size += FAULT_WORDS * INT64.itemsize
         return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
 

@@ -46,7 +46,7 @@ DEFINED_IN = {
         "CumProd CumSum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean "
         "ReduceMin ReduceProd ReduceSum ReduceSumSquare"
     ),
-    "math.sort": "ArgMax ArgMin Compress Hardmax NonZero TopK Unique",
+    "math.sort": "ArgMax ArgMin Compress Hardmax NonZero NonZeroPositions TopK Unique",
     "microsoft.attention": (
         "microsoft.Attention microsoft.GroupQueryAttention microsoft.MultiHeadAttention "
         "microsoft.RotaryEmbedding"
@@ -60,29 +60,38 @@ DEFINED_IN = {
     "nn.conv": "Conv ConvTranspose",
     "nn.fused_attention": "FloatWhere FusedAttention",
     "nn.grid_sample": "DeformConv GridSample MaxRoiPool RoiAlign",
-    "nn.nms": "NonMaxSuppression circle.DetectionPostProcess circle.NonMaxSuppression",
+    "nn.nms": (
+        "NonMaxSuppression SuppressedPositions circle.DetectionPostProcess "
+        "circle.NonMaxSuppression"
+    ),
     "nn.norm": (
         "BatchNormalization GroupNormalization InstanceNormalization LRN LayerNormalization "
         "LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization "
         "Softmax Standardize circle.Softmax"
     ),
-    "nn.pool": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool SumPool",
+    "nn.pool": (
+        "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool "
+        "MaxPoolWithIndices SumPool"
+    ),
     "nn.resize": "Resample ResampleImage Resize",
     "nn.rnn": "GRU LSTM RNN",
     "nn.unpool": "Col2Im MaxUnpool",
     "quant.bit_packing": "DequantizePacked PackCodes UnpackCodes",
     "quant.conv_matmul": "circle.BlockFullyConnected",
     "quant.fixed_point": (
-        "HighProduct LeadingZeros Rescale RescaleDouble RescaleLong RescaleSmall ShiftDown "
-        "ShiftRounded"
+        "DoubledHighProduct HighProduct LeadingZeros Rescale RescaleDouble RescaleLong "
+        "RescaleSmall ShiftAndHalve ShiftDown ShiftRounded"
     ),
     "quant.integer_matmul_conv": (
         "ConvInteger ExactConv ExactMatMul Int8Conv Int8MatMul MatMulInteger"
     ),
+    "quant.lut": "LookUp",
+    "quant.pool_resize": "StoredBilinear",
     "quant.qdq": (
         "DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear "
         "RoundedMul"
     ),
+    "quant.reduce_softmax": "CenteredSum",
     "quant.requantize": "Requantize",
     "quant.weight_only": (
         "PackedMatMul circle.BlockEmbeddingLookup microsoft.GatherBlockQuantized "

@@ -9,6 +9,8 @@ from enum import IntFlag, auto
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from nnkit.graph.dims import Dim, Shape
+from nnkit.graph.emitter import Emitter
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.index import DEFINED_IN, QUANTIZED_IN
 from nnkit.ops.core.lazy_table import LazyTable
@@ -20,6 +22,7 @@ from nnkit.support.text import quote, series, suggestion
 Result: TypeAlias = Shape | Tensor | None
 Rule: TypeAlias = Callable[..., Result | list[Any]]
 Decomposition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+CompiledForm: TypeAlias = Callable[[Emitter, Node], Tensor | list[Tensor] | None]
 S = TypeVar("S", bound=Decomposition)
 K = TypeVar("K", bound=Callable[..., Any])
 C = TypeVar("C", bound=Callable[..., Dim])
@@ -87,6 +90,7 @@ class Operator:
     decompose: Decomposition | None = None
     count_macs: Callable[..., Dim] | None = None
     compute: Callable[..., Any] | None = None
+    emit_compiled: CompiledForm | None = None
 
     def decomposition(self, function: S) -> S:
         """Register `function(tracer, *operands, **attrs)`, which writes this in other operators."""
@@ -102,6 +106,15 @@ class Operator:
         An operator with no such kernel runs through its decomposition.
         """
         self.compute = function
+        return function
+
+    def compiled_form(self, function: CompiledForm) -> CompiledForm:
+        """Register `function(emitter, node)`, which emits what `cpu` and `cl` run for the node.
+
+        It is called before sizes and types are known. It returns the results of the last node that
+        it emits, or None to leave the node as it is.
+        """
+        self.emit_compiled = function
         return function
 
     def cost(self, function: C) -> C:
@@ -191,7 +204,7 @@ def define(
     The rule's positional parameters are the operands, and its keyword-only ones the attributes,
     with their defaults. `attrs` adds attributes that a family shares, and `quantized_attrs` those
     that only choose among LiteRT's integer kernels. A size that depends on the data is `unknown()`;
-    compiled backends then compute the operator on the host, between plans.
+    compiled backends then compute the operator between plans, unless it has a `compiled_form`.
     """
 
     def register(rule: Rule) -> Operator:

@@ -8,6 +8,8 @@ import numpy as np
 
 from nnkit.graph.dims import Shape, product, unknown
 from nnkit.graph.dtypes import FLOAT32, Array, is_narrow_float
+from nnkit.graph.emitter import Emitter
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     at_least,
@@ -18,6 +20,7 @@ from nnkit.ops.core.checks import (
     replaced,
 )
 from nnkit.ops.core.composite import positions_along
+from nnkit.ops.core.padded import pad_positions, unravel_positions
 from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.norm import along_axis
@@ -87,6 +90,23 @@ def non_zero(x: Tensor) -> Shape:
 @non_zero.numpy_kernel
 def _numpy_non_zero(x: Tensor) -> Array:
     return np.ascontiguousarray(np.argwhere(x.data.astype(bool)).T)
+
+
+@non_zero.compiled_form
+def _padded_non_zero(e: Emitter, node: Node) -> Tensor:
+    positions, count = e.emit("NonZeroPositions", node.inputs, {}, 2)
+    return e.transpose(unravel_positions(e, positions, count, node.operands[0]), [1, 0])
+
+
+@define("NonZeroPositions", "any -> int64 int64", "exact")
+def non_zero_positions(x: Tensor) -> list[Shape]:
+    """The positions of the elements that are not zero, then padding; and how many there are."""
+    return [(product(x.dims),), (1,)]
+
+
+@non_zero_positions.numpy_kernel
+def _numpy_non_zero_positions(x: Tensor) -> list[Array]:
+    return pad_positions(np.flatnonzero(x.data.astype(bool)), x.size)
 
 
 @define("Compress", "T bool -> T", "exact")

@@ -22,6 +22,7 @@ from nnkit.ops.tensor.slice_gather_pad import check_indices
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.host import require_memory
 
+MAX_BIN_SAMPLES = 2**24  # in RoiAlign, whose time would otherwise grow with a region without bound
 CUBIC = -0.75  # the slope of the cubic kernel at distance 1
 MAX_TAPS = 256
 
@@ -205,9 +206,17 @@ def roi_align(
     return count, channels, output_height, output_width
 
 
+def infinite_region_error() -> RuleError:
+    return RuleError("operand-value", "has a region whose corners are not finite")
+
+
+def large_region_error() -> RuleError:
+    return NotSupported(f"has a region with over {MAX_BIN_SAMPLES:,} samples in a bin, the limit")
+
+
 def _finite(regions: Array) -> Array:
     if not np.isfinite(regions).all():
-        raise RuleError("operand-value", "has a region whose corners are not finite")
+        raise infinite_region_error()
     return regions
 
 
@@ -236,6 +245,8 @@ def _numpy_roi_align(x: Tensor, regions: Tensor, images: Tensor, **attrs: Any) -
         samples = [attrs["sampling_ratio"] or int(np.ceil(step)) for step in steps[n]]
         if min(samples) < 1 or not channels:
             continue
+        if samples[0] * samples[1] > MAX_BIN_SAMPLES:
+            raise large_region_error()
         require_memory(4 * y[n].nbytes * samples[0] * samples[1], "a region of RoiAlign")
         axes = map(_bilinear, starts[n], steps[n], bins, samples, spatial)
         terms = [

@@ -1,12 +1,14 @@
-"""Circle's non-maximum suppression, whose results are padded with zeros to a fixed length."""
+"""Non-maximum suppression: ONNX's, and Circle's, which pads its results to a fixed length."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nnkit.graph.dims import Shape, unknown
+from nnkit.graph.dims import Shape, product, unknown
 from nnkit.graph.dtypes import FLOAT64, INT32, INT64, Array
+from nnkit.graph.emitter import Emitter
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
@@ -18,8 +20,20 @@ from nnkit.ops.core.checks import (
     one_of,
 )
 from nnkit.ops.core.composite import exceeds, single
+from nnkit.ops.core.padded import pad_positions, unravel_positions
 from nnkit.ops.core.registry import define
 from nnkit.support.errors import RuleError
+
+MAX_SPARE_ROOM = 1024  # positions for each class, which may exceed a dynamic number of boxes
+
+
+def sigma_error() -> RuleError:
+    return RuleError("operand-value", "has a negative sigma")
+
+
+def iou_error(threshold: Any) -> RuleError:
+    detail = f"it is {threshold}; it must be from 0 to 1"
+    return RuleError("operand-value", "has an invalid IoU threshold", detail)
 
 
 @define("circle.NonMaxSuppression", "F F int! F F F? -> int32 F int32")
@@ -36,7 +50,7 @@ def padded_suppression(
     for limit in (iou_threshold, score_threshold, sigma):
         is_single(limit, "each limit")
     if sigma is not None and sigma.constant is not None and sigma.data.item() < 0:
-        raise RuleError("operand-value", "has a negative sigma")
+        raise sigma_error()
     count = single(most, "the output size")
     at_least("output sizes", [count], 0, "operand-value")
     return [(count,), (count,), ()]
@@ -77,9 +91,36 @@ def non_max_suppression(
     if iou_threshold is not None and iou_threshold.constant is not None:
         for value in iou_threshold.data.flat:
             if not 0 <= value <= 1:
-                detail = f"it is {value}; it must be from 0 to 1"
-                raise RuleError("operand-value", "has an invalid IoU threshold", detail)
+                raise iou_error(value)
     return unknown(), 3
+
+
+@non_max_suppression.compiled_form
+def _padded_non_max_suppression(e: Emitter, node: Node) -> Tensor:
+    positions, count = e.emit("SuppressedPositions", node.inputs, node.attrs, 2)
+    return unravel_positions(e, positions, count, node.operands[1])
+
+
+def room_for(boxes: Any, most: Tensor | None) -> Any:
+    """How many of the boxes one class may keep at most, as far as that is known before a call."""
+    if most is None:
+        return 0
+    if most.constant is None:
+        return boxes
+    limit = max(most.ints()[0], 0)
+    if type(boxes) is int:
+        return min(limit, boxes)
+    return limit if limit <= MAX_SPARE_ROOM else boxes
+
+
+@define("SuppressedPositions", "F F int? float? float? -> int64 int64")
+def suppressed_positions(
+    boxes: Tensor, scores: Tensor, *limits: Tensor | None, center_point_box: int
+) -> list[Shape]:
+    """NonMaxSuppression's rows as positions among the scores, then padding; and their number."""
+    non_max_suppression.rule(boxes, scores, *limits, center_point_box=center_point_box)
+    room = room_for(scores.dims[2], given(limits[0]) if limits else None)
+    return [(product(scores.dims[:2]) * room,), (1,)]
 
 
 @padded_suppression.numpy_kernel
@@ -97,7 +138,9 @@ def _numpy_padded_suppression(
         left, current = np.delete(left, best), np.delete(current, best)
         overlaps = _overlaps(corners[chosen[found]], corners[left])
         if sigma > 0:
-            current = current * np.exp(-0.5 / sigma * overlaps * overlaps)
+            powers = -0.5 / sigma * overlaps * overlaps
+            # By way of float64, since NumPy's float32 exp rounds differently on each processor.
+            current = current * np.exp(powers.astype(FLOAT64)).astype(current.dtype)
         survives = ~(overlaps >= iou_limit) & (current > floor)
         left, current, found = left[survives], current[survives], found + 1
     return [chosen, kept, np.array(found)]
@@ -183,6 +226,15 @@ def _numpy_non_max_suppression(
         taken = _greedy(corners[batch], own, left, most or 0, overlap or 0)
         rows += [(batch, label, box) for box in taken]
     return np.array(rows, INT64).reshape(-1, 3)
+
+
+@suppressed_positions.numpy_kernel
+def _numpy_suppressed_positions(
+    boxes: Tensor, scores: Tensor, *limits: Tensor | None, **attrs: Any
+) -> list[Array]:
+    rows = _numpy_non_max_suppression(boxes, scores, *limits, **attrs)
+    padded: Any = suppressed_positions.rule(boxes, scores, *limits, **attrs)
+    return pad_positions(np.ravel_multi_index(tuple(rows.T), scores.sizes), padded[0][0])
 
 
 def _suppress(boxes: Array, scores: Array, most: int, settings: DetectionSettings) -> list[int]:

@@ -9,10 +9,13 @@ import numpy as np
 
 from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import INT64, Array
+from nnkit.graph.emitter import Emitter
+from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, one_of
 from nnkit.ops.core.registry import REQUIRED, Trait, define
 from nnkit.ops.core.tracer import Tracer
+from nnkit.ops.core.traits import gives_indices
 from nnkit.ops.core.window import (
     WINDOW_ATTRS,
     Span,
@@ -81,6 +84,17 @@ def _numpy_max_pool(x: Tensor, *, storage_order: int, **attrs: Any) -> list[Any]
         return in_own_layout(found, attrs)
 
     return [y, indices]
+
+
+@max_pool.compiled_form
+def _with_indices(e: Emitter, node: Node) -> list[Tensor] | None:
+    """The indices take another kernel, and so another operator."""
+    return e.emit("MaxPoolWithIndices", node.inputs, node.attrs, 2) if gives_indices(node) else None
+
+
+define("MaxPoolWithIndices", "N -> N int64", attrs=POOL_ATTRS)(max_pool.rule).numpy_kernel(
+    _numpy_max_pool
+)
 
 
 def window_counts(x: Tensor, attrs: dict[str, Any], include_pad: int) -> Array:

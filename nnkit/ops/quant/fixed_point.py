@@ -31,7 +31,7 @@ def _halved(x: Array, times: Array) -> Any:
     return (times <= 31) * np.sign(x) * ((np.abs(x) + ((1 << times.astype(INT64)) >> 1)) >> times)
 
 
-def _rescale(x: Array, multiplier: Array, shift: Array) -> Any:
+def _rescale(x: Array, multiplier: Array, shift: Any) -> Any:
     high = ((x << np.maximum(shift, 0)).astype(INT64) * multiplier + 2**30) >> 31
     return _halved(high, np.maximum(-shift, 0))
 
@@ -78,6 +78,18 @@ primitives(  # source/include/fixed_point.h says what each computes
         "ShiftRounded": _row("int32 int32", _shift, "shift_rounded"),
         "ShiftDown": _row("int32 int32", np.right_shift, "shift_down"),
         "LeadingZeros": _row("int32", _leading_zeros, "leading_zeros"),
+        # Rescale's two roundings. The second shifts by 0 to 30 places and one more, and takes any
+        # number that the first gives for a multiplier that is not negative.
+        "DoubledHighProduct": Primitive(
+            "int32 int32 -> int32",
+            lambda x, m: _rescale(x, m, np.int32(0)),
+            integer="rescale({0}, {1}, 0)",
+        ),
+        "ShiftAndHalve": Primitive(
+            "int32 int32 -> int32",
+            lambda x, n: _halved(x.astype(INT64), n + 1),
+            integer="rounding_shift({0}, {1} + 1)",
+        ),
     }
 )
 

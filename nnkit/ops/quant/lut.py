@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -22,12 +23,27 @@ from nnkit.graph.dtypes import (
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import one_of
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.quant.fixed_point import Ints, every_value, fixed_point, inverse_root, round_away
 from nnkit.ops.quant.requantize import parameters, quantized, scale_of, steps_of, stored_as
 from nnkit.support.errors import NotSupported
 
 RealFunction = Callable[[Array], Any]
+
+
+@define("LookUp", "int -> @to", "elementwise")
+def look_up(x: Tensor, *, table: Array, to: DType) -> Shape:
+    """A function of one 8-bit value, which the passes make for the compiled kernels.
+
+    `table` has 256 entries of the 8-bit type `to`. A negative value counts back from its end.
+    """
+    return x.dims
+
+
+@look_up.numpy_kernel
+def _numpy_look_up(x: Tensor, *, table: Array, to: DType) -> Any:
+    return table[x.data]
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, UINT8, Array
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.pool import window_counts
 from nnkit.ops.nn.resize import TABLE_BYTES, resize
@@ -84,11 +86,18 @@ def _take(t: Tracer, x: Tensor, axis: int, cells: Array) -> Tensor:
     return t.op("Gather", x, Tensor.of(cells, INT32), axis=axis)
 
 
-def _bilinear(t: Tracer, x: Tensor, shape: tuple[int, ...], transform: str) -> Tensor:
+@define("StoredBilinear", "I int! -> I")
+def stored_bilinear(x: Tensor, shape: Tensor, *, transform: str) -> Shape:
+    """RESIZE_BILINEAR of the stored integers of a channels-last image, to this shape."""
+    return tuple(shape.values())
+
+
+@stored_bilinear.decomposition
+def _bilinear(t: Tracer, x: Tensor, shape: Tensor, *, transform: str) -> Tensor:
     """uint8 is interpolated in float32, and the signed types in integers."""
     in_floats = x.type == UINT8
     wide, taps = (FLOAT32, _float_taps) if in_floats else (INT64, _integer_taps)
-    down, across = (taps(x.sizes[axis], shape[axis], transform) for axis in (1, 2))
+    down, across = (taps(x.sizes[axis], shape.ints()[axis], transform) for axis in (1, 2))
     total = zero = Tensor.of(0, wide)
     for (columns, column_weights), (rows, row_weights) in product(across, down):
         term = t.cast(_take(t, _take(t, x, 2, columns), 1, rows), wide)
@@ -112,7 +121,7 @@ def _resize(t: Tracer, node: Node, x: Tensor, *operands: Tensor | None, **attrs:
     if 0 in shape:
         return t.fill(shape, 0, x.type)
     if attrs["mode"] == "linear":
-        return _bilinear(t, x, shape, transform)
+        return t.op("StoredBilinear", x, t.ints(shape), transform=transform)
     for axis in (2, 1):
         x = _take(t, x, axis, _nearest(x.sizes[axis], shape[axis], transform))
     return x

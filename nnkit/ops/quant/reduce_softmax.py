@@ -9,6 +9,7 @@ import numpy as np
 from nnkit.graph.dtypes import INT16, INT32, INT64, UINT8, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.registry import OPERATORS, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.math.reduce import reduced_axes
@@ -46,6 +47,12 @@ def _sum(t: Tracer, node: Node, x: Tensor, axes: Tensor | None = None, **attrs: 
         multiplier, shift = (multiplier << places) // count, shift - places
     total = Ints(t.op("ReduceSum", steps_of(t, x, source).tensor, axes, **attrs), t)
     return stored_as(t, total.rescaled(multiplier, shift).tensor, output)
+
+
+@define("CenteredSum", "int int?! int32 -> int32", attrs=OPERATORS["ReduceSum"].attrs)
+def centered_sum(x: Tensor, axes: Tensor | None, zero: Tensor, **attrs: Any) -> Any:
+    """ReduceSum of `x - zero` in int32, which the passes make for the compiled CPU kernels."""
+    return OPERATORS["ReduceSum"].rule(x, axes, **attrs)
 
 
 @quantized("ReduceMax", "ReduceMin")

@@ -1,7 +1,10 @@
 """Tiny models that between them run every kernel body, on sizes that leave a partial vector."""
 
+from functools import partial
+
 import numpy as np
 from draws import Dice
+from draws.detection import detection_post_process
 from draws.fused_kernels import draw_quantized_block
 
 from helpers.case import Const, const, data
@@ -20,10 +23,67 @@ def integers(*shape, dtype="uint8"):
     return data(*shape, dtype=dtype)
 
 
+def selections():
+    """The kernels that a GPU borrows from the CPU for detectors."""
+    boxes, scores, limits = data(2, 37, 4), data(2, 3, 37), (const(0.3, "f"), const(-1, "f"))
+    settings = {"num_classes": 3, "max_detections": 5, "max_classes_per_detection": 2}
+    settings |= {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.4}
+    detections = partial(
+        detection_post_process, boxes[:1], data(1, 37, 4), abs(boxes[1]), **settings
+    )
+    padded = partial(
+        circle_op,
+        "NON_MAX_SUPPRESSION_V5",
+        boxes[0],
+        data(37),
+        const(19, "int32"),
+        *limits,
+        out=["int32", "float32", "int32"],
+    )
+    regions = np.float32([[0, 0, 6, 5], [-4, 2.5, 3, 9]])
+    return {
+        "suppression": onnx_op("NonMaxSuppression", boxes, scores, const([19]), *limits),
+        "suppression, padded": padded(const(0, "f")),
+        "suppression, soft": padded(const(0.5, "f")),
+        "detections": detections(),
+        "detections, regular": detections(use_regular_nms=True),
+        "non-zero": onnx_op("NonZero", integers(3, 2741) // 250),
+        "regions": onnx_op("RoiAlign", data(2, 5, 5, 6), regions, np.int64([1, 0]), output_width=2),
+        "pool, indices": onnx_op(
+            "MaxPool", data(2, 3, 4, 5), kernel_shape=[3, 2], pads=[1] * 4, outputs=2
+        ),
+    }
+
+
+def quantized_function(name, x):
+    return circle_op(name, Q(x, 0.05, 3), out=Q(x.dtype.name, 0.03, 20))
+
+
+def quantized_mean(*axes):
+    x = Q(integers(2, 37, 19, dtype="int8"), 0.05, 3)
+    return circle_op(
+        "MEAN", x, const(axes, "int32"), out=Q("int8", 0.02, -5), options="ReducerOptions"
+    )
+
+
+def quantized_resize(dtype):
+    x, options = (
+        Q(integers(2, 3, 4, 19, dtype=dtype), 0.1),
+        {"options": "ResizeBilinearOptions", "halfPixelCenters": True},
+    )
+    return circle_op("RESIZE_BILINEAR", x, const([5, 7], "int32"), out=Q(dtype, 0.1), **options)
+
+
 def samples():
     x, image, square = data(3, 7, 19), data(1, 5, 6, 7), {"pads": [1] * 4}
     places = np.array([[2, 0], [-1, 6], [2, 0]])
     return {
+        **selections(),
+        "table": quantized_function("HARD_SWISH", np.arange(259).astype("int8")),
+        "mean, bytes": quantized_mean(1),
+        "mean of rows, bytes": quantized_mean(1, 2),
+        "resample, int8": quantized_resize("int8"),
+        "resample, uint8": quantized_resize("uint8"),
         "broadcast": onnx_op("Add", x, data(7, 1)),
         "transpose": onnx_op("Transpose", integers(3, 7, 5), perm=[2, 0, 1]),
         "half": onnx_op("Mul", data(3, 19, dtype="float16"), data(19, dtype="float16")),

@@ -22,8 +22,16 @@ from nnkit.support.arithmetic import ceil_div
 NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cannot overflow
 
 # The operators whose kernels suit only a CPU's vectors and caches. A GPU gets the decomposition of
-# the first, and the passes that would make the others leave the graph as it is.
-_CPU_ONLY = ("ConvTranspose", "FusedAttention", "ResampleImage", "Int8Conv", "Int8MatMul")
+# the first two, and the passes that would make the others leave the graph as it is.
+_CPU_ONLY = (
+    "ConvTranspose",
+    "StoredBilinear",
+    "FusedAttention",
+    "ResampleImage",
+    "Int8Conv",
+    "Int8MatMul",
+    "CenteredSum",
+)
 
 Run = Callable[..., Any]
 
