@@ -11,6 +11,7 @@ from nnkit.compiler.passes.fuse_elementwise import fuse_elementwise
 from nnkit.compiler.passes.fuse_qkv import fuse_qkv
 from nnkit.compiler.passes.fuse_resize import fuse_resize
 from nnkit.compiler.passes.int8_dot import use_int8_dot
+from nnkit.compiler.passes.linear_adds import use_linear_adds
 from nnkit.compiler.passes.lookup_tables import use_lookup_tables
 from nnkit.compiler.passes.packed_weights import keep_weights_packed
 from nnkit.compiler.passes.range_analysis import shorten_integers
@@ -49,6 +50,7 @@ def _passes(target: DeviceTraits) -> list[Pass]:
         ("keep_weights_packed", keep_weights_packed),
         ("use_int8_dot", partial(use_int8_dot, target=target)),
         ("use_lookup_tables", use_lookup_tables),
+        ("use_linear_adds", use_linear_adds),
         # Simplifying first lets padding join a convolution before a transpose comes between them.
         ("simplify", simplify),
         ("fuse_attention", partial(fuse_attention, target=target)),

@@ -1,8 +1,8 @@
-"""Look-up tables, sums of stored integers and split rescales: where they apply, and where not."""
+"""Look-up tables, sums of stored integers and linear additions: where they apply, and where not."""
 
 import numpy as np
 import pytest
-from helpers.case import Const, assert_same, const, data
+from helpers.case import RNG, Const, assert_same, const, data
 from helpers.launches import kernels, launches, operators
 from helpers.models.circle_nets import CircleNet, Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op
@@ -112,4 +112,43 @@ def test_a_quantized_mean_is_one_kernel(compiled_backend, dtype, axes):
     x = Q(data(3, 21, 19, dtype=dtype), 0.05, 0 if dtype == "int16" else 11)
     case = circle_op("MEAN", x, const(axes, "int32"), out=Q(dtype, 0.02), options="ReducerOptions")
     assert kernels(case)[-1] == "centered_sum"
+    assert_same(case.run(compiled_backend), case.run("ref"))
+
+
+def every_sum(name, dtype, scales, zeros):
+    values = every(dtype).ravel()
+    a, b, out = map(Q, (values[:, None], values[None], dtype), scales, zeros)
+    return circle_op(name, a, b, out=out, options=f"{name.title()}Options")
+
+
+def is_linear(case):
+    return not {"Rescale", "DoubledHighProduct", "HighProduct"} & set(operators(case))
+
+
+@pytest.mark.parametrize("name", ["ADD", "SUB"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_most_sums_take_the_linear_form_and_all_are_exact(compiled_backend, name, dtype):
+    cases = [
+        every_sum(name, dtype, RNG.uniform(0.01, 0.1, 3), data(3, dtype=dtype).tolist())
+        for _ in range(30)
+    ]
+    for case in cases:
+        assert_same(case.run(compiled_backend), case.run("ref"))
+    assert sum(map(is_linear, cases)) > len(cases) / 2
+
+
+@pytest.mark.parametrize(
+    ("scales", "linear"),
+    [
+        ((0.5, 0.5, 1), True),
+        ((0.5, 0.25, 1), False),
+        ((0.1, 0.3, 0.2), False),
+        ((1, 1e-6, 1), True),
+        ((1, 1, 1e-3), True),
+        ((1e-4, 1e-4, 1), True),
+    ],
+)
+def test_sums_with_ties_or_scales_far_apart_are_exact(compiled_backend, scales, linear):
+    case = every_sum("ADD", "int8", scales, (0, 5, -3))
+    assert is_linear(case) == linear
     assert_same(case.run(compiled_backend), case.run("ref"))
