@@ -46,6 +46,14 @@ def unlinked(monkeypatch):
     monkeypatch.setattr(pocl_link, "MIN_CHAINED", sys.maxsize)
 
 
+@pytest.fixture(autouse=True)
+def no_safety_net(monkeypatch):
+    """A rule that fails on a dynamic size must fail the test, not give a plan of fixed sizes."""
+    from nnkit.runtime import planner
+
+    monkeypatch.setattr(planner, "PINS_AFTER_A_BUG", False)
+
+
 def _backend(request):
     if request.param == "cl":
         request.getfixturevalue("opencl")
@@ -78,3 +86,19 @@ def saved(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def plans_made(monkeypatch):
+    """A list that gets each plan that the compiler makes."""
+    from nnkit.runtime import planner
+
+    plans, real = [], planner.build_plan
+
+    def build_plan(*given):
+        plan, constants = real(*given)
+        plans.append(plan)
+        return plan, constants
+
+    monkeypatch.setattr(planner, "build_plan", build_plan)
+    return plans

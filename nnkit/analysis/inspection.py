@@ -11,8 +11,8 @@ import numpy as np
 from nnkit.analysis.statistics import Statistics, statistics
 from nnkit.graph.dims import Dim, unknown
 from nnkit.graph.dtypes import is_float, stored_bytes, type_name
-from nnkit.graph.interface import NamePair
 from nnkit.graph.model import Graph, Model, Node
+from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.passes.shape_inference import infer_shapes

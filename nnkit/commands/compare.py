@@ -16,7 +16,7 @@ from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.analysis.compare.compare import Gap
-    from nnkit.graph.interface import NamePair
+    from nnkit.graph.names import NamePair
 
 EXAMPLES = [
     "compare model.onnx x.npy",

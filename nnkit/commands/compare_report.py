@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from nnkit.commands import terminal
-from nnkit.graph.interface import NamePair
+from nnkit.graph.names import NamePair
 from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:

@@ -33,6 +33,10 @@ SignatureNames = Annotated[
     bool,
     Option("--signature-names", "Use the signature's names, and give the outputs in its order."),
 ]
+Carry = Annotated[
+    list[str] | None,
+    Option("--carry OUTPUT=INPUT", "Feed an output to the next call's input. Globs pair up."),
+]
 Backend = Annotated[
     str,
     Option("--backend B", "cpu (compiled kernels), cl (OpenCL) or ref (NumPy).", choices=BACKENDS),

@@ -14,6 +14,7 @@ from nnkit.data.coerce import adapted, note_unused
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value, as_key, read_npy
 from nnkit.data.read import parse_json
+from nnkit.graph.interface import FirstSize, Interface
 from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import is_given
@@ -23,7 +24,6 @@ from nnkit.support.text import listing, quote
 if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.dims import Shape
-    from nnkit.graph.interface import Interface
     from nnkit.graph.model import Model
     from nnkit.graph.tensor import Tensor
 
@@ -46,9 +46,12 @@ class Given:
 def gather_inputs(
     arguments: Sequence[str], model: Model | Interface, stdin: Callable[[], Value] | None = None
 ) -> Given:
-    return gather(
-        arguments, model.inputs, model.inputs_by_name(), "input", stdin, model.overridable
-    )
+    by_name_only = [*model.overridable, *_carried(model)]
+    return gather(arguments, model.inputs, model.inputs_by_name(), "input", stdin, by_name_only)
+
+
+def _carried(model: Model | Interface) -> Mapping[Tensor, Sequence[FirstSize] | None]:
+    return model.carried if isinstance(model, Interface) else {}
 
 
 def gather(
@@ -146,11 +149,24 @@ def call_inputs(
     if random_seed is not None and (missing := [x for x in inputs if x not in values]):
         from nnkit.analysis.random_inputs import random_inputs
 
-        own = dict(zip(inputs, full_model().inputs, strict=True))
+        own = dict(zip(_with_carried(model), full_model().inputs, strict=True))
+        for x, first in _carried(model).items():
+            if first is not None and x not in values:  # so that a mask covers an empty cache
+                pairs = zip(first, x.dims, strict=True)
+                known[x] = tuple(size if isinstance(size, int) else dim for size, dim in pairs)
         sizes = {own[x]: shape for x, shape in _fill_shared_sizes(known).items()}
         made = random_inputs(full_model(), [own[x] for x in missing], sizes, random_seed, lenient)
         values |= {x: made[own[x]] for x in missing}
     return [values.get(x) for x in inputs]
+
+
+def _with_carried(model: Model | Interface) -> list[Tensor]:
+    """All the model's inputs, in its own order."""
+    inputs = list(model.inputs)
+    if isinstance(model, Interface):
+        for position, x in zip(model.carried_positions, model.carried, strict=True):
+            inputs.insert(position, x)
+    return inputs
 
 
 class OptionUse:

@@ -20,6 +20,7 @@ from nnkit.compiler.passes.split_rescales import split_rescales
 from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.compiler.schedule.schedule import has_kernel, rules_for, takes_epilogue
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.passes.layout import channels_last
@@ -27,26 +28,33 @@ from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.passes.run_passes import Pass, PassRunner
 from nnkit.passes.simplify import simplify
 from nnkit.passes.specialize import Specialized, specialize
+from nnkit.passes.specializer import Setting
 
 
 def optimize(
-    graph: Graph, inputs: Sequence[Tensor | None], target: DeviceTraits, lenient: bool
+    graph: Graph,
+    inputs: Sequence[Tensor | None],
+    target: DeviceTraits,
+    lenient: bool,
+    env: ShapeEnv,
+    plans_control: bool = True,
 ) -> tuple[Specialized, Graph]:
     """Split the graph for these inputs, and optimise its `ready` part for the scheduler."""
     runner = PassRunner("compile")
     runner.dump("imported", graph)
     graph = runner.run(graph, [("qdq_to_integer", qdq_to_integer)])
     graph = runner.run(graph, [("use_compiled_forms", use_compiled_forms)])
-    found = specialize(graph, inputs, partial(has_kernel, rules=rules_for(target)), lenient)
+    setting = Setting(partial(has_kernel, rules=rules_for(target)), env, plans_control)
+    found = specialize(graph, inputs, setting, lenient)
     runner.dump("specialize", found.ready)
     return found, runner.run(found.ready, _passes(target))
 
 
 def _passes(target: DeviceTraits) -> list[Pass]:
-    """The passes that follow `specialize`, and so see fixed sizes."""
+    """The passes that follow `specialize`, and so know every size."""
     can_end = partial(takes_epilogue, rules=rules_for(target))
     return [
-        ("optimize_scan_bodies", partial(_optimize_scan_bodies, target=target)),
+        ("optimize_bodies", partial(_optimize_bodies, target=target)),
         ("keep_weights_packed", keep_weights_packed),
         ("use_int8_dot", partial(use_int8_dot, target=target)),
         ("use_lookup_tables", use_lookup_tables),
@@ -66,10 +74,15 @@ def _passes(target: DeviceTraits) -> list[Pass]:
     ]
 
 
-def _optimize_scan_bodies(graph: Graph, target: DeviceTraits) -> Graph:
-    def optimized(scan: Node) -> Node:
-        body = PassRunner("scan-body").run(scan.attrs["body"], _passes(target))
-        return replace(scan, attrs={**scan.attrs, "body": body})
+def _optimize_bodies(graph: Graph, target: DeviceTraits) -> Graph:
+    """Run all these passes on the bodies of loops and branches."""
 
-    nodes = [optimized(node) if node.op == "Scan" else node for node in graph.nodes]
-    return replace(graph, nodes=nodes)
+    def optimized(node: Node) -> Node:
+        bodies = {
+            name: PassRunner("body").run(value, _passes(target))
+            for name, value in node.attrs.items()
+            if isinstance(value, Graph)
+        }
+        return replace(node, attrs=node.attrs | bodies) if bodies else node
+
+    return replace(graph, nodes=[optimized(node) for node in graph.nodes])

@@ -22,8 +22,9 @@ from nnkit.data.pixel_options import Pixels
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.load import Source, load
 from nnkit.formats.variants import with_overrides, with_variant
-from nnkit.graph.interface import NamePair, Variant, note_idle_signature_names
+from nnkit.graph.interface import Variant, note_idle_signature_names
 from nnkit.graph.model import Model
+from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session

@@ -6,8 +6,10 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
+
+from nnkit.graph.sizes.symint import surely
 
 Monomial: TypeAlias = tuple[str, ...]  # sorted symbol names; () is the constant term
 
@@ -126,7 +128,16 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def differ(a: Dim, b: Dim) -> bool:
     """Whether two sizes are provably unequal. Exporters misuse symbols, so those prove nothing."""
-    return isinstance(a, int) and isinstance(b, int) and a != b
+    return isinstance(a, int) and isinstance(b, int) and a is not b and bool(a != b)
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are provably equal. It leaves a plan no guard."""
+    return a is b or surely(a == b)
+
+
+def same_shape(a: Sequence[Dim] | None, b: Sequence[Dim] | None) -> bool:
+    return a is not None and b is not None and len(a) == len(b) and all(map(same, a, b))
 
 
 def shapes_differ(a: Shape, b: Shape) -> bool:
@@ -135,6 +146,8 @@ def shapes_differ(a: Shape, b: Shape) -> bool:
 
 def best_known(a: Dim, b: Dim) -> Dim:
     """The better of two descriptions of one size: a number, or else a named symbol."""
+    if type(b) is int:
+        return a if type(a) is int else b
     if isinstance(a, int) or (isinstance(b, Symbolic) and (b.anonymous or not a.anonymous)):
         return a
     return b
@@ -142,8 +155,8 @@ def best_known(a: Dim, b: Dim) -> Dim:
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim:
     """The quotient where the division is exact for every value of the symbols, else unknown."""
-    if type(dividend) is int and type(divisor) is int and divisor and not dividend % divisor:
-        return dividend // divisor
+    if isinstance(dividend, int) and isinstance(divisor, int) and divisor:
+        return unknown() if dividend % divisor else dividend // divisor
     if len(_terms(divisor)) != 1:
         return 1 if isinstance(divisor, Symbolic) and dividend == divisor else unknown()
     ((symbols, scale),) = _terms(divisor).items()

@@ -5,6 +5,7 @@ from typing import Any
 
 from nnkit.graph.dtypes import INT64, DType
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import is_dynamic
 from nnkit.graph.tensor import Tensor
 
 
@@ -28,7 +29,9 @@ class Emitter:
         return Tensor.of(values, INT64)
 
     def like(self, value: float, other: Tensor) -> Tensor:
-        """A scalar constant of another tensor's type."""
+        """A scalar constant of another tensor's type. It may be a plan's dynamic size."""
+        if is_dynamic(value):
+            return self.cast(self.ints(value), other.type)  # type: ignore[arg-type]
         return Tensor.of(value, other.type)
 
     def cast(self, x: Tensor, to: DType) -> Tensor:

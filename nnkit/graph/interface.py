@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nnkit.graph.names import NamePair
+from nnkit.support.errors import UsageError
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote
 
@@ -13,25 +16,8 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Model
     from nnkit.graph.tensor import Tensor
 
-
-class NamePair(NamedTuple):
-    """What the file calls an input or an output, and what its signature does, if it has one."""
-
-    tensor_name: str
-    signature_name: str | None = None
-
-    def other_than(self, name: str) -> str | None:
-        """The name to show beside `name`, if the two differ."""
-        if self.signature_name in (None, self.tensor_name):
-            return None
-        return self.tensor_name if name == self.signature_name else self.signature_name
-
-    def label(self, name: str) -> str:
-        """`name` in quotes, with the other name after it if there is one."""
-        if (other := self.other_than(name)) is None:
-            return quote(name)
-        kind = "tensor" if other == self.tensor_name else "signature"
-        return f"{quote(name)} ({kind} {quote(other)})"
+# Of a carried input's axis: a number, or the position and axis of the input whose size it takes.
+FirstSize = int | tuple[int, int]
 
 
 class Variant(NamedTuple):
@@ -41,12 +27,14 @@ class Variant(NamedTuple):
     signature_names  Whether inputs and outputs go by the signature's names.
     overridden       The names of the inputs with a default that get a value.
     resized          The fixed axes that may have any size, each as (input's position, axis).
+    carry            Pairs of names or globs: an output, and the input that it feeds next time.
     """
 
     signature: str | None = None
     signature_names: bool = False
     overridden: tuple[str, ...] = ()
     resized: tuple[tuple[int, int], ...] = ()
+    carry: tuple[tuple[str, str], ...] = ()
 
     def extend(
         self, overridden: Iterable[str] = (), resized: Iterable[tuple[int, int]] = ()
@@ -73,6 +61,9 @@ class Interface:
         self.overridable: list[Tensor] = []
         self.resizable: list[Tensor] = []
         self.optional: set[Tensor] = set()  # the inputs that a session finds may be left out
+        # The inputs that outputs feed, with their first shapes. Neither are in the lists above.
+        self.carried: dict[Tensor, list[FirstSize] | None] = {}
+        self.carried_positions: list[int] = []  # among the model's own inputs
 
     @classmethod
     def of(cls, model: Model) -> Interface:
@@ -82,6 +73,17 @@ class Interface:
         interface.overridable, interface.resizable = model.overridable, model.resizable
         return interface
 
+    def leave_out_carried(self, pairs: Mapping[Tensor, Tensor]) -> None:
+        """Take these inputs, and the outputs that feed them, out of a call's lists."""
+        kept = [n for n, y in enumerate(self.outputs) if y not in pairs.values()]
+        self.carried_positions = [n for n, x in enumerate(self.inputs) if x in pairs]
+        self.inputs = [x for x in self.inputs if x not in pairs]
+        self.outputs = [self.outputs[n] for n in kept]
+        self.output_names = [self.output_names[n] for n in kept]
+        self._outputs_by_name = {
+            k: y for k, y in self._outputs_by_name.items() if y in self.outputs
+        }
+
     def inputs_by_name(self) -> dict[str, Tensor]:
         return self._inputs_by_name
 
@@ -89,13 +91,29 @@ class Interface:
         return self._outputs_by_name
 
 
+def carry_pairs(carry: Mapping[str, str] | Iterable[str] | None) -> tuple[tuple[str, str], ...]:
+    """`Variant.carry`, from a mapping of outputs to inputs, or from "OUTPUT=INPUT" texts."""
+    if isinstance(carry, Mapping):
+        return tuple((str(source), str(target)) for source, target in carry.items())
+    pairs = []
+    for text in [carry] if isinstance(carry, str) else carry or ():
+        source, _, target = str(text).partition("=")
+        if not (source and target):
+            hint = "write OUTPUT=INPUT, such as 'present.*=past_key_values.*'"
+            raise UsageError.of("carry", f"cannot read {quote(text)} as a pair to carry", hint)
+        pairs.append((source, target))
+    return tuple(pairs)
+
+
 def resized_axes(
     model: Model | Interface, shapes: Mapping[Tensor, Sequence[int | None] | None]
 ) -> tuple[tuple[int, int], ...]:
     """The axes of resizable inputs to which `shapes` gives other sizes, as `Variant.resized`."""
+    carried = model.carried_positions if isinstance(model, Interface) else []
+    positions = (n for n in count() if n not in carried)
     return tuple(
         (position, axis)
-        for position, x in enumerate(model.inputs)
+        for x, position in zip(model.inputs, positions, strict=False)
         if (shape := shapes.get(x)) is not None and x in model.resizable and len(shape) == x.rank
         for axis, size in enumerate(shape)
         if size not in (None, x.dims[axis])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from nnkit.graph.interface import NamePair
+from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.support.errors import Fault, Operand, RuleError
 from nnkit.support.text import plain, quote

@@ -6,12 +6,23 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, cast
 
 import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, shapes_differ, unknown_shape
-from nnkit.graph.dtypes import Array, DType, Quantization, stored_bytes, type_name
+from nnkit.graph.dtypes import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Quantization,
+    stored_bytes,
+    type_name,
+)
+from nnkit.graph.sizes.symint import SymInt, is_dynamic, operate, simplest
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Fault, NotSupported, Operand, RuleError
 from nnkit.support.text import listing, quote
@@ -25,7 +36,7 @@ MAX_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
 SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE = "sequence", "optional", "optional of sequence"
 CONTAINERS = (SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE)
 
-_INTEGER = frozenset([int])
+_INTEGER = frozenset([int, SymInt])
 
 
 class Unknown(Exception):
@@ -78,6 +89,28 @@ class Constant:
         return Constant, (self.array, self.key)
 
 
+class SizeConstant(Constant):
+    """A small tensor whose values are expressions of a plan's sizes. Reading its array pins them.
+
+    `numbers` are its elements in order. Those of a float32 are its bits.
+    """
+
+    __slots__ = ("numbers",)
+
+    def __init__(self, numbers: Sequence[int], dtype: DType, shape: Sequence[int]) -> None:
+        super().__init__(partial(_array_of, numbers, dtype, shape))
+        self.numbers = numbers
+
+    @property
+    def key(self) -> str:
+        return Constant(self.array).key
+
+
+def _array_of(numbers: Sequence[int], dtype: DType, shape: Sequence[int]) -> Array:
+    array = np.array([int(number) for number in numbers], INT32 if dtype == FLOAT32 else dtype)
+    return array.view(dtype).reshape(shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Advisory:
     """Marks a declared shape that the file's own runtime does not rely on, and may be stale.
@@ -116,8 +149,23 @@ class Tensor:
     @classmethod
     def of(cls, value: Any, dtype: DType | None = None, name: str = "") -> Tensor:
         """A constant that holds `value`."""
+        is_list = type(value) in (list, tuple)
+        if SymInt in map(type, value if is_list else [value]):
+            numbers, shape = (value, (len(value),)) if is_list else ([value], ())
+            if dtype == FLOAT32 and all(isinstance(number, int) for number in numbers):
+                return cls.of_numbers([operate("to_float", n) for n in numbers], FLOAT32, shape)
+            if dtype is None or dtype == INT64:
+                return cls.of_numbers(numbers, INT64, shape)
         array = np.asarray(value, dtype)
         return cls(name, array.dtype, array.shape, constant=Constant(array))
+
+    @classmethod
+    def of_numbers(cls, numbers: Sequence[int], dtype: DType, shape: Sequence[int]) -> Tensor:
+        """A constant with elements as `SizeConstant` has them, which may depend on sizes."""
+        if not any(map(is_dynamic, numbers)):
+            return cls.of(_array_of(numbers, dtype, shape))
+        constant = SizeConstant([*map(simplest, numbers)], dtype, shape)
+        return cls("", dtype, tuple(shape), constant=constant)
 
     @classmethod
     def sequence(cls, items: Sequence[Tensor], dtype: DType | None) -> Tensor:
@@ -167,7 +215,7 @@ class Tensor:
         return math.prod(self.sizes)
 
     def size_at(self, axis: int) -> int:
-        if type(size := self.dims[axis]) is not int:
+        if not isinstance(size := self.dims[axis], int):
             raise Unknown
         return size
 
@@ -187,8 +235,16 @@ class Tensor:
             raise NotSupported(f"takes a list of over {MAX_LISTED:,} sizes or indices, the limit")
         return [int(value) for value in self.data.ravel().tolist()]
 
+    def numbers(self) -> list[int]:
+        """A constant's elements as `SizeConstant` has them. It pins no size."""
+        if isinstance(self.constant, SizeConstant):
+            return [*map(simplest, self.constant.numbers)]
+        return Tensor.of(self.data.view(INT32)).ints() if self.dtype == FLOAT32 else self.ints()
+
     def values(self) -> list[Dim]:
         """The elements of a small integer tensor, with symbols for those that are not known."""
+        if isinstance(self.constant, SizeConstant) and self.dtype != FLOAT32:
+            return [*self.numbers()]
         if self.constant is not None:
             return [*self.ints()]
         if self.symbols is not None:
@@ -198,7 +254,19 @@ class Tensor:
         return list(unknown_shape(self.size))
 
     @property
+    def has_size_values(self) -> bool:
+        return isinstance(self.constant, SizeConstant)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a constant that depends on no dynamic size, and so can be stored."""
+        if isinstance(self.constant, SizeConstant):
+            return not any(map(is_dynamic, self.constant.numbers))
+        return self.constant is not None
+
+    @property
     def is_static(self) -> bool:
+        """Whether all its sizes are known. While a plan is made, a `SymInt` counts as known."""
         return self.shape is not None and _INTEGER.issuperset(map(type, self.shape))
 
     @property

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from nnkit.graph.dtypes import Array, DType
+from nnkit.graph.sizes.symint import identity_key, is_dynamic, simplest, surely
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,9 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(strides[::-1])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
-    """An array in a buffer."""
+    """An array in a buffer. Its numbers may be dynamic, and its answers hold at any size."""
 
     buffer: Buffer
     dtype: DType
@@ -48,20 +50,30 @@ class View:
     @classmethod
     def allocate(cls, dtype: DType, shape: Sequence[int], contents: Contents | None = None) -> View:
         buffer = Buffer(math.prod(shape) * dtype.itemsize, contents)
-        return cls(buffer, dtype, tuple(shape), dense_strides(shape))
+        return cls(buffer, dtype, tuple(map(simplest, shape)), dense_strides(shape))
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def key(self) -> object:
+        """Views with equal keys are the same array."""
+        numbers = map(identity_key, (*self.shape, *self.strides, self.offset))
+        return self.buffer, self.dtype, *numbers
+
+    @property
+    def is_empty(self) -> bool:
+        return surely(self.size == 0)
+
+    @property
     def byte_offset(self) -> int:
-        return self.offset * self.dtype.itemsize if self.size else 0
+        return 0 if self.is_empty else self.offset * self.dtype.itemsize
 
     @property
     def is_dense(self) -> bool:
-        found = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return not self.size or all(size == 1 or stride == dense for size, stride, dense in found)
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return self.is_empty or all(surely(n == 1) or surely(a == b) for n, a, b in axes)
 
     def transposed(self, order: Sequence[int]) -> View:
         shape, strides = (
@@ -74,10 +86,10 @@ class View:
         order.insert(to % len(order), order.pop(axis))
         return self.transposed(order)
 
-    def sliced(self, axis: int, kept: range) -> View:
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(kept), strides[axis] * (kept.step if len(kept) > 1 else 1)
-        offset = self.offset + (kept.start * self.strides[axis] if kept else 0)
+        shape[axis], strides[axis] = length, strides[axis] * (1 if surely(length <= 1) else step)
+        offset = self.offset + (0 if surely(length == 0) else start * self.strides[axis])
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def at(self, index: int) -> View:
@@ -87,7 +99,7 @@ class View:
 
     def broadcast(self, shape: Sequence[int]) -> View:
         kept = (
-            0 if size == 1 else stride
+            0 if surely(size == 1) else stride
             for size, stride in zip(self.shape, self.strides, strict=True)
         )
         strides = (*[0] * (len(shape) - len(self.shape)), *kept)
@@ -95,18 +107,37 @@ class View:
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """The same elements in another shape, or None if that would take a copy."""
-        if not self.size:
+        if self.is_empty:
             return replace(self, shape=tuple(shape), strides=dense_strides(shape))
         runs = [(size, strides[0]) for size, strides in merged_axes(self.shape, [self.strides])]
+        if len(runs) <= 1:
+            unit = runs[0][1] if runs else 1
+            spaced = tuple(stride * unit for stride in dense_strides(shape))
+            return replace(self, shape=tuple(shape), strides=_unit_last(shape, spaced))
         left, stride, strides = 1, 1, []
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if surely(left == 1) and not surely(size == 1):
+                if not runs:
+                    return None
                 left, stride = runs.pop()
-            if left % size:
+            if (rest := _exact_quotient(left, size)) is None:
                 return None
             strides.append(stride)
-            left, stride = left // size, stride * size
+            left, stride = rest, stride * size
         return replace(self, shape=tuple(shape), strides=tuple(strides[::-1]))
+
+
+def _unit_last(shape: Sequence[int], strides: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides, with 1 for the axes of size 1 at the end, so that those count as contiguous."""
+    ones = sum(1 for _ in takewhile(lambda size: surely(size == 1), reversed(shape)))
+    return (*strides[: len(strides) - ones], *[1] * ones)
+
+
+def _exact_quotient(total: int, size: int) -> int | None:
+    if surely(total == size):
+        return 1
+    quotient = total // size if not is_dynamic(size) or surely(size > 0) else None
+    return quotient if quotient is not None and surely(quotient * size == total) else None
 
 
 Axis = tuple[int, tuple[int, ...]]  # a size, and each view's stride
@@ -116,11 +147,11 @@ def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[
     """The fewest axes that walk several views of one shape in the same order."""
     axes: list[Axis] = []
     for size, own in zip(shape, zip(*strides, strict=True), strict=True):
-        if size == 1:
+        if surely(size == 1):
             continue
         if axes and all(
-            outer == size * inner for outer, inner in zip(axes[-1][1], own, strict=True)
+            surely(outer == size * inner) for outer, inner in zip(axes[-1][1], own, strict=True)
         ):
             size *= axes.pop()[0]
-        axes.append((size, own))
+        axes.append((simplest(size), tuple(map(simplest, own))))
     return axes

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 
 SOURCES = Path(__file__).with_name("source")
 ENTRY = "entry"

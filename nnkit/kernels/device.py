@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array, DType
     from nnkit.graph.model import Node
     from nnkit.kernels.buffer import Contents
+    from nnkit.kernels.kernel import Kernel
     from nnkit.kernels.launch import DeviceTraits, Launch
 
 Memory = TypeVar("Memory")
@@ -20,20 +21,29 @@ Memory = TypeVar("Memory")
 SLACK_BYTES = 320  # after every buffer: kernels may read, but not write, a tile row past the end
 
 
-class Kernel(NamedTuple):
-    """One compiled function, whose text `codegen.source` generates from these fields."""
+# A name and three operands. An operation of `graph/sizes/operations.py` takes three registers, the
+# result first. The others are:
+#   read REGISTER READ           loads one of the plan's `reads`
+#   run STEP                     runs one of the plan's steps
+#   jump_unless REGISTER PLACE   goes on at that instruction if the register holds 0
+#   require REGISTER LOW HIGH    gives up the call if the register is outside that range
+Instruction = tuple[str, int, int, int]
 
-    name: str  # of its function, and of its file in `source/cpu/`; or else `gpu/` and that
-    defines: tuple[tuple[str, str], ...] = ()
-    operands: tuple[tuple[str, str], ...] = ()  # those of `expr`: C type and manner of access
-    expr: str = ""  # the C function that computes its fused expression
 
+class Region(NamedTuple):
+    """A dense array in one of a plan's numbered blocks of memory. The offset is in bytes.
 
-class Region:
-    """A dense array in one of a plan's numbered blocks of memory. The offset is in bytes."""
+    In a plan, the offset and the sizes are registers. `at` gives the region with their values.
+    """
 
-    def __init__(self, block: int, offset: int, shape: tuple[int, ...], dtype: DType) -> None:
-        self.block, self.offset, self.shape, self.dtype = block, offset, shape, dtype
+    block: int
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def at(self, registers: Sequence[int]) -> Region:
+        shape = tuple([registers[size] for size in self.shape])
+        return Region(self.block, registers[self.offset], shape, self.dtype)
 
 
 class LaunchTable:
@@ -43,6 +53,8 @@ class LaunchTable:
     rows       For each launch: its kernel's number, where its arguments start, and its `group`.
     arguments  Those of all the launches, as `Launch.encode` gives them. A buffer is an offset.
     pointers   For each such offset: its position in `arguments`, and the block that it is into.
+    variables  For each argument that is no constant: its position, and its register.
+    in_loop    Those of the variables that change within a call.
     launches   What the table was made from, for profiles. Without them no kernel is recorded.
     """
 
@@ -52,16 +64,42 @@ class LaunchTable:
         rows: Array,
         arguments: Array,
         pointers: Array,
+        variables: Array,
+        in_loop: Array,
         launches: Sequence[Launch] = (),
     ) -> None:
         self.kernels, self.rows, self.arguments, self.pointers = kernels, rows, arguments, pointers
-        self.launches = launches
+        self.variables, self.in_loop, self.launches = variables, in_loop, launches
 
-    def relocate(self, addresses: Sequence[int]) -> Array:
-        """A copy of the arguments, with each block's address added to the offsets into it."""
+    def arguments_at(self, registers: Array) -> Array:
         arguments = self.arguments.copy()
-        arguments[self.pointers[:, 0]] += np.array(addresses, np.int64)[self.pointers[:, 1]]
+        arguments[self.variables[:, 0]] = registers[self.variables[:, 1]]
         return arguments
+
+    def addresses(self, blocks: Sequence[int]) -> Array:
+        """For each argument, the address of the block that it is an offset into, or else 0."""
+        found = np.zeros_like(self.arguments)
+        found[self.pointers[:, 0]] = np.array(blocks, np.int64)[self.pointers[:, 1]]
+        return found
+
+
+class BoundTable:
+    """A table of launches on a device's memory. It needs arguments before it can run."""
+
+    def set_arguments(self, arguments: Array) -> None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
+class BoundControl(Protocol):
+    """A plan's instructions, on a device that runs them itself."""
+
+    def set_registers(self, registers: Array) -> None: ...
+
+    def run(self) -> bool:
+        """Run to the end, or return False at a guard that fails."""
 
 
 class Device(Generic[Memory]):
@@ -142,6 +180,16 @@ class Device(Generic[Memory]):
         """
         raise NotImplementedError
 
-    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
-        """A function that runs the launches in order. The caller keeps `blocks` alive."""
+    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> BoundTable:
+        """Prepare a table to run on these blocks, which the caller keeps alive."""
         raise NotImplementedError
+
+    def bind_control(
+        self,
+        instructions: Sequence[Instruction],
+        tables: Sequence[BoundTable],
+        reads: Sequence[Region],
+        blocks: Sequence[Memory],
+    ) -> BoundControl | None:
+        """Prepare a plan's loops and branches, or return None to leave them to the executor."""
+        return None

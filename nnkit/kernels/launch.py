@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from nnkit.graph.dtypes import INT16, DType
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import larger, smaller, typical
 from nnkit.kernels.buffer import Buffer, View
 from nnkit.kernels.codegen import parameters
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.support.arithmetic import ceil_div
 
 MIN_LANES = 4
@@ -31,18 +32,19 @@ class DeviceTraits:
     def lanes_for(self, count: int) -> int:
         """The vector width for rows of `count`. A wide vector is slower when half empty."""
         lanes = self.lanes
-        while lanes > MIN_LANES and count <= lanes // 2:
+        while lanes > MIN_LANES and typical(count) <= lanes // 2:
             lanes //= 2
         return lanes
 
-    def block(self, items: int, work_per_item: float) -> int:
+    def block(self, items: int, work_per_item: int) -> int:
         """How many items each task should take."""
-        most = self.workers * TASKS_PER_WORKER if self.workers > 1 else 1
-        least = MIN_TASK_WORK * max(math.log2(self.workers), 1)  # more threads meet slower
-        tasks = int(min(max(items * work_per_item // least, 1), most))
-        if tasks > self.workers:  # equal shares, so that each thread meets its own data again
-            tasks -= tasks % self.workers
-        return max(ceil_div(items, tasks), 1)
+        if self.workers == 1:
+            return larger(items, 1)
+        least = int(MIN_TASK_WORK * math.log2(self.workers))  # more threads meet slower
+        tasks = smaller(items * work_per_item // least, self.workers * TASKS_PER_WORKER)
+        # Equal shares, so that each thread meets its own data again.
+        tasks = larger(tasks // self.workers * self.workers, smaller(tasks, self.workers), 1)
+        return larger(ceil_div(items, tasks), 1)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Launch:
     arguments: Mapping[str, Any]  # by parameter: a View, a number or a list of integers
     node: Node  # what it computes
     group: int = 0  # on a GPU, the work-items that share a task; 0 for one, in any grouping
+
+    def __post_init__(self) -> None:
+        missing = [p.name for p in parameters(self.kernel) if p.name not in self.arguments]
+        assert not missing, f"{self.kernel.name} needs {missing}, and got {[*self.arguments]}"
 
     @property
     def views(self) -> list[View]:

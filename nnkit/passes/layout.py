@@ -15,8 +15,9 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
 
-from nnkit.graph.dims import Shape
+from nnkit.graph.dims import Shape, same
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.symint import typical
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.registry import Trait
@@ -78,7 +79,7 @@ class _LayoutWriter(Rewriter):
         """Transpose(old, order), broadcast up to that rank first."""
         if added := len(order) - old.rank:
             x = self.get(old)
-            if all(dim == 1 for dim in old.dims):
+            if all(same(dim, 1) for dim in old.dims):
                 return x
             wide = self.unsqueeze(x, *range(added))
             wide.quant = x.quant and replace(x.quant, axis=x.quant.axis + added * _per_channel(x))
@@ -91,7 +92,7 @@ class _LayoutWriter(Rewriter):
 
     def _transposed(self, x: Tensor, order: Order) -> Tensor:
         """Where only axes of size 1 move, that is a Reshape. Weights move while quantised."""
-        like, long = reordered(x, order), [axis for axis in order if x.dims[axis] != 1]
+        like, long = reordered(x, order), [axis for axis in order if not same(x.dims[axis], 1)]
         if list(order) == sorted(order):
             return x
         if x in self.stored:
@@ -178,7 +179,7 @@ class _LayoutWriter(Rewriter):
         """All operands take the order of the largest, if that one has a pending transpose."""
 
         def weight(x: Tensor) -> tuple[int, bool]:
-            size = math.prod(n if isinstance(n, int) else _DYNAMIC_SIZE for n in x.dims)
+            size = math.prod(typical(n) if isinstance(n, int) else _DYNAMIC_SIZE for n in x.dims)
             return size, x in self.deferred
 
         rank = node.outputs[0].rank
@@ -283,12 +284,14 @@ def _shape(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> boo
 
 def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The runs of axes that a Reshape turns into each other. Axes of size 1 are left out."""
-    sides = [[axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new)]
+    sides = [[axis for axis, dim in enumerate(shape) if not same(dim, 1)] for shape in (old, new)]
     totals = [
         list(accumulate((shape[axis] for axis in axes[:-1]), mul))
         for shape, axes in zip((old, new), sides, strict=True)
     ]
-    cuts = [(i + 1, totals[1].index(n) + 1) for i, n in enumerate(totals[0]) if n in totals[1]]
+    cuts = [
+        (i, j) for i, a in enumerate(totals[0], 1) for j, b in enumerate(totals[1], 1) if same(a, b)
+    ]
     bounds = pairwise([(0, 0), *cuts, (len(sides[0]), len(sides[1]))])
     return [(sides[0][a:c], sides[1][b:d]) for (a, b), (c, d) in bounds]
 
@@ -304,7 +307,7 @@ def _reshape(writer: _LayoutWriter, node: Node, pending: _PendingTranspose) -> b
     is_costly = y.rank > MAX_TRANSPOSED_AXES or (pending.base, pending.order) in writer.performed
     if places != sorted(places) or (is_costly and axes != sorted(axes)):
         return False
-    for axis in (axis for axis, dim in enumerate(y.dims) if dim == 1):
+    for axis in (axis for axis, dim in enumerate(y.dims) if same(dim, 1)):
         axes.insert(axes.index(axis - 1) + 1 if axis else 0, axis)
     target = writer.ints(reshape_target(reordered(y, axes).dims) or ())
     plain = replace(node, op="Reshape", attrs={"allowzero": 0})

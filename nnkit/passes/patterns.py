@@ -131,10 +131,10 @@ class Var(Pattern):
 
 
 class Const(Pattern):
-    """Any constant."""
+    """Any constant that depends on no dynamic size."""
 
     def search(self, x: Tensor, found: Match) -> Iterator[Match]:
-        if x.constant is not None:
+        if x.is_fixed:
             yield found
 
 
@@ -148,7 +148,7 @@ class Number(Pattern):
         self.value, self.tolerance = value, tolerance
 
     def search(self, x: Tensor, found: Match) -> Iterator[Match]:
-        if x.constant is None or x.size != 1 or x.type.kind in "cO":
+        if not x.is_fixed or x.size != 1 or x.type.kind in "cO":
             return
         if self.value is None or math.isclose(x.data.item(), self.value, rel_tol=self.tolerance):
             yield found

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from nnkit.graph.dims import Shape
+from nnkit.graph.dims import Shape, same_shape
 from nnkit.graph.dtypes import Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
@@ -15,6 +15,7 @@ from nnkit.ops.core.decompose import is_foldable
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.traits import is_reshape
 from nnkit.ops.interpreter import evaluate
+from nnkit.passes.fold_sizes import depends_on_sizes, fold_sizes
 from nnkit.passes.patterns import Match, Pattern, match
 from nnkit.support.disk_cache import digest
 
@@ -43,9 +44,9 @@ class Rewriter(Tracer):
     def place(self, node: Node) -> list[Tensor]:
         if all(output.constant is not None for output in node.outputs):
             return node.outputs
-        if is_foldable(node):
-            return fold(node)
-        return self.append(node)
+        if not is_foldable(node):
+            return self.append(node)
+        return (fold_sizes(node) or self.append(node)) if depends_on_sizes(node) else fold(node)
 
     def append(self, node: Node) -> list[Tensor]:
         """Take the node as it is."""
@@ -111,7 +112,7 @@ class Editor(Rewriter):
         return x
 
     def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.sizes == tuple(shape) else self.reshape(x, shape)
+        return x if same_shape(x.sizes, shape) else self.reshape(x, shape)
 
 
 class Folded(Constant):

@@ -55,7 +55,7 @@ def _lines(graph: Graph, numbers: dict[Tensor, int]) -> Iterator[str]:
             return "_"
         if x.constant is None:
             return f"%{numbers.setdefault(x, len(numbers))}"
-        is_small = x.is_static and x.size <= MAX_SHOWN and not x.stays_on_host
+        is_small = x.is_fixed and x.is_static and x.size <= MAX_SHOWN and not x.stays_on_host
         values = f" {x.constant.peek().tolist()}" if is_small else ""
         return f"const {plain(x.type_text)}{values}"
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.graph.dims import same_shape
 from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
@@ -116,7 +117,7 @@ def _into_weights(writer: _Simplifier, node: Node) -> Tensor | None:
 
 def _is_zero(x: Tensor, like: Tensor) -> bool:
     zero = like.quant.zero_point[0] if like.quant else 0
-    return x.constant is not None and bool((x.data == zero).all())
+    return x.is_fixed and bool((x.data == zero).all())
 
 
 def _zeros_added(node: Node) -> tuple[Tensor, list[tuple[int, int]]] | None:
@@ -130,7 +131,7 @@ def _zeros_added(node: Node) -> tuple[Tensor, list[tuple[int, int]]] | None:
     if node.op == "Pad" and node.attrs["mode"] == "constant":
         x, pads = node.operands[:2]
         value, axes = node.input(2), node.input(3)
-        if pads.constant and x.quant == y.quant and _is_zero(value or zero_like(y), y):
+        if pads.is_fixed and x.quant == y.quant and _is_zero(value or zero_like(y), y):
             return x, static_pad_widths(y.rank, pads, axes)
     return None
 
@@ -161,7 +162,7 @@ def _one_reshape(writer: _Simplifier, node: Node) -> Tensor | None:
     first = before.operands[0] if before and is_reshape(before) else x
     if not first.quant == x.quant == y.quant or y.is_container:
         return None
-    if first.shape == y.dims:
+    if same_shape(first.shape, y.dims):
         return first
     if first is x or (target := reshape_target(y.dims)) is None:
         return None
@@ -172,7 +173,12 @@ def _small_power(writer: _Simplifier, node: Node) -> Tensor | None:
     x, exponent = node.operands
     if x.quant:
         return None
-    if exponent.size != 1 or exponent.data.item() not in (2, 3) or node.outputs[0].shape != x.shape:
+    if (
+        not exponent.is_fixed
+        or exponent.size != 1
+        or exponent.data.item() not in (2, 3)
+        or node.outputs[0].shape != x.shape
+    ):
         return None
     square = writer.op("Mul", x, x)
     return square if exponent.data.item() == 2 else writer.op("Mul", square, x)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.graph.dtypes import normalize_bools
+from nnkit.runtime.arena import Arena
 from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.cache.weight_store import WeightStore
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from nnkit.graph.interface import Variant
     from nnkit.graph.model import Graph, Model, Node
     from nnkit.kernels.device import Device
-    from nnkit.runtime.planner import InterpretedProgram
-    from nnkit.runtime.weights import DeviceWeights
+    from nnkit.runtime.planner import InterpretedProgram, Resources
 
 MAX_KNOWN_FORMS = 256
 
@@ -45,6 +45,10 @@ class EntryPoint:
         self._names = list(dict.fromkeys(x.name for x in interface.inputs))
         # The shapes and types that `bind_inputs` takes as they are, each with its bools' positions.
         self._fitting: dict[object, list[int]] = {}
+        self._fixed_axes = [
+            [(axis, size) for axis, size in enumerate(x.shape or ()) if isinstance(size, int)]
+            for x in interface.inputs
+        ]
 
     def overridden_by(self, inputs: Any) -> list[str]:
         """The names of the inputs whose defaults a call replaces."""
@@ -68,14 +72,35 @@ class EntryPoint:
                     for position in bools:
                         given[position] = normalize_bools(given[position])
                 return given  # type: ignore[no-any-return]
+            if self._fit_as_they_are(forms):
+                return given  # type: ignore[no-any-return]
         if self.overridden_by(inputs):
             return None
         values = bind_inputs(self.record.interface, inputs, shapes, padding)
         if all(forms) and [*map(id, values)] == [*map(id, given)]:
-            if len(self._fitting) >= MAX_KNOWN_FORMS:
-                self._fitting.clear()
-            self._fitting[forms] = [i for i, x in enumerate(given) if x.dtype.kind == "b"]
+            self._remember(forms, [i for i, x in enumerate(given) if x.dtype.kind == "b"])
         return values
+
+    def _fit_as_they_are(self, forms: Sequence[Any]) -> bool:
+        """A quick test for arrays of sizes that are new. Bools and strings need a closer look."""
+        inputs = self.record.interface.inputs
+        if len(forms) != len(inputs) or not all(forms):
+            return False
+        for (shape, dtype), x, axes in zip(forms, inputs, self._fixed_axes, strict=True):
+            if x.dtype is None or dtype != x.dtype or dtype.kind in "bO" or x.kind != "tensor":
+                return False
+            if x.shape is not None and len(shape) != len(x.shape):
+                return False
+            for axis, size in axes:
+                if shape[axis] != size:
+                    return False
+        self._remember(tuple(forms), [])
+        return True
+
+    def _remember(self, forms: object, bools: list[int]) -> None:
+        if len(self._fitting) >= MAX_KNOWN_FORMS:
+            self._fitting.clear()
+        self._fitting[forms] = bools
 
 
 class Engine:
@@ -101,8 +126,8 @@ class Engine:
         self._setting = _setting()
         self._models: dict[Variant, Model] = {}
         self._plan_store: PlanStore | None = None
-        self._weights: DeviceWeights | None = None
-        self._device: Device[Any] | None = None
+        self._arena: Arena | None = None  # None where there is no device
+        self._resources: Resources | None = None
         self._is_open = False
 
     def model(self, variant: Variant) -> Model:
@@ -135,7 +160,7 @@ class Engine:
             from nnkit.runtime.runnable import lower_for_running
 
             record, graph = lower_for_running(
-                self._source.model(), self.model(variant), self._lenient
+                self._source.model(), self.model(variant), self._lenient, variant.carry
             )
         self._source.add_files(read)
         record.notes = [*self._source.notes, *notes]
@@ -147,39 +172,45 @@ class Engine:
             self._open_device()
         if self._plan_store and entry.graph is None:
             name = self._name(entry.variant)
-            entry.program = Program(entry.record.static, name, self._plan_store)
+            entry.program = Program(entry.record.roles, name, self._plan_store)
         else:
             self.complete(entry)
 
     def _open_device(self) -> None:
         with preparing():
-            self._device = device = open_device(*self._choice)
+            device = open_device(*self._choice)
         self.device_name = device.name if device else processor_name()
         self.threads = device.threads if device else 1
-        if device and (model_cache := self._source.model_cache):
+        self._arena = Arena(device) if device else None
+        if self._arena and (model_cache := self._source.model_cache):
             self._weight_store = WeightStore(model_cache)
-            self._plan_store = PlanStore(model_cache, self._weight_store, device)
+            self._plan_store = PlanStore(model_cache, self._weight_store, self._arena)
         self._is_open = True
 
     def complete(self, entry: EntryPoint) -> None:
         """Give an entry a program that serves any call. This loads the model and the compiler."""
         with preparing():
             from nnkit.runtime.planner import CompiledProgram, InterpretedProgram
-            from nnkit.runtime.weights import DeviceWeights
 
             graph = entry.graph = entry.graph or self._validate(entry.variant)[1]
-            if self._device is None:
+            if self._arena is None:
                 entry.program = InterpretedProgram(graph, self._lenient)
                 return
-            self._weights = self._weights or DeviceWeights(
-                self._device, self._weight_store, self._setting, self._source.release_pages
+            self._resources = self._resources or self._make_resources(self._arena)
+            name, states = self._name(entry.variant), len(entry.record.roles.states)
+            shapes = [x.shape for x in graph.inputs]
+            entry.program = CompiledProgram(
+                graph, self._resources, self._lenient, name, shapes, states
             )
-            on_fallback = partial(
-                _add_fallbacks, self.fallbacks, self._device, self._allows_fallback
-            )
-            shared = on_fallback, self._weights, self._plan_store
-            name = self._name(entry.variant)
-            entry.program = CompiledProgram(graph, self._device, self._lenient, *shared, name)
+
+    def _make_resources(self, arena: Arena) -> Resources:
+        from nnkit.runtime.planner import Resources
+        from nnkit.runtime.weights import DeviceWeights
+
+        device, release = arena.device, self._source.release_pages
+        weights = DeviceWeights(device, self._weight_store, self._setting, release)
+        on_fallback = partial(_add_fallbacks, self.fallbacks, device, self._allows_fallback)
+        return Resources(arena, weights, self._plan_store, on_fallback)
 
 
 def _add_fallbacks(kinds: list[str], device: Device[Any], allowed: bool, nodes: list[Node]) -> None:

@@ -2,84 +2,212 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.compiler.plan import FAULT_WORDS, HostCall, Plan
-from nnkit.kernels.device import Device, Region
+from nnkit.kernels.device import BoundControl, BoundTable, LaunchTable, Region
+from nnkit.support.host import require_memory
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
+    from nnkit.runtime.arena import Arena
+    from nnkit.runtime.state import State
 
 
 class CacheMiss(Exception):
     """The call needs more than the cache holds: a new plan, or the words for a fault."""
 
 
+class GuardFailed(Exception):
+    """A loop has met values that its plan is not valid for. No result of the call counts."""
+
+
 class Executor:
     """A plan with its memory on a device, whose kernels must have been built.
 
-    It keeps only what running needs, so that folded weights are freed once they are packed.
+    `resize` readies it for a call's sizes, and `run` may then be called any number of times.
     """
 
-    def __init__(self, plan: Plan, device: Device[Any], constants: Sequence[Any]) -> None:
-        self._blocks = blocks = [*device.allocate_arena(plan.slots), *constants]
-        faults = [plan.faults] if plan.faults else []  # read last, with whatever else is read
-        zeros = np.zeros(plan.faults.shape if plan.faults else 0, np.int64)
-        self._no_faults = zeros.tobytes()
+    def __init__(self, plan: Plan, arena: Arena, constants: Sequence[Any]) -> None:
+        self.plan, self._arena, self._device = plan, arena, arena.device
+        self._no_faults = bytes(8 * plan.fault_words)
+        self._faults = Region(len(plan.slots), 0, (plan.fault_words,), np.dtype(np.int64))
+        self._fault_block = (
+            self._device.allocate(len(self._no_faults)) if plan.fault_words else None
+        )
         self._needs_clearing = False
-        if plan.faults:
-            self._clear_faults = partial(device.writer(plan.faults, blocks), zeros)
-        self._raise_fault = partial(_raise_first_fault, plan.explain)
+        self._constants = constants
+        self._registers: list[int] = []
+        self._layouts: list[tuple[int, tuple[int, ...], tuple[int, ...], tuple[int, ...], int]] = []
+        self._fixed_outputs = [(n, y) for n, y in enumerate(plan.outputs) if type(y) is not Region]
+        self.unbind()
 
-        self._inputs = [(position, device.writer(x, blocks)) for position, x in plan.inputs]
-        self._steps: list[Callable[[], None]] = []
-        for step in plan.steps:
-            if isinstance(step, HostCall):
-                read = device.reader([*step.inputs, *faults], blocks)
-                writers = [partial(device.write, blocks[y.block]) for y in step.outputs]
-                self._steps.append(partial(_call_host, step, read, self._raise_fault, writers))
-            else:
-                self._steps.append(device.bind(step, blocks))
-        computed = [y for y in plan.outputs if isinstance(y, Region)]
-        self._read_outputs = device.reader([*computed, *faults], blocks)
-        self._constant_outputs = [
-            (position, y) for position, y in enumerate(plan.outputs) if not isinstance(y, Region)
-        ]
+    def unbind(self) -> None:
+        """Let go of the arena's memory. The next run takes it anew."""
+        self._blocks: list[Any] = []
+        self._state_blocks: list[Any] = [None] * len(self.plan.states)
+        self._tables: dict[LaunchTable, BoundTable] = {}
+        self._control: BoundControl | None = None
+        self._steps: list[Callable[[], object]] | None = None  # None until they fit the sizes
+        self._inputs: list[tuple[int, Callable[[Array], None]]] = []
+        self._read_outputs: Callable[[], Any] = list
 
-    def run(self, values: Sequence[Any]) -> list[Array]:
-        """The plan's outputs, as new arrays."""
+    def resize(self, sizes: Sequence[int]) -> bool:
+        """Take on a call's sizes, unless the plan is not valid for them."""
+        if (registers := self.plan.formulas.evaluate(sizes)) is None:
+            return False
+        require_memory(registers[self.plan.peak_bytes], "running the model at these sizes")
+        try:
+            self._register_array = np.array(registers, np.int64)
+        except OverflowError:
+            return False
+        self._registers, self._steps = registers, None
+        self._layouts = []
+        for position, *places in self.plan.states:
+            before, after, shape = (tuple([registers[n] for n in x]) for x in places)
+            elements = max(math.prod(before), math.prod(after))
+            self._layouts.append((position, before, after, shape, elements))
+        return True
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """The plan's outputs, as new arrays. A state's is None, and waits for `commit`."""
+        if self._layouts:
+            self._place_states(values)
+        if (steps := self._steps) is None:
+            steps = self._bind()
         if self._no_faults:  # the plan has bounds checks, whose words only a failed call leaves set
             if self._needs_clearing:
-                self._clear_faults()
+                self._device.write(self._fault_block, np.zeros(self._faults.shape, np.int64))
             self._needs_clearing = True
         for position, write in self._inputs:
             write(values[position])
-        for step in self._steps:
+        for step in steps:
             step()
         outputs = [*self._read_outputs()]
         if self._no_faults:
             if (words := outputs.pop()).tobytes() != self._no_faults:
-                self._raise_fault(words)
+                _raise_first_fault(self.plan, words)
             self._needs_clearing = False
-        for position, value in self._constant_outputs:
-            outputs.insert(position, value.copy())
+        for position, value in self._fixed_outputs:
+            outputs.insert(position, None if value is None else value.copy())  # type: ignore[union-attr]
         return outputs
 
+    def commit(self, values: Sequence[Any]) -> None:
+        """Give the states among these values what the last run has computed for them."""
+        if self.plan.commit:
+            self._tables[self.plan.commit].run()
+        for position, _, after, shape, _ in self._layouts:
+            values[position].advance(after, shape)
 
-def _raise_first_fault(explain: list[Callable[[int, int], Exception]] | None, words: Array) -> None:
+    def _place_states(self, values: Sequence[Any]) -> None:
+        for number, (position, layout, _, _, elements) in enumerate(self._layouts):
+            state: State = values[position]
+            if state.layout != layout or state.room < elements * state.dtype.itemsize:
+                state.move_to(self._device, layout, elements * state.dtype.itemsize)
+            if state.memory is not self._state_blocks[number]:
+                self._state_blocks[number], self._blocks, self._steps = state.memory, [], None
+
+    def _bind(self) -> list[Callable[[], object]]:
+        """Find memory for the present sizes, and give every launch its arguments."""
+        plan, device, registers = self.plan, self._device, self._registers
+        states = self._state_blocks
+        slots = self._arena.reserve([registers[size] for size in plan.slots], self)
+        if not self._blocks:
+            self._state_blocks = states
+            blocks = [*slots, self._fault_block, *states, *self._constants]
+            self._tables = {table: device.bind(table, blocks) for table in plan.tables}
+            self._control = None
+            if plan.control and not plan.host_nodes:
+                tables = list(self._tables.values())
+                self._control = device.bind_control(plan.control, tables, plan.reads, blocks)
+            self._blocks = blocks
+        for table, bound in self._tables.items():
+            bound.set_arguments(table.arguments_at(self._register_array))
+        self._inputs = [(n, device.writer(x.at(registers), self._blocks)) for n, x in plan.inputs]
+        regions = [y.at(registers) for y in plan.outputs if type(y) is Region]
+        self._read_outputs = self._reader(regions)
+        if plan.control:
+            self._steps = [self._with_control()]
+        else:
+            self._steps = [self._step(step, registers) for step in plan.steps]
+        return self._steps
+
+    def _reader(self, regions: list[Region]) -> Callable[[], Any]:
+        """A function that reads the regions, and then the fault words if there are any."""
+        faults = [self._faults] if self._no_faults else []
+        return self._device.reader([*regions, *faults], self._blocks)
+
+    def _step(self, step: LaunchTable | HostCall, registers: Sequence[int]) -> Callable[[], None]:
+        if isinstance(step, LaunchTable):
+            return self._tables[step].run
+        read = self._reader([x.at(registers) for x in step.inputs])
+        writers = [partial(self._device.write, self._blocks[y.block]) for y in step.outputs]
+        return partial(_call_host, step, read, partial(_raise_first_fault, self.plan), writers)
+
+    def _with_control(self) -> Callable[[], None]:
+        """A function that runs a plan with loops or branches, in the quickest way at hand."""
+        if self._control is None:
+            return self._unrolled() or partial(_require, self._interpret)
+        self._control.set_registers(self._register_array)
+        if not any(table.launches for table in self._tables):
+            return partial(_require, self._control.run)
+        from nnkit.graph.timeline import RECORDING
+
+        native = self._control.run
+        return lambda: _require(native if RECORDING.get() is None else self._interpret)
+
+    def _unrolled(self) -> Callable[[], None] | None:
+        from nnkit.runtime.control import unroll
+
+        if self.plan.host_nodes:
+            return None
+        tables = self.plan.tables
+        arguments = [table.arguments_at(self._register_array) for table in tables]
+        if (table := unroll(self.plan.control, list(self._registers), tables, arguments)) is None:
+            return None
+        bound = self._device.bind(table, self._blocks)
+        bound.set_arguments(table.arguments)
+        return bound.run
+
+    def _interpret(self) -> bool:
+        from nnkit.runtime.control import arguments_in_loop, interpret
+
+        plan, registers = self.plan, list(self._registers)
+
+        def run(number: int) -> None:
+            step = plan.steps[number]
+            if isinstance(step, LaunchTable) and len(step.in_loop):
+                arguments = step.arguments_at(self._register_array)
+                self._tables[step].set_arguments(arguments_in_loop(step, arguments, registers))
+            self._step(step, registers)()
+
+        def read(number: int) -> int:
+            (value,) = self._device.reader([plan.reads[number].at(registers)], self._blocks)()
+            return int(value)
+
+        return interpret(plan.control, registers, run, read)
+
+
+def _require(run: Callable[[], bool]) -> None:
+    if not run():
+        raise GuardFailed
+
+
+def _raise_first_fault(plan: Plan, words: Array) -> None:
     """Raise the error of the first bounds check that has failed, if any has."""
     for number, (failed, index, size) in enumerate(words.reshape(-1, FAULT_WORDS).tolist()):
         if failed:
-            raise explain[number](index, size) if explain else CacheMiss
+            raise plan.explain[number](index, size) if plan.explain else CacheMiss
 
 
 def _call_host(
     call: HostCall,
-    read: Callable[[], Iterable[Array]],
+    read: Callable[[], Any],
     raise_fault: Callable[[Array], None],
     writers: Sequence[Callable[[Array], None]],
 ) -> None:

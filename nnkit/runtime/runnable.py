@@ -1,5 +1,6 @@
 """Validate a loaded model for a session, and find what the session must know of it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.graph.dtypes import Array
@@ -7,17 +8,21 @@ from nnkit.graph.interface import Interface
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.variable import initial_value
-from nnkit.passes.specialize import static_inputs
 from nnkit.runtime.cache.interface_store import ModelRecord
+from nnkit.runtime.carry import carried_pairs, first_sizes
 from nnkit.runtime.inputs import optional_inputs
+from nnkit.runtime.planner import input_roles
 from nnkit.support.errors import NotSupported, Unsupported
 from nnkit.validation.validate import check
 
 
-def lower_for_running(file: Model, model: Model, lenient: bool) -> tuple[ModelRecord, Graph]:
+def lower_for_running(
+    file: Model, model: Model, lenient: bool, carry: Sequence[tuple[str, str]] = ()
+) -> tuple[ModelRecord, Graph]:
     """Validate and lower `model`, which is `file` with the signature to run as its main graph.
 
-    The lowered graph that is returned gives its variables' new values after its outputs.
+    The lowered graph that is returned takes its variables, and then the carried inputs, after its
+    other inputs. It gives their next values after its other outputs.
     """
     checked = check(model, lenient=lenient)
     checked.require_runnable()
@@ -28,7 +33,22 @@ def lower_for_running(file: Model, model: Model, lenient: bool) -> tuple[ModelRe
     graph = replace(graph, outputs=[*graph.outputs, *graph.state.values()], state={})
     interface = Interface.of(model)
     interface.optional = optional_inputs(graph)
-    return ModelRecord(interface, variables, static_inputs(graph), []), graph
+    if pairs := carried_pairs(file, model, carry):
+        interface.carried = first_sizes(graph, model, pairs)
+        interface.leave_out_carried(pairs)
+        graph = _with_carried_last(graph, model, pairs)
+    roles = input_roles(graph, len(variables) + len(pairs))
+    return ModelRecord(interface, variables, roles, []), graph
+
+
+def _with_carried_last(graph: Graph, model: Model, pairs: dict[Tensor, Tensor]) -> Graph:
+    inputs = [graph.inputs[model.inputs.index(x)] for x in pairs]
+    fed = {n for n, y in enumerate(model.outputs) if y in pairs.values()}
+    outputs = [y for n, y in enumerate(graph.outputs) if n not in fed]
+    outputs += [graph.outputs[model.outputs.index(y)] for y in pairs.values()]
+    return replace(
+        graph, inputs=[*(x for x in graph.inputs if x not in inputs), *inputs], outputs=outputs
+    )
 
 
 def _first_value(variable: Tensor) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nnkit.graph.interface import Variant, note_idle_signature_names, resized_axes
+from nnkit.graph.interface import Variant, carry_pairs, note_idle_signature_names, resized_axes
 from nnkit.kernels.names import COMPILED_BACKENDS
 from nnkit.runtime.engine import Engine, EntryPoint
 from nnkit.runtime.executor import CacheMiss
@@ -13,6 +13,7 @@ from nnkit.runtime.inputs import in_order, is_raw
 from nnkit.runtime.model_source import ModelSource, source_from_pickle
 from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.outputs import deliver
+from nnkit.runtime.session_state import SessionState, split_carried
 from nnkit.support.errors import Unsupported
 from nnkit.support.fork_safety import ForkSafeLock
 from nnkit.support.log import note_no_effect
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Model
 
     Sizes = Sequence[int | None]  # None: as the array or the model has it
+
+_NO_VALUES: dict[Any, Any] = {}
 
 
 class Session:
@@ -38,8 +41,10 @@ class Session:
     signature_names
               Give the inputs and outputs of `model` the signature's names, and return the outputs
               in the signature's order. A call takes either name in any case.
+    carry     Outputs, each with the input that it feeds at the next call. A `*` in both names
+              stands for the same text. Calls then neither need those inputs nor give those outputs.
 
-    The first call with new input sizes makes a plan for them, and so takes longer. For a
+    The first call makes a plan, which serves other input sizes too, and so takes longer. For a
     model that is given by its path, the disk cache keeps the plans. Calls from several threads take
     turns. A session can be pickled, with its state.
     """
@@ -55,10 +60,11 @@ class Session:
         lenient: bool = False,
         signature: str | None = None,
         signature_names: bool = False,
+        carry: Mapping[str, str] | Iterable[str] | None = None,
     ) -> None:
         check_choice(backend, device, threads)
         note_idle_choices([backend], threads, fallback)
-        self.backend, self.signature = backend, signature
+        self.backend, self.signature, pairs = backend, signature, carry_pairs(carry)
         self._options = {
             "device": device,
             "threads": threads,
@@ -66,10 +72,13 @@ class Session:
             "lenient": lenient,
             "signature": signature,
             "signature_names": signature_names,
+            "carry": dict(pairs)
+            if isinstance(carry, Mapping)
+            else ["=".join(pair) for pair in pairs],
         }
         self.source = ModelSource(model, cached=backend in COMPILED_BACKENDS)
         self._engine = Engine(self.source, backend, device, threads, fallback, lenient)
-        self._entry = self._engine.entry(Variant(signature, bool(signature_names)))
+        self._entry = self._engine.entry(Variant(signature, bool(signature_names), carry=pairs))
         self._engine.open(self._entry)
         self.interface = self._entry.record.interface
         self.device_name, self.threads = self._engine.device_name, self._engine.threads
@@ -78,7 +87,7 @@ class Session:
         self._entries = {self._entry.variant: self._entry}
         self._signatures: dict[str, EntryPoint] = {}
         self._has_noted_padding = False
-        self._state: dict[str, Array] = {}  # of the variables that calls have set
+        self._state = SessionState({})
         self._calls = ForkSafeLock()
 
     @property
@@ -94,7 +103,7 @@ class Session:
     def reset(self) -> None:
         """Return a stateful model to its start. It does nothing to others."""
         with self._calls.lock:
-            self._state = {}
+            self._state.clear()
 
     def run(
         self,
@@ -108,7 +117,8 @@ class Session:
         """The outputs, in the model's order. They belong to the caller.
 
         inputs     Arrays or raw bytes, in the model's order or by name. None omits an optional one.
-                   An ONNX input that has a default can be given by name only.
+                   An ONNX input that has a default can be given by name only. A carried input
+                   that is given takes the place of what the last call left.
         shapes     For inputs given as raw bytes, where the model does not fix their shape. In a
                    lenient session, they also resize a Circle or TFLite input of fixed shape.
         out        Buffers to write the outputs into. The results are then views of them.
@@ -120,13 +130,21 @@ class Session:
             entry = self._entry_with_shapes(entry, shapes)
         if padding and not (out or self._has_noted_padding):
             self._note_idle_padding(inputs)
+        carried = _NO_VALUES
+        if entry.record.interface.carried:
+            inputs, carried = split_carried(entry.record.interface, inputs, shapes, padding)
         while (values := entry.bind(inputs, shapes, padding)) is None:
+            before = entry.record.interface.carried
             entry = self._entry_for(entry.variant.extend(overridden=entry.overridden_by(inputs)))
-        interface, variables = entry.record.interface, entry.record.variables
+            pairs = zip(before, entry.record.interface.carried, strict=True)
+            carried = {new: carried[old] for old, new in pairs if old in carried}
+        record = entry.record
+        interface, count = record.interface, len(record.roles.states)
         buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
         with self._calls.lock:
-            if variables:
-                values = [*values, *map(self._state.get, variables, variables.values())]
+            if count:
+                states = self._state.for_call(record, values, carried)
+                values = [*values, *states]
             try:
                 try:
                     outputs = entry.program.run(values)
@@ -136,12 +154,13 @@ class Session:
             except MemoryError:
                 message = "there is not enough memory to run the model"
                 raise Unsupported.of("memory", message) from None
-            if variables:
-                outputs, state = outputs[: -len(variables)], outputs[-len(variables) :]
+            if count:
+                outputs, updates = outputs[:-count], outputs[-count:]
             if buffers:
                 outputs = deliver(interface.outputs, outputs, buffers, padding)
-            if variables:  # in one step, so that a fork or a pickle sees all of it or none
-                self._state = self._state | dict(zip(variables, state, strict=True))
+            if count:
+                entry.program.commit(values)
+                self._state.advance(record, states, updates)
         return outputs
 
     def _entry_for(self, variant: Variant) -> EntryPoint:
@@ -155,7 +174,9 @@ class Session:
     def _entry_of_signature(self, key: str) -> EntryPoint:
         entry = self._signatures.get(key)
         if entry is None:
-            entry = self._entry_for(Variant(key, self._entry.variant.signature_names))
+            entry = self._entry_for(
+                self._entry.variant._replace(signature=key, overridden=(), resized=())
+            )
             self._signatures[key] = entry
         return entry
 
@@ -175,9 +196,9 @@ class Session:
     def view(
         self, overridden: Iterable[str] = (), resized: Iterable[tuple[int, int]] = ()
     ) -> Session:
-        """A session of a further variant of the model, for the commands. It shares the device.
+        """A session of a further variant of the model, for the commands. It shares the state.
 
-        Its `interface` and `model` are the variant's, and its state is its own from here on.
+        Its `interface` and `model` are the variant's.
         """
         view = object.__new__(Session)
         vars(view).update(vars(self))
@@ -186,9 +207,11 @@ class Session:
         return view
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.source.for_pickle(), self.backend, self._options, self._state
+        with self._calls.lock:
+            state = self._state.arrays()
+        return self.source.for_pickle(), self.backend, self._options, state
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         source, backend, options, state = pickled
         Session.__init__(self, source_from_pickle(source), backend, **options)
-        self._state = state
+        self._state = SessionState(state)

@@ -7,11 +7,13 @@ from nnkit.compiler.passes.compiled_forms import use_compiled_forms
 from nnkit.compiler.schedule.schedule import has_kernel
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import is_bookkeeping
 from nnkit.passes.shape_inference import Inference
-from nnkit.passes.specialize import specialize, static_operands
+from nnkit.passes.specialize import specialize
+from nnkit.passes.specializer import Setting, static_operands
 from nnkit.support.errors import Error, Unsupported
 from nnkit.validation.default_sizes import working_sizes
 
@@ -100,7 +102,8 @@ def _leaves_work_to_numpy(node: Node, sized: Inference) -> bool:
         if all(x.is_static for x in inputs) and all(
             sized.of(x).constant for x in static_operands(node)
         ):
-            planned = specialize(graph, [replace(x) for x in inputs], has_kernel, lenient=True)
+            setting = Setting(has_kernel, ShapeEnv(), plans_control=True)
+            planned = specialize(graph, [replace(x) for x in inputs], setting, lenient=True)
             on_host = any(not is_bookkeeping(step) for step in planned.host.nodes)
             return on_host or not all(map(has_kernel, planned.ready.nodes))
         if node.op != "Identity" and any(x.stays_on_host for x in inputs):

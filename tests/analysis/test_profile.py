@@ -95,7 +95,8 @@ def test_a_loops_body_and_operators_on_the_host(saved, backend):
         z = Unique(y)
     }""")
     rows = {row["op"]: row for row in profiled(saved(case), "--backend", backend)["operators"]}
-    assert "Loop" not in rows and rows["Unique"]["kernels"] == ["numpy"]
+    assert rows["Unique"]["kernels"] == ["numpy"]
+    assert "Loop" not in rows if backend == "ref" else rows["Loop"]["flops"] == 0  # it only copies
     assert rows["MatMul"]["flops"] == 5 * 2 * 4**3 and rows["MatMul"]["graph"] != "main"
 
 

@@ -129,6 +129,9 @@ CASES = {
         "Col2Im", data(2, 12, 9), const([4, 5]), const([2, 3]), pads=[0, 1, 0, 2], strides=[1, 2]
     ),
     "DFT along the first signal axis": onnx_op("DFT", data(2, 5, 3, 2), opset=17),
+    "DFT of no samples": in_numpy("DFT", data(3, 0, 2), const(4), inverse=1, onesided=1).gives(
+        np.zeros((3, 4, 1), "float32")
+    ),
     "DFT of a long signal": in_numpy("DFT", data(1, 2048, 1), onesided=1),
     "STFT": onnx_op("STFT", data(2, 40, 1), const(7), data(12)),
     "STFT of both sides": onnx_op("STFT", data(1, 21, 1), const(4), None, const(9), onesided=0),

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from helpers.models.onnx_nets import onnx_op
 import nnkit
 from nnkit.compiler.schedule.gpu import matmul, scheduler
 from nnkit.graph.dtypes import FLOAT32
+from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW, source
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl.device import OpenClDevice
 
@@ -63,8 +65,10 @@ def test_an_index_out_of_range_is_reported_whole(forced, index):
 
 @pytest.mark.parametrize(("size", "is_narrow"), [(2**27, True), (2**31, False)])
 def test_indices_are_32_bits_where_sizes_allow(size, is_narrow):
-    s = scheduler.GpuScheduler(LARGE_GPU, {})
-    s.launch(Kernel("gpu/elementwise"), 1, {"y": View.allocate(FLOAT32, [size]).at(0)})
+    s = scheduler.GpuScheduler(LARGE_GPU, {}, ShapeEnv())
+    sizes = dict.fromkeys(("size", "rows", "columns", "apart"), 1)
+    arguments = {"y": View.allocate(FLOAT32, [size]).at(0), "layout": [], **sizes}
+    s.launch(Kernel("gpu/elementwise"), 1, arguments)
     assert (NARROW in s.result.steps[0].kernel.defines) == is_narrow
 
 
@@ -83,7 +87,7 @@ def test_the_kernels_are_standard_opencl_c(forced, monkeypatch, tmp_path):
 
     def bind(self, table, blocks):
         kernels.update({kernel.name: kernel for kernel in table.kernels})
-        return lambda: None
+        return Mock()
 
     monkeypatch.setattr(OpenClDevice, "bind", bind)
     for case in SAMPLES.values():

@@ -5,26 +5,22 @@ from itertools import pairwise
 
 import cases
 import pytest
+from helpers import launches
 from helpers.case import Const, const, data
 from helpers.cli import DIGITS
 from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
 from nnkit.compiler.memory import assign_slots
-from nnkit.compiler.pipeline import optimize
 from nnkit.graph.dims import exact_quotient, symbol
 from nnkit.kernels.buffer import Buffer
 from nnkit.kernels.cpu.device import CpuDevice
-from nnkit.kernels.launch import DeviceTraits
 from nnkit.validation.validate import check
 
 
 def optimized(case):
     """Each node's operator, with a fused node's joined by +."""
-    graph = check(case.load()).graph
-    nodes = optimize(graph, [x.retyped() for x in graph.inputs], DeviceTraits(8, 16, 2), False)[
-        1
-    ].nodes
+    nodes = launches.optimized(case).nodes
     return [
         "+".join(n.op for n in (node.attrs["body"].nodes if node.op == "Fused" else [node]))
         for node in nodes

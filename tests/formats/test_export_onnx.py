@@ -1,6 +1,7 @@
 """What nnkit writes as ONNX passes onnx's checker, and onnxruntime gives the source's results."""
 
 import logging
+import re
 from collections import Counter
 
 import cases
@@ -37,6 +38,7 @@ COMPLEX = [
 ]
 UNDEFINED = ("quantized: DIV by zero, and of small values",)
 NO_STEPS = ("control: Scan, no steps",)  # onnxruntime cannot run the source either
+NO_ONNX_FORM = "DynamicQuantizeLSTM|GroupQueryAttention, not causal"
 MODULES = {name: draw.__module__.split(".")[-1] for name, draw in FAMILIES.items()}
 
 
@@ -83,6 +85,14 @@ def families(*prefixes):
 @pytest.mark.parametrize("name", [name for name in CIRCLE if name not in (*COMPLEX, *UNDEFINED)])
 def test_circle_case(name):
     assert_converts(TABLE[name])
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in TABLE if n.startswith("microsoft") and not re.search(NO_ONNX_FORM, n)]
+)
+def test_microsoft_case(name):
+    nodes = onnx.load_from_string(assert_converts(TABLE[name])).graph.node
+    assert {node.domain for node in nodes} <= {""}
 
 
 @pytest.mark.parametrize("family", families("circle", "quantized"))

@@ -10,6 +10,7 @@ import onnx
 
 from graphs import random_graph
 from graphs.judge import check
+from nnkit.runtime import planner
 
 
 def main():
@@ -22,6 +23,7 @@ def main():
     parser.add_argument("--show", action="store_true", help="print each graph")
     options = parser.parse_args()
     logging.getLogger("nnkit").setLevel(logging.ERROR)
+    planner.PINS_AFTER_A_BUG = False
     outcomes = Counter()
     for seed in range(options.first, options.first + options.count):
         graph = random_graph(seed)

@@ -23,7 +23,7 @@ from nnkit.kernels import launch
 from nnkit.kernels.codegen import source
 from nnkit.kernels.cpu.cc import _FLAGS
 from nnkit.kernels.cpu.device import vector_target
-from nnkit.kernels.device import SLACK_BYTES, Device
+from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device
 from nnkit.runtime import open_device
 
 BUILT = ROOT / ".pytest_cache/arm"
@@ -117,14 +117,24 @@ class ArmDevice(Device):
         return []
 
     def bind(self, table, blocks):
-        arguments = table.relocate([block.address for block in blocks])
-        first = self._holding(arguments).address
+        return ArmTable(self, table, table.addresses([x.address if x else 0 for x in blocks]))
+
+
+class ArmTable(BoundTable):
+    def __init__(self, device, table, addresses):
+        self._device, self._table, self._addresses = device, table, addresses
+
+    def set_arguments(self, arguments):
+        device, table = self._device, self._table
+        first = device._holding(arguments + self._addresses).address
         rows = [
-            (self.entries[table.kernels[kernel]], first + 8 * start, arguments[start])
+            (device.entries[table.kernels[kernel]], first + 8 * start, arguments[start])
             for kernel, start, _ in table.rows
         ]
-        steps = self._holding(np.array(rows, np.int64))
-        return lambda: self._ask(Request.RUN, steps.address, len(rows))
+        self._steps = device._holding(np.array(rows, np.int64))
+
+    def run(self):
+        self._device._ask(Request.RUN, self._steps.address, len(self._table.rows))
 
 
 @contextmanager

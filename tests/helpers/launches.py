@@ -2,15 +2,17 @@
 
 from nnkit.compiler.pipeline import optimize
 from nnkit.compiler.schedule.schedule import schedule
+from nnkit.compiler.schedule.steps import HostStep
+from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.validation.validate import check
 
 AVX2 = DeviceTraits(8, 16, 2)
 
 
-def optimized(case, target=AVX2):
+def optimized(case, target=AVX2, env=None):
     graph = check(case.load()).graph
-    return optimize(graph, [x.retyped() for x in graph.inputs], target, False)[1]
+    return optimize(graph, [x.retyped() for x in graph.inputs], target, False, env or ShapeEnv())[1]
 
 
 def operators(case, target=AVX2):
@@ -19,9 +21,10 @@ def operators(case, target=AVX2):
 
 
 def launches(case, target=AVX2):
-    steps = schedule(optimized(case, target), target).steps
-    assert all(isinstance(step, Launch) for step in steps)
-    return steps
+    env = ShapeEnv()
+    steps = schedule(optimized(case, target, env), target, env, {}).steps
+    assert not any(isinstance(step, HostStep) for step in steps)
+    return [step for step in steps if isinstance(step, Launch)]
 
 
 def kernels(case, target=AVX2):

@@ -3,6 +3,8 @@
     PYTHONPATH=tests python -m helpers.sanitized [--plant FAULT] [SAMPLE...]
     PYTHONPATH=tests python -m helpers.sanitized --draws COUNT [FAMILY...]
 
+With `--resize`, each case runs at many sizes, as `helpers/resizing.py` chooses them.
+
 Each buffer gets an allocation of its own, which ends exactly where its slack does. The sanitizer
 sees any access outside that. The slack allows loads and not stores, so it holds a pattern that must
 last. `$NNKIT_CFLAGS` chooses another vector width, as with `-mno-avx`.
@@ -19,11 +21,14 @@ import numpy as np
 
 import nnkit
 from helpers.case import assert_same
+from helpers.choosing import chosen_cases
+from helpers.resizing import Resizing
 from nnkit.compiler import memory
 from nnkit.kernels import codegen, launch
 from nnkit.kernels.cpu.device import CpuDevice
 from nnkit.kernels.device import SLACK_BYTES, Device
-from nnkit.runtime import model_source
+from nnkit.runtime import model_source, planner
+from nnkit.runtime.arena import Arena
 
 FLAG = "-fsanitize=address"
 QUICKER = "--param=asan-instrumentation-with-call-threshold=0"  # to compile: a check is a call
@@ -87,6 +92,12 @@ def _upload(owner, size, contents):
     return array
 
 
+def _reserve(arena, sizes, tenant):
+    """New slots for each set of sizes, so that none has room to spare."""
+    tenant.unbind()
+    return arena.device.allocate_arena(sizes)
+
+
 def check_slack():
     """Of the buffers that were made since the last check."""
     intact = all((slack == PATTERN).all() for slack in _slacks)
@@ -103,8 +114,10 @@ def instrument():
     os.environ.pop("LD_PRELOAD")  # the compiler is slower under it
     CpuDevice.allocate, CpuDevice.upload, CpuDevice.build = _allocate, _upload, build
     CpuDevice.allocate_arena = Device.allocate_arena
+    Arena.reserve = _reserve
     memory.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     model_source.is_settled = lambda *_: False  # the cache would keep many buffers in one mapping
+    planner.PINS_AFTER_A_BUG = False
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
 
 
@@ -114,22 +127,6 @@ def plant(old, new):
         return read(name).replace(old, new)
 
     codegen._file = file
-
-
-def chosen_cases(names, draws):
-    if not draws:
-        from helpers.models import extreme_samples, kernel_samples
-
-        every = kernel_samples.samples() | extreme_samples.samples()
-        return ((name, every[name]) for name in names or every)
-    from draws import Dice, families
-
-    every = families()
-    return (
-        (f"{name}, seed {seed}", every[name](Dice(seed)))
-        for name in names or every
-        for seed in range(draws)
-    )
 
 
 def outcome(case, backend):
@@ -145,6 +142,7 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--draws", type=int, help="so many of each family in tests/draws")
     parser.add_argument("--plant", choices=PLANTS)
+    parser.add_argument("--resize", action="store_true")
     arguments = parser.parse_args()
     if not is_active():
         os.execve(sys.executable, sys.orig_argv, environment())
@@ -153,6 +151,9 @@ def main():
         plant(*PLANTS[arguments.plant])
     for name, case in chosen_cases(arguments.names, arguments.draws):
         print(name, flush=True)
+        if arguments.resize:
+            Resizing(case, "cpu", after_call=check_slack).run()
+            continue
         found, expected = outcome(case, "cpu"), outcome(case, "ref")
         check_slack()
         if isinstance(found, str):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from helpers.cli import ROOT, require_program
+from helpers.models import dynamic_samples
 
 
 def sanitized(*arguments):
@@ -24,6 +25,13 @@ def test_every_kernel_stays_in_its_buffers():
     done = sanitized()
     assert done.returncode == 0, done.stdout + done.stderr
     assert {"convolution", "gather", "matmul"} <= set(done.stdout.splitlines()[-1].split())
+
+
+def test_a_plan_stays_in_its_buffers_at_every_size_that_it_serves():
+    names = [f"dynamic {name}" for name in dynamic_samples.samples()]
+    done = sanitized("--resize", *names)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {"attention", "convolution", "matmul"} <= set(done.stdout.splitlines()[-1].split())
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,6 @@ from helpers.cli import ROOT
 MAX_FILES = 20
 FILES = sorted((ROOT / "nnkit").rglob("*.py"))
 
-# Each of these imports closes a circle. Remove one from here once it is gone, and add none.
-KNOWN_CIRCLES = {
-    ("nnkit.graph.interface", "nnkit.graph.model"),
-    ("nnkit.kernels.codegen", "nnkit.kernels.device"),
-    ("nnkit.kernels.launch", "nnkit.kernels.device"),
-    ("nnkit.runtime.cache.plan_store", "nnkit.runtime.program"),
-}
-
 
 def module_name(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -46,8 +38,8 @@ def test_no_folder_has_too_many_files():
 
 def test_no_modules_import_each_other_in_a_circle():
     imports = {(name, other) for name, path in MODULES.items() for other in imported_by(path)}
-    assert imports >= KNOWN_CIRCLES
+    assert ("nnkit.runtime.session", "nnkit.runtime.engine") in imports
     sorter = TopologicalSorter()
-    for name, other in imports - KNOWN_CIRCLES:
+    for name, other in imports:
         sorter.add(name, other)
     sorter.prepare()  # raises CycleError, which lists a circle

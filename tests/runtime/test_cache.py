@@ -68,12 +68,12 @@ def spoil_a_weight(path):
     return changed
 
 
-def test_a_new_size_is_planned_once_and_shares_the_weights(model):
-    assert_served(model, [X], [X @ W])
+def test_a_plan_serves_other_sizes_and_a_second_one_shares_its_weights(model):
     weights = cached("*.weights")
     rows = np.repeat(X, 2, 0)
-    assert_served(model, [rows], [rows @ W], False)
     assert_served(model, [rows], [rows @ W])
+    assert_served(model, [X[:1]], [X[:1] @ W], False)  # one row has a kernel of its own
+    assert_served(model, [X[:1]], [X[:1] @ W])
     assert len(cached("*.plan")) == 2 and cached("*.weights") == weights
 
 
@@ -293,6 +293,7 @@ def test_a_cache_that_cannot_be_written_still_serves(model, monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")
 
+    nnkit.Session(nnkit.load(model)).run([X[:1]])  # so that its kernel is loaded
     before, real_open = cached("*"), Path.open
     for name in ("utime", "mkdir", "unlink"):
         monkeypatch.setattr(os, name, refuse)
@@ -304,7 +305,7 @@ def test_a_cache_that_cannot_be_written_still_serves(model, monkeypatch):
         ),
     )
     assert_served(model, [X], [X @ W])
-    assert_served(model, [X[::-1].repeat(2, 0)], [X[::-1].repeat(2, 0) @ W], False)
+    assert_served(model, [X[:1]], [X[:1] @ W], False)
     assert cached("*") == before
 
 
@@ -322,12 +323,15 @@ def test_an_if_on_an_input_is_served_in_stages(saved):
             assert_served(path, [x, np.array(rate)], [y, x, np.array(1)], from_cache)
 
 
-def test_the_values_that_a_plan_depends_on_are_part_of_its_name(saved):
-    x = data(6)
-    path = settled(saved(onnx_op("Reshape", x, np.array([2, 3]))))
+def test_a_stored_plan_follows_the_values_that_it_depends_on(saved):
+    x = data(2, 3)
+    path = settled(saved(onnx_op("ReduceSum", x, np.array([0]))))
     for from_cache in (False, True):
-        for shape in ([2, 3], [3, 2]):
-            assert_served(path, [x, np.array(shape)], [x.reshape(shape)], from_cache)
+        for axis in (0, 1):
+            assert_served(path, [x, np.array([axis])], [x.sum(axis, keepdims=True)], from_cache)
+    path = settled(saved(onnx_op("Reshape", x, np.array([2, 3]))))
+    for shape, from_cache in (([2, 3], False), ([3, 2], True)):
+        assert_served(path, [x, np.array(shape)], [x.reshape(shape)], from_cache)
 
 
 def test_a_bad_index_in_a_stored_plan_is_explained(saved, compiled_backend):
@@ -420,7 +424,10 @@ def test_weights_larger_than_the_cache_are_not_kept(saved, monkeypatch):
 
 def test_one_off_sizes_do_not_pile_up(saved, monkeypatch):
     monkeypatch.setattr(model_cache, "MAX_FILES_PER_KIND", 3)
-    session = nnkit.Session(settled(saved(onnx_text("g (float[n] x) => (y) { y = Neg(x) }"))))
+    text = """g (float[n] x) => (y) <float[1] twice = {2}> {
+        y = Resize <mode = "cubic"> (x, "", twice)
+    }"""  # it has a plan for each size
+    session = nnkit.Session(settled(saved(onnx_text(text))))
     for size in range(2, 9):
         session.run([data(size)])
     assert len(cached("*.plan")) == 3

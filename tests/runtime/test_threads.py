@@ -14,7 +14,8 @@ from helpers.models.circle_nets import CircleNet
 
 import nnkit
 from nnkit.kernels.cpu.cc import find_compiler
-from nnkit.kernels.cpu.thread_pool import PoolJob, pool_library
+from nnkit.kernels.cpu.thread_pool import PoolTable, pool_library
+from nnkit.kernels.device import LaunchTable
 from nnkit.runtime import planner
 
 # A kernel whose tasks note their thread and wait for each other. The deadline only ends a failure.
@@ -83,7 +84,12 @@ def test_calls_at_once_each_get_all_their_threads(callers, threads):
 
     def call(own):
         arguments = np.array([threads, arrived.ctypes.data, seen.size, own.ctypes.data])
-        PoolJob(pool_library(compiler), threads, np.array([entry]), arguments, np.array([0])).run()
+        none = np.zeros((0, 2), "int64")
+        table = LaunchTable([], np.zeros((1, 3), "int64"), arguments, none, none, none)
+        addresses = np.zeros_like(arguments)
+        bound = PoolTable(pool_library(compiler), threads, table, np.array([entry]), addresses)
+        bound.set_arguments(arguments)
+        bound.run()
 
     with ThreadPoolExecutor(callers) as pool:
         list(pool.map(call, seen))

@@ -6,6 +6,7 @@ from typing import Any
 from nnkit.analysis.bench.benchmark import Call
 from nnkit.analysis.bench.profile import TRANSFERS, Row, described, kernel_name, operators_of
 from nnkit.graph.model import Model
+from nnkit.graph.sizes.symint import hinted
 
 VERSION = 1
 TRACKS = {"calls": 1, "kernels": 2, "NumPy": 3, "transfers": 4}
@@ -52,6 +53,6 @@ def _slices(model: Model, calls: Sequence[Call]) -> Iterator[tuple[str, str, int
             leader, *fused = operators[event.node.source]
             details = described(leader) | {"kernel": kernel_name(event)}
             details |= {"fused": ", ".join(node.kind for node in fused)} if fused else {}
-            details |= {"tasks": event.launch.tasks} if event.launch else {}
+            details |= {"tasks": hinted(event.launch.tasks)} if event.launch else {}
             name = f"{leader.kind} {leader.name or details['output']}".strip()
             yield "kernels" if event.launch else "NumPy", name, event.start, event.end, details

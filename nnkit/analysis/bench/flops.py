@@ -1,15 +1,13 @@
 """The arithmetic and the memory traffic behind the events of a timeline."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import hinted
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.timeline import Event
-from nnkit.kernels.buffer import Buffer
-from nnkit.kernels.codegen import parameters
-from nnkit.kernels.device import Kernel
-from nnkit.kernels.launch import Launch
 from nnkit.ops import OPERATORS
 from nnkit.ops.tensor.shape import RESHAPES
 
@@ -48,34 +46,33 @@ def traffic(node: Node) -> int:
     return written + sum(read)
 
 
-def executions(events: Iterable[Event]) -> Iterator[tuple[Node, int]]:
-    """The nodes that a call computed, each with how many times in a row."""
-    stretches: list[tuple[Node, dict[int, Launch]]] = []
+def executions(events: Iterable[Event]) -> Iterator[Node]:
+    """Each time that a call computed a node, which may take several launches in a row."""
+    current, seen = None, set[int]()
     for event in events:
         if event.node is None:
             continue
         if event.launch is None:
             if event.node.op not in RESHAPES:  # NumPy moves nothing for those
-                yield event.node, 1
+                yield event.node
             continue
-        if (
-            not stretches
-            or stretches[-1][0] is not event.node
-            or id(event.launch) in stretches[-1][1]
-        ):
-            stretches.append((event.node, {}))
-        stretches[-1][1][id(event.launch)] = event.launch
-    for node, launches in stretches:
-        yield node, _repeats(node, [*launches.values()])
+        if event.node is not current or id(event.launch) in seen:
+            current, seen = event.node, set()
+            if not current.subgraphs or current.op in ("Fused", "FusedAttention"):
+                yield current  # a loop's own launches only copy
+        seen.add(id(event.launch))
 
 
-def _repeats(node: Node, launches: Sequence[Launch]) -> int:
-    """Several launches may be the stages of one result, or a Scan's steps, with a result each."""
-    results: dict[Kernel, set[Buffer]] = {}
-    for launch in launches:
-        for name, ctype, kind in parameters(launch.kernel):
-            view = launch.arguments[name]
-            if kind == "buffer" and "const" not in ctype and view.size >= node.outputs[0].size:
-                results.setdefault(launch.kernel, set()).add(view.buffer)
-    computing = [found for kernel, found in results.items() if kernel.name != "elementwise"]
-    return min(map(len, computing), default=1)
+def at_call_sizes(node: Node) -> Node:
+    """The node with the sizes of the call that its plan was made for."""
+
+    def sized(x: Tensor) -> Tensor:
+        if x.has_size_values:
+            return Tensor.of_numbers([*map(hinted, x.numbers())], x.type, x.sizes)
+        return replace(x, shape=tuple(map(hinted, x.sizes))) if x.is_static else x
+
+    attrs = dict(node.attrs)
+    if node.op == "Fused":
+        attrs["body"] = replace(attrs["body"], nodes=[*map(at_call_sizes, parts(node))])
+    inputs, outputs = [x and sized(x) for x in node.inputs], [*map(sized, node.outputs)]
+    return replace(node, inputs=inputs, outputs=outputs, attrs=attrs)

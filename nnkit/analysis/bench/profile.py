@@ -8,7 +8,7 @@ from typing import Any
 
 from nnkit.analysis.bench.attribution import Attribution
 from nnkit.analysis.bench.benchmark import Call
-from nnkit.analysis.bench.flops import executions, operations, traffic
+from nnkit.analysis.bench.flops import at_call_sizes, executions, operations, traffic
 from nnkit.graph.model import Model, Node
 from nnkit.graph.timeline import Event
 
@@ -89,8 +89,9 @@ def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
                 transfers.setdefault(event.kind, _Sum()).add(event)
             for each in sums(event.node) if event.node else ():
                 each.add(event)
-        for node, times in executions(call.events):
-            arithmetic, moved = operations(node), traffic(node)
+        for node, times in Counter(executions(call.events)).items():
+            sized = at_call_sizes(node)
+            arithmetic, moved = operations(sized), traffic(sized)
             for each in sums(node):
                 each.operations += times * arithmetic
                 each.bytes += times * moved

@@ -12,8 +12,9 @@ from nnkit.analysis.compare.real_values import Observed, quant_params_of
 from nnkit.formats.variants import with_overrides, with_resized
 from nnkit.graph.dims import Shape, shapes_differ
 from nnkit.graph.dtypes import is_integer
-from nnkit.graph.interface import NamePair, resized_axes
+from nnkit.graph.interface import resized_axes
 from nnkit.graph.model import Model
+from nnkit.graph.names import NamePair
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last

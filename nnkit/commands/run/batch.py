@@ -180,7 +180,7 @@ def _run_sample(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
     ).values
     for x in values.keys() & fixed.keys():
         raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")
-    job.session.reset()
+    job.reset()
     return job.run(fixed | values)
 
 

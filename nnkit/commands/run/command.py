@@ -30,6 +30,7 @@ EXAMPLES = [
     "run model.circle x.npy --expect y.npy --atol 1e-5",
     "run model.onnx photo.jpg --mean 127.5 --std 127.5 --top 5 --labels labels.txt",
     "run a.onnx x.npy -o - | nnkit run b.circle - -o y.npy",
+    "run stream.onnx - --carry state_out=state -o y.npy",
     "run model.onnx --each samples/ -o results/ --shard 3/8",
 ]
 
@@ -71,6 +72,7 @@ def command(
     padding: options.Padding = False,
     signature: options.Signature = None,
     signature_names: options.SignatureNames = False,
+    carry: options.Carry = None,
     backend: options.Backend = "cpu",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
@@ -107,13 +109,14 @@ def command(
     source = None
     if tensor:
         source = ModelSource(model_path, cached=False)
-        model = _with_tensors_as_outputs(source, signature, signature_names, tensor)
+        model = _with_tensors_as_outputs(source, signature, signature_names, tensor, carry)
     session = Session(
         model,
         backend,
         lenient=lenient,
         signature=None if tensor else signature,
         signature_names=signature_names and not tensor,
+        carry=carry,
         **hardware.keywords(),
     )
     if shape:
@@ -133,6 +136,7 @@ def command(
         dequantize=dequantize,
         device=hardware.device,
         signature_names=signature_names,
+        carry=tuple(carry or ()),
     )
     reporting = Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or ""))
     job = RunJob(session, source or session.source, recipe, reporting)
@@ -142,18 +146,26 @@ def command(
 
 
 def _with_tensors_as_outputs(
-    source: ModelSource, signature: str | None, signature_names: bool, tensors: Sequence[str]
+    source: ModelSource,
+    signature: str | None,
+    signature_names: bool,
+    tensors: Sequence[str],
+    carry: Sequence[str] | None,
 ) -> Model:
+    """The model with these tensors as its outputs, and with those that it carries."""
     from nnkit.analysis.compare.intermediates import select_tensors, with_outputs
     from nnkit.formats.variants import with_variant
-    from nnkit.graph.interface import Variant, note_idle_signature_names
+    from nnkit.graph.interface import Variant, carry_pairs, note_idle_signature_names
+    from nnkit.runtime.carry import carried_pairs
 
     model = with_variant(source.model(), Variant(signature, signature_names))
     if signature_names:
         note_idle_signature_names(model)
     for text in source.notes:
         note(text)
-    return with_outputs(model, select_tensors(model, tensors))
+    carried = carried_pairs(source.model(), model, carry_pairs(carry)).values()
+    chosen = select_tensors(model, tensors)
+    return with_outputs(model, [*chosen, *(y for y in dict.fromkeys(carried) if y not in chosen)])
 
 
 def _run_given(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.commands import read_inputs, terminal
 from nnkit.commands.run import report
+from nnkit.data.coerce import adapted
 
 if TYPE_CHECKING:
     from nnkit.analysis.compare.tolerance import Difference
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from nnkit.data.npy import Value
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.dtypes import Array
-    from nnkit.graph.interface import NamePair
+    from nnkit.graph.names import NamePair
     from nnkit.graph.tensor import Tensor
     from nnkit.runtime.model_source import ModelSource
     from nnkit.runtime.session import Session
@@ -39,6 +40,7 @@ class Recipe(NamedTuple):
     dequantize: bool
     device: str | None = None
     signature_names: bool = False
+    carry: Sequence[str] = ()
 
     def __str__(self) -> str:
         """The text in a result's digest. An option with a default is in it only if it is set."""
@@ -72,11 +74,17 @@ class RunJob:
         self.interface, self.source = session.interface, source
         self.use = read_inputs.OptionUse(is_random=recipe.random_seed is not None)
         self._has_header = False
+        self._first_values: dict[str, Value] = {}  # of the carried inputs, as last given
 
     def files(self) -> list[Path]:
         """What the command reads, beside its inputs."""
         labels, source = self.reporting.labels, self.source
         return [*source.paths, *filter(None, [source.path, labels.path if labels else None])]
+
+    def reset(self) -> None:
+        """Return the model to its first state, with the values given for carried inputs."""
+        self.session.reset()
+        self._first_values = {}
 
     def run(self, values: Values) -> list[Any]:
         """Run the model on these values, and return its outputs."""
@@ -97,6 +105,17 @@ class RunJob:
             pixels=recipe.pixels,
             loaded=lambda: session.model,
         )
+        # A file for a carried input is its first value, and does not replace it at every record.
+        new = {
+            x: value
+            for x, value in values.items()
+            if x in session.interface.carried and self._first_values.get(x.name) is not value
+        }
+        self._first_values |= {x.name: value for x, value in new.items()}
+        places = zip(session.interface.carried, session.interface.carried_positions, strict=True)
+        for x, position in places:
+            first = adapted(x, new[x], x.shape, recipe.padding, recipe.pixels) if x in new else None
+            inputs.insert(position, first)
         return session.run(inputs)
 
     def name_outputs(self, outputs: list[Any]) -> dict[str, Array]:

@@ -10,7 +10,8 @@ import numpy as np
 from nnkit.commands import terminal
 from nnkit.data.npy import as_key
 from nnkit.graph.dtypes import FLOAT32, Array, is_float, type_name
-from nnkit.graph.interface import Interface, NamePair
+from nnkit.graph.interface import Interface
+from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.support.host import require_memory
 from nnkit.support.log import note_no_effect

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnkit.compiler.passes.sink_reshapes import reframed
 from nnkit.compiler.schedule.fused_expr import is_fusable
 from nnkit.compiler.schedule.schedule import rules_for
+from nnkit.graph.dims import same, same_shape
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
@@ -24,7 +25,7 @@ SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 
 def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
-    """The graph's sizes are fixed. The kernel is for the vectors and caches of a CPU."""
+    """Fuse attention where the target has its kernel, which is written for a CPU."""
     if not FUSES_ATTENTION or "FusedAttention" not in rules_for(target) or target.lanes < 4:
         return graph
     return _Fuser(graph).edited() if any(node.op == "Softmax" for node in graph.nodes) else graph
@@ -72,7 +73,7 @@ def _fits_the_scores(condition: Tensor, found: Match) -> bool:
 
 def _is_safe_scaling(y: Tensor, found: Match) -> bool:
     low, high = SAFE_FACTORS
-    return found[_UNSCALED].shape == y.shape and low < abs(found.number(_FACTOR)) < high
+    return same_shape(found[_UNSCALED].shape, y.shape) and low < abs(found.number(_FACTOR)) < high
 
 
 _UNSCALED, _FACTOR = Var(), Number()
@@ -109,7 +110,7 @@ def _swap(rank: int) -> list[int]:
 
 
 def _keeps_matrices(node: Node) -> bool:
-    return is_reshape(node) and node.operands[0].sizes[-2:] == node.outputs[0].sizes[-2:]
+    return is_reshape(node) and same_shape(node.operands[0].sizes[-2:], node.outputs[0].sizes[-2:])
 
 
 class _Fuser(Editor):
@@ -163,7 +164,7 @@ class _Fuser(Editor):
         if not most or not is_fusable(node) or any(value.type != FLOAT32 for value in values):
             return None
         for value in values:
-            if value.size == x.size and (found := self._scores(value, most - 1)):
+            if same(value.size, x.size) and (found := self._scores(value, most - 1)):
                 return found[0], [*found[1], _Step(node, value)]
         return None
 
@@ -173,7 +174,7 @@ class _Fuser(Editor):
         scale, shape = 1.0, matmul.outputs[0].sizes
         while steps and (found := self._scaling(steps[0].node)):
             scale, steps = scale * found[1], steps[1:]
-        masked = [step for step in steps if any(x.size > 1 for x in step.masks)]
+        masked = [step for step in steps if any(not same(x.size, 1) for x in step.masks)]
         frame = max((step.node.outputs[0].sizes for step in masked), key=len, default=shape)
         # The queries of the heads that share their keys may come stacked, as more rows.
         if len(frame) < 2 or frame[-1] != shape[-1] or shape[-2] % frame[-2]:
@@ -241,7 +242,7 @@ class _Fuser(Editor):
     def _for_each_head(self, x: Tensor, heads: tuple[int, ...], repeats: int) -> Tensor:
         """The matrices, as early as they appear: a reshape of the heads might take a copy."""
         matrix = x.sizes[-2:]
-        if math.prod(x.sizes[:-2]) != math.prod(heads):
+        if not same(math.prod(x.sizes[:-2]), math.prod(heads)):
             x = self.op("Expand", x, self.ints([*heads, *matrix]))
         swapped = False
         while node := self.made_by.get(x):
@@ -260,7 +261,7 @@ class _Fuser(Editor):
         """The shape of the heads and the place of the queries, so that a Transpose is free."""
         matrix = queries, y.sizes[-1]
         while len(readers := self.readers.get(y, [])) == 1 and (node := readers[0]):
-            if node.op == "Transpose" and y.sizes[-2:] == matrix:
+            if node.op == "Transpose" and same_shape(y.sizes[-2:], matrix):
                 order = _order(node)
                 return y.sizes[:-2], order.index(y.rank - 2) if order[-1] == y.rank - 1 else -2
             if not is_reshape(node):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from nnkit.graph.dims import same_shape
 from nnkit.graph.model import Graph, Node
 
 MAX_FUSED = 40  # nodes in a group; this also bounds a kernel's argument count
@@ -30,7 +31,9 @@ def fuse_elementwise(
         y = node.outputs[0]
         found = {groups.get(reader) for reader in readers.get(y, ())}
         group = found.pop() if len(found) == 1 and len(node.outputs) == 1 else None
-        if group and (y.shape != group.chain[0].outputs[0].shape or len(group.chain) >= MAX_FUSED):
+        if group and not same_shape(y.shape, group.chain[0].outputs[0].shape):
+            group = None
+        if group and len(group.chain) >= MAX_FUSED:
             group = None
         if is_fusable(node):
             if group is None or (group.head and not takes_epilogue(group.head, [node])):

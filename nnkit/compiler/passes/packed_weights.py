@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.compiler.schedule.schedule import has_kernel
+from nnkit.graph.dims import same
 from nnkit.graph.dtypes import (
     FLOAT32,
     INT8,
@@ -146,14 +147,14 @@ class _Packer(Editor):
         return super().place(node)
 
     def rule(self, node: Node) -> Tensor | None:
-        if not node.outputs[0].size:
+        if same(node.outputs[0].size, 0):
             return None
-        if node.op == "Gather" and node.operands[0].constant:
+        if node.op == "Gather" and node.operands[0].is_fixed:
             return self._gather(node)
         if node.op not in ("MatMul", "ExactMatMul") or node.operands[0].type != FLOAT32:
             return None
         x, weights = node.operands
-        if not weights.constant or weights.rank != 2 or not weights.size:
+        if not weights.is_fixed or weights.rank != 2 or not weights.size:
             return None
         stored, swapped = _stored(weights, node.source)
         if node.op == "ExactMatMul":

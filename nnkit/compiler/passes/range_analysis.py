@@ -9,8 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnkit.graph.dims import same_shape
 from nnkit.graph.dtypes import INT8, INT16, INT32, INT64, UINT8, Array, integer_range, is_integer
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.symint import surely
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_foldable
 from nnkit.passes.rewrite import Rewriter, copy_tensor
@@ -45,9 +47,11 @@ class _Writer(Rewriter):
         y = node.outputs[0]
         if node.op == "Cast" and not is_foldable(node):
             self.made_by[y] = node
-        if node.op not in _RULES or y.type not in _TYPES or node.operands[0].constant or not y.size:
+        if node.op not in _RULES or y.type not in _TYPES or node.operands[0].constant:
             return super().place(node)
-        if (shorter := _RULES[node.op](self, node)) and shorter.shape == y.shape:
+        if surely(y.size == 0):
+            return super().place(node)
+        if (shorter := _RULES[node.op](self, node)) and same_shape(shorter.shape, y.shape):
             return [shorter]
         self.made_by[y] = node
         if (found := self._range_of(node)) and _within(found, integer_range(y.type)):
@@ -91,7 +95,7 @@ class _Writer(Rewriter):
 
 
 def _values(x: Tensor) -> Array | None:
-    is_small = x.constant is not None and 0 < x.size <= MAX_EXAMINED
+    is_small = x.is_fixed and 0 < x.size <= MAX_EXAMINED
     return x.data.astype(INT64) if is_small else None
 
 
@@ -122,7 +126,7 @@ def _add(w: _Writer, node: Node) -> Tensor | None:
 
 def _bound(w: _Writer, node: Node) -> Tensor | None:
     x, bound = node.operands
-    if bound.constant is None or bound.size != 1:
+    if not bound.is_fixed or bound.size != 1:
         return None
     (low, high), (value,), is_floor = w.range(x), bound.ints(), node.op == "Max"
     if value <= low if is_floor else value >= high:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from nnkit.compiler.schedule.fused_expr import is_fusable
+from nnkit.graph.dims import same
 from nnkit.graph.dtypes import BOOL
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.symint import surely
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.ops.core.registry import Trait
@@ -19,7 +21,9 @@ def reframed(
     view = View.allocate(BOOL, shape).broadcast(old).reshaped(new)
     if view is None:
         return None
-    return tuple(size if step else 1 for size, step in zip(new, view.strides, strict=True))
+    return tuple(
+        1 if same(stride, 0) else size for size, stride in zip(new, view.strides, strict=True)
+    )
 
 
 def sink_reshapes(graph: Graph, takes_epilogue: Callable[[Node], bool]) -> Graph:
@@ -41,10 +45,10 @@ class _Delayer(Editor):
         y = node.outputs[0]
         if not any(is_reshape(self.made_by.get(x)) for x in node.operands):
             return None
-        if not is_fusable(node) or y.size <= 1:
+        if not is_fusable(node) or surely(y.size <= 1):
             return None
         sources = [self.before_reshapes(x) for x in node.operands]
-        full_size = (x for x in sources if x.size == y.size and x in self.times)
+        full_size = (x for x in sources if same(x.size, y.size) and x in self.times)
         latest = max(full_size, key=self.times.__getitem__, default=None)
         if latest is None or len(self.readers.get(latest, ())) > 1:
             return None
@@ -56,7 +60,7 @@ class _Delayer(Editor):
         if None in shapes or is_strided:
             return None
         operands = [
-            x if x.size == 1 and x.rank <= latest.rank else self.shaped(x, shape or ())
+            x if same(x.size, 1) and x.rank <= latest.rank else self.shaped(x, shape or ())
             for x, shape in zip(sources, shapes, strict=True)
         ]
         return self.op(node.op, *operands, **node.attrs)

@@ -10,11 +10,12 @@ import numpy as np
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.graph.dtypes import FLOAT32, UINT8
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import larger, smaller, surely, typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Axis, Contents, View, merged_axes
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
-from nnkit.support.arithmetic import ceil_div
+from nnkit.support.arithmetic import ceil_div, round_up
 from nnkit.support.disk_cache import digest
 
 MIN_VARIANT_SIZE = 4096  # elements; fewer gain nothing from a kernel with narrower vectors
@@ -62,12 +63,18 @@ def as_defines(**defines: object) -> tuple[tuple[str, str], ...]:
 
 def _access(view: View) -> str:
     """The macro of `source/include/fused_expr.h` that reads this operand."""
-    moving = [size > 1 and step != 0 for size, step in zip(view.shape, view.strides, strict=True)]
+    axes = zip(view.shape, view.strides, strict=True)
+    moving = [not (surely(size <= 1) or surely(stride == 0)) for size, stride in axes]
     if not moving[-1]:
         return "PER_ROW" if any(moving) else "SCALAR"
-    if view.strides[-1] != 1:
+    if not surely(view.strides[-1] == 1):
         return "STRIDED"
     return "DENSE" if moving[-2] else "PER_COLUMN"
+
+
+def _is_unit(stride: int) -> bool:
+    """Whether an axis with this stride is contiguous or broadcast."""
+    return surely(stride == 1) or surely(stride == 0)
 
 
 def elementwise(
@@ -82,8 +89,8 @@ def elementwise(
         for n, view in enumerate((*operands, y))
     )
     outers, (rows, columns) = math.prod(shape[:-2]), shape[-2:]
-    contiguous = all(step in (0, 1) for step in axes[-1][1])
-    lanes = target.lanes_for(columns) if y.size >= MIN_VARIANT_SIZE else target.lanes
+    contiguous = all(map(_is_unit, axes[-1][1]))
+    lanes = target.lanes_for(columns) if typical(y.size) >= MIN_VARIANT_SIZE else target.lanes
     lanes = lanes if contiguous and expr.is_vectorizable else 1
     kernel, arguments = fused_kernel(
         "elementwise",
@@ -92,13 +99,14 @@ def elementwise(
         [y],
         LANES=lanes,
         RESULT=c_type(y.dtype),
-        DENSE_RESULT=y.strides[-1] in (0, 1),
+        DENSE_RESULT=_is_unit(y.strides[-1]),
     )
     cells = target.block(y.size, (len(expr.nodes) + len(operands)) * (1 if lanes > 1 else 4))
-    transposing = not contiguous and any(view.strides[-2] == 1 for view in operands)
-    width = min(ceil_div(cells, 64) * 64, TRANSPOSE_BLOCK if transposing else columns, columns)
-    height = min(max(cells // width, 1), rows)
-    block_outers = max(cells // (rows * columns), 1) if (height, width) == (rows, columns) else 1
+    transposing = not contiguous and any(surely(view.strides[-2] == 1) for view in operands)
+    widest = smaller(TRANSPOSE_BLOCK, columns) if transposing else columns
+    width = larger(smaller(round_up(cells, 64), widest), 1)
+    height = larger(smaller(cells // width, rows), 1)
+    block_outers = larger(cells // larger(rows * columns, 1), 1)
     tasks = ceil_div(outers, block_outers) * ceil_div(rows, height) * ceil_div(columns, width)
     sizes = {"outers": outers, "rows": rows, "columns": columns}
     blocks = {"block_outers": block_outers, "block_rows": height, "block_columns": width}
@@ -107,11 +115,12 @@ def elementwise(
 
 def _walk_order(axes: list[Axis]) -> list[Axis]:
     """The axes, ending with the two that make the best inner loops."""
-    if len(axes) > 1 and any(step not in (0, 1) for step in axes[-1][1]):
+    if len(axes) > 1 and not all(map(_is_unit, axes[-1][1])):
         # Transposing: the rows run along the axis on which an operand is contiguous.
-        along = next((axis for axis in axes[:-1] if 1 in axis[1]), axes[-2])
+        units = (axis for axis in axes[:-1] if any(surely(stride == 1) for stride in axis[1]))
+        along = next(units, axes[-2])
         axes = [*(axis for axis in axes[:-1] if axis is not along), along, axes[-1]]
-    if len(axes) > 1 and axes[-1][0] < 4 <= axes[-2][0]:
+    if len(axes) > 1 and typical(axes[-1][0]) < 4 <= typical(axes[-2][0]):
         axes = [*axes[:-2], axes[-1], axes[-2]]
     return axes
 

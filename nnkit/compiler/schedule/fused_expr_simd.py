@@ -62,7 +62,7 @@ def vector_expression(node: Node, stored: bool = False) -> str | None:
 def _float_expression(node: Node) -> str | None:
     if node.op in ("Max", "Min"):
         for position, bound in enumerate(node.operands):
-            if bound.constant and bound.size == 1 and not np.isnan(bound.data).any():
+            if bound.is_fixed and bound.size == 1 and not np.isnan(bound.data).any():
                 function = "at_least" if node.op == "Max" else "at_most"
                 return f"{function}({{{1 - position}}}, {{{position}}})"
     own = {"Where": "pick({0} != 0, {1}, {2})", "RoundAway": "rounded_away({0})"}

@@ -8,8 +8,9 @@ from nnkit.compiler.schedule.fused_expr import c_type
 from nnkit.compiler.schedule.movement import is_plain
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import smaller
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.support.arithmetic import ceil_div
 
 WIDTH = 1024  # columns of a slice that stay with one task
@@ -38,13 +39,13 @@ def _scatter(s: Scheduler, node: Node) -> View:
     batch, parts, reduction = node.attrs["batch_dims"], indices.shape[-1], node.attrs["reduction"]
     count, piece = math.prod(indices.shape[batch:-1]), math.prod(x.shape[batch + parts :])
     cells = math.prod(x.shape[:batch]) * ceil_div(piece, WIDTH)
-    block = s.target.block(cells, count * (20 + min(piece, WIDTH)))
+    block = s.target.block(cells, count * (20 + smaller(piece, WIDTH)))
     y = s.copy(x, View.allocate(x.dtype, x.shape))
     arguments = {
         "updates": s.dense(updates),
         "indices": s.dense(indices),
         "y": y,
-        "fault": s.add_bounds_check(),
+        "fault": s.add_bounds_check(node.attrs["negative"]),
         "sizes": list(x.shape[batch:][:parts]),
         "parts": parts,
         "negative": node.attrs["negative"],

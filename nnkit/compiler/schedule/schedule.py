@@ -1,16 +1,20 @@
-"""Turn a graph of fixed sizes into launches, with the scheduler and the rules of its target."""
+"""Turn a specialised graph into launches, with the scheduler and the rules of its target."""
 
+from collections.abc import Mapping
 from functools import cache
 
 from nnkit.compiler.schedule.scheduler import (
     SCHEDULE_RULES,
     Rules,
-    Schedule,
     Scheduler,
     has_kernel,
     takes_epilogue,
 )
+from nnkit.compiler.schedule.states import commit_states, place_states
+from nnkit.compiler.schedule.steps import Schedule
 from nnkit.graph.model import Graph
+from nnkit.graph.sizes.env import ShapeEnv
+from nnkit.kernels.buffer import View
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.modules import import_all
 
@@ -36,6 +40,20 @@ def rules_for(target: DeviceTraits) -> Rules:
     return _backend(target.kind)[1]
 
 
-def schedule(graph: Graph, target: DeviceTraits) -> Schedule:
+def schedule(
+    graph: Graph, target: DeviceTraits, env: ShapeEnv, states: Mapping[int, int | None]
+) -> Schedule:
+    """Schedule a graph. `states` has the inputs that stay on the device, as for `place_states`."""
     scheduler, rules = _backend(target.kind)
-    return scheduler(target, rules).schedule(graph)
+    s = scheduler(target, rules, env)
+    result = s.result
+    result.inputs = [View.allocate(x.type, x.sizes) for x in graph.inputs]
+    updates = place_states(s, graph, states)
+    s.run(graph, result.inputs)
+    kept = set(states.values())
+    result.outputs = [
+        None if y.is_fixed or number in kept else s.dense(s.view(y))
+        for number, y in enumerate(graph.outputs)
+    ]
+    commit_states(s, updates)
+    return result

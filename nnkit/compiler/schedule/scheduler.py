@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,42 +16,16 @@ import numpy as np
 from nnkit.compiler.plan import FAULT_WORDS
 from nnkit.compiler.schedule import elementwise
 from nnkit.compiler.schedule.fused_expr import FusedExpr, is_fusable
+from nnkit.compiler.schedule.steps import Explain, HostStep, Schedule
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, DType
 from nnkit.graph.model import Graph, Node
+from nnkit.graph.sizes.env import ShapeEnv
+from nnkit.graph.sizes.symint import identity_key, is_run_time, surely
 from nnkit.graph.tensor import Tensor
-from nnkit.kernels.buffer import Buffer, Contents, View, dense_strides
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.buffer import Contents, View, dense_strides
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.ops.tensor.slice_gather_pad import index_error
-from nnkit.support.errors import RuleError
-
-Explain = Callable[
-    [int, int], RuleError
-]  # makes an error from the two numbers that a kernel reports
-
-
-@dataclass(frozen=True)
-class HostStep:
-    """A node with no compiled kernel, which the reference kernel computes."""
-
-    node: Node
-    inputs: Sequence[View | None]  # None for a constant, or an operand left out
-    outputs: Sequence[View]
-
-    @property
-    def views(self) -> list[View]:
-        return [view for view in (*self.inputs, *self.outputs) if view is not None]
-
-
-@dataclass
-class Schedule:
-    """The steps of a graph, on buffers that have no place in memory yet."""
-
-    inputs: list[View] = field(default_factory=list)
-    outputs: list[View | None] = field(default_factory=list)  # None for a constant
-    steps: list[Launch | HostStep] = field(default_factory=list)
-    faults: Buffer = field(default_factory=lambda: Buffer(0))
-    checked: list[tuple[Node, Explain]] = field(default_factory=list)  # in the order of `faults`
 
 
 @dataclass(frozen=True)
@@ -59,6 +36,7 @@ class ScheduleRule:
     applies: Callable[[Node], bool]
     takes_epilogue: bool
     any_types: bool = False  # the epilogue may have integers in it, and not only float32
+    takes_empty: bool = False  # its launches are right when a dynamic size turns out as 0
 
 
 Rules = Mapping[str, ScheduleRule]  # by operator: all that one kind of target supports
@@ -75,6 +53,7 @@ def schedule_rule(
     when: Callable[[Node], bool] = all_float32,
     epilogue: bool = False,
     any_types: bool = False,
+    takes_empty: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, expr)`.
 
@@ -84,7 +63,7 @@ def schedule_rule(
     def register(run: Callable[..., Any]) -> Callable[..., Any]:
         for op in ops:
             assert op not in SCHEDULE_RULES, f"{op} has two schedule rules"
-            SCHEDULE_RULES[op] = ScheduleRule(run, when, epilogue, any_types)
+            SCHEDULE_RULES[op] = ScheduleRule(run, when, epilogue, any_types, takes_empty)
         return run
 
     return register
@@ -109,41 +88,48 @@ def takes_epilogue(node: Node, chain: Sequence[Node], rules: Rules = SCHEDULE_RU
 class Scheduler:
     """Applies a rule to each node. The rules call its methods to get views and add launches."""
 
-    def __init__(self, target: DeviceTraits, rules: Rules) -> None:
-        self.target, self.rules = target, rules
+    def __init__(self, target: DeviceTraits, rules: Rules, env: ShapeEnv) -> None:
+        self.target, self.rules, self.env = target, rules, env
         self.result = Schedule()
         self.node = Node("Identity", [], [])  # the one being scheduled
         self._views: dict[Tensor, View] = {}
-        self._copies: dict[View, View] = {}
-        self._joins: dict[Tensor, tuple[Node, range]] = {}  # a Concat, and the tensor's place in it
-        self._joined: dict[Node, View] = {}
-
-    def schedule(self, graph: Graph) -> Schedule:
-        result = self.result
-        result.inputs = [View.allocate(x.type, x.sizes) for x in graph.inputs]
-        self.run(graph, result.inputs)
-        result.outputs = [None if y.constant else self.dense(self.view(y)) for y in graph.outputs]
-        return result
+        self._made: dict[object, View] = {}  # dense copies and size values, for their next use
+        self._joins: dict[Tensor, tuple[Node, int]] = {}  # a Concat, and the tensor's start in it
+        self.placed: dict[Node, View] = {}  # where a node's result is to go, if that is settled
+        self.replaces: dict[Tensor, View] = {}  # the state of a loop whose next value it is
+        self._reads_left: Counter[Tensor] = Counter()  # after the node that is being scheduled
 
     def run(self, graph: Graph, inputs: Sequence[View]) -> None:
-        """Add the steps of a graph, or of one pass through a Scan's body."""
+        """Add the steps of a graph, or of the body of a loop or a branch."""
         self._views.update(zip(graph.inputs, inputs, strict=True))
         self._joins.update(_joins(graph))
+        self._reads_left.update(
+            [*(x for node in graph.nodes for x in node.operands), *graph.outputs]
+        )
         for node in graph.nodes:
             self.node = node
+            self._reads_left.subtract(node.operands)
             found = self._node(node)
             views = [found] if isinstance(found, View) else found
             self._views.update(zip(node.outputs, views, strict=True))
 
+    @contextmanager
+    def body(self) -> Iterator[None]:
+        """For steps that may not run. The copies that they make serve nothing after them."""
+        made, node = dict(self._made), self.node
+        yield
+        self._made, self.node = made, node
+
     def _node(self, node: Node) -> View | Sequence[View]:
-        if not any(y.size for y in node.outputs):
-            return [View.allocate(y.type, y.sizes) for y in node.outputs]
         head, *chain = node.attrs["body"].nodes if node.op == "Fused" else [node]
+        rule = self.rules.get(head.op)
+        takes_empty = is_fusable(head) or (rule is not None and rule.takes_empty)
+        if all(surely(y.size == 0) if takes_empty else not y.size for y in node.outputs):
+            return [View.allocate(y.type, y.sizes) for y in node.outputs]
         if is_fusable(head):
             return self.elementwise(FusedExpr([head, *chain]))
-        if not has_kernel(head, self.rules):
+        if rule is None or not rule.applies(head):
             return self._on_host(node)
-        rule = self.rules[head.op]
         if rule.takes_epilogue:
             return rule.run(self, head, FusedExpr(chain, head.outputs[0]))
         return rule.run(self, head)
@@ -156,7 +142,7 @@ class Scheduler:
 
     def _on_host(self, node: Node) -> list[View]:
         inputs = [
-            None if x is None or x.constant else self.dense(self.view(x)) for x in node.inputs
+            None if x is None or x.is_fixed else self.dense(self.view(x)) for x in node.inputs
         ]
         outputs = [View.allocate(y.type, y.sizes) for y in node.outputs]
         self.result.steps.append(HostStep(node, inputs, outputs))
@@ -171,23 +157,53 @@ class Scheduler:
         That is so if the room can be `seen_as` this shape, with a contiguous last axis.
         """
         if tensor in self._joins:
-            concat, place = self._joins[tensor]
-            room = self.joined(concat).sliced(concat.attrs["axis"], place)
+            concat, start = self._joins[tensor]
+            axis = concat.attrs["axis"]
+            room = self.joined(concat).sliced(axis, start, tensor.sizes[axis])
             seen = room.reshaped(seen_as or room.shape)
-            if seen is not None and seen.strides[-1] == 1:
+            if seen is not None and surely(seen.strides[-1] == 1):
                 return room
         return View.allocate(tensor.type, tensor.sizes)
 
     def joined(self, concat: Node, finished: bool = False) -> View:
         """Room for a Concat's result. It is `finished` when the node's own turn comes."""
-        if concat not in self._joined:
-            self._joined[concat] = self.output(concat.outputs[0])
-        return self._joined.pop(concat) if finished else self._joined[concat]
+        if concat not in self.placed:
+            self.placed[concat] = self.output(concat.outputs[0])
+        return self.placed.pop(concat) if finished else self.placed[concat]
+
+    def overwritten(self, node: Node, parts: Sequence[tuple[View, int]], axis: int) -> View | None:
+        """The loop's state that a node may write its result over, or None if there is none.
+
+        A step that fills one row then copies no others. The result is made of `parts`, each with
+        its start along the axis. Any of them that lies in the state must be in its place already.
+        """
+        if (state := self.replaces.get(node.outputs[0])) is None:
+            return None
+        if any(self._reads_left[x] for x, y in self._views.items() if y.buffer is state.buffer):
+            return None
+        for part, start in parts:
+            place = state.sliced(axis, start, part.shape[axis])
+            if part.buffer is state.buffer and part.key != place.key:
+                return None
+        self._made.clear()  # some may be copies of what is about to change
+        return state
 
     def view(self, tensor: Tensor) -> View:
         if tensor not in self._views:
+            if not tensor.is_fixed:
+                return self.numbers(tensor.numbers(), tensor.type, tensor.sizes)
             self._views[tensor] = self.constant(tensor)
         return self._views[tensor]
+
+    def numbers(self, numbers: Sequence[int], dtype: DType, shape: Sequence[int]) -> View:
+        """Write expressions of the sizes to memory. Those of a float32 are its bits."""
+        key = dtype, *map(identity_key, numbers)
+        if key not in self._made:
+            y = self._made[key] = View.allocate(dtype, [len(numbers)])
+            defines = elementwise.as_defines(LANES=1, ELEMENT=f"u{8 * dtype.itemsize}")
+            arguments = {"y": y, "numbers": list(numbers), "count": len(numbers)}
+            self.launch(Kernel("numbers", defines), 1, arguments)
+        return self.reshape(self._made[key], shape)
 
     def constant(self, tensor: Tensor, needs_slack: bool = True) -> View:
         assert tensor.constant is not None
@@ -206,6 +222,7 @@ class Scheduler:
         exact: Callable[[], Array] | None = None,
     ) -> View:
         """A constant that `fill` writes into a zeroed array, unless the device has it already."""
+        shape = [int(size) for size in shape]
         contents = Contents(key, lambda raw: fill(raw.view(dtype).reshape(shape)), exact)
         return View.allocate(dtype, shape, contents)
 
@@ -213,17 +230,31 @@ class Scheduler:
         return self.derived(f"{count} zeros", FLOAT32, [count], lambda to: None)
 
     def copy(self, source: View, target: View) -> View:
-        if target.size:
+        if not target.is_empty:
             self.launch(*elementwise.copy(self.target, source.broadcast(target.shape), target))
         return target
+
+    def overwrites(
+        self, targets: Sequence[View], sources: Sequence[View]
+    ) -> list[tuple[View, View]]:
+        """The copies that give each target its source's values, as pairs of source and target.
+
+        A source that lies in any of the targets is put aside first.
+        """
+        buffers = {target.buffer for target in targets}
+        return [
+            (self.copy(x, View.allocate(x.dtype, x.shape)) if x.buffer in buffers else x, target)
+            for x, target in zip(sources, targets, strict=True)
+            if x.key != target.key
+        ]
 
     def dense(self, view: View) -> View:
         """The view itself if its elements are contiguous and in order, or else such a copy."""
         if view.is_dense:
             return View(view.buffer, view.dtype, view.shape, dense_strides(view.shape), view.offset)
-        if view not in self._copies:
-            self._copies[view] = self.copy(view, View.allocate(view.dtype, view.shape))
-        return self._copies[view]
+        if view.key not in self._made:
+            self._made[view.key] = self.copy(view, View.allocate(view.dtype, view.shape))
+        return self._made[view.key]
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         """The view in another shape. It is copied first if no strides give that."""
@@ -234,7 +265,8 @@ class Scheduler:
     def lines(self, view: View, shape: Sequence[int], broadcast: bool = False) -> View:
         """The view in this shape, with a last axis that is contiguous or may be `broadcast`."""
         result = self.reshape(view, shape)
-        if shape[-1] == 1 or result.strides[-1] == 1 or (broadcast and result.strides[-1] == 0):
+        stride = result.strides[-1]
+        if surely(shape[-1] == 1) or surely(stride == 1) or (broadcast and surely(stride == 0)):
             return result
         return self.dense(result)
 
@@ -248,9 +280,9 @@ class Scheduler:
         full = expr.output.sizes
         return [self.lines(self.view(x).broadcast(full), shape, True) for x in expr.operands]
 
-    def add_bounds_check(self) -> View:
+    def add_bounds_check(self, negative: int) -> View:
         """Make room in the fault buffer, where the next launch reports a bad index."""
-        return self.add_check(partial(index_error, negative=self.node.attrs["negative"]))
+        return self.add_check(partial(index_error, negative=negative))
 
     def add_check(self, explain: Explain) -> View:
         """Make room in the fault buffer for a flag, and the two numbers that `explain` takes."""
@@ -260,12 +292,15 @@ class Scheduler:
         return View(self.result.faults, INT64, (FAULT_WORDS,), (1,), position)
 
 
-def _joins(graph: Graph) -> Iterator[tuple[Tensor, tuple[Node, range]]]:
-    """Each operand of a Concat, with that node and the operand's place along its axis."""
+def _joins(graph: Graph) -> Iterator[tuple[Tensor, tuple[Node, int]]]:
+    """Each operand of a Concat, with that node and the operand's start along its axis.
+
+    A size that is found while the plan runs may not be known yet when an operand is computed.
+    """
     for node in reversed(graph.nodes):
-        if node.op == "Concat" and has_kernel(node) and node.outputs[0].size:
-            start = 0
-            for part in node.operands:
-                end = start + part.sizes[node.attrs["axis"]]
-                yield part, (node, range(start, end))
-                start = end
+        if node.op != "Concat" or not has_kernel(node) or surely(node.outputs[0].size == 0):
+            continue
+        lengths = [part.sizes[node.attrs["axis"]] for part in node.operands]
+        if not any(map(is_run_time, (*lengths, *node.outputs[0].sizes))):
+            for part, start in zip(node.operands, accumulate(lengths, initial=0), strict=False):
+                yield part, (node, start)

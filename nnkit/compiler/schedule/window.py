@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nnkit.graph.dims import same_shape
 from nnkit.ops.core.window import Span
 
 UNIT = Span(1, 1, output=1)
@@ -20,5 +21,7 @@ def window_table(window: Sequence[Span]) -> list[int]:
 
 def moving_axes(window: Sequence[Span]) -> list[Span]:
     """The window without axes of size 1, which exporters add to make a 1-D window 2-D."""
-    kept = [s for s in window if (s.size, s.kernel, s.output, s.before) != (1, 1, 1, 0)]
+    kept = [
+        s for s in window if not same_shape((s.size, s.kernel, s.output, s.before), (1, 1, 1, 0))
+    ]
     return kept or [UNIT]

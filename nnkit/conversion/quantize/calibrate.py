@@ -9,8 +9,10 @@ from nnkit.graph.dtypes import Array
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
+from nnkit.runtime.arena import Arena
 from nnkit.runtime.open_device import open_device
-from nnkit.runtime.planner import CompiledProgram, InterpretedProgram
+from nnkit.runtime.planner import CompiledProgram, InterpretedProgram, Resources
+from nnkit.runtime.weights import DeviceWeights
 
 Sample = Sequence[Array]  # one value for each of the model's inputs
 Progress = Callable[[int, int], None]  # samples done, and their total
@@ -37,12 +39,7 @@ def ranges(
     ]
     outputs = [probe.outputs[0] for probe in probes]
     probed = replace(graph, outputs=outputs, nodes=[*graph.nodes, *probes]).pruned()
-    device = open_device("cpu", None, None, fallback=True) if are_many(samples) else None
-    program = (
-        CompiledProgram(probed, device, True, lambda nodes: None)
-        if device
-        else InterpretedProgram(probed, True)
-    )
+    program = _program(probed, compiled=are_many(samples))
     lows, highs = np.full(len(tensors), np.inf), np.full(len(tensors), -np.inf)
     for done, sample in enumerate(samples, 1):
         found = np.array(program.run(sample), np.float64)
@@ -50,3 +47,11 @@ def ranges(
         if progress:
             progress(done, len(samples))
     return dict(zip(tensors, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))
+
+
+def _program(graph: Graph, compiled: bool) -> CompiledProgram | InterpretedProgram:
+    device = open_device("cpu", None, None, fallback=True) if compiled else None
+    if device is None:
+        return InterpretedProgram(graph, lenient=True)
+    resources = Resources(Arena(device), DeviceWeights(device))
+    return CompiledProgram(graph, resources, True, "", [x.shape for x in graph.inputs])

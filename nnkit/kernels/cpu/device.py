@@ -16,13 +16,14 @@ import numpy as np
 
 from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
 from nnkit.kernels.cpu.cc import Compiler, cached_library
-from nnkit.kernels.cpu.thread_pool import PoolJob, pool_library
-from nnkit.kernels.device import SLACK_BYTES, Device, Kernel, LaunchTable, Region
+from nnkit.kernels.cpu.thread_pool import CODES, PoolControl, PoolTable, pool_library
+from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device, Instruction, LaunchTable, Region
+from nnkit.kernels.kernel import Kernel
 from nnkit.support.host import processor_name, usable_cores
 
 if TYPE_CHECKING:
     from nnkit.kernels.buffer import Contents
-    from nnkit.kernels.launch import DeviceTraits, Launch
+    from nnkit.kernels.launch import DeviceTraits
 
 ALIGNMENT = 64
 
@@ -78,6 +79,10 @@ class CpuDevice(Device[Array]):
     def write(self, memory: Array, array: Array, offset: int = 0) -> None:
         np.ndarray(array.shape, array.dtype, memory.data, offset)[...] = array
 
+    def read(self, reads: Iterable[tuple[Array, Array, int]]) -> None:
+        for memory, array, offset in reads:
+            array[...] = np.ndarray(array.shape, array.dtype, memory.data, offset)
+
     # Every call goes through these two functions, so neither runs any Python code.
 
     def writer(self, region: Region, blocks: Sequence[Array]) -> Callable[[Array], None]:
@@ -108,12 +113,30 @@ class CpuDevice(Device[Array]):
         with progress("compiling kernels", len(sources)) as advance:
             in_parallel([partial(compile_one, text) for text in longest_first], usable_cores())
 
-    def bind(self, table: LaunchTable, blocks: Sequence[Array]) -> Callable[[], None]:
+    def bind(self, table: LaunchTable, blocks: Sequence[Array]) -> PoolTable:
         entries = np.array([_entries[self._keys[kernel]] for kernel in table.kernels], INT64)
-        arguments = table.relocate([block.ctypes.data for block in blocks])
-        kernels, starts, _ = table.rows.T
-        job = PoolJob(self._pool_library, self.threads, entries[kernels], arguments, starts)
-        return _recordable(job, table.launches) if table.launches else job.run
+        used = set(table.pointers[:, 1].tolist())
+        addresses = table.addresses(
+            [x.ctypes.data if n in used else 0 for n, x in enumerate(blocks)]
+        )
+        if not table.launches:
+            return PoolTable(self._pool_library, self.threads, table, entries, addresses)
+        from nnkit.kernels.cpu.recording import RecordableTable
+
+        return RecordableTable(self._pool_library, self.threads, table, entries, addresses)
+
+    def bind_control(
+        self,
+        instructions: Sequence[Instruction],
+        tables: Sequence[BoundTable],
+        reads: Sequence[Region],
+        blocks: Sequence[Array],
+    ) -> PoolControl | None:
+        own = [table for table in tables if isinstance(table, PoolTable)]
+        if not all(name in CODES for name, *_ in instructions):
+            return None
+        places = [(blocks[x.block].ctypes.data, x.offset, x.dtype.itemsize) for x in reads]
+        return PoolControl(self._pool_library, self.threads, instructions, own, places)
 
 
 def _array(region: Region, blocks: Sequence[Array]) -> Array:
@@ -136,20 +159,6 @@ def _load_entry(key: str, library: ctypes.CDLL | None = None) -> bool:
     if key not in _entries and (library := library or cached_library(key)):
         _entries[key] = ctypes.cast(library.entry, ctypes.c_void_p).value or 0
     return key in _entries
-
-
-def _recordable(job: PoolJob, launches: Sequence[Launch]) -> Callable[[], None]:
-    """A function that runs the job, and times each launch while a recording is open."""
-    from nnkit.graph.timeline import RECORDING, Event
-
-    def run() -> None:
-        if (events := RECORDING.get()) is None:
-            job.run()
-            return
-        for launch, (start, end) in zip(launches, pairwise(job.run_timed()), strict=True):
-            events.append(Event("kernel", start, end, launch.node, launch))
-
-    return run
 
 
 def vector_target(compiler: Compiler, workers: int) -> DeviceTraits:

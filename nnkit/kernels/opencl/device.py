@@ -4,24 +4,23 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial, wraps
-from itertools import groupby
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from nnkit.graph.dtypes import INT32, INT64, Array
+from nnkit.graph.dtypes import Array
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Contents
-from nnkit.kernels.codegen import ENTRY, NARROW
-from nnkit.kernels.device import SLACK_BYTES, Device, Kernel, LaunchTable
+from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device, LaunchTable
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
+from nnkit.kernels.opencl.launcher import Launcher, Part
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
-from nnkit.kernels.opencl.queue import Command, Queue, QueuedBatch
-from nnkit.support.arithmetic import ceil_div
+from nnkit.kernels.opencl.queue import Queue, QueuedBatch
 from nnkit.support.errors import Fault, Unsupported, UsageError
 from nnkit.support.fork_safety import require_own_opencl
 from nnkit.support.hints import option
@@ -40,30 +39,6 @@ COUNTER_BYTES = 64  # see `source/include/entry_opencl.h` and `pocl_link.cl`
 class Memory:
     buffer: Any
     address: int = 0  # where the host holds it, if the device works on it in place
-
-
-class _Row(NamedTuple):
-    """One launch of a table."""
-
-    kernel: Kernel
-    group: int
-    arguments: Array  # with offsets into `buffers`; the first is the number of tasks
-    addressed: Array  # the same with the host's addresses, for a chain
-    buffers: list[Any]
-
-
-def _rows(table: LaunchTable, blocks: Sequence[Memory]) -> list[_Row]:
-    addressed = table.relocate([block.address for block in blocks])
-    buffers = [blocks[number].buffer for number in table.pointers[:, 1].tolist()]
-    bounds = [*table.rows[:, 1].tolist(), len(addressed)]
-    firsts = np.searchsorted(table.pointers[:, 0], bounds).tolist()
-    rows = []
-    for n, (kernel, start, group) in enumerate(table.rows.tolist()):
-        own, its_buffers = slice(start, bounds[n + 1]), buffers[firsts[n] : firsts[n + 1]]
-        rows.append(
-            _Row(table.kernels[kernel], group, table.arguments[own], addressed[own], its_buffers)
-        )
-    return rows
 
 
 def takes_gpu_schedules(found: FoundDevice) -> bool:
@@ -177,21 +152,14 @@ class OpenClDevice(Device[Memory]):
         return []
 
     @_calls_driver
-    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> Callable[[], None]:
+    def bind(self, table: LaunchTable, blocks: Sequence[Memory]) -> BoundTable:
         linked = self._link(table)
         self._programs.build(set(table.kernels) - linked, self._is_gpu)
-        batch = QueuedBatch([], [], table.launches, [*blocks, self._counters])
-        for is_linked, rows in groupby(_rows(table, blocks), lambda row: row.kernel in linked):
-            if is_linked:
-                self._add_chain(batch, self._chains[linked], list(rows))
-            else:
-                for row in rows:
-                    self._add_single(batch, row)
-        return partial(self._run, batch)
-
-    @_calls_driver
-    def _run(self, batch: QueuedBatch) -> None:
-        self._queue.launch(batch)
+        launcher = Launcher(self._programs, self._counters.buffer, self.target)
+        addresses = table.addresses([block.address if block else 0 for block in blocks])
+        buffers = [block and block.buffer for block in blocks]
+        parts = launcher.parts(table, buffers, addresses, linked, self._chains.get(linked))
+        return _QueuedTable(self.name, self._queue, parts, table, [*blocks, self._counters])
 
     def _link(self, table: LaunchTable) -> frozenset[Kernel]:
         """The kernels of the program that runs most of the launches in chains."""
@@ -203,39 +171,20 @@ class OpenClDevice(Device[Memory]):
                 self._chains[needed] = self._programs.linked(needed)
         return max([frozenset(), *self._chains], key=lambda known: len(known & needed))
 
-    def _kernel(self, program: Any, *arguments: Any) -> Any:
-        kernel = self._cl.Kernel(program, ENTRY)
-        for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
-        return kernel
 
-    def _add_single(self, batch: QueuedBatch, row: _Row) -> None:
-        program, group = self._programs.single(row.kernel, self._is_gpu)
-        index_type = INT32 if NARROW in row.kernel.defines else INT64
-        values = row.arguments.tolist()  # from a list, a value that is too large raises
-        table, tasks = self._buffer(np.array(values, index_type)), values[0]
-        if self._is_gpu:
-            items = group * (tasks if row.group else ceil_div(tasks, group))
-            kernel = self._kernel(program, table, *row.buffers)
-        else:
-            items = min(tasks, self.target.workers)
-            kernel = self._kernel(program, self._counters.buffer, table, *row.buffers)
-        command = Command(kernel, (max(items, group),), (group,))
-        batch.commands.append(command)
-        batch.apart.append(lambda: command)
-        batch.held.append(table)
+class _QueuedTable(BoundTable):
+    def __init__(
+        self, name: str, queue: Queue, parts: list[Part], table: LaunchTable, held: list[Any]
+    ) -> None:
+        self.name, self._queue, self._parts = name, queue, parts
+        self._launches, self._held = table.launches, held
 
-    def _add_chain(self, batch: QueuedBatch, program: Any, rows: Sequence[_Row]) -> None:
-        kernels, tasks = [row.kernel for row in rows], [int(row.arguments[0]) for row in rows]
-        table = self._buffer(pocl_link.chain_table(kernels, [row.addressed for row in rows]))
+    @_calls_driver
+    def set_arguments(self, arguments: Array) -> None:
+        self._batch = QueuedBatch([], [], self._launches, [self._held])
+        for part in self._parts:
+            part(self._batch, arguments)
 
-        def command(begin: int, end: int) -> Command:
-            span = np.int32(begin), np.int32(end)
-            items = min(max(tasks[begin:end]), self.target.workers)
-            kernel = self._kernel(program, self._counters.buffer, table, *span)
-            return Command(kernel, (max(items, 1),), (1,))
-
-        for begin in range(0, len(rows), pocl_link.MAX_AT_ONCE):
-            batch.commands.append(command(begin, min(begin + pocl_link.MAX_AT_ONCE, len(rows))))
-        batch.apart.extend(partial(command, n, n + 1) for n in range(len(rows)))
-        batch.held.append(table)
+    @_calls_driver
+    def run(self) -> None:
+        self._queue.launch(self._batch)

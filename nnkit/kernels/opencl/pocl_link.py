@@ -5,14 +5,13 @@ does. So a plan's kernels are linked into one program, whose entry walks a table
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from nnkit.graph.dtypes import INT64, Array
 from nnkit.kernels.codegen import source
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.support.disk_cache import digest
 
 MIN_CHAINED = 24  # a shorter plan uses the kernels' own programs, which need no linking
@@ -33,9 +32,8 @@ def units(kernels: frozenset[Kernel]) -> list[str]:
     return [*(f"#define LINK link_{name}\n{text}" for name, text in named), entry]
 
 
-def chain_table(kernels: Sequence[Kernel], arguments: Sequence[Array]) -> Array:
-    """The table that `pocl_link.cl` walks, from each launch's kernel and arguments."""
+def chain_header(kernels: Sequence[Kernel], starts: Sequence[int]) -> Array:
+    """The rows that `pocl_link.cl` walks. The launches' arguments follow them, at these starts."""
     names = {kernel: link_name(kernel) for kernel in set(kernels)}
-    starts = accumulate(map(len, arguments), initial=2 * len(kernels))
-    rows = [(names[kernel], start) for kernel, start in zip(kernels, starts, strict=False)]
-    return np.concatenate([np.array(rows, INT64).reshape(-1), *arguments])
+    pairs = zip(kernels, starts, strict=True)
+    return np.array([(names[kernel], 2 * len(kernels) + at) for kernel, at in pairs], INT64).ravel()

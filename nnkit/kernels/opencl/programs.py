@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnkit.kernels.codegen import ENTRY, source
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.opencl import pocl_link, worker
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.support import disk_cache

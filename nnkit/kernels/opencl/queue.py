@@ -27,7 +27,7 @@ class QueuedBatch(NamedTuple):
     """The commands that run one table of launches."""
 
     commands: list[Command]
-    apart: list[Callable[[], Command]]  # the same work, a launch at a time
+    apart: list[Callable[[], Command | None]]  # the same, a launch at a time; None for no tasks
     launches: Sequence[Launch]  # what a recording calls those; if empty, they are not recorded
     held: list[Any]  # what must outlive the commands
 
@@ -48,8 +48,10 @@ class Queue:
 
     def launch(self, batch: QueuedBatch) -> None:
         if batch.launches and (events := RECORDING.get()) is not None:
-            times = self._run_timed([partial(self._enqueue, command()) for command in batch.apart])
-            for launch, (start, end) in zip(batch.launches, times, strict=True):
+            pairs = zip(batch.launches, batch.apart, strict=True)
+            work = [(launch, command) for launch, make in pairs if (command := make())]
+            times = self._run_timed([partial(self._enqueue, command) for _, command in work])
+            for (launch, _), (start, end) in zip(work, times, strict=True):
                 events.append(Event("kernel", start, end, launch.node, launch))
             return
         self._hold(batch)

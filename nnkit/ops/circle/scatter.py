@@ -130,6 +130,11 @@ def update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Shape:
 def _update_slice(t: Tracer, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     if 0 in update.dims:
         return x
+    partial = [axis for axis in range(x.rank) if update.sizes[axis] != x.sizes[axis]]
+    if len(partial) == 1:
+        (axis,) = partial
+        start = t.cast(t.slice(starts, 0, axis, axis + 1), INT64)
+        return t.op("UpdateCache", x, update, start, axis=axis, mode="clamped")
     masks = []
     for axis, (size, length) in enumerate(zip(x.sizes, update.sizes, strict=True)):
         if length == size:

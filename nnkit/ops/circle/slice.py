@@ -1,6 +1,7 @@
 """Circle's ways to cut a tensor up. Their axes and bounds are operands, with TensorFlow's rules."""
 
 from nnkit.graph.dims import Dim, product, unknown
+from nnkit.graph.sizes.symint import choose
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
@@ -70,7 +71,9 @@ def _first_index(dim: Dim, start: Dim | None, step: Dim) -> Dim:
 def _one_index(dim: Dim, index: Dim) -> Bounds:
     if isinstance(dim, int) and isinstance(index, int) and not -dim <= index < dim:
         raise index_error(index, dim, negative=1)
-    return index, _END if index == -1 else index + 1, 1
+    if isinstance(index, int):
+        return index, choose(index == -1, _END, index + 1), 1
+    return index, index + 1, 1
 
 
 @define_composite(

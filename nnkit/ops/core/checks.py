@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from nnkit.graph.dims import Dim, Shape, Symbolic, best_known, differ, product, unknown
+from nnkit.graph.dims import Dim, Shape, Symbolic, best_known, differ, product, same_shape, unknown
+from nnkit.graph.sizes.symint import hinted, is_dynamic, surely
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import RuleError
 from nnkit.support.text import listing, quote, series
@@ -85,12 +86,12 @@ def broadcast(first: Shape, *others: Shape) -> Shape:
     """NumPy's broadcasting."""
     result = first
     for shape in others:
-        if shape == result:
+        if shape is result or same_shape(shape, result):
             continue
         rank = max(len(result), len(shape))
         left, right = (1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape
         for axis, (a, b) in enumerate(zip(left, right, strict=True)):
-            if a != 1 and b != 1 and differ(a, b):
+            if not _is_one(a, b) and not _is_one(b, a) and differ(a, b):
                 detail = (
                     f"axis {axis} is {a} on the left and {b} on the right; "
                     "they must be equal, or one must be 1"
@@ -101,16 +102,26 @@ def broadcast(first: Shape, *others: Shape) -> Shape:
     return result
 
 
+def _is_one(size: Any, other: Any) -> bool:
+    """Whether the size is 1. One that may be is not asked while it equals the other."""
+    if not is_dynamic(size):
+        return bool(size == 1)
+    is_stretched = hinted(size) == 1 and hinted(other) != 1
+    return surely(size == 1) or (is_stretched and bool(size == 1))
+
+
 def _broadcast_size(a: Dim, b: Dim) -> Dim:
     """The size of an axis along which `a` and `b` broadcast.
 
     Either of two dynamic sizes may turn out as 1, so the result is a new one. A size that the model
     names is kept, as it is only shown: a conversion works with no names.
     """
-    if a == 1 or a == b:
+    if _is_one(a, b):
         return b
-    if b == 1:
+    if _is_one(b, a):
         return a
+    if a == b:
+        return best_known(b, a)
     size = best_known(a, b)
     return unknown() if isinstance(size, Symbolic) and size.anonymous else size
 
@@ -120,7 +131,7 @@ def broadcasts_to(tensor: Tensor | None, role: str, shape: Shape) -> None:
     if tensor is None or tensor.shape is None:
         return
     pairs = zip(tensor.shape[::-1], shape[::-1], strict=False)
-    if len(tensor.shape) > len(shape) or any(a != 1 and differ(a, b) for a, b in pairs):
+    if len(tensor.shape) > len(shape) or any(not _is_one(a, b) and differ(a, b) for a, b in pairs):
         detail = f"{role} is {listing(tensor.shape)}, which does not broadcast to {listing(shape)}"
         raise RuleError("broadcast", "cannot broadcast its inputs", detail)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from nnkit.graph.dims import Dim, Symbolic, differ, symbol
+from nnkit.graph.dims import Dim, Symbolic, symbol
 from nnkit.graph.dtypes import INT64, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axis_of, is_single
@@ -90,4 +90,4 @@ def axis_in(axis: Tensor, rank: int) -> int:
 
 def exceeds(a: Dim, b: Dim) -> bool:
     """Whether one size is provably the greater."""
-    return differ(a, b) and isinstance(excess := a - b, int) and excess > 0
+    return isinstance(a, int) and isinstance(b, int) and bool(a > b)

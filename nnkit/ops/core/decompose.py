@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nnkit.graph.dtypes import FLOAT32, INT32, INT64, is_narrow_float
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import hinted
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import OPERATORS, QUANTIZED_DECOMPOSITIONS
 from nnkit.ops.core.tracer import Tracer
@@ -105,7 +106,7 @@ def _require_room(node: Node) -> None:
     results = (
         y.size * y.dtype.itemsize for y in node.outputs if y.is_static and y.dtype is not None
     )
-    if (size := max([entries * INT64.itemsize, *results])) > 1 << 20:
+    if (size := max([entries * INT64.itemsize, *map(hinted, results)])) > 1 << 20:
         require_memory(size, node.label)
 
 

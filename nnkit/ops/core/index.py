@@ -56,7 +56,8 @@ DEFINED_IN = {
         "microsoft.SkipLayerNormalization"
     ),
     "microsoft.qgemm": "microsoft.QGemm",
-    "nn.attention": "Attention RotaryEmbedding TensorScatter",
+    "nn.attention": "Attention RotaryEmbedding",
+    "nn.cache": "TensorScatter UpdateCache",
     "nn.conv": "Conv ConvTranspose",
     "nn.fused_attention": "FloatWhere FusedAttention",
     "nn.grid_sample": "DeformConv GridSample MaxRoiPool RoiAlign",
@@ -97,7 +98,7 @@ DEFINED_IN = {
         "PackedMatMul circle.BlockEmbeddingLookup microsoft.GatherBlockQuantized "
         "microsoft.MatMulIntegerToFloat microsoft.MatMulNBits"
     ),
-    "tensor.control_flow": "Fused If Loop Opaque Scan",
+    "tensor.control_flow": "Fused If Loop Opaque PlannedIf PlannedLoop ReadValues Scan",
     "tensor.depth_space": "DepthToSpace SpaceToDepth",
     "tensor.scatter": (
         "EyeLike GatherElements OneHot ReverseSequence ScatterElements ScatterND Trilu"

@@ -164,7 +164,8 @@ def _addressable(result: Tensor) -> Tensor:
     shape = result.shape or ()
     if len(shape) > MAX_INNER_AXES:
         raise NotSupported(f"yields a tensor of over {MAX_INNER_AXES} axes, the limit")
-    if 0 in shape and math.prod(n for n in shape if type(n) is int and n) > MAX_EMPTY:
+    fixed = [n for n in shape if type(n) is int]
+    if 0 in fixed and math.prod(filter(None, fixed)) > MAX_EMPTY:
         raise NotSupported(f"yields an empty tensor spanning over {MAX_EMPTY:,} cells, the limit")
     if not is_addressable(shape):
         raise NotSupported(f"yields {result.type_text}, which is too large to address")

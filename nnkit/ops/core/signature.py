@@ -10,7 +10,8 @@
 | `@name` (results only) | the type in the attribute `name` |
 
 Marks after a word: `?` optional, `*` any number, `!` static. A static operand's value decides a
-shape or a schedule, so compiled backends plan anew for each value that it takes.
+shape or a schedule. A plan follows a few integers as expressions, and is made anew for each other
+value.
 """
 
 from collections.abc import Callable, Mapping, Sequence

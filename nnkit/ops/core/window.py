@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.dims import Dim, Shape, Symbolic, product, unknown
+from nnkit.graph.dims import Dim, Shape, Symbolic, product, same_shape, unknown
 from nnkit.graph.dtypes import Array
+from nnkit.graph.sizes.symint import larger, surely
 from nnkit.ops.core.checks import at_least, has_length, one_of
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported, RuleError
@@ -43,9 +44,21 @@ class Span:
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def is_padded(self) -> bool:
+        """Whether a tap may fall outside the input."""
+        return not (surely(self.before <= 0) and surely(self.overhang == 0))
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output reads the one input at its own position."""
+        return same_shape(
+            (self.output, self.kernel, self.stride, self.before), (self.size, 1, 1, 0)
+        )
+
+    @property
     def overhang(self) -> int:
         """How far the last window reaches past the input: `after`, but for rounding."""
-        return max((self.output - 1) * self.stride + self.extent - self.before - self.size, 0)
+        return larger((self.output - 1) * self.stride + self.extent - self.before - self.size, 0)
 
 
 def window_settings(
@@ -111,7 +124,7 @@ def _span(
     extent, auto_pad = (taps - 1) * dilation + 1, attrs["auto_pad"]
     if auto_pad.startswith("SAME"):
         output = ceil_div(size, stride)
-        total = max((output - 1) * stride + extent - size, 0)
+        total = larger((output - 1) * stride + extent - size, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         after = total - before
     elif attrs.get("ceil_mode") and auto_pad == "NOTSET":

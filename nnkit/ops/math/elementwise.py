@@ -17,6 +17,7 @@ import numpy as np
 from nnkit.graph.dims import Shape, differ
 from nnkit.graph.dtypes import FLOAT64, Array, is_float
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import surely
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast, broadcasts_to, has_shape, is_single, one_of
 from nnkit.ops.core.registry import OPERATORS, Decomposition, Kind, Operator, Trait, define
@@ -248,8 +249,8 @@ def _select(t: Tracer, condition: Tensor, if_true: Tensor, if_false: Tensor) -> 
 
 
 def affine(t: Tracer, x: Tensor, scale: float, offset: float) -> Tensor:
-    x = x if scale == 1 else t.op("Mul", x, t.like(scale, x))
-    return x if offset == 0 else t.op("Add", x, t.like(offset, x))
+    x = x if surely(scale == 1) else t.op("Mul", x, t.like(scale, x))
+    return x if surely(offset == 0) else t.op("Add", x, t.like(offset, x))
 
 
 def clamp(t: Tracer, x: Tensor, low: float, high: float) -> Tensor:

@@ -8,6 +8,7 @@ from nnkit.graph.dims import Dim, Shape, unknown, unknown_shape
 from nnkit.graph.dtypes import FLOAT32, Array, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, axis_of, has_rank, is_single, one_of, replaced
+from nnkit.ops.core.composite import positions
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import moved
@@ -146,7 +147,8 @@ def _stft(
     onesided: int,
 ) -> Tensor:
     frames, size, stride = Tensor(shape=_frames(x, step, window, length)).sizes
-    samples = Tensor.of(np.add.outer(np.arange(frames) * stride, np.arange(size)))
+    starts = t.op("Mul", positions(t, frames, 1), t.ints(stride))
+    samples = t.op("Add", starts, positions(t, size))
     cut = t.op("Gather", t.unsqueeze(x, *range(x.rank, 3)), samples, axis=1)
     if window is not None:
         cut = t.op("Mul", cut, t.unsqueeze(window, 1))
@@ -173,6 +175,8 @@ def _numpy_dft(
     along, size = signal_axis(x, length, axis, **attrs)
     parts: Any = np.ascontiguousarray(x.data)
     signal = (parts.view(f"c{2 * parts.itemsize}") if x.sizes[-1] == 2 else parts)[..., 0]
+    if not signal.shape[along]:  # NumPy's irfft leaves the result of no samples unwritten
+        signal = np.zeros(replaced(signal.shape, along, 1), signal.dtype)
     if attrs["inverse"] and attrs["onesided"]:
         return np.fft.irfft(signal, size, along)[..., None]
     transform = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, differ, product, unknown
 from nnkit.graph.dtypes import FLOAT32, INT64
+from nnkit.graph.sizes.symint import larger
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
@@ -19,6 +20,7 @@ from nnkit.ops.core.checks import (
     one_of,
     replaced,
 )
+from nnkit.ops.core.composite import positions
 from nnkit.ops.core.registry import REQUIRED, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.attention import (
@@ -29,12 +31,10 @@ from nnkit.ops.nn.attention import (
     by_batch,
     capped,
     check_rotation,
-    checked_range,
     grouped_product,
     head_dims,
     merge_heads,
     merged,
-    positions,
     rotary_embedding,
     rotate,
     scores_of,
@@ -42,6 +42,7 @@ from nnkit.ops.nn.attention import (
     split_heads,
     window,
 )
+from nnkit.ops.nn.cache import checked_range
 from nnkit.support.errors import NotSupported, RuleError
 
 _LOWEST = float(np.finfo(FLOAT32).min)
@@ -66,10 +67,10 @@ def _check_padding(mask: Tensor | None, scores: Shape) -> None:
 def _unpadded(t: Tracer, mask: Tensor, batch: int, keys: int) -> list[Tensor]:
     if mask.rank > 1:
         return [t.op("Greater", t.unsqueeze(mask, *range(1, 5 - mask.rank)), t.like(0, mask))]
-    seen = [t.op("Less", positions(keys), by_batch(t, t.slice(mask, 0, 0, batch)))]
-    if mask.size == 2 * batch:
+    seen = [t.op("Less", positions(t, keys), by_batch(t, t.slice(mask, 0, 0, batch)))]
+    if mask.size > batch:  # it has the starts too
         starts = by_batch(t, t.slice(mask, 0, batch, 2 * batch))
-        seen.append(t.op("GreaterOrEqual", positions(keys), starts))
+        seen.append(t.op("GreaterOrEqual", positions(t, keys), starts))
     return seen
 
 
@@ -140,9 +141,10 @@ def _multi_head_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) -> 
     batch, _, queries, total = scores.sizes
     bias = mask and as_bias(t, _unpadded(t, mask, batch, total), q, attrs["mask_filter_value"])
     if attrs["unidirectional"]:  # the last query sees every key, however many new ones there are
-        places = np.arange(queries)[:, None] + total - k.sizes[2]
-        places[-1:] = total
-        (earlier,) = window(t, Tensor.of(places, INT64), total, -1, 0)
+        rows = positions(t, queries, 1)
+        own = t.op("Add", rows, t.ints(total - k.sizes[2]))
+        places = t.op("Where", t.op("Less", rows, t.ints(queries - 1)), own, t.ints(total))
+        (earlier,) = window(t, places, total, -1, 0)
         bias = t.op("Where", earlier, bias or t.like(0, q), t.like(_LOWEST, q))
     for term in filter(None, (extra, bias)):
         scores = t.op("Add", scores, term)
@@ -229,7 +231,7 @@ def _longest(total: Dim, past: Dim, new: Dim) -> Dim:
     if isinstance(total, int) and isinstance(new, int):
         at_least("total length", [total], new, "operand-value")
     if isinstance(total, int) and isinstance(past, int):
-        return max(total, past)
+        return larger(total, past)
     return total if total in (past, past + new) or past == 0 else unknown()
 
 
@@ -283,15 +285,10 @@ def _grouped_macs(y: Tensor, *operands: Tensor | None, **attrs: Any) -> Dim:
     return attention_macs(_grouped_shapes(*operands, **attrs))
 
 
-def _cached(t: Tracer, past: Tensor | None, new: Tensor, starts: Tensor, room: int) -> Tensor:
+def _cached(t: Tracer, past: Tensor | None, new: Tensor, starts: Tensor, longest: int) -> Tensor:
     """Each entry's past up to its start, then what is new, then zeros."""
-    batch, heads, length, size = new.sizes
-    kept = past.sizes[2] if past else 0
-    offsets = t.op("Sub", positions(room), t.reshape(starts, [batch, 1]))
-    later = t.op("Add", t.op("Min", offsets, t.ints(length)), t.ints(kept))
-    sources = t.op("Where", t.op("Less", offsets, t.ints(0)), positions(room), later)
-    parts = filter(None, (past, new, t.fill([batch, heads, 1, size], 0, new.type)))
-    return t.op("Gather", t.op("Concat", *parts, axis=2), sources, axis=2, batch_dims=1)
+    past = past or t.fill([*new.sizes[:2], 0, new.sizes[3]], 0, new.type)
+    return t.op("UpdateCache", past, new, starts, t.ints(longest), axis=2, mode="truncating")
 
 
 def _softmax_with(t: Tracer, scores: Tensor, sink: Tensor | None) -> Tensor:
@@ -310,23 +307,23 @@ def _group_query_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) ->
         packed = [split_heads(t, q, sum(counts)), t.ints(counts)]
         q, k, v = t.emit("Split", packed, {"axis": 1, "num_outputs": 3}, 3)
     q, k, v = (split_heads(t, x, count) for x, count in zip((q, k, v), counts, strict=True))
-    (longest,), length, kept = total.ints(), q.sizes[2], past_key.sizes[2] if past_key else 0
+    (longest,), length, kept = total.numbers(), q.sizes[2], past_key.sizes[2] if past_key else 0
     ends = t.op("Add", checked_range(t, by_batch(t, lasts), longest), t.ints(1))
     if longest == length:  # a first prompt, whose shorter entries are padded on the right
         starts = t.fill(ends.sizes, 0, INT64)
     else:
         starts = checked_range(t, t.op("Sub", ends, t.ints(length)), kept + 1)
-    places = t.op("Add", positions(length, -2), starts)
+    places = t.op("Add", positions(t, length, 1), starts)
     if attrs["do_rotary"] == 1:
         if turns is None:
             turns = t.reshape(places, [places.sizes[0], length])
         elif longest == length:  # a first prompt counts on from the very first position
-            turns = t.op("Add", t.slice(t.reshape(turns, [1, -1]), 1, 0, 1), positions(length))
+            turns = t.op("Add", t.slice(t.reshape(turns, [1, -1]), 1, 0, 1), positions(t, length))
         rows = t.unsqueeze(turns, 1)
         cos, sin = (t.op("Gather", table, rows, negative=0) for table in (cos, sin))
         q, k = (rotate(t, x, cos, sin, attrs["rotary_interleaved"] == 1) for x in (q, k))
-    keys = _cached(t, past_key, k, starts, max(longest, kept))
-    values = _cached(t, past_value, v, starts, max(longest, kept))
+    keys = _cached(t, past_key, k, starts, longest)
+    values = _cached(t, past_value, v, starts, longest)
 
     scores = scores_of(t, q, t.slice(keys, 2, 0, longest), attrs["scale"] or None)
     scores = capped(t, scores, attrs["softcap"])
@@ -335,7 +332,7 @@ def _group_query_attention(t: Tracer, *operands: Tensor | None, **attrs: Any) ->
         "Min", places, t.op("Sub", ends, t.ints(1))
     )  # padding sees what the last token does
     seen = window(t, last, longest, attrs["local_window_size"] - 1, 0)
-    bias = as_bias(t, seen if attrs["causal"] else [t.op("Less", positions(longest), ends)], q)
+    bias = as_bias(t, seen if attrs["causal"] else [t.op("Less", positions(t, longest), ends)], q)
     sink = t.like(0, q) if sink is None and attrs["smooth_softmax"] == 1 else sink
     weights = _softmax_with(t, t.op("Add", scores, bias), sink)
     y = grouped_product(t, weights, t.slice(values, 2, 0, longest))
@@ -367,5 +364,5 @@ def _offset_rotary_embedding(
     t: Tracer, x: Tensor, places: Tensor, cos: Tensor, sin: Tensor, **attrs: Any
 ) -> Tensor:
     if places.rank < 2:
-        places = t.op("Add", by_batch(t, places, 2), positions(x.sizes[-2]))
+        places = t.op("Add", by_batch(t, places, 2), positions(t, x.sizes[-2]))
     return t.op("RotaryEmbedding", x, cos, sin, places, **_as_standard(x, cos, attrs))

@@ -7,11 +7,11 @@ from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcasts_to, first_operands, has_rank, has_shape
+from nnkit.ops.core.composite import positions
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 from nnkit.ops.math.matmul import matmul
-from nnkit.ops.nn.attention import positions
 from nnkit.support.errors import RuleError
 
 
@@ -75,7 +75,7 @@ def embed_layer_normalization(*operands: Tensor | None, epsilon: float = 1e-12) 
 @embed_layer_normalization.decomposition
 def _embed_layer_normalization(t: Tracer, *operands: Tensor | None, epsilon: float) -> list[Tensor]:
     ids, segments, *tables, scale, shift, mask, places = first_operands(operands, 9)
-    lookups = zip(tables, (ids, places or positions(ids.sizes[1]), segments), strict=True)
+    lookups = zip(tables, (ids, places or positions(t, ids.sizes[1]), segments), strict=True)
     total = _total(t, *(table and t.op("Gather", table, at, negative=0) for table, at in lookups))
     kept = t.op("Equal", mask, t.like(1, mask)) if mask else t.fill(ids.sizes, 0, INT32)
     counts = t.op("ReduceSum", t.cast(kept, INT32), t.ints([1]), keepdims=0)

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, rotary embeddings, and writes to a key-value cache.
+"""Scaled dot-product attention and rotary embeddings.
 
 Inside decompositions, queries, keys and values are [batch, heads, length, head size].
 """
@@ -8,15 +8,12 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from nnkit.graph.dims import Dim, Shape, exact_quotient, product
 from nnkit.graph.dtypes import BOOL, INT64, DType, type_name
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
     at_least,
-    axis_of,
     broadcasts_to,
     first_operands,
     has_rank,
@@ -24,6 +21,7 @@ from nnkit.ops.core.checks import (
     one_of,
     replaced,
 )
+from nnkit.ops.core.composite import positions
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
@@ -108,7 +106,7 @@ def grouped_product(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
 
 
 def scores_of(t: Tracer, q: Tensor, k: Tensor, scale: float | None) -> Tensor:
-    scale = max(q.sizes[3], 1) ** -0.5 if scale is None else scale
+    scale = max(int(q.sizes[3]), 1) ** -0.5 if scale is None else scale
     return grouped_product(t, affine(t, q, scale, 0), t.transpose(k, [0, 1, 3, 2]))
 
 
@@ -116,11 +114,6 @@ def capped(t: Tracer, scores: Tensor, softcap: float) -> Tensor:
     if softcap <= 0:
         return scores
     return affine(t, t.op("Tanh", affine(t, scores, 1 / softcap, 0)), softcap, 0)
-
-
-def positions(count: int, axis: int = -1) -> Tensor:
-    """0 to count - 1, along an axis that is counted from the back."""
-    return Tensor.of(np.arange(count).reshape(count, *[1] * (-1 - axis)), INT64)
 
 
 def by_batch(t: Tracer, each: Tensor, rank: int = 4) -> Tensor:
@@ -131,7 +124,7 @@ def window(t: Tracer, places: Tensor, keys: int, left: int, right: int) -> list[
     """Which keys the queries at `places` see: a test for each bound that is not negative."""
     bounds = (("GreaterOrEqual", "Sub", left), ("LessOrEqual", "Add", right))
     return [
-        t.op(compare, positions(keys), t.op(step, places, t.ints(min(reach, FARTHEST))))
+        t.op(compare, positions(t, keys), t.op(step, places, t.ints(min(reach, FARTHEST))))
         for compare, step, reach in bounds
         if reach >= 0
     ]
@@ -205,9 +198,9 @@ def _attention_bias(
     start, seen = t.ints(first), []
     if lengths is not None:
         start = t.op("Sub", by_batch(t, lengths), t.ints(queries))
-        seen.append(t.op("Less", positions(keys), by_batch(t, lengths)))
+        seen.append(t.op("Less", positions(t, keys), by_batch(t, lengths)))
     right = 0 if attrs["is_causal"] else attrs["right_window_size"]
-    places = t.op("Add", positions(queries, -2), start)
+    places = t.op("Add", positions(t, queries, 1), start)
     seen += window(t, places, keys, attrs["left_window_size"], right)
     if mask is None:
         return as_bias(t, seen, scores) if seen else None
@@ -223,7 +216,7 @@ def _blind_rows(t: Tracer, bias: Tensor | None) -> Tensor | None:
         return None
     best = t.op("ReduceMax", bias, t.ints([-1])) if bias.rank else bias
     blind = t.op("Equal", best, t.like(-math.inf, best))
-    return blind if blind.constant is None or blind.data.any() else None
+    return blind if not blind.is_fixed or blind.data.any() else None
 
 
 @attention.decomposition
@@ -308,49 +301,3 @@ def _rotary_embedding(
     heads = t.reshape(x, [*x.sizes[:2], attrs["num_heads"], x.sizes[2] // attrs["num_heads"]])
     y = rotate(t, heads, t.unsqueeze(cos, 2), t.unsqueeze(sin, 2), attrs["interleaved"])
     return t.reshape(y, x.sizes)
-
-
-@define("TensorScatter", "T T int? -> T", "moves")
-def tensor_scatter(
-    cache: Tensor,
-    update: Tensor,
-    starts: Tensor | None = None,
-    *,
-    axis: int = -2,
-    mode: str = "linear",
-) -> Shape:
-    """The cache with the update written along `axis`, from each batch entry's own start."""
-    one_of("mode", mode, ("linear", "circular"))
-    if (axis := axis_of(axis, cache.rank)) == 0:
-        raise RuleError("axis", "writes along the batch axis")
-    room, length = cache.dims[axis], has_rank(update, "the update", cache.rank, cache.rank)[axis]
-    has_shape(update, "the update", replaced(cache.dims, axis, length))
-    has_shape(starts, "the vector of write indices", cache.dims[:1])
-    if isinstance(room, int) and isinstance(length, int) and length > room:
-        detail = f"the update is {length} long, and the cache {room}"
-        raise RuleError("shape", "has an update that does not fit its cache", detail)
-    return cache.dims
-
-
-def checked_range(t: Tracer, values: Tensor, count: int) -> Tensor:
-    """The values, by way of a Gather that refuses any outside [0, count) when the model runs."""
-    return t.op("Gather", positions(count), values, negative=0)
-
-
-@tensor_scatter.decomposition
-def _tensor_scatter(
-    t: Tracer, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int, mode: str
-) -> Tensor:
-    """Each place of the result gathers from the cache and the update, joined end to end."""
-    axis %= cache.rank
-    room, length = cache.sizes[axis], update.sizes[axis]
-    if starts is None or not length:
-        return t.op("Concat", update, t.slice(cache, axis, length, room), axis=axis)
-    starts, limit = by_batch(t, starts, 2), t.ints(room)
-    if mode == "linear":
-        starts = checked_range(t, starts, room - length + 1)
-    offsets = t.op("Mod", t.op("Sub", positions(room), starts), limit)
-    written = t.op("Less", offsets, t.ints(length))
-    sources = t.op("Where", written, t.op("Add", offsets, limit), positions(room))
-    joined = t.op("Concat", cache, update, axis=axis)
-    return t.op("Gather", joined, sources, axis=axis, batch_dims=1)

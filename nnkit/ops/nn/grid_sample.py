@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import FLOAT64, INT64, Array, is_float
+from nnkit.graph.sizes.symint import larger
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, has_length, has_rank, has_shape, one_of
 from nnkit.ops.core.registry import Trait, define
@@ -47,7 +48,7 @@ def _taps(t: Tracer, at: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 def _inside(t: Tracer, at: Tensor, size: int, padding: str, corners: int) -> Tensor:
     """The cell that stands for an integer position. Zeros are a border one cell wide."""
     if padding == "reflection":
-        period = max(2 * (size - corners), 1)
+        period = larger(2 * (size - corners), 1)
         at = t.op("Modulo", at, t.like(period, at))
         at = t.op("Min", at, affine(t, at, -1, period - 1 + corners))
     elif padding == "zeros":
@@ -114,8 +115,8 @@ def _grid_sample(
     places = []
     for axis, size in enumerate(x.sizes[2:]):  # the grid names the last axis first
         at = t.reshape(t.slice(grid, -1, rank - axis - 1, rank - axis), [batch, math.prod(points)])
-        span, start = ((size - 1) / 2, 0) if align_corners else (size / 2, -0.5)
-        places.append(affine(t, affine(t, at, 1, 1), span, start))
+        span, start = (size - 1, 0) if align_corners else (size, -0.5)
+        places.append(affine(t, affine(t, at, 0.5, 0.5), span, start))
     real = x if mode == "nearest" or is_float(x.type) else t.cast(x, FLOAT64)
     y = _sample(t, real, places, mode, padding_mode, align_corners)
     return t.cast(t.reshape(t.transpose(y, [0, 2, 1]), [*x.sizes[:2], *points]), x.type)
@@ -201,7 +202,7 @@ def roi_align(
     at_least("sampling_ratio", [sampling_ratio], 0)
     count, channels = _regions(x, regions, 4)
     has_shape(images, "the list of batch indices", (count,))
-    if images.constant is not None and isinstance(batch := x.dims[0], int):
+    if images.constant is not None and isinstance(batch := x.dims[0], int) and channels != 0:
         check_indices(images.data, batch, negative=0)
     return count, channels, output_height, output_width
 

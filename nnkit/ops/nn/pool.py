@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.dims import Shape
-from nnkit.graph.dtypes import INT64, Array
+from nnkit.graph.dtypes import INT64, Array, DType
 from nnkit.graph.emitter import Emitter
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import is_dynamic
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, has_rank, one_of
 from nnkit.ops.core.registry import REQUIRED, Trait, define
@@ -113,8 +114,25 @@ def window_counts(x: Tensor, attrs: dict[str, Any], include_pad: int) -> Array:
 
 @average_pool.decomposition
 def _average_pool(t: Tracer, x: Tensor, *, count_include_pad: int, **attrs: Any) -> Tensor:
-    counts = np.maximum(window_counts(x, attrs, count_include_pad), 1)
-    return t.op("Div", t.op("SumPool", x, **attrs), Tensor.of(counts, x.type))
+    return t.op(
+        "Div", t.op("SumPool", x, **attrs), cell_counts(t, x, attrs, count_include_pad, x.type)
+    )
+
+
+def cell_counts(
+    t: Tracer, x: Tensor, attrs: dict[str, Any], include_pad: int, dtype: DType
+) -> Tensor:
+    """`window_counts`, but at least 1. With dynamic sizes it is a pool over ones."""
+    window = pool_spans(x, attrs)
+    if not any(is_dynamic(span.size) for span in window):
+        return Tensor.of(np.maximum(window_counts(x, attrs, include_pad), 1), dtype)
+    if not any(span.is_padded for span in window) or (include_pad and not attrs["ceil_mode"]):
+        return Tensor.of(math.prod(span.kernel for span in window), dtype)
+    if include_pad:
+        return Tensor.of(np.maximum(window_counts(x, attrs, include_pad), 1), dtype)
+    shape: Any = image(1, 1, tuple(span.size for span in window), attrs["channels_last"])
+    counts = t.op("SumPool", t.fill(shape, 1, dtype), **attrs)
+    return t.op("Max", counts, Tensor.of(1, dtype))
 
 
 def _globally_pooled(x: Tensor) -> Shape:

@@ -9,11 +9,14 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, unknown, unknown_shape
 from nnkit.graph.dtypes import FLOAT32, FLOAT64, INT32, Array, integer_range, is_float
+from nnkit.graph.sizes.operations import bits_of
+from nnkit.graph.sizes.symint import is_dynamic, operate
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import at_least, axes_of, axis_of, given, has_length, one_of, replaced
 from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
+from nnkit.ops.nn.resize_taps import can_compute_taps, resized_axis
 from nnkit.ops.tensor.slice_gather_pad import zero_like
 from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.host import require_memory
@@ -108,6 +111,8 @@ def _targets(
 
 
 def _scaled(size: Dim, factor: float) -> Dim:
+    if is_dynamic(size):
+        return _scaled_when_called(size, factor)  # type: ignore[arg-type]
     if isinstance(size, int):
         # In float32, 10 * 0.7 is 7, as its author meant. In float64 it falls just short.
         return (
@@ -116,6 +121,17 @@ def _scaled(size: Dim, factor: float) -> Dim:
             else int(float(np.float32(size * factor)) if factor < 2**64 else 2**64)
         )
     return size * int(factor) if factor == int(factor) else unknown()
+
+
+def _scaled_when_called(size: int, factor: float) -> int:
+    """The same as a formula. Sizes up to 2^24 are exact in float32, and so are some products."""
+    numerator, denominator = factor.as_integer_ratio()
+    if not size <= 2**24 or factor != np.float32(factor):
+        return int(float(np.float32(size * factor)))
+    if numerator < 2**8 and size * numerator <= 2**24:
+        return size * numerator // denominator
+    product = operate("float_multiply", operate("to_float", size), bits_of(factor))
+    return operate("to_integer", product)
 
 
 def _same_ratio(targets: list[_Target], policy: str) -> list[_Target]:
@@ -195,6 +211,13 @@ def _taps(places: Array, old: int, scale: float, attrs: dict[str, Any]) -> tuple
     return indices.clip(0, old - 1).astype(INT32), weights / np.where(total == 0, 1, total)
 
 
+def _ratio(target: _Target) -> tuple[int, int]:
+    """The scale as a fraction of integers."""
+    if isinstance(target.gain, float):
+        return target.gain.as_integer_ratio()
+    return target.gain, target.loss
+
+
 @resize.decomposition
 def _resize(
     t: Tracer,
@@ -219,6 +242,10 @@ def _resize(
         crop = (0.0, 1.0) if corners is None else tuple(corners[position])
         if old > 2**31 - 1:  # the tables hold int32
             raise NotSupported(f"resizes an axis of over {2**31 - 1:,} cells, the limit")
+        if any(map(is_dynamic, (old, new))) and can_compute_taps(_ratio(target), attrs):
+            y = resized_axis(t, y, axis, new, _ratio(target), attrs)
+            continue
+        old, new = int(old), int(new)
         require_memory(TABLE_BYTES * new, "the table of a Resize")
         places = _coordinates(old, new, target, mode, crop)
         if new == old and np.array_equal(places, np.arange(old)):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import has_length, has_rank, has_shape, one_of
+from nnkit.ops.core.composite import positions
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine, clamp
@@ -125,7 +124,7 @@ def _lstm_cell(t: Tracer, d: _Direction, x: Tensor, hidden: Tensor, cell: Tensor
 
 def _active_steps(t: Tracer, lengths: Tensor, steps: int) -> Tensor:
     """[step, batch, 1]. The Gather changes no length, but reports one that is out of range."""
-    clock = Tensor.of(np.arange(steps + 1).reshape(-1, 1), lengths.type)
+    clock = t.cast(positions(t, steps + 1, 1), lengths.type)
     checked = t.op("Gather", clock, lengths, negative=0)
     return t.op("Less", t.unsqueeze(t.slice(clock, 0, 0, steps), 2), checked)
 

@@ -1,10 +1,11 @@
 """Control flow. Core subgraphs are closed: what they read from outside comes in as operands."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from nnkit.graph.model import Graph
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.model import Graph, Node
+from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import agree, first_operands, has_rank, is_single
 from nnkit.ops.core.registry import define
 
@@ -43,6 +44,11 @@ def loop_operands(
     return limit, condition, values[: attrs["carried"]], values[attrs["carried"] :]
 
 
+def stacked_count(loop: Node) -> int:
+    """How many of a Loop's results are stacks of what its iterations yield."""
+    return len(loop.attrs["body"].outputs) - 1 - int(loop.attrs["carried"])
+
+
 def counter_shape(declared: Tensor) -> tuple[int, ...]:
     """A body gets the iteration's number and the condition as scalars, or as it declares them."""
     return (1,) * len(declared.shape or ())
@@ -68,6 +74,49 @@ def scan_operands(
     values = [x for x in operands if x is not None]
     start, end = attrs["states"], attrs["states"] + attrs["sequences"]
     return values[:start], values[start:end], values[end:]
+
+
+class Carried(NamedTuple):
+    """A small integer tensor that a planned loop carries as numbers, and not in memory."""
+
+    first: Tensor
+    symbols: Sequence[int]  # the run-time symbols that the body sees in its place
+    following: Tensor  # the next iteration's values, as expressions of those
+
+
+@dataclass(eq=False, repr=False)
+class LoopControl:
+    """The numbers that drive a planned loop. Each is an integer or an expression."""
+
+    counter: int  # the run-time symbol that counts iterations from 0
+    count: int | None  # the most iterations
+    starts: int = 1  # whether there is a first iteration
+    again: int = 1  # whether there is another after this one
+    carried: Sequence[Carried] = ()
+
+
+@define("PlannedLoop", "any?* -> any*", "exact")
+def planned_loop(*operands: Tensor, body: Graph, states: int, control: LoopControl) -> list[None]:
+    """A Loop or a Scan within a plan. The body takes the states, then the shared values.
+
+    It yields the next states, then the rows to stack. The results are the last states, the stacks,
+    and the last values of `control.carried`. Further operands and outputs only keep reads in place.
+    """
+    raise Unknown
+
+
+@define("PlannedIf", "any?* -> any*", "exact")
+def planned_if(
+    *operands: Tensor, condition: int, then_branch: Graph, else_branch: Graph
+) -> list[None]:
+    """An If within a plan. Its condition is a run-time number, and both branches' sizes agree."""
+    raise Unknown
+
+
+@define("ReadValues", "T -> T", "exact")
+def read_values(x: Tensor, *, symbols: Sequence[int]) -> Tensor:
+    """Gives run-time symbols the values of a small tensor. It passes the tensor on."""
+    return x.retyped()
 
 
 @define("Fused", "any?* -> any", "exact")

@@ -80,7 +80,7 @@ def scatter_nd(
 ) -> Shape:
     """Writes where GatherND reads. Updates apply in order, so the last of equal indices wins."""
     _check_reduction(x, reduction)
-    if indices.shape is not None and all(type(depth) is int for depth in indices.shape[-1:]):
+    if indices.shape is not None and all(isinstance(depth, int) for depth in indices.shape[-1:]):
         read: Any = gather_nd.rule(
             x, _as_used(indices, x), batch_dims=batch_dims, negative=negative
         )

@@ -1,12 +1,14 @@
 """Operators that rearrange a tensor, or make one from a shape."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, differ, exact_quotient, product, unknown, unknown_shape
-from nnkit.graph.dtypes import FLOAT32, INT64, Array, is_float
+from nnkit.graph.dtypes import FLOAT32, INT32, INT64, Array, is_float
+from nnkit.graph.sizes.symint import integer_in_float, larger
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
@@ -30,8 +32,9 @@ from nnkit.support.text import listing
 
 def holding(dims: Shape, shape: tuple[int, ...]) -> Tensor:
     """An int64 tensor whose values are these dimensions: a constant if all are known."""
-    if all(isinstance(dim, int) and abs(dim) < 2**63 for dim in dims):
-        return Tensor.of(np.array(dims, INT64).reshape(shape))
+    numbers = [dim for dim in dims if isinstance(dim, int) and -(2**63) < dim < 2**63]
+    if len(numbers) == len(dims):
+        return Tensor.of_numbers(numbers, INT64, shape)
     return Tensor("", INT64, shape, symbols=np.array(dims, object).reshape(shape))
 
 
@@ -187,7 +190,7 @@ def tile(x: Tensor, repeats: Tensor) -> Shape:
 
 @tile.decomposition
 def _tile(t: Tracer, x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(repeats.ints(), x.sizes, strict=True))
+    pairs: list[Any] = list(zip(repeats.values(), x.sizes, strict=True))
     spread = t.unsqueeze(x, *range(0, 2 * x.rank, 2))
     copies = t.op("Expand", spread, t.ints([n for pair in pairs for n in pair]))
     return t.reshape(copies, [count * size for count, size in pairs])
@@ -264,7 +267,7 @@ def split(
 def _split(t: Tracer, x: Tensor, sizes: Tensor | None = None, **attrs: Any) -> list[Tensor]:
     axis = attrs["axis"]
     lengths: Any = split_sizes(x.sizes[axis], sizes, attrs["num_outputs"], attrs["even"])
-    ends = np.cumsum(lengths).tolist()
+    ends = accumulate(lengths)
     return [t.slice(x, axis, end - length, end) for end, length in zip(ends, lengths, strict=True)]
 
 
@@ -288,6 +291,10 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
         is_single(operand, "each input")
     if start.constant is None or delta.constant is None:
         return unknown_shape(1)
+    if not all(x.is_fixed for x in (start, limit, delta)) and (
+        (bounds := integer_bounds(start, limit, delta)) is not None and bounds[2]
+    ):
+        return (larger(ceil_div(bounds[1] - bounds[0], bounds[2]), 0),)
     first, step = start.data.item(), delta.data.item()
     if limit.constant is None:
         from_zero = limit.symbols is not None and (first, step) == (0, 1)
@@ -296,6 +303,15 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
     if step == 0 or not math.isfinite(span / step):
         raise RuleError("operand-value", "never ends", f"it covers {span} in steps of {step}")
     return (max(math.ceil(span / step) if is_float(start.type) else ceil_div(span, step), 0),)
+
+
+def integer_bounds(*operands: Tensor) -> list[int] | None:
+    """A Range's start, limit and step, if all are known and are integers, whatever their type."""
+    if any(x.constant is None or x.type not in (INT32, INT64, FLOAT32) for x in operands):
+        return None
+    numbers = [x.numbers()[0] for x in operands]
+    found = [*map(integer_in_float, numbers)] if operands[0].type == FLOAT32 else numbers
+    return None if any(number is None for number in found) else found  # type: ignore[return-value]
 
 
 @range_of.numpy_kernel

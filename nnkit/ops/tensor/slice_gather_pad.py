@@ -1,12 +1,13 @@
 """Operators that pick elements by position: Slice, Gather and Pad."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, Symbolic, unknown, unknown_shape
 from nnkit.graph.dtypes import Array
+from nnkit.graph.sizes.symint import is_dynamic, larger, smaller, surely
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import (
     agree,
@@ -21,6 +22,7 @@ from nnkit.ops.core.checks import (
 )
 from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
+from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import RuleError
 
 FAR = 2**31 - 1  # exporters write "to the end" as any number from here up
@@ -39,11 +41,24 @@ def _slice_entries(
     return list(zip(which, first, last, strides, strict=True))
 
 
-def _clamped(size: int, start: int, end: int, step: int) -> range:
-    start, end = (start + size if start < 0 else start), (end + size if end < 0 else end)
+class Stretch(NamedTuple):
+    """Evenly spaced indices along an axis. Unlike a `range`, it can hold dynamic sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    def as_range(self) -> range:
+        return range(self.start, self.start + self.length * self.step, self.step)
+
+
+def _clamped(size: int, start: int, end: int, step: int) -> Stretch:
+    start, end, step = start + size * (start < 0), end + size * (end < 0), int(step)
     if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+        start, end = smaller(larger(start, 0), size), smaller(larger(end, 0), size)
+    else:
+        start, end = smaller(larger(start, 0), size - 1), smaller(larger(end, -1), size - 1)
+    return Stretch(start, larger(ceil_div(end - start, step), 0), step)
 
 
 def slice_ranges(
@@ -52,9 +67,9 @@ def slice_ranges(
     ends: Tensor,
     axes: Tensor | None = None,
     steps: Tensor | None = None,
-) -> list[range]:
+) -> list[Stretch]:
     """The indices that Slice keeps on each axis. The operands must be constants."""
-    ranges = [range(size) for size in shape]
+    ranges = [Stretch(0, size) for size in shape]
     for axis, *bounds in _slice_entries(len(shape), starts, ends, axes, steps):
         ranges[axis] = _clamped(shape[axis], *bounds)  # type: ignore[arg-type]
     return ranges
@@ -78,7 +93,7 @@ def slice_of(
             to_the_end = end == size or (isinstance(end, int) and end >= FAR)
             shape[axis] = size if start == 0 and step == 1 and to_the_end else unknown()
         elif isinstance(start, int) and isinstance(step, int):
-            shape[axis] = len(_clamped(size, start, end, step))
+            shape[axis] = _clamped(size, start, end, step).length
         else:
             shape[axis] = unknown()
     return tuple(shape)
@@ -88,7 +103,7 @@ def slice_of(
 def _numpy_slice(x: Tensor, *bounds: Any) -> Array:
     kept = [
         slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0)
-        for r in slice_ranges(x.sizes, *bounds)
+        for r in map(Stretch.as_range, slice_ranges(x.sizes, *bounds))
     ]
     return x.data[(*kept, ...)]
 
@@ -102,9 +117,13 @@ def index_error(index: int, size: int, negative: int) -> RuleError:
 def check_indices(indices: Array, size: int, negative: int = 1) -> None:
     """Not for an operator whose result is empty: plans skip those, and all backends must agree."""
     if indices.size:
-        for index in (int(indices.max()), int(indices.min())):
-            if not (-size if negative else 0) <= index < size:
-                raise index_error(index, size, negative)
+        _check_each([int(indices.max()), int(indices.min())], size, negative)
+
+
+def _check_each(indices: list[int], size: int, negative: int) -> None:
+    for index in indices:
+        if not (-size if negative else 0) <= index < size:
+            raise index_error(index, size, negative)
 
 
 def gather_axes(x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> tuple[int, int]:
@@ -124,8 +143,11 @@ def gather(
     for a, b in zip(x.dims[:batch], indices.dims, strict=False):
         agree(a, b, "a batch axis is {} in the data and {} in the indices")
     shape = (*x.dims[:axis], *indices.dims[batch:], *x.dims[axis + 1 :])
-    if indices.constant is not None and isinstance(size := x.dims[axis], int) and 0 not in shape:
-        check_indices(indices.data, size, negative)
+    if indices.constant is not None and isinstance(size := x.dims[axis], int) and all(shape):
+        if indices.is_fixed:
+            check_indices(indices.data, size, negative)
+        else:
+            _check_each(indices.numbers(), size, negative)
     return shape
 
 
@@ -152,7 +174,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, negative: int 
         agree(a, b, "a batch axis is {} in the data and {} in the indices")
     shape = (*indices.dims[:-1], *x.dims[batch_dims + depth :])
     for part, size in enumerate(x.dims[batch_dims:][:depth]):
-        if indices.constant is not None and isinstance(size, int) and 0 not in shape:
+        if indices.is_fixed and isinstance(size, int) and 0 not in shape:
             check_indices(indices.data[..., part], size, negative)
     return shape
 
@@ -228,16 +250,32 @@ def _pad(
     filler = zero_like(x) if value is None else t.reshape(value, ())
     for axis, (before, after) in enumerate(static_pad_widths(x.rank, pads, axes)):
         size = x.sizes[axis]
-        if min(before, after) < 0:
-            x = t.slice(x, axis, max(-before, 0), max(size + min(after, 0), 0))
+        if before < 0 or after < 0:
+            x = t.slice(x, axis, larger(-before, 0), larger(size + smaller(after, 0), 0))
         total = size + before + after
-        before = min(max(before, 0), total)
+        before = smaller(larger(before, 0), total)
         after = total - before - x.sizes[axis]
-        if (before or after) and mode == "constant":
+        if surely(before + after == 0):
+            continue
+        if mode == "constant":
             blocks = [[*x.sizes[:axis], n, *x.sizes[axis + 1 :]] for n in (before, after)]
             head, tail = (t.op("Expand", filler, t.ints(block)) for block in blocks)
             x = t.op("Concat", head, x, tail, axis=axis)
-        elif before or after:
+        elif any(map(is_dynamic, (before, after, total))):
+            x = t.op("Gather", x, _padded_order(t, x.sizes[axis], before, total, mode), axis=axis)
+        else:
             order = np.pad(np.arange(x.sizes[axis]), (before, after), mode)  # type: ignore[call-overload]
             x = t.op("Gather", x, Tensor.of(order), axis=axis)
     return x
+
+
+def _padded_order(t: Tracer, size: int, before: int, total: int, mode: str) -> Tensor:
+    """Compute, when the model runs, the position that each place of a padded axis copies."""
+    places = t.op("Range", t.ints(-before), t.ints(total - before), t.ints(1))
+    if mode == "edge":
+        return t.op("Clip", places, t.ints(0), t.ints(size - 1))
+    if mode == "wrap":
+        return t.op("Mod", places, t.ints(size))
+    mirror = 2 * size - (2 if mode == "reflect" else 1)  # a place and its image add up to this
+    phase = t.op("Mod", places, t.ints(larger(mirror + (mode == "symmetric"), 1)))
+    return t.op("Min", phase, t.op("Sub", t.ints(mirror), phase))

@@ -8,8 +8,10 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Symbolic
 from nnkit.graph.dtypes import Array, Quantization, dtype_named, type_name
-from nnkit.graph.interface import Interface, NamePair
+from nnkit.graph.interface import Interface
+from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
+from nnkit.runtime.program import InputRoles
 from nnkit.support.host import require_memory
 
 MAX_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
@@ -19,21 +21,23 @@ class ModelRecord:
     """The interface and the variables of one signature, or of one variant of it.
 
     variables  Their first values, by names that all signatures share. They follow the inputs.
-    static     The positions of the inputs and variables whose values a plan depends on.
+    roles      What plans make of the inputs and variables.
     notes      What loading and checking the model had to say.
     """
 
     def __init__(
-        self, interface: Interface, variables: dict[str, Array], static: list[int], notes: list[str]
+        self, interface: Interface, variables: dict[str, Array], roles: InputRoles, notes: list[str]
     ) -> None:
         self.interface, self.variables = interface, variables
-        self.static, self.notes = static, notes
+        self.roles, self.notes = roles, notes
 
     def encode(self) -> bytes | None:
         """The record as JSON, or None if a variable's first value is too large to store."""
         interface = self.interface
         tensors = list(
-            dict.fromkeys([*interface.inputs, *interface.overridable, *interface.outputs])
+            dict.fromkeys(
+                [*interface.inputs, *interface.overridable, *interface.carried, *interface.outputs]
+            )
         )
         number = {tensor: position for position, tensor in enumerate(tensors)}
         variables = {name: _encode_value(value) for name, value in self.variables.items()}
@@ -47,8 +51,10 @@ class ModelRecord:
             "output_name_pairs": interface.output_names,
             "input_names": {name: number[x] for name, x in interface.inputs_by_name().items()},
             "output_names": {name: number[y] for name, y in interface.outputs_by_name().items()},
+            "carried": [(number[x], sizes) for x, sizes in interface.carried.items()],
+            "carried_positions": interface.carried_positions,
             "variables": variables,
-            "static": self.static,
+            "roles": self.roles,
             "notes": self.notes,
         }
         return json.dumps(document).encode() if all(variables.values()) else None
@@ -68,8 +74,10 @@ class ModelRecord:
         interface.overridable = [tensors[number] for number in document["overridable"]]
         interface.resizable = [tensors[number] for number in document["resizable"]]
         interface.output_names = [NamePair(*names) for names in document["output_name_pairs"]]
+        interface.carried = {tensors[number]: sizes for number, sizes in document["carried"]}
+        interface.carried_positions = document["carried_positions"]
         variables = {name: _decode_value(*row) for name, row in document["variables"].items()}
-        return cls(interface, variables, document["static"], document["notes"])
+        return cls(interface, variables, InputRoles(*document["roles"]), document["notes"])
 
 
 def _encode_tensor(x: Tensor) -> list[Any]:

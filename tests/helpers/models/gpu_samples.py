@@ -4,7 +4,13 @@ import numpy as np
 from ml_dtypes import int4
 
 from helpers.case import Const, const, data
-from helpers.models.kernel_samples import integers, quantized_function, selections, then_added
+from helpers.models.kernel_samples import (
+    from_sizes,
+    integers,
+    quantized_function,
+    selections,
+    then_added,
+)
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from nnkit.support.arithmetic import ceil_div
 
@@ -45,6 +51,7 @@ def samples():
     strided = {"strides": [2, 1, 2], "dilations": [1, 2, 1], "pads": [1, 0, 1, 0, 2, 1]}
     return {
         **selections(),
+        **from_sizes(),
         "table": quantized_function("HARD_SWISH", integers(3, 87)),
         "broadcast": onnx_op("Add", x, data(7, 1)),
         "many elements": onnx_op("Neg", data(long)),

@@ -74,11 +74,26 @@ def quantized_resize(dtype):
     return circle_op("RESIZE_BILINEAR", x, const([5, 7], "int32"), out=Q(dtype, 0.1), **options)
 
 
+def from_sizes():
+    """The kernels that write what a plan computes from its sizes, and a cache's update."""
+    net = OnnxNet()
+    shape = net.op("Shape", net.input(data(19, 3), shape=["rows", 3]))
+    count = net.op("Gather", shape, const(0))
+    starts = np.int64([5, 1])
+    return {
+        "sizes": net.case(shape, net.op("Range", const(2), count, const(3))),
+        "cache": onnx_op(
+            "TensorScatter", data(2, 3, 7, 5), data(2, 3, 4, 5), starts, mode="circular", opset=24
+        ),
+    }
+
+
 def samples():
     x, image, square = data(3, 7, 19), data(1, 5, 6, 7), {"pads": [1] * 4}
     places = np.array([[2, 0], [-1, 6], [2, 0]])
     return {
         **selections(),
+        **from_sizes(),
         "table": quantized_function("HARD_SWISH", np.arange(259).astype("int8")),
         "mean, bytes": quantized_mean(1),
         "mean of rows, bytes": quantized_mean(1, 2),

@@ -9,7 +9,7 @@ from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT64
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.support.arithmetic import ceil_div
 
 _TOTALS = {

@@ -10,6 +10,7 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View, merged_axes
 from nnkit.kernels.launch import DeviceTraits
@@ -28,7 +29,7 @@ def _layout(view: View) -> list[int]:
 def _by_key(s: Scheduler, mask: Tensor) -> View:
     """The mask as [..., keys, queries], with the queries contiguous."""
     *heads, queries, keys = mask.sizes
-    if mask.constant and min(queries, keys) > 1:
+    if mask.constant and mask.is_fixed and min(queries, keys) > 1:
         key, shape = f"{mask.constant.key} by key", (*heads, keys, queries)
         return s.derived(key, FLOAT32, shape, lambda to: np.copyto(to, mask.data.swapaxes(-1, -2)))
     view = s.view(mask).moved(-1, -2)
@@ -37,7 +38,7 @@ def _by_key(s: Scheduler, mask: Tensor) -> View:
 
 def _value_vectors(target: DeviceTraits, columns: int, most: int) -> int:
     """The width of the tile of values, in vectors: the widest among those that waste least."""
-    vectors = ceil_div(columns, target.lanes)
+    vectors = ceil_div(typical(columns), target.lanes)
     return min(range(most, 0, -1), key=lambda n: ceil_div(vectors, n) * max(n, 1.5))
 
 
@@ -47,7 +48,7 @@ def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
     value_vectors = _value_vectors(target, columns, 4 if roomy else 3)
     tall = value_vectors <= (3 if roomy else 1)
     return {
-        "QUERY_VECTORS": 1 if target.lanes >= max(queries, 8) else 2,
+        "QUERY_VECTORS": 1 if target.lanes >= max(typical(queries), 8) else 2,
         "TILE_KEYS": 8 if roomy else 6,
         "TILE_QUERIES": 8 if tall else 4,
         "VALUE_VECTORS": value_vectors,
@@ -76,7 +77,7 @@ def _attend(s: Scheduler, node: Node) -> View:
         name, k = "attention_row", s.lines(k, k.shape)
         operands = [s.lines(s.view(x), x.sizes, broadcast=True) for x in masks]
         tiles = {"VALUE_VECTORS": _value_vectors(s.target, columns, 4)}
-        block = s.target.block(heads * queries, keys * (10 + (head_size + columns) / 2))
+        block = s.target.block(heads * queries, keys * (10 + (head_size + columns) // 2))
         sizes |= {"rows": heads * queries, "block_rows": block}
         tasks = ceil_div(heads * queries, block)
     else:

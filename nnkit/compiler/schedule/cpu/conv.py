@@ -20,6 +20,7 @@ from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.buffer import View
 from nnkit.ops.core.window import Span, spans, window_settings
 from nnkit.ops.nn.conv import is_depthwise, transposed_crops
+from nnkit.support.arithmetic import ceil_div
 
 MAX_PHASES = 16  # of a transposed convolution, since each is a launch
 MIN_FILTERS = 8  # with fewer, all phases do better side by side in one vector
@@ -96,11 +97,11 @@ def _phases(
     size: int, kernel: int, stride: int, dilation: int, cropped: int, output: int
 ) -> list[tuple[list[int], Span, Span]]:
     """For each phase along an axis: its taps, its window on the input, and its outputs' places."""
-    found = []
-    for phase in range(min(stride, output)):
+    found, cropped = [], int(cropped)
+    for phase in range(stride if output >= stride else output):
         taps = [k for k in range(kernel)[::-1] if (phase + cropped - k * dilation) % stride == 0]
         before = (taps[0] * dilation - phase - cropped) // stride if taps else 0
-        count, apart = len(range(phase, output, stride)), dilation // math.gcd(dilation, stride)
+        count, apart = ceil_div(output - phase, stride), dilation // math.gcd(dilation, stride)
         window = Span(size, len(taps), 1, apart, before, 0, count)
         found.append((taps, window, Span(output, 1, stride, before=-phase, output=count)))
     return found

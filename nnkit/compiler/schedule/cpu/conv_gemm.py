@@ -13,9 +13,10 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import moving_axes, three_axes, window_table
 from nnkit.graph.dtypes import Array
+from nnkit.graph.sizes.symint import surely, typical
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.core.window import Span
 from nnkit.support.arithmetic import ceil_div, round_up
 
@@ -34,7 +35,7 @@ class Image:
 
     @property
     def is_padded(self) -> bool:
-        return any(span.before > 0 or span.overhang for span in self.window)
+        return any(span.is_padded for span in self.window)
 
 
 def conv_as_matmul(
@@ -55,16 +56,16 @@ def conv_as_matmul(
     groups = channels // group_channels if group_channels else 1
     rows = image.x.shape[0] * math.prod(span.output for span in image.window)
     tiling = Tiling.choose(
-        s.target, rows, filters // groups, image.int8.k_per_step if image.int8 else 1
+        s.target,
+        rows,
+        filters // groups,
+        weights.size // filters,
+        image.int8.k_per_step if image.int8 else 1,
     )
     by_group = (y.size // filters, groups, filters // groups)
     operands = [view.moved(1, 0) for view in s.epilogue(expr, by_group)]
     result = s.reshape(y, by_group).moved(1, 0)
-    is_pointwise = all(
-        (span.output, span.kernel, span.stride, span.before) == (span.size, 1, 1, 0)
-        for span in image.window
-    )
-    if is_pointwise and not phase:
+    if all(span.is_pointwise for span in image.window) and not phase:
         a = s.lines(image.x, (rows, groups, group_channels)).moved(1, 0)
         b = _filter(s, image, weights, tiling, groups, group_channels)
         return multiply(s, a, b, result, tiling, expr, operands, image.int8)
@@ -77,7 +78,7 @@ def conv_as_matmul(
     if side_by_side and group_channels < SHORT_TAP * tiling.k_per_step:
         image = _padded(s, image)
     (x, pixel_stride), (*outer, last), run = s.pixels(image.x), image.window, group_channels
-    if side_by_side and pixel_stride == group_channels and not (last.before > 0 or last.overhang):
+    if side_by_side and surely(pixel_stride == group_channels) and not last.is_padded:
         last, run = (
             replace(last, kernel=1),
             group_channels * last.kernel,
@@ -156,7 +157,8 @@ def _padded(s: Scheduler, image: Image) -> Image:
     padded = [replace(w, size=w.before + w.size + w.overhang, before=0, after=0) for w in window]
     shape = (x.shape[0], *(span.size for span in padded), x.shape[-1])
     is_needed = image.is_padded or not x.is_dense
-    if not is_needed or math.prod(shape) > MAX_PADDED * x.size or min(w.before for w in window) < 0:
+    is_cheap = typical(math.prod(shape)) <= MAX_PADDED * typical(x.size)
+    if not (is_needed and is_cheap and all(w.before >= 0 for w in window)):
         return image
     y = View.allocate(x.dtype, shape)
     strides = (x.strides[0], *[0] * (5 - len(x.shape)), *x.strides[1:])

@@ -10,9 +10,10 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, Array
+from nnkit.graph.sizes.symint import typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.core.window import Span
 from nnkit.support.arithmetic import ceil_div, round_up
 
@@ -47,7 +48,8 @@ def best_patch_size(weights: Tensor, window: Sequence[Span], batch: int) -> int:
         return 0
 
     def cost(outputs: int) -> float:
-        points, patches = (max(outputs, 1) + 2) ** 2, _patches(window, batch, max(outputs, 1))
+        side = max(outputs, 1)
+        points, patches = (side + 2) ** 2, typical(_patches(window, batch, side))
         transforms = TRANSFORM_COST * patches * (filters + channels) if outputs else 0
         return points * (filters * channels * max(patches, WEIGHT_COST) + transforms)
 
@@ -97,7 +99,10 @@ def convolve(
     s.launch(Kernel("winograd_input", as_defines(**defines)), tasks, {**arguments, **views})
 
     products, arguments = allocate_transformed(filters)
-    tiling, key = Tiling.choose(s.target, patches, filters), f"{weights.constant.key} for Winograd"
+    tiling, key = (
+        Tiling.choose(s.target, patches, filters, channels),
+        f"{weights.constant.key} for Winograd",
+    )
     b = MatMulWeights.packed(s, key, (points, channels, filters), transformed_filter, tiling)
     multiply(s, spectrum, b, products, tiling, FusedExpr([], Tensor("", FLOAT32)))
 

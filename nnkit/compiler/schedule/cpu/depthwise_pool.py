@@ -12,8 +12,10 @@ from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, schedule_rule
 from nnkit.compiler.schedule.window import moving_axes, window_table
+from nnkit.graph.dims import same_shape
 from nnkit.graph.dtypes import FLOAT32, integer_range
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import larger, smaller, typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.ops.core.window import Span
@@ -71,7 +73,7 @@ def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (x,), is_max = node.operands, node.op == "MaxPool"
     window = pool_spans(x, node.attrs)
     is_global = all(
-        w.kernel == w.size and (w.dilation, w.before, w.output) == (1, 0, 1) for w in window
+        same_shape((w.kernel, w.dilation, w.before, w.output), (w.size, 1, 0, 1)) for w in window
     )
     if is_global and expr.is_float32 and x.type == FLOAT32:
         shape = (x.sizes[0], math.prod(x.sizes[1:-1]), x.sizes[-1])
@@ -88,7 +90,7 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], expr: FusedExpr, taps:
     last, count = window[-1], math.prod(span.kernel for span in window)
     shape = (expr.output.size // channels, channels)
     y, (x, pixel_stride) = s.output(expr.output, shape), s.pixels(x)
-    run = min(RUNS, key=lambda run: ceil_div(last.output, run) * (run + 1.5))
+    run = min(RUNS, key=lambda run: ceil_div(typical(last.output), run) * (run + 1.5))
     is_known = last.dilation == 1 and last.stride <= MAX_STRIDE
     is_known &= last.kernel + run + 2 <= min(s.target.registers, 20)
     # 8-bit values go through the float units, where their products are exact and cost least.
@@ -110,14 +112,14 @@ def _slide(s: Scheduler, x: View, window: Sequence[Span], expr: FusedExpr, taps:
     operands, own = s.epilogue(expr, shape), [s.reshape(y, shape)]
     kernel, arguments = fused_kernel("sliding", expr, operands, own, **defines)
     runs = shape[0] // last.output * ceil_div(last.output, run)
-    block = s.target.block(runs, run * max(channels, 8) * (count + len(expr.nodes)) / 3)
+    block = s.target.block(runs, run * larger(channels, 8) * (count + len(expr.nodes)) // 3)
     unused = s.zeros(1)
     views = {"x": x, "weights": taps.weights or unused, "fill": taps.fill or unused, "y": y}
     sizes = {
         "window": window_table(window),
         "channels": channels,
         "pixel_stride": pixel_stride,
-        "reach": min((run - 1) * last.stride + last.extent - 1, last.size),
+        "reach": smaller((run - 1) * last.stride + last.extent - 1, last.size),
         "runs": runs,
         "block_runs": block,
     }

@@ -13,12 +13,14 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, Array, DType
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import choose, is_dynamic, larger, smaller, surely, typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View, dense_strides
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div, round_up
 
 ROW_BLOCK_BYTES = 200_000  # the rows that one panel of weights meets stay in the L2 cache
+MIN_ONE_ROW_WEIGHTS = 1 << 16
 MAX_WIDENED = 1 << 18  # more 8-bit weights than this are faster to convert than to fetch as floats
 
 # By register count: a tile's width in vectors, its most rows, and its speed beside the best tile's.
@@ -47,7 +49,9 @@ class Tiling:
     short_tiles: bool = True  # whether its kernel can leave out a tile's last row
 
     @classmethod
-    def choose(cls, target: DeviceTraits, rows: int, columns: int, k_per_step: int = 1) -> "Tiling":
+    def choose(
+        cls, target: DeviceTraits, rows: int, columns: int, k_size: int, k_per_step: int = 1
+    ) -> "Tiling":
         """Choose a tile. Its width depends only on the columns, so one packing suits all sizes."""
         lanes = target.lanes_for(columns)
         tiles = (
@@ -56,10 +60,13 @@ class Tiling:
 
         def cost(tile: tuple[int, int, float]) -> float:
             vectors, _, speed = tile
-            return round_up(columns, vectors * lanes) / speed
+            return round_up(typical(columns), vectors * lanes) / speed
 
         vectors, most, _ = min(tiles[target.registers], key=cost)
-        height = min((h for h in (1, 2, 4) if h >= rows), default=most)
+        if not is_dynamic(rows):
+            height = min((h for h in (1, 2, 4) if h >= rows), default=most)
+        else:  # one row of a large matmul is worth a plan of its own
+            height = 1 if typical(columns * k_size) >= MIN_ONE_ROW_WEIGHTS and rows < 2 else most
         return cls(target, rows, columns, height, vectors, lanes, k_per_step)
 
     @property
@@ -82,20 +89,19 @@ class Tiling:
         Each row reads `row_floats` new input values.
         """
         tiles, across = ceil_div(self.rows, self.tile_rows), outers * self.panels
-        tile_work = (
-            self.tile_rows * self.width * (k_size / 4 / self.k_per_step + 1 + epilogue_nodes / 2)
-        )
-        in_cache = max(
-            ROW_BLOCK_BYTES * self.k_per_step // (4 * max(row_floats, 1) * self.tile_rows), 12
-        )
-        blocks = ceil_div(tiles, min(self.target.block(tiles * across, tile_work), in_cache))
-        if across >= 3 * self.target.workers:  # enough tasks already, so read the weights once
-            blocks = ceil_div(tiles, in_cache)
-        elif blocks > self.target.workers:
-            blocks = round_up(blocks, self.target.workers)
-        even = ceil_div(self.rows, blocks)
+        workers, steps = self.target.workers, k_size // self.k_per_step
+        tile_work = self.tile_rows * self.width * (steps + 4 + 2 * epilogue_nodes) // 4
+        tile_bytes = 4 * larger(row_floats, 1) * self.tile_rows
+        in_cache = larger(ROW_BLOCK_BYTES * self.k_per_step // tile_bytes, 12)
+        blocks = ceil_div(tiles, in_cache)
+        # With enough tasks already, the weights are read once. If not, the rows are split further.
+        if not surely(has_enough := across >= 3 * workers):
+            more = ceil_div(tiles, smaller(self.target.block(tiles * across, tile_work), in_cache))
+            shared = choose(more > workers, round_up(more, workers), more)
+            blocks = choose(has_enough, blocks, shared)
+        even = ceil_div(self.rows, larger(blocks, 1))
         shortest_tile = self.tile_rows - 1 if self.short_tiles else self.tile_rows
-        block_rows = max(even, ceil_div(even, self.tile_rows) * shortest_tile)
+        block_rows = larger(even, ceil_div(even, self.tile_rows) * shortest_tile, 1)
         sizes = {"rows": self.rows, "columns": self.columns, "block_rows": block_rows}
         return across * ceil_div(self.rows, block_rows), sizes
 
@@ -216,20 +222,20 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (left, right), result = node.operands, expr.output
     k_size, int8 = left.sizes[-1], Int8Input.of(node) if node.op == "Int8MatMul" else None
     b_shape = right.sizes if right.rank > 1 else (k_size, 1)
-    if math.prod(b_shape[:-2]) == 1:  # one matrix for all: the batch is just more rows
+    if surely(math.prod(b_shape[:-2]) == 1):  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]
-        a_shape: tuple[int, ...] = (result.size // b_shape[1], k_size)
+        a_shape: tuple[int, ...] = (math.prod(left.sizes[:-1]), k_size)
     else:
         a_shape = left.sizes if left.rank > 1 else (1, k_size)
     outer = result.sizes[: max(len(a_shape), len(b_shape)) - 2]
     shape = (*outer, a_shape[-2], b_shape[-1])
     y = s.output(result, shape)
-    tiling = Tiling.choose(s.target, shape[-2], shape[-1], int8.k_per_step if int8 else 1)
+    tiling = Tiling.choose(s.target, shape[-2], shape[-1], k_size, int8.k_per_step if int8 else 1)
 
     def data() -> Array:
         return right.data.reshape(b_shape)
 
-    if right.constant is None:
+    if right.constant is None or not (right.is_fixed or int8):
         weights = MatMulWeights.plain(s, s.reshape(s.view(right), b_shape), tiling)
     elif int8:
         weights = MatMulWeights.packed_int8(s, right.constant.key, b_shape, data, tiling, k_size)

@@ -117,7 +117,7 @@ def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     k_size, units, blocks = weights.k_size, weights.units, weights.blocks
     y = View.allocate(expr.output.type, expr.output.sizes)
     shape = (y.size // units, units)
-    tiling = Tiling.choose(s.target, *shape)
+    tiling = Tiling.choose(s.target, *shape, k_size)
 
     def in_panels(role: str, length: int, by_unit: Callable[[], Array], dtype: DType) -> View:
         def by_column() -> Array:

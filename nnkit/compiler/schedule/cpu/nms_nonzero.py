@@ -12,7 +12,7 @@ from nnkit.graph.dtypes import FLOAT32, INT64, is_integer
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.core.checks import first_operands, given
 from nnkit.ops.nn.nms import DetectionSettings, iou_error, room_for, sigma_error
 from nnkit.support.errors import RuleError

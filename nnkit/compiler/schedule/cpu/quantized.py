@@ -8,7 +8,7 @@ from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import INT8, UINT8
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 

@@ -7,9 +7,10 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
 from nnkit.graph.dtypes import BOOL, FLOAT32, DType, integer_range
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import larger, smaller, surely, typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 
@@ -43,7 +44,7 @@ def _can_reduce(node: Node) -> bool:
     return dtype == FLOAT32 or (dtype.kind in "biu" and c_type(dtype) is not None)
 
 
-@schedule_rule(*COMBINERS, when=_can_reduce, epilogue=True)
+@schedule_rule(*COMBINERS, when=_can_reduce, epilogue=True, takes_empty=True)
 def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     """Move the reduced axes together, to the place of the last of them, and reduce them as one."""
     x = s.view(node.operands[0])
@@ -59,8 +60,9 @@ def _reduce(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 def reduce_middle(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
     """Reduce the middle axis of three. A long one is first reduced in parts."""
     rows, length, columns = x.shape
-    parts = next(n for n in range(MAX_PARTS, 0, -1) if length % n == 0)
-    if parts > 1 and rows < MAX_PARTS and length >= MIN_PART * parts and x.size >= MIN_SPLIT_SIZE:
+    parts = next(n for n in range(MAX_PARTS, 0, -1) if surely(length % n == 0))
+    is_long = typical(length) >= MIN_PART * parts and typical(x.size) >= MIN_SPLIT_SIZE
+    if parts > 1 and typical(rows) < MAX_PARTS and is_long:
         partial = FusedExpr([], Tensor("", x.dtype, (rows, parts, columns)))
         x = _reduce_once(s, op, s.reshape(x, (rows * parts, length // parts, columns)), partial)
     return _reduce_once(s, op, x, expr)
@@ -81,10 +83,10 @@ def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
         COMBINE=combine,
         COMBINE_SCALARS=scalars,
         START=identity_of(op, x.dtype),
-        ALONG_ROWS=columns == 1,
+        ALONG_ROWS=surely(columns == 1),
     )
     cells = rows * ceil_div(columns, lanes)
-    block = s.target.block(cells, 30 + length * min(columns, lanes))
+    block = s.target.block(cells, 30 + length * smaller(columns, lanes))
     sizes = {"rows": rows, "length": length, "columns": columns, "block_cells": block}
     s.launch(kernel, ceil_div(cells, block), {**arguments, **sizes, "x": s.dense(x), "y": y})
     return y
@@ -93,7 +95,7 @@ def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
 def by_rows(s: Scheduler, size: int, columns: int, work: int) -> tuple[int, dict[str, int]]:
     """Split rows of `columns` elements into tasks. `work` is the cost of one element."""
     rows = size // columns
-    block = s.target.block(rows, work * max(columns, s.target.lanes))
+    block = s.target.block(rows, work * larger(columns, s.target.lanes))
     return ceil_div(rows, block), {"rows": rows, "columns": columns, "block_rows": block}
 
 

@@ -34,7 +34,7 @@ def _resample(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 @schedule_rule("ResampleImage", when=_gives_float32, epilogue=True)
 def _resample_image(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, down, across, *weights = (s.dense(s.view(operand)) for operand in node.operands)
-    axis, (new_width, taps) = node.attrs["axis"], across.shape
+    axis, new_width, taps = node.attrs["axis"], across.shape[0], math.prod(across.shape[1:])
     columns = math.prod(x.shape[axis + 2 :])
     shape = expr.output.size // columns, columns
     y, lines = s.output(expr.output, shape), shape[0] // new_width

@@ -12,7 +12,7 @@ from nnkit.compiler.schedule.window import three_axes, window_table
 from nnkit.graph.dtypes import FLOAT32, INT64
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View, dense_strides
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.nn.grid_sample import MAX_BIN_SAMPLES, infinite_region_error, large_region_error
 from nnkit.ops.nn.pool import pool_spans
 from nnkit.ops.tensor.slice_gather_pad import index_error

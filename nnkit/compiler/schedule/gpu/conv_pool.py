@@ -46,7 +46,7 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     a, b, result, *operands = (
         view.moved(1, 0) for view in (a, b, s.reshape(y, by_group), *s.epilogue(expr, by_group))
     )
-    if all(span.output == span.size and span.kernel == span.stride == 1 for span in window):
+    if all(span.is_pointwise for span in window):
         window = []
     multiply(s, node, a, GpuWeights(b), result, expr, operands, window)
     return y

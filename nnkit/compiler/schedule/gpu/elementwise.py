@@ -10,6 +10,7 @@ from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import surely, typical
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Axis, View, merged_axes
 from nnkit.support.arithmetic import ceil_div
@@ -39,7 +40,7 @@ def elementwise(s: Scheduler, expr: FusedExpr, operands: Sequence[View], y: View
         RESULT=c_type(y.dtype),
         AXES=min(max(len(axes), 1), 3),
     )
-    each = min(max(y.size // (s.target.workers * MAX_ELEMENTS), 1), MAX_ELEMENTS)
+    each = min(max(typical(y.size) // (s.target.workers * MAX_ELEMENTS), 1), MAX_ELEMENTS)
     tasks = ceil_div(y.size, each * WARP) * WARP
     sizes = {"size": y.size, "rows": y.shape[-2], "columns": y.shape[-1], "apart": tasks}
     s.launch(kernel, tasks, {**arguments, **sizes, "y": y})
@@ -55,11 +56,12 @@ def _along(axes: Sequence[Axis], views: Sequence[View]) -> list[View]:
 
 def _transposed(axes: Sequence[Axis]) -> tuple[int, int] | None:
     """An operand that is contiguous along another axis than the result's last, and that axis."""
-    if not axes or axes[-1][0] < MIN_SIDE:
+    if not axes or typical(axes[-1][0]) < MIN_SIDE:
         return None
     for operand, step in enumerate(axes[-1][1][:-1]):
         for axis, (size, strides) in enumerate(axes[:-1]):
-            if abs(step) > 1 and strides[operand] == 1 and size >= MIN_SIDE:
+            is_contiguous = surely(strides[operand] == 1)
+            if abs(typical(step)) > 1 and is_contiguous and typical(size) >= MIN_SIDE:
                 return operand, axis
     return None
 

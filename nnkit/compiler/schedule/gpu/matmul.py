@@ -14,6 +14,7 @@ from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, DType
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import larger, surely, typical
 from nnkit.kernels.buffer import View
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.core.window import Span
@@ -59,7 +60,7 @@ TILES = (
 
 
 def best_tile(target: DeviceTraits, shape: Sequence[int]) -> Tile:
-    return min(TILES, key=lambda tile: tile.cost(target, shape))
+    return min(TILES, key=lambda tile: tile.cost(target, [*map(typical, shape)]))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class GpuWeights:
 
     @property
     def along_k(self) -> bool:
-        (k_size, columns), (down, across) = self.view.shape[-2:], self.view.strides[-2:]
+        k_size, columns, down, across = map(typical, self.view.shape[-2:] + self.view.strides[-2:])
         return columns == 1 or (k_size > 1 and abs(down) < abs(across))
 
     @property
@@ -114,9 +115,9 @@ def multiply(
     defines = accumulator_defines(node, a.dtype, b.view.dtype, y.dtype)
     defines |= {"BITS": b.bits, "ZERO_POINTS": b.zeros is not None}
     given = {**b.arguments, "a": a, "y": y, "rows": rows, "columns": columns, "k_size": k_size}
-    if min(rows, columns) <= THIN and not window:
+    if min(typical(rows), typical(columns)) <= THIN and not window:
         terms = b.view.strides[-1] if b.bits else k_size
-        teams = Teams.choose(s.target, y.size, terms, b.along_k or columns <= THIN)
+        teams = Teams.choose(s.target, y.size, terms, b.along_k or typical(columns) <= THIN)
         defines |= teams.defines
         kernel, arguments = fused_kernel("gpu/matvec", expr, operands, own, **defines)
         s.launch(kernel, teams.tasks(y.size), {**arguments, **given, "cells": y.size}, ITEMS)
@@ -132,7 +133,7 @@ def multiply(
 def window_arguments(window: Sequence[Span]) -> list[int]:
     """The table, then the furthest coordinate, which only decides how wide the indices must be."""
     ends = (span.output * span.stride + span.extent for span in window)
-    return [*window_table(window), max(ends, default=0)]
+    return [*window_table(window), larger(0, *ends)]
 
 
 @gpu_rule("MatMul", "ExactMatMul")
@@ -140,7 +141,7 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (a, b), y = map(s.view, node.operands), s.output(expr.output)
     b = b if len(b.shape) > 1 else s.reshape(b, (b.size, 1))
     k_size, columns = b.shape[-2:]
-    if math.prod(b.shape[:-2]) == 1:  # one matrix for all, so the batch is more rows
+    if surely(math.prod(b.shape[:-2]) == 1):  # one matrix for all, so the batch is more rows
         b, a_shape = s.reshape(b, (k_size, columns)), [y.size // columns, k_size]
     else:
         a_shape = [*a.shape] if len(a.shape) > 1 else [1, k_size]

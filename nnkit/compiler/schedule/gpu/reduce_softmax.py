@@ -13,8 +13,9 @@ from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import surely, typical
 from nnkit.kernels.buffer import View
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 
@@ -34,9 +35,10 @@ class _Lines:
     def of(cls, s: Scheduler, x: View, first: int, end: int) -> "_Lines":
         """Make lines of the axes from `first` up to `end`."""
         shape = [math.prod(part) for part in (x.shape[:first], x.shape[first:end], x.shape[end:])]
-        x, (rows, length, columns) = s.reshape(x, shape), shape
-        cells, nearest = rows * columns, abs(x.strides[2 if columns > 1 else 0])
-        teams = Teams.choose(s.target, cells, length, cells == 1 or abs(x.strides[1]) < nearest)
+        x = s.reshape(x, shape)
+        rows, length, columns, *strides = (abs(typical(n)) for n in (*shape, *x.strides))
+        cells, nearest = max(rows * columns, 1), strides[2 if columns > 1 else 0]
+        teams = Teams.choose(s.target, cells, length, cells == 1 or strides[1] < nearest)
         to_fill = s.target.workers * MIN_PARTS // (cells * teams.size)
         parts = min(to_fill, length // (teams.size * PART_TERMS))
         return cls(x, teams, parts if parts >= MIN_PARTS else 1)
@@ -124,11 +126,12 @@ def _normalize(
 ) -> View:
     """Launch a kernel that totals each line and then rewrites it: `source/gpu/statistics.h`."""
     y, (rows, length, columns), in_parts = s.output(expr.output), lines.x.shape, lines.parts > 1
-    shape = (rows, length) if columns == 1 else (rows * length, columns)
+    one_column = surely(columns == 1)
+    shape = (rows, length) if one_column else (rows * length, columns)
     totals = rows * columns * statistics * lines.parts if in_parts else 0
     partials = View.allocate(FLOAT32, [totals])
     operands = s.epilogue(expr, shape)
-    defines |= {"STATISTICS": statistics, "IN_PARTS": in_parts, "ONE_COLUMN": columns == 1}
+    defines |= {"STATISTICS": statistics, "IN_PARTS": in_parts, "ONE_COLUMN": one_column}
     defines |= {"RESULT": c_type(y.dtype), **lines.teams.defines}
     for known in range(statistics + 1 if in_parts else 1):
         kernel, arguments = fused_kernel(

@@ -12,10 +12,11 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.gpu import elementwise
 from nnkit.compiler.schedule.scheduler import SCHEDULE_RULES, Rules, Scheduler
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW
-from nnkit.kernels.device import Kernel
+from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 
@@ -69,15 +70,15 @@ def _without_epilogue(run: Run, s: Scheduler, node: Node) -> Any:
 class _FineTarget(DeviceTraits):
     """Makes the tasks of the borrowed kernels as small as they go."""
 
-    def block(self, items: int, work_per_item: float) -> int:
+    def block(self, items: int, work_per_item: int) -> int:
         return 1
 
 
 class GpuScheduler(Scheduler):
     """Launches element-wise work as a GPU needs it, and gives kernels 32-bit indices if it can."""
 
-    def __init__(self, target: DeviceTraits, rules: Rules) -> None:
-        super().__init__(_FineTarget(**vars(target)), rules)
+    def __init__(self, target: DeviceTraits, rules: Rules, env: ShapeEnv) -> None:
+        super().__init__(_FineTarget(**vars(target)), rules, env)
 
     def output(self, tensor: Tensor, seen_as: Sequence[int] | None = None) -> View:
         """Room for a result. The GPU's kernels write dense ones, so it is never in a Concat."""
@@ -90,7 +91,7 @@ class GpuScheduler(Scheduler):
         return y
 
     def copy(self, source: View, target: View) -> View:
-        if target.size:
+        if not target.is_empty:
             elementwise.copy(self, source.broadcast(target.shape), target)
         return target
 
@@ -103,16 +104,15 @@ class GpuScheduler(Scheduler):
             arguments = {**arguments, "width": 1, "cells": tasks}
         if kernel.name.startswith("gpu/"):
             defines = [("ITEMS", str(group))] if group else []
-            if max(tasks, *map(_reach, arguments.values())) < NARROW_BELOW:
+            numbers = [tasks, *(n for value in arguments.values() for n in _reach(value))]
+            if all(-NARROW_BELOW < number < NARROW_BELOW for number in numbers):
                 defines.append(NARROW)
             kernel = kernel._replace(defines=(*kernel.defines, *defines))
         super().launch(kernel, tasks, arguments, group)
 
 
-def _reach(argument: View | Sequence[int] | float) -> float:
-    """The largest number that an argument brings into a kernel's index arithmetic."""
+def _reach(argument: View | Sequence[int] | float) -> Sequence[float]:
+    """The numbers that an argument brings into a kernel's index arithmetic."""
     if isinstance(argument, View):
-        return max(argument.buffer.size, argument.size)
-    if isinstance(argument, Sequence):
-        return max(map(abs, argument), default=0)
-    return abs(argument)
+        return argument.buffer.size, argument.size
+    return argument if isinstance(argument, Sequence) else [argument]

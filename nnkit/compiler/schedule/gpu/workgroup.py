@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nnkit.graph.sizes.symint import typical
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 
@@ -25,7 +26,7 @@ class Teams:
     def choose(cls, target: DeviceTraits, cells: int, length: int, adjacent: bool) -> "Teams":
         """The smallest teams that fill the device, for `cells` sums of `length` terms."""
         sizes = _ADJACENT_SIZES if adjacent else _APART_SIZES
-        least = _COALESCED if adjacent else 1
+        least, cells, length = _COALESCED if adjacent else 1, typical(cells), typical(length)
         for size in sizes[:-1]:
             if size * MIN_TERMS >= length or (size >= least and size * cells >= target.workers):
                 return cls(size, adjacent and size > 1)

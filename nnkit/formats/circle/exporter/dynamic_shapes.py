@@ -13,7 +13,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.decompose import decompose
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding
-from nnkit.passes.specialize import static_operands
+from nnkit.passes.specializer import static_operands
 
 _TAKE_SYMBOLS = {
     *("RNN", "GRU", "LSTM", "Einsum", "RotaryEmbedding", "microsoft.MultiHeadAttention"),

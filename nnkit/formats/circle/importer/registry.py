@@ -42,11 +42,16 @@ class Builtin:
 BUILTINS: dict[str, Builtin] = {}  # by Node.kind
 
 
+def _add(name: str, entry: Builtin) -> None:
+    if BUILTINS.setdefault(name, entry) is not entry:
+        raise ValueError(f"{name} has an import rule already")
+
+
 def builtin(name: str, roles: str, options: str = "", outputs: int | None = 1) -> Callable[[S], S]:
     """Register the decorated function as the import of an operator. `Builtin` explains the rest."""
 
     def register(translate: S) -> S:
-        BUILTINS[name] = Builtin(tuple(roles.split()), options, translate, outputs)
+        _add(name, Builtin(tuple(roles.split()), options, translate, outputs))
         return translate
 
     return register
@@ -59,4 +64,4 @@ def same_as(name: str, core: str, roles: str, options: str = "", **attrs: Any) -
         passed_on = OPERATORS[core].quantized_attrs.keys() & e.node.attrs.keys()
         return e.op(core, *operands, **attrs, **{name: e.node.attrs[name] for name in passed_on})
 
-    BUILTINS[name] = Builtin(tuple(roles.split()), options, translate, core=core)
+    _add(name, Builtin(tuple(roles.split()), options, translate, core=core))

@@ -23,7 +23,7 @@ from nnkit.ops.core.decompose import decompose, is_foldable
 from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.ops.tensor.variable import initial_value
 from nnkit.passes.rewrite import Rewriter, fold
-from nnkit.passes.specialize import static_operands
+from nnkit.passes.specializer import static_operands
 from nnkit.support.errors import NotSupported, RuleError
 
 MAX_GROWTH = 256  # the elements that folding may add to the file, or widen

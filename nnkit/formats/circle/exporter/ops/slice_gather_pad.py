@@ -64,7 +64,7 @@ def _slice(
             x = _along_axis(w, x, axis, lambda z, rest=operands: w.op("Slice", z, *rest))  # type: ignore[misc]
         return x
     if x.is_static and all(b.constant is not None for b in bounds):
-        ranges = slice_ranges(x.sizes, starts, ends, axes, steps)
+        ranges = [kept.as_range() for kept in slice_ranges(x.sizes, starts, ends, axes, steps)]
         ranges = [r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges]
         if ranges == [range(size) for size in x.sizes]:
             return x

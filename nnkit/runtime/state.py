@@ -1,0 +1,60 @@
+"""A value that lasts from one call to the next, and that stays on the device while it can."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from nnkit.graph.dtypes import Array
+    from nnkit.kernels.device import Device
+
+
+class State:
+    """A variable, or a carried input.
+
+    On a device it is the leading part of a dense array of the shape `layout`, which may have room
+    for it to grow.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self.set(array)
+
+    def set(self, array: Array) -> None:
+        """Take a value from the host. The array is never written to."""
+        self.shape, self.dtype = array.shape, array.dtype
+        self.memory: Any = None
+        self.layout: tuple[int, ...] | None = None
+        self.room = 0  # bytes of `memory`
+        self._array: Array | None = array
+        self._device: Device[Any] | None = None
+
+    def array(self) -> Array:
+        """The value, on the host."""
+        if self._array is None:
+            assert self._device is not None and self.layout is not None
+            whole = np.empty(self.layout, self.dtype)
+            self._device.read([(self.memory, whole, 0)])
+            self._array = self._part_of(whole).copy()
+        return self._array
+
+    def move_to(self, device: Device[Any], layout: tuple[int, ...], room: int) -> None:
+        """Lay the value out on a device, in memory of at least `room` bytes."""
+        whole = np.zeros(layout, self.dtype)
+        self._part_of(whole)[...] = self.array()
+        if self._device is not device or self.room < room:
+            grows_by_copies = self.room and math.prod(layout) == math.prod(self.shape)
+            self.room = 2 * room if grows_by_copies else room
+            self.memory = device.allocate(self.room)
+        device.write(self.memory, whole)
+        self._device, self.layout = device, layout
+
+    def advance(self, layout: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        """Take note that a call has left the next value on the device."""
+        self.layout, self.shape, self._array = layout, shape, None
+
+    def _part_of(self, whole: Array) -> Array:
+        """The value's place in an array that has room for more."""
+        return whole[tuple(map(slice, self.shape))] if self.shape else whole
