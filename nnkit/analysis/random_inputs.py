@@ -1,13 +1,13 @@
 """Seeded inputs that a model accepts: indices within range, masks that let everything through."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Shape
-from nnkit.graph.dtypes import BOOL, STRING, Array, integer_range, is_float, is_integer
+from nnkit.graph.dtypes import BOOL, STRING, Array, DType, integer_range, is_float, is_integer
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
@@ -32,10 +32,51 @@ _LENGTHS = {("ReverseSequence", 1): "time_axis"} | {
 }
 
 
+class ValueRule(NamedTuple):
+    """How to make up one input. `bounds` are those of integers."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    kind: Literal["ones", "normal", "flags", "integers", "text"]
+    bounds: tuple[int, int] = (0, 0)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        values: object
+        if self.kind == "ones":
+            values = np.ones(self.shape)
+        elif self.kind == "normal":
+            values = rng.standard_normal(self.shape)
+        elif self.kind == "flags":
+            values = rng.random(self.shape) < 0.5
+        elif self.kind == "text":
+            values = rng.integers(0, 1000, self.shape).astype(str)
+        else:
+            values = rng.integers(*self.bounds, self.shape, endpoint=True)
+        return np.asarray(values, self.dtype)
+
+
 def random_inputs(
     model: Model, wanted: Sequence[Tensor], known: Mapping[Tensor, Shape], seed: int, lenient: bool
 ) -> dict[Tensor, Array]:
     """Values for some inputs of a valid model. `known` has the shapes given or chosen."""
+    rules = value_rules(model, wanted, known, lenient)
+    note_guessed_sizes(rules, known)
+    rng = np.random.default_rng(seed)
+    return {x: rule.draw(rng) for x, rule in rules.items()}
+
+
+def note_guessed_sizes(rules: Mapping[Tensor, ValueRule], known: Mapping[Tensor, Shape]) -> None:
+    if guessed := [x for x, rule in rules.items() if known.get(x, x.shape) != rule.shape]:
+        chosen = series(f"{quote(x.name)} {listing(rules[x].shape)}" for x in guessed)
+        note_once(
+            join_hints(f"using the sizes {chosen}", advise("shapes", "choose others with {}"))
+        )
+
+
+def value_rules(
+    model: Model, wanted: Sequence[Tensor], known: Mapping[Tensor, Shape], lenient: bool
+) -> dict[Tensor, ValueRule]:
+    """The shape that each of these inputs gets, and the values that the model accepts for it."""
     graph = importer_for(model).main()
     inference, readers = (
         working_sizes(graph, known, lenient),
@@ -50,36 +91,30 @@ def random_inputs(
             hint = join_hints("give it a value", shape, separator=", ")
             raise UsageError.of("missing-input", message, hint)
         require_memory(found.size * 8, f"random input {quote(x.name)}")
-    if guessed := [x for x in wanted if known.get(x, x.shape) != typed[x].shape]:
-        chosen = series(f"{quote(x.name)} {listing(typed[x].dims)}" for x in guessed)
-        note_once(
-            join_hints(f"using the sizes {chosen}", advise("shapes", "choose others with {}"))
-        )
-    rng = np.random.default_rng(seed)
-    return {x: np.asarray(_values(rng, x, inference, readers), typed[x].type) for x in wanted}
+    return {x: _rule(x, inference, readers) for x in wanted}
 
 
-def _values(rng: np.random.Generator, x: Tensor, inference: Inference, readers: Readers) -> object:
+def _rule(x: Tensor, inference: Inference, readers: Readers) -> ValueRule:
     dtype, shape = inference.of(x).type, inference.of(x).sizes
     if dtype == STRING:
-        return rng.integers(0, 1000, shape).astype(str)
+        return ValueRule(dtype, shape, "text")
     is_plain_integer = is_integer(dtype) and not x.quant
     uses = list(_uses(x, inference, readers)) if is_plain_integer else []
     ranges = [bounds for use in uses if (bounds := _accepted(use, x, inference))]
     masks = len(shape) > 1 and not ranges and any(_masks(use, inference) for use in uses)
     if masks or (is_mask(x) and not x.quant):
-        return np.ones(shape)
+        return ValueRule(dtype, shape, "ones")
     if is_float(dtype):
-        return rng.standard_normal(shape)
+        return ValueRule(dtype, shape, "normal")
     if not is_integer(dtype):
-        return rng.random(shape) < 0.5
+        return ValueRule(dtype, shape, "flags")
     low, high = integer_range(dtype)
     if ranges:
         least, most = min(ranges, key=lambda bounds: bounds[1] - bounds[0])
         low, high = min(max(least, low), high), min(most, high)
     elif is_plain_integer and dtype.itemsize > 1:
         low, high = 1, 9
-    return rng.integers(low, max(high, low), shape, endpoint=True)
+    return ValueRule(dtype, shape, "integers", (low, max(high, low)))
 
 
 class _Use(NamedTuple):

@@ -22,7 +22,7 @@ COMMANDS = {
     "validate": "validate",
     "run": "run.command",
     "convert": "convert",
-    "bench": "bench",
+    "bench": "bench.command",
     "compare": "compare",
     "devices": "devices",
     "cache": "cache",

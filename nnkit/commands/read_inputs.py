@@ -23,9 +23,9 @@ from nnkit.support.text import listing, quote
 
 if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
-    from nnkit.graph.dims import Shape
     from nnkit.graph.model import Model
     from nnkit.graph.tensor import Tensor
+    from nnkit.validation.shape_args import Sizes
 
 _LITERAL = (
     r'(?si)\s*(\[.*\]|\{.*\}|".*"|([-+]?[\d.]+(e[-+]?\d+)?[\s,]*)+|true|false|NaN|-?Infinity)\s*'
@@ -46,8 +46,8 @@ class Given:
 def gather_inputs(
     arguments: Sequence[str], model: Model | Interface, stdin: Callable[[], Value] | None = None
 ) -> Given:
-    by_name_only = [*model.overridable, *_carried(model)]
-    return gather(arguments, model.inputs, model.inputs_by_name(), "input", stdin, by_name_only)
+    by_name_only, by_name = [*model.overridable, *_carried(model)], model.inputs_by_name()
+    return gather(arguments, model.inputs, by_name, "input", stdin, by_name_only, all_inputs(model))
 
 
 def _carried(model: Model | Interface) -> Mapping[Tensor, Sequence[FirstSize] | None]:
@@ -61,13 +61,15 @@ def gather(
     noun: str,
     stdin: Callable[[], Value] | None = None,
     overridable: Collection[Tensor] = (),
+    numbered: Sequence[Tensor] | None = None,
 ) -> Given:
     """Read the arguments, and match each value to one of the tensors.
 
     `noun` is "input" or "output". `stdin` gives the value of `-`, by default one record.
+    `InputMatcher` explains the others.
     """
     keys = {as_key(name): tensor for name, tensor in by_name.items()}
-    found = InputMatcher(tensors, {**keys, **by_name}, noun, overridable)
+    found = InputMatcher(tensors, {**keys, **by_name}, noun, overridable, numbered)
     for argument in arguments:
         # A name may itself hold "=", so the model's names decide where it ends.
         name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
@@ -114,7 +116,7 @@ def _parse_literal(text: str) -> Value:
 def call_inputs(
     model: Model | Interface,
     given: Given,
-    shapes: Sequence[str] | None,
+    shapes: Sizes | None,
     *,
     random_seed: int | None,
     padding: bool,
@@ -124,10 +126,11 @@ def call_inputs(
 ) -> list[Value]:
     """One value for each input: as given, else made up if there is a seed, else None.
 
-    An interface comes with `loaded`, which gives its model to the few calls that need it.
+    An interface comes with `loaded`, which gives its model to the few calls that need it. Its
+    carried inputs count too, each in its place among the others, and then there is no seed.
     """
     full_model = loaded or (lambda: cast("Model", model))
-    inputs = model.inputs
+    inputs = all_inputs(model)
     known = {x: x.shape for x in inputs if x.shape is not None}
     if shapes:
         from nnkit.validation.shape_args import chosen_shapes
@@ -148,20 +151,17 @@ def call_inputs(
                 _require_layout(full_model(), x, value.shape, lenient)
     if random_seed is not None and (missing := [x for x in inputs if x not in values]):
         from nnkit.analysis.random_inputs import random_inputs
+        from nnkit.validation.default_sizes import fill_shared_sizes
 
-        own = dict(zip(_with_carried(model), full_model().inputs, strict=True))
-        for x, first in _carried(model).items():
-            if first is not None and x not in values:  # so that a mask covers an empty cache
-                pairs = zip(first, x.dims, strict=True)
-                known[x] = tuple(size if isinstance(size, int) else dim for size, dim in pairs)
-        sizes = {own[x]: shape for x, shape in _fill_shared_sizes(known).items()}
+        own = dict(zip(inputs, full_model().inputs, strict=True))
+        sizes = {own[x]: shape for x, shape in fill_shared_sizes(known).items()}
         made = random_inputs(full_model(), [own[x] for x in missing], sizes, random_seed, lenient)
         values |= {x: made[own[x]] for x in missing}
     return [values.get(x) for x in inputs]
 
 
-def _with_carried(model: Model | Interface) -> list[Tensor]:
-    """All the model's inputs, in its own order."""
+def all_inputs(model: Model | Interface) -> list[Tensor]:
+    """The model's inputs in its own order, the carried ones too."""
     inputs = list(model.inputs)
     if isinstance(model, Interface):
         for position, x in zip(model.carried_positions, model.carried, strict=True):
@@ -181,11 +181,13 @@ class OptionUse:
         self._has_raw |= any(map(is_raw, values.values()))
         self._has_missing |= any(x not in values for x in model.inputs)
 
-    def note_idle(self) -> None:
+    def note_idle(self, needs_seed: bool = False) -> None:
+        """`needs_seed` says that the command has another use for the seed."""
+        seed = is_given("seed") and not needs_seed
         if not self._is_random:
-            note_no_effect("without --random no input is made up", seed=is_given("seed"))
+            note_no_effect("without --random no input is made up", seed=seed)
         elif self._has_call and not self._has_missing:
-            note_no_effect("every input is given", random=is_given("random"), seed=is_given("seed"))
+            note_no_effect("every input is given", random=is_given("random"), seed=seed)
         if self._has_call and not self._has_raw:
             note_no_effect("no input is raw bytes", padding=is_given("padding"))
 
@@ -248,16 +250,3 @@ def _require_layout(model: Model, x: Tensor, shape: tuple[int, ...], lenient: bo
         raise misfit(
             x, "input-shape", listing(shape), hint, "its operators cannot take those sizes"
         )
-
-
-def _fill_shared_sizes(known: dict[Tensor, Shape]) -> dict[Tensor, Shape]:
-    """The shapes, with a symbol that one input settles filled into the others."""
-    sizes = {
-        dim: size
-        for x, shape in known.items()
-        for dim, size in zip(x.shape or (), shape, strict=False)
-        if isinstance(size, int)
-    }
-    return {
-        x: tuple(d if isinstance(d, int) else sizes.get(d, d) for d in s) for x, s in known.items()
-    }

@@ -17,7 +17,8 @@ from nnkit.support.text import count, quote, series
 class InputMatcher:
     """Named values go to their tensors, and the others to the remaining tensors in order.
 
-    The `overridable` inputs are among `by_name`, and take only values that name them.
+    The `overridable` inputs are among `by_name`, and take only values that name them. `numbered`
+    is what a folder's input_0.pb and so on stand for, if that is more than the `tensors`.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class InputMatcher:
         by_name: Mapping[str, Tensor],
         noun: str,
         overridable: Collection[Tensor] = (),
+        numbered: Sequence[Tensor] | None = None,
     ) -> None:
         self.tensors, self.by_name, self.noun = tensors, by_name, noun
-        self._overridable = overridable
+        self._overridable, self._numbered = overridable, numbered or tensors
         self.files: list[Path] = []
         self._named: dict[Tensor, Value] = {}
         self._unnamed: list[Value] = []
@@ -146,9 +148,9 @@ class InputMatcher:
         values = [self._read(file) for _, file in numbered]
         claims = self._claims(values, [*self.tensors, *self._overridable])
         for (number, file), value, claim in zip(numbered, values, claims, strict=True):
-            if claim is None and number >= len(self.tensors):
+            if claim is None and number >= len(self._numbered):
                 raise self._too_many(f"{quote(folder)} has {file.name}")
-            tensor = claim or self.tensors[number]
+            tensor = claim or self._numbered[number]
             if isinstance(value, dict):
                 self.add(value, tensor.name, str(file))
             else:

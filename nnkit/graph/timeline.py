@@ -1,6 +1,7 @@
 """What ran when, for profiles. Nothing is timed unless a recording is open."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ class Event:
     size: int = 0  # of a transfer, in bytes
 
 
+COUNTS = Counter[str]()  # of this process: "plans" that it has made
 RECORDING: ContextVar[list[Event] | None] = ContextVar("recording", default=None)
 
 

@@ -13,6 +13,7 @@ from nnkit.graph.dims import Shape
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.sizes.symint import NotPinnable
 from nnkit.graph.tensor import Tensor
+from nnkit.graph.timeline import COUNTS
 from nnkit.kernels.buffer import Buffer
 from nnkit.ops.core.decompose import is_bookkeeping
 from nnkit.ops.interpreter import run_graph
@@ -102,6 +103,7 @@ class CompiledProgram(Program):
 
     def compile_stage(self, values: Values, call: Call, name: str) -> Stage:
         with preparing() as notes:
+            COUNTS["plans"] += 1
             draft = self._best_draft(values, call)
             plan, host = draft.plan, draft.parts.host
             if in_numpy := [*plan.host_nodes, *(x for x in host.nodes if not is_bookkeeping(x))]:

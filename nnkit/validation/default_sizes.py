@@ -47,6 +47,19 @@ def with_sizes(
     yield plain
 
 
+def fill_shared_sizes(known: Mapping[Tensor, Shape]) -> dict[Tensor, Shape]:
+    """The shapes, with a symbol that one input settles filled into the others."""
+    sizes = {
+        dim: size
+        for x, shape in known.items()
+        for dim, size in zip(x.shape or (), shape, strict=False)
+        if isinstance(size, int)
+    }
+    return {
+        x: tuple(d if isinstance(d, int) else sizes.get(d, d) for d in s) for x, s in known.items()
+    }
+
+
 def is_mask(x: Tensor) -> bool:
     return "mask" in x.name.lower()
 

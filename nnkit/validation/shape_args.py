@@ -1,8 +1,11 @@
-"""Sizes that a user chooses for a model's inputs: `x=1,3,48,?`, `batch=4` or `1x3x224x224`."""
+"""Sizes that a user chooses for a model's inputs: `x=1,3,48,?`, `batch=4` or `1x3x224x224`.
+
+A benchmark may have a range in the place of a size: `4..128`, or with a step `96..480:32`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from nnkit.graph.dims import Shape, Symbolic, shapes_differ, unknown_shape
 from nnkit.graph.interface import Interface, Variant, resized_axes
@@ -17,31 +20,40 @@ from nnkit.support.text import listing, quote, series, suggestion
 # By input or symbol name, or written as on the command line. None leaves an axis as it is.
 Sizes: TypeAlias = Mapping[str, int | Sequence[int | None]] | Iterable[str]
 
-_SIZE = r"(?:\d{1,18}|\?|-1|None)"
+_SIZE = r"(?:\d{1,18}(?:\.\.\d{1,18}(?::\d{1,18})?)?|\?|-1|None)"
 _DIMS = rf"[\[(]?\s*((?:{_SIZE}\s*(?:[,xX×]\s*{_SIZE}\s*)*,?)?)\s*[\])]?"  # noqa: RUF001
 _FORMS = (
     "write NAME=1,3,224,224 for an input, with ? for an axis to leave as it is, "
     "or NAME=4 for a symbolic dimension"
 )
+_RANGE_FORMS = (
+    "write a range as FIRST..LAST or FIRST..LAST:STEP: sequence=4..128, x=1,3,96..480:32,96"
+)
 
 
-class _Choice(NamedTuple):
+class Choice(NamedTuple):
     target: Tensor | str  # an input, or the name of a symbolic dimension
-    sizes: list[int | None]
+    sizes: Sequence[int | range | None]
 
 
 def chosen_shapes(model: Model | Interface, sizes: Sizes | None) -> dict[Tensor, Shape]:
     """The shape of each input that the choices affect."""
-    return _resolve(model, list(_read_choices(model, sizes)))
+    return _resolve(model, list(read_choices(model, sizes)))
 
 
-def variant_for_shapes(model: Model | Interface, sizes: Sizes | None, lenient: bool) -> Variant:
+def variant_for_shapes(
+    model: Model | Interface, sizes: Sizes | None, lenient: bool, *, ranges: bool = False
+) -> Variant:
     """What the model must become to take these sizes. A choice that does nothing gets a note.
 
     An input with a default loses it if it is named. If `lenient`, a resizable one is resized.
     """
-    choices = list(_read_choices(model, sizes))
-    named = {x: dims for x, dims in choices if isinstance(x, Tensor)}
+    choices = list(read_choices(model, sizes, ranges=ranges))
+    named = {  # a range is unlike any one size
+        x: [-1 if isinstance(size, range) else size for size in dims]
+        for x, dims in choices
+        if isinstance(x, Tensor)
+    }
     overridden = tuple(x.name for x in model.overridable if x in named)
     resized = resized_axes(model, named) if lenient else ()
     _note_idle_choices([choice for choice in choices if choice.target not in model.overridable])
@@ -55,32 +67,39 @@ def adapt_to_shapes(model: Model, sizes: Sizes | None, lenient: bool) -> Model:
     return with_variant(model, variant_for_shapes(model, sizes, lenient))
 
 
-def _read_choices(model: Model | Interface, sizes: Sizes | None) -> Iterator[_Choice]:
-    entries: list[tuple[str | None, list[int | None]]]
+def read_choices(
+    model: Model | Interface, sizes: Sizes | None, *, ranges: bool = False
+) -> Iterator[Choice]:
+    """What each choice is for, and its sizes. Unless `ranges` is set, a range is an error."""
+    entries: list[tuple[str | None, Sequence[int | range | None]]]
     if isinstance(sizes, Mapping):
         entries = [(name, [n] if isinstance(n, int) else [*n]) for name, n in sizes.items()]
     else:
-        entries = [_parse(text) for text in ([sizes] if isinstance(sizes, str) else sizes or ())]
+        entries = [
+            _parse(text, ranges) for text in ([sizes] if isinstance(sizes, str) else sizes or ())
+        ]
     symbols = {n for x in model.inputs for dim in x.shape or () if (n := _symbol_name(dim))}
     by_name, unnamed = model.inputs_by_name(), iter(model.inputs)
     for name, dims in entries:
         tensor = next(unnamed, None) if name is None else by_name.get(name)
         is_vector = tensor is not None and len(tensor.shape or ()) == 1
         if name is not None and name in symbols and len(dims) == 1 and not is_vector:
-            yield _Choice(name, dims)
+            yield Choice(name, dims)
         elif tensor is None:
             known = [*by_name, *sorted(symbols)]
             hint = f"{suggestion(name or '', known)}it has {series(map(quote, known)) or 'none'}"
             what = "further input" if name is None else f"input or dimension named {quote(name)}"
             raise UsageError.of("unknown-input", f"the model has no {what}", hint)
         else:
-            yield _Choice(tensor, dims)
+            yield Choice(tensor, dims)
 
 
-def _resolve(model: Model | Interface, choices: list[_Choice]) -> dict[Tensor, Shape]:
-    shapes = {x: x.shape for x in model.inputs if x.shape is not None}
+def _resolve(model: Model | Interface, choices: list[Choice]) -> dict[Tensor, Shape]:
+    carried = model.carried if isinstance(model, Interface) else {}
+    shapes = {x: x.shape for x in (*model.inputs, *carried) if x.shape is not None}
     values: dict[str, int] = {}
-    for target, dims in choices:
+    for target, sizes in choices:
+        dims = cast(list[int | None], sizes)
         if isinstance(target, Tensor):
             shapes[target] = _apply_sizes(model, target, dims)
             pairs = zip(target.shape or (), dims, strict=False)
@@ -96,7 +115,7 @@ def _resolve(model: Model | Interface, choices: list[_Choice]) -> dict[Tensor, S
     }
 
 
-def _note_idle_choices(choices: list[_Choice]) -> None:
+def _note_idle_choices(choices: list[Choice]) -> None:
     """Tell of the choices that a later one replaces, or that fix nothing."""
     last, reasons = {choice.target: choice for choice in choices}, []
     for choice in choices:
@@ -111,7 +130,7 @@ def _note_idle_choices(choices: list[_Choice]) -> None:
     note_no_effect("; ".join(reasons), shapes=reasons)
 
 
-def _changes_something(choice: _Choice) -> bool:
+def _changes_something(choice: Choice) -> bool:
     target, dims = choice
     if isinstance(target, str):
         return dims != [None]
@@ -124,15 +143,38 @@ def _symbol_name(dim: int | Symbolic) -> str | None:
     return dim.name if isinstance(dim, Symbolic) else None
 
 
-def _parse(text: str) -> tuple[str | None, list[int | None]]:
-    found = re.fullmatch(rf"(?:(.+)[=:])?{_DIMS}", text.strip(), re.DOTALL)
+def _parse(text: str, ranges: bool) -> tuple[str | None, list[int | range | None]]:
+    found = re.fullmatch(rf"(?:(.+?)[=:])??{_DIMS}", text.strip(), re.DOTALL)
     if found is None or not text.strip():
-        raise UsageError.of("usage", f"cannot read the shape {quote(text)}", _FORMS)
-    return found[1], [int(n) if n.isdecimal() else None for n in re.findall(_SIZE, found[2])]
+        raise UsageError.of(
+            "usage",
+            f"cannot read the shape {quote(text)}",
+            _RANGE_FORMS if ranges and ".." in text else _FORMS,
+        )
+    if ".." in found[2] and not ranges:
+        message = f"the shape {quote(text)} has a range of sizes, which only bench takes"
+        raise UsageError.of("usage", message, "give one size")
+    return found[1], [*map(_parse_size, re.findall(_SIZE, found[2]))]
 
 
-def _format_sizes(sizes: Sequence[int | None]) -> str:
-    return listing("?" if size is None else size for size in sizes)
+def _parse_size(text: str) -> int | range | None:
+    if ".." not in text:
+        return int(text) if text.isdecimal() else None
+    first, last, step, *_ = map(int, [*re.findall(r"\d+", text), "1"])
+    if step == 0 or first + step > last:
+        raise UsageError.of("usage", f"the range {text} has fewer than two sizes", _RANGE_FORMS)
+    return range(first, last + 1, step)
+
+
+def format_size(size: int | range | None) -> str:
+    """A size as the user writes it."""
+    if isinstance(size, range):
+        return f"{size[0]}..{size[-1]}{f':{size.step}' if size.step > 1 else ''}"
+    return "?" if size is None else str(size)
+
+
+def _format_sizes(sizes: Sequence[int | range | None]) -> str:
+    return listing(map(format_size, sizes))
 
 
 def _apply_sizes(model: Model | Interface, x: Tensor, sizes: list[int | None]) -> Shape:

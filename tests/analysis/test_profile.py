@@ -14,7 +14,7 @@ from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 
 from nnkit.analysis.bench.benchmark import Call
 from nnkit.analysis.bench.profile import profile
-from nnkit.commands.bench_report import show_profile
+from nnkit.commands.bench.report import show_profile
 from nnkit.graph.timeline import Event
 
 

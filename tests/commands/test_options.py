@@ -63,7 +63,7 @@ IDLE = [
 # The options that always act, or else are refused. Those that only allow or forbid are among them.
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
-    --baseline --html --opset --calibrate --no-verify --from --until --to --clear"""
+    --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry"""
 
 
 def flags_in(text):

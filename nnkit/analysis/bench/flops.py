@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nnkit.graph.model import Node
-from nnkit.graph.sizes.symint import hinted
+from nnkit.graph.sizes.symint import hinted, is_dynamic
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.graph.timeline import Event
 from nnkit.ops import OPERATORS
@@ -61,6 +61,12 @@ def executions(events: Iterable[Event]) -> Iterator[Node]:
             if not current.subgraphs or current.op in ("Fused", "FusedAttention"):
                 yield current  # a loop's own launches only copy
         seen.add(id(event.launch))
+
+
+def has_dynamic_sizes(node: Node) -> bool:
+    """Whether its plan runs the node at several sizes."""
+    tensors = (x for part in (node, *parts(node)) for x in (*part.operands, *part.outputs))
+    return any(is_dynamic(size) for x in tensors for size in x.shape or ())
 
 
 def at_call_sizes(node: Node) -> Node:

@@ -8,7 +8,13 @@ from typing import Any
 
 from nnkit.analysis.bench.attribution import Attribution
 from nnkit.analysis.bench.benchmark import Call
-from nnkit.analysis.bench.flops import at_call_sizes, executions, operations, traffic
+from nnkit.analysis.bench.flops import (
+    at_call_sizes,
+    executions,
+    has_dynamic_sizes,
+    operations,
+    traffic,
+)
 from nnkit.graph.model import Model, Node
 from nnkit.graph.timeline import Event
 
@@ -25,6 +31,7 @@ class _Sum:
     steps: int = 0
     operations: int = 0
     bytes: int = 0
+    is_counted: bool = True  # whether those two figures are known
     kernels: dict[str, None] = field(default_factory=dict)
 
     def add(self, event: Event) -> None:
@@ -53,25 +60,29 @@ def described(node: Node) -> Row:
     return {"op": node.kind, "name": node.name, "output": output, **where}
 
 
-def _outside(calls: Sequence[Call], fastest: Call, median: float) -> float:
+def _outside(calls: Sequence[Call], fastest: Call, median: float | None) -> float:
     """A call's nanoseconds outside kernels, without those that recording adds.
 
     That is the median less the kernels' time. As noise in long kernels would swamp such a
-    difference, it is kept within what the recorded calls show.
+    difference, it is kept within what the recorded calls show. Without a median, nothing is
+    taken off.
     """
 
     def inside(call: Call) -> int:
         return sum(event.end - event.start for event in call.events)
 
     most = fmean(call.end - call.start - inside(call) for call in calls)
+    if median is None:
+        return max(most, 0)
     least = min(fastest.end - fastest.start, median) - inside(fastest)
     return max(min(max(median - fmean(map(inside, calls)), least), most), 0)
 
 
-def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
+def profile(model: Model, recorded: Sequence[Call], median_ms: float | None) -> Row:
     """Means over the middle half of the calls by their time: robust, and the parts still add up.
 
-    `median_ms` is of calls that were not recorded.
+    `median_ms` is of calls that were not recorded, or None if the calls differ in their sizes. The
+    arithmetic and the traffic are then given only for operators whose sizes stay the same.
     """
     by_time, dropped = sorted(recorded, key=lambda call: call.end - call.start), len(recorded) // 4
     calls = by_time[dropped : len(by_time) - dropped]
@@ -95,9 +106,10 @@ def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
             for each in sums(node):
                 each.operations += times * arithmetic
                 each.bytes += times * moved
+                each.is_counted &= median_ms is not None or not has_dynamic_sizes(node)
 
     inside = sum(each.nanoseconds for each in (*rows.values(), *transfers.values()))
-    outside = round(_outside(calls, by_time[0], median_ms * 1e6) * len(calls))
+    outside = round(_outside(calls, by_time[0], median_ms and median_ms * 1e6) * len(calls))
     total = inside + outside
 
     def portion(nanoseconds: int) -> Row:
@@ -105,12 +117,13 @@ def profile(model: Model, recorded: Sequence[Call], median_ms: float) -> Row:
 
     def figures(found: _Sum) -> Row:
         def rate(amount: int) -> float | None:
-            return amount / found.nanoseconds if amount and found.nanoseconds else None
+            is_known = amount and found.nanoseconds and found.is_counted
+            return amount / found.nanoseconds if is_known else None
 
         return portion(found.nanoseconds) | {
             "launches": round(found.steps / len(calls)),
-            "flops": found.operations // len(calls),
-            "bytes": found.bytes // len(calls),
+            "flops": found.operations // len(calls) if found.is_counted else None,
+            "bytes": found.bytes // len(calls) if found.is_counted else None,
             "gflops": rate(found.operations),
             "gb_per_s": rate(found.bytes),
         }

@@ -43,6 +43,20 @@ def with_outputs(model: Model, outputs: Sequence[Tensor]) -> Model:
     return _with_graph(model, replace(model.graph, outputs=list(outputs)))
 
 
+def with_copies(model: Model, copies: Mapping[str, Tensor]) -> Model:
+    """The model with a further output of each name, which is a copy of its tensor."""
+    graph, identity = model.graph, "Identity" if model.format == "onnx" else "DENSIFY"
+    new = [replace(y, name=name, constant=None, variable=False) for name, y in copies.items()]
+    nodes = [
+        Node(identity, [y], [copy], index=index)
+        for index, (y, copy) in enumerate(zip(copies.values(), new, strict=True), len(graph.nodes))
+    ]
+    outputs, tensors = [*graph.outputs, *new], [*graph.tensors, *new]
+    return _with_graph(
+        model, replace(graph, nodes=[*graph.nodes, *nodes], outputs=outputs, tensors=tensors)
+    )
+
+
 def severed(model: Model, stand_ins: Mapping[Tensor, Tensor]) -> Model:
     """A model that outputs these tensors, and whose operators read new inputs in their place."""
 

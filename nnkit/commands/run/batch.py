@@ -175,8 +175,10 @@ def _run_sample(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
     tensors = [x for x in model.inputs if x not in fixed]
     # With "./" before it, no path is taken for a literal or for NAME=...
     argument = f"{'' if sample.path.is_absolute() else './'}{sample.path}"
+    numbered = [x for x in read_inputs.all_inputs(model) if x not in fixed]
+    by_name, by_name_only = model.inputs_by_name(), [*model.overridable, *model.carried]
     values = read_inputs.gather(
-        [argument], tensors, model.inputs_by_name(), "input", None, model.overridable
+        [argument], tensors, by_name, "input", None, by_name_only, numbered
     ).values
     for x in values.keys() & fixed.keys():
         raise UsageError.of("input-count", f"input {quote(x.name)} is given twice")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from nnkit.commands import options
@@ -15,6 +16,7 @@ from nnkit.commands.stdio import (
     is_standard_output,
 )
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import join_hints
 from nnkit.support.log import note, note_no_effect
 
 if TYPE_CHECKING:
@@ -109,7 +111,7 @@ def command(
     source = None
     if tensor:
         source = ModelSource(model_path, cached=False)
-        model = _with_tensors_as_outputs(source, signature, signature_names, tensor, carry)
+        model, carry = _with_tensors_as_outputs(source, signature, signature_names, tensor, carry)
     session = Session(
         model,
         backend,
@@ -119,6 +121,9 @@ def command(
         carry=carry,
         **hardware.keywords(),
     )
+    if carry and not session.interface.outputs:
+        message = "every output is carried, so there is nothing to show"
+        raise UsageError.of("carry", message, "name the outputs to show with --tensor")
     if shape:
         from nnkit.validation.shape_args import variant_for_shapes
 
@@ -151,9 +156,9 @@ def _with_tensors_as_outputs(
     signature_names: bool,
     tensors: Sequence[str],
     carry: Sequence[str] | None,
-) -> Model:
-    """The model with these tensors as its outputs, and with those that it carries."""
-    from nnkit.analysis.compare.intermediates import select_tensors, with_outputs
+) -> tuple[Model, list[str]]:
+    """The model with these tensors as its outputs, and the pairs that it must then carry."""
+    from nnkit.analysis.compare.intermediates import select_tensors, with_copies, with_outputs
     from nnkit.formats.variants import with_variant
     from nnkit.graph.interface import Variant, carry_pairs, note_idle_signature_names
     from nnkit.runtime.carry import carried_pairs
@@ -163,9 +168,11 @@ def _with_tensors_as_outputs(
         note_idle_signature_names(model)
     for text in source.notes:
         note(text)
-    carried = carried_pairs(source.model(), model, carry_pairs(carry)).values()
-    chosen = select_tensors(model, tensors)
-    return with_outputs(model, [*chosen, *(y for y in dict.fromkeys(carried) if y not in chosen)])
+    pairs = carried_pairs(source.model(), model, carry_pairs(carry))
+    # A carried output is no result, so copies are carried, and the state itself can be chosen.
+    copies = {f"carried {number}": y for number, y in enumerate(pairs.values())}
+    model = with_copies(with_outputs(model, select_tensors(model, tensors)), copies)
+    return model, [f"{name}={x.name}" for name, x in zip(copies, pairs, strict=True)]
 
 
 def _run_given(
@@ -182,9 +189,15 @@ def _run_given(
         return pending[-1]
 
     given = read_inputs.gather_inputs(inputs, model, add_pending)
-    wanted = read_inputs.gather(
-        expect, model.outputs, model.outputs_by_name(), "output", add_pending
-    )
+    try:
+        wanted = read_inputs.gather(
+            expect, model.outputs, model.outputs_by_name(), "output", add_pending
+        )
+    except UsageError as error:
+        if model.carried and (fault := error.faults[0]).code in ("unknown-output", "output-count"):
+            hint = join_hints(fault.hint, "a carried output is no result, unless --tensor names it")
+            error.faults[0] = replace(fault, hint=hint)
+        raise
     read = [*job.files(), *given.files, *wanted.files, STANDARD_INPUT]
     with (
         nullcontext()

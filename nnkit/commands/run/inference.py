@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.commands import read_inputs, terminal
 from nnkit.commands.run import report
-from nnkit.data.coerce import adapted
 
 if TYPE_CHECKING:
+    from nnkit.analysis.carried_inputs import CarriedInputs
     from nnkit.analysis.compare.tolerance import Difference
     from nnkit.commands.run.labels import Labels, Names
     from nnkit.data.npy import Value
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.dtypes import Array
+    from nnkit.graph.model import Model
     from nnkit.graph.names import NamePair
     from nnkit.graph.tensor import Tensor
     from nnkit.runtime.model_source import ModelSource
@@ -75,6 +76,8 @@ class RunJob:
         self.use = read_inputs.OptionUse(is_random=recipe.random_seed is not None)
         self._has_header = False
         self._first_values: dict[str, Value] = {}  # of the carried inputs, as last given
+        self._makers: dict[Model, CarriedInputs] = {}
+        self._length = 0  # of a carried state that grows, as far as made-up inputs need it
 
     def files(self) -> list[Path]:
         """What the command reads, beside its inputs."""
@@ -84,7 +87,7 @@ class RunJob:
     def reset(self) -> None:
         """Return the model to its first state, with the values given for carried inputs."""
         self.session.reset()
-        self._first_values = {}
+        self._first_values, self._length = {}, 0
 
     def run(self, values: Values) -> list[Any]:
         """Run the model on these values, and return its outputs."""
@@ -95,28 +98,44 @@ class RunJob:
             # Only ONNX has defaults, and there each input has a name of its own.
             by_name = session.interface.inputs_by_name()
             values = {by_name[x.name]: value for x, value in values.items()}
+        # A file for a carried input is its first value, and does not replace it at every record.
+        carried = session.interface.carried
+        values = {
+            x: value
+            for x, value in values.items()
+            if x not in carried or self._first_values.get(x.name) is not value
+        }
+        self._first_values |= {x.name: values[x] for x in carried if x in values}
         inputs = read_inputs.call_inputs(
             session.interface,
             read_inputs.Given(values, []),
             recipe.shape,
-            random_seed=recipe.random_seed,
+            random_seed=None if carried else recipe.random_seed,
             padding=recipe.padding,
             lenient=recipe.lenient,
             pixels=recipe.pixels,
             loaded=lambda: session.model,
         )
-        # A file for a carried input is its first value, and does not replace it at every record.
-        new = {
-            x: value
-            for x, value in values.items()
-            if x in session.interface.carried and self._first_values.get(x.name) is not value
-        }
-        self._first_values |= {x.name: value for x, value in new.items()}
-        places = zip(session.interface.carried, session.interface.carried_positions, strict=True)
-        for x, position in places:
-            first = adapted(x, new[x], x.shape, recipe.padding, recipe.pixels) if x in new else None
-            inputs.insert(position, first)
+        if carried and recipe.random_seed is not None:
+            inputs = self._completed(session, inputs, recipe.random_seed)
         return session.run(inputs)
+
+    def _completed(self, session: Session, inputs: list[Value], seed: int) -> list[Value]:
+        """The inputs, with the missing ones made up to suit the carried state's present length."""
+        from nnkit.analysis.carried_inputs import CarriedInputs
+        from nnkit.graph.interface import carry_pairs
+        from nnkit.runtime.carry import carried_pairs
+        from nnkit.validation.shape_args import chosen_shapes
+
+        model, recipe = session.model, self.recipe
+        if model not in self._makers:
+            pairs = carried_pairs(session.source.model(), model, carry_pairs(recipe.carry))
+            chosen = chosen_shapes(model, recipe.shape)
+            self._makers[model] = CarriedInputs(model, pairs, chosen, seed, recipe.lenient)
+        given = {x: v for x, v in zip(model.inputs, inputs, strict=True) if v is not None}
+        call = self._makers[model].complete(given, self._length)
+        self._length = call.past + call.new
+        return [call.values.get(x) for x in model.inputs]
 
     def name_outputs(self, outputs: list[Any]) -> dict[str, Array]:
         arrays = report.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)

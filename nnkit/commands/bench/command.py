@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,11 +15,12 @@ from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import Error, Fault, UsageError
 from nnkit.support.hints import advise, is_given, join_hints
 from nnkit.support.log import note, note_no_effect
-from nnkit.support.text import listing, quote
+from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.analysis.bench.baseline import Earlier, Verdict
     from nnkit.analysis.bench.benchmark import Benchmark, Call, Timing
+    from nnkit.analysis.bench.workload import Workload
     from nnkit.graph.dtypes import Array
     from nnkit.graph.model import Model
 
@@ -28,6 +30,8 @@ EXAMPLES = [
     "bench model.onnx",
     "bench model.onnx x.npy --backend cpu,cl",
     "bench model.tflite --shape batch=8 --threads 1 --runs 200",
+    "bench encoder.onnx --shape sequence=4..128",
+    "bench decoder.onnx --carry 'present.*=past_key_values.*' --shape sequence=32 --runs 500",
     "bench model.onnx --profile --trace trace.json",
     "bench model.onnx --json > before.json",
     "bench model.onnx --baseline before.json",
@@ -40,7 +44,12 @@ def command(
     inputs: options.Inputs,
     random: options.Random = False,
     runs: Annotated[
-        int | None, Option("--runs N", "Timed runs. By default, a second's worth.", minimum=1)
+        int | None,
+        Option(
+            "--runs N",
+            "Timed runs: by default a second's worth, 100 over a range, or 128 tokens.",
+            minimum=1,
+        ),
     ] = None,
     warmup: Annotated[int, Option("--warmup N", "Untimed runs after the first.", minimum=0)] = 3,
     profile: Annotated[
@@ -55,7 +64,15 @@ def command(
     ] = 15,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
-    shape: options.Shapes = None,
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            "--shape S",
+            "Sizes or ranges: batch=4, sequence=4..128, x=1,3,96..480:32,?. May be repeated.",
+            keyword="shapes",
+        ),
+    ] = None,
+    carry: options.Carry = None,
     seed: options.Seed = 0,
     padding: options.Padding = False,
     images: options.Images,
@@ -71,10 +88,13 @@ def command(
     """Time a model, on made-up inputs if none are given.
 
     --backend cpu,cl measures several side by side, provided that their outputs agree.
+    With a range in --shape, each call has other sizes.
+    With --carry, it times a decoder's prompt and tokens, or a streaming model's steps.
     """
     from nnkit.analysis.bench.baseline import Baseline, fingerprint, machine
     from nnkit.analysis.bench.benchmark import Benchmark
-    from nnkit.commands import read_inputs, stdio
+    from nnkit.commands import stdio
+    from nnkit.commands.bench.choose_workload import choose_workload
     from nnkit.commands.run.report import named_arrays
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
@@ -98,25 +118,32 @@ def command(
     read_seconds = time.perf_counter() - start
 
     check(model, lenient=lenient).require_runnable()
-    model, values, files = read_inputs.model_and_inputs(
+    model, workload, files = choose_workload(
         model,
         arguments,
-        shape,
-        random_seed=seed if random or not arguments else None,
+        shape or (),
+        carry or (),
+        random=random,
+        seed=seed,
         padding=padding,
         lenient=lenient,
         pixels=pixels,
     )
     if trace is not None:
         _check_trace(trace, model, [*map(Path, filter(None, [model_path, baseline])), *files])
+    setting: dict[str, Any] = {"model": model_path, "inputs": workload.shapes, **workload.fields()}
+    setting |= {"carry": carry} if carry else {}
+    if workload.default_runs:
+        setting["call_sizes"] = workload.sizes(warmup, runs or workload.default_runs)
+    setting |= {"fingerprint": fingerprint(model), "machine": machine()}
     outputs, timings, recorded = {}, [], {}
     verdicts: dict[str, Verdict] = {}
     for name, chosen in backends.items():
-        session = partial(Session, model, lenient=lenient, **chosen)
-        benchmark = Benchmark(session, values, read_seconds)
-        outputs[name] = named_arrays(model.outputs, benchmark.outputs)
+        session = partial(Session, model, lenient=lenient, carry=carry, **chosen)
+        benchmark = Benchmark(session, workload, read_seconds)
+        outputs[name] = named_arrays(benchmark.output_tensors, benchmark.outputs)
         _require_agreement(outputs, atol, rtol)
-        before = earlier.results.get(name) if earlier else None
+        before = earlier.result_for(name, setting) if earlier else None
         timing, verdict = _measure(benchmark, runs, warmup, before, max_slowdown / 100)
         timings.append(timing)
         if verdict:
@@ -125,17 +152,15 @@ def command(
             recorded[name] = benchmark.record(timing.runs)
         del benchmark  # so that its memory does not count towards the next one's
 
-    pairs = zip(model.inputs, values, strict=True)
-    shapes = {x.name: value.shape for x, value in pairs if hasattr(value, "shape")}
-    setting: dict[str, Any] = {"model": model_path, "inputs": shapes}
-    setting |= {"fingerprint": fingerprint(model), "machine": machine()}
     if earlier is not None:
         setting["baseline_differs"] = differences = earlier.differences(setting, timings)
         for difference in differences:
             note(difference)
     if trace is not None:
         _write_trace(Path(trace), model, recorded)
-    return _report(model, setting, timings, verdicts, recorded if profile else {}, as_json)
+    return _report(
+        model, workload, setting, timings, verdicts, recorded if profile else {}, as_json
+    )
 
 
 def _require_agreement(
@@ -196,34 +221,36 @@ def _write_trace(path: Path, model: Model, recorded: dict[str, list[Call]]) -> N
 
 def _report(
     model: Model,
+    workload: Workload,
     setting: dict[str, Any],
     timings: list[Timing],
     verdicts: dict[str, Verdict],
     recorded: dict[str, list[Call]],
     as_json: bool,
 ) -> int:
+    from nnkit.analysis.bench.baseline import PromptVerdict
     from nnkit.analysis.bench.profile import profile
-    from nnkit.commands.bench_report import duration, show_profile, show_timings
+    from nnkit.commands.bench.report import duration, show_profile, show_setting, show_timings
 
-    medians = {timing.backend: timing.median_ms for timing in timings}
+    medians = {timing.backend: None if workload.varies else timing.median_ms for timing in timings}
     profiles = {name: profile(model, calls, medians[name]) for name, calls in recorded.items()}
     slower = {backend: found for backend, found in verdicts.items() if found.verdict == "slower"}
     if as_json:
-        results = {timing.backend: dict(vars(timing)) for timing in timings}
+        results = {timing.backend: asdict(timing) for timing in timings}
         for backend, found in profiles.items():
             results[backend]["profile"] = found
         for backend, verdict in verdicts.items():
             results[backend]["baseline"] = vars(verdict)
         terminal.write_json(not slower, **setting, results=[*results.values()])
     else:
-        shapes = (f"{name} {listing(shape)}" for name, shape in setting["inputs"].items())
-        terminal.write(", ".join([setting["model"], *shapes]))
-        show_timings(timings, verdicts)
+        show_setting(setting, workload)
+        show_timings(timings, verdicts, is_carried="carry" in setting)
         for backend, found in profiles.items():
             show_profile(backend, found)
     sys.stdout.flush()
     for backend, verdict in slower.items():
-        message = f"{backend} takes {verdict.ratio:.2f} times as long as in the baseline"
+        subject = f"{backend}'s prompt" if isinstance(verdict, PromptVerdict) else backend
+        message = f"{subject} takes {verdict.ratio:.2f} times as long as in the baseline"
         detail = f"a median of up to {duration(verdict.limit_ms)} would pass"
         hint = join_hints(
             advise("profile", "find the cause with {}"),

@@ -3,12 +3,15 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from nnkit.analysis.bench.baseline import Verdict
-from nnkit.analysis.bench.benchmark import Timing
+from nnkit.analysis.bench.baseline import PromptVerdict, Verdict
+from nnkit.analysis.bench.benchmark import GroupTiming, Timing
 from nnkit.analysis.bench.profile import Row
+from nnkit.analysis.bench.workload import Workload
 from nnkit.commands import terminal
-from nnkit.support.text import byte_size, count
+from nnkit.support.text import byte_size, count, listing
+from nnkit.validation.shape_args import format_size
 
 BAR_CELLS = 10
 MAX_SHOWN = 20  # operators, on a terminal
@@ -22,31 +25,89 @@ def duration(ms: float) -> str:
     return f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
 
 
-def show_timings(timings: Sequence[Timing], verdicts: Mapping[str, Verdict]) -> None:
-    columns = [_column(timing) for timing in timings]
+def show_setting(setting: Mapping[str, Any], workload: Workload) -> None:
+    """Print the model, its inputs' shapes, and how the calls differ."""
+    shapes = (
+        f"{name} {listing(map(_span, workload.smallest_shapes[name], shape))}"
+        for name, shape in workload.shapes.items()
+    )
+    terminal.write(", ".join([setting["model"], *shapes]))
+    if ranges := setting.get("ranges"):
+        sizes = {name: range(r["min"], r["max"] + 1, r["step"]) for name, r in ranges.items()}
+        drawn = ", ".join(f"{name}={format_size(each)}" for name, each in sizes.items())
+        terminal.write(
+            f"each call draws {drawn}; the first had {_sizes(setting['first_run_sizes'])}"
+        )
+    elif prompt := setting.get("prompt"):
+        cache = f" on a cache of {prompt['cache']:,}" if prompt["cache"] else ""
+        terminal.write(
+            f"a prompt of {count(prompt['tokens'], 'token')}{cache}, then a token a call"
+        )
+
+
+def _span(smallest: int, largest: int) -> str:
+    return str(largest) if smallest == largest else f"{smallest}..{largest}"
+
+
+def _sizes(sizes: Mapping[str, int]) -> str:
+    return " x ".join(map(str, sizes.values()))
+
+
+def show_timings(
+    timings: Sequence[Timing], verdicts: Mapping[str, Verdict], is_carried: bool
+) -> None:
+    columns = [_column(timing, is_carried) for timing in timings]
     if verdicts:
         for column, timing in zip(columns, timings, strict=True):
             found = verdicts.get(timing.backend)
-            column["baseline"] = duration(found.median_ms) if found else "-"
+            part = " for the prompt" if isinstance(found, PromptVerdict) else ""
+            column["baseline"] = duration(found.median_ms) + part if found else "-"
             column["change"] = f"{found.ratio - 1:+.1%}, {found.verdict}" if found else "-"
     rows = ([label, *(column[label] for column in columns)] for label in columns[0])
-    terminal.table(rows, ["backend", *(timing.backend for timing in timings)])
+    backends = [timing.backend for timing in timings]
+    terminal.table(rows, ["backend", *backends])
+    if timings[0].by_size:
+        is_decoding = timings[0].prompt is not None
+        groups = zip(*(timing.by_size or () for timing in timings), strict=True)
+        title = "cache" if is_decoding else " x ".join(timings[0].by_size[0].smallest)
+        terminal.write()
+        lines = (_group_row(each, is_decoding) for each in groups)
+        terminal.table(lines, [f"median by {title}", "runs", *backends], right=[1])
 
 
-def _column(timing: Timing) -> dict[str, str]:
-    return {
-        "device": timing.device,
-        "threads": str(timing.threads),
-        "runs": f"{timing.runs:,} after {timing.warmup} to warm up",
+def _group_row(groups: Sequence[GroupTiming], is_decoding: bool) -> list[str]:
+    """One group of calls, with each backend's time."""
+    ends = dict.fromkeys(map(_sizes, (groups[0].smallest, groups[0].largest)))
+    cells = [" to ".join(ends), f"{groups[0].runs:,}"]
+    for group in groups:
+        rate = f", {1e3 / group.median_ms:,.1f} tokens/s" if is_decoding else ""
+        cells.append(duration(group.median_ms) + rate)
+    return cells
+
+
+def _column(timing: Timing, is_carried: bool) -> dict[str, str]:
+    unit = "tokens" if timing.prompt else "steps" if is_carried else "runs"
+    column = {"device": timing.device, "threads": str(timing.threads)}
+    if prompt := timing.prompt:
+        column["prompt"] = f"{duration(prompt.median_ms)}, {prompt.tokens_per_s:,.1f} tokens/s"
+    column |= {
+        unit: f"{timing.runs:,} after {timing.warmup} to warm up",
         "min": duration(timing.min_ms),
         "median": duration(timing.median_ms),
         "p90": duration(timing.p90_ms),
         "p99": duration(timing.p99_ms),
-        "throughput": f"{timing.throughput:,.1f} runs/s",
+    }
+    if timing.by_size:
+        column |= {"max": duration(timing.max_ms), "mean": duration(timing.mean_ms)}
+    column |= {
+        "throughput": f"{timing.throughput:,.1f} {unit}/s",
         "load": duration(timing.load_ms),
         "first run": duration(timing.first_run_ms),
-        "peak memory": byte_size(timing.peak_memory_bytes) if timing.peak_memory_bytes else "-",
     }
+    if timing.by_size:
+        column["plans"] = f"{timing.plans:,} made, {timing.timed_plans:,} of them in timed runs"
+    peak = timing.peak_memory_bytes
+    return column | {"peak memory": byte_size(peak) if peak else "-"}
 
 
 def show_profile(backend: str, profile: Row) -> None:
