@@ -5,6 +5,7 @@ python benchmarks/peers.py MODEL THREADS OUT.npz INPUT.npy...
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,16 @@ def open_peer(path: str, threads: int, inputs: list[np.ndarray]) -> Run:
     return (_litert if peer_name(path) == "LiteRT" else _onnxruntime)(path, threads, inputs)
 
 
-def _onnxruntime(path: str, threads: int, inputs: list[np.ndarray]) -> Run:
+def onnxruntime_session(path: str, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(path: str, threads: int, inputs: list[np.ndarray]) -> Run:
+    session = onnxruntime_session(path, threads)
     feed = {x.name: value for x, value in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)
 

@@ -13,10 +13,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from chart import chart
-from latency import Rival, medians
+from latency import medians, repeating
 from peers import peer_name
 from processes import Cost, Failed, python_cost
 
@@ -67,12 +68,17 @@ def read_entry(argument: str, shapes: Sequence[str]) -> Entry:
             ]
     except nnkit.Error as error:
         raise Failed(str(error)) from None
-    tensors = [x for graph in model.all_graphs() for x in graph.tensors]
-    quantised = any(x.quant or (x.constant and x.dtype in (np.int8, np.uint8)) for x in tensors)
     theirs = Path(twin) if twin else _twin_of(path) if model.format == "circle" else path
-    return Entry(
-        path.parent.name if path.stem == "model" else path.name, path, theirs, inputs, quantised
-    )
+    return Entry(model_name(path), path, theirs, inputs, is_quantised(model))
+
+
+def model_name(path: Path) -> str:
+    return path.parent.name if path.stem == "model" else path.name
+
+
+def is_quantised(model: Any) -> bool:
+    tensors = [x for graph in model.all_graphs() for x in graph.tensors]
+    return any(x.quant or (x.constant and x.dtype in (np.int8, np.uint8)) for x in tensors)
 
 
 def _twin_of(path: Path) -> Path:
@@ -83,14 +89,16 @@ def _twin_of(path: Path) -> Path:
     raise Failed("no peer reads Circle, so name a twin: A.circle=B.onnx")
 
 
-def require_agreement(who: str, found: list, expected: list, quantised: bool) -> None:
+def require_agreement(
+    who: str, found: list, expected: list, quantised: bool, share: float = QUANTISED_ERROR
+) -> None:
     if [np.shape(y) for y in found] != [np.shape(y) for y in expected]:
         raise Failed(f"{who} and the peer give outputs of different shapes")
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         wanted = np.asarray(theirs, np.float64)
         errors = np.asarray(ours, np.float64) - wanted
         if quantised:
-            error, allowed = np.linalg.norm(errors), QUANTISED_ERROR * np.linalg.norm(wanted)
+            error, allowed = np.linalg.norm(errors), share * np.linalg.norm(wanted)
         else:
             error = np.abs(errors).max(initial=0)
             allowed = max(FLOAT_ERROR * np.abs(wanted).max(initial=0), MIN_FLOAT_ERROR)
@@ -104,8 +112,11 @@ def race(entry: Entry, backends: Sequence[str], rounds: int) -> Result:
     counts = sorted({1, usable_cores()})
     engines = [(entry.twin, count) for count in counts] + [(entry.model, name) for name in backends]
     with ExitStack() as stack:
-        rivals = [stack.enter_context(closing(Rival(*each, entry.inputs))) for each in engines]
-        outputs = {rival.engine: rival.reply() for rival in rivals}
+        rivals = {
+            engine: stack.enter_context(closing(repeating(path, engine, entry.inputs)))
+            for path, engine in engines
+        }
+        outputs = {engine: rival.call("run") for engine, rival in rivals.items()}
         for backend in backends:
             require_agreement(backend, outputs[backend], outputs[1], entry.quantised)
         seconds = medians(rivals, rounds)
@@ -153,10 +164,11 @@ def table_row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def result_row(result: Result, backends: Sequence[str]) -> str:
-    def milliseconds(seconds: float) -> str:
-        return f"{seconds * 1e3:.3g} ms" if seconds < 0.1 else f"{seconds * 1e3:,.0f} ms"
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.1 else f"{seconds * 1e3:,.0f} ms"
 
+
+def result_row(result: Result, backends: Sequence[str]) -> str:
     amounts = dict.fromkeys(backends, milliseconds)
     amounts |= {START_UP: "{:.2f} s".format, FIRST_RUN: "{:.1f} s".format}
     amounts |= {MEMORY: lambda size: f"{size / 1e6:.0f} MB"}

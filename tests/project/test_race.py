@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 from helpers.case import data
 from helpers.cli import ROOT
+from helpers.models.carrying import CARRY_CACHE, decoder
 from helpers.models.circle_nets import circle_op
-from helpers.models.onnx_nets import onnx_op
+from helpers.models.onnx_nets import onnx_op, onnx_text
 
 import nnkit
 
@@ -29,6 +30,27 @@ def test_one_run_gives_the_table_and_the_chart(saved, tmp_path):
     assert [row[1].split(",")[0] for row in rows] == ["LiteRT", "onnxruntime", "failed", "failed"]
     drawn = [element.text for element in ElementTree.parse(tmp_path / "race.svg").iter()]
     assert {"a<b.tflite", "net.circle", means[-1].strip("*x")} <= set(drawn)
+
+
+def race_changing(*arguments):
+    line = [sys.executable, ROOT / "benchmarks/race_changing.py", *arguments]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert "Traceback" not in done.stderr
+    return done, [row[2:-2].split(" | ") for row in done.stdout.splitlines()[2:]]
+
+
+def test_changing_sizes_are_raced_only_with_the_peers_results(saved):
+    right = saved(onnx_text("g (float[n] x) => (float[n] y) { y = Relu(x) }"), "right.onnx")
+    chance = saved(onnx_text("g (float[n] x) => (float[n] y) { y = RandomNormalLike(x) }"))
+    done, rows = race_changing(right, chance, "--shape", "n=4..40", "--runs", "12")
+    assert done.returncode == 1 and "at call 0" in done.stderr and "differ" in done.stderr
+    assert [row[1].split(",")[0] for row in rows] == ["onnxruntime", "`cpu`", "failed"]
+
+
+def test_decoding_is_raced(saved):
+    options = ["--carry", CARRY_CACHE, "--shape", "sequence=4", "--runs", "12"]
+    done, (theirs, ours) = race_changing(saved(decoder()), *options)
+    assert done.returncode == 0 and len(theirs) == 6 and all("x)" in cell for cell in ours[2:])
 
 
 def test_a_peak_is_the_childs_own(monkeypatch):
