@@ -6,7 +6,7 @@ from typing import Any
 from nnkit.analysis.bench.benchmark import Call
 from nnkit.analysis.bench.profile import TRANSFERS, Row, described, kernel_name, operators_of
 from nnkit.graph.model import Model
-from nnkit.graph.sizes.symint import hinted
+from nnkit.graph.sizes.symint import hinted, is_dynamic
 
 VERSION = 1
 TRACKS = {"calls": 1, "kernels": 2, "NumPy": 3, "transfers": 4}
@@ -14,11 +14,13 @@ TRACKS = {"calls": 1, "kernels": 2, "NumPy": 3, "transfers": 4}
 GAP_NANOSECONDS = 2
 
 
-def trace(model: Model, recorded: Mapping[str, Sequence[Call]]) -> dict[str, Any]:
+def trace(
+    model: Model, recorded: Mapping[str, Sequence[Call]], sizes_vary: bool = False
+) -> dict[str, Any]:
     """Each key of `recorded` is shown as a process, whose clock starts at its first call."""
     events: list[Row] = []
     for process, (title, calls) in enumerate(recorded.items(), 1):
-        slices, base = list(_slices(model, calls)), process * len(TRACKS)
+        slices, base = list(_slices(model, calls, sizes_vary)), process * len(TRACKS)
         events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}})
         for track in dict.fromkeys(track for track, *_ in slices):
             place = {"pid": process, "tid": base + TRACKS[track]}
@@ -36,7 +38,9 @@ def trace(model: Model, recorded: Mapping[str, Sequence[Call]]) -> dict[str, Any
     return {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"version": VERSION}}
 
 
-def _slices(model: Model, calls: Sequence[Call]) -> Iterator[tuple[str, str, int, int, Row]]:
+def _slices(
+    model: Model, calls: Sequence[Call], sizes_vary: bool
+) -> Iterator[tuple[str, str, int, int, Row]]:
     operators = operators_of(model, calls)
     for number, call in enumerate(calls, 1):
         yield "calls", "call", call.start, call.end, {"number": number}
@@ -53,6 +57,7 @@ def _slices(model: Model, calls: Sequence[Call]) -> Iterator[tuple[str, str, int
             leader, *fused = operators[event.node.source]
             details = described(leader) | {"kernel": kernel_name(event)}
             details |= {"fused": ", ".join(node.kind for node in fused)} if fused else {}
-            details |= {"tasks": hinted(event.launch.tasks)} if event.launch else {}
+            if event.launch and not (sizes_vary and is_dynamic(event.launch.tasks)):
+                details["tasks"] = hinted(event.launch.tasks)
             name = f"{leader.kind} {leader.name or details['output']}".strip()
             yield "kernels" if event.launch else "NumPy", name, event.start, event.end, details

@@ -157,7 +157,7 @@ def command(
         for difference in differences:
             note(difference)
     if trace is not None:
-        _write_trace(Path(trace), model, recorded)
+        _write_trace(Path(trace), model, recorded, workload.varies)
     return _report(
         model, workload, setting, timings, verdicts, recorded if profile else {}, as_json
     )
@@ -208,14 +208,16 @@ def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:
     refuse_overwrite([path], [*inputs, *files_of(model)])
 
 
-def _write_trace(path: Path, model: Model, recorded: dict[str, list[Call]]) -> None:
+def _write_trace(
+    path: Path, model: Model, recorded: dict[str, list[Call]], sizes_vary: bool
+) -> None:
     import json
 
     from nnkit.analysis.bench.chrome_trace import trace
     from nnkit.support.files import output_file
 
     with output_file(path) as file:
-        file.write(json.dumps(trace(model, recorded)).encode())
+        file.write(json.dumps(trace(model, recorded, sizes_vary)).encode())
     note(f"wrote {quote(path)}; open it at https://ui.perfetto.dev")
 
 
