@@ -7,19 +7,23 @@ import numpy as np
 
 from nnkit.compiler.schedule.cpu.accumulator import accumulator_defines
 from nnkit.compiler.schedule.cpu.matmul import MatMulWeights, Tiling
-from nnkit.compiler.schedule.elementwise import fused_kernel
+from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
-from nnkit.graph.dtypes import FLOAT32, INT32, UINT8, Array, DType, integer_range, stored_bits
+from nnkit.graph.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, integer_range, stored_bits
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
+from nnkit.kernels.kernel import Kernel
+from nnkit.kernels.launch import DeviceTraits
 from nnkit.ops.core.checks import first_operands
 from nnkit.ops.quant.bit_packing import _numpy_unpack_codes
 from nnkit.ops.quant.weight_only import pack_fields
 from nnkit.support.arithmetic import ceil_div
 
 WORD_BITS = 32
+MAX_DIGIT_BLOCK = 256  # so that the sums of a block's digits are exact in float32
+HEADER_BYTES, PLACES = 16, 3  # of a block in `source/include/digits.h`
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,14 @@ class LowBitWeights:
         """The codes as signed ones, in int32 words. Subtracting `middle` flips their top bits."""
         tops = sum(self.middle << shift for shift in range(0, 8, self.bits))
         return np.ascontiguousarray(self.codes() ^ np.uint8(tops)).view(INT32)
+
+    def interleaved_words(self) -> Array:
+        """Unsigned 4-bit codes, in the order of `source/cpu/digit_matmul.cl`."""
+        words = self.signed_words().view(np.uint32) ^ np.uint32(0x88888888)
+        for shift, mask in ((8, 0x0000FF00), (4, 0x00F000F0)):  # each swaps two groups of bits
+            differences = (words ^ words >> shift) & mask
+            words ^= differences | differences << shift
+        return words.view(INT32)
 
 
 def _key(node: Node) -> str:
@@ -110,14 +122,35 @@ def packed_weights(node: Node) -> LowBitWeights:
     return replace(found, zeros=None) if (zero_points() == found.middle).all() else found
 
 
+def _goes_by_digits(target: DeviceTraits, weights: LowBitWeights) -> bool:
+    size = weights.block_size
+    fits = weights.bits == 4 and size % 8 == 0 and size <= MAX_DIGIT_BLOCK
+    return fits and target.dot_input in (INT8, UINT8)
+
+
+def _digits(s: Scheduler, x: View, block_size: int) -> View:
+    """Launch `source/cpu/split_digits.cl`."""
+    rows, k_size = x.shape
+    y = View.allocate(
+        INT8, [rows, ceil_div(k_size, block_size), HEADER_BYTES + PLACES * block_size]
+    )
+    block_rows = s.target.block(rows, k_size)
+    sizes = {"rows": rows, "k_size": k_size, "block_size": block_size, "block_rows": block_rows}
+    arguments = {"x": x, "y": y, "row_stride": x.strides[0], **sizes}
+    kernel = Kernel("split_digits", as_defines(LANES=s.target.lanes))
+    s.launch(kernel, ceil_div(rows, block_rows), arguments)
+    return y
+
+
 @schedule_rule("microsoft.MatMulNBits", when=_is_regular, epilogue=True)
 @schedule_rule("PackedMatMul", when=_has_stored_weights, epilogue=True)
 def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     x, weights = node.operands[0], packed_weights(node)
     k_size, units, blocks = weights.k_size, weights.units, weights.blocks
     y = View.allocate(expr.output.type, expr.output.sizes)
-    shape = (y.size // units, units)
-    tiling = Tiling.choose(s.target, *shape, k_size)
+    shape, by_digits = (y.size // units, units), _goes_by_digits(s.target, weights)
+    tiling = Tiling.choose(s.target, 1 if by_digits else shape[0], units, k_size)
+    tiling = replace(tiling, rows=shape[0], short_tiles=False)
 
     def in_panels(role: str, length: int, by_unit: Callable[[], Array], dtype: DType) -> View:
         def by_column() -> Array:
@@ -126,19 +159,25 @@ def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         key = f"{role} {weights.key}"
         return MatMulWeights.packed(s, key, (length, units), by_column, tiling, dtype).view
 
-    words = blocks * ceil_div(weights.block_size * weights.bits, WORD_BITS)
-    codes = in_panels("codes", words, weights.signed_words, INT32)
     zeros = scales = in_panels("scales", blocks, weights.scales, FLOAT32)
     if given := weights.zeros:
         zeros = in_panels(
             "zeros", blocks, lambda: given().astype(FLOAT32) - weights.middle, FLOAT32
         )
     a, rows = s.lines(s.view(x), (shape[0], k_size)), s.reshape(y, shape)
-    defines = {**tiling.defines, **accumulator_defines(FLOAT32, FLOAT32, y.dtype)}
+    words = blocks * ceil_div(weights.block_size * weights.bits, WORD_BITS)
+    factor = INT8 if by_digits else FLOAT32
+    defines = {**tiling.defines, **accumulator_defines(factor, factor, y.dtype)}
     defines |= {"BITS": weights.bits, "ZEROS": given is not None}
-    operands = s.epilogue(expr, shape)
-    kernel, arguments = fused_kernel("packed_matmul", expr, operands, [rows, a], **defines)
-    tasks, sizes = replace(tiling, short_tiles=False).split(1, k_size, k_size)
+    if by_digits:
+        name, own, a = "digit_matmul", [rows], _digits(s, a, weights.block_size)
+        codes = in_panels("interleaved codes", words, weights.interleaved_words, INT32)
+        defines |= {"INT8_DOT": True, "K_PER_STEP": 4, "FLIP": False}
+    else:
+        name, own = "packed_matmul", [rows, a]
+        codes = in_panels("codes", words, weights.signed_words, INT32)
+    kernel, arguments = fused_kernel(name, expr, s.epilogue(expr, shape), own, **defines)
+    tasks, sizes = tiling.split(1, k_size, k_size)
     sizes |= {"k_size": k_size, "block_size": weights.block_size}
     views = {"a": a, "codes": codes, "scales": scales, "zeros": zeros, "y": rows}
     s.launch(kernel, tasks, {**arguments, **sizes, **views})
