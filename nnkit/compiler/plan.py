@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nnkit.kernels.kernel import Kernel
 
 FAULT_WORDS = 3  # for each bounds check: a flag, the bad index and the size of its axis
+INT64_RANGE = -(2**63), 2**63 - 1
 
 Condition = tuple[int, int, int]  # a register, and the least and the most that it may hold
 
@@ -45,11 +46,7 @@ class Formulas:
         self.registers, self.accepted = registers, accepted
         self.operations, self.guards = operations, guards
         self._calls = [(OPERATIONS[name], y, a, b) for name, y, a, b in operations]
-
-    @property
-    def freedom(self) -> int:
-        """How many of the sizes may vary."""
-        return sum(low < high for low, high in self.accepted)
+        self.freedom = sum(low < high for low, high in accepted)  # how many of the sizes may vary
 
     def evaluate(self, sizes: Sequence[int]) -> list[int] | None:
         """The registers for a call, or None if the plan is not valid for it."""
@@ -63,6 +60,15 @@ class Formulas:
             if not low <= registers[register] <= high:
                 return None
         return registers
+
+    def as_instructions(self) -> list[Instruction]:
+        """What `evaluate` does, for a device that runs instructions itself."""
+
+        def require(register: int, low: int, high: int) -> Instruction:
+            return "require", register, max(low, INT64_RANGE[0]), min(high, INT64_RANGE[1])
+
+        accepted = [require(n, *limits) for n, limits in enumerate(self.accepted)]
+        return [*accepted, *self.operations, *(require(*guard) for guard in self.guards)]
 
 
 class HostCall:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from nnkit.compiler.plan import Formulas
+from nnkit.compiler.plan import INT64_RANGE, Formulas
 from nnkit.graph.sizes.env import Atom, Expr, ShapeEnv, Value
 from nnkit.graph.sizes.symint import unwrap
 from nnkit.kernels.device import Instruction
-
-INT64_RANGE = -(2**63), 2**63 - 1
 
 
 class Registers:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.compiler.plan import FAULT_WORDS, HostCall, Plan
 from nnkit.kernels.device import BoundControl, BoundTable, LaunchTable, Region
+from nnkit.runtime.state import State, StateGroup
 from nnkit.support.host import require_memory
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
     from nnkit.runtime.arena import Arena
-    from nnkit.runtime.state import State
 
 
 class CacheMiss(Exception):
@@ -43,7 +42,8 @@ class Executor:
         self._needs_clearing = False
         self._constants = constants
         self._registers: list[int] = []
-        self._layouts: list[tuple[int, tuple[int, ...], tuple[int, ...], tuple[int, ...], int]] = []
+        self._register_array: Array  # the same
+        self._states = StateGroup.of(plan.states)
         self._fixed_outputs = [(n, y) for n, y in enumerate(plan.outputs) if type(y) is not Region]
         self.unbind()
 
@@ -59,24 +59,37 @@ class Executor:
 
     def resize(self, sizes: Sequence[int]) -> bool:
         """Take on a call's sizes, unless the plan is not valid for them."""
-        if (registers := self.plan.formulas.evaluate(sizes)) is None:
+        if (array := self._evaluate(sizes)) is None:
             return False
+        registers = array.tolist()
         require_memory(registers[self.plan.peak_bytes], "running the model at these sizes")
-        try:
-            self._register_array = np.array(registers, np.int64)
-        except OverflowError:
-            return False
-        self._registers, self._steps = registers, None
-        self._layouts = []
-        for position, *places in self.plan.states:
-            before, after, shape = (tuple([registers[n] for n in x]) for x in places)
-            elements = max(math.prod(before), math.prod(after))
-            self._layouts.append((position, before, after, shape, elements))
+        self._register_array, self._registers, self._steps = array, registers, None
+        for group in self._states:
+            group.resize(registers)
         return True
+
+    def _evaluate(self, sizes: Sequence[int]) -> Array | None:
+        """The plan's registers, or None if it is not valid for the sizes or they overflow."""
+        formulas = self.plan.formulas
+        try:
+            # Preparing the native form pays off only for a plan that meets other sizes.
+            if not self._registers or (native := self._native_formulas) is None:
+                found = formulas.evaluate(sizes)
+                return None if found is None else np.array(found, np.int64)
+            registers = self._register_array.copy()
+            registers[: len(sizes)] = sizes
+        except OverflowError:
+            return None
+        native.set_registers(registers)
+        return registers if native.run() else None
+
+    @cached_property
+    def _native_formulas(self) -> BoundControl | None:
+        return self._device.bind_control(self.plan.formulas.as_instructions(), [], [], [])
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The plan's outputs, as new arrays. A state's is None, and waits for `commit`."""
-        if self._layouts:
+        if self._states:
             self._place_states(values)
         if (steps := self._steps) is None:
             steps = self._bind()
@@ -101,16 +114,19 @@ class Executor:
         """Give the states among these values what the last run has computed for them."""
         if self.plan.commit:
             self._tables[self.plan.commit].run()
-        for position, _, after, shape, _ in self._layouts:
-            values[position].advance(after, shape)
+        for group in self._states:
+            for _, position in group.members:
+                values[position].advance(group.after, group.shape)
 
     def _place_states(self, values: Sequence[Any]) -> None:
-        for number, (position, layout, _, _, elements) in enumerate(self._layouts):
-            state: State = values[position]
-            if state.layout != layout or state.room < elements * state.dtype.itemsize:
-                state.move_to(self._device, layout, elements * state.dtype.itemsize)
-            if state.memory is not self._state_blocks[number]:
-                self._state_blocks[number], self._blocks, self._steps = state.memory, [], None
+        for group in self._states:
+            layout, elements = group.before, group.elements
+            for number, position in group.members:
+                state: State = values[position]
+                if state.layout != layout or state.room < elements * state.dtype.itemsize:
+                    state.move_to(self._device, layout, elements * state.dtype.itemsize)
+                if state.memory is not self._state_blocks[number]:
+                    self._state_blocks[number], self._blocks, self._steps = state.memory, [], None
 
     def _bind(self) -> list[Callable[[], object]]:
         """Find memory for the present sizes, and give every launch its arguments."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
+    from nnkit.compiler.plan import StateLayout
     from nnkit.graph.dtypes import Array
     from nnkit.kernels.device import Device
 
@@ -58,3 +60,34 @@ class State:
     def _part_of(self, whole: Array) -> Array:
         """The value's place in an array that has room for more."""
         return whole[tuple(map(slice, self.shape))] if self.shape else whole
+
+
+class StateGroup:
+    """Those of a plan's states that are laid out alike, as the caches of a model's layers are.
+
+    `members` has the number of each among the plan's states, and its position among a call's
+    values. The shapes are those of `StateLayout`, at the present sizes.
+    """
+
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    shape: tuple[int, ...]
+    elements: int  # that a state needs room for
+
+    def __init__(self, places: Sequence[Sequence[int]]) -> None:
+        self._places = places
+        self.members: list[tuple[int, int]] = []
+
+    @classmethod
+    def of(cls, layouts: Sequence[StateLayout]) -> list[StateGroup]:
+        groups: dict[object, StateGroup] = {}
+        for number, layout in enumerate(layouts):
+            places = tuple(map(tuple, (layout.before, layout.after, layout.shape)))
+            groups.setdefault(places, cls(places)).members.append((number, layout.position))
+        return list(groups.values())
+
+    def resize(self, registers: Sequence[int]) -> None:
+        self.before, self.after, self.shape = (
+            tuple([registers[n] for n in x]) for x in self._places
+        )
+        self.elements = max(math.prod(self.before), math.prod(self.after))

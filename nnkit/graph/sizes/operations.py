@@ -49,10 +49,10 @@ NATIVE_OPERATIONS: dict[str, Operation] = {
     "at_least": lambda a, b: 1 if a >= b else 0,
     "equal": lambda a, b: 1 if a == b else 0,
     "to_float": lambda a, _: bits_of(a),
+    "next_power_of_two": lambda a, _: 1 << max(a - 1, 0).bit_length(),
 }
 OPERATIONS: dict[str, Operation] = {
     **NATIVE_OPERATIONS,
-    "next_power_of_two": lambda a, _: 1 << (a - 1).bit_length(),
     "to_integer": _truncate,
     "float_add": _on_floats(np.add),
     "float_subtract": _on_floats(np.subtract),

@@ -30,7 +30,10 @@ void table_run(Pool *pool, Table *table, int64_t *times) {
 }
 
 // The first ones are NATIVE_OPERATIONS of graph/sizes/operations.py.
-enum { ADD, MULTIPLY, FLOOR_DIVIDE, MIN, MAX, AT_LEAST, EQUAL, TO_FLOAT, READ, RUN, JUMP_UNLESS, REQUIRE };
+enum {
+    ADD, MULTIPLY, FLOOR_DIVIDE, MIN, MAX, AT_LEAST, EQUAL, TO_FLOAT, NEXT_POWER_OF_TWO,
+    READ, RUN, JUMP_UNLESS, REQUIRE
+};
 enum { FINISHED = -1, GUARD_FAILED = -2 };
 
 typedef struct {
@@ -81,6 +84,10 @@ int64_t control_run(Pool *pool, const Control *control, int64_t next) {
             case AT_LEAST: r[i.a] = r[i.b] >= r[i.c]; break;
             case EQUAL: r[i.a] = r[i.b] == r[i.c]; break;
             case TO_FLOAT: r[i.a] = float_bits((float)r[i.b]); break;
+            case NEXT_POWER_OF_TWO:
+                if (r[i.b] > INT64_MAX / 2) return GUARD_FAILED;
+                for (r[i.a] = 1; r[i.a] < r[i.b];) r[i.a] *= 2;
+                break;
             case READ: r[i.a] = read_number(control->reads[i.b], r); break;
             case REQUIRE: if (r[i.a] < i.b || r[i.a] > i.c) return GUARD_FAILED; break;
             case RUN: {
