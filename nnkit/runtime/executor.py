@@ -91,6 +91,10 @@ class Executor:
         """The plan's outputs, as new arrays. A state's is None, and waits for `commit`."""
         if self._states:
             self._place_states(values)
+        return self.launch(values)
+
+    def launch(self, values: Sequence[Any]) -> list[Any]:
+        """The same, for states that are in their places already."""
         if (steps := self._steps) is None:
             steps = self._bind()
         if self._no_faults:  # the plan has bounds checks, whose words only a failed call leaves set
@@ -112,11 +116,23 @@ class Executor:
 
     def commit(self, values: Sequence[Any]) -> None:
         """Give the states among these values what the last run has computed for them."""
-        if self.plan.commit:
-            self._tables[self.plan.commit].run()
+        self.copy_states()
         for group in self._states:
             for _, position in group.members:
                 values[position].advance(group.after, group.shape)
+
+    def copy_states(self) -> None:
+        """The device's part of `commit`."""
+        if self.plan.commit:
+            self._tables[self.plan.commit].run()
+
+    def keeps_shapes(self, values: Sequence[Any]) -> bool:
+        """Whether `commit` will leave each of the states as large as it is, and where it is."""
+        return all(
+            group.before == group.after and values[position].shape == group.shape
+            for group in self._states
+            for _, position in group.members
+        )
 
     def _place_states(self, values: Sequence[Any]) -> None:
         for group in self._states:

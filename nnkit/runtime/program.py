@@ -83,7 +83,7 @@ class Program:
         self.containers: list[tuple[int, Tensor]] = []  # the inputs that are no plain tensors
         self.plans_control = True  # until a loop has broken its guards
         self._stages: OrderedDict[object, Stage] = OrderedDict()  # by the sizes that each last had
-        self._first: Stage  # of the last call
+        self.last_stage: Stage  # the one that the last call began with
 
     def run(self, values: Values) -> list[Any]:
         """Takes and gives what a session's caller does. The results are the caller's own.
@@ -109,7 +109,7 @@ class Program:
 
     def commit(self, values: Values) -> None:
         """Let the states on the device advance, after a run on these values."""
-        self._first.executor.commit(values)
+        self.last_stage.executor.commit(values)
 
     def call(self, values: Values, afresh: bool = False) -> tuple[Values, list[Array]]:
         """The results, and some arrays that nothing else refers to.
@@ -132,7 +132,7 @@ class Program:
                 if len(stages) > MAX_PLANS:
                     stages.popitem(last=False)
             stages.move_to_end(key)
-            program._first, given = stage, values
+            program.last_stage, given = stage, values
             if stage.as_arrays:
                 values = list(values)
                 for position in stage.as_arrays:

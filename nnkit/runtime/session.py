@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nnkit.graph.interface import Variant, carry_pairs, note_idle_signature_names, resized_axes
@@ -13,7 +14,9 @@ from nnkit.runtime.inputs import in_order, is_raw
 from nnkit.runtime.model_source import ModelSource, source_from_pickle
 from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.outputs import deliver
+from nnkit.runtime.program import Program
 from nnkit.runtime.session_state import SessionState, split_carried
+from nnkit.runtime.steady_call import SteadyCall
 from nnkit.support.errors import Unsupported
 from nnkit.support.fork_safety import ForkSafeLock
 from nnkit.support.log import note_no_effect
@@ -72,9 +75,7 @@ class Session:
             "lenient": lenient,
             "signature": signature,
             "signature_names": signature_names,
-            "carry": dict(pairs)
-            if isinstance(carry, Mapping)
-            else ["=".join(pair) for pair in pairs],
+            "carry": dict(pairs) if isinstance(carry, Mapping) else [*map("=".join, pairs)],
         }
         self.source = ModelSource(model, cached=backend in COMPILED_BACKENDS)
         self._engine = Engine(self.source, backend, device, threads, fallback, lenient)
@@ -138,29 +139,51 @@ class Session:
             entry = self._entry_for(entry.variant.extend(overridden=entry.overridden_by(inputs)))
             pairs = zip(before, entry.record.interface.carried, strict=True)
             carried = {new: carried[old] for old, new in pairs if old in carried}
-        record = entry.record
-        interface, count = record.interface, len(record.roles.states)
-        buffers = out and in_order(out, interface.outputs, interface.outputs_by_name(), "output")
+        interface, deliver_to = entry.record.interface, None
+        if out:
+            buffers = in_order(out, interface.outputs, interface.outputs_by_name(), "output")
+            deliver_to = partial(deliver, interface.outputs, buffers=buffers, padding=padding)
         with self._calls.lock:
-            if count:
-                states = self._state.for_call(record, values, carried)
-                values = [*values, *states]
+            steady, self._state.steady = self._state.steady, None
+            is_alike = steady and steady.program is entry.program and not (out or carried)
+            if steady and is_alike and (outputs := steady.run(values)) is not None:
+                self._state.steady = steady
+                return outputs
+            if entry.record.roles.states:
+                return self._run_with_state(entry, values, carried, deliver_to)
+            outputs = self._run(entry, values)
+            return deliver_to(outputs) if deliver_to else outputs
+
+    def _run(self, entry: EntryPoint, values: Sequence[Any]) -> list[Any]:
+        try:
             try:
-                try:
-                    outputs = entry.program.run(values)
-                except CacheMiss:
-                    self._engine.complete(entry)
-                    outputs = entry.program.run(values)
-            except MemoryError:
-                message = "there is not enough memory to run the model"
-                raise Unsupported.of("memory", message) from None
-            if count:
-                outputs, updates = outputs[:-count], outputs[-count:]
-            if buffers:
-                outputs = deliver(interface.outputs, outputs, buffers, padding)
-            if count:
-                entry.program.commit(values)
-                self._state.advance(record, states, updates)
+                return entry.program.run(values)
+            except CacheMiss:
+                self._engine.complete(entry)
+                return entry.program.run(values)
+        except MemoryError:
+            raise Unsupported.of("memory", "there is not enough memory to run the model") from None
+
+    def _run_with_state(
+        self,
+        entry: EntryPoint,
+        inputs: Sequence[Any],
+        carried: Mapping[Any, Array],
+        deliver_to: Callable[[list[Array]], list[Array]] | None,
+    ) -> list[Array]:
+        """The state advances only once nothing can fail any more."""
+        states = self._state.for_call(entry.record, inputs, carried)
+        values = [*inputs, *states]
+        results, program = self._run(entry, values), entry.program
+        outputs, updates = results[: -len(states)], results[-len(states) :]
+        if deliver_to:
+            outputs = deliver_to(outputs)
+        steady = None
+        if isinstance(program, Program) and SteadyCall.can_repeat(program, inputs, states, updates):
+            steady = SteadyCall(program, inputs, states)
+        program.commit(values)
+        self._state.advance(entry.record, states, updates)
+        self._state.steady = steady
         return outputs
 
     def _entry_for(self, variant: Variant) -> EntryPoint:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nnkit.graph.interface import FirstSize, Interface
     from nnkit.graph.tensor import Tensor
     from nnkit.runtime.cache.interface_store import ModelRecord
+    from nnkit.runtime.steady_call import SteadyCall
 
 
 class SessionState:
@@ -26,12 +27,14 @@ class SessionState:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._states = {name: State(array) for name, array in arrays.items()}
         self._lists: dict[ModelRecord, list[State]] = {}  # as each variant takes them
+        self.steady: SteadyCall | None = None  # the last call, if the next may simply repeat it
 
     def arrays(self) -> dict[str, Array]:
+        self.steady = None  # it would leave these arrays out of date
         return {name: state.array() for name, state in self._states.items()}
 
     def clear(self) -> None:
-        self._states, self._lists = {}, {}
+        self._states, self._lists, self.steady = {}, {}, None
 
     def for_call(
         self, record: ModelRecord, values: Sequence[Any], given: Mapping[Tensor, Array]

@@ -129,3 +129,27 @@ def test_weights_that_the_model_rounds_to_float16_are_rounded():
     half = net.op("DequantizeLinear", Const(codes), Const(scale))
     case = net.case(net.op("MatMul", x, net.op("Cast", half, to=1)))
     assert_same(case.run("cpu"), [x @ (codes.astype("e") * scale).astype("f")])
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1e-3, 1, 1.99, 1e30])
+@pytest.mark.parametrize("block", [16, 256])
+def test_four_bit_weights_keep_the_precision_of_floats(block, magnitude):
+    """Where there is an 8-bit dot product, this holds the data's digits to a float64 product."""
+    size, units, blocks = 2 * block + 5, 19, 3
+    codes, scales = data(units, blocks, block // 2, dtype="uint8"), data(units, blocks)
+    x = np.stack([data(size).clip(-1, 1), np.ones(size), -np.ones(size), np.zeros(size)])
+    x = (x * magnitude).astype("float32")
+    attrs = {"K": size, "N": units, "block_size": block, "domain": "com.microsoft"}
+    (y,) = onnx_op("MatMulNBits", x, Const(codes), Const(scales), **attrs).run("cpu")
+    integers = np.stack([codes & 15, codes >> 4], -1).reshape(units, blocks, block) - 8.0
+    weights = (integers * scales[..., None]).reshape(units, -1)[:, :size]
+    assert (abs(y - x @ weights.T) <= 4e-7 * (abs(x) @ abs(weights.T))).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_data_that_is_not_finite_spoils_its_own_row_of_a_four_bit_product(value):
+    x, stored = data(2, 32), (Const(data(5, 2, 8, dtype="uint8")), Const(data(5, 2)))
+    x[0, 20] = value
+    attrs = {"K": 32, "N": 5, "block_size": 16, "domain": "com.microsoft"}
+    (y,) = onnx_op("MatMulNBits", x, *stored, **attrs).run("cpu")
+    assert np.isfinite(y).tolist() == [[False] * 5, [True] * 5]

@@ -72,12 +72,12 @@ class Resizing:
         entry = self.session._entry
         program = (self.session._entry_with_shapes(entry, shapes) if shapes else entry).program
         self.calls += 1
-        self.plans.setdefault(program._first, [x.shape for x in inputs])
+        self.plans.setdefault(program.last_stage, [x.shape for x in inputs])
         return program
 
     def edges(self, program, old):
         """The lengths on either side of each one at which the last call's plan stops to serve."""
-        formulas, lengths = program._first.executor.plan.formulas, range(MAX_SIZE)
+        formulas, lengths = program.last_stage.executor.plan.formulas, range(MAX_SIZE)
         shapes = [x.shape for x in self.inputs]
         values = program._describe(self.inputs).sizes[sum(map(len, shapes)) :]
 

@@ -48,9 +48,9 @@ def cleanly_run(done, log):
 
 def test_every_cpu_kernel_is_clean(simulate):
     ran = cleanly_run(*simulate("cpu", "--lanes", "16"))
-    assert ran == {path.stem for path in SOURCES.glob("cpu/*.cl")}, (
-        "add to helpers/models/kernel_samples.py"
-    )
+    only_in_c = {"split_digits", "digit_matmul"}  # no OpenCL device gets the 8-bit dot product
+    bodies = {path.stem for path in SOURCES.glob("cpu/*.cl")}
+    assert ran == bodies - only_in_c, "add to helpers/models/kernel_samples.py"
 
 
 def test_every_gpu_kernel_is_clean(simulate):

@@ -157,7 +157,7 @@ def test_a_state_stays_on_the_device(compiled_backend, moves, kind):
             moves.clear()
         session.run(inputs)
     assert not moves
-    commit = session._entry.program._first.executor.plan.commit
+    commit = session._entry.program.last_stage.executor.plan.commit
     assert (commit is None) == (kind != "fixed")  # a cache is not even copied on the device
 
 
@@ -206,3 +206,33 @@ def test_a_pickle_and_the_cache_go_on_from_the_state(backend, saved):
 def test_wrong_pairs_are_refused(case, carry, words):
     with pytest.raises(nnkit.UsageError, match=words):
         nnkit.Session(case.load(), carry=carry)
+
+
+def test_a_steady_stream_can_be_interrupted_in_any_way(backend):
+    session = nnkit.Session(TOTALS.load(), backend, carry={"sum_out": "sum_in"})
+    total, room = np.zeros((2, 3), "float32"), np.empty((2, 3), "float32")
+    for step in range(24):
+        x, options = data(2, 3), {"out": [room]} if step == 3 else {}
+        if step in (6, 9):
+            copy = pickle.loads(pickle.dumps(session))
+            assert_same(copy.run([x]), [x * total])
+        if step == 12:
+            with pytest.raises(nnkit.UsageError):
+                session.run([data(5, 3)])
+        if step == 15:
+            session.reset()
+            total[...] = 0
+        if step == 18:
+            total = data(2, 3)
+        assert_same(session.run([x, total] if step == 18 else [x], **options), [x * total])
+        total = total + x
+    assert backend == "ref" or session._state.steady
+
+
+def test_a_state_that_takes_an_input_is_not_taken_for_a_constant(backend):
+    text = """g (float[2] x, float[2] last) => (float[2] y, float[2] next) {
+        y = Sub(x, last)
+        next = Identity(x)
+    }"""
+    calls = [[np.float32([n, n])] for n in (0, 0, 1, 1, 3, 7)]
+    assert_carries(onnx_text(text), backend, {"next": "last"}, calls, 2)
