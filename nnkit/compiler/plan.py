@@ -45,17 +45,22 @@ class Formulas:
     ) -> None:
         self.registers, self.accepted = registers, accepted
         self.operations, self.guards = operations, guards
-        self._calls = [(OPERATIONS[name], y, a, b) for name, y, a, b in operations]
+        self._last: tuple[list[int], list[int] | None] | None = None
         self.freedom = sum(low < high for low, high in accepted)  # how many of the sizes may vary
 
     def evaluate(self, sizes: Sequence[int]) -> list[int] | None:
         """The registers for a call, or None if the plan is not valid for it."""
+        if self._last is None or self._last[0] != sizes:  # choosing a plan and using it both ask
+            self._last = list(sizes), self._compute(sizes)
+        return self._last[1]
+
+    def _compute(self, sizes: Sequence[int]) -> list[int] | None:
         for size, (low, high) in zip(sizes, self.accepted, strict=True):
             if not low <= size <= high:
                 return None
         registers = [*sizes, *self.registers[len(sizes) :]]
-        for function, result, left, right in self._calls:
-            registers[result] = function(registers[left], registers[right])
+        for name, result, left, right in self.operations:
+            registers[result] = OPERATIONS[name](registers[left], registers[right])
         for register, low, high in self.guards:
             if not low <= registers[register] <= high:
                 return None

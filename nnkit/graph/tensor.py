@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, cast
 
@@ -111,14 +111,14 @@ def _array_of(numbers: Sequence[int], dtype: DType, shape: Sequence[int]) -> Arr
     return array.view(dtype).reshape(shape)
 
 
-@dataclass(frozen=True, eq=False)
 class Advisory:
     """Marks a declared shape that the file's own runtime does not rely on, and may be stale.
 
     The shape still has to be right for a call whose inputs have `stored_sizes`, if there are any.
     """
 
-    stored_sizes: Mapping[Tensor, Shape] = field(default_factory=dict)
+    def __init__(self, stored_sizes: Mapping[Tensor, Shape] | None = None) -> None:
+        self.stored_sizes = stored_sizes or {}
 
     def is_binding(self, actual: Mapping[Tensor, Tensor]) -> bool:
         """Whether the inputs, as `actual` has them, may be at their stored sizes."""

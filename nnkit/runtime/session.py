@@ -13,7 +13,6 @@ from nnkit.runtime.executor import CacheMiss
 from nnkit.runtime.inputs import in_order, is_raw
 from nnkit.runtime.model_source import ModelSource, source_from_pickle
 from nnkit.runtime.open_device import check_choice, note_idle_choices
-from nnkit.runtime.outputs import deliver
 from nnkit.runtime.program import Program
 from nnkit.runtime.session_state import SessionState, split_carried
 from nnkit.runtime.steady_call import SteadyCall
@@ -141,6 +140,8 @@ class Session:
             carried = {new: carried[old] for old, new in pairs if old in carried}
         interface, deliver_to = entry.record.interface, None
         if out:
+            from nnkit.runtime.outputs import deliver
+
             buffers = in_order(out, interface.outputs, interface.outputs_by_name(), "output")
             deliver_to = partial(deliver, interface.outputs, buffers=buffers, padding=padding)
         with self._calls.lock:

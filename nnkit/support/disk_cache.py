@@ -4,6 +4,7 @@ An entry is a folder, whose time of change is that of its last use.
 """
 
 import atexit
+import io
 import os
 import sys
 from contextlib import ExitStack, suppress
@@ -58,19 +59,20 @@ def _scratch_folder(process: int) -> Path:
     return path
 
 
-def mark_used(path: Path) -> None:
+def mark_used(path: Path | str) -> None:
     with suppress(OSError):
         os.utime(path)
 
 
 def find(key: str) -> Path | None:
     """The entry's file, if it is there and whole. A file is named after its content's digest."""
-    entry = folder() / key
-    with suppress(OSError):
-        for path in entry.iterdir():
-            if path.is_file() and digest(path.read_bytes()) == path.name:
-                mark_used(entry)
-                return path
+    entry = f"{folder()}/{key}"  # a warm run does this for each kernel, and pathlib is slow
+    with suppress(OSError), os.scandir(entry) as files:
+        for file in filter(os.DirEntry.is_file, files):
+            with io.FileIO(file.path) as contents:
+                if digest(contents.readall()) == file.name:
+                    mark_used(entry)
+                    return Path(file)
     return None
 
 

@@ -4,7 +4,6 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,8 +14,8 @@ SAMPLES, SAMPLE_BYTES = 64, 4096
 WHOLE_BYTES = 1 << 20  # up to which all of a file is in its checksum
 FINE_TICK, COARSE_TICK = 25_000_000, 2_100_000_000  # of a file system's clock, in nanoseconds
 
-# The top-level folders that no plan depends on. Any other counts, and so does a new one.
-_IDLE_FOLDERS = ("analysis", "commands", "conversion")
+# The folders that no plan depends on. Any other counts, and so does a new one.
+_IDLE_FOLDERS = ("analysis", "commands", "conversion", "exporter", "__pycache__")
 _LIBRARIES = ("numpy", "onnx", "ml_dtypes", "circle_schema")
 
 # A file's inode, size, the times at which its contents and its inode changed, and perhaps a
@@ -60,7 +59,7 @@ def is_rewritten(old: Fingerprint, new: Fingerprint | None) -> bool:
 @cache
 def code_fingerprint() -> str:
     """Of nnkit's own files, and of the libraries whose versions may change a plan."""
-    found = sorted(_files(str(Path(__file__).parents[1]), _IDLE_FOLDERS))
+    found: list[object] = [_sum_of_files(str(Path(__file__).parents[1]))]
     for name in _LIBRARIES:
         if (spec := PathFinder.find_spec(name)) and spec.origin:
             try:
@@ -70,16 +69,21 @@ def code_fingerprint() -> str:
     return digest(sys.version, repr(found))
 
 
-def _files(folder: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, Fingerprint]]:
+def _sum_of_files(root: str) -> int:
+    """A number that changes with any file's size or times. Integers hash alike in every process."""
+    total, folders = 0, [root]
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.is_dir():
-                    yield entry.name, status_fingerprint(entry.stat())[1:]
-                elif entry.name not in ("__pycache__", *left_out):
-                    yield from _files(entry.path)
+        while folders:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if not entry.is_dir():
+                        status = entry.stat()
+                        total += hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+                    elif entry.name not in _IDLE_FOLDERS:
+                        folders.append(entry.path)
     except OSError:  # code that cannot be listed is never taken for the same
-        yield folder, (time.time_ns(),)
+        return time.time_ns()
+    return total
 
 
 @cache

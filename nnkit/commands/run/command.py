@@ -1,7 +1,5 @@
 """`nnkit run`: its options, and the choice between one call, a stream and a data set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -151,12 +149,12 @@ def command(
 
 
 def _with_tensors_as_outputs(
-    source: ModelSource,
+    source: "ModelSource",
     signature: str | None,
     signature_names: bool,
     tensors: Sequence[str],
     carry: Sequence[str] | None,
-) -> tuple[Model, list[str]]:
+) -> "tuple[Model, list[str]]":
     """The model with these tensors as its outputs, and the pairs that it must then carry."""
     from nnkit.analysis.compare.intermediates import select_tensors, with_copies, with_outputs
     from nnkit.formats.variants import with_variant
@@ -176,7 +174,7 @@ def _with_tensors_as_outputs(
 
 
 def _run_given(
-    job: RunJob, inputs: Sequence[str], expect: Sequence[str], output: str | None
+    job: "RunJob", inputs: Sequence[str], expect: Sequence[str], output: str | None
 ) -> int:
     """Run once, or for each record on standard input if an argument is `-`."""
     from nnkit.commands import read_inputs

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkit.graph.sizes import polynomial
@@ -24,28 +23,40 @@ UNBOUNDED = 1 << 200  # stands for no limit in a range
 Range: TypeAlias = tuple[int, int]  # both ends included
 
 
-@dataclass(eq=False, slots=True)
 class Atom:
-    number: int
-    operation: str  # empty for a symbol
-    arguments: tuple[Value, ...]
-    hint: int
-    range: Range
-    typical: int  # a middling value, for choices that affect only speed
-    uses: frozenset[int]  # the atoms that it is computed from, and itself
-    run_time: frozenset[int]  # the run-time symbols among those
-    replacement: Value | None = None  # what a guard has shown it to equal
+    """A symbol, or an operation on expressions.
+
+    operation    Empty for a symbol.
+    typical      A middling value, for choices that affect only speed.
+    uses         The atoms that it is computed from, and itself.
+    run_time     The run-time symbols among those.
+    replacement  What a guard has shown it to equal.
+    """
+
+    def __init__(
+        self,
+        number: int,
+        operation: str,
+        arguments: tuple[Value, ...],
+        hint: int,
+        limits: Range,
+        typical: int,
+        uses: frozenset[int],
+        run_time: frozenset[int],
+    ) -> None:
+        self.number, self.operation, self.arguments = number, operation, arguments
+        self.hint, self.range, self.typical = hint, limits, typical
+        self.uses, self.run_time = uses, run_time
+        self.replacement: Value | None = None
 
 
-@dataclass(eq=False, slots=True)
 class Expr:
     """A polynomial that is no constant."""
 
-    terms: Terms
-    hint: int
-    run_time: frozenset[int]
-    wrapper: Any = None  # its one `SymInt`
-    simplest: tuple[int, Value] | None = None  # after so many replacements
+    def __init__(self, terms: Terms, hint: int, run_time: frozenset[int]) -> None:
+        self.terms, self.hint, self.run_time = terms, hint, run_time
+        self.wrapper: Any = None  # its one `SymInt`
+        self.simplest: tuple[int, Value] | None = None  # after so many replacements
 
 
 Value: TypeAlias = int | Expr

@@ -16,14 +16,16 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.graph.sizes.env import Expr, ShapeEnv, Value
 from nnkit.graph.sizes.operations import OPERATIONS
 
-Rule = Callable[[ShapeEnv, Value, Value], Value]
+if TYPE_CHECKING:  # a warm run imports this module, and makes no expression
+    from nnkit.graph.sizes.env import Expr, ShapeEnv, Value
+
+    Rule = Callable[[ShapeEnv, Value, Value], Value]
 
 
 class NotPinnable(Exception):
@@ -32,7 +34,7 @@ class NotPinnable(Exception):
 
 def wrap(env: ShapeEnv, value: Value) -> Any:
     """The value as the compiler sees it: a plain integer, or a SymInt."""
-    if not isinstance(value, Expr):
+    if isinstance(value, int):
         return value
     if value.wrapper is None:
         value.wrapper = SymInt(env, value)
@@ -101,9 +103,9 @@ class SymInt:
     def __class__(self) -> type:
         return int
 
-    __add__, __radd__ = _both(ShapeEnv.add, operator.add)
+    __add__, __radd__ = _both(lambda env, a, b: env.add(a, b), operator.add)
     __sub__, __rsub__ = _both(lambda env, a, b: env.add(a, b, -1), operator.sub)
-    __mul__, __rmul__ = _both(ShapeEnv.multiply, operator.mul)
+    __mul__, __rmul__ = _both(lambda env, a, b: env.multiply(a, b), operator.mul)
     __floordiv__, __rfloordiv__ = _both(_quotient, operator.floordiv)
     __mod__, __rmod__ = _both(_remainder, operator.mod)
     __truediv__, __rtruediv__ = _both(None, operator.truediv)
@@ -129,7 +131,7 @@ class SymInt:
     def __index__(self) -> int:
         value = self.env.simplify(self.expr)
         low, high = self.env.range(value)
-        if not isinstance(value, Expr) or low == high:
+        if isinstance(value, int) or low == high:
             return low
         if value.run_time:
             raise NotPinnable
@@ -162,13 +164,13 @@ def simplest(number: int) -> int:
 
 def is_dynamic(number: object) -> bool:
     """Whether a number may differ between the calls that a plan serves, or within one."""
-    return type(number) is SymInt and isinstance(number.env.simplify(number.expr), Expr)
+    return type(number) is SymInt and not isinstance(number.env.simplify(number.expr), int)
 
 
 def is_run_time(number: object) -> bool:
     """Whether a number is found only while the plan runs."""
-    value = number.env.simplify(number.expr) if type(number) is SymInt else None
-    return isinstance(value, Expr) and bool(value.run_time)
+    value = number.env.simplify(number.expr) if type(number) is SymInt else 0
+    return not isinstance(value, int) and bool(value.run_time)
 
 
 def surely(condition: object) -> bool:

@@ -109,7 +109,8 @@ def _fingerprint_files(command: list[str], path: str | None) -> list[tuple[str, 
     """Fingerprint each file that any word may name: in `ccache gcc`, the second matters too."""
     folders, found = (os.defpath if path is None else path).split(os.pathsep), []
     for word in command:
-        for file in [Path(word)] if os.sep in word else [Path(x, word) for x in folders]:
+        names = [word] if os.sep in word else [f"{x or os.curdir}{os.sep}{word}" for x in folders]
+        for file in map(Path, filter(os.path.exists, names)):
             with suppress(OSError):
                 found.append((str(file.absolute()), status_fingerprint(file.stat())))
     return found
