@@ -12,6 +12,7 @@ from nnkit.commands.compare_report import show_accuracy, show_verification, veri
 from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
 from nnkit.support.text import byte_size, count, quote, series
+from nnkit.targets.names import TARGETS
 
 if TYPE_CHECKING:
     from nnkit.conversion.convert import Conversion, NameRow
@@ -39,6 +40,10 @@ def command(
             "A sample to verify on, as for run. Others are made up.",
             keyword="inputs",
         ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option("--target T", "Write only what this runtime runs.", choices=TARGETS),
     ] = None,
     shape: options.Shapes = None,
     static: Annotated[
@@ -116,6 +121,7 @@ def command(
             model,
             out,
             inputs=values,
+            target=target,
             shapes=shape,
             static=static,
             layout=layout and layout.lower(),

@@ -10,11 +10,13 @@ from nnkit.commands.stdio import check_standard_input
 from nnkit.kernels.names import BACKENDS, check_backend
 from nnkit.support.errors import Error, Fault
 from nnkit.support.text import count
+from nnkit.targets.names import TARGETS, find_target
 
 EXAMPLES = [
     "validate model.onnx",
     "validate models/*.tflite --strict",
     "validate model.onnx --shape batch=4 --backend cl",
+    "validate model.tflite --target tflite-micro",
 ]
 
 
@@ -25,6 +27,10 @@ def command(
         str | None,
         Option("--backend B", "Also say what would fall back or not run on it.", choices=BACKENDS),
     ] = None,
+    target: Annotated[
+        str | None,
+        Option("--target T", "Also fail on what this runtime cannot run.", choices=TARGETS),
+    ] = None,
     strict: Annotated[bool, Option("--strict", "Fail on warnings too.")] = False,
     lenient: options.Lenient = False,
     as_json: options.Json = False,
@@ -34,6 +40,8 @@ def command(
 
     if backend is not None:
         check_backend(backend)
+    if target is not None:
+        find_target(target)
     check_standard_input(models)
     results: list[dict[str, object]] = []
     all_faults, codes = [], []
@@ -41,7 +49,7 @@ def command(
         if results:
             gc.collect(0)  # free the model before, since `entry.py` turns the collector off
         try:
-            report = validate(path, shapes=shape, backend=backend, lenient=lenient)
+            report = validate(path, shapes=shape, backend=backend, target=target, lenient=lenient)
         except Error as error:  # such as a missing file, which must not stop the others
             faults, code = error.faults, error.exit_code
             for fault in faults:

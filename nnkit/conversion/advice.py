@@ -19,7 +19,7 @@ from nnkit.validation.validate import Checked
 def advise_fixed_sizes(
     error: Unsupported,
     checked: Checked,
-    target: OutputFile,
+    output: OutputFile,
     changes: Changes,
     known: Mapping[Tensor, Shape],
 ) -> None:
@@ -35,7 +35,7 @@ def advise_fixed_sizes(
     shapes = {x: shape for x in inputs if (shape := inference.of(x).shape) is not None}
     left = None
     if len(shapes) == len(inputs):
-        left = _refusals(checked, target, replace(changes, shapes=shapes, dtype=None))
+        left = _refusals(checked, output, replace(changes, shapes=shapes, dtype=None))
 
     def is_cured(fault: Fault) -> bool:
         if left is None:  # no sizes could be tried, so the exporter's word counts
@@ -54,11 +54,11 @@ def advise_fixed_sizes(
     ]
 
 
-def _refusals(checked: Checked, target: OutputFile, changes: Changes) -> list[Fault] | None:
-    """What the target cannot express with these changes. None if the model refuses them."""
+def _refusals(checked: Checked, output: OutputFile, changes: Changes) -> list[Fault] | None:
+    """What the format cannot express with these changes. None if the model refuses them."""
     try:
         with holding():
-            rebuild_model(checked, target, changes, None)
+            rebuild_model(checked, output, changes, None)
     except Unsupported as error:
         return error.faults
     except Error:

@@ -1,4 +1,4 @@
-"""Convert a model: check, cut, prepare, encode, write beside the target, verify, rename."""
+"""Convert a model: check, cut, prepare, encode, write beside the output, verify, rename."""
 
 import os
 import tempfile
@@ -28,11 +28,14 @@ from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
-from nnkit.support.errors import InvalidModel, Unsupported, UsageError
+from nnkit.support.errors import Fault, InvalidModel, Unsupported, UsageError
 from nnkit.support.files import partial_path
 from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
 from nnkit.support.log import note_no_effect
+from nnkit.targets.names import find_target
+from nnkit.targets.target import Target
 from nnkit.validation.shape_args import Sizes, variant_for_shapes
+from nnkit.validation.target_support import check_target
 from nnkit.validation.validate import Checked, Report, check
 
 Names = str | Sequence[str]
@@ -61,6 +64,7 @@ def convert(
     out: str | os.PathLike[str],
     *,
     inputs: Inputs | None = None,
+    target: str | None = None,
     shapes: Sizes | None = None,
     static: bool = False,
     layout: str | None = None,
@@ -96,15 +100,16 @@ def convert(
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
     with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
-        target = OutputFile.of(out, to)
+        output = OutputFile.of(out, to)
         check_choice(backend, device, threads)
         changes = Changes(
             layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
         )
-        changes.check(target, has_samples=calibrate is not None)
+        changes = replace(changes, target=None if target is None else find_target(target))
+        changes.check(output, has_samples=calibrate is not None)
         loaded = load(model)
         sources = files_of(loaded)
-        target.check(sources)
+        output.check(sources)
         part = select_part(loaded, signature, start, until, lenient, signature_names)
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
         checked = _require_valid(fed, lenient)
@@ -125,7 +130,7 @@ def convert(
         job = _Job(
             sources, part is loaded, checked, sample_inputs, verifier if verify else None, progress
         )
-        done = job.write_and_verify(target, changes)
+        done = job.write_and_verify(output, changes)
         if not done.copied:
             note_lost_defaults(fed, overridden)
         if calibrate is None:
@@ -199,6 +204,14 @@ def _require_valid(model: Model, lenient: bool) -> Checked:
     return checked
 
 
+def _target_faults(model: Model, target: Target | None, lenient: bool) -> list[Fault]:
+    """What the target cannot run in a model. Without a target, that is nothing."""
+    if target is None:
+        return []
+    checked = check(model, lenient=lenient)
+    return [*check_target(target, model, checked.passed, checked.inference.types)]
+
+
 def _total_bytes(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
@@ -214,20 +227,22 @@ class _Job:
     verifier: Callable[..., Verification] | None
     progress: Progress | None
 
-    def write_and_verify(self, target: OutputFile, changes: Changes) -> Conversion:
+    def write_and_verify(self, output: OutputFile, changes: Changes) -> Conversion:
         if not (self.verifier and changes.quantizes):
-            return self.write(target, changes)
+            return self.write(output, changes)
         # No tolerance tells a fault from what quantising loses, so the floats are verified first.
         with partial_path(Path(tempfile.gettempdir())) as path:
-            floats = replace(changes, dtype=None, samples=())
-            verification = self.write(OutputFile(path, target.family), floats).verification
-        return replace(self.write(target, changes), verification=verification)
+            floats = replace(changes, dtype=None, samples=(), target=None)
+            verification = self.write(OutputFile(path, output.family), floats).verification
+        return replace(self.write(output, changes), verification=verification)
 
-    def write(self, target: OutputFile, changes: Changes) -> Conversion:
+    def write(self, output: OutputFile, changes: Changes) -> Conversion:
         source, verification, loss = self.checked.model, None, None
-        with target.staged(self.sources) as write:
-            copy = copy_model(source, target, changes) if self.is_whole else None
-            files, layouts = (copy, {}) if copy else self._rebuild(target, changes)
+        with output.staged(self.sources) as write:
+            copy = copy_model(source, output, changes) if self.is_whole else None
+            if copy and source.format == output.family:
+                copy = None if _target_faults(source, changes.target, changes.lenient) else copy
+            files, layouts = (copy, {}) if copy else self._rebuild(output, changes)
             if not files.beside:
                 reason = "the model has no weights large enough for a file of their own"
                 note_no_effect(reason, external_data=changes.external_data)
@@ -235,6 +250,8 @@ class _Job:
             del files, copy  # from here on the weights are read from the file
             # A copy keeps the defaults that the samples override.
             written = with_overrides(load(path), [x.name for x in source.inputs])
+            if faults := _target_faults(written, changes.target, changes.lenient):
+                raise Unsupported(*faults)
             if self.verifier and changes.quantizes:
                 loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
             elif self.verifier:
@@ -246,12 +263,12 @@ class _Job:
         inputs = _name_rows(written.inputs, source.input_names)
         outputs = _name_rows(written.outputs, source.output_names)
         return Conversion(
-            target.path, target.format, *sizes, kinds, is_copy, verification, loss, inputs, outputs
+            output.path, output.format, *sizes, kinds, is_copy, verification, loss, inputs, outputs
         )
 
-    def _rebuild(self, target: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
+    def _rebuild(self, output: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
         try:
-            return rebuild_model(self.checked, target, changes, self.progress)
+            return rebuild_model(self.checked, output, changes, self.progress)
         except Unsupported as error:
             given = {
                 x: value.shape
@@ -259,7 +276,7 @@ class _Job:
                 if not x.is_container
             }
             advise_fixed_sizes(
-                error, self.checked, target, changes, self.sample_inputs.chosen | given
+                error, self.checked, output, changes, self.sample_inputs.chosen | given
             )
             raise
 

@@ -1,4 +1,4 @@
-"""Produce a target's bytes: copy the model as it is, or rebuild it from a typed graph."""
+"""Produce an output's bytes: copy the model as it is, or rebuild it from a typed graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise, join_hints, option
 from nnkit.support.log import note, note_no_effect
 from nnkit.support.text import quote, series, suggestion
+from nnkit.targets.target import Target
 from nnkit.validation.validate import Checked
 
 _CHOICES = {"layout": ("nhwc", "nchw"), "dtype": DTYPES}
@@ -38,20 +39,25 @@ class Changes:
     samples: Sequence[Sample] = ()  # to calibrate on
     lenient: bool = False
     is_cut: bool = False  # a part gets a signature of its own
+    target: Target | None = None  # the runtime that must run the result
 
     @property
     def quantizes(self) -> bool:
         return self.dtype in ("int8", "uint8")
 
-    def check(self, target: OutputFile, has_samples: bool) -> None:
+    def check(self, output: OutputFile, has_samples: bool) -> None:
         """Raise UsageError for an option that is invalid, or that would be ignored."""
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 hint = f"{suggestion(str(value), choices)}choose {series(choices, 'or')}"
                 raise UsageError.of("usage", f"there is no {name} {quote(value)}", hint)
-        if target.family != "onnx" and (self.opset is not None or self.external_data):
+        if output.family != "onnx" and (self.opset is not None or self.external_data):
             name = option("external_data" if self.external_data else "opset")
-            raise UsageError.of("usage", f"{name} is for ONNX, not for {target.format}")
+            raise UsageError.of("usage", f"{name} is for ONNX, not for {output.format}")
+        if self.target and output.family not in self.target.formats:
+            formats = series(self.target.formats, "or")
+            message = f"{self.target.title} loads {formats} files, not {output.format}"
+            raise UsageError.of("usage", message, f"write a .{self.target.formats[0]} file")
         if self.quantizes and not has_samples:
             hint = f"name a folder or a .npz file of typical inputs with {option('calibrate')}"
             raise UsageError.of("usage", f"quantising to {self.dtype} needs samples", hint)
@@ -60,24 +66,24 @@ class Changes:
             raise UsageError.of("usage", message, f"choose one of those with {option('dtype')}")
 
 
-def copy_model(model: Model, target: OutputFile, changes: Changes) -> Encoded | None:
+def copy_model(model: Model, output: OutputFile, changes: Changes) -> Encoded | None:
     """Copy the model with all that it holds. None if the format or the changes need more."""
     if changes.layout or changes.dtype or changes.shapes:
         return None
-    if model.format == target.family == "onnx" and changes.opset in (None, model.opsets.get("")):
+    if model.format == output.family == "onnx" and changes.opset in (None, model.opsets.get("")):
         from nnkit.formats.onnx.exporter import copy_onnx
 
-        form = ONNX_FORMS[target.format]
-        return copy_onnx(model, name=target.name, form=form, external=changes.external_data)
-    if {model.format, target.family} <= {"circle", "tflite"}:
+        form = ONNX_FORMS[output.format]
+        return copy_onnx(model, name=output.name, form=form, external=changes.external_data)
+    if {model.format, output.family} <= {"circle", "tflite"}:
         from nnkit.formats.circle.exporter import copy_circle
 
-        return copy_circle(model, tflite=target.family == "tflite")
+        return copy_circle(model, tflite=output.family == "tflite")
     return None
 
 
 def rebuild_model(
-    checked: Checked, target: OutputFile, changes: Changes, progress: Progress | None
+    checked: Checked, output: OutputFile, changes: Changes, progress: Progress | None
 ) -> tuple[Encoded, Orders]:
     """Import, transform and export the model. Also returns the layouts that changed."""
     model = checked.model
@@ -85,7 +91,7 @@ def rebuild_model(
     if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
         fact = f"one signature is converted, and not {series(others)}"
         note(join_hints(fact, advise("signature", "choose with {}")))
-    graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), target.family != "onnx"
+    graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
     if is_circle:
         graph = to_quantized_tensors(graph)
     layouts: Orders = {}
@@ -105,7 +111,7 @@ def rebuild_model(
         if dtype == "float16" and len([*graph.walk()]) == before:  # each halved weight has a Cast
             note_no_effect("the model has no float32 weights to halve", dtype=changes.dtype)
     source = replace(model, signatures=[]) if changes.is_cut else model
-    return _export(graph, source, target, changes), layouts
+    return _export(graph, source, output, changes), layouts
 
 
 def _had_half_weights(source: Graph, graph: Graph) -> bool:
@@ -123,14 +129,14 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
         )
 
 
-def _export(graph: Graph, source: Model, target: OutputFile, changes: Changes) -> Encoded:
-    if target.family == "onnx":
+def _export(graph: Graph, source: Model, output: OutputFile, changes: Changes) -> Encoded:
+    if output.family == "onnx":
         from nnkit.formats.onnx.exporter import encode_onnx
 
-        form, opset, external = ONNX_FORMS[target.format], changes.opset, changes.external_data
+        form, opset, external = ONNX_FORMS[output.format], changes.opset, changes.external_data
         return encode_onnx(
-            graph, source, name=target.name, form=form, opset=opset, external=external
+            graph, source, name=output.name, form=form, opset=opset, external=external
         )
     from nnkit.formats.circle.exporter import encode_circle
 
-    return encode_circle(graph, source, tflite=target.family == "tflite")
+    return encode_circle(graph, source, tflite=output.family == "tflite")

@@ -12,6 +12,7 @@ from nnkit.ops.core.errors import by_kind
 from nnkit.passes.shape_inference import Inference, infer_shapes
 from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
 from nnkit.support.text import count, quote
+from nnkit.targets.names import find_target
 from nnkit.validation import hazards
 from nnkit.validation.memory import check_memory
 from nnkit.validation.portability import check_portability
@@ -145,18 +146,26 @@ def _find_all_faults(checked: Checked) -> Iterator[Fault]:
 
 
 def validate(
-    model: Source, *, shapes: Sizes | None = None, backend: str | None = None, lenient: bool = False
+    model: Source,
+    *,
+    shapes: Sizes | None = None,
+    backend: str | None = None,
+    target: str | None = None,
+    lenient: bool = False,
 ) -> Report:
     """Check a model or a model file. A file that holds no model is a fault too, not an exception.
 
     shapes    Sizes to fix first, by the name of an input or of a symbolic dimension:
               `{"image": [1, 3, 224, 224]}` or `{"batch": 4}`. None leaves an axis as it is.
     backend   Also warn of the operators that would fall back, or not run, on this backend.
+    target    Also find what this runtime lacks or computes wrongly, and count that as errors:
+              "litert", "tflite-micro", "onert" or "onnxruntime". It need not be installed.
     lenient   Trust computed shapes over those that the model declares, and let `shapes` resize a
               Circle or TFLite input of fixed shape.
     """
     if backend is not None:
         check_backend(backend)
+    runtime = None if target is None else find_target(target)
     try:
         model = adapt_to_shapes(load(model), shapes, lenient)
         main = check(model, shapes, lenient)
@@ -175,4 +184,9 @@ def validate(
                 for code, nodes in found.items()
                 for f in by_kind(code, nodes)
             ]
-    return Report(sorted(faults, key=lambda fault: fault.severity))
+        if runtime is not None:
+            from nnkit.validation.target_support import check_target
+
+            for each in entries:
+                faults += check_target(runtime, each.model, each.passed, each.inference.types)
+    return Report(sorted(dict.fromkeys(faults), key=lambda fault: fault.severity))

@@ -1,0 +1,1 @@
+"""What other runtimes can run, as tables and rules. No runtime is imported here."""
