@@ -35,7 +35,7 @@ from nnkit.support.log import note_no_effect
 from nnkit.targets.names import find_target
 from nnkit.targets.target import Target
 from nnkit.validation.shape_args import Sizes, variant_for_shapes
-from nnkit.validation.target_support import check_target
+from nnkit.validation.target_support import target_faults
 from nnkit.validation.validate import Checked, Report, check
 
 Names = str | Sequence[str]
@@ -208,8 +208,7 @@ def _target_faults(model: Model, target: Target | None, lenient: bool) -> list[F
     """What the target cannot run in a model. Without a target, that is nothing."""
     if target is None:
         return []
-    checked = check(model, lenient=lenient)
-    return [*check_target(target, model, checked.passed, checked.inference.types)]
+    return target_faults(target, check(model, lenient=lenient), lenient)
 
 
 def _total_bytes(paths: Iterable[Path]) -> int:

@@ -139,4 +139,4 @@ def _export(graph: Graph, source: Model, output: OutputFile, changes: Changes) -
         )
     from nnkit.formats.circle.exporter import encode_circle
 
-    return encode_circle(graph, source, tflite=output.family == "tflite")
+    return encode_circle(graph, source, tflite=output.family == "tflite", target=changes.target)

@@ -45,6 +45,9 @@ class Target:
     formats: tuple[str, ...]  # those that it loads, as `Model.format` names them; its own first
     node_rules: dict[str, list[NodeRule]] = field(default_factory=dict)  # by `Node.kind`
     file_rules: list[FileRule] = field(default_factory=list)
+    kernels: dict[str, set[str]] = field(default_factory=dict)  # operator: its types, if listed
+    resizes: bool = True  # a tensor's size may change from one call to the next
+    grows_in_loops: bool = True  # a loop may start from an empty tensor, and add to it
 
     def rule(self, kinds: str = EVERY_OPERATOR) -> Callable[[NodeRule], NodeRule]:
         """Register a rule for these operators. It may raise Unknown, and then finds no more."""
@@ -60,6 +63,12 @@ class Target:
         """Register a rule about a whole model."""
         self.file_rules.append(rule)
         return rule
+
+    def include(self, other: "Target") -> None:
+        """Take over another target's rules."""
+        for kind, rules in other.node_rules.items():
+            self.node_rules.setdefault(kind, []).extend(rules)
+        self.file_rules.extend(other.file_rules)
 
     def check_node(self, node: Node) -> Iterator[Finding]:
         """List what the runtime cannot run in a valid node, whose tensors carry their types."""

@@ -36,9 +36,15 @@ def _checks_for(model: Model) -> list[Callable[[Node, Types], Iterator[Finding]]
         return [partial(_check_onnx, model.opsets.get("", 13))]
     if model.format == "circle":
         return [_check_circle]
-    from nnkit.formats.circle.litert_limits import beyond_litert
+    from nnkit.targets.litert_limits import LIMITS
+    from nnkit.targets.target import with_types
 
-    return [_check_circle, beyond_litert]
+    def check_litert(node: Node, types: Types) -> Iterator[Finding]:
+        if node.kind in LIMITS.node_rules:
+            for found in LIMITS.check_node(with_types(node, types)):
+                yield found.summary, f"{LIMITS.title} {found.outcome.value}", found.hint
+
+    return [_check_circle, check_litert]
 
 
 def _has_vector_condition(select: Node, types: Types) -> bool:

@@ -1,13 +1,18 @@
 """Say what a target cannot run in a model, as faults in the file's own terms."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
+from nnkit.formats.circle.read import StoredModel
+from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
-from nnkit.support.hints import advise_value
-from nnkit.support.text import series
+from nnkit.support.hints import advise, advise_value, join_hints
+from nnkit.support.text import listing, series
+from nnkit.targets.builtins import missing_operator
 from nnkit.targets.target import Finding, Outcome, Target, Types, with_types
+from nnkit.validation.validate import Checked, Report, check
 
 _CODES = {
     Outcome.REFUSES: "target-refuses",
@@ -16,8 +21,36 @@ _CODES = {
 }
 
 
+def target_faults(target: Target, checked: Checked, lenient: bool = False) -> list[Fault]:
+    """List what the target cannot run in a model that has no error of its own."""
+    model, faults = checked.model, []
+    if model.format in target.formats and not target.resizes and isinstance(model, StoredModel):
+        stored = model.stored_sizes or {}
+        if sizes := {x.name: list(stored[x]) for x in model.inputs if x in stored}:
+            checked = check(model, sizes, lenient)
+        faults = [_as_fault(target, found, {}) for found in _misplanned(checked, stored)]
+    faults += check_target(target, model, checked.passed, checked.inference.types)
+    return faults
+
+
+def _misplanned(checked: Checked, stored: Mapping[Tensor, Shape]) -> Iterator[Finding]:
+    """What is wrong with the stored shapes, for a runtime that goes by those alone."""
+    hint = join_hints(
+        "fix the sizes", advise("shapes", "convert the model with {}"), separator=": "
+    )
+    if not Report(checked.faults).ok:
+        yield Finding("does not work at the sizes stored for its inputs", Outcome.WRONG, hint)
+        return
+    for y in checked.model.graph.producers():
+        found, planned = checked.inference.of(y), stored.get(y, y.shape or ())
+        if found.is_static and found.size != math.prod(planned):
+            summary = f"is stored as {listing(planned)}, and turns out as {listing(found.dims)}"
+            yield Finding(summary, Outcome.WRONG, hint, y)
+            return
+
+
 def check_target(
-    target: Target, model: Model, nodes: Iterable[Node], types: Types
+    target: Target, model: Model, nodes: Sequence[Node], types: Types
 ) -> Iterator[Fault]:
     """List what the target cannot run. `nodes` are the file's operators that have no error."""
     if model.format not in target.formats:
@@ -30,6 +63,11 @@ def check_target(
     for node in nodes:
         for finding in target.check_node(with_types(node, types)):
             yield _as_fault(target, finding._replace(subject=node), types)
+    if target.kernels:  # an operator that nnkit could not check may still be missing there
+        checked = set(nodes)
+        for node in (node for graph in model.graphs for node in graph.nodes):
+            if node not in checked and node.kind not in target.kernels:
+                yield _as_fault(target, missing_operator(target, node), types)
 
 
 def _as_fault(target: Target, finding: Finding, types: Types) -> Fault:

@@ -185,8 +185,8 @@ def validate(
                 for f in by_kind(code, nodes)
             ]
         if runtime is not None:
-            from nnkit.validation.target_support import check_target
+            from nnkit.validation.target_support import target_faults
 
             for each in entries:
-                faults += check_target(runtime, each.model, each.passed, each.inference.types)
+                faults += target_faults(runtime, each, lenient)
     return Report(sorted(dict.fromkeys(faults), key=lambda fault: fault.severity))

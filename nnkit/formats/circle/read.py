@@ -51,6 +51,7 @@ class StoredModel(Model):
 
     data: memoryview | None = None
     unknown: tuple[str, ...] = ()  # the fields that it uses and nnkit's bindings lack
+    stored_sizes: dict[Tensor, Shape] | None = None  # of the tensors with dynamic dimensions
 
 
 def read_circle(data: memoryview, name: str) -> Model:
@@ -78,7 +79,7 @@ class _Reader:
         self.operators = self.unpacked = 0  # counts so far, of operators and of bytes
         self.unknown: dict[str, None] = {}  # all that the file uses and the bindings lack
         self.unknown_of: dict[Tensor, str] = {}
-        self.stored_sizes: dict[Tensor, Shape] = {}  # of the inputs that have dynamic dimensions
+        self.stored_sizes: dict[Tensor, Shape] = {}  # of the tensors that have dynamic dimensions
         self._record_unknown(external_buffers(self.root, is_circle))
         self.unknown_in_model = self._unknown_in(self.root)
         buffers, codes = self._items(self.root, "Buffers"), self._items(self.root, "OperatorCodes")
@@ -107,6 +108,7 @@ class _Reader:
             faults=self.faults,
             data=self.data,
             unknown=tuple(self.unknown),
+            stored_sizes=self.stored_sizes,
         )
 
     def _mark_advisory_shapes(self, graphs: list[Graph], entry_points: set[int]) -> None:
@@ -210,7 +212,7 @@ class _Reader:
                     self._spend(_NUMBER_BYTES * len(tensor.quant.scale))
                 self._keep_opaque(tensor, unknown_in_tensor(entry, self.is_circle))
                 self._read_contents(tensor, entry, tensor in fed or tensor in made)
-                if tensor in fed and not tensor.is_static:
+                if not tensor.is_static:
                     self.stored_sizes[tensor] = tuple(numbers(entry.ShapeAsNumpy()))
                 parameters = entry.Quantization()
                 if tensor.kind == "tensor" and parameters and parameters.DetailsType():

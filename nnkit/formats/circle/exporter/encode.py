@@ -18,18 +18,23 @@ from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.dtypes import type_name
 from nnkit.graph.model import Graph, Model
+from nnkit.graph.tensor import Unknown
 from nnkit.ops.core.errors import by_kind
 from nnkit.support.errors import Fault, NotSupported, Unsupported
 from nnkit.support.log import note
 from nnkit.support.modules import import_all
 from nnkit.support.text import quote, series
+from nnkit.targets.target import Target
 
 import_all("nnkit.formats.circle.exporter.ops")
+import_all("nnkit.formats.circle.exporter.fallbacks")
 
 
-def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
+def encode_circle(
+    graph: Graph, source: Model, *, tflite: bool, target: Target | None = None
+) -> Encoded:
     """Export the graph. Raises Unsupported, with every operator that the format cannot express."""
-    job = CircleExport(tflite)
+    job = CircleExport(tflite, target)
     _check_interface(graph, job)
     w = CircleExporter(job)
     given = {x: w.enter(with_fresh_dimensions(x)) for x in graph.inputs if x not in graph.state}
@@ -46,10 +51,19 @@ def encode_circle(graph: Graph, source: Model, *, tflite: bool) -> Encoded:
         main = w.finish([*given.values()], results[: len(graph.outputs)])
     except NotSupported as error:
         raise Unsupported.of("unsupported", f"an output {error.summary}") from None
+    except Unknown:
+        message = f"the outputs can be written {job.destination} only with fixed sizes"
+        raise Unsupported.of("unsupported", message) from None
+    if job.refused:
+        raise Unsupported(*by_kind("unsupported", job.refused))
     for old, new in zip(graph.outputs, main.outputs, strict=True):
         new.name = old.name
     for (old_type, new_type), kinds in job.narrowed.items():
-        note(f"{job.format} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
+        note(f"{job.runtime} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
+    if job.widened:
+        note(
+            f"{job.runtime} cannot widen these {series(job.widened)} weights, so they are stored wide"
+        )
     note_unknown(source)
     signature = next((s for s in source.signatures if s.graph == 0), None)
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []

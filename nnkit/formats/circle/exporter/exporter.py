@@ -14,7 +14,7 @@ import numpy as np
 
 from nnkit.formats.circle.exporter import loops, retype, sequences
 from nnkit.formats.circle.exporter.dynamic_shapes import decompose_dynamic
-from nnkit.formats.circle.exporter.registry import RULES, NoKernel
+from nnkit.formats.circle.exporter.registry import RULES, NoKernel, Rejected
 from nnkit.formats.circle.exporter.writer import INT32_MAX, CircleWriter, with_fresh_dimensions
 from nnkit.graph.dtypes import FLOAT32, UINT8, Quantization
 from nnkit.graph.model import Graph, Node
@@ -24,6 +24,8 @@ from nnkit.ops.core.decompose import is_foldable, is_narrow, widen
 from nnkit.passes.fuse_activations import fuse_gelu
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
+
+MAX_STEPS = 1024  # that are unrolled where a loop will not do
 
 
 class CircleExporter(CircleWriter):
@@ -56,7 +58,7 @@ class CircleExporter(CircleWriter):
             return [self._match_declaration(y, declared) for y, declared in pairs]
         except Unknown:
             reason = (
-                f"can be written as {self.job.format} only with fixed sizes and constant settings"
+                f"can be written {self.job.destination} only with fixed sizes and constant settings"
             )
         except RuleError as error:
             reason = error.summary
@@ -116,10 +118,29 @@ class CircleExporter(CircleWriter):
         except NoKernel as lack:
             if not quantized:
                 return retype.export_in_another_type(self, node, lack.dtype)
+        except Rejected:
+            if quantized:
+                return retype.export_as_float(self, node)
+            if (results := self._decompose_instead(node)) is None:
+                raise
+            return results
         if any(x.quant and x.dtype == UINT8 for x in tensors):
             with suppress(NoKernel):
                 return retype.export_as_int8(self, node, self.export_node)
         return retype.export_as_float(self, node)
+
+    def _decompose_instead(self, node: Node) -> list[Tensor] | None:
+        """Export the decomposition of a node whose rule the target rejects, if that helps."""
+        attempt = node.op, *(x.dtype for x in node.operands[:1])
+        if OPERATORS[node.op].decompose is None or attempt in self.job.attempts:
+            return None
+        self.job.attempts.add(attempt)
+        try:
+            return decompose_dynamic(self, node)
+        except (NoKernel, NotSupported, Unknown):
+            return None
+        finally:
+            self.job.attempts.remove(attempt)
 
     def export_node(self, node: Node) -> list[Tensor]:
         """Apply the node's rule, or else its decomposition."""
@@ -161,6 +182,9 @@ class CircleExporter(CircleWriter):
         states: Sequence[Tensor],
         sequences: Sequence[Tensor],
     ) -> list[Tensor]:
+        """Unroll more steps for a target whose loops cannot gather their results."""
+        if self.job.target and not self.job.target.grows_in_loops:
+            return loops.scan(self, step, states, sequences, MAX_STEPS)
         return loops.scan(self, step, states, sequences)
 
 

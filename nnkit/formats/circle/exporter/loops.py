@@ -69,7 +69,11 @@ def write_while(
 
 
 def scan(
-    w: CircleWriter, step: Step, states: Sequence[Tensor], sequences: Sequence[Tensor]
+    w: CircleWriter,
+    step: Step,
+    states: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    max_unrolled: int = MAX_UNROLLED,
 ) -> list[Tensor]:
     """Export `Tracer.scan` as a WHILE, or unrolled if it has few steps."""
     steps = sequences[0].dims[0]
@@ -77,7 +81,7 @@ def scan(
     def advance(inner: CircleWriter, index: Tensor, *values: Tensor) -> Sequence[Tensor]:
         return step(inner, *values, *(inner.op("Gather", x, index, negative=0) for x in sequences))
 
-    if isinstance(steps, int) and 0 < steps <= MAX_UNROLLED:
+    if isinstance(steps, int) and 0 < steps <= max_unrolled:
         rows = []
         for index in range(steps):
             items = [reshaped(w, w.slice(x, 0, index, index + 1), x.dims[1:]) for x in sequences]

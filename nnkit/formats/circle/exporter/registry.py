@@ -1,16 +1,43 @@
 """The table of rules that choose builtin operators, and the state of one export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from nnkit.formats.rule_table import RuleTable
 from nnkit.graph.dtypes import DType
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import NotSupported
+from nnkit.targets.target import Finding, Target
 
 # rule(writer, output, *operands, **attrs). It returns None to leave the node to its decomposition.
 RULES: RuleTable[Tensor | Sequence[Tensor] | None] = RuleTable()
 rule = RULES.register
+
+# fallback(writer, builtin node). It writes the node's results in another way, or returns None.
+Fallback = Callable[[Any, Node], Tensor | Sequence[Tensor] | None]
+F = TypeVar("F", bound=Fallback)
+FALLBACKS: dict[str, list[Fallback]] = {}
+
+
+def fallback(kinds: str) -> Callable[[F], F]:
+    """Register a fallback for these builtin operators. They are tried in this order."""
+
+    def register(function: F) -> F:
+        for kind in kinds.split():
+            FALLBACKS.setdefault(kind, []).append(function)
+        return function
+
+    return register
+
+
+class Rejected(NotSupported):
+    """The target cannot run a builtin operator, and no fallback helps."""
+
+    def __init__(self, target: Target, node: Node, finding: Finding) -> None:
+        outcome = f"{target.title} {finding.outcome.value}"
+        super().__init__(f"needs {node.op}, which {finding.summary}: {outcome}")
 
 
 class NoKernel(Exception):
@@ -25,10 +52,24 @@ class CircleExport:
     """What the writers of all of a model's graphs share."""
 
     tflite: bool
+    target: Target | None = None
     refused: dict[Node, str] = field(default_factory=dict)
     narrowed: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # for notes
     compact: dict[Tensor, DType] = field(default_factory=dict)  # float32 constant: how it is stored
+    widened: dict[str, None] = field(default_factory=dict)  # types of weights, for a note
+    attempts: set[tuple[object, ...]] = field(default_factory=set)  # fallbacks under way
+    # What a rejected CAST gives, and the refusal that is due if anything reads that in the end.
+    unwritable: dict[Tensor, tuple[Node, str]] = field(default_factory=dict)
 
     @property
     def format(self) -> str:
         return "TFLite" if self.tflite else "Circle"
+
+    @property
+    def destination(self) -> str:
+        return f"for {self.target.title}" if self.target else f"as {self.format}"
+
+    @property
+    def runtime(self) -> str:
+        """What notes call the runtime: the target, or else the format."""
+        return self.target.title if self.target else self.format

@@ -44,14 +44,18 @@ def export_in_another_type(w: CircleWriter, node: Node, lacking: DType) -> list[
     return [w.cast(y, like.type) for y, like in zip(results, node.outputs, strict=True)]
 
 
-def _as_int8(x: Tensor) -> Tensor:
-    """A uint8 tensor's real values, as int8."""
-    if x.quant is None or x.dtype != UINT8:
-        return x
-    quant = QuantParams.of(x).signed().quant
+def with_other_sign(x: Tensor) -> Tensor:
+    """A quantised uint8 tensor's real values as int8, or an int8 one's as uint8."""
+    dtype, shift = (INT8, -128) if x.dtype == UINT8 else (UINT8, 128)
+    quant = QuantParams.of(x).quant
+    quant = replace(quant, zero_point=tuple(zero + shift for zero in quant.zero_point))
     if x.constant is None:
-        return Tensor("", INT8, x.shape, quant)
-    return replace(Tensor.of((x.data ^ 128).view(INT8)), quant=quant)
+        return Tensor("", dtype, x.shape, quant)
+    return replace(Tensor.of((x.data.view(UINT8) ^ 128).view(dtype)), quant=quant)
+
+
+def _as_int8(x: Tensor) -> Tensor:
+    return with_other_sign(x) if x.quant and x.dtype == UINT8 else x
 
 
 def export_as_int8(

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnkit.formats.circle.exporter.cleanup import needed_for, prune_and_fuse
-from nnkit.formats.circle.exporter.litert_support import (
-    SCHEMA_TYPES,
-    data_of,
-    has_kernel,
-    is_shifted_int16,
-)
-from nnkit.formats.circle.exporter.registry import CircleExport, NoKernel
+from nnkit.formats.circle.exporter.litert_support import SCHEMA_TYPES
+from nnkit.formats.circle.exporter.registry import FALLBACKS, CircleExport, NoKernel, Rejected
 from nnkit.formats.circle.schema import type_code
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
@@ -26,6 +22,10 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.composite import computed
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import NotSupported
+from nnkit.targets.builtins import data_of
+from nnkit.targets.litert_kernels import has_kernel, is_shifted_int16
+from nnkit.targets.names import find_target
+from nnkit.targets.target import EVERY_OPERATOR, Target
 
 INT32_MAX = 2**31 - 1
 
@@ -38,6 +38,14 @@ def with_fresh_dimensions(x: Tensor) -> Tensor:
     return replace(x, shape=shape, constant=None, variable=False)
 
 
+def _loses_nothing(x: Tensor, y: Tensor) -> bool:
+    """Whether a conversion only widens integers, or only changes a quantised tensor's sign."""
+    if not (x.quant and y.quant):
+        return not (x.quant or y.quant) and y.type.kind == "i" and np.can_cast(x.type, y.type)
+    are_bytes = x.type.itemsize == y.type.itemsize == 1
+    return are_bytes and QuantParams.of(x).signed() == QuantParams.of(y).signed()
+
+
 class CircleWriter(Tracer):
     """The base of `CircleExporter`, which turns the core nodes emitted here into builtin ones."""
 
@@ -48,6 +56,7 @@ class CircleWriter(Tracer):
         self.live: set[Tensor] = set(outer.live if outer else ())  # those that exist at run time
         self.seen: dict[Dim, tuple[Tensor, int]] = dict(outer.seen if outer else {})
         self.signed: dict[Tensor, Tensor] = {}  # a uint8 tensor: its int8 form
+        self.exact_forms: dict[Tensor, Tensor] = {}  # a conversion that lost nothing: its operand
         self._made: dict[object, Tensor] = {}
 
     def enter(self, x: Tensor) -> Tensor:
@@ -61,12 +70,18 @@ class CircleWriter(Tracer):
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
         """Build the graph. Runtimes want each output to be its own tensor, made by an operator."""
         free, ends = {y for node in self.nodes for y in node.outputs}, []
-        if not self.job.tflite:  # onert may reuse the memory of an output that is also read
+        if self._is_for_onert():  # onert may reuse the memory of an output that is also read
             free -= {x for node in needed_for(outputs, self.nodes) for x in node.operands}
         for y in outputs:
             ends.append(y if y in free else self.copy(y, y))
             free.discard(y)
-        return prune_and_fuse(Graph([*inputs], ends, self.nodes))
+        graph = prune_and_fuse(Graph([*inputs], ends, self.nodes))
+        for y in graph.producers().keys() & self.job.unwritable.keys():
+            self.job.refused.setdefault(*self.job.unwritable[y])
+        return graph
+
+    def _is_for_onert(self) -> bool:
+        return self.job.target.name == "onert" if self.job.target else not self.job.tflite
 
     # Builtin nodes
 
@@ -85,8 +100,59 @@ class CircleWriter(Tracer):
         node = Node(op, [x and self._materialize(x) for x in inputs], outputs, options)
         if not has_kernel(node):
             raise NoKernel(data_of(node).type)
+        if self.job.target and (found := self._write_for(self.job.target, node)) is not None:
+            return found
         self.nodes.append(node)
         return [self.enter(y) for y in outputs]
+
+    def _write_for(self, target: Target, node: Node) -> list[Tensor] | None:
+        """Write what the target needs in the node's place. None if it runs the node as it is."""
+        if not target.resizes and not all(y.is_static for y in node.outputs):
+            raise Unknown
+        if node.op in ("CAST", "QUANTIZE") and (found := self._skip_conversion(node)):
+            return [found]
+        finding = next(target.check_node(node), None)
+        if finding is None and self.job.unwritable.keys().isdisjoint(node.operands):
+            return None
+        if (results := self._fall_back(node)) is not None or finding is None:
+            return results
+        rejection = Rejected(target, node, finding)
+        if node.op != "CAST" or self.origin is None:
+            raise rejection
+        self.job.unwritable[node.outputs[0]] = self.origin.source, rejection.summary
+        return None  # its readers may yet take its operand instead
+
+    def _fall_back(self, node: Node) -> list[Tensor] | None:
+        """Try the operator's own fallbacks and then the general ones, but none within itself."""
+        form = [
+            (x.dtype, bool(x.quant), x.constant is None)
+            for x in (*node.operands[:3], *node.outputs[:1])
+        ]
+        for fallback in (*FALLBACKS.get(node.op, ()), *FALLBACKS[EVERY_OPERATOR]):
+            if (attempt := (fallback, node.op, *form)) in self.job.attempts:
+                continue
+            self.job.attempts.add(attempt)
+            try:
+                with suppress(NoKernel, NotSupported, Unknown):
+                    if (found := fallback(self, node)) is not None:
+                        return [found] if isinstance(found, Tensor) else [*found]
+            finally:
+                self.job.attempts.remove(attempt)
+        return None
+
+    def _skip_conversion(self, node: Node) -> Tensor | None:
+        """Convert from the operand of an earlier conversion that lost nothing, if there is one."""
+        x, y = node.operands[0], node.outputs[0]
+        if (first := self.exact_forms.get(x)) is not None:
+            return self.cast(first, y.type) if node.op == "CAST" else self.requantize(first, y)
+        if _loses_nothing(x, y):
+            self.exact_forms[y] = x
+        return None
+
+    def lacks(self, op: str, x: Tensor) -> bool:
+        """Whether to do without a builtin operator for floats. Circle files are meant for onert."""
+        target = self.job.target or (None if self.job.tflite else find_target("onert"))
+        return x.dtype == FLOAT32 and target is not None and op not in target.kernels
 
     def _has_type(self, x: Tensor) -> bool:
         """Whether the format has the tensor's type. The rare ones are only for quantised blocks."""
@@ -96,10 +162,6 @@ class CircleWriter(Tracer):
 
     def write(self, op: str, inputs: Sequence[Tensor | None], y: Tensor, **options: Any) -> Tensor:
         return self.write_all(op, inputs, [y], **options)[0]
-
-    def needs_onert_form(self, x: Tensor) -> bool:
-        """Whether to do without a builtin operator that onert lacks: for floats, in Circle."""
-        return not self.job.tflite and x.dtype == FLOAT32
 
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
         """Copy the elements into a new tensor, with a RESHAPE."""

@@ -153,7 +153,7 @@ def _conv_transpose(
         return None
     (_, filters, *kernel), strides = weights.sizes, attrs["strides"] or (1, 1)
     operands = [w.transpose(weights, [1, 2, 3, 0]), x, bias_for(w, x, weights, bias, filters)]
-    if w.needs_onert_form(x):  # onert takes no bias
+    if w.lacks("TRANSPOSE_CONV", x):  # those backends of onert that have it take no bias
         if bias is not None:
             return w.op("Add", w.op("ConvTranspose", x, weights, None, shape, **attrs), bias)
         operands.pop()

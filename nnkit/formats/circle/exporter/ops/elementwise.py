@@ -98,7 +98,7 @@ def _sign(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
 
 @rule("PRelu")
 def _prelu(w: CircleExporter, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> Tensor:
-    if w.needs_onert_form(x):
+    if w.lacks("PRELU", x):
         return w.op("Add", w.op("Relu", x), w.op("Mul", w.op("Min", x, w.like(0, x)), slope))
     if x.quant or (is_float(x.type) and y.rank <= 4):
         return _as_builtin(w, y, x, slope)
@@ -107,7 +107,7 @@ def _prelu(w: CircleExporter, y: Tensor, x: Tensor, slope: Tensor, **_: Any) -> 
 
 @rule("HardSwish")
 def _hard_swish(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
-    if w.needs_onert_form(x):
+    if w.lacks("HARD_SWISH", x):
         return w.op("Mul", x, affine(w, clamp(w, affine(w, x, 1, 3), 0, 6), 1 / 6, 0))
     return _as_builtin(w, y, x)
 
@@ -115,9 +115,7 @@ def _hard_swish(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
 @rule("Ceil")
 def _ceil(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor:
     return (
-        w.op("Neg", w.op("Floor", w.op("Neg", x)))
-        if w.needs_onert_form(x)
-        else _as_builtin(w, y, x)
+        w.op("Neg", w.op("Floor", w.op("Neg", x))) if w.lacks("CEIL", x) else _as_builtin(w, y, x)
     )
 
 
@@ -158,7 +156,7 @@ def _clip(w: CircleExporter, y: Tensor, x: Tensor, *bounds: Tensor | None) -> Te
     if (
         (low, high) in _CLAMPS
         and (x.quant or is_float(x.type))
-        and not (low and w.needs_onert_form(x))
+        and not (low and w.lacks("RELU_N1_TO_1", x))
     ):
         with suppress(NoKernel):
             return w.write(_CLAMPS[low, high], [x], y)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
-from nnkit.formats.circle.exporter.litert_support import bias_type
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization
@@ -16,6 +15,7 @@ from nnkit.ops.core.checks import broadcast
 from nnkit.ops.core.composite import reshaped, vector
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS, LARGEST_FACTOR
 from nnkit.support.errors import NotSupported
+from nnkit.targets.litert_kernels import bias_type
 
 MAX_MATMUL_AXES = 5  # of BATCH_MATMUL
 

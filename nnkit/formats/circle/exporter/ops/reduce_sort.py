@@ -34,7 +34,7 @@ def _reduce(
     name = _REDUCERS[w.node.op]
     if name == "MEAN" and not (x.quant or is_float(x.type)):
         return None
-    if name == "REDUCE_MIN" and w.needs_onert_form(x):
+    if name == "REDUCE_MIN" and w.lacks(name, x):
         attrs = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
         return w.op("Neg", w.op("ReduceMax", w.op("Neg", x), axes, **attrs))
     if x.dtype == BOOL:

@@ -121,7 +121,9 @@ def _resize(
     if (
         x.is_static
         and y.is_static
-        and (plain_integers or (w.needs_onert_form(x) and attrs["mode"] == "nearest"))
+        and (
+            plain_integers or (w.lacks("RESIZE_NEAREST_NEIGHBOR", x) and attrs["mode"] == "nearest")
+        )
     ):
         return None
     axes = list(axes_of(attrs["axes"] or range(x.rank), x.rank))

@@ -120,7 +120,7 @@ def _pad(
                 amounts = Tensor.of([(0, 0), widths[axis], (0, 0)])
                 x = _along_axis(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
             return x
-        by_gather = short or (w.needs_onert_form(x) and x.is_static)
+        by_gather = short or (w.lacks("MIRROR_PAD", x) and x.is_static)
         if x.rank > MAX_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
             return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
         paddings = Tensor.of(widths, INT32)
