@@ -15,6 +15,7 @@ from nnkit.conversion.output import OutputFile, files_of
 from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
 from nnkit.conversion.quantize.calibrate import Progress
 from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
+from nnkit.conversion.target_checks import note_usual_target, require_target, runs_as_it_is
 from nnkit.conversion.verify import Orders, Verification
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.coerce import note_unused
@@ -28,14 +29,12 @@ from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
-from nnkit.support.errors import Fault, InvalidModel, Unsupported, UsageError
+from nnkit.support.errors import InvalidModel, Unsupported, UsageError
 from nnkit.support.files import partial_path
 from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
 from nnkit.support.log import note_no_effect
 from nnkit.targets.names import find_target
-from nnkit.targets.target import Target
 from nnkit.validation.shape_args import Sizes, variant_for_shapes
-from nnkit.validation.target_support import target_faults
 from nnkit.validation.validate import Checked, Report, check
 
 Names = str | Sequence[str]
@@ -204,13 +203,6 @@ def _require_valid(model: Model, lenient: bool) -> Checked:
     return checked
 
 
-def _target_faults(model: Model, target: Target | None, lenient: bool) -> list[Fault]:
-    """What the target cannot run in a model. Without a target, that is nothing."""
-    if target is None:
-        return []
-    return target_faults(target, check(model, lenient=lenient), lenient)
-
-
 def _total_bytes(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
@@ -232,15 +224,15 @@ class _Job:
         # No tolerance tells a fault from what quantising loses, so the floats are verified first.
         with partial_path(Path(tempfile.gettempdir())) as path:
             floats = replace(changes, dtype=None, samples=(), target=None)
-            verification = self.write(OutputFile(path, output.family), floats).verification
+            verification = self.write(OutputFile(path, output.family), floats, False).verification
         return replace(self.write(output, changes), verification=verification)
 
-    def write(self, output: OutputFile, changes: Changes) -> Conversion:
+    def write(self, output: OutputFile, changes: Changes, is_final: bool = True) -> Conversion:
         source, verification, loss = self.checked.model, None, None
         with output.staged(self.sources) as write:
             copy = copy_model(source, output, changes) if self.is_whole else None
-            if copy and source.format == output.family:
-                copy = None if _target_faults(source, changes.target, changes.lenient) else copy
+            if copy and not runs_as_it_is(self.checked, changes.target, changes.lenient):
+                copy = None
             files, layouts = (copy, {}) if copy else self._rebuild(output, changes)
             if not files.beside:
                 reason = "the model has no weights large enough for a file of their own"
@@ -249,14 +241,16 @@ class _Job:
             del files, copy  # from here on the weights are read from the file
             # A copy keeps the defaults that the samples override.
             written = with_overrides(load(path), [x.name for x in source.inputs])
-            if faults := _target_faults(written, changes.target, changes.lenient):
-                raise Unsupported(*faults)
+            if changes.target:
+                require_target(written, changes.target, changes.lenient)
             if self.verifier and changes.quantizes:
                 loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
             elif self.verifier:
                 narrow = changes.dtype == "float16"
                 verifier = partial(self.verifier, source, written, layouts=layouts, narrow=narrow)
                 verification = self._verify_on_samples(verifier, changes, is_copy)
+            if is_final and not changes.target:
+                note_usual_target(written, changes.lenient)
             sizes = _total_bytes(path.parent.rglob("*")), _total_bytes(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
         inputs = _name_rows(written.inputs, source.input_names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nnkit.graph.dims import shapes_differ
-from nnkit.graph.dtypes import INT32, type_name
+from nnkit.graph.dtypes import FLOAT32, INT32, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.text import quote, series
@@ -89,14 +89,8 @@ def _at(node: Node, positions: range) -> list[Tensor]:
     return [x for x in node.inputs[positions.start : positions.stop] if x]
 
 
-def _rewrite_hint(target: Target) -> str:
-    return f"convert the model for {target.name}, which rewrites what it can"
-
-
-def missing_operator(target: Target, node: Node) -> Finding:
-    hint = _rewrite_hint(target)
-    if node.domain:
-        hint = "replace it with builtin operators, or register a kernel of your own"
+def missing_operator(node: Node) -> Finding:
+    hint = "register a kernel of your own" if node.domain else "replace it with other operators"
     return Finding("is not among the runtime's operators", REFUSES, hint, node)
 
 
@@ -110,12 +104,12 @@ def require_kernels(target: Target, kernels: Kernels) -> None:
     @target.rule()
     def has_kernel(node: Node) -> Iterator[Finding]:
         if (types := kernels.get(node.kind)) is None:
-            yield missing_operator(target, node)
+            yield missing_operator(node)
         elif ANY_TYPE not in types and (label := type_label(data_of(node))) not in types:
             lacks_scale = f"q-{label}" in types
-            hint = f"it takes {series(map(type_words, sorted(types)), 'or', most=20)}"
+            hint = f"give it {series(map(type_words, sorted(types)), 'or', most=20)}"
             summary = f"has {type_words(label)} data" + (" with no scale" if lacks_scale else "")
-            yield Finding(summary, REFUSES, f"{hint}; {_rewrite_hint(target)}")
+            yield Finding(summary, REFUSES, hint)
 
 
 def limit_rank(
@@ -196,6 +190,17 @@ def one_scale_on_input(node: Node) -> Iterator[Finding]:
     x = node.operands[0]
     if x.quant and x.quant.per_channel:
         yield Finding("has a scale for each channel", WRONG, "store the values as floats")
+
+
+def compares_small_steps(node: Node) -> Iterator[Finding]:
+    """For a quantised comparison that takes each scale for a multiplier below 1."""
+    if any(x.quant and x.type.itemsize == 1 and x.quant.scale[0] >= 1 for x in node.operands):
+        yield Finding("has a scale of 1 or more", CRASHES, "compare in float32")
+
+
+def gives_float32(node: Node) -> Iterator[Finding]:
+    if node.outputs[0].type != FLOAT32:
+        yield Finding(f"gives {type_name(node.outputs[0].type)}", REFUSES, "make it float32")
 
 
 def has_bias(node: Node) -> Iterator[Finding]:

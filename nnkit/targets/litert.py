@@ -32,8 +32,8 @@ _MORE_KERNELS = {
     f"{ARITHMETIC} {COMPARISONS} MAXIMUM MINIMUM SQUARED_DIFFERENCE ATAN2": "float16",
     "ABS NEG SIN COS EXP FLOOR CEIL ROUND SQUARE LOG SQRT RSQRT SOFTMAX QUANTIZE": "float16",
     "RELU RELU6 RELU_N1_TO_1 ELU HARD_SWISH GELU LOGISTIC TANH LEAKY_RELU": "float16",
-    "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL": "float16",
-    "AVERAGE_POOL_2D MAX_POOL_2D SUM MEAN REDUCE_MAX REDUCE_MIN DEPTH_TO_SPACE": "float16",
+    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED BATCH_MATMUL PRELU": "float16",
+    "AVERAGE_POOL_2D SUM MEAN REDUCE_MAX REDUCE_MIN DEPTH_TO_SPACE": "float16",
     "ABS ADD MUL NEG FLOOR_DIV FLOOR_MOD EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL": "int16",
     "NEG FLOOR_DIV FLOOR_MOD": "int8",
     "MUL CONCATENATION": "uint32",
@@ -91,15 +91,31 @@ rules.forbid_activations(TARGET, "FULLY_CONNECTED", "TANH SIGN_BIT", REFUSES)
 rules.forbid_activations(TARGET, "CONCATENATION", "RELU RELU6 RELU_N1_TO_1 TANH", WRONG)
 rules.require_one_scale(TARGET, "MAX_POOL_2D", ALL, REFUSES)
 TARGET.rule("CONV_2D DEPTHWISE_CONV_2D")(rules.has_bias)
+TARGET.rule(COMPARISONS)(rules.compares_small_steps)
 
 
+@TARGET.file_rule
 def _has_version(model: Model, types: Types) -> Iterator[Finding]:
-    if model.version != TFLITE_VERSION:
+    if model.format == "tflite" and model.version != TFLITE_VERSION:
         hint = f"export it again, with version {TFLITE_VERSION}"
         yield Finding(f"has version {model.version}", REFUSES, hint)
 
 
-TARGET.file_rule(_has_version)
+@TARGET.file_rule
+def _keeps_unpacked_weights_inside(model: Model, types: Types) -> Iterator[Finding]:
+    """XNNPACK unpacks weights once, and then has no place for them as an output."""
+    for node in model.graph.nodes:
+        if node.op in ("DENSIFY", "DEQUANTIZE") and node.outputs[0] in model.outputs:
+            x = node.operands[0]
+            if x.constant is not None and x.type.name in ("float32", "float16", "int8"):
+                summary = "unpacks a constant that is an output of the model"
+                yield Finding(summary, REFUSES, "store the constant unpacked", node)
+
+
+@TARGET.rule("DEQUANTIZE")
+def _dequantizes_channels(node: Node) -> Iterator[Finding]:
+    if (quant := node.operands[0].quant) and quant.per_channel:
+        yield from rules.gives_float32(node)
 
 
 @TARGET.rule(LAYERS)

@@ -32,7 +32,7 @@ _LOADED_TYPES = (*_INTERFACE_TYPES, "float16", "int16", "uint32")
 KERNELS = {
     "ABS SIN COS EXP FLOOR ROUND SQUARE LOG SQRT RSQRT RELU RELU6 ELU GELU LEAKY_RELU": "float32",
     "DIV POW SQUARED_DIFFERENCE SELECT SELECT_V2 BATCH_MATMUL TILE REVERSE_V2 ONE_HOT": "float32",
-    "RMS_NORM ROPE UNIDIRECTIONAL_SEQUENCE_LSTM custom.TFLite_Detection_PostProcess": "float32",
+    "RMS_NORM ROPE custom.TFLite_Detection_PostProcess": "float32",
     "ZEROS_LIKE ADD_N FLOOR_DIV REDUCE_MAX REDUCE_PROD PACK UNPACK BROADCAST_TO": "float32 int32",
     "RANGE": "float32 int32",
     "NEG STRIDED_SLICE FILL": "float32 int32 int64",
@@ -47,11 +47,12 @@ KERNELS = {
     "CAST": f"{_CAST_TYPES} q-uint8",
     "MAXIMUM MAX_POOL_2D SLICE SPACE_TO_DEPTH SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": _BYTES,
     "MINIMUM ARG_MAX ARG_MIN TRANSPOSE GATHER": f"{_BYTES} int32",
+    "ARG_MAX ARG_MIN": "int8 q-int8",
     "SPLIT": f"{_BYTES} int32 int64",
     "AVERAGE_POOL_2D PAD PADV2": _BOTH_BYTES,
     "RESIZE_BILINEAR": "float32 int8 q-int8 q-uint8",
     "CONCATENATION DEPTH_TO_SPACE": f"{_BOTH_BYTES} int32 int64",
-    "RESHAPE SQUEEZE EXPAND_DIMS SHAPE RANK IF WHILE SPLIT_V": ANY_TYPE,
+    "RESHAPE SQUEEZE EXPAND_DIMS SHAPE RANK IF WHILE SPLIT_V UNIDIRECTIONAL_SEQUENCE_LSTM": ANY_TYPE,
 }
 
 rules.require_kernels(TARGET, rules.kernel_table(KERNELS))
@@ -86,6 +87,40 @@ def _broadcasts_few_axes(node: Node) -> Iterator[Finding]:
     rank = node.outputs[0].rank
     if rules.broadcasts(node) and (rank > 4 or node.op == "ADD_N"):
         yield Finding(f"broadcasts at rank {rank}", WRONG, "give the inputs one shape")
+
+
+@TARGET.rule()
+def _has_no_empty_constant(node: Node) -> Iterator[Finding]:
+    if any(x.constant is not None and not x.size for x in node.operands):
+        hint = "use SQUEEZE to make a scalar" if node.op == "RESHAPE" else "do without it"
+        yield Finding("has an empty constant", CRASHES, hint)
+
+
+@TARGET.rule("ARG_MAX ARG_MIN")
+def _orders_unsigned(node: Node) -> Iterator[Finding]:
+    if node.operands[0].type == INT8:  # it reads them as uint8
+        yield Finding("has int8 data", WRONG, "use uint8 or float32")
+
+
+@TARGET.rule("RANGE")
+def _has_fixed_length(node: Node) -> Iterator[Finding]:
+    if not node.outputs[0].is_static:
+        yield Finding("has a length that is known only at run time", REFUSES, "fix the sizes")
+
+
+@TARGET.rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _never_recurs(node: Node) -> Iterator[Finding]:
+    yield Finding("keeps its state in variables", CRASHES, "write it with simpler operators")
+
+
+@TARGET.file_rule
+def _has_flat_loops(model: Model, types: Types) -> Iterator[Finding]:
+    """A loop cannot allocate its tensors a second time."""
+    loops = [node for graph in model.graphs for node in graph.nodes if node.op == "WHILE"]
+    for number in {loop.attrs.get("body_subgraph_index") for loop in loops}:
+        for node in loops:
+            if number in range(len(model.graphs)) and node in model.graphs[number].nodes:
+                yield Finding("is inside another loop", REFUSES, "unroll one of them", node)
 
 
 @TARGET.rule("SELECT")
@@ -169,12 +204,10 @@ def _places_samples(node: Node) -> Iterator[Finding]:
 
 @TARGET.rule(ALL_REDUCTIONS)
 def _reduces_usual_axes(node: Node) -> Iterator[Finding]:
-    (x, axes), y = node.operands, node.outputs[0]
+    x, y = node.operands[0], node.outputs[0]
     if node.op == "SUM" and x.type == UINT8 and x.quant == y.quant:
         yield Finding("keeps the scale of quantised data", REFUSES, "sum in float32")
-    if not axes.size:
-        yield Finding("reduces no axis", CRASHES, "remove it")
-    elif x.rank == 4 and y.rank == 2 and y.dims != (x.dims[0], x.dims[3]):
+    if x.rank == 4 and y.rank == 2 and y.dims != (x.dims[0], x.dims[3]):
         summary = "makes a matrix of an image, other than by its height and width"
         yield Finding(summary, REFUSES, "keep the axes, and then reshape")
     elif (
@@ -192,10 +225,8 @@ def _without_one_side(image: tuple[object, ...], result: tuple[object, ...]) -> 
 
 @TARGET.rule("RESHAPE")
 def _has_shape_operand(node: Node) -> Iterator[Finding]:
-    if (shape := node.input(1)) is None:
+    if node.input(1) is None:
         yield Finding("has its shape in an option alone", REFUSES, "give it as an operand")
-    elif not shape.size:
-        yield Finding("gives a scalar", CRASHES, "use SQUEEZE")
 
 
 @TARGET.rule("CONCATENATION")

@@ -65,6 +65,11 @@ KERNELS = {
     "custom.TFLite_Detection_PostProcess custom.CIRCULAR_BUFFER custom.TFLM_DECODE": ANY_TYPE,
     " ".join(f"custom.Signal{name}" for name in _SIGNALS.split()): ANY_TYPE,
 }
+_LSTM_EXTRAS = {  # by the positions of their operands
+    "peepholes": range(9, 12),
+    "a projection": range(16, 18),
+    "layer normalisation": range(20, 24),
+}
 _QUANTIZES_TO = {
     "float32": "int8 int16",
     "q-int8": "int8 uint8 int16 int32",
@@ -92,6 +97,8 @@ rules.require_one_scale(TARGET, "MAX_POOL_2D AVERAGE_POOL_2D", ALL, REFUSES)
 rules.require_one_scale(TARGET, "RELU6", ALL, WRONG)
 rules.require_fixed_output(TARGET, "LOGISTIC", REFUSES)
 rules.require_fixed_output(TARGET, "TANH", WRONG)
+TARGET.rule(COMPARISONS)(rules.compares_small_steps)
+TARGET.rule("DEQUANTIZE")(rules.gives_float32)
 TARGET.rule("DEQUANTIZE")(rules.one_scale_on_input)
 TARGET.rule("DEPTHWISE_CONV_2D")(rules.states_multiplier)
 TARGET.rule("STRIDED_SLICE")(rules.plain_strided_slice)
@@ -104,6 +111,26 @@ def _has_fixed_sizes(node: Node) -> Iterator[Finding]:
     if any(y.shape is not None and not y.is_static for y in node.outputs):
         hint = "fix the sizes, and make the operands that decide them constants"
         yield Finding("has a result with no fixed size", WRONG, hint)
+    elif any(0 in (y.shape or ()) for y in node.outputs):
+        yield Finding("has an empty result", REFUSES, "remove it")
+
+
+@TARGET.rule("SVDF")
+def _has_bias(node: Node) -> Iterator[Finding]:
+    if node.input(3) is None:
+        yield Finding("has no bias", CRASHES, "give it a bias of zeros")
+
+
+@TARGET.rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _is_plain_lstm(node: Node) -> Iterator[Finding]:
+    hint = "write the layer with simpler operators"
+    if node.input(1) is None:
+        yield Finding("has coupled input and forget gates", REFUSES, hint)
+    for name, positions in _LSTM_EXTRAS.items():
+        if any(node.input(position) for position in positions):
+            yield Finding(f"has {name}", REFUSES, hint)
+    if len(node.inputs) != 24:
+        yield Finding(f"lists {len(node.inputs)} operands", REFUSES, "list all 24")
 
 
 @TARGET.rule("CAST")

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from nnkit.formats.circle.read import StoredModel
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
-from nnkit.support.hints import advise, advise_value, join_hints
+from nnkit.support.hints import advise_value, join_hints
 from nnkit.support.text import listing, series
 from nnkit.targets.builtins import missing_operator
 from nnkit.targets.target import Finding, Outcome, Target, Types, with_types
@@ -33,11 +34,15 @@ def target_faults(target: Target, checked: Checked, lenient: bool = False) -> li
     return faults
 
 
+def with_conversion_hint(fault: Fault, target: Target) -> Fault:
+    """Add the cure that most faults have."""
+    cure = advise_value("target", target.name, "converting with {} rewrites what it can")
+    return replace(fault, hint=join_hints(fault.hint, cure))
+
+
 def _misplanned(checked: Checked, stored: Mapping[Tensor, Shape]) -> Iterator[Finding]:
     """What is wrong with the stored shapes, for a runtime that goes by those alone."""
-    hint = join_hints(
-        "fix the sizes", advise("shapes", "convert the model with {}"), separator=": "
-    )
+    hint = "convert the model with fixed sizes"
     if not Report(checked.faults).ok:
         yield Finding("does not work at the sizes stored for its inputs", Outcome.WRONG, hint)
         return
@@ -55,8 +60,7 @@ def check_target(
     """List what the target cannot run. `nodes` are the file's operators that have no error."""
     if model.format not in target.formats:
         message = f"{target.title} loads {series(target.formats, 'or')} files, not {model.format}"
-        hint = advise_value("target", target.name, "convert the model with {}")
-        yield Fault(_CODES[Outcome.REFUSES], message, hint)
+        yield Fault(_CODES[Outcome.REFUSES], message)
         return
     for finding in target.check_file(model, types):
         yield _as_fault(target, finding, types)
@@ -67,7 +71,7 @@ def check_target(
         checked = set(nodes)
         for node in (node for graph in model.graphs for node in graph.nodes):
             if node not in checked and node.kind not in target.kernels:
-                yield _as_fault(target, missing_operator(target, node), types)
+                yield _as_fault(target, missing_operator(node), types)
 
 
 def _as_fault(target: Target, finding: Finding, types: Types) -> Fault:

@@ -185,8 +185,11 @@ def validate(
                 for f in by_kind(code, nodes)
             ]
         if runtime is not None:
-            from nnkit.validation.target_support import target_faults
+            from nnkit.validation.target_support import target_faults, with_conversion_hint
 
-            for each in entries:
-                faults += target_faults(runtime, each, lenient)
+            # The target's own rules say what matters here of where runtimes disagree.
+            is_known = model.format in runtime.formats and runtime.kernels
+            faults = [f for f in faults if not (is_known and f.code == "runtimes-disagree")]
+            found_there = (f for each in entries for f in target_faults(runtime, each, lenient))
+            faults += [with_conversion_hint(fault, runtime) for fault in found_there]
     return Report(sorted(dict.fromkeys(faults), key=lambda fault: fault.severity))

@@ -43,19 +43,17 @@ def encode_circle(
     last = [graph.state[x] for x in changing_variables(graph)]
     with_state = replace(graph, outputs=[*graph.outputs, *last])
     results = w.inline(with_state, [values[x] for x in graph.inputs])
-    if job.refused:
-        raise Unsupported(*by_kind("unsupported", job.refused))
     try:
         for number, value in enumerate(results[len(graph.outputs) :]):
             assign(w, number, value)
         main = w.finish([*given.values()], results[: len(graph.outputs)])
-    except NotSupported as error:
-        raise Unsupported.of("unsupported", f"an output {error.summary}") from None
-    except Unknown:
-        message = f"the outputs can be written {job.destination} only with fixed sizes"
-        raise Unsupported.of("unsupported", message) from None
-    if job.refused:
-        raise Unsupported(*by_kind("unsupported", job.refused))
+    except (NotSupported, Unknown) as error:
+        _raise_refusals(job)
+        summary = getattr(
+            error, "summary", f"can be written {job.destination} only with fixed sizes"
+        )
+        raise Unsupported.of("unsupported", f"an output {summary}") from None
+    _raise_refusals(job)
     for old, new in zip(graph.outputs, main.outputs, strict=True):
         new.name = old.name
     for (old_type, new_type), kinds in job.narrowed.items():
@@ -69,6 +67,11 @@ def encode_circle(
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
     key = signature.key if signature else "serving_default"
     return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
+
+
+def _raise_refusals(job: CircleExport) -> None:
+    if faults := by_kind("unsupported", job.refused):
+        raise Unsupported(*(replace(f, hint=job.hints.get(f.operator, "")) for f in faults))
 
 
 def _check_interface(graph: Graph, job: CircleExport) -> None:

@@ -60,11 +60,13 @@ class CircleExporter(CircleWriter):
             reason = (
                 f"can be written {self.job.destination} only with fixed sizes and constant settings"
             )
+        except Rejected as error:
+            self.job.refuse(node.source, reason := error.summary, error.hint)
         except RuleError as error:
             reason = error.summary
         except OverflowError:
             reason = f"has a size past {INT32_MAX:,}, the most that {self.job.format} holds"
-        self.job.refused.setdefault(node.source, reason)
+        self.job.refuse(node.source, reason)
         return [self.enter(y) for y in node.outputs]
 
     def _match_declaration(self, y: Tensor, declared: Tensor) -> Tensor:

@@ -38,6 +38,8 @@ class Rejected(NotSupported):
     def __init__(self, target: Target, node: Node, finding: Finding) -> None:
         outcome = f"{target.title} {finding.outcome.value}"
         super().__init__(f"needs {node.op}, which {finding.summary}: {outcome}")
+        is_fixed = all(x.is_static for x in (*node.operands, *node.outputs))
+        self.hint = finding.hint if is_fixed else ""  # else fixing the sizes may be the cure
 
 
 class NoKernel(Exception):
@@ -54,12 +56,18 @@ class CircleExport:
     tflite: bool
     target: Target | None = None
     refused: dict[Node, str] = field(default_factory=dict)
+    hints: dict[str | None, str] = field(default_factory=dict)  # by a refused node's label
     narrowed: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # for notes
     compact: dict[Tensor, DType] = field(default_factory=dict)  # float32 constant: how it is stored
     widened: dict[str, None] = field(default_factory=dict)  # types of weights, for a note
     attempts: set[tuple[object, ...]] = field(default_factory=set)  # fallbacks under way
     # What a rejected CAST gives, and the refusal that is due if anything reads that in the end.
-    unwritable: dict[Tensor, tuple[Node, str]] = field(default_factory=dict)
+    unwritable: dict[Tensor, tuple[Node, Rejected]] = field(default_factory=dict)
+
+    def refuse(self, node: Node, reason: str, hint: str = "") -> None:
+        """Note that a node of the source cannot be written. The first reason counts."""
+        self.refused.setdefault(node, reason)
+        self.hints.setdefault(node.label, hint)
 
     @property
     def format(self) -> str:

@@ -76,8 +76,9 @@ class CircleWriter(Tracer):
             ends.append(y if y in free else self.copy(y, y))
             free.discard(y)
         graph = prune_and_fuse(Graph([*inputs], ends, self.nodes))
-        for y in graph.producers().keys() & self.job.unwritable.keys():
-            self.job.refused.setdefault(*self.job.unwritable[y])
+        for y in filter(self.job.unwritable.__contains__, graph.producers()):
+            source, rejection = self.job.unwritable[y]
+            self.job.refuse(source, rejection.summary, rejection.hint)
         return graph
 
     def _is_for_onert(self) -> bool:
@@ -119,7 +120,7 @@ class CircleWriter(Tracer):
         rejection = Rejected(target, node, finding)
         if node.op != "CAST" or self.origin is None:
             raise rejection
-        self.job.unwritable[node.outputs[0]] = self.origin.source, rejection.summary
+        self.job.unwritable[node.outputs[0]] = self.origin.source, rejection
         return None  # its readers may yet take its operand instead
 
     def _fall_back(self, node: Node) -> list[Tensor] | None:

@@ -13,7 +13,7 @@ from nnkit.formats.circle.exporter.writer import CircleWriter
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT32, integer_range
 from nnkit.graph.model import Node
-from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import replaced
 from nnkit.ops.core.composite import reshaped
 from nnkit.targets.builtins import ALL_REDUCTIONS
@@ -35,35 +35,12 @@ def _axes(node: Node) -> list[int]:
     return sorted({axis % x.rank for axis in axes.ints()})
 
 
-def _reduced_shape(x: Tensor, axes: list[int] | tuple[int, ...], keeps: bool) -> tuple[object, ...]:
-    return tuple(1 if a in axes else n for a, n in enumerate(x.dims) if keeps or a not in axes)
-
-
 def _as_result(w: CircleWriter, found: Tensor, node: Node) -> Tensor:
     """Drop the reduced axes, which `found` still has, unless the node keeps them."""
     if node.attrs["keep_dims"]:
         return found
     axes = _axes(node)
     return reshaped(w, found, [n for axis, n in enumerate(found.dims) if axis not in axes])
-
-
-@fallback(ALL_REDUCTIONS)
-def _with_constant_axes(w: CircleWriter, node: Node) -> Tensor | None:
-    """Read run-time axes off the result's shape, if only one choice of them gives it."""
-    (x, axes), y, keeps = node.operands, node.outputs[0], node.attrs["keep_dims"]
-    if axes.constant is not None:
-        return None
-    choices = {
-        tuple(axis for axis in chosen if x.sizes[axis] != 1)
-        for chosen in itertools.combinations(range(x.rank), axes.size)
-        if _reduced_shape(x, chosen, keeps) == y.sizes
-    }
-    if len(choices) != 1:
-        raise Unknown
-    if not (chosen := choices.pop()):
-        return w.requantize(w.reshape(x, y.sizes), y)
-    kept = replace(y, shape=tuple(1 if a in chosen else n for a, n in enumerate(x.dims)))
-    return w.reshape(w.write(node.op, [x, w.vector(chosen)], kept, keep_dims=True), y.sizes)
 
 
 @fallback("REDUCE_ANY REDUCE_MIN")
