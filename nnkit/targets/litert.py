@@ -21,7 +21,7 @@ from nnkit.targets.litert_kernels import PLAIN_KERNELS
 from nnkit.targets.litert_limits import LIMITS
 from nnkit.targets.target import Finding, Types
 
-TARGET = replace(LIMITS, node_rules={}, file_rules=[], kernels={})
+TARGET = replace(LIMITS, node_rules={}, file_rules=[], kernels={}, doubts={})
 TFLITE_VERSION = 3
 
 _INTEGERS = "int8 uint8 int16 int32 int64"
@@ -32,7 +32,7 @@ _MORE_KERNELS = {
     f"{ARITHMETIC} {COMPARISONS} MAXIMUM MINIMUM SQUARED_DIFFERENCE ATAN2": "float16",
     "ABS NEG SIN COS EXP FLOOR CEIL ROUND SQUARE LOG SQRT RSQRT SOFTMAX QUANTIZE": "float16",
     "RELU RELU6 RELU_N1_TO_1 ELU HARD_SWISH GELU LOGISTIC TANH LEAKY_RELU": "float16",
-    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED BATCH_MATMUL PRELU": "float16",
+    "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED BATCH_MATMUL": "float16",
     "AVERAGE_POOL_2D SUM MEAN REDUCE_MAX REDUCE_MIN DEPTH_TO_SPACE": "float16",
     "ABS ADD MUL NEG FLOOR_DIV FLOOR_MOD EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL": "int16",
     "NEG FLOOR_DIV FLOOR_MOD": "int8",
@@ -125,10 +125,10 @@ def _takes_its_weights(node: Node) -> Iterator[Finding]:
         return
     if x.dtype == UINT8 and weights.quant.per_channel:
         yield Finding("has uint8 data, and weights scaled by channel", REFUSES, "use int8")
-    if x.dtype == FLOAT32 and node.op == "DEPTHWISE_CONV_2D" and not weights.quant.per_channel:
-        if weights.size_at(3) > 1:
-            summary = "has float data, and quantised weights with one scale"
-            yield Finding(summary, WRONG, "give the weights a scale for each channel")
+    is_hybrid = x.dtype == FLOAT32 and node.op == "DEPTHWISE_CONV_2D"
+    if is_hybrid and len(weights.quant.scale) < weights.size_at(3):
+        summary = "has float data, and quantised weights with one scale"
+        yield Finding(summary, WRONG, "give the weights a scale for each channel")
 
 
 @TARGET.rule("QUANTIZE")

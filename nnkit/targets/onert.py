@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, type_name
 from nnkit.graph.model import Model, Node
+from nnkit.graph.tensor import Tensor
 from nnkit.targets import builtins as rules
 from nnkit.targets.builtins import (
     ALL,
@@ -28,6 +29,7 @@ _BOTH_BYTES = f"{_BYTES} int8 q-int8"
 _CAST_TYPES = "float32 bool uint8 int32 uint32 int64"
 _INTERFACE_TYPES = ("float32", "bool", "int8", "uint8", "int32", "int64")
 _LOADED_TYPES = (*_INTERFACE_TYPES, "float16", "int16", "uint32")
+_TAKE_SIZES = ("RESHAPE", "BROADCAST_TO", "TILE", "PAD", "SLICE", "RESIZE_BILINEAR")  # last
 
 KERNELS = {
     "ABS SIN COS EXP FLOOR ROUND SQUARE LOG SQRT RSQRT RELU RELU6 ELU GELU LEAKY_RELU": "float32",
@@ -52,7 +54,8 @@ KERNELS = {
     "AVERAGE_POOL_2D PAD PADV2": _BOTH_BYTES,
     "RESIZE_BILINEAR": "float32 int8 q-int8 q-uint8",
     "CONCATENATION DEPTH_TO_SPACE": f"{_BOTH_BYTES} int32 int64",
-    "RESHAPE SQUEEZE EXPAND_DIMS SHAPE RANK IF WHILE SPLIT_V UNIDIRECTIONAL_SEQUENCE_LSTM": ANY_TYPE,
+    "RESHAPE SQUEEZE EXPAND_DIMS SHAPE RANK IF WHILE": ANY_TYPE,
+    "SPLIT_V UNIDIRECTIONAL_SEQUENCE_LSTM": ANY_TYPE,  # they load, and rules say what follows
 }
 
 rules.require_kernels(TARGET, rules.kernel_table(KERNELS))
@@ -143,6 +146,43 @@ def _casts_to(node: Node) -> Iterator[Finding]:
         yield Finding(f"gives {to}", REFUSES, "use float32 or int32")
     if node.operands[0].type.name == "uint32":
         yield Finding("has uint32 data", WRONG, "use int32 or int64")
+
+
+@TARGET.doubt("CAST")
+def _casts_bytes(node: Node) -> bool:
+    return UINT8 in (node.operands[0].dtype, node.outputs[0].dtype)
+
+
+@TARGET.file_rule
+def _keeps_cast_bytes_apart(model: Model, types: Types) -> Iterator[Finding]:
+    """The loader gives a CAST's uint8 tensors a type that few other kernels take."""
+    for graph in model.graphs:
+        casts = [node for node in graph.nodes if node.op == "CAST"]
+        retyped = {x for node in casts for x in (*node.operands, *node.outputs) if x.dtype == UINT8}
+        for node in graph.nodes:
+            shares = not retyped.isdisjoint((*node.operands, *node.outputs))
+            if shares and node.op not in ("CAST", "SHAPE", "RANK", "ARG_MAX", "ARG_MIN"):
+                summary = "shares a uint8 tensor with a CAST"
+                yield Finding(summary, REFUSES, "use DEQUANTIZE or QUANTIZE for the CAST", node)
+
+
+@TARGET.doubt("CONV_2D")
+def _may_be_resized(node: Node) -> bool:
+    return node.operands[0].dtype == INT8 and not node.operands[0].is_static
+
+
+@TARGET.file_rule
+def _sizes_int8_convolutions(model: Model, types: Types) -> Iterator[Finding]:
+    """An int8 CONV_2D needs its sizes before the call, so it cannot follow a computed shape."""
+    late: set[Tensor] = set()
+    for node in model.graph.nodes:
+        is_late = not late.isdisjoint(node.operands)
+        if is_late and node.op == "CONV_2D" and node.operands[0].dtype == INT8:
+            summary = "has int8 data whose sizes are computed at run time"
+            yield Finding(summary, REFUSES, "fix the sizes, or use uint8", node)
+        takes_sizes = node.op in _TAKE_SIZES and node.operands[-1].constant is None
+        if is_late or takes_sizes:
+            late.update(node.outputs)
 
 
 @TARGET.rule("QUANTIZE")

@@ -45,6 +45,7 @@ class Target:
     formats: tuple[str, ...]  # those that it loads, as `Model.format` names them; its own first
     node_rules: dict[str, list[NodeRule]] = field(default_factory=dict)  # by `Node.kind`
     file_rules: list[FileRule] = field(default_factory=list)
+    doubts: dict[str, Callable[[Node], bool]] = field(default_factory=dict)  # see `doubt`
     kernels: dict[str, set[str]] = field(default_factory=dict)  # operator: its types, if listed
     resizes: bool = True  # a tensor's size may change from one call to the next
     grows_in_loops: bool = True  # a loop may start from an empty tensor, and add to it
@@ -63,6 +64,18 @@ class Target:
         """Register a rule about a whole model."""
         self.file_rules.append(rule)
         return rule
+
+    def doubt(self, kind: str) -> Callable[[Callable[[Node], bool]], Callable[[Node], bool]]:
+        """Register a test for a form that fails in some graphs. Exporters avoid it if they can."""
+
+        def register(test: Callable[[Node], bool]) -> Callable[[Node], bool]:
+            self.doubts[kind] = test
+            return test
+
+        return register
+
+    def is_doubtful(self, node: Node) -> bool:
+        return node.kind in self.doubts and self.doubts[node.kind](node)
 
     def include(self, other: "Target") -> None:
         """Take over another target's rules."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from nnkit.graph.dtypes import FLOAT32, INT32, type_name
 from nnkit.graph.model import Model, Node
 from nnkit.targets import builtins as rules
@@ -113,6 +115,13 @@ def _has_fixed_sizes(node: Node) -> Iterator[Finding]:
         yield Finding("has a result with no fixed size", WRONG, hint)
     elif any(0 in (y.shape or ()) for y in node.outputs):
         yield Finding("has an empty result", REFUSES, "remove it")
+
+
+@TARGET.doubt("EQUAL")
+def _looks_for_infinity(node: Node) -> bool:
+    """REDUCE_MAX and REDUCE_MIN start from the last finite number, so they never give this."""
+    floats = (x.data for x in node.operands if x.constant is not None and x.dtype == FLOAT32)
+    return any(np.isinf(values).any() for values in floats)
 
 
 @TARGET.rule("SVDF")

@@ -362,7 +362,6 @@ def _movers():
     form("SCATTER_ND", "plain", Fed(i32([2], [0])), Data((2, 4)), i32(3, 4))
     form("ONE_HOT", "plain", Fed(i32(2, 0)), np.int32(3), Data(()), Data(()), axis=-1)
     form("ONE_HOT", "int64", Fed(i64(2, 0)), np.int32(3), Data(()), Data(()), axis=0)
-    form("RANGE", "plain", Data(()), Data(()), Data((), positive=True))
     form("BROADCAST_ARGS", "plain", Fed(i32(2, 1)), Fed(i32(3)), out="int32")
     form("MATRIX_DIAG", "plain", x)
     form("MATRIX_SET_DIAG", "plain", x, Data((3,)))

@@ -59,9 +59,7 @@ def encode_circle(
     for (old_type, new_type), kinds in job.narrowed.items():
         note(f"{job.runtime} has no {old_type} kernel for {series(kinds)}, so {new_type} is used")
     if job.widened:
-        note(
-            f"{job.runtime} cannot widen these {series(job.widened)} weights, so they are stored wide"
-        )
+        note(f"{job.runtime} takes no {series(job.widened)} weights, so they are stored as float32")
     note_unknown(source)
     signature = next((s for s in source.signatures if s.graph == 0), None)
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []

@@ -20,7 +20,7 @@ from nnkit.graph.dtypes import FLOAT32, UINT8, Quantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
-from nnkit.ops.core.decompose import is_foldable, is_narrow, widen
+from nnkit.ops.core.decompose import decompose_quantized, is_foldable, is_narrow, widen
 from nnkit.passes.fuse_activations import fuse_gelu
 from nnkit.passes.rewrite import fold
 from nnkit.support.errors import NotSupported, RuleError
@@ -121,8 +121,10 @@ class CircleExporter(CircleWriter):
             if not quantized:
                 return retype.export_in_another_type(self, node, lack.dtype)
         except Rejected:
-            if quantized:
+            if quantized and any(x.quant for x in (node.operands[0], *node.outputs)):
                 return retype.export_as_float(self, node)
+            if quantized:  # it quantises its input as it runs, and float weights would not
+                return decompose_quantized(self, node, [x and x.stored() for x in node.inputs])
             if (results := self._decompose_instead(node)) is None:
                 raise
             return results

@@ -101,10 +101,14 @@ class CircleWriter(Tracer):
         node = Node(op, [x and self._materialize(x) for x in inputs], outputs, options)
         if not has_kernel(node):
             raise NoKernel(data_of(node).type)
+        return self.append(node)
+
+    def append(self, node: Node) -> list[Tensor]:
+        """Add a builtin node, or what the job's target needs in its place. Raises Rejected."""
         if self.job.target and (found := self._write_for(self.job.target, node)) is not None:
             return found
         self.nodes.append(node)
-        return [self.enter(y) for y in outputs]
+        return [self.enter(y) for y in node.outputs]
 
     def _write_for(self, target: Target, node: Node) -> list[Tensor] | None:
         """Write what the target needs in the node's place. None if it runs the node as it is."""
@@ -113,7 +117,8 @@ class CircleWriter(Tracer):
         if node.op in ("CAST", "QUANTIZE") and (found := self._skip_conversion(node)):
             return [found]
         finding = next(target.check_node(node), None)
-        if finding is None and self.job.unwritable.keys().isdisjoint(node.operands):
+        reads_unwritable = not self.job.unwritable.keys().isdisjoint(node.operands)
+        if finding is None and not (reads_unwritable or target.is_doubtful(node)):
             return None
         if (results := self._fall_back(node)) is not None or finding is None:
             return results

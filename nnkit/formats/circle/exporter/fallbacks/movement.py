@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def take(w: CircleWriter, x: Tensor, axis: int, indices: Array | Tensor) -> Tens
 
 
 def _is_plain(node: Node) -> bool:
-    return not any(value for name, value in node.attrs.items() if name != "options_table")
+    return not any(node.attrs.values())
 
 
 @fallback("RESHAPE")
@@ -64,7 +65,7 @@ def _pack_by_joining(w: CircleWriter, node: Node) -> Tensor:
 def _split_by_slices(w: CircleWriter, node: Node) -> list[Tensor]:
     x, axis = node.operands[0], node.operands[2].ints()[0]
     ends = np.cumsum([0, *(y.size_at(axis) for y in node.outputs)]).tolist()
-    return [w.slice(x, axis, start, end) for start, end in zip(ends, ends[1:], strict=False)]
+    return [w.slice(x, axis, start, end) for start, end in pairwise(ends)]
 
 
 @fallback("SLICE")
@@ -80,7 +81,7 @@ def _slice_by_gathering(w: CircleWriter, node: Node) -> Tensor | None:
     (x, begin, _, strides), y = node.operands, node.outputs[0]
     if not _is_plain(node) or begin.size != x.rank:
         return None
-    sizes = w.vector(x.sizes)
+    sizes, begin, strides = w.vector(x.sizes), w.int32(begin), w.int32(strides)
     is_behind = w.cast(w.op("Less", begin, w.like(0, begin)), INT32)
     first = w.op("Add", begin, w.op("Mul", is_behind, sizes))
     first = w.op("Min", w.op("Max", first, w.like(0, first)), w.op("Sub", sizes, w.like(1, sizes)))

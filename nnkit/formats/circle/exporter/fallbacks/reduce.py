@@ -64,6 +64,8 @@ def _at_a_low_rank(w: CircleWriter, node: Node) -> Tensor | None:
     x, y, axes = node.operands[0], node.outputs[0], _axes(node)
     if x.rank < 4:
         return None
+    if x.quant and axes and axes[-1] - axes[0] >= len(axes):  # it would be rounded twice
+        return None
     for _, pairs in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
         run, dims = [axis for _, axis in pairs], x.dims
         outer, inner = dims[: run[0]], dims[run[-1] + 1 :]
@@ -87,6 +89,25 @@ def _by_halving(w: CircleWriter, node: Node) -> Tensor | None:
             joined = w.op(_JOINS[node.op], *halves)
             x = w.op("Concat", joined, w.slice(x, axis, 2 * half, size), axis=axis)
     return _as_result(w, x, node)
+
+
+@fallback("EQUAL")
+def _all_infinite(w: CircleWriter, node: Node) -> Tensor | None:
+    """Ask whether all elements are -inf, and not whether their maximum is; likewise for inf."""
+    extreme, limit = sorted(node.operands, key=lambda x: x.constant is not None)
+    if limit.constant is None or limit.size != 1 or limit.rank > extreme.rank:
+        return None
+    made_by = {y: earlier for earlier in w.nodes for y in earlier.outputs}
+    source = made_by.get(extreme)
+    while source and source.op == "RESHAPE":
+        source = made_by.get(source.operands[0])
+    wanted = {-math.inf: "REDUCE_MAX", math.inf: "REDUCE_MIN"}.get(limit.data.item())
+    if source is None or source.op != wanted:
+        return None
+    x, axes = source.operands
+    each = w.op("Equal", x, w.reshape(limit, []))
+    like = Tensor("", each.dtype, source.outputs[0].shape)
+    return w.copy(w.write("REDUCE_ALL", [each, axes], like, **source.attrs), node.outputs[0])
 
 
 @fallback("CUMSUM")

@@ -17,7 +17,7 @@ from nnkit.targets.target import EVERY_OPERATOR
 
 # The types that can stand in for each, the exact ones first.
 _STAND_INS = {
-    "bool": (INT8, UINT8, INT32, FLOAT32),
+    "bool": (INT8, INT32, FLOAT32),
     **dict.fromkeys(("int8", "uint8", "int16"), (INT32, FLOAT32)),
     "int32": (INT64, FLOAT32),
     "int64": (INT32, FLOAT32),
@@ -42,7 +42,8 @@ def _fold_weights(w: CircleWriter, node: Node) -> Tensor | None:
     x, y = node.operands[0], node.outputs[0]
     if x.constant is None:
         return None
-    w.job.widened[x.type.name] = None
+    if x.type.kind == "f" and x.size > 1:
+        w.job.widened[x.type.name] = None
     is_real = node.op == "DEQUANTIZE" and x.quant
     return Tensor.of(QuantParams.of(x).real(x.data) if is_real else x.data, y.type, x.name)
 
@@ -51,8 +52,10 @@ def _fold_weights(w: CircleWriter, node: Node) -> Tensor | None:
 def _wrap_to_bytes(w: CircleWriter, node: Node) -> Tensor | None:
     """Pass between plain 8-bit integers and wider types as quantised values with a scale of 1."""
     x, y = node.operands[0], node.outputs[0]
-    if x.quant or y.quant or (x.type in (INT8, UINT8)) == (y.type in (INT8, UINT8)):
+    if y.quant or not {x.type, y.type} & {INT8, UINT8}:
         return None
+    if {x.type, y.type} == {INT8, UINT8}:
+        return w.cast(w.cast(x, INT32), y.type)
     if x.type in (INT8, UINT8):
         marked = w.copy(x, replace(x, quant=UNIT_SCALE))
         return w.cast(w.dequantize(marked), y.type)
@@ -97,7 +100,8 @@ def _with_other_sign(w: CircleWriter, node: Node) -> list[Tensor] | None:
         return other if other.constant is not None else w.requantize(x, other)
 
     likes = [with_other_sign(y) if y.quant and y.type == data.type else y for y in node.outputs]
-    found = w.write_all(node.op, [x and turn(x) for x in node.inputs], likes, **node.attrs)
+    outputs = [replace(y, name="") for y in likes]
+    found = w.append(Node(node.op, [x and turn(x) for x in node.inputs], outputs, node.attrs))
     return [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
 
 
@@ -105,7 +109,7 @@ def _with_other_sign(w: CircleWriter, node: Node) -> list[Tensor] | None:
 def _in_floats(w: CircleWriter, node: Node) -> list[Tensor] | None:
     """Compute a quantised operator in float32, between DEQUANTIZE and QUANTIZE."""
     scaled = [x for x in node.operands if x.quant]
-    if node.op in _CONVERSIONS or not scaled or node.subgraphs:
+    if node.op in _CONVERSIONS or not scaled or node.subgraphs or not data_of(node).quant:
         return None
 
     def real(x: Tensor) -> Tensor:
