@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import shapes_differ
 from nnkit.graph.dtypes import FLOAT32, INT32, type_name
 from nnkit.graph.model import Node
@@ -196,6 +197,11 @@ def compares_small_steps(node: Node) -> Iterator[Finding]:
     """For a quantised comparison that takes each scale for a multiplier below 1."""
     if any(x.quant and x.type.itemsize == 1 and x.quant.scale[0] >= 1 for x in node.operands):
         yield Finding("has a scale of 1 or more", CRASHES, "compare in float32")
+
+
+def has_no_blocks(node: Node) -> Iterator[Finding]:
+    if any(isinstance(x.quant, BlockQuantization) for x in node.operands):
+        yield Finding("has weights with a scale for each block", WRONG, "store them as float32")
 
 
 def gives_float32(node: Node) -> Iterator[Finding]:

@@ -41,6 +41,7 @@ _MORE_KERNELS = {
     "LOG SQRT DIV": "q-int8 q-int16",
     f"GELU {COMPARISONS}": "q-int16",
     "MEAN": "int32 int64",
+    "QUANTIZE": "int32",
     "SQUARE CONV_3D_TRANSPOSE RFFT2D DENSIFY FAKE_QUANT MULTINOMIAL": "float32",
     "DENSIFY": "float16 int8 q-int8",
     "RELU_0_TO_1": "float32 q-int8 q-uint8",

@@ -29,7 +29,12 @@ _BOTH_BYTES = f"{_BYTES} int8 q-int8"
 _CAST_TYPES = "float32 bool uint8 int32 uint32 int64"
 _INTERFACE_TYPES = ("float32", "bool", "int8", "uint8", "int32", "int64")
 _LOADED_TYPES = (*_INTERFACE_TYPES, "float16", "int16", "uint32")
-_TAKE_SIZES = ("RESHAPE", "BROADCAST_TO", "TILE", "PAD", "SLICE", "RESIZE_BILINEAR")  # last
+_SIZE_OPERANDS = {  # the positions of those that decide the result's shape
+    **dict.fromkeys(("RESHAPE", "BROADCAST_TO", "TILE", "PAD", "PADV2", "EXPAND_DIMS"), (1,)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "TRANSPOSE", "ARG_MAX", "ARG_MIN", "ONE_HOT"), (1,)),
+    **dict.fromkeys(("FILL", "SPLIT"), (0,)),
+    "SLICE": (1, 2),
+}
 
 KERNELS = {
     "ABS SIN COS EXP FLOOR ROUND SQUARE LOG SQRT RSQRT RELU RELU6 ELU GELU LEAKY_RELU": "float32",
@@ -78,6 +83,7 @@ rules.forbid_activations(TARGET, "CONCATENATION", "RELU RELU6 RELU_N1_TO_1 TANH"
 rules.forbid_activations(TARGET, "L2_NORMALIZATION", "RELU RELU6 TANH", WRONG)
 rules.require_one_scale(TARGET, "MAXIMUM MINIMUM", ALL, REFUSES)
 rules.require_one_scale(TARGET, "PAD PADV2", range(1), REFUSES)
+TARGET.rule()(rules.has_no_blocks)
 TARGET.rule("DEQUANTIZE")(rules.one_scale_on_input)
 TARGET.rule("CONV_2D DEPTHWISE_CONV_2D")(rules.has_bias)
 TARGET.rule("DEPTHWISE_CONV_2D")(rules.states_multiplier)
@@ -172,17 +178,29 @@ def _may_be_resized(node: Node) -> bool:
 
 
 @TARGET.file_rule
-def _sizes_int8_convolutions(model: Model, types: Types) -> Iterator[Finding]:
-    """An int8 CONV_2D needs its sizes before the call, so it cannot follow a computed shape."""
+def _knows_sizes_in_time(model: Model, types: Types) -> Iterator[Finding]:
+    """Sizes that follow from the inputs' are worked out before a call, and others only in it."""
     late: set[Tensor] = set()
+    hint = "fix the inputs' sizes, and make the operands that give sizes constants"
     for node in model.graph.nodes:
-        is_late = not late.isdisjoint(node.operands)
-        if is_late and node.op == "CONV_2D" and node.operands[0].dtype == INT8:
-            summary = "has int8 data whose sizes are computed at run time"
-            yield Finding(summary, REFUSES, "fix the sizes, or use uint8", node)
-        takes_sizes = node.op in _TAKE_SIZES and node.operands[-1].constant is None
-        if is_late or takes_sizes:
-            late.update(node.outputs)
+        settings = (node.input(position) for position in _SIZE_OPERANDS.get(node.op, ()))
+        if late.isdisjoint(node.operands) and all(x is None or x.constant for x in settings):
+            continue
+        late.update(node.outputs)
+        is_open = (y.shape and not y.is_static and y not in model.outputs for y in node.outputs)
+        if any(is_open) or (node.op == "CONV_2D" and node.operands[0].dtype == INT8):
+            yield Finding("has sizes that are computed at run time", REFUSES, hint, node)
+            return
+
+
+@TARGET.file_rule
+def _reads_no_output(model: Model, types: Types) -> Iterator[Finding]:
+    """An output's memory is used again once its last reader has run."""
+    graph = model.graph
+    read = {x for node in graph.nodes for x in node.operands} & graph.producers().keys()
+    for y in filter(read.__contains__, graph.outputs):
+        hint = "make the output a copy, with RESHAPE"
+        yield Finding("is an output that an operator reads too", WRONG, hint, y)
 
 
 @TARGET.rule("QUANTIZE")
@@ -207,9 +225,8 @@ def _takes_its_weights(node: Node) -> Iterator[Finding]:
     if weights.type not in (INT8, UINT8) or (x.quant and x.type != weights.type):
         yield Finding(f"has {weights.type.name} weights", REFUSES, "give them the data's type")
     elif x.type == FLOAT32:
-        by_channel = quant.per_channel or weights.size_at(0) == 1
-        if not {"CONV_2D": by_channel, "FULLY_CONNECTED": not quant.per_channel}.get(node.op):
-            summary = "has float data, and weights that are quantised in this way"
+        if not _is_sound_hybrid(node):
+            summary = "has float data, and quantised weights in this form"
             yield Finding(summary, WRONG, "store the weights as float32")
     elif x.type == UINT8 and quant.per_channel and node.op == "FULLY_CONNECTED":
         yield Finding("has weights scaled by channel", WRONG, "give them one scale")
@@ -217,6 +234,16 @@ def _takes_its_weights(node: Node) -> Iterator[Finding]:
         yield Finding("has int8 weights with a zero point", REFUSES, "quantise them symmetrically")
     if x.type == INT8 and node.op == "CONV_2D" and weights.constant is None:
         yield Finding("has int8 weights that are not constant", REFUSES, "use uint8")
+
+
+def _is_sound_hybrid(node: Node) -> bool:
+    weights, options = node.operands[1], node.attrs
+    scales = len(weights.quant.scale) if weights.quant else 0
+    if node.op != "CONV_2D":
+        return node.op == "FULLY_CONNECTED" and scales == 1
+    is_dilated = options.get("dilation_h_factor", 1) * options.get("dilation_w_factor", 1) > 1
+    keeps_its_edge = options.get("padding") == "SAME" or weights.sizes[1:3] == (1, 1)
+    return scales == weights.size_at(0) and keeps_its_edge and not is_dilated
 
 
 @TARGET.rule("FULLY_CONNECTED")

@@ -99,6 +99,7 @@ rules.require_one_scale(TARGET, "MAX_POOL_2D AVERAGE_POOL_2D", ALL, REFUSES)
 rules.require_one_scale(TARGET, "RELU6", ALL, WRONG)
 rules.require_fixed_output(TARGET, "LOGISTIC", REFUSES)
 rules.require_fixed_output(TARGET, "TANH", WRONG)
+TARGET.rule()(rules.has_no_blocks)
 TARGET.rule(COMPARISONS)(rules.compares_small_steps)
 TARGET.rule("DEQUANTIZE")(rules.gives_float32)
 TARGET.rule("DEQUANTIZE")(rules.one_scale_on_input)
@@ -168,6 +169,13 @@ def _is_not_hybrid(node: Node) -> Iterator[Finding]:
     if rules.data_of(node).type == FLOAT32 and any(x.type.itemsize < 4 for x in node.operands):
         hint = "quantise the whole model, or store the weights as float32"
         yield Finding("has float data and narrower weights", REFUSES, hint)
+
+
+@TARGET.rule("BATCH_MATMUL")
+def _multiplies_one_type(node: Node) -> Iterator[Finding]:
+    left, right = node.operands
+    if left.quant and left.type != right.type:
+        yield Finding("has operands of two types", REFUSES, "quantise both to one type")
 
 
 @TARGET.rule("ADD")

@@ -181,12 +181,19 @@ def _layers():
         with_activations(op, *first, out="rescaled", **own)
         if op.endswith("2D"):
             form(op, "strided", *first, out="rescaled", **own | halved)
+            mixed = IMAGE, Weights(taps, axis, hybrid=True), bias
+            form(op, "hybrid, strided", *mixed, **own | halved)
+            form(op, "hybrid, valid", *mixed, **own | {"padding": "VALID"})
+            form(op, "hybrid, dilated", *mixed, **own | spread)
             form(op, "oblong", *first, out="rescaled", **own | {"stride_h": 2})
             form(op, "valid", *first, out="rescaled", **own | {"padding": "VALID"})
             form(op, "dilated", *first, out="rescaled", **own | spread)
             form(op, "dilated rows", *first, out="rescaled", **own | {"dilation_h_factor": 2})
             form(op, "dilated, strided", *first, out="rescaled", **own | spread | halved)
     form("CONV_2D", "grouped", IMAGE, Weights((4, 3, 3, 2)), Bias(4), out="rescaled", **unit)
+    for label, taps in ("pointwise", (8, 1, 1, 4)), ("even", (8, 2, 2, 4)):
+        form("CONV_2D", label, IMAGE, Weights(taps), Bias(8), out="rescaled", **unit)
+        form("CONV_2D", f"hybrid, {label}", IMAGE, Weights(taps, 0, hybrid=True), Bias(8), **unit)
     twice = IMAGE, Weights((1, 3, 3, 8)), Bias(8)
     form("DEPTHWISE_CONV_2D", "multiplier", *twice, out="rescaled", depth_multiplier=2, **unit)
     form("DEPTHWISE_CONV_2D", "multiplier unset", *twice, out="rescaled", **unit)

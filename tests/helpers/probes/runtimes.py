@@ -36,6 +36,10 @@ def _onert(module, path, inputs, count):
     session = module.infer.session(path, "cpu")
     config = module.native.libnnfw_api_pybind.prepare_config
     session.set_prepare_config(config.ENABLE_INTERNAL_OUTPUT_ALLOC)
+    for position, value in enumerate(inputs):
+        if list((info := session.input_tensorinfo(position)).dims) != list(value.shape):
+            info.dims = list(value.shape)
+            session.set_input_tensorinfo(position, info)
     session.prepare()
     for position, value in enumerate(inputs):
         session.set_input(position, value)
@@ -60,7 +64,7 @@ def _difference(got, wanted, tolerance):
 def failure(target, data, inputs, outputs, tolerance):
     """How the runtime fails on a model: "refuses: ...", "crashes", "wrong: ...", or "" if not."""
     module = import_module(MODULES[target])
-    suffix = ".circle" if target == "onert" else ".tflite"
+    suffix = ".tflite" if data[4:8] == b"TFL3" else ".circle"
     with tempfile.NamedTemporaryFile(suffix=suffix) as file, tempfile.TemporaryFile() as log:
         file.write(data)
         file.flush()

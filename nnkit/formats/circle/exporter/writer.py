@@ -22,7 +22,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.composite import computed
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import NotSupported
-from nnkit.targets.builtins import data_of
+from nnkit.targets.builtins import data_of, type_label
 from nnkit.targets.litert_kernels import has_kernel, is_shifted_int16
 from nnkit.targets.names import find_target
 from nnkit.targets.target import EVERY_OPERATOR, Target
@@ -154,6 +154,10 @@ class CircleWriter(Tracer):
         if _loses_nothing(x, y):
             self.exact_forms[y] = x
         return None
+
+    def has_kernel_for(self, op: str, x: Tensor) -> bool:
+        """Whether the target lists the operator for the tensor's type."""
+        return bool(self.job.target and type_label(x) in self.job.target.kernels.get(op, ()))
 
     def lacks(self, op: str, x: Tensor) -> bool:
         """Whether to do without a builtin operator for floats. Circle files are meant for onert."""

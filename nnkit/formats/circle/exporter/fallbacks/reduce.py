@@ -62,7 +62,7 @@ def _as_its_opposite(w: CircleWriter, node: Node) -> Tensor | None:
 def _at_a_low_rank(w: CircleWriter, node: Node) -> Tensor | None:
     """Reduce each run of neighbouring axes as the middle one of three."""
     x, y, axes = node.operands[0], node.outputs[0], _axes(node)
-    if x.rank < 4:
+    if x.rank < 4 or not w.has_kernel_for(node.op, x):
         return None
     if x.quant and axes and axes[-1] - axes[0] >= len(axes):  # it would be rounded twice
         return None

@@ -131,7 +131,7 @@ def _in_another_type(w: CircleWriter, node: Node) -> list[Tensor] | None:
         return None
     data = data_of(node)
     for to in _STAND_INS.get(type_label(data), ()):
-        if w.job.target and to.name in w.job.target.kernels.get(node.op, ()):
+        if w.has_kernel_for(node.op, Tensor("", to)):
             with suppress(NoKernel, Rejected):
                 return _between_casts(w, node, data.type, to)
     return None
