@@ -92,7 +92,8 @@ def test_a_file_that_the_target_runs_is_copied(tmp_path):
 def test_a_quantised_network_runs_on_onert(dtype, batch, tmp_path):
     rng = np.random.default_rng(0)
     body = """c = Conv<pads=[1,1,1,1]>(x, w) r = Relu(c) h = HardSwish(r)
-        m = MaxPool<kernel_shape=[2,2]>(h) p = GlobalAveragePool(m) f = Flatten(p) y = MatMul(f, v)"""
+        m = MaxPool<kernel_shape=[2,2]>(h) p = GlobalAveragePool(m)
+        f = Flatten(p) y = MatMul(f, v)"""
     weights = {"w": rng.normal(size=(8, 3, 3, 3)), "v": rng.normal(size=(8, 4))}
     weights = {name: value.astype("f") for name, value in weights.items()}
     source = onnx_model(
