@@ -36,7 +36,7 @@ PLAIN_KERNELS = {
     "REDUCE_PROD": "float32 int32 int64 q-int8 q-int16",
     "MEAN": f"float32 {_QUANTIZED}",
     "ARG_MAX ARG_MIN": "float32 bool int8 uint8 int32 q-int8 q-uint8",
-    "MAXIMUM MINIMUM PAD PADV2 MIRROR_PAD SPLIT_V TOPK_V2": _MOVABLE,
+    "MAXIMUM MINIMUM PAD PADV2 MIRROR_PAD SPLIT SPLIT_V TOPK_V2": _MOVABLE,
     "TRANSPOSE CONCATENATION SELECT_V2 BROADCAST_TO REVERSE_V2": f"{_MOVABLE} bool",
     "GATHER GATHER_ND SLICE STRIDED_SLICE": f"{_MOVABLE} bool string",
     "TILE": "float32 int8 uint8 int32 int64 bool string q-int8 q-uint8",

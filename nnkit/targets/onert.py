@@ -125,11 +125,11 @@ def _never_recurs(node: Node) -> Iterator[Finding]:
 @TARGET.file_rule
 def _has_flat_loops(model: Model, types: Types) -> Iterator[Finding]:
     """A loop cannot allocate its tensors a second time."""
-    loops = [node for graph in model.graphs for node in graph.nodes if node.op == "WHILE"]
-    for number in {loop.attrs.get("body_subgraph_index") for loop in loops}:
-        for node in loops:
-            if number in range(len(model.graphs)) and node in model.graphs[number].nodes:
-                yield Finding("is inside another loop", REFUSES, "unroll one of them", node)
+    loops = [[node for node in graph.nodes if node.op == "WHILE"] for graph in model.graphs]
+    bodies = {loop.attrs.get("body_subgraph_index") for own in loops for loop in own}
+    for number, own in enumerate(loops):
+        for node in own if number in bodies else ():
+            yield Finding("is inside another loop", REFUSES, "unroll one of them", node)
 
 
 @TARGET.rule("SELECT")
