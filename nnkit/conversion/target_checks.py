@@ -8,8 +8,7 @@ from nnkit.support.hints import advise_value, join_hints
 from nnkit.support.log import note
 from nnkit.targets.names import find_target
 from nnkit.targets.target import Target
-from nnkit.validation.target_support import target_faults
-from nnkit.validation.validate import Checked, check
+from nnkit.validation.validate import Checked, check, target_faults
 
 _USUAL_TARGETS = {"circle": "onert", "tflite": "litert"}
 

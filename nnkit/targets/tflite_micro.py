@@ -118,6 +118,12 @@ def _has_fixed_sizes(node: Node) -> Iterator[Finding]:
         yield Finding("has an empty result", REFUSES, "remove it")
 
 
+@TARGET.doubt("ADD")
+def _may_clamp_infinity(node: Node) -> bool:
+    """Even without an activation, a sum is clamped to the finite numbers."""
+    return node.outputs[0].dtype == FLOAT32
+
+
 @TARGET.doubt("EQUAL")
 def _looks_for_infinity(node: Node) -> bool:
     """REDUCE_MAX and REDUCE_MIN start from the last finite number, so they never give this."""

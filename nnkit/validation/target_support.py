@@ -13,7 +13,6 @@ from nnkit.support.hints import advise_value, join_hints
 from nnkit.support.text import listing, series
 from nnkit.targets.builtins import missing_operator
 from nnkit.targets.target import Finding, Outcome, Target, Types, with_types
-from nnkit.validation.validate import Checked, Report, check
 
 _CODES = {
     Outcome.REFUSES: "target-refuses",
@@ -22,35 +21,31 @@ _CODES = {
 }
 
 
-def target_faults(target: Target, checked: Checked, lenient: bool = False) -> list[Fault]:
-    """List what the target cannot run in a model that has no error of its own."""
-    model, faults = checked.model, []
-    if model.format in target.formats and not target.resizes and isinstance(model, StoredModel):
-        stored = model.stored_sizes or {}
-        if sizes := {x.name: list(stored[x]) for x in model.inputs if x in stored}:
-            checked = check(model, sizes, lenient)
-        faults = [_as_fault(target, found, {}) for found in _misplanned(checked, stored)]
-    faults += check_target(target, model, checked.passed, checked.inference.types)
-    return faults
-
-
 def with_conversion_hint(fault: Fault, target: Target) -> Fault:
     """Add the cure that most faults have."""
     cure = advise_value("target", target.name, "converting with {} rewrites what it can")
     return replace(fault, hint=join_hints(fault.hint, cure))
 
 
-def _misplanned(checked: Checked, stored: Mapping[Tensor, Shape]) -> Iterator[Finding]:
-    """What is wrong with the stored shapes, for a runtime that goes by those alone."""
-    hint = "convert the model with fixed sizes"
-    if not Report(checked.faults).ok:
-        yield Finding("does not work at the sizes stored for its inputs", Outcome.WRONG, hint)
+def stored_sizes(target: Target, model: Model) -> Mapping[Tensor, Shape] | None:
+    """The sizes that stand for dynamic dimensions, if the target goes by those alone."""
+    if model.format in target.formats and not target.resizes and isinstance(model, StoredModel):
+        return model.stored_sizes or {}
+    return None
+
+
+def check_stored_sizes(target: Target, model: Model, types: Types | None) -> Iterator[Fault]:
+    """Compare stored shapes with `types`, as inferred from the inputs'. None if that failed."""
+    hint, stored = "convert the model with fixed sizes", stored_sizes(target, model) or {}
+    if types is None:
+        summary = "does not work at the sizes stored for its inputs"
+        yield _as_fault(target, Finding(summary, Outcome.WRONG, hint), {})
         return
-    for y in checked.model.graph.producers():
-        found, planned = checked.inference.of(y), stored.get(y, y.shape or ())
+    for y in model.graph.producers():
+        found, planned = types.get(y, y), stored.get(y, y.shape or ())
         if found.is_static and found.size != math.prod(planned):
             summary = f"is stored as {listing(planned)}, and turns out as {listing(found.dims)}"
-            yield Finding(summary, Outcome.WRONG, hint, y)
+            yield _as_fault(target, Finding(summary, Outcome.WRONG, hint, y), {})
             return
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nnkit.formats.choose_importer import importer_for
 from nnkit.formats.load import Source, load
@@ -20,6 +21,9 @@ from nnkit.validation.quantization import channel_faults, quantization_faults, s
 from nnkit.validation.shape_args import Sizes, adapt_to_shapes, chosen_shapes
 from nnkit.validation.structure import check_structure
 from nnkit.validation.unsupported import unsupported_hint, unsupported_nodes, unsupported_type
+
+if TYPE_CHECKING:
+    from nnkit.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,19 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     return Checked(model, graph, inference, list(dict.fromkeys(faults)), passed)
 
 
+def target_faults(target: "Target", checked: Checked, lenient: bool = False) -> list[Fault]:
+    """List what the target cannot run in a model that has no error of its own."""
+    from nnkit.validation.target_support import check_stored_sizes, check_target, stored_sizes
+
+    model, faults = checked.model, list[Fault]()
+    if (stored := stored_sizes(target, model)) is not None:
+        if sizes := {x.name: list(stored[x]) for x in model.inputs if x in stored}:
+            checked = check(model, sizes, lenient)
+        types = checked.inference.types if Report(checked.faults).ok else None
+        faults += check_stored_sizes(target, model, types)
+    return [*faults, *check_target(target, model, checked.passed, checked.inference.types)]
+
+
 def _check_other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
     from nnkit.formats.signatures import with_signature
 
@@ -185,7 +202,7 @@ def validate(
                 for f in by_kind(code, nodes)
             ]
         if runtime is not None:
-            from nnkit.validation.target_support import target_faults, with_conversion_hint
+            from nnkit.validation.target_support import with_conversion_hint
 
             # The target's own rules say what matters here of where runtimes disagree.
             is_known = model.format in runtime.formats and runtime.kernels

@@ -56,6 +56,7 @@ class CircleWriter(Tracer):
         self.live: set[Tensor] = set(outer.live if outer else ())  # those that exist at run time
         self.seen: dict[Dim, tuple[Tensor, int]] = dict(outer.seen if outer else {})
         self.signed: dict[Tensor, Tensor] = {}  # a uint8 tensor: its int8 form
+        self.makers: dict[Tensor, Node] = {}
         self.exact_forms: dict[Tensor, Tensor] = {}  # a conversion that lost nothing: its operand
         self._made: dict[object, Tensor] = {}
 
@@ -108,6 +109,7 @@ class CircleWriter(Tracer):
         if self.job.target and (found := self._write_for(self.job.target, node)) is not None:
             return found
         self.nodes.append(node)
+        self.makers.update(dict.fromkeys(node.outputs, node))
         return [self.enter(y) for y in node.outputs]
 
     def _write_for(self, target: Target, node: Node) -> list[Tensor] | None:

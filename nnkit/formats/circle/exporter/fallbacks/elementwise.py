@@ -15,6 +15,7 @@ from nnkit.ops.math.elementwise import affine
 
 _CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _ARCTANGENT = [(-1) ** n / (2 * n + 1) for n in range(9)]  # within 1e-8 up to tan(pi / 8)
+_PASS_INFINITY = ("ADD_N", "BROADCAST_TO", "CONCATENATION", "PADV2", "RESHAPE", "SELECT_V2")
 MAX_POWER = 16  # that is written as products
 
 
@@ -33,6 +34,24 @@ def _clamp(w: CircleWriter, node: Node) -> Tensor:
         if value.data.item() != limit:
             x = w.write(name, [x, value], y)
     return x
+
+
+def _may_be_infinite(w: CircleWriter, x: Tensor, depth: int = 6) -> bool:
+    """Whether `x` holds infinities from a constant, as an attention mask does."""
+    if x.constant is not None:
+        return x.dtype == FLOAT32 and bool(np.isinf(x.data).any())
+    if not depth or x not in w.makers or w.makers[x].op not in _PASS_INFINITY:
+        return False
+    return any(_may_be_infinite(w, operand, depth - 1) for operand in w.makers[x].operands)
+
+
+@fallback("ADD")
+def _add_without_clamping(w: CircleWriter, node: Node) -> Tensor | None:
+    """Keep a mask's infinities with ADD_N, which has no activation."""
+    y = node.outputs[0]
+    if y.dtype != FLOAT32 or not any(_may_be_infinite(w, x) for x in node.operands):
+        return None
+    return w.write("ADD_N", [w.op("Expand", x, w.ints(y.sizes)) for x in node.operands], y)
 
 
 @fallback("NEG")

@@ -97,10 +97,9 @@ def _all_infinite(w: CircleWriter, node: Node) -> Tensor | None:
     extreme, limit = sorted(node.operands, key=lambda x: x.constant is not None)
     if limit.constant is None or limit.size != 1 or limit.rank > extreme.rank:
         return None
-    made_by = {y: earlier for earlier in w.nodes for y in earlier.outputs}
-    source = made_by.get(extreme)
+    source = w.makers.get(extreme)
     while source and source.op == "RESHAPE":
-        source = made_by.get(source.operands[0])
+        source = w.makers.get(source.operands[0])
     wanted = {-math.inf: "REDUCE_MAX", math.inf: "REDUCE_MIN"}.get(limit.data.item())
     if source is None or source.op != wanted:
         return None
