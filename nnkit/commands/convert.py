@@ -56,9 +56,9 @@ def command(
     dtype: Annotated[
         str | None,
         Option(
-            "--dtype float16|int8|uint8",
-            "Halve the weights, or quantise.",
-            choices=["float16", "int8", "uint8"],
+            "--dtype float32|float16|int8|uint8",
+            "Widen or halve the weights, or quantise.",
+            choices=["float32", "float16", "int8", "uint8"],
         ),
     ] = None,
     calibrate: Annotated[
@@ -120,7 +120,7 @@ def command(
             static=static,
             layout=layout and layout.lower(),
             opset=opset,
-            dtype=dtype and dtype.lower().replace("fp16", "float16"),
+            dtype=dtype and dtype.lower().replace("fp", "float"),
             calibrate=calibrate,
             pixels=pixels,
             verify=not no_verify,

@@ -10,6 +10,7 @@ from nnkit.conversion.prepare import clean_up, typed_graph
 from nnkit.conversion.quantize.calibrate import Progress, Sample
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
 from nnkit.conversion.quantize.quantize import DTYPES, MIN_HALVED, change_precision
+from nnkit.conversion.quantize.widen import has_narrow_floats
 from nnkit.conversion.verify import Orders
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.dims import Shape
@@ -104,6 +105,8 @@ def rebuild_model(
         graph = change_precision(graph, dtype, samples, progress)
         if dtype == "float16" and len([*graph.walk()]) == before:  # each halved weight has a Cast
             note_no_effect("the model has no float32 weights to halve", dtype=changes.dtype)
+        if dtype == "float32" and not any(map(has_narrow_floats, (checked.graph, graph))):
+            note_no_effect("the model has no float16 weights to widen", dtype=changes.dtype)
     source = replace(model, signatures=[]) if changes.is_cut else model
     return _export(graph, source, target, changes), layouts
 

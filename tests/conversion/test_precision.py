@@ -47,6 +47,33 @@ def test_the_example_shrinks_and_loses_under_one_point(dtype, most, suffix, digi
     assert share_right(out) > share_right(DIGITS) - 0.01
 
 
+def constant_types(path):
+    nodes = nnkit.load(path).graph.nodes
+    return {x.type.name for node in nodes for x in node.operands if x.constant is not None}
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_float32_widens_halved_weights(suffix, tmp_path):
+    half, wide = tmp_path / f"half.{suffix}", tmp_path / f"wide.{suffix}"
+    nnkit.convert(DIGITS, half, dtype="float16")
+    nnkit.convert(half, wide, dtype="float32")
+    assert "float16" in constant_types(half) - constant_types(wide)
+    assert share_right(wide) == share_right(half)
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_float32_widens_a_float16_model_between_its_inputs_and_outputs(suffix, tmp_path):
+    net, out = OnnxNet(), tmp_path / f"wide.{suffix}"
+    x, matrix = normal(2, 8).astype("float16"), normal(8, 8).astype("float16")
+    case = net.case(net.op("Tanh", net.op("MatMul", net.input(x), Const(matrix))))
+    done = nnkit.convert(case.model, out, dtype="float32")
+    assert "float16" not in constant_types(out)
+    assert done.operators["CAST" if suffix == "tflite" else "Cast"] == 2
+    (found,) = run_deployed(out.read_bytes(), [x])
+    assert found.dtype == "float16"
+    np.testing.assert_allclose(found, np.tanh(x.astype("float32") @ matrix), atol=1e-3)
+
+
 def test_int8_weights_have_a_scale_for_each_channel(digits, tmp_path):
     nnkit.convert(DIGITS, tmp_path / "small.tflite", dtype="int8", calibrate=digits)
     nodes = nnkit.load(tmp_path / "small.tflite").graph.nodes

@@ -1,4 +1,4 @@
-"""`--dtype`: store a typed graph's weights in float16, or run all of it in 8-bit integers."""
+"""`--dtype`: store a typed graph's weights in float32 or float16, or run it in 8-bit integers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from nnkit.conversion.quantize.calibrate import Progress, Sample
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
 from nnkit.conversion.quantize.insert_qdq import insert_qdq, is_real
 from nnkit.conversion.quantize.int8_rules import rule_for
+from nnkit.conversion.quantize.widen import widen_floats
 from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
@@ -25,7 +26,7 @@ from nnkit.support.hints import option
 from nnkit.support.log import note
 from nnkit.support.text import count, quote, series
 
-DTYPES = ("float16", "int8", "uint8")
+DTYPES = ("float32", "float16", "int8", "uint8")
 MIN_HALVED = 16  # elements; smaller constants, such as an epsilon, save nothing and may matter
 
 
@@ -33,6 +34,8 @@ def change_precision(
     graph: Graph, dtype: str, samples: Sequence[Sample] = (), progress: Progress | None = None
 ) -> Graph:
     """For int8 and uint8, `samples` fit the graph's inputs. The interface keeps its types."""
+    if dtype == "float32":
+        return widen_floats(graph)
     if dtype == "float16":
         return _halve_weights(graph)
     return _quantize(graph, np.dtype(dtype), samples, progress)
