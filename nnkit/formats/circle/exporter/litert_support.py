@@ -38,7 +38,7 @@ _ROWS = {
     "REDUCE_PROD": "float32 int32 int64 q-int8 q-int16",
     "MEAN": f"float32 {_QUANTIZED}",
     "ARG_MAX ARG_MIN": "float32 bool int8 uint8 int32 q-int8 q-uint8",
-    "MAXIMUM MINIMUM PAD PADV2 MIRROR_PAD SPLIT_V TOPK_V2": _MOVABLE,
+    "MAXIMUM MINIMUM PAD PADV2 MIRROR_PAD SPLIT SPLIT_V TOPK_V2": _MOVABLE,
     "TRANSPOSE CONCATENATION SELECT_V2 BROADCAST_TO REVERSE_V2": f"{_MOVABLE} bool",
     "GATHER GATHER_ND SLICE STRIDED_SLICE": f"{_MOVABLE} bool string",
     "TILE": "float32 int8 uint8 int32 int64 bool string q-int8 q-uint8",
@@ -52,7 +52,7 @@ _ROWS = {
     "CAST": f"{_MOVABLE} bool uint16 uint32 float16 bfloat16 float64 complex64",
 }
 _TYPES = {name: set(types.split()) for names, types in _ROWS.items() for name in names.split()}
-_DATA_POSITION = {"TRANSPOSE_CONV": 2, "SELECT_V2": 1}
+_DATA_POSITION = {"TRANSPOSE_CONV": 2, "SELECT_V2": 1, "SPLIT": 1}
 _KEEP_THEIR_SCALE = {
     *("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
     *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SELECT_V2"),
@@ -142,31 +142,3 @@ def _fits_layer(node: Node, x: Tensor, y: Tensor) -> bool:
 
 def bias_type(x: Tensor) -> str:
     return "float32" if x.quant is None else "int64" if x.type.itemsize == 2 else "int32"
-
-
-# The version in which an operator gained int8, if that is not its second.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TRANSPOSE_CONV": 2}
-_INT8_SINCE_2 = """ADD SUB MUL AVERAGE_POOL_2D MAX_POOL_2D CONCATENATION SOFTMAX LOGISTIC TANH PAD
-    PADV2 MEAN SUM MAXIMUM MINIMUM TRANSPOSE GATHER SLICE STRIDED_SLICE RELU RELU6 DEQUANTIZE
-    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR BATCH_MATMUL"""
-_INT8_VERSIONS |= dict.fromkeys(_INT8_SINCE_2.split(), 2)
-
-
-def version_of(node: Node) -> int:
-    """The version that tells an older runtime to refuse options that it would ignore."""
-    options, op = node.attrs, node.op
-    dilated = options.get("dilation_h_factor", 1) * options.get("dilation_w_factor", 1) > 1
-    blocks = _blocks_of(node)
-    conditions = (
-        (op == "FULLY_CONNECTED" and blocks and not blocks.by_size, 17),
-        (op in _INT8_VERSIONS and data_of(node).dtype == INT8, _INT8_VERSIONS.get(op, 1)),
-        (op == "BROADCAST_TO", 2),  # its first was withdrawn
-        (op == "DEPTHWISE_CONV_2D" and dilated, 2),
-        (op == "DEQUANTIZE" and not node.operands[0].quant, 3),
-        (op == "TRANSPOSE_CONV" and len(node.inputs) > 3, 3),
-        (op == "CONV_2D" and node.operands[0].dims[3] != node.operands[1].dims[3], 6),
-        (op == "FULLY_CONNECTED" and options.get("keep_num_dims"), 5),
-        (options.get("half_pixel_centers") or options.get("align_corners"), 3),
-        (options.get("batch_dims"), 5),
-    )
-    return max((version for holds, version in conditions if holds), default=1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkit.formats.circle.block_quantization import BLOCK_SHAPE_SLOT
 from nnkit.formats.circle.exporter.container import lay_out, set_code
-from nnkit.formats.circle.exporter.litert_support import version_of
+from nnkit.formats.circle.exporter.versions import version_of
 from nnkit.formats.circle.importer.registry import BUILTINS
 from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, option_enum, type_code
 from nnkit.formats.encoded import Pieces
