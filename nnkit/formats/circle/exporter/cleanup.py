@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnkit.formats.circle.exporter.in_place import guard_shared_memory
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
@@ -55,7 +56,7 @@ def prune_and_fuse(graph: Graph) -> Graph:
         if not any(fuse_into_producer(node, x) for x in node.operands):
             position.update(dict.fromkeys(node.outputs, len(nodes)))
             nodes.append(node)
-    return replace(graph, nodes=nodes)
+    return guard_shared_memory(replace(graph, nodes=nodes))
 
 
 def _fuse(first: Node, second: Node, between: Tensor) -> Node | None:
