@@ -104,6 +104,8 @@ class CircleWriter(Tracer):
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
         """Copy the elements into a new tensor, with a RESHAPE."""
         sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)
+        if like.shape == () and self.job.tflite:  # LiteRT takes an empty operand for a dynamic one
+            return self.write("RESHAPE", [x], like, new_shape=())
         if sizes.constant and 0 < sizes.size <= MAX_NEW_SHAPE:
             return self.write("RESHAPE", [x, sizes], like, new_shape=tuple(sizes.ints()))
         return self.write("RESHAPE", [x, sizes], like)
@@ -153,7 +155,9 @@ class CircleWriter(Tracer):
         if x not in self._made:
             if compact:
                 small = Tensor.of(x.data, self.job.compact[x], x.name)
-                op = "DEQUANTIZE" if small.dtype == FLOAT16 else "CAST"
+                if self.job.tflite and small.type.name == "int8":  # XNNPACK folds no CAST
+                    small.quant = UNIT_SCALE
+                op = "DEQUANTIZE" if small.dtype == FLOAT16 or small.quant else "CAST"
                 self._made[x] = self.write(op, [small], x)
             else:
                 self._made[x] = self.cast(self.reshape(self.vector(x.values()), x.sizes), x.type)
