@@ -28,9 +28,9 @@ from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
-from nnkit.support.errors import InvalidModel, Unsupported, UsageError
+from nnkit.support.errors import Error, InvalidModel, Unsupported, UsageError
 from nnkit.support.files import partial_path
-from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
+from nnkit.support.hints import Caller, as_argument, called_by, is_given, join_hints, option
 from nnkit.support.log import note_no_effect
 from nnkit.validation.shape_args import Sizes, variant_for_shapes
 from nnkit.validation.validate import Checked, Report, check
@@ -282,3 +282,8 @@ class _Job:
                 return Verification(skipped=f"made-up inputs will not do: {fault.message}")
             hint = f"the verification needs inputs that suit the model: give {option('inputs')}"
             raise UsageError(replace(fault, hint=hint), *error.faults[1:]) from None
+        except Error as error:
+            if (fault := error.faults[0]).code == "outputs-differ" and self.sample_inputs.missing:
+                cure = f"the inputs were made up, so try typical ones with {option('inputs')}"
+                error.faults[0] = replace(fault, hint=join_hints(cure, fault.hint))
+            raise

@@ -15,6 +15,7 @@ from nnkit.passes.fuse_activations import fuse_hard_swish
 from nnkit.passes.layout import arrange
 from nnkit.passes.run_passes import Pass, PassRunner
 from nnkit.passes.simplify import simplify
+from nnkit.passes.unroll_sequences import unroll_sequences
 from nnkit.support.errors import NotSupported, Unsupported
 
 
@@ -35,7 +36,8 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
 def clean_up(graph: Graph, channels_last: bool) -> Graph:
     """Simplify the graph for a layout. Each output ends as a tensor of its own, no constant."""
     try:
-        return _with_outputs(_run_passes(graph, channels_last), graph.outputs)
+        plain = unroll_sequences(graph) if channels_last else graph  # Circle has no sequences
+        return _with_outputs(_run_passes(plain, channels_last), graph.outputs)
     except NotSupported as error:  # an input is declared past a limit, which moving it shows
         raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
 

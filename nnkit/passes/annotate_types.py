@@ -28,14 +28,16 @@ _BRANCHES = ("then_branch", "else_branch")
 def annotate_types(graph: Graph, shapes: Mapping[Tensor, Shape], lenient: bool = False) -> Graph:
     """`shapes` overrides what the inputs declare. Raises InvalidModel if the graph cannot work."""
     inputs = [replace(x, shape=shapes.get(x, x.shape), constant=None) for x in graph.inputs]
-    typer = _Typer(lenient)
+    typer = Typer(lenient)
     result = typer.graph(graph.pruned(), inputs)
     for message in typer.notes:
         note(message)
     return result
 
 
-class _Typer:
+class Typer:
+    """Builds the typed copy of a graph, node by node."""
+
     def __init__(self, lenient: bool) -> None:
         self.lenient = lenient
         self.new: dict[Tensor, Tensor] = {}
@@ -98,7 +100,7 @@ class _Typer:
 
     def _nested(self, graph: Graph, arguments: Sequence[Tensor], lenient: bool) -> Graph:
         """The subgraph on these arguments. Those that are constants move into it."""
-        inner = _Typer(lenient)
+        inner = type(self)(lenient)
         inputs = [
             x if x.constant is not None else replace(x, name=own.name, quant=own.quant or x.quant)
             for own, x in zip(graph.inputs, arguments, strict=True)

@@ -40,7 +40,7 @@ BEYOND_LITERT = {
 REFUSED = {
     "it lacks the type": "float[468]|int[24]\\b|in 4 bits|(to|from) int32$|[sS]tring|host_values",
     "it has no such bit operators": "AND|SHIFT_LEFT|: bits|BitShift|Pack |Unpack |DequantizePacked",
-    "it has no such operator": "UNIQUE|Unique|CumProd|LogCumSumExp|Det$|Roi|MelWeight|ND mean",
+    "it has no such operator": "UNIQUE|Unique|CumProd|LogCumSumExp|Det$|MaxRoi|MelWeight|ND mean",
     "a setting is no constant": "elementwise: Dropout|GroupQueryAttention, not causal",
     "the size is past what is exact": "sums past 2|DFT of (a long|no)",
 }

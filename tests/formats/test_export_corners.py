@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from helpers import oracles
 from helpers.case import assert_same, const, data
-from helpers.exported import resized, with_dynamic_axes, written
+from helpers.exported import rebuilt, resized, with_dynamic_axes, written
 from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 from helpers.prepared import prepare
 
 import nnkit
-from nnkit.formats.circle.exporter import encode_circle
 from nnkit.formats.onnx.exporter import encode_onnx
 
 TABLE = cases.table()
@@ -22,11 +21,7 @@ DECOMPOSED = [name for name in TABLE if name.startswith("circle_") or "Attention
 
 
 def rebuilt_with_dynamic_dimensions(case, target):
-    model = with_dynamic_axes(case, *range(8))
-    graph = prepare(model, channels_last=target == "tflite")
-    if target == "tflite":
-        return replace(case, model=b"".join(encode_circle(graph, model, tflite=True).main))
-    return replace(case, model=b"".join(encode_onnx(graph, model, name="net.onnx").main))
+    return replace(case, model=rebuilt(with_dynamic_axes(case, *range(8)), target))
 
 
 @pytest.mark.parametrize(("target", "least"), [("tflite", 120), ("onnx", 129)])
@@ -58,9 +53,7 @@ def test_litert_runs_updates_with_dynamic_dimensions(name):
     )
 
 
-@pytest.mark.parametrize(
-    "name", ["tensors: STFT", "tensors: Col2Im", "host_values: optional, absent"]
-)
+@pytest.mark.parametrize("name", ["tensors: Col2Im", "host_values: optional, absent"])
 def test_what_an_old_opset_cannot_express_is_refused(name):
     model = with_dynamic_axes(TABLE[name], 0, 1)
     with pytest.raises(nnkit.Unsupported, match="needs opset"):

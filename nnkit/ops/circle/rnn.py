@@ -74,7 +74,9 @@ def unroll(
 ) -> list[Tensor]:
     """`step(tracer, item, *states)` gives the next states. The first of them is also the output."""
     batch: Any = _batch_of(sequence, attrs)
-    if not sequence.size:
+    if not isinstance(batch, int):  # an exporter's symbol, which the state leaves only one value
+        batch = states[0].size // states[0].sizes[-1]
+    if not product(sequence.dims):
         raise NotSupported("is not supported on an empty sequence")
     rows = [t.reshape(state, [batch, state.size // batch]) for state in states]
     if sequence.rank == 2:

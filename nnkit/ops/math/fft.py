@@ -146,8 +146,13 @@ def _stft(
     *,
     onesided: int,
 ) -> Tensor:
-    frames, size, stride = Tensor(shape=_frames(x, step, window, length)).sizes
-    starts = t.op("Mul", positions(t, frames, 1), t.ints(stride))
+    frames, *settings = _frames(x, step, window, length)
+    size, stride = Tensor(shape=tuple(settings)).sizes
+    if isinstance(frames, int):
+        starts = t.op("Mul", positions(t, frames, 1), t.ints(stride))
+    else:  # an exporter's symbols cannot divide
+        end = t.ints(x.sizes[1] - size + 1)
+        starts = t.unsqueeze(t.op("Range", t.ints(0), end, t.ints(stride)), 1)
     samples = t.op("Add", starts, positions(t, size))
     cut = t.op("Gather", t.unsqueeze(x, *range(x.rank, 3)), samples, axis=1)
     if window is not None:

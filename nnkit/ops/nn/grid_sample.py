@@ -10,7 +10,6 @@ import numpy as np
 
 from nnkit.graph.dims import Dim, Shape, product
 from nnkit.graph.dtypes import FLOAT64, INT64, Array, is_float
-from nnkit.graph.sizes.symint import larger
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, at_least, has_length, has_rank, has_shape, one_of
 from nnkit.ops.core.registry import Trait, define
@@ -48,9 +47,9 @@ def _taps(t: Tracer, at: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 def _inside(t: Tracer, at: Tensor, size: int, padding: str, corners: int) -> Tensor:
     """The cell that stands for an integer position. Zeros are a border one cell wide."""
     if padding == "reflection":
-        period = larger(2 * (size - corners), 1)
-        at = t.op("Modulo", at, t.like(period, at))
-        at = t.op("Min", at, affine(t, at, -1, period - 1 + corners))
+        period = t.op("Max", t.like(2 * (size - corners), at), t.like(1, at))
+        at = t.op("Modulo", at, period)
+        at = t.op("Min", at, t.op("Sub", affine(t, period, 1, corners - 1), at))
     elif padding == "zeros":
         at, size = affine(t, at, 1, 1), size + 2
     at = t.op("Where", t.op("IsNaN", at), t.like(0, at), clamp(t, at, 0, size - 1))

@@ -182,7 +182,7 @@ def _coordinates(old: int, new: int, target: _Target, mode: str, crop: tuple[flo
     if mode == "tf_half_pixel_for_nn":
         return centres
     if mode == "half_pixel_symmetric":
-        return centres - 0.5 + (old - new * target.loss / target.gain) / 2
+        return (cells + (1 - new) / 2) * target.loss / target.gain + (old - 1) / 2
     if mode == "align_corners":
         return cells * (old - 1) / max(new - 1, 1)
     if mode == "align_corners_half_pixel":

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.dims import Dim, product
+from nnkit.graph.dims import Dim, best_known, product
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType, is_float
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
@@ -44,7 +44,7 @@ class Layer:
 
     node: Node
     multiply: Callable[[Tensor, Tensor], Tensor]  # exactly, for integers up to LARGEST_FACTOR
-    k_size: int  # the products in a sum
+    k_size: Dim  # the products in a sum
     channel_axis: int | None  # the axis of the weights that may have a scale for each index
 
     @property
@@ -83,7 +83,7 @@ def _sums(t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | No
     """The accumulators: int32 for 8-bit operands, and int64 for 16-bit ones."""
     wide = INT32 if x.type.itemsize == weights.type.itemsize == 1 else INT64
     right = _split_into_8_bits(t, layer.weights(t, weights), weights.type)
-    if wide == INT64 and layer.k_size > MAX_K // len(right):
+    if wide == INT64 and Tensor(shape=(layer.k_size,)).size > MAX_K // len(right):
         raise NotSupported(f"is not supported on int16 with sums of {layer.k_size:,} products")
     terms = []
     for a, a_unit in _split_into_8_bits(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):
@@ -292,7 +292,8 @@ def _batch_matmul(
         return t.op("ExactMatMul", left, swapped(right, transB))
 
     a, output = swapped(a, transA), node.outputs[0]
-    layer = Layer(node, multiply, a.size_at(-1), b.rank - (2 if transB else 1))
+    k_size = best_known(a.dims[-1], b.dims[-1 if transB else -2])
+    layer = Layer(node, multiply, k_size, b.rank - (2 if transB else 1))
     if is_float(a.type):
         return _dynamic(t, layer, (a, b, None), [-1], asymmetric)
     sums = _sums(t, layer, a, b, None)

@@ -61,6 +61,14 @@ def onnx_text(text, *inputs, opset=21):
     return Case(parser.parse_model(header + text).SerializeToString(), list(inputs))
 
 
+def onnx_model(signature, body, **constants):
+    """A model's bytes, from a graph in ONNX's own syntax and the arrays that it names."""
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {signature} {{{body}}}')
+    arrays = (numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
+    model.graph.initializer.extend(arrays)
+    return model.SerializeToString()
+
+
 def onnx_op(op, /, *operands, opset=21, outputs=1, **attrs):
     net = OnnxNet(opset)
     return net.case(*net.op(op, *operands, outputs=outputs, **attrs))

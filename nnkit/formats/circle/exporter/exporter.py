@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.circle.exporter import loops, retype, sequences
-from nnkit.formats.circle.exporter.dynamic_shapes import decompose_dynamic
+from nnkit.formats.circle.exporter import loops, retype
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel
 from nnkit.formats.circle.exporter.writer import INT32_MAX, CircleWriter, with_fresh_dimensions
+from nnkit.formats.dynamic_shapes import decompose_dynamic
 from nnkit.graph.dtypes import FLOAT32, UINT8, Quantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
@@ -49,7 +49,9 @@ class CircleExporter(CircleWriter):
     def _export_or_refuse(self, node: Node) -> list[Tensor]:
         try:
             if any(x.is_container for x in (*node.operands, *node.outputs)):
-                return sequences.export_sequence_node(self, node)
+                raise NotSupported(
+                    "needs a sequence or an optional at run time, and the format has none"
+                )
             if node.op == "Opaque":
                 raise NotSupported(node.attrs["reason"] or "is not supported")
             pairs = zip(self.place(node), node.outputs, strict=True)

@@ -10,7 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from nnkit.formats.dynamic_shapes import decompose_dynamic
 from nnkit.formats.onnx.checks import first_opset
+from nnkit.formats.onnx.exporter.cleanup import (
+    cast_before_transposing,
+    keep_activations_real,
+    needed_for,
+)
 from nnkit.formats.onnx.exporter.fit import fit
 from nnkit.formats.onnx.exporter.registry import COMPLEX, REWRITES, NeedsLaterOpset, OnnxExport
 from nnkit.formats.onnx.exporter.sizes import Sizes
@@ -19,7 +25,7 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.composite import reshaped
-from nnkit.ops.core.decompose import decompose, is_foldable
+from nnkit.ops.core.decompose import is_foldable
 from nnkit.ops.tensor.shape import RESHAPES
 from nnkit.ops.tensor.variable import initial_value
 from nnkit.passes.rewrite import Rewriter, fold
@@ -100,12 +106,10 @@ class OnnxExporter(Rewriter):
             y.kind = declared.kind if declared.is_container else y.kind
             made[declared] = y
             outputs.append(y)
-        needed, kept = set(outputs), []
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
-                kept.append(node)
-                needed.update(node.reads())
-        return Graph(list(inputs), outputs, kept[::-1], old.name)
+        nodes = cast_before_transposing(self.nodes)
+        if self.target.source.format != "onnx":  # an ONNX model's author may count on that kernel
+            nodes = keep_activations_real(nodes)
+        return Graph(list(inputs), outputs, needed_for(outputs, nodes), old.name)
 
     def visit(self, node: Node) -> None:
         """Write a node of a core graph, or record why that cannot be done."""
@@ -187,7 +191,7 @@ class OnnxExporter(Rewriter):
         is_standard = first_opset(self.node.op) is not None
         if is_standard and any(x.constant is None for x in static_operands(self.node)):
             raise Unknown  # their decompositions count on a plan's constants
-        return decompose(self, self.node)
+        return decompose_dynamic(self, self.node)
 
     def keep(self, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
         """Write the current node as the ONNX operator of its name, with these operands."""

@@ -64,7 +64,8 @@ def _write_quantized(e: QdqExporter, node: Node) -> list[Tensor] | None:
         with suppress(Unknown):
             if node.op == "Resize":
                 return _resize_exactly(e, node)
-            return decompose_quantized(e, node, e.operands(node))
+            in_layout = _write_in_layout(e, node, 1) if node.op in _LAYERS else None
+            return in_layout or decompose_quantized(e, node, e.operands(node))
     if node.op in ("Relu", "Clip") and _clamps_nothing(node):
         return [e.get(x)]
     if (
@@ -184,7 +185,25 @@ def _is_coarse(node: Node) -> bool:
             for a, b in pairs
         )
         return x.type != UINT8 and any(drifts)
+    if x.quant and y.quant and (y.type.itemsize > 2 or _may_overflow(node)):
+        return True  # float32 has too few digits for int32, and saturates where LiteRT wraps
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
+
+
+def _may_overflow(node: Node) -> bool:
+    """Whether some data would take a layer's rescaled sums past int32."""
+    if node.op not in _LAYERS or node.op == "circle.FullyConnected":  # that one saturates
+        return False
+    (x, weights), y = node.operands[:2], node.outputs[0]
+    if not (x.quant and weights.quant and y.quant and weights.shape):
+        return False
+    if node.op == "circle.BatchMatMul":
+        terms = weights.dims[-1 if node.attrs["transB"] else -2]
+    else:
+        terms = product((weights.dims[1 if node.op == "Conv" else 0], *weights.dims[2:]))
+    bits = stored_bits(x.type) + stored_bits(weights.type)
+    largest = 2.0 ** (bits - 2) * x.quant.scale[0] * max(weights.quant.scale)
+    return isinstance(terms, int) and terms * largest >= 2**31 * y.quant.scale[0]
 
 
 def _resize_exactly(e: QdqExporter, node: Node) -> list[Tensor]:

@@ -7,9 +7,9 @@ import math
 from functools import partial, reduce
 from typing import Any
 
-from nnkit.formats.circle.exporter.dynamic_shapes import DynamicTracer, original, with_dynamic_sizes
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.dynamic_shapes import DynamicTracer, original, with_dynamic_sizes
 from nnkit.graph.dims import differ
 from nnkit.graph.dtypes import BOOL, INT32
 from nnkit.graph.tensor import Tensor, Unknown

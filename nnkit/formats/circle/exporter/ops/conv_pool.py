@@ -11,8 +11,10 @@ import numpy as np
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.matmul import bias_for
 from nnkit.formats.circle.exporter.ops.shape import in_channels_last
+from nnkit.formats.circle.exporter.ops.slice_gather_pad import pad_by_joining
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
+from nnkit.formats.circle.exporter.xnnpack import MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import Dim
 from nnkit.graph.dtypes import INT64, integer_range, is_float
 from nnkit.graph.tensor import Tensor, Unknown
@@ -205,6 +207,25 @@ def _lowest(x: Tensor) -> float:
     return -math.inf if is_float(x.type) else integer_range(x.type)[0]
 
 
+def _pad_for_maximum(
+    w: CircleExporter, x: Tensor, margins: Padding | None, attrs: dict[str, Any]
+) -> Tensor:
+    """Pad with values that change no window's maximum. XNNPACK pads only with zero."""
+    is_plain = margins is not None and max(attrs["dilations"] or (1,)) == 1
+    if not (margins and is_plain and suits_xnnpack(w, x)):
+        return _pad_image(w, x, margins, _lowest(x))
+    pairs = zip(margins, attrs["kernel_shape"], strict=True)
+    if not all(
+        min(pair) >= 0 and max(pair) < taps and sum(pair) < MAX_JOINED for pair, taps in pairs
+    ):
+        return _pad_image(w, x, margins, _lowest(x))
+    maker = next((node for node in reversed(w.nodes) if x in node.outputs), None)
+    is_rectified = maker is not None and maker.op in ("RELU", "RELU6")
+    if is_rectified or (x.quant and x.quant.zero_point[0] == _lowest(x)):
+        return _pad_image(w, x, margins)
+    return pad_by_joining(w, x, [(0, 0), *margins, (0, 0)], "edge")
+
+
 def _max_indices(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, Any]) -> Tensor:
     """Compute MaxPool's indices by gathering each window. A tap in the padding repeats another."""
     if attrs["channels_last"]:
@@ -245,7 +266,7 @@ def _pool(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | lis
         if not (same or (builtin and counts_all)):
             return None if x.quant else _average_by_sums(w, x, **attrs)
     if not same:
-        x = _pad_image(w, x, margins, _lowest(x) if op == "MaxPool" else None)
+        x = _pad_for_maximum(w, x, margins, attrs) if op == "MaxPool" else _pad_image(w, x, margins)
     if not builtin:
         return _pool_by_slices(w, "Max" if op == "MaxPool" else "Add", x, attrs)
     found = w.write(

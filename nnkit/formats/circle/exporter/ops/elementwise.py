@@ -13,6 +13,7 @@ import numpy as np
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel, rule
+from nnkit.formats.circle.exporter.xnnpack import suits_xnnpack
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT32, integer_range, is_float, type_name
 from nnkit.graph.tensor import Tensor
@@ -36,6 +37,7 @@ _CLAMPS: dict[tuple[float, float], str] = {
     (0, 6): "RELU6",
     (-1, 1): "RELU_N1_TO_1",
 }
+_POWERS = {0.5: "Sqrt", -0.5: "Rsqrt", -1: "Reciprocal"}
 _MAX_AXES = {"ADD": 6, "SUB": 6, "MUL": 6}  # that a kernel broadcasts over; the others take 4
 
 
@@ -128,7 +130,23 @@ def _leaky_relu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Ten
 
 @rule("Elu")
 def _elu(w: CircleExporter, y: Tensor, x: Tensor, *, alpha: float) -> Tensor | None:
-    return _as_builtin(w, y, x) if alpha == 1 else None
+    if alpha == 1:
+        return _as_builtin(w, y, x)
+    if x.quant or not suits_xnnpack(w, x):
+        return None
+    below = w.op("Elu", w.op("Min", x, w.like(0, x)))
+    return w.op("Add", w.op("Relu", x), affine(w, below, alpha, 0))
+
+
+@rule("Softplus")
+def _softplus(w: CircleExporter, y: Tensor, x: Tensor) -> Tensor | None:
+    """Use the series of log(1 + u) = 2 atanh(u / (2 + u)), which needs no SELECT for small u."""
+    if x.quant or not suits_xnnpack(w, x):
+        return None
+    u = w.op("Exp", w.op("Neg", w.op("Abs", x)))
+    ratio = w.op("Div", u, affine(w, u, 1, 2))
+    series = _polynomial(w, w.op("Mul", ratio, ratio), [2 / n for n in range(3, 15, 2)])
+    return w.op("Add", w.op("Relu", x), w.op("Mul", ratio, affine(w, series, 1, 2)))
 
 
 @rule("Gelu")
@@ -141,8 +159,11 @@ def _pow(w: CircleExporter, y: Tensor, x: Tensor, exponent: Tensor) -> Tensor | 
     if x.quant or exponent.quant:
         return None
     single = exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank
-    if single and (power := exponent.data.item()) in (1, 2, 3):
+    power = exponent.data.item() if single else None
+    if power in (1, 2, 3, 4):
         return reduce(partial(w.op, "Mul"), [x] * int(power))
+    if power in _POWERS and suits_xnnpack(w, x):  # it lacks POW
+        return w.op(_POWERS[power], x)
     if not is_float(x.type) and is_float(exponent.type):
         return w.cast(w.op("Pow", w.cast(x, FLOAT32), exponent), x.type)
     return write_broadcasting(w, "POW", [x, w.cast(exponent, x.type)], y)

@@ -9,6 +9,7 @@ import numpy as np
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import bias_type
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization
 from nnkit.graph.tensor import Tensor
@@ -46,6 +47,10 @@ def _fully_connected(
 ) -> Tensor:
     bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
     keeps = bool(keep_dims) and x.rank != 2
+    if len(x.shape or ()) > MAX_DELEGATED_AXES:
+        rows = reshaped(w, x, [product(x.dims[:-1]), x.dims[-1]])
+        found = w.op("circle.FullyConnected", rows, weights, bias, asymmetric=asymmetric)
+        return reshaped(w, found, [*x.dims[:-1], weights.dims[0]]) if keeps else found
     if not keeps or w.job.tflite:
         options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": asymmetric}
         return w.write("FULLY_CONNECTED", [x, weights, bias], y, **options)
@@ -71,6 +76,9 @@ def _gemm(
 def _matmul(w: CircleExporter, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if b.constant is not None and b.rank == 2 and a.rank > 1 and b.size:
         return w.op("circle.FullyConnected", a, w.transpose(b, [1, 0]), keep_dims=1)
+    if b.constant is not None and b.rank == 1 and a.rank > 1 and b.size and not b.quant:
+        # XNNPACK's BATCH_MATMUL fails on an empty batch.
+        return w.op("Squeeze", w.op("MatMul", a, w.unsqueeze(b, 1)), w.ints([-1]))
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]  # to make a vector a matrix
     left = w.unsqueeze(a, 0) if a.rank == 1 else a
     right = w.unsqueeze(b, 1) if b.rank == 1 else b

@@ -4,15 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
-from nnkit.formats.circle.exporter.ops.shape import with_axis_last
+from nnkit.formats.circle.exporter.ops.shape import reshape_around_axis, with_axis_last
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES
 from nnkit.graph.dtypes import is_float
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.core.composite import reshaped
 from nnkit.ops.math.elementwise import affine
 
 
 @rule("Softmax", "LogSoftmax")
 def _softmax(w: CircleExporter, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
+    if x.rank > MAX_DELEGATED_AXES:
+        found = w.op(w.node.op, reshape_around_axis(w, x, axis % x.rank), axis=1)
+        return reshaped(w, found, x.dims)
     x, order = with_axis_last(w, x, axis)
     like = replace(y, shape=x.shape)
     if w.node.op == "Softmax":
@@ -22,6 +27,9 @@ def _softmax(w: CircleExporter, y: Tensor, x: Tensor, *, axis: int) -> Tensor:
 
 @rule("circle.Softmax")
 def _scaled_softmax(w: CircleExporter, y: Tensor, x: Tensor, *, beta: float) -> Tensor:
+    if len(x.shape or ()) > MAX_DELEGATED_AXES:
+        found = w.op("circle.Softmax", w.op("Flatten", x, axis=-1), beta=beta)
+        return reshaped(w, found, x.dims)
     return w.write("SOFTMAX", [x], y, beta=beta)
 
 

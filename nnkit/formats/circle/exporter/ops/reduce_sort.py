@@ -5,11 +5,12 @@ from dataclasses import replace
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.shape import with_axis_last
 from nnkit.formats.circle.exporter.registry import rule
-from nnkit.graph.dims import unknown
+from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES
+from nnkit.graph.dims import product, unknown
 from nnkit.graph.dtypes import BOOL, INT32, INT64, is_float
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import replaced
-from nnkit.ops.core.composite import vector
+from nnkit.ops.core.composite import reshaped, vector
 from nnkit.ops.math.reduce import reduced_axes
 
 _REDUCERS = {
@@ -43,9 +44,21 @@ def _reduce(
         axes = w.ints(reduced_axes(x.rank, axes, noop_with_empty_axes))
         if not axes.size:
             return w.requantize(x, y)
+        if x.rank > MAX_DELEGATED_AXES:
+            return _reduce_as_matrix(w, x, axes.ints(), keepdims)
     elif 0 in x.dims:  # the kernels give the largest finite number where infinity is due
         raise Unknown
     return w.write(name, [x, w.int32(axes)], y, keep_dims=bool(keepdims))
+
+
+def _reduce_as_matrix(w: CircleExporter, x: Tensor, axes: list[int], keepdims: int) -> Tensor:
+    """Merge the axes that stay into rows, and those that are reduced into columns."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    sizes = [product(x.dims[axis] for axis in group) for group in (kept, axes)]
+    matrix = reshaped(w, w.transpose(x, [*kept, *sorted(axes)]), sizes)
+    found = w.op(w.node.op, matrix, w.ints([1]), keepdims=0)
+    with_ones = [1 if axis in axes else dim for axis, dim in enumerate(x.dims)]
+    return reshaped(w, found, with_ones if keepdims else [x.dims[axis] for axis in kept])
 
 
 @rule("CumSum")

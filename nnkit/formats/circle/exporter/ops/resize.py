@@ -5,11 +5,10 @@ from typing import Any
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
+from nnkit.formats.circle.exporter.resize_taps import resize_by_taps
 from nnkit.graph.dims import Dim
-from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axes_of, given
-from nnkit.ops.core.composite import vector
 
 # align_corners and half_pixel_centers, by the way of placing samples and of rounding them.
 _LINEAR = {
@@ -60,7 +59,9 @@ def _new_sizes(
     return {axis: size for axis, size in found.items() if size != x.dims[axis]}
 
 
-def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[bool, bool] | None:
+def _options(
+    w: CircleExporter, x: Tensor, new: dict[int, Any], attrs: dict[str, Any]
+) -> tuple[bool, bool] | None:
     """The builtin's align_corners and half_pixel_centers, or None if no setting matches."""
     transform = attrs["coordinate_transformation_mode"]
     if attrs["mode"] == "linear":
@@ -78,31 +79,8 @@ def _options(x: Tensor, new: dict[int, Any], attrs: dict[str, Any]) -> tuple[boo
     # The kernel places samples in float32, and so may round a tie the other way. Gather does not.
     exact = is_multiple and not transform.startswith("align")
     fixed = all(isinstance(n, int) for axis, size in new.items() for n in (size, x.dims[axis]))
-    return _NEAREST.get(way) if exact or x.quant or not fixed else None
-
-
-def _resize_fewer_axes(
-    w: CircleExporter,
-    x: Tensor,
-    y: Tensor,
-    scales: Tensor | None,
-    axes: list[int],
-    attrs: dict[str, Any],
-) -> Tensor | None:
-    """Resize only the axes that change, since tables of taps need those to be fixed."""
-    if x.is_static or attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
-        return None
-    if scales is not None:
-        kept = [position for position in range(len(axes)) if scales.data.item(position) != 1]
-        operands = [Tensor.of(scales.data[kept])]
-    else:
-        same_batch = not isinstance(y.dims[0], int) or y.dims[0] == x.dims[0]
-        kept = [i for i, axis in enumerate(axes) if axis or len(axes) < x.rank or not same_batch]
-        operands = [Tensor.of([], FLOAT32), vector([y.dims[axes[position]] for position in kept])]
-    if len(kept) == len(axes):
-        return None
-    fewer = tuple(axes[position] for position in kept)
-    return w.op("Resize", x, None, *operands, **{**attrs, "axes": fewer}) if kept else x
+    can_gather = not x.quant and (fixed or w.job.tflite)  # onert cannot compute the taps
+    return _NEAREST.get(way) if exact or not can_gather else None
 
 
 @rule("Resize")
@@ -118,23 +96,25 @@ def _resize(
     if attrs["keep_aspect_ratio_policy"] != "stretch":
         return None
     plain_integers = not x.quant and x.type.kind != "f"
-    if (
-        x.is_static
-        and y.is_static
-        and (plain_integers or (w.needs_onert_form(x) and attrs["mode"] == "nearest"))
-    ):
+    is_fixed = x.is_static and y.is_static
+    if is_fixed and (plain_integers or (w.needs_onert_form(x) and attrs["mode"] == "nearest")):
         return None
     axes = list(axes_of(attrs["axes"] or range(x.rank), x.rank))
-    new = _new_sizes(w, x, y, given(scales), given(sizes), axes)
+    scales, sizes = given(scales), given(sizes)
+    has_constant_scales = scales is None or scales.constant is not None
+    new = _new_sizes(w, x, y, scales, sizes, axes) if has_constant_scales else None
     options = (
         new
         and x.rank in (3, 4)
         and len(new) <= 2
         and 0 not in new.values()
-        and _options(x, new, attrs)
+        and _options(w, x, new, attrs)
     )
     if not new or not options:
-        return _resize_fewer_axes(w, x, y, given(scales), axes, attrs)
+        crops = attrs["coordinate_transformation_mode"] == "tf_crop_and_resize"
+        if x.quant or crops or (is_fixed and (scales or sizes or x).constant is not None):
+            return None
+        return resize_by_taps(w, x, y, scales, sizes, axes, attrs)
     if x.rank == 3:
         x, y = w.unsqueeze(x, 3), replace(y, shape=(*y.dims, 1))
     spatial = sorted([*new, *(axis for axis in (1, 2) if axis not in new)][:2])

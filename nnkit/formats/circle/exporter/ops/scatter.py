@@ -62,10 +62,26 @@ def _gather_elements(
     """For dynamic dimensions, export as a GATHER_ND of every element's full index."""
     if x.is_static and indices.is_static:
         return None
+    return w.write("GATHER_ND", [x, _element_indices(w, x, indices, axis)], y)
+
+
+@rule("ScatterElements")
+def _scatter_elements(
+    w: CircleExporter, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor, **attrs: Any
+) -> Tensor | None:
+    """For dynamic dimensions, export as a ScatterND to every element's full index."""
+    if x.is_static and indices.is_static:
+        return None
+    places = _element_indices(w, x, indices, attrs["axis"])
+    return w.op("ScatterND", x, places, updates, reduction=attrs["reduction"], negative=0)
+
+
+def _element_indices(w: CircleExporter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Complete indices along one axis with their own positions on the others, on a new last one."""
     sizes, rank = w.sizes_of(indices), x.rank
     parts = [
         w.op("Expand", w.int32(positions(w, dim, rank - a - 1)), sizes)
         for a, dim in enumerate(indices.dims)
     ]
     parts[axis] = non_negative_indices(w, indices, (x.dims[axis],), 1)
-    return w.write("GATHER_ND", [x, w.op("Stack", *parts, axis=rank)], y)
+    return w.op("Concat", *(w.unsqueeze(part, rank) for part in parts), axis=rank)

@@ -1,5 +1,8 @@
 """Export the operators that reshape, transpose, join, split or repeat tensors."""
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +11,7 @@ import numpy as np
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
+from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES, MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import INT32, INT64, UINT8
 from nnkit.graph.tensor import Tensor, Unknown
@@ -17,7 +21,7 @@ from nnkit.ops.core.composite import reshaped
 from nnkit.ops.tensor.shape import permutation, split_sizes, to_channels_first, to_channels_last
 
 MAX_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
-MAX_CONCAT_AXES = 6  # XNNPACK, LiteRT's default delegate, takes on more and then fails
+MAX_TRANSPOSED_AXES = 6  # from version 6 of LiteRT's kernel on
 
 
 @rule("Identity")
@@ -91,6 +95,10 @@ def _transpose(w: CircleExporter, y: Tensor, x: Tensor, perm: Tensor | None = No
     order = [sorted(runs).index(run) for run in runs]
     if len(runs) <= MAX_AXES:
         return _write_view(w, w.transpose(reshaped(w, x, sizes), order), y)
+    if len(runs) <= MAX_TRANSPOSED_AXES and w.job.tflite:
+        x = reshaped(w, x, sizes)
+        like = replace(y, shape=tuple(sizes[axis] for axis in order))
+        return _write_view(w, w.write("TRANSPOSE", [x, w.vector(order)], like), y)
     now = list(range(len(runs)))
     for done, axis in enumerate(order):  # bring one axis after another to its place
         at, dims = now.index(axis), [sizes[a] for a in now]
@@ -106,6 +114,11 @@ def _expand(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
     if y.is_static:
         if x.is_static and x.size == y.size:
             return _write_view(w, x, y)
+        if x.is_static and x.constant is None:
+            padded = (1,) * (y.rank - x.rank) + x.sizes
+            counts = [new // old for new, old in zip(y.sizes, padded, strict=True)]
+            if _can_repeat_by_joining(w, x, counts):
+                return _repeat_by_joining(w, w.reshape(x, padded), counts)
         sizes = w.vector(y.dims)
     elif all(dim == 1 for dim in x.dims) and shape.size >= x.rank:
         sizes = w.int32(shape)
@@ -117,7 +130,20 @@ def _expand(w: CircleExporter, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
 
 @rule("Tile")
 def _tile(w: CircleExporter, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
+    if repeats.constant is not None and _can_repeat_by_joining(w, x, repeats.ints()):
+        return _repeat_by_joining(w, x, repeats.ints())
     return w.write("TILE", [x, w.int32(repeats)], y) if x.rank else x
+
+
+def _can_repeat_by_joining(w: CircleExporter, x: Tensor, counts: Sequence[int]) -> bool:
+    return suits_xnnpack(w, x) and all(0 < count <= MAX_JOINED for count in counts)
+
+
+def _repeat_by_joining(w: CircleExporter, x: Tensor, counts: Sequence[int]) -> Tensor:
+    """Repeat with CONCATENATION, since XNNPACK lacks TILE and BROADCAST_TO."""
+    for axis, count in reversed([*enumerate(counts)]):
+        x = w.op("Concat", *[x] * count, axis=axis)
+    return x
 
 
 @rule("Concat")
@@ -129,7 +155,7 @@ def _concat(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor:
     if len(kept) == 1:
         return kept[0]
     axis %= y.rank
-    if y.rank <= MAX_CONCAT_AXES:
+    if y.rank <= MAX_DELEGATED_AXES:
         return w.write("CONCATENATION", kept, y, axis=axis)
     flat = [reshape_around_axis(w, x, axis) for x in kept]
     length = sum(x.dims[axis] for x in kept)
@@ -156,6 +182,15 @@ def _split(
     fixed = x.is_static and (sizes is None or sizes.constant is not None)
     if fixed and (x.type.kind in "bO" or not w.job.tflite):  # onert's SPLIT_V gives zeros
         return None
+    if isinstance(x.dims[axis], int) and (sizes is None or sizes.constant is not None):
+        # XNNPACK takes SPLIT and SLICE, and not SPLIT_V.
+        lengths = Tensor(shape=tuple(split_sizes(x.dims[axis], sizes, num_outputs, even))).sizes
+        has_kernel = w.job.tflite and x.type.kind not in "bO" and x.rank <= MAX_DELEGATED_AXES
+        if has_kernel and len(set(lengths)) == 1:
+            operands = [Tensor.of(axis, INT32), x]
+            return w.write_all("SPLIT", operands, w.node.outputs, num_splits=num_outputs)
+        edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        return [w.slice(x, axis, start, end) for start, end in edges]
     if given(sizes) is None and not isinstance(x.dims[axis], int):
         length = w.vector([x.dims[axis] + num_outputs - 1])
         each = w.op("Div", length, w.like(num_outputs, length))
@@ -193,6 +228,9 @@ def _depth_space(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tenso
     def reorder_channels(deep: Tensor, rows: int, columns: int) -> Tensor:
         if attrs["mode"] == "DCR":
             return deep
+        if deep.is_static and suits_xnnpack(w, deep):
+            matrices = w.reshape(deep, [math.prod(deep.sizes[:3]), rows, columns])
+            return w.reshape(w.transpose(matrices, [0, 2, 1]), deep.sizes)
         order = np.arange(Tensor(shape=deep.dims[3:]).size).reshape(rows, columns).T
         return w.op("Gather", deep, Tensor.of(order.ravel()), axis=3)
 
@@ -211,5 +249,7 @@ def with_axis_last(w: CircleExporter, x: Tensor, axis: int) -> tuple[Tensor, lis
 @rule("Stack")
 def _stack(w: CircleExporter, y: Tensor, *parts: Tensor, axis: int) -> Tensor | None:
     if y.quant or y.type.name not in ("float32", "int32", "int64") or y.rank > 4:
+        return None
+    if suits_xnnpack(w, y) and y.is_static and len(parts) <= MAX_JOINED:  # it lacks PACK
         return None
     return w.write("PACK", parts, y, axis=axis % y.rank, values_count=len(parts))

@@ -1,5 +1,6 @@
 """Export Slice, Pad, Gather and GatherND. Builtin ones take no negative indices."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.shape import MAX_AXES, reshape_around_axis
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
+from nnkit.formats.circle.exporter.xnnpack import MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import Shape, product
 from nnkit.graph.dtypes import INT32, INT64
 from nnkit.graph.tensor import Tensor, Unknown
@@ -71,6 +73,8 @@ def _slice(
         first = w.vector([r.start for r in ranges])
         if all(r.step == 1 for r in ranges):
             return w.write("SLICE", [x, first, w.vector([len(r) for r in ranges])], y)
+        if suits_xnnpack(w, x) and all(map(_is_regular, ranges, x.sizes)):
+            return _slice_without_steps(w, x, ranges)
         last = w.vector([-INT32_MAX if r.stop < 0 else r.stop for r in ranges])
         return w.write("STRIDED_SLICE", [x, first, last, w.vector([r.step for r in ranges])], y)
     pairs = zip(bounds, (0, INT32_MAX, 1), strict=True)
@@ -78,6 +82,23 @@ def _slice(
     if _may_start_before_axis(starts, bounds[2]):
         first = w.op("Max", first, w.op("Neg", w.sizes_of(x)))
     return w.write("STRIDED_SLICE", [x, first, *others], y)
+
+
+def _is_regular(kept: range, size: int) -> bool:
+    """Whether the range has no step, or takes one cell of each group of `step` on the axis."""
+    return kept.step == 1 or (kept.start < kept.step and len(kept) * kept.step == size)
+
+
+def _slice_without_steps(w: CircleExporter, x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """Give each step an axis of its own, since XNNPACK takes no strided slice."""
+    for axis, kept in enumerate(ranges):
+        if kept.step == 1:
+            x = w.slice(x, axis, kept.start, kept.stop)
+            continue
+        groups = w.reshape(x, [-1, kept.step, math.prod(x.sizes[axis + 1 :])])
+        found = w.slice(groups, 1, kept.start, kept.start + 1)
+        x = reshaped(w, found, replaced(x.dims, axis, len(kept)))
+    return x
 
 
 def _may_start_before_axis(starts: Tensor, steps: Tensor) -> bool:
@@ -120,9 +141,15 @@ def _pad(
                 amounts = Tensor.of([(0, 0), widths[axis], (0, 0)])
                 x = _along_axis(w, x, axis, lambda z, n=amounts: w.op("Pad", z, n, value))  # type: ignore[misc]
             return x
+        padded = [(dim, pair) for dim, pair in zip(x.dims, widths, strict=True) if any(pair)]
+        is_thin = all(isinstance(dim, int) and sum(pair) < MAX_JOINED for dim, pair in padded)
+        if is_thin and suits_xnnpack(w, x) and (mode == "edge" or (mirrored and not short)):
+            return pad_by_joining(w, x, widths, mode)
         by_gather = short or (w.needs_onert_form(x) and x.is_static)
         if x.rank > MAX_AXES or mode in ("edge", "wrap") or (mirrored and by_gather):
-            return _edge_pad(w, x, widths) if mode == "edge" and not x.is_static else None
+            return (
+                pad_by_joining(w, x, widths, mode) if mode == "edge" and not x.is_static else None
+            )
         paddings = Tensor.of(widths, INT32)
     if mirrored:
         return w.write("MIRROR_PAD", [x, paddings], y, mode=mode.upper())
@@ -158,10 +185,20 @@ def _crop_at_run_time(
     return x, w.op("Stack", before, after, axis=1)
 
 
-def _edge_pad(w: CircleExporter, x: Tensor, widths: Sequence[Sequence[int]]) -> Tensor:
+def pad_by_joining(
+    w: CircleExporter, x: Tensor, widths: Sequence[Sequence[int]], mode: str
+) -> Tensor:
+    """Pad with slices that are one cell thick. XNNPACK takes those, and not MIRROR_PAD."""
+
+    def depths(count: int) -> list[int]:
+        """How far inside the edge each added cell has its source, from the nearest outward."""
+        return [0 if mode == "edge" else n + (mode == "reflect") for n in range(count)]
+
     for axis, (before, after) in enumerate(widths):
-        first, last = w.slice(x, axis, 0, 1), w.slice(x, axis, -1, INT32_MAX)
-        x = w.op("Concat", *[first] * before, x, *[last] * after, axis=axis)
+        sources = [*depths(before)[::-1], *(-1 - n for n in depths(after))]
+        cells = {i: w.slice(x, axis, i, i + 1 or INT32_MAX) for i in dict.fromkeys(sources)}
+        parts = [cells[i] for i in sources]
+        x = w.op("Concat", *parts[:before], x, *parts[before:], axis=axis)
     return x
 
 
@@ -188,6 +225,14 @@ def _gather(
 ) -> Tensor:
     axis, batch = gather_axes(x, indices, axis, batch_dims)
     indices = non_negative_indices(w, indices, x.dims[axis : axis + 1], negative)
+    is_list = indices.constant is not None and indices.rank < 2 and indices.size
+    if is_list and not batch and suits_xnnpack(w, x):
+        first, size = indices.data.item(0), x.dims[axis]
+        end = first + indices.size
+        is_run = (indices.data == np.arange(first, end)).all()
+        if is_run and isinstance(size, int) and 0 <= first < end <= size:  # XNNPACK lacks GATHER
+            found = w.slice(x, axis, first, end)
+            return found if indices.rank else w.op("Squeeze", found, w.ints([axis]))
     if w.job.tflite or (not batch and max(x.rank, y.rank) <= 4):
         return w.write("GATHER", [x, indices], y, axis=axis, batch_dims=batch)
     # onert ignores batch axes, and takes four axes at most.

@@ -15,6 +15,8 @@ _GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 @rewrites("RNN", "GRU", "LSTM")
 def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     """Set hidden_size and put time first, as onnxruntime needs."""
+    if attrs.get("byte_factors"):
+        return e.decompose_current()
     attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
     if not attrs["layout"]:
         return e.keep(*operands, **attrs)

@@ -1,13 +1,15 @@
 """Decompose operators whose dimensions are dynamic.
 
 The decompositions listed here only pass most sizes on, or multiply them, so symbols will do. One
-that needs a number after all raises TypeError, which ends the attempt.
+that needs a number after all raises TypeError, which ends the attempt. Symbols that
+are not the same compare as unequal, so list none that would be wrong if they were equal.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from nnkit.graph.dims import Symbolic
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.decompose import decompose
@@ -20,6 +22,7 @@ _TAKE_SYMBOLS = {
     *("GroupNormalization", "InstanceNormalization", "microsoft.SkipLayerNormalization", "LRN"),
     *("QuantizeLinear", "DequantizeLinear", "microsoft.MatMulNBits", "ReduceLogSumExp"),
     *("Resize", "GridSample", "ConvTranspose", "AveragePool", "Pad", "circle.Select"),
+    *("DFT", "STFT", "Hardmax", "EyeLike", "ReverseSequence", "DeformConv"),
 }
 
 
@@ -63,6 +66,11 @@ class DynamicTracer(Tracer):
         if isinstance(values, Sequence):
             return holding(tuple(values), (len(values),))
         return holding((values,), ())
+
+    def like(self, value: Any, other: Tensor) -> Tensor:
+        if isinstance(value, Symbolic):
+            return self.cast(self.ints(value), other.type)
+        return super().like(value, other)
 
     def scan(
         self,
