@@ -33,6 +33,7 @@ index: .venv-dev/installed
 
 docs: .venv-dev/installed
 	PYTHONPATH=tests $(DEV)/python -m tools.operator_table
+	PYTHONPATH=tests $(DEV)/python -m tools.refusal_table
 
 picture: .venv-dev/installed
 	PYTHONPATH=tests $(DEV)/python -m tools.picture

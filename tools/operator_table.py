@@ -44,12 +44,13 @@ quantised ones only where there is a sample. `nnkit validate --backend cl` answe
 """
 
 
-def samples():
+def samples(draws_of_each=60):
     for case in node_cases().values():
         if len(case.model.graph.node) == 1:
             model = read_onnx(memoryview(case.model.SerializeToString()), "", None)
             yield model, case.data_sets[0][0]
-    drawn = (draw(draws.Dice(seed)) for draw in draws.families().values() for seed in range(60))
+    seeds = range(draws_of_each)
+    drawn = (draw(draws.Dice(seed)) for draw in draws.families().values() for seed in seeds)
     for case in (*cases.table().values(), *drawn):
         yield case.load(), case.inputs
 

@@ -11,7 +11,7 @@ import pytest
 from helpers.cli import ROOT
 from helpers.manual import PAGES, run_examples
 
-from tools import operator_table, picture
+from tools import operator_table, picture, refusal_table
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -72,3 +72,7 @@ def test_the_picture_shows_what_the_commands_print():
 
 def test_the_operator_table_is_current():
     assert operator_table.PAGE.read_text() == operator_table.page(), "run make docs"
+
+
+def test_the_list_of_refusals_is_current():
+    assert refusal_table.PAGE.read_text() == refusal_table.page(), "run make docs"
