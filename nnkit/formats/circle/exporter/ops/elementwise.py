@@ -228,9 +228,12 @@ def _polynomial(w: CircleExporter, x: Tensor, coefficients: Sequence[float]) -> 
 
 
 def _near_zero(w: CircleExporter, x: Tensor, series: Sequence[float], elsewhere: Tensor) -> Tensor:
-    """Use the power series for small x, where the closed form `elsewhere` would cancel."""
-    small = w.op("Less", w.op("Abs", x), w.like(0.03, x))
-    return w.op("Where", small, _polynomial(w, x, series), elsewhere)
+    """Use the power series for small x, where the closed form `elsewhere` would cancel.
+
+    NaN takes the series too, since XNNPACK's EXP makes a number of it.
+    """
+    large = w.op("GreaterOrEqual", w.op("Abs", x), w.like(0.03, x))
+    return w.op("Where", large, elsewhere, _polynomial(w, x, series))
 
 
 def _erf(w: CircleExporter, x: Tensor) -> Tensor:
