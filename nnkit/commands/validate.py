@@ -59,7 +59,7 @@ def command(
             passed = not faults if strict else report.ok
             code = 0 if passed else 1
             if not as_json:
-                _show_report(path, faults, passed)
+                _show_report(path, faults, passed, target)
         rows = [fault.as_json() for fault in faults]
         results.append({"path": path, "ok": not code, "faults": rows})
         all_faults += rows
@@ -69,7 +69,7 @@ def command(
     return max(codes)
 
 
-def _show_report(path: str, faults: list[Fault], passed: bool) -> None:
+def _show_report(path: str, faults: list[Fault], passed: bool, target: str | None) -> None:
     for fault in faults:
         terminal.show_fault(fault)
     errors = sum(fault.severity == "error" for fault in faults)
@@ -77,6 +77,8 @@ def _show_report(path: str, faults: list[Fault], passed: bool) -> None:
         count(n, noun) for n, noun in ((errors, "error"), (len(faults) - errors, "warning")) if n
     ]
     failure = "invalid" if errors else "fails --strict"
+    if any(fault.code.startswith("target-") for fault in faults):  # so it has no other error
+        failure = f"valid, but not for {target}"
     verdict = ("valid", "green") if passed else (failure, "bold red")
     detail = f" ({', '.join(tally)})" if tally else ""
     terminal.write(f"{path}: ", verdict, detail)

@@ -5,8 +5,8 @@ from functools import partial, reduce
 
 import numpy as np
 
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import fallback
-from nnkit.formats.circle.exporter.writer import CircleWriter
 from nnkit.graph.dtypes import BOOL, FLOAT32, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
@@ -20,7 +20,7 @@ MAX_POWER = 16  # that is written as products
 
 
 @fallback(" ".join(_CLAMPS))
-def _clamp(w: CircleWriter, node: Node) -> Tensor:
+def _clamp(w: CircleExporter, node: Node) -> Tensor:
     """Write MAXIMUM and MINIMUM, but for a bound that the quantised range keeps anyway."""
     y = node.outputs[0]
     x = w.requantize(node.operands[0], y)
@@ -36,7 +36,7 @@ def _clamp(w: CircleWriter, node: Node) -> Tensor:
     return x
 
 
-def _may_be_infinite(w: CircleWriter, x: Tensor, depth: int = 6) -> bool:
+def _may_be_infinite(w: CircleExporter, x: Tensor, depth: int = 6) -> bool:
     """Whether `x` holds infinities from a constant, as an attention mask does."""
     if x.constant is not None:
         return x.dtype == FLOAT32 and bool(np.isinf(x.data).any())
@@ -46,7 +46,7 @@ def _may_be_infinite(w: CircleWriter, x: Tensor, depth: int = 6) -> bool:
 
 
 @fallback("ADD")
-def _add_without_clamping(w: CircleWriter, node: Node) -> Tensor | None:
+def _add_without_clamping(w: CircleExporter, node: Node) -> Tensor | None:
     """Keep a mask's infinities with ADD_N, which has no activation."""
     y = node.outputs[0]
     if y.dtype != FLOAT32 or not any(_may_be_infinite(w, x) for x in node.operands):
@@ -55,13 +55,13 @@ def _add_without_clamping(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("NEG")
-def _negate(w: CircleWriter, node: Node) -> Tensor:
+def _negate(w: CircleExporter, node: Node) -> Tensor:
     (x,) = node.operands
     return w.op("Mul", x, w.like(-1, x))
 
 
 @fallback("MAXIMUM")
-def _maximum_of_integers(w: CircleWriter, node: Node) -> Tensor | None:
+def _maximum_of_integers(w: CircleExporter, node: Node) -> Tensor | None:
     """-1 - x reverses the order of integers, and never overflows."""
     if node.outputs[0].type.name not in ("int32", "int64"):
         return None
@@ -70,7 +70,7 @@ def _maximum_of_integers(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("MAXIMUM MINIMUM")
-def _extreme_by_comparing(w: CircleWriter, node: Node) -> Tensor | None:
+def _extreme_by_comparing(w: CircleExporter, node: Node) -> Tensor | None:
     a, b = node.operands
     if a.type.name != "int64":
         return None
@@ -78,7 +78,7 @@ def _extreme_by_comparing(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("SELECT_V2")
-def _select_exactly(w: CircleWriter, node: Node) -> Tensor | None:
+def _select_exactly(w: CircleExporter, node: Node) -> Tensor | None:
     """Choose among booleans by logic, and among wide integers by arithmetic."""
     mask, a, b = node.operands
     if a.type == BOOL:
@@ -91,7 +91,7 @@ def _select_exactly(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("DIV")
-def _divide_integers(w: CircleWriter, node: Node) -> Tensor | None:
+def _divide_integers(w: CircleExporter, node: Node) -> Tensor | None:
     """Round toward zero: up from the floor, where the quotient is negative and not whole."""
     a, b = node.operands
     if a.type.name != "int32":
@@ -103,7 +103,7 @@ def _divide_integers(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("FLOOR_DIV FLOOR_MOD")
-def _floor_of_integers(w: CircleWriter, node: Node) -> Tensor | None:
+def _floor_of_integers(w: CircleExporter, node: Node) -> Tensor | None:
     a, b = node.operands
     if a.type.name != "int32":
         return None
@@ -116,7 +116,7 @@ def _floor_of_integers(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("SQUARED_DIFFERENCE")
-def _squared_difference(w: CircleWriter, node: Node) -> Tensor | None:
+def _squared_difference(w: CircleExporter, node: Node) -> Tensor | None:
     if node.outputs[0].quant:
         return None
     difference = w.op("Sub", *node.operands)
@@ -124,7 +124,7 @@ def _squared_difference(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("POW")
-def _power(w: CircleWriter, node: Node) -> Tensor | None:
+def _power(w: CircleExporter, node: Node) -> Tensor | None:
     x, exponent = node.operands
     if exponent.constant is not None and exponent.size == 1 and exponent.rank <= x.rank:
         power = exponent.data.item()
@@ -146,7 +146,7 @@ def _power(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("ATAN2")
-def _arctangent(w: CircleWriter, node: Node) -> Tensor:
+def _arctangent(w: CircleExporter, node: Node) -> Tensor:
     """Reduce the angle to within pi / 8 of zero, where the power series is quick."""
     y, x = node.operands
     zero, rise, run = w.like(0, x), w.op("Abs", y), w.op("Abs", x)
@@ -171,7 +171,7 @@ def _arctangent(w: CircleWriter, node: Node) -> Tensor:
 
 
 @fallback("GELU")
-def _gelu(w: CircleWriter, node: Node) -> Tensor | None:
+def _gelu(w: CircleExporter, node: Node) -> Tensor | None:
     (x,) = node.operands
     if x.quant:
         return None

@@ -5,9 +5,10 @@ from functools import partial, reduce
 
 import numpy as np
 
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.matmul import bias_for
 from nnkit.formats.circle.exporter.registry import fallback
-from nnkit.formats.circle.exporter.writer import INT32_MAX, CircleWriter
+from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import Array
 from nnkit.graph.model import Node
@@ -23,7 +24,7 @@ def _with_data(weights: Tensor, data: Array) -> Tensor:
     return replace(Tensor.of(np.ascontiguousarray(data), name=weights.name), quant=weights.quant)
 
 
-def _channels(w: CircleWriter, x: Tensor, start: int, end: int) -> Tensor:
+def _channels(w: CircleExporter, x: Tensor, start: int, end: int) -> Tensor:
     """Some output channels of weights or a bias, with their scales."""
     if x.quant is None or not x.quant.per_channel:
         return w.slice(x, 0, start, end)
@@ -33,7 +34,7 @@ def _channels(w: CircleWriter, x: Tensor, start: int, end: int) -> Tensor:
 
 
 @fallback("CONV_2D")
-def _group_by_group(w: CircleWriter, node: Node) -> Tensor | None:
+def _group_by_group(w: CircleExporter, node: Node) -> Tensor | None:
     (x, weights, bias), y = node.operands, node.outputs[0]
     depth = weights.size_at(3)
     if (groups := x.size_at(3) // depth) == 1:
@@ -48,7 +49,7 @@ def _group_by_group(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("FULLY_CONNECTED")
-def _in_rows(w: CircleWriter, node: Node) -> Tensor | None:
+def _in_rows(w: CircleExporter, node: Node) -> Tensor | None:
     """Multiply a matrix of rows, and reshape the result."""
     (x, weights), y = node.operands[:2], node.outputs[0]
     if x.rank == y.rank == 2:
@@ -61,7 +62,7 @@ def _in_rows(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("FULLY_CONNECTED")
-def _as_convolution(w: CircleWriter, node: Node) -> Tensor | None:
+def _as_convolution(w: CircleExporter, node: Node) -> Tensor | None:
     """Write quantised weights as a 1x1 filter, since convolutions take more of their forms."""
     (x, weights), y = node.operands[:2], node.outputs[0]
     if weights.quant is None or x.quant is None or y.rank != 2:
@@ -75,7 +76,7 @@ def _as_convolution(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("BATCH_MATMUL")
-def _swapped(w: CircleWriter, node: Node) -> Tensor | None:
+def _swapped(w: CircleExporter, node: Node) -> Tensor | None:
     """Move a constant to the right: a product is the transpose of that of the transposes."""
     (a, b), y = node.operands, node.outputs[0]
     if a.constant is None or b.constant is not None:
@@ -87,7 +88,7 @@ def _swapped(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("BATCH_MATMUL")
-def _with_one_batch_axis(w: CircleWriter, node: Node) -> Tensor | None:
+def _with_one_batch_axis(w: CircleExporter, node: Node) -> Tensor | None:
     y = node.outputs[0]
     if y.rank < 5:
         return None
@@ -99,7 +100,7 @@ def _with_one_batch_axis(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("TRANSPOSE_CONV")
-def _by_sub_pixels(w: CircleWriter, node: Node) -> Tensor:
+def _by_sub_pixels(w: CircleExporter, node: Node) -> Tensor:
     """Convolve once for each position within a stride, and interleave the results."""
     (_, weights, x), y = node.operands[:3], node.outputs[0]
     filters, *kernel, depth = weights.sizes
@@ -135,7 +136,7 @@ def _by_sub_pixels(w: CircleWriter, node: Node) -> Tensor:
     return found
 
 
-def _pad(w: CircleWriter, x: Tensor, widths: list[tuple[int, int]], like: Tensor) -> Tensor:
+def _pad(w: CircleExporter, x: Tensor, widths: list[tuple[int, int]], like: Tensor) -> Tensor:
     """Pad the two middle axes with the zero point of `like`."""
     zero = like.quant.zero_point[0] if like.quant else 0
     return w.op("Pad", x, Tensor.of([(0, 0), *widths, (0, 0)]), w.like(zero, x))
@@ -151,7 +152,7 @@ def _tiled(x: Tensor, like: Tensor, count: int) -> Tensor:
 
 
 @fallback("CONV_3D")
-def _plane_by_plane(w: CircleWriter, node: Node) -> Tensor:
+def _plane_by_plane(w: CircleExporter, node: Node) -> Tensor:
     """Sum a 2-D convolution for each plane of the filter."""
     (x, weights), y, options = node.operands[:2], node.outputs[0], dict(node.attrs)
     stride, dilation = options.pop("stride_d"), options.pop("dilation_d_factor")

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.ops.shape import reshape_around_axis
 from nnkit.formats.circle.exporter.registry import fallback
-from nnkit.formats.circle.exporter.writer import CircleWriter
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT32, Array
 from nnkit.graph.model import Node
@@ -20,7 +20,7 @@ from nnkit.ops.core.composite import reshaped
 MAX_PARTS = 8  # of one CONCATENATION
 
 
-def take(w: CircleWriter, x: Tensor, axis: int, indices: Array | Tensor) -> Tensor:
+def take(w: CircleExporter, x: Tensor, axis: int, indices: Array | Tensor) -> Tensor:
     """Gather a vector of indices along one axis."""
     if not isinstance(indices, Tensor):
         if np.array_equal(indices, np.arange(x.size_at(axis))):
@@ -34,7 +34,7 @@ def _is_plain(node: Node) -> bool:
 
 
 @fallback("RESHAPE")
-def _reshape_to_scalar(w: CircleWriter, node: Node) -> Tensor | None:
+def _reshape_to_scalar(w: CircleExporter, node: Node) -> Tensor | None:
     x, y = node.operands[0], node.outputs[0]
     if y.shape != ():
         return None
@@ -43,7 +43,7 @@ def _reshape_to_scalar(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("CONCATENATION")
-def _join_in_steps(w: CircleWriter, node: Node) -> Tensor | None:
+def _join_in_steps(w: CircleExporter, node: Node) -> Tensor | None:
     parts, axis = node.operands, node.attrs["axis"]
     if len(parts) <= MAX_PARTS:
         return None
@@ -56,27 +56,27 @@ def _join_in_steps(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("PACK")
-def _pack_by_joining(w: CircleWriter, node: Node) -> Tensor:
+def _pack_by_joining(w: CircleExporter, node: Node) -> Tensor:
     axis = node.attrs["axis"]
     return w.op("Concat", *(w.unsqueeze(x, axis) for x in node.operands), axis=axis)
 
 
 @fallback("SPLIT_V")
-def _split_by_slices(w: CircleWriter, node: Node) -> list[Tensor]:
+def _split_by_slices(w: CircleExporter, node: Node) -> list[Tensor]:
     x, axis = node.operands[0], node.operands[2].ints()[0]
     ends = np.cumsum([0, *(y.size_at(axis) for y in node.outputs)]).tolist()
     return [w.slice(x, axis, start, end) for start, end in pairwise(ends)]
 
 
 @fallback("SLICE")
-def _slice_with_strides(w: CircleWriter, node: Node) -> Tensor:
+def _slice_with_strides(w: CircleExporter, node: Node) -> Tensor:
     (x, begin, _), y = node.operands, node.outputs[0]
     ends = [start + size for start, size in zip(begin.ints(), y.sizes, strict=True)]
     return w.write("STRIDED_SLICE", [x, w.int32(begin), w.vector(ends), w.vector([1] * x.rank)], y)
 
 
 @fallback("STRIDED_SLICE")
-def _slice_by_gathering(w: CircleWriter, node: Node) -> Tensor | None:
+def _slice_by_gathering(w: CircleExporter, node: Node) -> Tensor | None:
     """Gather along each axis. The bounds may come at run time, if the result's size is fixed."""
     (x, begin, _, strides), y = node.operands, node.outputs[0]
     if not _is_plain(node) or begin.size != x.rank:
@@ -93,7 +93,7 @@ def _slice_by_gathering(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("TILE")
-def _tile_by_joining(w: CircleWriter, node: Node) -> Tensor:
+def _tile_by_joining(w: CircleExporter, node: Node) -> Tensor:
     x, repeats = node.operands
     if repeats.constant is None:
         counts = [new // old for old, new in zip(x.sizes, node.outputs[0].sizes, strict=True)]
@@ -104,7 +104,7 @@ def _tile_by_joining(w: CircleWriter, node: Node) -> Tensor:
     return x
 
 
-def _repeat(w: CircleWriter, x: Tensor, axis: int, count: int) -> Tensor:
+def _repeat(w: CircleExporter, x: Tensor, axis: int, count: int) -> Tensor:
     """Join `count` copies, by doubling."""
     if count <= MAX_PARTS:
         return w.op("Concat", *[x] * count, axis=axis)
@@ -113,7 +113,7 @@ def _repeat(w: CircleWriter, x: Tensor, axis: int, count: int) -> Tensor:
 
 
 @fallback("BROADCAST_TO")
-def _broadcast_by_joining(w: CircleWriter, node: Node) -> Tensor:
+def _broadcast_by_joining(w: CircleExporter, node: Node) -> Tensor:
     x, y = node.operands[0], node.outputs[0]
     x = w.reshape(x, (1,) * (y.rank - x.rank) + x.sizes)
     for axis, (old, new) in enumerate(zip(x.sizes, y.sizes, strict=True)):
@@ -122,7 +122,7 @@ def _broadcast_by_joining(w: CircleWriter, node: Node) -> Tensor:
 
 
 @fallback("MIRROR_PAD")
-def _mirror_by_gathering(w: CircleWriter, node: Node) -> Tensor:
+def _mirror_by_gathering(w: CircleExporter, node: Node) -> Tensor:
     x, paddings = node.operands
     for axis, widths in enumerate(paddings.data.tolist()):
         if any(widths):
@@ -132,12 +132,12 @@ def _mirror_by_gathering(w: CircleWriter, node: Node) -> Tensor:
 
 
 @fallback("PAD PADV2")
-def _pad_by_joining(w: CircleWriter, node: Node) -> Tensor:
+def _pad_by_joining(w: CircleExporter, node: Node) -> Tensor:
     x, paddings = node.operands[:2]
     zero = x.quant.zero_point[0] if x.quant else 0
     value = node.input(2) or w.like(zero, x)
     for axis, widths in enumerate(paddings.data.tolist()):
-        shapes = [replaced(x.sizes, axis, width) for width in widths]
+        shapes = [(*x.sizes[:axis], width, *x.sizes[axis + 1 :]) for width in widths]
         before, after = (replace(_filled(value, shape), quant=x.quant) for shape in shapes)
         x = w.op("Concat", before, x, after, axis=axis)
     return x
@@ -148,7 +148,7 @@ def _filled(value: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 @fallback("GATHER")
-def _gather_single_batch(w: CircleWriter, node: Node) -> Tensor | None:
+def _gather_single_batch(w: CircleExporter, node: Node) -> Tensor | None:
     """Gather from all batches as one, each index moved to its batch's rows."""
     (x, indices), axis, batch = node.operands, node.attrs["axis"], node.attrs["batch_dims"]
     if not batch:
@@ -161,7 +161,7 @@ def _gather_single_batch(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("GATHER_ND")
-def _gather_numbered_rows(w: CircleWriter, node: Node) -> Tensor:
+def _gather_numbered_rows(w: CircleExporter, node: Node) -> Tensor:
     (x, indices), depth = node.operands, node.operands[1].size_at(-1)
     table, rows = w.reshape(indices, [-1, depth]), None
     for axis in range(depth):
@@ -175,7 +175,7 @@ def _gather_numbered_rows(w: CircleWriter, node: Node) -> Tensor:
 
 
 @fallback("RESIZE_NEAREST_NEIGHBOR")
-def _resize_by_gathering(w: CircleWriter, node: Node) -> Tensor:
+def _resize_by_gathering(w: CircleExporter, node: Node) -> Tensor:
     """Gather rows and columns, placed in float32 as the kernel places them."""
     x, y = node.operands[0], node.outputs[0]
     corners, offset = node.attrs["align_corners"], 0.5 * node.attrs["half_pixel_centers"]
@@ -191,7 +191,7 @@ def _resize_by_gathering(w: CircleWriter, node: Node) -> Tensor:
     return x
 
 
-def _repeat_each(w: CircleWriter, x: Tensor, axis: int, resize: Node) -> Tensor:
+def _repeat_each(w: CircleExporter, x: Tensor, axis: int, resize: Node) -> Tensor:
     """Resize a dynamic axis by a whole factor."""
     size = resize.operands[1]
     new = size.values()[axis - 1] if size.symbols is not None else resize.outputs[0].dims[axis]

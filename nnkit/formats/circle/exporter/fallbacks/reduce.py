@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.fallbacks.movement import take
 from nnkit.formats.circle.exporter.ops.shape import reshape_around_axis
 from nnkit.formats.circle.exporter.registry import fallback
-from nnkit.formats.circle.exporter.writer import CircleWriter
 from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT32, integer_range
 from nnkit.graph.model import Node
@@ -35,7 +35,7 @@ def _axes(node: Node) -> list[int]:
     return sorted({axis % x.rank for axis in axes.ints()})
 
 
-def _as_result(w: CircleWriter, found: Tensor, node: Node) -> Tensor:
+def _as_result(w: CircleExporter, found: Tensor, node: Node) -> Tensor:
     """Drop the reduced axes, which `found` still has, unless the node keeps them."""
     if node.attrs["keep_dims"]:
         return found
@@ -44,7 +44,7 @@ def _as_result(w: CircleWriter, found: Tensor, node: Node) -> Tensor:
 
 
 @fallback("REDUCE_ANY REDUCE_MIN")
-def _as_its_opposite(w: CircleWriter, node: Node) -> Tensor | None:
+def _as_its_opposite(w: CircleExporter, node: Node) -> Tensor | None:
     (x, axes), y = node.operands, node.outputs[0]
     if x.quant or x.type.name not in ("bool", "float32", "int32"):
         return None
@@ -59,7 +59,7 @@ def _as_its_opposite(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback(ALL_REDUCTIONS)
-def _at_a_low_rank(w: CircleWriter, node: Node) -> Tensor | None:
+def _at_a_low_rank(w: CircleExporter, node: Node) -> Tensor | None:
     """Reduce each run of neighbouring axes as the middle one of three."""
     x, y, axes = node.operands[0], node.outputs[0], _axes(node)
     if x.rank < 4 or not w.has_kernel_for(node.op, x):
@@ -77,7 +77,7 @@ def _at_a_low_rank(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback(" ".join(_JOINS))
-def _by_halving(w: CircleWriter, node: Node) -> Tensor | None:
+def _by_halving(w: CircleExporter, node: Node) -> Tensor | None:
     """Join each axis's halves element by element, until one element is left."""
     x = node.operands[0]
     if x.quant or 0 in x.dims:
@@ -92,7 +92,7 @@ def _by_halving(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("EQUAL")
-def _all_infinite(w: CircleWriter, node: Node) -> Tensor | None:
+def _all_infinite(w: CircleExporter, node: Node) -> Tensor | None:
     """Ask whether all elements are -inf, and not whether their maximum is; likewise for inf."""
     extreme, limit = sorted(node.operands, key=lambda x: x.constant is not None)
     if limit.constant is None or limit.size != 1 or limit.rank > extreme.rank:
@@ -110,7 +110,7 @@ def _all_infinite(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("CUMSUM")
-def _by_doubling(w: CircleWriter, node: Node) -> Tensor:
+def _by_doubling(w: CircleExporter, node: Node) -> Tensor:
     """Add the sums so far to themselves, shifted by 1, 2, 4..."""
     x, axis = node.operands[0], node.operands[1].ints()[0] % node.operands[0].rank
     rows, size = reshape_around_axis(w, x, axis), x.size_at(axis)
@@ -126,7 +126,7 @@ def _by_doubling(w: CircleWriter, node: Node) -> Tensor:
 
 
 @fallback("TOPK_V2")
-def _by_ranking(w: CircleWriter, node: Node) -> list[Tensor] | None:
+def _by_ranking(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Count the elements that come before each, and pick those with the first k places."""
     x, y = node.operands[0], node.outputs[0]
     size, k = x.size_at(-1), y.size_at(-1)
@@ -146,7 +146,7 @@ def _by_ranking(w: CircleWriter, node: Node) -> list[Tensor] | None:
 
 
 @fallback("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN")
-def _by_masking(w: CircleWriter, node: Node) -> Tensor | None:
+def _by_masking(w: CircleExporter, node: Node) -> Tensor | None:
     """Reduce all rows for each segment, with a neutral value in place of the others' rows."""
     (x, ids, _), y, kind = node.operands, node.outputs[0], node.op.rpartition("_")[2]
     count = y.size_at(0)

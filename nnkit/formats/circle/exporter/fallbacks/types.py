@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import NoKernel, Rejected, fallback
 from nnkit.formats.circle.exporter.retype import with_other_sign
-from nnkit.formats.circle.exporter.writer import CircleWriter
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UNIT_SCALE, DType
 from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
@@ -37,7 +37,7 @@ _KEEP_THEIR_RESULT_TYPE = (*COMPARISONS.split(), "ARG_MAX", "ARG_MIN", "SHAPE")
 
 
 @fallback("CAST DEQUANTIZE")
-def _fold_weights(w: CircleWriter, node: Node) -> Tensor | None:
+def _fold_weights(w: CircleExporter, node: Node) -> Tensor | None:
     """Store the widened weights themselves."""
     x, y = node.operands[0], node.outputs[0]
     if x.constant is None:
@@ -49,7 +49,7 @@ def _fold_weights(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("CAST")
-def _wrap_to_bytes(w: CircleWriter, node: Node) -> Tensor | None:
+def _wrap_to_bytes(w: CircleExporter, node: Node) -> Tensor | None:
     """Pass between plain 8-bit integers and wider types as quantised values with a scale of 1."""
     x, y = node.operands[0], node.outputs[0]
     if y.quant or not {x.type, y.type} & {INT8, UINT8}:
@@ -69,7 +69,7 @@ def _wrap_to_bytes(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("QUANTIZE")
-def _quantize_by_detour(w: CircleWriter, node: Node) -> Tensor | None:
+def _quantize_by_detour(w: CircleExporter, node: Node) -> Tensor | None:
     """Quantise to the other 8-bit type, and then change the sign alone."""
     x, y = node.operands[0], node.outputs[0]
     if y.type not in (INT8, UINT8) or y.quant is None or y.quant.per_channel:
@@ -78,7 +78,7 @@ def _quantize_by_detour(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback("ARG_MAX ARG_MIN")
-def _index_as_int32(w: CircleWriter, node: Node) -> Tensor | None:
+def _index_as_int32(w: CircleExporter, node: Node) -> Tensor | None:
     (x, axis), y = node.operands, node.outputs[0]
     if y.type == axis.type == INT32:
         return None
@@ -87,7 +87,7 @@ def _index_as_int32(w: CircleWriter, node: Node) -> Tensor | None:
 
 
 @fallback(EVERY_OPERATOR)
-def _with_other_sign(w: CircleWriter, node: Node) -> list[Tensor] | None:
+def _with_other_sign(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Compute int8 as uint8, or the reverse. The change loses nothing."""
     data = data_of(node)
     if node.op in _CONVERSIONS or not data.quant or data.type not in (INT8, UINT8):
@@ -106,7 +106,7 @@ def _with_other_sign(w: CircleWriter, node: Node) -> list[Tensor] | None:
 
 
 @fallback(EVERY_OPERATOR)
-def _in_floats(w: CircleWriter, node: Node) -> list[Tensor] | None:
+def _in_floats(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Compute a quantised operator in float32, between DEQUANTIZE and QUANTIZE."""
     scaled = [x for x in node.operands if x.quant]
     if node.op in _CONVERSIONS or not scaled or node.subgraphs or not data_of(node).quant:
@@ -125,7 +125,7 @@ def _in_floats(w: CircleWriter, node: Node) -> list[Tensor] | None:
 
 
 @fallback(EVERY_OPERATOR)
-def _in_another_type(w: CircleWriter, node: Node) -> list[Tensor] | None:
+def _in_another_type(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Compute between casts. A type that may not hold every value gets a note."""
     if node.op in _CONVERSIONS or node.subgraphs or not node.operands:
         return None
@@ -137,7 +137,7 @@ def _in_another_type(w: CircleWriter, node: Node) -> list[Tensor] | None:
     return None
 
 
-def _between_casts(w: CircleWriter, node: Node, own: DType, to: DType) -> list[Tensor]:
+def _between_casts(w: CircleExporter, node: Node, own: DType, to: DType) -> list[Tensor]:
     positions = _DATA_POSITIONS.get(node.op, range(len(node.inputs)))
     operands, may_round = [*node.inputs], False
     for position in positions:
