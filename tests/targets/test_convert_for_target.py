@@ -124,6 +124,14 @@ def test_int64_between_operators_needs_no_kernel(tmp_path):
     assert_runs("tflite-micro", out, [np.eye(3, dtype="f")[1:]], [table[1:]], 0)
 
 
+def test_int64_indices_into_a_short_axis_need_no_cast(tmp_path):
+    table = np.array([5, 6, 7], "f")
+    source = onnx_model(tmp_path, "(int64[4] i) => (float[4] y)", "y = Gather(t, i)", t=table)
+    nnkit.convert(source, out := tmp_path / "out.tflite", target="tflite-micro")
+    indices = np.array([2, -3, 0, -1])
+    assert_runs("tflite-micro", out, [indices], [table[indices]], 0)
+
+
 def test_all_that_is_refused_is_listed_and_no_file_is_written(tmp_path):
     signature = "(float[2,3] x, int32[2] k) => (int64[1,3] i, int32[2] b)"
     source = onnx_model(tmp_path, signature, "i = ArgMax(x) b = BitwiseXor(k, k)")

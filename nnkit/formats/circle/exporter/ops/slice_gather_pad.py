@@ -13,7 +13,7 @@ from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.formats.circle.exporter.xnnpack import MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import Shape, product
-from nnkit.graph.dtypes import INT32, INT64
+from nnkit.graph.dtypes import FLOAT32, INT32, INT64
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import axes_of, given, replaced
 from nnkit.ops.core.composite import positions, reshaped, spread
@@ -23,6 +23,8 @@ from nnkit.ops.tensor.slice_gather_pad import (
     slice_ranges,
     static_pad_widths,
 )
+
+MAX_COUNTED = 1 << 14  # indices times the size of their axis
 
 
 def _has_too_many_axes(w: CircleExporter, x: Tensor) -> bool:
@@ -202,9 +204,22 @@ def pad_by_joining(
     return x
 
 
+def _narrowed_by_counting(w: CircleExporter, indices: Tensor, sizes: Shape) -> Tensor:
+    """Give int64 indices as float32 for a target that can compare them, but not cast them."""
+    is_stuck = w.job.target and not w.has_kernel_for("CAST", indices) and indices.dtype == INT64
+    if not is_stuck or indices.constant is not None or indices in w.exact_forms:
+        return indices
+    limit = max(Tensor(shape=sizes).sizes, default=0)
+    if not 0 < indices.size * limit <= MAX_COUNTED:
+        return indices
+    reached = w.op("Greater", w.reshape(indices, [-1, 1]), w.ints(range(-limit, limit)))
+    counts = w.op("ReduceSum", w.cast(reached, FLOAT32), w.ints([1]))
+    return w.reshape(w.op("Sub", counts, w.like(limit, counts)), indices.sizes)
+
+
 def non_negative_indices(w: CircleExporter, indices: Tensor, sizes: Shape, negative: int) -> Tensor:
     """Convert indices to int32, counted from the start. The last axis has one for each size."""
-    indices = w.int32(indices)
+    indices = w.int32(_narrowed_by_counting(w, indices, sizes))
     if not negative or (indices.constant is not None and not (indices.data < 0).any()):
         return indices
     limits = w.reshape(w.vector(sizes), [len(sizes)] if len(sizes) > 1 else [])
