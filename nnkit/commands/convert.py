@@ -24,15 +24,18 @@ EXAMPLES = [
     "convert model.onnx model.tflite -i x.npy --static --layout nhwc",
     "convert model.onnx small.tflite --dtype int8 --calibrate samples.npz",
     "convert model.tflite backbone.onnx --until features",
+    "convert model.tflite model_data.cc",
     "convert model.onnx - --to tflite | gzip > model.tflite.gz",
 ]
-_FORMATS = ["onnx", "circle", "tflite", "nnpackage", "textproto", "json", "onnxtxt"]
+_FORMATS = ["onnx", "circle", "tflite", "nnpackage", "c-array", "textproto", "json", "onnxtxt"]
 
 
 def command(
     *,
     model_path: options.ModelPath,
-    out: Annotated[str, Argument("OUT", "A .onnx, .circle, .tflite or .nnpackage; - for stdout.")],
+    out: Annotated[
+        str, Argument("OUT", "A .onnx, .circle, .tflite, .nnpackage, .cc or .h; - for stdout.")
+    ],
     inputs: Annotated[
         list[str] | None,
         Option(
@@ -200,6 +203,8 @@ def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
 
 
 def _show(done: Conversion, to: TextIO | None) -> None:
+    from nnkit.conversion.output import OutputFile
+
     _show_names("input", done.inputs, to)
     _show_names("output", done.outputs, to)
     if done.accuracy is not None:
@@ -214,4 +219,6 @@ def _show(done: Conversion, to: TextIO | None) -> None:
     facts = [done.format, byte_size(done.size) + before, operators]
     if done.copied:
         facts.append("copied unchanged")
+    if header := OutputFile(done.path, done.format).header:
+        place += f" and {quote(header.name)}"
     terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

@@ -9,13 +9,15 @@ from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Option
 from nnkit.commands.stdio import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
-from nnkit.support.log import note_no_effect
-from nnkit.support.text import byte_size, count, quote
+from nnkit.support.log import note, note_no_effect
+from nnkit.support.text import byte_size, count, quote, series
+from nnkit.targets.names import TARGETS, find_target
 
 EXAMPLES = [
     "inspect model.onnx",
     "inspect model.onnx --shape batch=8 --nodes | grep Conv",
     "inspect model.tflite --tensors",
+    "inspect model.tflite --target tflite-micro",
     "inspect model.circle --html model.html",
 ]
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
@@ -33,6 +35,14 @@ def command(
     tensors: Annotated[
         bool, Option("--tensors", "List the weights with their range, mean and zeros.")
     ] = False,
+    target: Annotated[
+        str | None,
+        Option(
+            "--target T",
+            "Say whether this runtime runs it, and for tflite-micro, in how large an arena.",
+            choices=TARGETS,
+        ),
+    ] = None,
     shape: options.Shapes = None,
     html: Annotated[
         Path | None, Option("--html FILE", "Draw the graph as one offline page.")
@@ -47,20 +57,25 @@ def command(
     from nnkit.formats.signatures import with_signature
     from nnkit.support.files import output_file, refuse_overwrite
     from nnkit.validation.shape_args import adapt_to_shapes
+    from nnkit.validation.validate import validate
 
+    if target is not None:
+        find_target(target)
     check_standard_input([model_path])
     is_piped = is_standard_output(str(html))
     if is_piped and as_json:
         raise UsageError.of("usage", "--json and the page cannot share standard output")
     if is_piped:
-        note_no_effect("the page takes standard output", nodes=nodes, tensors=tensors)
-    elif tensors and not (nodes or html or as_json):
+        note_no_effect(
+            "the page takes standard output", nodes=nodes, tensors=tensors, target=target
+        )
+    elif tensors and not (nodes or html or as_json or target):
         note_no_effect("--tensors lists the weights alone", shapes=shape, lenient=lenient)
-    model = adapt_to_shapes(with_signature(load(model_path), signature), shape, lenient)
+    loaded = load(model_path)
+    model = adapt_to_shapes(with_signature(loaded, signature), shape, lenient)
     inspection = Inspection(model, shape, lenient)
     if html is not None:
         from nnkit.analysis.page import render_page
-        from nnkit.validation.validate import validate
 
         page = render_page(inspection, validate(model, shapes=shape, lenient=lenient).faults)
         if is_piped:
@@ -69,10 +84,18 @@ def command(
         refuse_overwrite([html], filter(None, [model.path]))
         with output_file(html) as file:
             file.write(page.encode())
+    on_target = {}
+    if target is not None:
+        from nnkit.analysis.target_summary import target_summary
+
+        report = validate(model, shapes=shape, target=target, lenient=lenient)
+        on_target = {"target": target_summary(loaded, target, report)}
+        if shape and on_target["target"].get("arena"):
+            note("the arena is for the sizes that the file stores; convert it to change those")
     if as_json:
         lists = {"nodes": [*inspection.node_rows()]} if nodes else {}
         lists |= {"tensors": [*inspection.weight_rows()]} if tensors else {}
-        terminal.write_json(True, **inspection.summary(), **lists)
+        terminal.write_json(True, **inspection.summary(), **on_target, **lists)
         return 0
     if nodes:
         _show_nodes(inspection.node_rows(), len(inspection.graphs) > 1, inspection.at_batch_1)
@@ -80,6 +103,8 @@ def command(
         _show_weights(inspection.weight_rows())
     if not nodes and not tensors:
         _show_summary(inspection.summary())
+    if on_target:
+        _show_sections(_describe_target(on_target["target"], model.format))
     return 0
 
 
@@ -167,6 +192,38 @@ def _show_summary(summary: Row) -> None:
         "cannot run": _wrap(summary["unsupported"]),
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
+    _show_sections(sections)
+
+
+def _describe_target(target: Row, model_format: str) -> dict[str, list[str]]:
+    runtime, option = f"{target['title']} {target['version']}", f"--target {target['name']}"
+    if target["runs"]:
+        verdict = [f"{runtime} runs it"]
+    elif model_format not in target["formats"]:
+        verdict = [
+            f"{runtime} loads only {series(target['formats'], 'and')} files",
+            f"write one with: nnkit convert MODEL model.{target['formats'][0]} {option}",
+        ]
+    else:
+        errors = count(len(target["faults"]), "error")
+        verdict = [
+            f"{runtime} does not run it",
+            f"{errors}, which nnkit validate {option} explains",
+        ]
+    if "arena" not in target:
+        return {"target": verdict}
+    if (arena := target["arena"]) is None:
+        return {"target": verdict, "arena": [f"not known: {target['no_arena_because']}"]}
+    parts = (
+        f"{arena['activation_bytes']:,} of activations, {arena['persistent_bytes']:,} persistent"
+    )
+    if rest := arena["bytes"] - arena["activation_bytes"] - arena["persistent_bytes"]:
+        parts += f", {rest:,} for loading and alignment"
+    basis = f"with {arena['pointer_bits']}-bit pointers and the reference kernels"
+    return {"target": verdict, "arena": [f"{arena['bytes']:,} bytes, {basis}", parts]}
+
+
+def _show_sections(sections: dict[str, list[str]]) -> None:
     for label, lines in sections.items():
         if len(lines) > MAX_LISTED + 1 and sys.stdout.isatty():
             lines[MAX_LISTED:] = [f"and {len(lines) - MAX_LISTED} more; a pipe or --json has all"]

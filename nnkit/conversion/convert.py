@@ -11,7 +11,7 @@ from pathlib import Path
 from nnkit.conversion.advice import advise_fixed_sizes, note_lost_defaults
 from nnkit.conversion.encode import Changes, copy_model, rebuild_model
 from nnkit.conversion.extract import cut, type_inputs
-from nnkit.conversion.output import OutputFile, files_of
+from nnkit.conversion.output import C_ARRAY, OutputFile, files_of
 from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
 from nnkit.conversion.quantize.calibrate import Progress
 from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
@@ -101,6 +101,7 @@ def convert(
     """
     with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
         output = OutputFile.of(out, to)
+        target = _implied_target(output, target)
         check_choice(backend, device, threads)
         changes = Changes(
             layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
@@ -162,6 +163,21 @@ _KEYWORDS = list(convert.__kwdefaults__ or ())
 def save(model: Source, path: str | os.PathLike[str], *, to: str | None = None) -> None:
     """Write a valid model in any format, without running it. `convert` also verifies the result."""
     convert(model, path, to=to, verify=False)
+
+
+def _implied_target(output: OutputFile, target: str | None) -> str | None:
+    if output.format != C_ARRAY:
+        return target
+    if target is not None and find_target(target).name != "tflite-micro":
+        message = f"a C array is for tflite-micro, not for {target}"
+        raise UsageError.of("usage", message, f"leave out {option('target')}")
+    return "tflite-micro"
+
+
+def _as_c_array(model: Model, output: OutputFile) -> Encoded:
+    from nnkit.conversion.c_array import encode_c_array
+
+    return encode_c_array(model, output.name, output.header and output.header.name)
 
 
 def select_part(
@@ -258,6 +274,8 @@ class _Job:
                 narrow = changes.dtype == "float16"
                 verifier = partial(self.verifier, source, written, layouts=layouts, narrow=narrow)
                 verification = self._verify_on_samples(verifier, changes, is_copy)
+            if output.format == C_ARRAY:
+                path = write(_as_c_array(written, output))
             sizes = _total_bytes(path.parent.rglob("*")), _total_bytes(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
         inputs = _name_rows(written.inputs, source.input_names)

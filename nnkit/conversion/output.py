@@ -27,11 +27,16 @@ from nnkit.support.hints import option
 from nnkit.support.text import quote, series, suggestion
 
 ONNX_FORMS = {"onnx": "protobuf", "textproto": "textproto", "json": "json", "onnxtxt": "onnxtxt"}
+C_ARRAY = "c-array"
+C_BANNER = "/* Written by nnkit convert. Convert the model again instead of editing this file. */\n"
+_C_SOURCES = (".c", ".cc", ".cpp", ".cxx")
+_CONTENTS = {"nnpackage": "circle", C_ARRAY: "tflite"}
 _SUFFIXES = {
     "onnx": (".onnx",),
     "circle": (".circle",),
     "tflite": (".tflite",),
     "nnpackage": (".nnpackage", ".nnpkg", ".zip"),
+    C_ARRAY: (*_C_SOURCES, ".h", ".hpp"),
     "textproto": (".txtpb", ".pbtxt", ".textproto", ".prototxt"),
     "json": (".json", ".onnxjson"),
     "onnxtxt": (".onnxtxt", ".onnxtext"),
@@ -67,7 +72,14 @@ class OutputFile:
         """The format of the model itself, as `Model.format` names it."""
         if self.format in ONNX_FORMS:
             return "onnx"
-        return "circle" if self.format == "nnpackage" else self.format
+        return _CONTENTS.get(self.format, self.format)
+
+    @property
+    def header(self) -> Path | None:
+        """The header that goes beside a C or C++ source file. Any other C array is a header."""
+        if self.format != C_ARRAY or self.is_stream or self._real_path.suffix not in _C_SOURCES:
+            return None
+        return self._real_path.with_suffix(".h")
 
     @property
     def is_stream(self) -> bool:
@@ -107,29 +119,34 @@ class OutputFile:
                 raise FileExistsError(0, "it exists, and is neither an nnpackage nor empty")
             if not self._real_path.parent.is_dir() and not self.is_stream:
                 raise FileNotFoundError(0, f"there is no folder {quote(path.parent)}")
+        if self.header:
+            _check_header(self.header)
 
     @contextmanager
     def staged(self, sources: list[Path]) -> Iterator[Callable[[Encoded], Path]]:
         """Yield a function that writes a model beside the target, and returns its path there.
 
-        The files move into place if the block ends well, and are removed if it does not.
+        The files of its last call move into place if the block ends well. Otherwise none is left.
         """
         files: list[str] = []
 
         def write(encoded: Encoded) -> Path:
+            nonlocal files, folder
             if encoded.beside and parent is None:
                 message = "weights in an external file cannot go to a stream"
                 raise UsageError.of("usage", message, "name a file to write")
             with self._writing():
-                files.extend(self._write(folder, encoded))
+                folder = Path(tempfile.mkdtemp(dir=staging))
+                files = self._write(folder, encoded)
             if parent is not None:
                 refuse_overwrite([parent / file for file in files], sources)
             return folder / self.name
 
         parent = None if self.is_stream else self._real_path.parent
-        with partial_path(parent or Path(tempfile.gettempdir())) as folder:
+        with partial_path(parent or Path(tempfile.gettempdir())) as staging:
+            folder = staging
             with self._writing():
-                folder.mkdir(0o700)
+                staging.mkdir(0o700)
             yield write
             with self._writing():
                 self._deliver(folder, files)
@@ -161,7 +178,8 @@ class OutputFile:
                 with self.path.open("wb") as stream:
                     return shutil.copyfileobj(file, stream)
         is_new_folder = self.is_folder and not self._real_path.exists()
-        replaces_pair = not self.is_folder and len(files) > 1 and self._real_path.exists()
+        # A C source needs no interim model: it does not compile with another model's header.
+        replaces_pair = self.family == "onnx" and len(files) > 1 and self._real_path.exists()
         with self._with_interim_model(folder, files[0]) if replaces_pair else nullcontext():
             for name in [self.name] if is_new_folder else files:
                 place = self._real_path.parent / name
@@ -193,6 +211,17 @@ class OutputFile:
             move_over(bridge, self._real_path)
         yield
         spare.unlink()
+
+
+def _check_header(header: Path) -> None:
+    """Refuse a header that could not be included, or that would replace one of the user's."""
+    if not re.fullmatch(r"[\w .+-]+", header.name):
+        hint = "use letters, digits, spaces and _ . + - in the output's name"
+        raise UsageError.of("usage", f"C source cannot include {quote(header.name)}", hint)
+    with writing(header):
+        banner = C_BANNER.strip().encode()
+        if header.exists() and not (header.is_file() and header.read_bytes().startswith(banner)):
+            raise FileExistsError(0, "it exists, and is no header that nnkit wrote")
 
 
 def files_of(model: Model) -> list[Path]:

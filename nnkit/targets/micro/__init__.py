@@ -1,0 +1,1 @@
+"""What a TensorFlow Lite Micro project needs for a model: an arena, and an operator resolver."""
