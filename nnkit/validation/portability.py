@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from nnkit.graph.model import Model, Node
-from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
 
 Types = Mapping[Tensor, Tensor]
@@ -70,15 +70,10 @@ def _check_onnx(opset: int, node: Node, types: Types) -> Iterator[Finding]:
 def _reflects_too_far(node: Node, types: Types) -> bool:
     if node.attrs.get("mode") != "reflect":
         return False
-    x = types.get(node.operands[0], node.operands[0])
-    pads, axes = (given and types.get(given, given) for given in (node.input(1), node.input(3)))
-    try:
-        widths = pads.ints() if pads else node.attrs["pads"]
-        sizes = [x.dims[axis] for axis in axes.ints()] if axes else x.dims
-    except Unknown:
-        return False
-    pairs = zip([*sizes, *sizes], widths, strict=False)
-    return any(isinstance(size, int) and width >= max(size, 1) for size, width in pairs)
+    from nnkit.targets.onnxruntime.rules import reflects_too_far
+    from nnkit.targets.target import with_types
+
+    return reflects_too_far(with_types(node, types))
 
 
 def _check_circle(node: Node, types: Types) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ import onnx
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.formats.onnx.exporter.files import to_files
+from nnkit.formats.onnx.exporter.for_onnxruntime import FALLBACK_OPSETS, OnnxRuntimeExporter
 from nnkit.formats.onnx.exporter.protos import ProtoWriter
 from nnkit.formats.onnx.exporter.qdq import QdqExporter
 from nnkit.formats.onnx.exporter.registry import NEWEST_OPSET, OnnxExport
@@ -32,9 +33,10 @@ def encode_onnx(
     form: str = "protobuf",
     opset: int | None = None,
     external: bool = False,
+    for_onnxruntime: bool = False,
 ) -> Encoded:
     """Export to a file called `name`. Raises Unsupported with all that ONNX cannot express."""
-    target, exported = _export(graph, source, opset)
+    target, exported = _export(graph, source, opset, for_onnxruntime)
     if graph.state:
         first = quote(next(iter(graph.state)).name)
         note(
@@ -56,17 +58,23 @@ def _copy_metadata(model: onnx.ModelProto, source: Model) -> None:
         model.metadata_props.add(key=key, value=value)
 
 
-def _export(graph: Graph, source: Model, opset: int | None) -> tuple[OnnxExport, Graph]:
+def _export(graph: Graph, source: Model, opset: int | None, for_onnxruntime: bool) -> tuple[OnnxExport, Graph]:
     if opset is not None and not OLDEST_OPSET <= opset <= CORE_OPSET:
         message = f"nnkit writes opsets {OLDEST_OPSET} to {CORE_OPSET}, and not {opset}"
         raise Unsupported.of("unsupported", message, f"choose one of those with {option('opset')}")
     if opset is not None and opset >= NEWEST_OPSET:
         note(f"onnxruntime 1.32 lacks kernels for opset {NEWEST_OPSET}, and loads no later one")
+    exporter = OnnxRuntimeExporter if for_onnxruntime else QdqExporter
     target = OnnxExport(opset or USUAL_OPSET, opset is not None, source)
-    exported = QdqExporter(target).main(graph)
+    exported = exporter(target).main(graph)
     while target.wanted > target.opset:
         target = OnnxExport(target.wanted, False, source)
-        exported = QdqExporter(target).main(graph)
+        exported = exporter(target).main(graph)
+    for lower in FALLBACK_OPSETS if for_onnxruntime and opset is None else ():
+        if target.refused and lower < target.opset:
+            attempt = OnnxExport(lower, True, source)
+            result = exporter(attempt).main(graph)
+            target, exported = (target, exported) if attempt.refused else (attempt, result)
     if target.refused:
         raise Unsupported(*by_kind("unsupported", target.refused))
     return target, exported

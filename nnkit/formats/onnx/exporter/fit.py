@@ -43,7 +43,7 @@ _KERNELS = {
     }.items()
     for op in ops.split()
 }
-_WIDER = (UINT8, INT8, INT32, INT64, FLOAT32, FLOAT64)
+WIDER = (UINT8, INT8, INT32, INT64, FLOAT32, FLOAT64)
 
 # Attributes' values that are newer than the attributes.
 _VALUES_SINCE = {
@@ -158,7 +158,7 @@ def _choose_type(
     if not allowed:
         return found[0]
     exact = op not in OPERATORS or OPERATORS[op].kind == "exact"
-    wider = [wide for wide in _WIDER if all(_holds(wide, dtype, op) for dtype in found)]
+    wider = [wide for wide in WIDER if all(holds(wide, dtype, op) for dtype in found)]
     if exact and op not in ("Unique", "NonZero", "Trilu"):  # its result may depend on the type
         wider = [INT64] if allowed == {"int64"} and INT64 in wider else []
     valid = [dtype for dtype in (*same, *wider) if type_name(dtype) in allowed]
@@ -168,7 +168,7 @@ def _choose_type(
     return (runnable or valid)[0]
 
 
-def _holds(wide: DType, dtype: DType, op: str) -> bool:
+def holds(wide: DType, dtype: DType, op: str) -> bool:
     """Whether the operator gives the same values when it works in the wider type."""
     moves = op in OPERATORS and OPERATORS[op].kind == "moves"
     if is_float(dtype):
