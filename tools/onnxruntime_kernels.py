@@ -1,6 +1,6 @@
 """Print the table of the installed onnxruntime's CPU kernels.
 
-python tools/onnxruntime_kernels.py > nnkit/targets/onnxruntime/kernels.txt
+python -m tools.onnxruntime_kernels > nnkit/targets/onnxruntime/kernels.txt
 """
 
 import itertools
@@ -89,7 +89,9 @@ def table() -> Iterator[str]:
         versions, rows = schemas[domain, op], {}
         for opset in range(1, NEWEST_OPSETS[domain] + 1):
             schema = versions.get(max((v for v in versions if v <= opset), default=0))
-            rows[opset] = describe(kernels[domain, op], schema) if schema and not schema.deprecated else []
+            rows[opset] = (
+                describe(kernels[domain, op], schema) if schema and not schema.deprecated else []
+            )
         for forms, group in itertools.groupby(rows, rows.get):
             opsets = list(group)
             for form in forms or ():

@@ -135,7 +135,13 @@ def _export(graph: Graph, source: Model, output: OutputFile, changes: Changes) -
 
         form, opset, external = ONNX_FORMS[output.format], changes.opset, changes.external_data
         return encode_onnx(
-            graph, source, name=output.name, form=form, opset=opset, external=external, for_onnxruntime=changes.target is not None,
+            graph,
+            source,
+            name=output.name,
+            form=form,
+            opset=opset,
+            external=external,
+            for_onnxruntime=changes.target is not None,
         )
     from nnkit.formats.circle.exporter import encode_circle
 

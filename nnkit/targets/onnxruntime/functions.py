@@ -44,9 +44,7 @@ def _sizes(x: Tensor) -> list[int | None] | None:
 
 def _call(node: Node, schema: Any) -> tuple[onnx.NodeProto, list[onnx.ValueInfoProto]]:
     inputs = [
-        helper.make_tensor_value_info(
-            f"x{i}", helper.np_dtype_to_tensor_dtype(x.type), _sizes(x)
-        )
+        helper.make_tensor_value_info(f"x{i}", helper.np_dtype_to_tensor_dtype(x.type), _sizes(x))
         if x
         else onnx.ValueInfoProto()
         for i, x in enumerate(node.inputs)

@@ -16,6 +16,7 @@ from nnkit.targets.onnxruntime.kernels import (
     types_by_position,
     without_kernel,
 )
+from nnkit.targets.onnxruntime.optimizer import crashing_matmuls
 from nnkit.targets.target import Finding, Outcome, Target, Types, with_types
 
 TARGET = Target("onnxruntime", "onnxruntime", "1.32", ("onnx",))
@@ -25,7 +26,9 @@ _FLOOR_MOD_SINCE = 28
 
 def _convert(advice: str) -> str:
     """The advice, with converting for this target as the way to follow it."""
-    return advice + advise_value("target", TARGET.name, ", as convert {} does where it can")
+    return advice + advise_value(
+        "target", TARGET.name, "; converting with {} does that where it can"
+    )
 
 
 def _refused(summary: str, advice: str) -> Finding:
@@ -76,8 +79,8 @@ def _explain(node: Node, opset: int) -> tuple[str, str]:
         nearest = min(kernels, key=lambda kernel: len(kernel.misfits(types)))
         at = nearest.misfits(types)[0]
         tensor = f"{'input' if at[0] == 'i' else 'output'} {at[1:]}"
-        advice = f"cast it to {series(sorted(nearest.types[at]), 'or')}"
-        return f"has no kernel for {types[at]} as {tensor}", advice
+        others = series(sorted(nearest.types[at]))
+        return f"has no kernel for {types[at]} as {tensor}, only for {others}", "cast it"
     if opsets := [n for kernel in kernel_table().get(node.kind, ()) for n in kernel.opsets]:
         nearest_opset = min(opsets, key=lambda n: abs(n - opset))
         return f"has no kernel at opset {opset}", f"write the model with opset {nearest_opset}"
@@ -104,6 +107,14 @@ def _recurrent(node: Node) -> Iterator[Finding]:
         yield _refused("has no hidden_size", "set that attribute")
     if type_name(node.operands[0].type) == "float64":
         yield _refused("works in float64", "unroll it, or cast to float32")
+
+
+@TARGET.file_rule
+def _optimizer(model: Model, types: Types) -> Iterator[Finding]:
+    for graph in model.all_graphs():
+        for node in crashing_matmuls(graph, types):
+            summary = "reads a Cast of a Transpose that moves the batch axis"
+            yield Finding(summary, Outcome.CRASHES, _convert("cast before transposing"), node)
 
 
 def _windows(node: Node, kernel: Sequence[int]) -> list[tuple[Dim, int, int]]:
@@ -151,27 +162,34 @@ def _convolution(node: Node) -> Iterator[Finding]:
 @TARGET.rule("AveragePool LpPool MaxPool")
 def _pool(node: Node) -> Iterator[Finding]:
     kernel = node.attrs["kernel_shape"]
-    pads, windows = node.attrs.get("pads") or [0] * 2 * len(kernel), _windows(node, kernel)
+    pads = node.attrs.get("pads") or ()
     if len(kernel) > 3:
         yield _refused(f"pools over {len(kernel)} axes", "pool over at most 3 at a time")
     if any(pad >= size for pad, size in zip(pads, [*kernel, *kernel], strict=False)):
         yield _refused("pads by its kernel's size or more", "pad with an operator of its own")
-    is_dilated = [extent for _, extent, _ in windows] != list(kernel)
     if _has_same_padding(node):
-        if is_dilated:
+        if [extent for _, extent, _ in _windows(node, kernel)] != list(kernel):
             yield _wrong(_SAME_AND_DILATED, _GIVE_PADS)
         elif node.op == "MaxPool" and _skipped_cells(node, kernel) > 0:
             yield _refused(_SKIPS, _GIVE_PADS)
         elif _shifts_windows(node, kernel):
             yield _wrong(_SKIPS, _GIVE_PADS)
-    elif len(kernel) == 3 and node.attrs.get("count_include_pad") and node.attrs.get("ceil_mode"):
-        overhangs = (
-            not isinstance(size, int) or (size + before + after - extent) % stride
-            for (size, extent, stride), before, after in zip(windows, pads, pads[3:], strict=False)
-        )
-        if is_dilated and any(overhangs):
-            summary = "counts the padding of dilated 3-D windows that overhang it"
-            yield _wrong(summary, "sum the windows with a convolution, and divide")
+
+
+@TARGET.rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+def _global_pool(node: Node) -> Iterator[Finding]:
+    if (axes := node.operands[0].rank - 2) > 3:
+        yield _refused(f"pools over {axes} axes", "use a reduction")
+
+
+@TARGET.rule("Expand")
+def _expand_to_nothing(node: Node) -> Iterator[Finding]:
+    """The optimiser drops an Expand whose constant shape makes no axis larger."""
+    x, y = node.operands[0], node.outputs[0]
+    if node.operands[1].constant is not None and x.rank == y.rank:
+        changed = {new for old, new in zip(x.dims, y.dims, strict=True) if old != new}
+        if changed == {0}:
+            yield _wrong("expands an axis from 1 to 0", "slice it instead")
 
 
 @TARGET.rule("DeformConv GridSample LRN")
@@ -204,7 +222,9 @@ def _resize(node: Node) -> Iterator[Finding]:
         is_slow = mode == "cubic" and shrinks and not node.attrs.get("antialias")
         is_channels_last = x.rank == 4 and is_kept[3] and not is_slow
         if not (is_kept[0] and (is_kept[1] or is_channels_last)):
-            summary = f"has mode {plain(mode)} along axes that the runtime takes for batch or channels"
+            summary = (
+                f"has mode {plain(mode)} along axes that the runtime takes for batch or channels"
+            )
             yield _refused(summary, "transpose those axes to the end")
 
 

@@ -58,7 +58,9 @@ def _copy_metadata(model: onnx.ModelProto, source: Model) -> None:
         model.metadata_props.add(key=key, value=value)
 
 
-def _export(graph: Graph, source: Model, opset: int | None, for_onnxruntime: bool) -> tuple[OnnxExport, Graph]:
+def _export(
+    graph: Graph, source: Model, opset: int | None, for_onnxruntime: bool
+) -> tuple[OnnxExport, Graph]:
     if opset is not None and not OLDEST_OPSET <= opset <= CORE_OPSET:
         message = f"nnkit writes opsets {OLDEST_OPSET} to {CORE_OPSET}, and not {opset}"
         raise Unsupported.of("unsupported", message, f"choose one of those with {option('opset')}")

@@ -39,7 +39,7 @@ _KERNELS = {
         "int32 int64 uint8": "Where",
         "int32 int64 int8 uint8 bool": "Pad",
         "int32 int64 uint8 bool": "NonZero",
-        "int32 int64 bool": "Equal Trilu SplitToSequence",
+        "int32 int64 bool": "Equal Trilu",
     }.items()
     for op in ops.split()
 }
