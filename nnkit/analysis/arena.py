@@ -16,7 +16,7 @@ def micro_arena(model: Model) -> Arena:
         raise InvalidModel(*errors)
     kinds = {node.kind for graph in model.graphs for node in graph.nodes}
     if unknown := sorted(map(plain, kinds - KERNELS.keys())):
-        message = f"nnkit knows no kernel of this runtime for {series(unknown, 'or')}"
+        message = f"nnkit does not know the memory that {series(unknown)} would take"
         raise Unsupported.of("unsupported", message)
     graphs = stored_graphs(model)
     for x in (x for graph in graphs for x in graph.tensors):

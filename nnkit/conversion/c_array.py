@@ -14,7 +14,9 @@ from nnkit.conversion.output import C_BANNER
 from nnkit.formats.circle.read import StoredModel
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.model import Model
-from nnkit.targets.micro.arena import ALIGNMENT
+from nnkit.support.errors import Unsupported
+from nnkit.support.log import note
+from nnkit.targets.micro.arena import ALIGNMENT, resource_handles
 from nnkit.targets.micro.resolver import ADD_METHODS
 
 _BYTES_PER_LINE = 16
@@ -25,14 +27,9 @@ _HEADER = """\
 
 #define {NAME}_CRC32 {crc:#010x}u
 #define {NAME}_SIZE {size}u
-
-/* The tensor arena's size in bytes; align it to {alignment}. This is what the reference kernels
-   need with 64-bit pointers. Optimised kernels, such as CMSIS-NN's, may need more. */
-#define {NAME}_ARENA_SIZE {arena}u
-#define {NAME}_OPERATOR_COUNT {operators}
 #define {NAME}_RESOURCE_VARIABLE_COUNT {variables}
 
-{array}
+{arena}{array}
 #ifdef __cplusplus
 #include "tensorflow/lite/micro/micro_mutable_op_resolver.h"
 
@@ -41,6 +38,12 @@ using {name}_op_resolver = tflite::MicroMutableOpResolver<{capacity}>;
 {resolver}#endif
 
 #endif
+"""
+_ARENA = """\
+/* The tensor arena's size in bytes; align it to {alignment}. This is what the reference kernels
+   need with 64-bit pointers. Optimised kernels, such as CMSIS-NN's, may need more. */
+#define {NAME}_ARENA_SIZE {size}u
+
 """
 _DECLARATION = """\
 #ifdef __cplusplus
@@ -74,7 +77,6 @@ def encode_c_array(model: Model, file_name: str, header: str | None) -> Encoded:
     """The source file and its `header`, or without one, a header that holds everything."""
     assert isinstance(model, StoredModel) and model.data is not None
     name, data = _identifier(file_name), model.data
-    arena = micro_arena(model)
     nodes = [node for graph in model.graphs for node in graph.nodes]
     methods = sorted({ADD_METHODS[node.kind] for node in nodes})
     fields = {"name": name, "NAME": name.upper(), "crc": zlib.crc32(data), "header": header}
@@ -86,11 +88,9 @@ def encode_c_array(model: Model, file_name: str, header: str | None) -> Encoded:
     text = C_BANNER + _HEADER.format(
         **fields,
         size=len(data),
-        alignment=ALIGNMENT,
-        arena=arena.size,
-        operators=len(methods),
+        arena=_arena_constant(model, name),
         capacity=max(len(methods), 1),
-        variables=arena.resource_variables,
+        variables=len(set(resource_handles(nodes).values())),
         array=_DECLARATION.format(**fields) if header else f"{_ALIGNED}static {array}",
         resolver=f"{prototype};\n" if is_cpp else f"inline {function}",
     )
@@ -99,6 +99,15 @@ def encode_c_array(model: Model, file_name: str, header: str | None) -> Encoded:
     source = [C_BANNER, _SOURCE.format(**fields), _ALIGNED, array]
     source += ["\n", function] if is_cpp else []
     return Encoded([part.encode() for part in source], {header: [text.encode()]})
+
+
+def _arena_constant(model: Model, name: str) -> str:
+    try:
+        size = micro_arena(model).size
+    except Unsupported as error:
+        note(f"the arena's size is left out: {error.faults[0].message}")
+        return ""
+    return _ARENA.format(NAME=name.upper(), alignment=ALIGNMENT, size=size)
 
 
 def _identifier(file_name: str) -> str:

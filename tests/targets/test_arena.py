@@ -14,7 +14,9 @@ from helpers.models.micro_nets import MicroNet, chain, conv, finished
 
 import nnkit
 from nnkit.analysis.arena import micro_arena
+from nnkit.targets.micro.kernels import KERNELS
 from nnkit.targets.micro.planner import Buffer, planned_size
+from nnkit.targets.tflite_micro import TARGET
 
 needs_runtime = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs tflite-micro")
 
@@ -98,3 +100,8 @@ def test_other_targets_get_a_verdict_alone():
     assert target["runs"]
     assert "arena" not in target
     nnkit_command("inspect", DIGITS, "--target", "micro").fails(2, "micro")
+
+
+def test_every_builtin_of_the_target_has_its_memory_listed():
+    builtins = {kind for kind in TARGET.kernels if "." not in kind}
+    assert builtins == {kind for kind in KERNELS if "." not in kind}

@@ -126,3 +126,15 @@ def test_methods_have_the_resolvers_spelling():
     kinds = "L2_POOL_2D RELU6 ADD_N SPLIT_V PADV2 CUMSUM BATCH_MATMUL SPACE_TO_BATCH_ND SVDF"
     names = "L2Pool2D Relu6 AddN SplitV PadV2 CumSum BatchMatMul SpaceToBatchNd Svdf"
     assert [ADD_METHODS[kind] for kind in kinds.split()] == [f"Add{name}" for name in names.split()]
+
+
+def test_a_signal_operator_is_resolved_though_its_memory_is_not_known(tmp_path):
+    net = MicroNet()
+    source = tmp_path / "m.tflite"
+    source.write_bytes(net.serialized(net.op("SignalRfft", net.input(8), out=net.value(10))))
+    done = nnkit_command("convert", source, tmp_path / "net.h")
+    assert done.code == 0, done.err
+    assert "the arena's size is left out" in done.err
+    text = (tmp_path / "net.h").read_text()
+    assert "AddRfft()" in text
+    assert "ARENA_SIZE" not in text

@@ -47,7 +47,6 @@ class Arena:
     size: int  # more than the sum of the parts, if loading needs more than running does
     persistent: int  # tensors' and operators' records, kernels' data and variables
     activations: int  # with scratch buffers
-    resource_variables: int  # how many the interpreter must be given room for
 
 
 def arena_for(graphs: Sequence[Graph], offline_plan: Mapping[Tensor, int]) -> Arena:
@@ -56,7 +55,17 @@ def arena_for(graphs: Sequence[Graph], offline_plan: Mapping[Tensor, int]) -> Ar
     replay.load()
     replay.prepare()
     activations = replay.plan()
-    return Arena(round_up(replay.peak, ALIGNMENT), replay.tail, activations, replay.variable_count)
+    return Arena(round_up(replay.peak, ALIGNMENT), replay.tail, activations)
+
+
+def resource_handles(nodes: Sequence[Node]) -> dict[Tensor, object]:
+    """Each handle, with the names of its resource variable."""
+    return {
+        y: (node.attrs.get("container"), node.attrs.get("shared_name"))
+        for node in nodes
+        if node.kind == "VAR_HANDLE"
+        for y in node.outputs
+    }
 
 
 def _records(x: Tensor) -> list[tuple[int, int]]:
@@ -74,13 +83,7 @@ class _Replay:
         self.graphs, self.offline_plan = graphs, offline_plan
         self.nodes = [node for graph in graphs for node in graph.nodes]
         self.tensors = [x for graph in graphs for x in graph.tensors]
-        self.handles = {
-            y: (node.attrs.get("container"), node.attrs.get("shared_name"))
-            for node in self.nodes
-            if node.kind == "VAR_HANDLE"
-            for y in node.outputs
-        }
-        self.variable_count = len(set(self.handles.values()))
+        self.handles = resource_handles(self.nodes)
         self.tail = self.peak = 0
         self.scratch: dict[Node, list[Buffer]] = {}
         self.scratch_count = 0
@@ -103,7 +106,7 @@ class _Replay:
         self.keep(_ALLOCATORS, POINTER_BYTES)
         if self.handles:
             self.keep(_RESOURCES)
-            self.keep(_RESOURCE * self.variable_count)
+            self.keep(_RESOURCE * len(set(self.handles.values())))
         self.keep(_OPTIONS_ALLOCATOR + _SUBGRAPH * len(self.graphs), POINTER_BYTES)
         self.keep(_EVAL_TENSOR * len(self.tensors) + _NODE * len(self.nodes), POINTER_BYTES)
         for node in self.nodes:
