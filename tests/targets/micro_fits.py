@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
 
@@ -16,7 +17,12 @@ def fits(path, size):
     if child := os.fork():
         return os.waitpid(child, 0)[1] == 0
     try:
-        runtime.Interpreter.from_bytes(Path(path).read_bytes(), arena_size=size).invoke()
+        data = Path(path).read_bytes()
+        interpreter = runtime.Interpreter.from_bytes(data, arena_size=size)
+        for position in range(runtime.schema_fb.Model.GetRootAs(data).Subgraphs(0).InputsLength()):
+            details = interpreter.get_input_details(position)
+            interpreter.set_input(np.zeros(details["shape"], details["dtype"]), position)
+        interpreter.invoke()
         os._exit(0)
     finally:
         os._exit(1)

@@ -82,6 +82,11 @@ def in_function(dtype):
     return onnx_text(text, data(2, dtype=dtype))
 
 
+def expand(size):
+    net = OnnxNet()
+    return net.case(net.op("Neg", net.op("Expand", data(2, 1), const([2, size]))))
+
+
 def quantize(opset):
     return onnx_op("QuantizeLinear", LINE, const(0.1, "float32"), opset=opset)
 
@@ -140,7 +145,7 @@ PROBES = {
         onnx_op("MaxUnpool", data(*[1] * n), np.zeros([1] * n, "int64"), kernel_shape=[2] * (n - 2))
         for n in (6, 5)
     ),
-    "expand to nothing": tuple(onnx_op("Expand", data(2, 1), const([2, n])) for n in (0, 3)),
+    "expand to nothing": tuple(expand(n) for n in (0, 3)),
     "lrn rank": tuple(onnx_op("LRN", x, size=3) for x in (LINE, IMAGE)),
     "lrn size": tuple(onnx_op("LRN", IMAGE, size=n) for n in (2, 3)),
     "lrn alpha": tuple(onnx_op("LRN", IMAGE, size=3, alpha=a) for a in (0.0, 0.1)),
@@ -158,8 +163,9 @@ PROBES = {
     "reflection": tuple(onnx_op("Pad", data(3), const([n, 0]), mode="reflect") for n in (3, 2)),
     "scatter float16": (
         scatter("ScatterND", "float16", "add"),
-        scatter("ScatterElements", "float16", "add"),
+        scatter("ScatterElements", "float16", "max"),
     ),
+    "scatter sums": tuple(scatter("ScatterElements", t, "add") for t in ("float16", "float32")),
     "scatter bool": (
         scatter("ScatterElements", "bool", "max"),
         scatter("ScatterND", "bool", "add"),

@@ -184,7 +184,7 @@ def _global_pool(node: Node) -> Iterator[Finding]:
 
 @TARGET.rule("Expand")
 def _expand_to_nothing(node: Node) -> Iterator[Finding]:
-    """The optimiser drops an Expand whose constant shape makes no axis larger."""
+    """The optimiser drops an inner Expand whose constant shape makes no axis larger."""
     x, y = node.operands[0], node.outputs[0]
     if node.operands[1].constant is not None and x.rank == y.rank:
         changed = {new for old, new in zip(x.dims, y.dims, strict=True) if old != new}
@@ -265,8 +265,9 @@ def reflects_too_far(node: Node) -> bool:
 @TARGET.rule("ScatterElements ScatterND")
 def _scatter(node: Node) -> Iterator[Finding]:
     reduction, name = node.attrs.get("reduction", "none"), type_name(node.operands[0].type)
-    lacking = ["bfloat16", *(["float16"] if node.op == "ScatterND" else [])]
-    lacking += ["bool"] if reduction in ("max", "min") else []
+    lacking = {"bfloat16", "bool"} if reduction in ("max", "min") else {"bfloat16", "float16"}
+    if node.op == "ScatterND":
+        lacking.add("float16")
     if reduction != "none" and name in lacking:
         yield _refused(f"reduces {name} with {plain(reduction)}", "cast to a wider type")
 
