@@ -83,8 +83,8 @@ def table() -> Iterator[str]:
             kernels[kernel.domain, kernel.op_name].append(kernel)
     for schema in native.get_all_operator_schema():
         schemas[schema.domain, schema.name][schema.since_version] = schema
-    yield f"# The CPU kernels of onnxruntime {onnxruntime.__version__}, by tools/onnxruntime_kernels.py."
-    yield "# An operator, its opsets, and the types at each input or output that are fewer than ONNX's."
+    yield f"# The CPU kernels of onnxruntime {onnxruntime.__version__}. A tool writes this file."
+    yield "# An operator, its opsets, and the types at an input or output if fewer than ONNX's."
     for domain, op in sorted(kernels):
         versions, rows = schemas[domain, op], {}
         for opset in range(1, NEWEST_OPSETS[domain] + 1):

@@ -176,7 +176,7 @@ def _implied_target(output: OutputFile, target: str | None) -> str | None:
 def _as_c_array(model: Model, output: OutputFile) -> Encoded:
     from nnkit.conversion.c_array import encode_c_array
 
-    return encode_c_array(model, output.name, output.header and output.header.name)
+    return encode_c_array(model, output.name, output.header.name if output.header else None)
 
 
 def select_part(

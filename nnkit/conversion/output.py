@@ -129,6 +129,7 @@ class OutputFile:
         The files of its last call move into place if the block ends well. Otherwise none is left.
         """
         files: list[str] = []
+        folder = Path()  # which holds them
 
         def write(encoded: Encoded) -> Path:
             nonlocal files, folder
@@ -144,7 +145,6 @@ class OutputFile:
 
         parent = None if self.is_stream else self._real_path.parent
         with partial_path(parent or Path(tempfile.gettempdir())) as staging:
-            folder = staging
             with self._writing():
                 staging.mkdir(0o700)
             yield write

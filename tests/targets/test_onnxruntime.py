@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from importlib.resources import files
 
+import cases
 import ml_dtypes
 import numpy as np
 import onnx
@@ -84,11 +85,11 @@ def in_function(dtype):
 
 def expand(size):
     net = OnnxNet()
-    return net.case(net.op("Neg", net.op("Expand", data(2, 1), const([2, size]))))
+    return net.case(net.op("Neg", net.op("Expand", net.op("Abs", data(2, 1)), const([2, size]))))
 
 
-def quantize(opset):
-    return onnx_op("QuantizeLinear", LINE, const(0.1, "float32"), opset=opset)
+def quantize(opset, **attrs):
+    return onnx_op("QuantizeLinear", LINE, const(0.1, "float32"), opset=opset, **attrs)
 
 
 def roi_align(opset):
@@ -105,6 +106,7 @@ PROBES = {
     "ml opset": (stamped(NEG, 10, ai_onnx_ml=6), stamped(NEG, 10, ai_onnx_ml=5)),
     "contrib opset": (stamped(NEG, 10, com_microsoft=2), stamped(NEG, 10, com_microsoft=1)),
     "kernel at an opset": (quantize(28), quantize(27)),
+    "precision": (quantize(24, precision=11), quantize(24, precision=1)),
     "kernel lost at 22": (roi_align(22), roi_align(21)),
     "kernel for a type": (
         onnx_op("Max", *[data(3, dtype="int16")] * 2),
@@ -228,6 +230,26 @@ def test_a_rule_matches_the_runtime_and_converting_cures_it(name, tmp_path):
         )
         assert done.copied == works
         assert is_right_in_runtime(done.path.read_bytes(), case.inputs, expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "casts: through bfloat16",
+        "control: function of its own opset",
+        "control: Loop, rows from a branch",
+        "control: Scan, no steps",
+        "microsoft: MatMulNBits, packed zero points by g_idx",
+        "microsoft: MultiHeadAttention, packed key",
+        "microsoft: MultiHeadAttention, packed query",
+        "tensors: DFT of no samples",
+        "tensors: Einsum sorts capitals first",
+    ],
+)
+def test_a_corner_that_the_runtime_fails_is_rejected(name):
+    case = cases.table()[name]
+    assert not is_right_in_runtime(case.model, case.inputs, case.run("ref"))
+    assert not nnkit.validate(case.load(), target="onnxruntime").ok
 
 
 def test_the_optimizers_crash_is_foreseen(tmp_path):

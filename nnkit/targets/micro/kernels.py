@@ -1,4 +1,4 @@
-"""What each reference kernel of TensorFlow Lite Micro takes from the arena, with 64-bit pointers."""
+"""What TensorFlow Lite Micro's reference kernels take from the arena, with 64-bit pointers."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -107,7 +107,8 @@ def needs_of(node: Node) -> Needs:
 
 def opened_tensors(node: Node, opens: str) -> list[Tensor]:
     found: list[Tensor | None] = []
-    for side, position in opens.split():
+    for word in opens.split():
+        side, position = word[0], word[1:]
         tensors = node.inputs if side == "i" else node.outputs
         found += tensors if position == "*" else tensors[int(position) :][:1]
     return [*filter(None, found)]

@@ -1,4 +1,4 @@
-"""The operators that onnxruntime puts in the place of a standard function that has no kernel."""
+"""The operators that onnxruntime puts in the place of a function."""
 
 from typing import Any
 
@@ -38,6 +38,18 @@ def function_body(node: Node, opset: int) -> list[Node] | None:
     return _nodes(typed.graph, {})
 
 
+def changed_operator(function: onnx.FunctionProto, opset: int) -> str | None:
+    """An operator of a model's own function that has another version at the model's opset."""
+
+    def version(op: str, at: int) -> int | None:
+        at = min(max(at, 0), onnx.defs.onnx_opset_version())
+        return onnx.defs.get_schema(op, at).since_version if onnx.defs.has(op, at) else None
+
+    own = next((x.version for x in function.opset_import if x.domain in ("", "ai.onnx")), opset)
+    ops = (n.op_type for n in function.node if not n.domain and isinstance(n.op_type, str))
+    return next((op for op in ops if version(op, own) != version(op, opset)), None)
+
+
 def _sizes(x: Tensor) -> list[int | None] | None:
     return None if x.shape is None else [n if isinstance(n, int) else None for n in x.shape]
 
@@ -54,7 +66,7 @@ def _call(node: Node, schema: Any) -> tuple[onnx.NodeProto, list[onnx.ValueInfoP
     for name, attribute in schema.attributes.items():
         if isinstance(value := node.attrs.get(name), int | float | str | tuple):
             kind = int(attribute.type)
-            call.attribute.append(helper.make_attribute(name, value, attr_type=kind))  # type: ignore[arg-type]
+            call.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         elif attribute.default_value.name:
             call.attribute.append(attribute.default_value)
     return call, inputs

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+import onnx
+
 from nnkit.graph.dims import Dim, shapes_differ, unknown_shape
-from nnkit.graph.dtypes import is_float, type_name
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, is_float, type_name
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.support.hints import advise_value
-from nnkit.support.text import plain, series
+from nnkit.support.text import plain, quote, series
+from nnkit.targets.onnxruntime.functions import changed_operator
 from nnkit.targets.onnxruntime.kernels import (
     NEWEST_IR_VERSION,
     NEWEST_OPSETS,
@@ -115,6 +118,25 @@ def _optimizer(model: Model, types: Types) -> Iterator[Finding]:
         for node in crashing_matmuls(graph, types):
             summary = "reads a Cast of a Transpose that moves the batch axis"
             yield Finding(summary, Outcome.CRASHES, _convert("cast before transposing"), node)
+
+
+@TARGET.file_rule
+def _subgraph_outputs(model: Model, types: Types) -> Iterator[Finding]:
+    for node in model.graph.walk():
+        for graph in node.subgraphs:
+            own = {*graph.inputs, *graph.producers()}
+            if any(y not in own and y.constant is None for y in graph.outputs):
+                summary = "has a subgraph that returns an outer value as it is"
+                yield _refused(summary, "pass it through an Identity")._replace(subject=node)
+
+
+@TARGET.file_rule
+def _function_opsets(model: Model, types: Types) -> Iterator[Finding]:
+    """The runtime reads a function's operators at the model's opset."""
+    for function in model.functions.values():
+        if op := changed_operator(function, model.opsets.get("", 1)):
+            summary = f"has a function {quote(function.name)} whose {plain(op)} is of another opset"
+            yield _refused(summary, "inline the function")
 
 
 def _windows(node: Node, kernel: Sequence[int]) -> list[tuple[Dim, int, int]]:
@@ -247,7 +269,7 @@ def _reflection(node: Node) -> Iterator[Finding]:
 
 
 def reflects_too_far(node: Node) -> bool:
-    """Whether a typed Pad reflects by an axis's size or more, once negative pads have cropped it."""
+    """Whether a typed Pad reflects by an axis's size or more, after any cropping."""
     if node.attrs.get("mode") != "reflect":
         return False
     x, pads, axes = node.operands[0], node.input(1), node.input(3)
@@ -305,3 +327,58 @@ def _attention(node: Node) -> Iterator[Finding]:
         keys = node.operands[1].dims[-2] + (past.dims[-2] if past else 0)
         if shapes_differ(mask.dims[-1:], (keys,)):
             yield _refused("has a mask that is shorter than its keys", "pad the mask")
+
+
+@TARGET.rule("Cast CastLike")
+def _saturate(node: Node) -> Iterator[Finding]:
+    is_float8 = type_name(node.outputs[0].type).startswith("float8")
+    if node.attrs.get("saturate") == 0 and not is_float8:
+        yield _refused("turns saturate off for a type that has no use for it", "remove that")
+
+
+@TARGET.rule("QuantizeLinear")
+def _precision(node: Node) -> Iterator[Finding]:
+    precision = node.attrs.get("precision")  # a file has a type's number, and the exporter a type
+    if isinstance(precision, int):
+        precision = onnx.helper.tensor_dtype_to_np_dtype(precision) if precision else None
+    if precision is not None and precision not in (FLOAT16, FLOAT32):
+        yield _refused(f"divides in {type_name(precision)}", "divide beforehand")
+
+
+@TARGET.rule("Einsum")
+def _implicit_capitals(node: Node) -> Iterator[Finding]:
+    equation = node.attrs["equation"]
+    if "->" not in equation and any(c.isupper() and equation.count(c) == 1 for c in equation):
+        yield _refused("implies an output that has capital letters", "write the output out")
+
+
+@TARGET.rule("DFT")
+def _transform_of_nothing(node: Node) -> Iterator[Finding]:
+    if 0 in node.operands[0].dims and 0 not in node.outputs[0].dims:
+        yield _refused("transforms a signal without samples", "use a constant of zeros")
+
+
+@TARGET.rule("Scan")
+def _scan_of_nothing(node: Node) -> Iterator[Finding]:
+    axis = (node.attrs.get("scan_input_axes") or (0,))[-1]
+    if node.operands[-1].dims[axis] == 0:
+        yield _refused("has no steps", "use its initial states")
+
+
+@TARGET.rule("com.microsoft.MultiHeadAttention")
+def _packed_heads(node: Node) -> Iterator[Finding]:
+    if any(x and x.rank == 5 for x in node.inputs[:2]):
+        yield _refused("has its keys and values packed in one tensor", "split them")
+
+
+@TARGET.rule("com.microsoft.MatMulNBits")
+def _regrouped_zero_points(node: Node) -> Iterator[Finding]:
+    zero_points = node.input(3)
+    if node.input(4) and zero_points and not is_float(zero_points.type):
+        yield _wrong("has packed zero points and a g_idx", "dequantise the weights")
+
+
+@TARGET.rule("com.microsoft.QLinearSigmoid")
+def _absent_zero_point(node: Node) -> Iterator[Finding]:
+    if node.input(2) is None:
+        yield Finding("has no zero point", Outcome.CRASHES, _convert("give it one of 0"))

@@ -13,7 +13,7 @@ from nnkit.formats.onnx.exporter.qdq import QdqExporter
 from nnkit.formats.onnx.exporter.registry import REWRITES
 from nnkit.graph.dtypes import DType, integer_range, is_float
 from nnkit.graph.model import Node
-from nnkit.graph.tensor import Tensor, Unknown
+from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported
 from nnkit.targets.onnxruntime.rules import TARGET, missing_kernels
