@@ -1,6 +1,7 @@
 """What onnxruntime's CPU provider refuses or computes wrongly in a valid model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import onnx
 
@@ -61,11 +62,23 @@ def _kernels(model: Model, types: Types) -> Iterator[Finding]:
         if node.callee not in model.functions:
             newest = NEWEST_OPSETS.get(node.domain, 1)
             opset = min(model.opsets.get(node.domain, newest), newest)
-            for finding in missing_kernels(with_types(node, types), opset):
+            for finding in findings_at_opset(with_types(node, types), opset):
                 yield finding._replace(subject=node)
 
 
-def missing_kernels(node: Node, opset: int) -> Iterator[Finding]:
+def findings_at_opset(node: Node, opset: int) -> Iterator[Finding]:
+    """What the runtime cannot run in a typed node, by the rules that depend on the opset."""
+    yield from _missing_kernels(node, opset)
+    with suppress(Unknown):
+        if node.kind == "Attention" and node.input(1) and kernels_at(node.kind, opset):
+            yield from _attention(node)  # without a kernel it takes the function, which is right
+        is_floor_mod = node.kind == "Mod" and not node.attrs.get("fmod")
+        if is_floor_mod and opset < _FLOOR_MOD_SINCE and is_float(node.operands[0].type):
+            summary = f"works on floats without fmod, before opset {_FLOOR_MOD_SINCE}"
+            yield _refused(summary, "use fmod, and correct the sign")
+
+
+def _missing_kernels(node: Node, opset: int) -> Iterator[Finding]:
     """Say why the runtime has no kernel for a typed node, if it has none."""
     if (lacking := next(without_kernel(node, opset), None)) is None:
         return
@@ -88,28 +101,6 @@ def _explain(node: Node, opset: int) -> tuple[str, str]:
         nearest_opset = min(opsets, key=lambda n: abs(n - opset))
         return f"has no kernel at opset {opset}", f"write the model with opset {nearest_opset}"
     return "has no kernel", "replace it with other operators"
-
-
-@TARGET.file_rule
-def _floor_mod(model: Model, types: Types) -> Iterator[Finding]:
-    if model.opsets.get("", 0) >= _FLOOR_MOD_SINCE:
-        return
-    for node in (node for graph in model.all_graphs() for node in graph.nodes):
-        if node.kind == "Mod" and not node.attrs.get("fmod"):
-            dtype = with_types(node, types).operands[0].dtype
-            if dtype is not None and is_float(dtype):
-                summary = f"works on floats without fmod, before opset {_FLOOR_MOD_SINCE}"
-                yield _refused(summary, "use fmod, and correct the sign")._replace(subject=node)
-
-
-@TARGET.rule("RNN GRU LSTM")
-def _recurrent(node: Node) -> Iterator[Finding]:
-    if node.attrs.get("layout"):
-        yield _refused("has the batch first", "transpose its operands to layout 0")
-    if not node.attrs.get("hidden_size"):
-        yield _refused("has no hidden_size", "set that attribute")
-    if type_name(node.operands[0].type) == "float64":
-        yield _refused("works in float64", "unroll it, or cast to float32")
 
 
 @TARGET.file_rule
@@ -315,7 +306,6 @@ def _extreme_of_nothing(node: Node) -> Iterator[Finding]:
         yield _refused("reduces an empty bool tensor", "reduce it as uint8")
 
 
-@TARGET.rule("Attention")
 def _attention(node: Node) -> Iterator[Finding]:
     shows_masked = len(node.outputs) > 3 and node.attrs.get("qk_matmul_output_mode") == 2
     if shows_masked and node.attrs.get("is_causal"):

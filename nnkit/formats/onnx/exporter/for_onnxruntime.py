@@ -5,6 +5,7 @@ A node that it would refuse or get wrong is computed in a wider type, or else de
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.support.errors import NotSupported
-from nnkit.targets.onnxruntime.rules import TARGET, missing_kernels
+from nnkit.targets.onnxruntime.rules import TARGET, findings_at_opset
 from nnkit.targets.target import Finding
 
 # Where its own choice of opset leaves something without a kernel. Opset 22 lost several.
@@ -76,9 +77,7 @@ class OnnxRuntimeExporter(QdqExporter):
         ]
         outputs = [_in_type(y, t) for y, t in zip(node.outputs, fitted.output_types, strict=True)]
         written = Node(node.op, inputs, outputs, fitted.attrs)
-        return next(missing_kernels(written, self.opset), None) or next(
-            TARGET.check_node(written), None
-        )
+        return next(chain(findings_at_opset(written, self.opset), TARGET.check_node(written)), None)
 
     def _pad_before_max_pool(self, node: Node) -> list[Tensor] | None:
         """Give a MaxPool's padding to a Pad. That would change its indices, and ceil_mode."""
