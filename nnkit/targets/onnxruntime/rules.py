@@ -130,6 +130,16 @@ def _function_opsets(model: Model, types: Types) -> Iterator[Finding]:
             yield _refused(summary, "inline the function")
 
 
+@TARGET.rule("RNN GRU LSTM")
+def _recurrent(node: Node) -> Iterator[Finding]:
+    if node.attrs.get("layout"):
+        yield _refused("has the batch first", "transpose its operands to layout 0")
+    if not node.attrs.get("hidden_size"):
+        yield _refused("has no hidden_size", "set that attribute")
+    if type_name(node.operands[0].type) == "float64":
+        yield _refused("works in float64", "unroll it, or cast to float32")
+
+
 def _windows(node: Node, kernel: Sequence[int]) -> list[tuple[Dim, int, int]]:
     """Along each axis: the input's size, the window's extent and its stride."""
     ones = [1] * len(kernel)
