@@ -56,6 +56,7 @@ class CircleWriter(Tracer):
         self.live: set[Tensor] = set(outer.live if outer else ())  # those that exist at run time
         self.seen: dict[Dim, tuple[Tensor, int]] = dict(outer.seen if outer else {})
         self.signed: dict[Tensor, Tensor] = {}  # a uint8 tensor: its int8 form
+        self.makers: dict[Tensor, Node] = {}
         self.exact_forms: dict[Tensor, Tensor] = {}  # a conversion that lost nothing: its operand
         self._made: dict[object, Tensor] = {}
 
@@ -108,6 +109,7 @@ class CircleWriter(Tracer):
         if self.job.target and (found := self._write_for(self.job.target, node)) is not None:
             return found
         self.nodes.append(node)
+        self.makers.update(dict.fromkeys(node.outputs, node))
         return [self.enter(y) for y in node.outputs]
 
     def _write_for(self, target: Target, node: Node) -> list[Tensor] | None:
@@ -176,6 +178,8 @@ class CircleWriter(Tracer):
     def copy(self, x: Tensor, like: Tensor) -> Tensor:
         """Copy the elements into a new tensor, with a RESHAPE."""
         sizes = self.sizes_of(x) if like.shape is None else self.shape_operand(like.shape)
+        if like.shape == () and self.job.tflite:  # LiteRT takes an empty operand for a dynamic one
+            return self.write("RESHAPE", [x], like, new_shape=())
         if sizes.constant and 0 < sizes.size <= MAX_NEW_SHAPE:
             return self.write("RESHAPE", [x, sizes], like, new_shape=tuple(sizes.ints()))
         return self.write("RESHAPE", [x, sizes], like)
@@ -225,7 +229,9 @@ class CircleWriter(Tracer):
         if x not in self._made:
             if compact:
                 small = Tensor.of(x.data, self.job.compact[x], x.name)
-                op = "DEQUANTIZE" if small.dtype == FLOAT16 else "CAST"
+                if self.job.tflite and small.type.name == "int8":  # XNNPACK folds no CAST
+                    small.quant = UNIT_SCALE
+                op = "DEQUANTIZE" if small.dtype == FLOAT16 or small.quant else "CAST"
                 self._made[x] = self.write(op, [small], x)
             else:
                 self._made[x] = self.cast(self.reshape(self.vector(x.values()), x.sizes), x.type)
