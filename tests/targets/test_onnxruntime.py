@@ -252,7 +252,7 @@ def test_a_corner_that_the_runtime_fails_is_rejected(name):
     assert not nnkit.validate(case.load(), target="onnxruntime").ok
 
 
-def test_the_optimizers_crash_is_foreseen(tmp_path):
+def test_the_optimizers_crash_is_foreseen_and_avoided(tmp_path):
     crashing, sound = cast_matmul([1, 0, 2], data(2, 2)), cast_matmul([1, 0, 2], data(2, 2, 2))
     assert nnkit.validate(sound.load(), target="onnxruntime").ok
     assert is_right_in_runtime(sound.model, sound.inputs, sound.run("ref"))
@@ -260,6 +260,8 @@ def test_the_optimizers_crash_is_foreseen(tmp_path):
     assert [f.code for f in nnkit.validate(path, target="onnxruntime").errors] == ["target-crashes"]
     load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
     assert subprocess.run([sys.executable, "-c", load, path], check=False).returncode < 0
+    cured = nnkit.convert(path, tmp_path / "out.onnx", target="onnxruntime").path
+    assert subprocess.run([sys.executable, "-c", load, cured], check=False).returncode == 0
 
 
 def test_a_lower_opset_is_taken_where_the_usual_one_lacks_a_kernel(tmp_path):
