@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nnkit.formats.circle.read import StoredModel
 from nnkit.graph.dims import Shape
-from nnkit.graph.model import Model, Node
+from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.hints import advise_value, join_hints
@@ -57,7 +57,7 @@ def check_target(
         message = f"{target.title} loads {series(target.formats, 'or')} files, not {model.format}"
         yield Fault(_CODES[Outcome.REFUSES], message)
         return
-    for finding in target.check_file(model, types):
+    for finding in target.check_file(_with_function_bodies(model, nodes), types):
         yield _as_fault(target, finding, types)
     for node in nodes:
         for finding in target.check_node(with_types(node, types)):
@@ -67,6 +67,15 @@ def check_target(
         for node in (node for graph in model.graphs for node in graph.nodes):
             if node not in checked and node.kind not in target.kernels:
                 yield _as_fault(target, missing_operator(node), types)
+
+
+def _with_function_bodies(model: Model, nodes: Sequence[Node]) -> Model:
+    """The model with one more graph: the operators of its functions, as each call has them."""
+    if not model.functions:
+        return model
+    own = {node for graph in model.all_graphs() for node in graph.nodes}
+    bodies = Graph(nodes=[node for node in nodes if node not in own])
+    return replace(model, graphs=[*model.graphs, bodies])
 
 
 def _as_fault(target: Target, finding: Finding, types: Types) -> Fault:
