@@ -10,20 +10,20 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from chart import chart
-from latency import medians, repeating
 from peers import peer_name
 from processes import Cost, Failed, python_cost
 
 PEERS = Path(__file__).with_name("peers.py")
 FLOAT_ERROR, MIN_FLOAT_ERROR = 1e-3, 1e-4  # the first is a share of the largest magnitude
 QUANTISED_ERROR = 0.15  # of the output's norm, since runtimes round at different places
+
+WARM_UP = 3
 
 START_UP, FIRST_RUN, MEMORY = "Start-up", "First run", "Peak memory"
 
@@ -50,6 +50,7 @@ class Result:
 
 def read_entry(argument: str, shapes: Sequence[str]) -> Entry:
     import nnkit  # not at the top, which the peers' processes import too
+    from nnkit.analysis.bench.agreement import rounds_to_integers
     from nnkit.analysis.random_inputs import random_inputs
     from nnkit.validation.shape_args import chosen_shapes
     from nnkit.validation.validate import check
@@ -69,16 +70,11 @@ def read_entry(argument: str, shapes: Sequence[str]) -> Entry:
     except nnkit.Error as error:
         raise Failed(str(error)) from None
     theirs = Path(twin) if twin else _twin_of(path) if model.format == "circle" else path
-    return Entry(model_name(path), path, theirs, inputs, is_quantised(model))
+    return Entry(model_name(path), path, theirs, inputs, rounds_to_integers(model))
 
 
 def model_name(path: Path) -> str:
     return path.parent.name if path.stem == "model" else path.name
-
-
-def is_quantised(model: Any) -> bool:
-    tensors = [x for graph in model.all_graphs() for x in graph.tensors]
-    return any(x.quant or (x.constant and x.dtype in (np.int8, np.uint8)) for x in tensors)
 
 
 def _twin_of(path: Path) -> Path:
@@ -107,23 +103,33 @@ def require_agreement(
 
 
 def race(entry: Entry, backends: Sequence[str], rounds: int) -> Result:
+    """The peer runs on one thread and on all, and its better time counts."""
+    import nnkit
+    from nnkit.analysis.bench import race as turns
+    from nnkit.analysis.bench.benchmark import Benchmark
+    from nnkit.analysis.bench.workload import Workload
     from nnkit.support.host import usable_cores
 
-    counts = sorted({1, usable_cores()})
-    engines = [(entry.twin, count) for count in counts] + [(entry.model, name) for name in backends]
-    with ExitStack() as stack:
-        rivals = {
-            engine: stack.enter_context(closing(repeating(path, engine, entry.inputs)))
-            for path, engine in engines
-        }
-        outputs = {engine: rival.call("run") for engine, rival in rivals.items()}
+    peer, counts = peer_name(str(entry.twin)), sorted({1, usable_cores()})
+    sessions = {n: partial(nnkit.Session, entry.twin, peer.lower(), threads=n) for n in counts}
+    sessions |= {name: partial(nnkit.Session, entry.model, name) for name in backends}
+    try:
+        workload = Workload(nnkit.load(entry.model).inputs, entry.inputs, entry.inputs)
+        rivals = turns.open_all(
+            {key: partial(Benchmark, x, workload) for key, x in sessions.items()}
+        )
+        expected = rivals[1].outputs
         for backend in backends:
-            require_agreement(backend, outputs[backend], outputs[1], entry.quantised)
-        seconds = medians(rivals, rounds)
+            require_agreement(backend, rivals[backend].outputs, expected, entry.quantised)
+        timings = turns.race(rivals, None, WARM_UP)
+    except nnkit.Error as error:
+        raise Failed(str(error)) from None
+    del rivals  # and so end the peer's processes
+    seconds = {key: timing.median_ms / 1e3 for key, timing in timings.items()}
     threads = min(counts, key=seconds.__getitem__)
     figures = {backend: (seconds[backend], seconds[threads]) for backend in backends}
-    figures |= whole_processes(entry, threads, outputs[1], (rounds + 1) // 2)
-    return Result(entry.name, peer_name(str(entry.twin)), figures)
+    figures |= whole_processes(entry, threads, expected, rounds)
+    return Result(entry.name, peer, figures)
 
 
 def whole_processes(
@@ -186,7 +192,7 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the ratios")
     parser.add_argument("--backend", default="cpu,cl", help="for latency; by default cpu,cl")
     parser.add_argument("--shape", action="append", default=[], help="for seeded inputs")
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each rival takes")
+    parser.add_argument("--rounds", type=int, default=3, help="times that each process starts")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or (arguments.chart and not arguments.chart.parent.is_dir()):
         parser.error("--rounds must be 1 or more, and the chart's folder must exist")

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from processes import Failed
-from race import is_quantised, milliseconds, model_name, require_agreement, table_row
+from race import milliseconds, model_name, require_agreement, table_row
 from rivals import Rival
 from runners import Feed, Nnkit, Onnxruntime, OnnxruntimeInPlace, Runner
 
@@ -51,6 +51,7 @@ def read_work(
     path: Path, shapes: Sequence[str], carry: Sequence[str], calls: int, seed: int
 ) -> Work:
     import nnkit  # not at the top, which the peers' processes import too
+    from nnkit.analysis.bench.agreement import rounds_to_integers
     from nnkit.commands.bench.choose_workload import choose_workload
     from nnkit.formats.choose_importer import importer_for
     from nnkit.graph.interface import carry_pairs
@@ -73,7 +74,7 @@ def read_work(
         for inputs in islice(chain([workload.start()], workload.later()), WARM_UP + calls)
     ]
     if not pairs:
-        return Work(path, feeds[:WARM_UP], feeds[WARM_UP:], is_quantised(model), {}, {}, 0)
+        return Work(path, feeds[:WARM_UP], feeds[WARM_UP:], rounds_to_integers(model), {}, {}, 0)
 
     if workload.fields()["prompt"]["cache"]:
         raise Failed("decoding starts from an empty cache")
@@ -89,7 +90,7 @@ def read_work(
     length = workload.sizes(0, max(calls, WARM_UP) + 1)[-1]["cache"] if shares else 0
     names = {y.name: x.name for x, y in pairs.items()}
     return Work(
-        path, feeds[:WARM_UP], feeds[: 1 + calls], is_quantised(model), names, empty, length
+        path, feeds[:WARM_UP], feeds[: 1 + calls], rounds_to_integers(model), names, empty, length
     )
 
 

@@ -8,6 +8,7 @@ from nnkit.kernels.cpu.cc import find_compiler
 from nnkit.kernels.opencl.device import takes_gpu_schedules
 from nnkit.kernels.opencl.discovery import FoundDevice, choose_device, find_devices
 from nnkit.kernels.opencl.probe import abilities
+from nnkit.runtime.external.runtimes import RUNTIMES, Runtime
 from nnkit.runtime.open_device import open_cpu
 from nnkit.support.errors import Unsupported
 from nnkit.support.host import processor_name, usable_cores, usable_memory
@@ -29,7 +30,15 @@ class DeviceInfo:
 
 def list_devices() -> list[DeviceInfo]:
     numpy = _host("ref", True, 1, f"NumPy {np.__version__}")
-    return [_cpu(), *_opencl(), numpy]
+    return [_cpu(), *_opencl(), numpy, *map(_runtime, RUNTIMES.values())]
+
+
+def _runtime(runtime: Runtime) -> DeviceInfo:
+    if not runtime.is_installed:
+        details = f"not installed: {runtime.install_hint}"
+        return DeviceInfo(runtime.name, None, "none", "", False, False, 0, 0, details)
+    details = f"{runtime.label}, for {runtime.formats_text} files"
+    return _host(runtime.name, True, usable_cores() if runtime.has_threads else 1, details)
 
 
 def _host(backend: str, available: bool, units: int, details: str) -> DeviceInfo:

@@ -9,8 +9,6 @@ from nnkit.commands import options, terminal
 from nnkit.commands.compare_report import gap_json, show_gaps
 from nnkit.commands.declaration import Option
 from nnkit.commands.stdio import check_standard_input
-from nnkit.kernels.names import BACKENDS
-from nnkit.support.errors import UsageError
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote
 
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
 EXAMPLES = [
     "compare model.onnx x.npy",
     "compare model.onnx --backend ref,cl",
+    "compare model.tflite --backend ref,litert --isolate",
     "compare model.onnx x.npy --with model.tflite",
 ]
 
@@ -34,7 +33,11 @@ def command(
     ] = None,
     backend: Annotated[
         str | None,
-        Option("--backend A,B", "By default ref,cpu, or ref for two models.", choices=BACKENDS),
+        Option(
+            "--backend A,B",
+            "By default ref,cpu, or ref for two models. Runtimes count too: ref,litert.",
+            choices=options.ALL_BACKENDS,
+        ),
     ] = None,
     isolate: Annotated[
         bool, Option("--isolate", "Feed each layer of the second run the first run's values.")
@@ -56,25 +59,32 @@ def command(
     With no inputs it makes them up. By default a tensor passes within 1e-3 of its largest magnitude
     (1e-2 for float16), or one step if it is quantised. Exit 1 if the outputs differ.
     """
-    from nnkit.analysis.compare.compare import Run, Tolerance, layer_gaps, output_gaps
+    from nnkit.analysis.compare.compare import (
+        Run,
+        Tolerance,
+        available_layer_gaps,
+        output_gaps,
+        worst_gaps,
+    )
     from nnkit.analysis.compare.match_io import paired
     from nnkit.commands import read_inputs
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.open_device import session_options
+    from nnkit.runtime.runnable import require_runnable_on
     from nnkit.runtime.session import Session
-    from nnkit.validation.validate import check
 
     arguments = inputs.arguments()
     check_standard_input([model_path, other_path], arguments)
     pixels = images.pixels()
-    backends = _two_backends(backend, two_models=other_path is not None)
+    backends = options.two_backends(backend, two_models=other_path is not None)
     chosen = session_options(backends, **hardware.keywords())
     model = with_signature(load(model_path), signature)
     other = None if other_path is None else load(other_path)
     other = with_signature(other, signature) if other and other.signatures else other
-    for each in filter(None, [model, other]):
-        check(each, lenient=lenient).require_runnable()
+    require_runnable_on(model, backends[:1] if other else backends, lenient)
+    if other:
+        require_runnable_on(other, backends[1:], lenient)
     model, values, _ = read_inputs.model_and_inputs(
         model,
         arguments,
@@ -89,13 +99,14 @@ def command(
     second, orders = paired(first, other or model, openers[1], resize=lenient and bool(shape))
     tolerance = Tolerance(atol, rtol)
     outputs = output_gaps(first, second, tolerance, orders)
-    layers = layer_gaps(first, second, tolerance, forced=isolate)
+    layers = available_layer_gaps(first, second, tolerance, forced=isolate)
     if not layers:
         note_no_effect("the two runs share no layer", isolate=isolate)
     names = {y.name: pair for y, pair in zip(model.outputs, model.output_names, strict=True)}
     ok = all(gap.ok for gap in outputs)
     culprit = next((gap for gap in layers if not gap.ok), None)
     nan = next((gap for gap in layers if gap.has_nan), None)
+    worst = worst_gaps(layers)
     if as_json:
         terminal.write_json(
             ok,
@@ -104,22 +115,17 @@ def command(
             layers=[gap_json(gap, names) for gap in layers],
             first_difference=culprit and culprit.name,
             first_nan=nan and nan.name,
+            worst_layers=[gap.name for gap in worst],
         )
     else:
-        _show(layers, outputs, names, culprit, nan)
+        _show(layers, outputs, worst, names, culprit, nan)
     return 0 if ok else 1
-
-
-def _two_backends(chosen: str | None, two_models: bool) -> list[str]:
-    names = [name.strip() for name in (chosen or ("ref" if two_models else "cpu")).split(",")]
-    if len(names) > 2:
-        raise UsageError.of("usage", f"compare takes two backends, not {quote(chosen)}")
-    return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
 
 
 def _show(
     layers: list[Gap],
     outputs: list[Gap],
+    worst: list[Gap],
     names: dict[str, NamePair],
     culprit: Gap | None,
     nan: Gap | None,
@@ -129,6 +135,10 @@ def _show(
         terminal.write()
     show_gaps(outputs, "output", names)
     terminal.write()
+    if worst:
+        terminal.write("the layers that differ most:")
+    for rank, gap in enumerate(worst, 1):
+        terminal.write(f"  {rank}. {quote(gap.name)}, from {gap.operator}: {gap}")
     if nan:
         terminal.write(f"the first NaN is in {quote(nan.name)}, from {nan.operator}")
     if culprit:

@@ -44,7 +44,9 @@ def show_verification(found: Verification, to: TextIO | None = None) -> None:
         return
     for gap in found.outputs:
         terminal.write(f"output {quote(gap.name)}: {str(gap) or 'equal'}", to=to)
-    how = f" at {len(found.sizes)} sets of input sizes" if len(found.sizes) > 1 else ""
+    how = f" on {found.runtime}" if found.runtime else ""
+    if len(found.sizes) > 1:
+        how += f" at {len(found.sizes)} sets of input sizes"
     if found.calls > 1:
         how += f" over {found.calls} calls in a row"
     if found.by_layer:
@@ -64,6 +66,7 @@ def verification_json(found: Verification) -> dict[str, Any]:
         "sizes": found.sizes,
         "calls": found.calls,
         "unverified": found.unverified,
+        "runtime": found.runtime or None,
     }
 
 

@@ -196,9 +196,10 @@ def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
 def _show(done: Conversion, to: TextIO | None) -> None:
     _show_names("input", done.inputs, to)
     _show_names("output", done.outputs, to)
-    if done.accuracy is not None:
-        terminal.write("before quantising:", to=to)
     if done.verification is not None:
+        if done.accuracy is not None:
+            is_own = not done.verification.runtime
+            terminal.write("before quantising:" if is_own else "the quantised model:", to=to)
         show_verification(done.verification, to)
     if done.accuracy is not None:
         show_accuracy(done.accuracy, to)

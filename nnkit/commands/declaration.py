@@ -24,6 +24,7 @@ COMMANDS = {
     "convert": "convert",
     "bench": "bench.command",
     "compare": "compare",
+    "reduce": "reduce.command",
     "devices": "devices",
     "cache": "cache",
 }

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from nnkit.commands.declaration import Argument, Option
 from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import EXTERNAL_BACKENDS
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
+
+ALL_BACKENDS = (*BACKENDS, *EXTERNAL_BACKENDS)
 
 ModelPath = Annotated[
     str, Argument("MODEL", "An ONNX, Circle or TFLite file, an nnpackage, or - for stdin.")
@@ -39,7 +42,12 @@ Carry = Annotated[
 ]
 Backend = Annotated[
     str,
-    Option("--backend B", "cpu (compiled kernels), cl (OpenCL) or ref (NumPy).", choices=BACKENDS),
+    Option(
+        "--backend B",
+        "cpu (compiled kernels), cl (OpenCL), ref (NumPy), or an installed runtime: onnxruntime, "
+        "litert, onert or tflite-micro.",
+        choices=ALL_BACKENDS,
+    ),
 ]
 Lenient = Annotated[
     bool,
@@ -146,6 +154,14 @@ class Hardware(NamedTuple):
     def keywords(self) -> dict[str, Any]:
         """These options as the library takes them."""
         return {"device": self.device, "threads": self.threads, "fallback": not self.no_fallback}
+
+
+def two_backends(chosen: str | None, two_models: bool = False) -> list[str]:
+    """Read `--backend A,B`. A single one is held against ref, or runs both of two models."""
+    names = [name.strip() for name in (chosen or ("ref" if two_models else "cpu")).split(",")]
+    if len(names) > 2:
+        raise UsageError.of("usage", f"this command takes two backends, not {quote(chosen)}")
+    return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
 
 
 def _parse_channels(flag: str, text: str) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated
 from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.stdio import check_standard_input
-from nnkit.kernels.names import BACKENDS, check_backend
+from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import Error, Fault
 from nnkit.support.text import count
 
@@ -30,10 +30,10 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Find every fault in each model, without running it. Exit 1 if there is one."""
-    from nnkit.validation.validate import validate
+    from nnkit.validation.validate import check_forecast_backend, validate
 
     if backend is not None:
-        check_backend(backend)
+        check_forecast_backend(backend)
     check_standard_input(models)
     results: list[dict[str, object]] = []
     all_faults, codes = [], []

@@ -15,7 +15,7 @@ from nnkit.conversion.output import OutputFile, files_of
 from nnkit.conversion.quantize.accuracy import Accuracy, accuracy
 from nnkit.conversion.quantize.calibrate import Progress
 from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
-from nnkit.conversion.verify import Orders, Verification
+from nnkit.conversion.verify import Orders, Verification, in_layouts, require_runtime
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.coerce import note_unused
 from nnkit.data.pixel_options import Pixels
@@ -50,7 +50,8 @@ class Conversion:
     operators: dict[str, int]  # how many of each kind, in the written format's own words
     copied: bool  # it is the source as it was, with nothing folded or left out
     verification: Verification | None  # None if it was turned off
-    accuracy: Accuracy | None  # what int8 or uint8 has cost; `verification` is then of the floats
+    accuracy: Accuracy | None  # what int8 or uint8 has cost; `verification` is then of the floats,
+    # unless another runtime is the backend: then it is of the quantised file, there and on ref.
     # For each: its `name` as written, and the source's `tensor_name` and `signature_name`.
     inputs: list[NameRow] = field(default_factory=list)
     outputs: list[NameRow] = field(default_factory=list)
@@ -102,6 +103,7 @@ def convert(
             layout, opset, dtype, external_data, lenient=lenient, is_cut=bool(start or until)
         )
         changes.check(target, has_samples=calibrate is not None)
+        runtime = require_runtime(backend, target.family) if verify else ""
         loaded = load(model)
         sources = files_of(loaded)
         target.check(sources)
@@ -120,12 +122,17 @@ def convert(
             lenient=lenient,
         )
         verifier = partial(
-            verify_written, atol=atol, rtol=rtol, lenient=lenient, open_written=session
+            verify_written,
+            atol=atol,
+            rtol=rtol,
+            lenient=lenient,
+            open_written=session,
+            runtime=runtime,
         )
         job = _Job(
             sources, part is loaded, checked, sample_inputs, verifier if verify else None, progress
         )
-        done = job.write_and_verify(target, changes)
+        done = job.write_and_verify(target, changes, on_runtime=bool(runtime))
         if not done.copied:
             note_lost_defaults(fed, overridden)
         if calibrate is None:
@@ -214,16 +221,22 @@ class _Job:
     verifier: Callable[..., Verification] | None
     progress: Progress | None
 
-    def write_and_verify(self, target: OutputFile, changes: Changes) -> Conversion:
+    def write_and_verify(
+        self, target: OutputFile, changes: Changes, on_runtime: bool
+    ) -> Conversion:
         if not (self.verifier and changes.quantizes):
             return self.write(target, changes)
         # No tolerance tells a fault from what quantising loses, so the floats are verified first.
         with partial_path(Path(tempfile.gettempdir())) as path:
             floats = replace(changes, dtype=None, samples=())
-            verification = self.write(OutputFile(path, target.family), floats).verification
-        return replace(self.write(target, changes), verification=verification)
+            # Another runtime is to judge the quantised file, and need not run the floats.
+            on_ref = partial(self.verifier, open_written=None, runtime="")
+            job = replace(self, verifier=on_ref) if on_runtime else self
+            verification = job.write(OutputFile(path, target.family), floats).verification
+        done = self.write(target, changes, on_runtime)
+        return replace(done, verification=done.verification or verification)
 
-    def write(self, target: OutputFile, changes: Changes) -> Conversion:
+    def write(self, target: OutputFile, changes: Changes, on_runtime: bool = False) -> Conversion:
         source, verification, loss = self.checked.model, None, None
         with target.staged(self.sources) as write:
             copy = copy_model(source, target, changes) if self.is_whole else None
@@ -237,6 +250,9 @@ class _Job:
             written = with_overrides(load(path), [x.name for x in source.inputs])
             if self.verifier and changes.quantizes:
                 loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
+                if on_runtime:
+                    sample = in_layouts(source, changes.samples[0], layouts)
+                    verification = self.verifier(written, written, sample)
             elif self.verifier:
                 narrow = changes.dtype == "float16"
                 verifier = partial(self.verifier, source, written, layouts=layouts, narrow=narrow)

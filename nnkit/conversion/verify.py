@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.compare.compare import Gap, Run, Tolerance, layer_gaps, output_gaps
+from nnkit.analysis.compare.compare import Gap, Run, Tolerance, available_layer_gaps, output_gaps
 from nnkit.analysis.compare.real_values import is_quantized_model
 from nnkit.conversion.sample_inputs import Call
 from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Model
 from nnkit.ops import OPERATORS
 from nnkit.runtime.session import Session
-from nnkit.support.errors import Error, Fault, Unsupported, UsageError
-from nnkit.support.hints import join_hints, option
+from nnkit.support.errors import Error, Fault, InvalidModel
+from nnkit.support.hints import EXTERNAL_BACKENDS, join_hints, option
 from nnkit.support.text import listing, quote, series
 from nnkit.validation.validate import Checked, Report, check
 
@@ -41,6 +41,7 @@ class Verification:
     sizes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)  # the inputs' shapes
     calls: int = 1  # how many in a row agreed, with the state that each left to the next
     unverified: list[str] = field(default_factory=list)  # the other sizes or calls, and why
+    runtime: str = ""  # the one that ran the written file, with its version, if it was not nnkit
 
     @property
     def by_layer(self) -> bool:
@@ -60,6 +61,7 @@ def verify(
     narrow: bool = False,
     lenient: bool = False,
     open_written: Opener | None = None,
+    runtime: str = "",
 ) -> Verification:
     """Raises an Error with the code `outputs-differ`, and exit code 1, unless the two agree.
 
@@ -68,25 +70,69 @@ def verify(
     later_calls   The calls to make after `inputs`, for a model that keeps state.
     narrow        The weights became float16, so outputs get that type's tolerance.
     open_written  How to run the written model. By default on `ref`, which needs no compiler.
+    runtime       The other runtime that `open_written` uses, if any. It must run the written model
+                  even where there is nothing to compare its outputs with.
     """
     checked = check(source, lenient=lenient)
     if faults := Report(check(written, lenient=lenient).faults).errors:
         raise _failure(
             "the converted model is invalid", [str(fault).split("\n")[0] for fault in faults]
         )
-    if unsupported := checked.unsupported():
-        return Verification(skipped=f"nnkit cannot run the model: {unsupported[0].message}")
-    if any(OPERATORS[node.op].random for node in checked.graph.pruned().walk()):
-        return Verification(skipped="the model draws random numbers, so no two runs agree")
     on_ref = partial(Session, backend="ref", lenient=lenient)
-    tolerance = Tolerance(atol, rtol, narrow or _computes_narrow(checked))
     pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {})
     first, second = pair.runs([inputs])
+    if reason := _why_not_comparable(checked):
+        if runtime:
+            _require_runs(second)
+        return Verification(skipped=f"{reason}; {runtime} runs it" if runtime else reason)
+    tolerance = Tolerance(atol, rtol, narrow or _computes_narrow(checked))
     first.outputs  # noqa: B018  (an input that does not fit is the caller's fault, not the file's)
     found = replace(pair.compare(first, second, tolerance), sizes=[pair.shapes(inputs)])
+    found = replace(found, runtime=runtime)
     tolerance = replace(tolerance, magnitudes=_min_magnitudes(first))
     found = _verify_other_sizes(pair, found, other_sizes, tolerance)
     return _verify_later_calls(pair, found, [inputs, *later_calls], tolerance)
+
+
+def require_runtime(backend: str, format: str) -> str:
+    """Raise unless the backend can verify files of this format.
+
+    Returns the runtime's name and version, or "" for nnkit's own backends.
+    """
+    if backend not in EXTERNAL_BACKENDS:
+        return ""
+    from nnkit.runtime.external.runtimes import RUNTIMES
+
+    runtime = RUNTIMES[backend]
+    runtime.require_format(format, f"write a .{runtime.formats[0]} file")
+    runtime.require_installed()
+    return runtime.label
+
+
+def in_layouts(source: Model, call: Sequence[Any], layouts: Orders) -> Call:
+    """A call of the source, as the written model takes it."""
+    return [*map(_transposed, call, (layouts.get(x.name) for x in source.inputs))]
+
+
+def _why_not_comparable(source: Checked) -> str:
+    if unsupported := source.unsupported():
+        return f"nnkit cannot run the model: {unsupported[0].message}"
+    if any(OPERATORS[node.op].random for node in source.pruned.walk()):
+        return "the model draws random numbers, so no two runs agree"
+    return ""
+
+
+def _require_runs(written: Run) -> None:
+    try:
+        written.outputs  # noqa: B018
+    except Error as error:
+        fault = error.faults[0]
+        if fault.code in _MACHINE_FAULTS or isinstance(error, InvalidModel):
+            raise
+        lines = str(error).split("\n")
+        if fault.code.startswith("runtime-"):  # its hint is about a file that exists
+            lines = [fault.message, *fault.details]
+        raise _failure("the converted model does not run", lines) from error
 
 
 class _Pair:
@@ -110,8 +156,7 @@ class _Pair:
 
     def runs(self, calls: Sequence[Call]) -> tuple[Run, Run]:
         """The last of the calls in each model, with the state that those before it leave."""
-        orders = [self._layouts.get(x.name) for x in self.source.inputs]
-        transposed = [[*map(_transposed, call, orders)] for call in calls]
+        transposed = [in_layouts(self.source, call, self._layouts) for call in calls]
         return self._run(self.source, calls), self._run(self.written, transposed)
 
     def _run(self, full_model: Model, calls: Sequence[Call]) -> Run:
@@ -130,18 +175,13 @@ class _Pair:
         self, first: Run, second: Run, tolerance: Tolerance, end_to_end: bool = False
     ) -> Verification:
         """Raise unless two runs agree. Quantised ones may do so layer by layer."""
-        try:
-            second.outputs  # noqa: B018
-        except (UsageError, Unsupported) as error:
-            if error.faults[0].code in _MACHINE_FAULTS:
-                raise
-            raise _failure("the converted model does not run", str(error).split("\n")) from None
+        _require_runs(second)
         orders = {y: self._layouts.get(y.name) for y in self.source.outputs}
         outputs = output_gaps(first, second, tolerance, [orders[y] for y in self.source.outputs])
         outputs = [_check_type(gap, first, second) for gap in outputs]
         comparable = all(gap.max_error is not None or gap.ok for gap in outputs)
         if comparable and is_quantized_model(self.source) and not end_to_end:
-            layers = layer_gaps(first, second, tolerance, forced=True, orders=orders)
+            layers = available_layer_gaps(first, second, tolerance, forced=True, orders=orders)
             # An output that is no shared layer, such as a constant, must still be right as it is.
             judged = {gap.name for gap in layers}
             gaps = [*layers, *(gap for gap in outputs if gap.name not in judged)]
@@ -149,12 +189,12 @@ class _Pair:
                 raise _mismatch(wrong[0], None)
             return Verification(outputs, layers)
         if wrong := [gap for gap in outputs if not gap.ok]:
-            culprits = (gap for gap in layer_gaps(first, second, tolerance) if not gap.ok)
+            culprits = (gap for gap in available_layer_gaps(first, second, tolerance) if not gap.ok)
             raise _mismatch(next(culprits, wrong[0]), wrong[0])
         return Verification(outputs)
 
 
-_MACHINE_FAULTS = ("no-device", "broken-device", "fallback", "compiler", "memory")
+_MACHINE_FAULTS = ("no-device", "broken-device", "fallback", "compiler", "memory", "no-runtime")
 
 
 def _verify_other_sizes(
@@ -174,10 +214,17 @@ def _verify_other_sizes(
                 continue
             listed = series(f"{quote(name)} {listing(shape)}" for name, shape in shapes.items())
             cure = f"fix the sizes that you need with {option('shapes')} or {option('static')}"
-            with _explain_mismatch(
-                f"this is at the sizes {listed}; at the first ones they agree", cure
-            ):
-                pair.compare(first, second, tolerance)
+            try:
+                with _explain_mismatch(
+                    f"this is at the sizes {listed}; at the first ones they agree", cure
+                ):
+                    pair.compare(first, second, tolerance)
+            except Error as error:
+                cause = error.__cause__
+                if isinstance(cause, Error) and cause.faults[0].code == "runtime-sizes":
+                    remark = f"other sizes, as {found.runtime} runs only those in the file"
+                    return replace(found, unverified=[remark])
+                raise
             sizes.append(shapes)
             break
     is_alone = bool(candidate_lists) and len(sizes) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -28,15 +28,23 @@ if TYPE_CHECKING:
     from nnkit.graph.interface import Variant
     from nnkit.graph.model import Graph, Model, Node
     from nnkit.kernels.device import Device
-    from nnkit.runtime.planner import InterpretedProgram, Resources
+    from nnkit.runtime.planner import Resources
 
 MAX_KNOWN_FORMS = 256
+
+
+class Runner(Protocol):
+    """What a session needs of a program. `Program` explains the methods."""
+
+    def run(self, values: Sequence[Any]) -> list[Any]: ...
+
+    def commit(self, values: Sequence[Any]) -> None: ...
 
 
 class EntryPoint:
     """What running one variant takes. It has no `graph` until the model has been checked."""
 
-    program: Program | InterpretedProgram
+    program: Runner
 
     def __init__(self, variant: Variant, record: ModelRecord, graph: Graph | None) -> None:
         self.variant, self.record, self.graph = variant, record, graph
@@ -157,14 +165,22 @@ class Engine:
 
     def _validate(self, variant: Variant) -> tuple[ModelRecord, Graph]:
         with preparing(quietly=True) as notes, watching() as read:
-            from nnkit.runtime.runnable import lower_for_running
-
-            record, graph = lower_for_running(
-                self._source.model(), self.model(variant), self._lenient, variant.carry
-            )
+            record, graph = self._describe(variant)
         self._source.add_files(read)
         record.notes = [*self._source.notes, *notes]
         return record, graph
+
+    def _describe(self, variant: Variant) -> tuple[ModelRecord, Graph]:
+        from nnkit.runtime.runnable import lower_for_running
+
+        file = self._source.model()
+        return lower_for_running(file, self.model(variant), self._lenient, variant.carry)
+
+    def reset(self) -> None:
+        """Forget any state that the engine holds. On nnkit's backends, the session has it all."""
+
+    def require_picklable(self) -> None:
+        """Raise Unsupported if the engine holds state that a pickle would lose."""
 
     def open(self, entry: EntryPoint) -> None:
         """Give an entry its first program. Raises Unsupported if the backend cannot be had."""

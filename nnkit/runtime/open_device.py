@@ -5,23 +5,32 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from nnkit.kernels.names import check_backend
+from nnkit.kernels.names import COMPILED_BACKENDS, check_backend
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.fork_safety import require_own_opencl
-from nnkit.support.hints import option
+from nnkit.support.hints import EXTERNAL_BACKENDS, option
 from nnkit.support.host import usable_cores
 from nnkit.support.log import note_no_effect, note_once
+from nnkit.support.text import series, suggestion
 
 if TYPE_CHECKING:
     from nnkit.kernels.device import Device
 
 MAX_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
+_RUNTIME_ALIASES = {
+    "ort": "onnxruntime",
+    "onnx": "onnxruntime",
+    "tflite": "litert",
+    "tflm": "tflite-micro",
+    "circle": "onert",
+}
 
 
 def check_choice(backend: str, device: int | str | None = None, threads: int | None = None) -> None:
     """Raise UsageError unless the options are valid, and suit each other."""
-    check_backend(backend)
+    if backend not in EXTERNAL_BACKENDS:
+        _check_own_backend(backend)
     if device is not None and backend != "cl":
         message = f"a device can be chosen only for the backend cl, not for {backend}"
         raise UsageError.of(
@@ -31,11 +40,26 @@ def check_choice(backend: str, device: int | str | None = None, threads: int | N
         raise UsageError.of("usage", f"the thread count must be 1 to {MAX_THREADS}, not {threads}")
 
 
+def _check_own_backend(backend: str) -> None:
+    try:
+        check_backend(backend)
+    except UsageError as error:
+        fault, word = error.faults[0], str(backend).lower()
+        hint = f"{fault.hint}, or the runtime {series(EXTERNAL_BACKENDS, 'or')}"
+        if not hint.startswith("did you mean"):
+            hint = suggestion(_RUNTIME_ALIASES.get(word, word), EXTERNAL_BACKENDS) + hint
+        raise UsageError.of(fault.code, fault.message, hint) from None
+
+
 def note_idle_choices(backends: Collection[str], threads: int | None, fallback: bool) -> None:
     """Tell of the options that none of these backends reads."""
     if set(backends) == {"ref"}:
         reason = "the backend ref computes everything in NumPy"
         note_no_effect(reason, threads=threads is not None, fallback=not fallback)
+    elif not any(name in COMPILED_BACKENDS for name in backends):
+        note_no_effect("another runtime has no fallback to NumPy", fallback=not fallback)
+        if {"ref", "tflite-micro"}.issuperset(backends):
+            note_no_effect("TensorFlow Lite Micro has one thread", threads=threads is not None)
 
 
 def session_options(
@@ -45,12 +69,15 @@ def session_options(
 
     An option that one of them reads is kept from the others.
     """
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name in backends:
         its_device = None if name != "cl" and "cl" in backends else device
         check_choice(name, its_device, threads)
-        compiled = {} if name == "ref" else {"threads": threads, "fallback": fallback}
-        found[name] = {"backend": name, "device": its_device, **compiled}
+        found[name] = {"backend": name, "device": its_device}
+        if name not in ("ref", "tflite-micro"):
+            found[name]["threads"] = threads
+        if name in COMPILED_BACKENDS:
+            found[name]["fallback"] = fallback
     note_idle_choices(backends, threads, fallback)
     return found
 

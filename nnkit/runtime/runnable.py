@@ -1,6 +1,6 @@
 """Validate a loaded model for a session, and find what the session must know of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nnkit.graph.dtypes import Array
@@ -12,8 +12,12 @@ from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.carry import carried_pairs, first_sizes
 from nnkit.runtime.inputs import optional_inputs
 from nnkit.runtime.planner import input_roles
-from nnkit.support.errors import NotSupported, Unsupported
-from nnkit.validation.validate import check
+from nnkit.runtime.program import InputRoles
+from nnkit.support.errors import InvalidModel, NotSupported, Unsupported
+from nnkit.support.hints import EXTERNAL_BACKENDS
+from nnkit.support.text import quote
+from nnkit.validation.unsupported import unsupported_type
+from nnkit.validation.validate import Checked, Report, check
 
 
 def lower_for_running(
@@ -39,6 +43,44 @@ def lower_for_running(
         graph = _with_carried_last(graph, model, pairs)
     roles = input_roles(graph, len(variables) + len(pairs))
     return ModelRecord(interface, variables, roles, []), graph
+
+
+def describe_for_runtime(
+    file: Model, model: Model, lenient: bool, carry: Sequence[tuple[str, str]] = ()
+) -> tuple[ModelRecord, dict[int, int]]:
+    """Validate `model` for another runtime, which may have operators that nnkit lacks.
+
+    Also returns each carried input's position, with that of the output that feeds it.
+    """
+    checked = require_runnable_on(model, (), lenient)
+    interface = Interface.of(model)
+    if pairs := carried_pairs(file, model, carry):
+        interface.carried = first_sizes(checked.pruned, model, pairs)
+        interface.leave_out_carried(pairs)
+    count = len(model.inputs)
+    roles = InputRoles([], [], [*range(count - len(pairs), count)])
+    positions = {model.inputs.index(x): model.outputs.index(y) for x, y in pairs.items()}
+    return ModelRecord(interface, {}, roles, []), positions
+
+
+def require_runnable_on(model: Model, backends: Collection[str], lenient: bool) -> Checked:
+    """Raise unless the model is valid, and nothing that nnkit knows keeps it from the backends."""
+    checked = check(model, lenient=lenient)
+    if errors := Report(checked.faults).errors:
+        raise InvalidModel(*errors)
+    if any(name not in EXTERNAL_BACKENDS for name in backends):
+        checked.require_runnable()
+    for x in (*model.inputs, *model.outputs):
+        if found := unsupported_type(x):
+            message = f"nnkit cannot pass on {quote(x.name)}, which has the type {found}"
+            raise Unsupported.of("unsupported", message)
+    for name in backends:
+        if name in EXTERNAL_BACKENDS:
+            from nnkit.runtime.external.runtimes import RUNTIMES
+
+            RUNTIMES[name].require_format(model.format)
+            RUNTIMES[name].require_installed()
+    return checked
 
 
 def _with_carried_last(graph: Graph, model: Model, pairs: dict[Tensor, Tensor]) -> Graph:

@@ -18,12 +18,14 @@ from nnkit.runtime.session_state import SessionState, split_carried
 from nnkit.runtime.steady_call import SteadyCall
 from nnkit.support.errors import Unsupported
 from nnkit.support.fork_safety import ForkSafeLock
+from nnkit.support.hints import EXTERNAL_BACKENDS
 from nnkit.support.log import note_no_effect
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
     from nnkit.graph.dtypes import Array
     from nnkit.graph.model import Model
+    from nnkit.runtime.external.engine import ExternalEngine
 
     Sizes = Sequence[int | None]  # None: as the array or the model has it
 
@@ -33,7 +35,8 @@ _NO_VALUES: dict[Any, Any] = {}
 class Session:
     """Validates a model, and runs it on one backend at any input sizes.
 
-    backend   "cpu" (compiled kernels), "cl" (OpenCL) or "ref" (plain NumPy).
+    backend   "cpu" (compiled kernels), "cl" (OpenCL) or "ref" (plain NumPy). Or another runtime,
+              in a child process: "onnxruntime", "litert", "onert" or "tflite-micro".
     device    For "cl": an index from `nnkit devices`, "gpu", "cpu", or part of a name.
     threads   By default, as many as the process may use.
     fallback  If false, it is an error for "cl" to compute an operator on the CPU, or for "cpu" to
@@ -77,7 +80,14 @@ class Session:
             "carry": dict(pairs) if isinstance(carry, Mapping) else [*map("=".join, pairs)],
         }
         self.source = ModelSource(model, cached=backend in COMPILED_BACKENDS)
-        self._engine = Engine(self.source, backend, device, threads, fallback, lenient)
+        self.external: ExternalEngine | None = None  # for the commands
+        if backend in EXTERNAL_BACKENDS:
+            from nnkit.runtime.external import engine
+
+            self.external = engine.ExternalEngine(self.source, backend, threads, lenient)
+        self._engine = self.external or Engine(
+            self.source, backend, device, threads, fallback, lenient
+        )
         self._entry = self._engine.entry(Variant(signature, bool(signature_names), carry=pairs))
         self._engine.open(self._entry)
         self.interface = self._entry.record.interface
@@ -104,6 +114,7 @@ class Session:
         """Return a stateful model to its start. It does nothing to others."""
         with self._calls.lock:
             self._state.clear()
+            self._engine.reset()
 
     def run(
         self,
@@ -232,6 +243,7 @@ class Session:
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._calls.lock:
+            self._engine.require_picklable()
             state = self._state.arrays()
         return self.source.for_pickle(), self.backend, self._options, state
 

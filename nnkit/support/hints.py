@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# The backends that are not nnkit's own. `runtime/external` knows the rest about them.
+EXTERNAL_BACKENDS = ("onnxruntime", "litert", "onert", "tflite-micro")
+
 _ONLY_IN_COMMANDS = ("each", "random")
 _SWITCHED_ON = ("external_data", "lenient", "padding", "signature_names", "static")
 _SWITCHED_OFF = ("fallback", "verify")

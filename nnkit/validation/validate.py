@@ -10,7 +10,8 @@ from nnkit.graph.model import Graph, Model, Node
 from nnkit.kernels.names import check_backend
 from nnkit.ops.core.errors import by_kind
 from nnkit.passes.shape_inference import Inference, infer_shapes
-from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
+from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported, UsageError
+from nnkit.support.hints import EXTERNAL_BACKENDS, advise_value
 from nnkit.support.text import count, quote
 from nnkit.validation import hazards
 from nnkit.validation.memory import check_memory
@@ -106,6 +107,15 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
     return Checked(model, graph, inference, list(dict.fromkeys(faults)), passed)
 
 
+def check_forecast_backend(backend: str) -> None:
+    """Raise UsageError unless it is one of nnkit's own backends."""
+    if backend in EXTERNAL_BACKENDS:
+        message = f"{backend} is a target here, since validating runs nothing"
+        hint = advise_value("target", backend, "{} says what that runtime lacks or gets wrong")
+        raise UsageError.of("usage", message, hint)
+    check_backend(backend)
+
+
 def _check_other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
     from nnkit.formats.signatures import with_signature
 
@@ -156,7 +166,7 @@ def validate(
               Circle or TFLite input of fixed shape.
     """
     if backend is not None:
-        check_backend(backend)
+        check_forecast_backend(backend)
     try:
         model = adapt_to_shapes(load(model), shapes, lenient)
         main = check(model, shapes, lenient)

@@ -1,14 +1,12 @@
 """Time a model on one backend."""
 
 import gc
-import math
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
+from math import ceil
 
 import numpy as np
 
@@ -16,9 +14,11 @@ from nnkit.analysis.bench.workload import Inputs, Workload
 from nnkit.graph.timeline import COUNTS, Event, recording
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
+from nnkit.support.host import peak_memory, reset_peak_memory
 
 # With no count given, runs go on for this long, within these bounds.
 SECONDS, MIN_RUNS, MAX_RUNS = 1.0, 10, 10_000
+TURN_SECONDS = 0.1
 MAX_RECORDED = 12
 PROMPT_RUNS = 3
 
@@ -56,7 +56,7 @@ class Timing:
     throughput: float  # calls per second, one after another
     load_ms: float  # reading, validating and opening the device
     first_run_ms: float  # planning, compiling and packing weights as well
-    peak_memory_bytes: int | None  # the whole process's, while this backend was open
+    peak_memory_bytes: int | None  # of the whole process that ran it, while it did
     fallbacks: list[str]
     max_ms: float
     plans: int  # made since the session was opened
@@ -65,6 +65,9 @@ class Timing:
     call_ms: list[float] | None = None
     by_size: list[GroupTiming] | None = None
     prompt: PromptTiming | None = None
+
+
+Turns = Generator[None, None, Timing]
 
 
 @dataclass(frozen=True)
@@ -89,29 +92,59 @@ class Benchmark:
         read_seconds: float = 0,
     ) -> None:
         gc.collect()
-        _reset_peak_memory()
+        reset_peak_memory()
         start = time.perf_counter()
         self._session = open_session()
         self._load_seconds = read_seconds + time.perf_counter() - start
         self.output_tensors = self._session.interface.outputs
-        self._workload, self._plans_before = workload, COUNTS["plans"]
-        with self._explaining():
+        self._workload, self._external = workload, self._session.external
+        self._plans, self._peak_memory = 0, peak_memory()
+        with self._working():
             start = time.perf_counter()
             self.outputs = self._session.run(workload.start())
             self._first_seconds = time.perf_counter() - start
+        if self._external:
+            self._load_seconds = self._external.host.load_seconds
+            (self._first_seconds,) = self._external.latest_seconds
 
-    def measure(self, runs: int | None, warmup: int) -> Timing:
-        """Each measurement makes the same calls. A decoder's start again from its prompt."""
-        session, workload, prompt = self._session, self._workload, None
+    def paused(self) -> AbstractContextManager[None]:
+        """A block in which another runtime's threads cannot run. nnkit's own go to sleep."""
+        return self._external.host.paused() if self._external else nullcontext()
+
+    def measure(self, runs: int | None, warmup: int, takes_turns: bool = False) -> Turns:
+        """Time the calls, and yield after each turn's worth of them. It returns the `Timing`.
+
+        Each measurement makes the same calls. A decoder's start again from its prompt.
+        """
+        workload, prompt = self._workload, None
         runs = runs or workload.default_runs
-        with self._explaining():
+        with self._working():
             calls = self._start_again()
-            for inputs in islice(calls, warmup):
-                session.run(inputs)
+            for _ in range(warmup):
+                self._time(calls, 1)
             if workload.has_prompt:
                 prompt, calls = self._measure_prompt(), workload.later()
-            plans_before = COUNTS["plans"]
-            times = self._time(calls, runs)
+        times, plans_before = list[float](), self._plans
+        while left := _calls_left(times, runs):
+            yield
+            with self._working():
+                if takes_turns and not workload.varies:
+                    self._time(calls, 1)  # to wake the threads and fill the caches
+                times += self._take_turn(calls, left)
+        return self._summarize(times, warmup, self._plans - plans_before, prompt)
+
+    def _take_turn(self, calls: Iterator[Inputs], most: int) -> list[float]:
+        times = self._time(calls, 1)
+        while (left := TURN_SECONDS * 1e3 - sum(times)) > 0 and len(times) < most:
+            # Another runtime gets its calls in batches, which grow while the time allows.
+            fitting = ceil(left * len(times) / max(sum(times), 1e-6))
+            times += self._time(calls, min(fitting, 16 * len(times), most - len(times)))
+        return times
+
+    def _summarize(
+        self, times: list[float], warmup: int, timed_plans: int, prompt: PromptTiming | None
+    ) -> Timing:
+        session, workload = self._session, self._workload
         groups = [
             GroupTiming(smallest, largest, len(numbers), float(np.median(np.take(times, numbers))))
             for numbers, smallest, largest in workload.groups(warmup, len(times))
@@ -132,11 +165,13 @@ class Benchmark:
             throughput=1e3 / mean,
             load_ms=self._load_seconds * 1e3,
             first_run_ms=self._first_seconds * 1e3,
-            peak_memory_bytes=peak_memory(),
+            peak_memory_bytes=self._external.host.peak_memory()
+            if self._external
+            else self._peak_memory,
             fallbacks=session.fallbacks,
             max_ms=max(times),
-            plans=COUNTS["plans"] - self._plans_before,
-            timed_plans=COUNTS["plans"] - plans_before,
+            plans=self._plans,
+            timed_plans=timed_plans,
             call_ms=times if workload.varies else None,
             by_size=groups or None,
             prompt=prompt,
@@ -154,18 +189,27 @@ class Benchmark:
                 calls.append(Call(start, end, _outermost(events)))
         return calls[1:]
 
-    def _time(self, calls: Iterator[Inputs], runs: int | None) -> list[float]:
-        """Each call's milliseconds, without the making of its inputs."""
+    def _time(self, calls: Iterator[Inputs], count: int) -> list[float]:
+        """The milliseconds of each of the next calls, without the making of their inputs."""
         session, times = self._session, list[float]()
-        deadline = time.perf_counter() + SECONDS if runs is None else math.inf
-        for inputs in islice(calls, runs or MAX_RUNS):
+        if self._external:
+            seconds = self._external.time_calls(session.run, [*islice(calls, count)])
+            return [each * 1e3 for each in seconds]
+        for inputs in islice(calls, count):
             start = time.perf_counter()
             session.run(inputs)
-            end = time.perf_counter()
-            times.append((end - start) * 1e3)
-            if len(times) >= MIN_RUNS and end > deadline:
-                break
+            times.append((time.perf_counter() - start) * 1e3)
         return times
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Count the plans and the memory of this block as this backend's."""
+        plans = COUNTS["plans"]
+        reset_peak_memory()
+        with self._explaining():
+            yield
+        self._plans += COUNTS["plans"] - plans
+        self._peak_memory = max(self._peak_memory or 0, peak_memory() or 0) or None
 
     def _start_again(self) -> Iterator[Inputs]:
         if self._workload.has_prompt:
@@ -195,6 +239,13 @@ class Benchmark:
             raise
 
 
+def _calls_left(times: list[float], runs: int | None) -> int:
+    """The most calls that may still be timed."""
+    if runs is None and sum(times) >= SECONDS * 1e3:
+        return max(MIN_RUNS - len(times), 0)
+    return (runs or MAX_RUNS) - len(times)
+
+
 def _outermost(events: list[Event]) -> list[Event]:
     """In the order of their starts, without the steps that NumPy took within another."""
     kept, busy_until = [], 0
@@ -205,23 +256,3 @@ def _outermost(events: list[Event]) -> list[Event]:
             kept.append(event)
             busy_until = event.end
     return kept
-
-
-def _reset_peak_memory() -> None:
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-
-
-def peak_memory() -> int | None:
-    """The most bytes that were resident. Linux's rusage would count the parent process's too."""
-    with suppress(OSError):
-        for line in Path("/proc/self/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
-                return int(line.split()[1]) * 1024
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )

@@ -16,10 +16,13 @@ from nnkit.graph.dtypes import Array, is_float, is_narrow_float, type_name
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.session import Session
+from nnkit.support.errors import Error
+from nnkit.support.log import note
 from nnkit.support.text import listing
 
 FLOAT_SHARE, NARROW_SHARE = 1e-3, 1e-2  # of a tensor's largest magnitude
 MAX_ORDERS = 24  # ways to line up two tensors' axes that are tried
+MAX_RANKED = 5
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,13 @@ class Gap:
     cosine: float | None = None
     has_nan: bool = False  # on either side
     problem: str = ""
+
+    @property
+    def severity(self) -> float:
+        """The relative error, or infinity if the tensors cannot even be compared."""
+        if self.relative_error is None:
+            return 0 if self.ok else np.inf
+        return self.relative_error
 
     def __str__(self) -> str:
         if self.max_error is None:
@@ -253,6 +263,31 @@ def layer_gaps(
             ours = _like(ours, real, expected[x])
         gaps.append(measure_gap(x, kinds[x], expected[x], ours, tolerance))
     return gaps
+
+
+def available_layer_gaps(
+    first: Run,
+    second: Run,
+    tolerance: Tolerance,
+    forced: bool = False,
+    orders: Mapping[Tensor, Sequence[int] | None] | None = None,
+) -> list[Gap]:
+    """`layer_gaps`, or a note and none if another runtime cannot give its intermediates."""
+    try:
+        return layer_gaps(first, second, tolerance, forced, orders)
+    except Error as error:
+        fault = error.faults[0]
+        if not fault.code.startswith("runtime-") and fault.code != "uneditable":
+            raise
+        reason = ": ".join([fault.message, *fault.details[-1:]])
+        note(f"the layers are not compared, because with each as an output, {reason}")
+        return []
+
+
+def worst_gaps(gaps: Sequence[Gap]) -> list[Gap]:
+    """The few that differ most, the worst first: those past tolerance, and then by their error."""
+    differing = [gap for gap in gaps if gap.max_error or not gap.ok]
+    return sorted(differing, key=lambda gap: (gap.ok, -gap.severity))[:MAX_RANKED]
 
 
 def _alike(a: Observed, b: Observed) -> bool:

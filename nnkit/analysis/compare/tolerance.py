@@ -9,6 +9,9 @@ from nnkit.support.text import listing
 
 # (atol, rtol) by a float's size in bytes. Integers must match exactly.
 DEFAULT_TOLERANCE = {1: (1e-1, 1e-1), 2: (1e-2, 1e-2), 4: (1e-4, 1e-3), 8: (1e-4, 1e-3)}
+# The `distance` that two runtimes may drift apart on a quantised model. They round at different
+# places, and each layer's rounding feeds the next.
+MAX_DRIFT = 0.15
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,15 @@ def element_errors(got: Array, wanted: Array) -> Array:
     if got.dtype.kind in "iu" and wanted.dtype.kind in "iu":  # float64 cannot tell large ones apart
         errors = np.maximum(errors, got != wanted)
     return np.where(np.isnan(errors), np.inf, errors)
+
+
+def distance(found: Array, expected: Array) -> float:
+    """The norm of the errors, as a share of the norm of what was expected."""
+    if not (error := float(np.linalg.norm(element_errors(found, expected).ravel()))):
+        return 0
+    wanted = _widened(expected).ravel()
+    size = float(np.linalg.norm(wanted[np.isfinite(wanted)]))
+    return error / size if size else np.inf
 
 
 def scaled_tolerance(expected: Array) -> float:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Option
-from nnkit.kernels.names import BACKENDS
 from nnkit.support.errors import Error, Fault, UsageError
-from nnkit.support.hints import advise, is_given, join_hints
+from nnkit.support.hints import EXTERNAL_BACKENDS, advise, is_given, join_hints
 from nnkit.support.log import note, note_no_effect
 from nnkit.support.text import quote
 
@@ -29,6 +28,7 @@ ATTEMPTS = 3  # a slowdown must show in this many measurements in a row
 EXAMPLES = [
     "bench model.onnx",
     "bench model.onnx x.npy --backend cpu,cl",
+    "bench model.tflite --backend cpu,litert",
     "bench model.tflite --shape batch=8 --threads 1 --runs 200",
     "bench encoder.onnx --shape sequence=4..128",
     "bench decoder.onnx --carry 'present.*=past_key_values.*' --shape sequence=32 --runs 500",
@@ -79,7 +79,11 @@ def command(
     signature: options.Signature = None,
     backend: Annotated[
         str,
-        Option("--backend B", "cpu, cl or ref, or several side by side: cpu,cl.", choices=BACKENDS),
+        Option(
+            "--backend B",
+            "cpu, cl, ref or a runtime, or several side by side: cpu,litert.",
+            choices=options.ALL_BACKENDS,
+        ),
     ] = "cpu",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
@@ -91,22 +95,29 @@ def command(
     With a range in --shape, each call has other sizes.
     With --carry, it times a decoder's prompt and tokens, or a streaming model's steps.
     """
+    from nnkit.analysis.bench.agreement import rounds_to_integers
     from nnkit.analysis.bench.baseline import Baseline, fingerprint, machine
     from nnkit.analysis.bench.benchmark import Benchmark
+    from nnkit.analysis.bench.race import open_all
     from nnkit.commands import stdio
     from nnkit.commands.bench.choose_workload import choose_workload
     from nnkit.commands.run.report import named_arrays
     from nnkit.formats.load import load
     from nnkit.formats.signatures import with_signature
     from nnkit.runtime.open_device import session_options
+    from nnkit.runtime.runnable import require_runnable_on
     from nnkit.runtime.session import Session
-    from nnkit.validation.validate import check
 
     listed = [name.strip() for name in backend.split(",")]
     backends = session_options(listed, **hardware.keywords())
     if len(backends) == 1:
         reason = "one backend's outputs are compared with no others"
         note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
+    runtimes = [name for name in backends if name in EXTERNAL_BACKENDS]
+    if len(runtimes) == len(backends):
+        reason = "only nnkit's own backends record their operators"
+        note_no_effect(reason, profile=profile, trace=trace is not None)
+        trace = None
     if baseline is None:
         note_no_effect("there is no --baseline", max_slowdown=is_given("max_slowdown"))
     arguments = inputs.arguments()
@@ -117,7 +128,9 @@ def command(
     model = with_signature(load(model_path), signature)
     read_seconds = time.perf_counter() - start
 
-    check(model, lenient=lenient).require_runnable()
+    require_runnable_on(model, backends, lenient)
+    may_drift = bool(runtimes) and rounds_to_integers(model)
+    is_default = atol is None and rtol is None
     model, workload, files = choose_workload(
         model,
         arguments,
@@ -136,21 +149,31 @@ def command(
     if workload.default_runs:
         setting["call_sizes"] = workload.sizes(warmup, runs or workload.default_runs)
     setting |= {"fingerprint": fingerprint(model), "machine": machine()}
-    outputs, timings, recorded = {}, [], {}
+    outputs: dict[str, dict[str, Array]] = {}
+    timings: list[Timing] = []
+    recorded: dict[str, list[Call]] = {}
     verdicts: dict[str, Verdict] = {}
-    for name, chosen in backends.items():
-        session = partial(Session, model, lenient=lenient, carry=carry, **chosen)
-        benchmark = Benchmark(session, workload, read_seconds)
-        outputs[name] = named_arrays(benchmark.output_tensors, benchmark.outputs)
-        _require_agreement(outputs, atol, rtol)
-        before = earlier.result_for(name, setting) if earlier else None
-        timing, verdict = _measure(benchmark, runs, warmup, before, max_slowdown / 100)
-        timings.append(timing)
-        if verdict:
-            verdicts[name] = verdict
+    # nnkit's own backends share this process, and alone each has its true peak memory.
+    for names in [[*backends]] if runtimes else [[name] for name in backends]:
+        sessions = {
+            name: partial(Session, model, lenient=lenient, carry=carry, **backends[name])
+            for name in names
+        }
+        benchmarks = open_all(
+            {name: partial(Benchmark, sessions[name], workload, read_seconds) for name in names}
+        )
+        for name in names:
+            tensors, first = benchmarks[name].output_tensors, benchmarks[name].outputs
+            outputs[name] = named_arrays(tensors, first, dequantize=may_drift and is_default)
+            _require_agreement(outputs, atol, rtol, may_drift)
+        before = {name: earlier.result_for(name, setting) for name in names} if earlier else {}
+        measured, judged = _measure(benchmarks, runs, warmup, before, max_slowdown / 100)
+        timings += measured.values()
+        verdicts |= judged
         if profile or trace is not None:
-            recorded[name] = benchmark.record(timing.runs)
-        del benchmark  # so that its memory does not count towards the next one's
+            own = [name for name in names if name not in runtimes]
+            recorded |= {name: benchmarks[name].record(measured[name].runs) for name in own}
+        benchmarks.clear()  # so that their memory does not count towards the next one's
 
     if earlier is not None:
         setting["baseline_differs"] = differences = earlier.differences(setting, timings)
@@ -164,37 +187,42 @@ def command(
 
 
 def _require_agreement(
-    outputs: dict[str, dict[str, Array]], atol: float | None, rtol: float | None
+    outputs: dict[str, dict[str, Array]], atol: float | None, rtol: float | None, may_drift: bool
 ) -> None:
     """Raise unless the latest backend's outputs match the first's, as times mean nothing else."""
-    from nnkit.analysis.compare.tolerance import compare_arrays, scaled_tolerance
+    from nnkit.analysis.bench.agreement import disagreement
 
     first, *others = outputs
     for backend in others[-1:]:
-        expected, found = outputs[first], outputs[backend]
-        for name in expected | found:
-            summary = "only one of them has it"
-            if name in expected and name in found:
-                allowed = scaled_tolerance(expected[name]) if atol is None else atol
-                if (difference := compare_arrays(found[name], expected[name], allowed, rtol)).ok:
-                    continue
-                summary = difference.summary
+        if found := disagreement(outputs[backend], outputs[first], atol, rtol, may_drift):
+            name, summary = found
             message = f"{backend} and {first} disagree on output {quote(name)}"
             hint = "allow more with --atol or --rtol, or time each backend alone"
             raise Error.of("outputs-differ", message, hint, [summary])
 
 
 def _measure(
-    benchmark: Benchmark, runs: int | None, warmup: int, before: Earlier | None, allowed: float
-) -> tuple[Timing, Verdict | None]:
+    benchmarks: dict[str, Benchmark],
+    runs: int | None,
+    warmup: int,
+    before: dict[str, Earlier | None],
+    allowed: float,
+) -> tuple[dict[str, Timing], dict[str, Verdict]]:
     from nnkit.analysis.bench.baseline import judge
+    from nnkit.analysis.bench.race import race
 
+    timings: dict[str, Timing] = {}
+    verdicts: dict[str, Verdict] = {}
     for _ in range(ATTEMPTS):
-        timing = benchmark.measure(runs, warmup)
-        verdict = None if before is None else judge(timing, before, allowed)
-        if verdict is None or verdict.verdict != "slower":
+        for name, timing in race(benchmarks, runs, warmup).items():
+            if name in verdicts and verdicts[name].verdict != "slower":
+                continue
+            timings[name] = timing
+            if earlier := before.get(name):
+                verdicts[name] = judge(timing, earlier, allowed)
+        if not any(each.verdict == "slower" for each in verdicts.values()):
             break
-    return timing, verdict
+    return timings, verdicts
 
 
 def _check_trace(target: str, model: Model, inputs: list[Path]) -> None:

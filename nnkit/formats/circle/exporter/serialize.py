@@ -57,7 +57,7 @@ def _bytes_of(array: Array) -> bytes | memoryview:
 
 
 @dataclass
-class _Blockwise:
+class Blockwise:
     """Stands in for a BlockwiseQuantizationT, which in the bindings lacks TFLite's block_shape."""
 
     quant: BlockQuantization
@@ -136,7 +136,7 @@ class _Tables:
         if dims and not tensor.is_static:
             entry.shapeSignature = [dim if isinstance(dim, int) else -1 for dim in dims]
         if isinstance(quant := tensor.quant, BlockQuantization):
-            details, tag = _Blockwise(quant, index), blockwise_tag(self.is_circle)
+            details, tag = Blockwise(quant, index), blockwise_tag(self.is_circle)
             entry.quantization = _new("QuantizationParameters", details=details, detailsType=tag)
         elif quant:
             entry.quantization = _new(

@@ -1,5 +1,7 @@
 """Write an ONNX model's own content again, with everything that nnkit does not understand."""
 
+from pathlib import Path
+
 import onnx
 
 from nnkit.formats.encoded import Encoded
@@ -23,14 +25,20 @@ def copy_onnx(
     """Copy a model to a file called `name`. External data comes inside unless `external` is set."""
     assert isinstance(model, OnnxModel)
     proto, lifted = parse(model.data, name)
-    outside = [x for x in tensors_in(proto) if x.data_location == onnx.TensorProto.EXTERNAL]
+    outside = any(x.data_location == x.EXTERNAL for x in tensors_in(proto))
     is_same = form == "protobuf" and is_binary(model.data) and fits_one_file(len(model.data))
     if is_same and not (external or outside):
         return Encoded([model.data])
     inside = ((proto.graph.initializer[index], raw) for index, raw in lifted.items())
     weights: Weights = [(x, raw) for x, raw in inside if x.data_location != x.EXTERNAL]
-    reader = ConstantReader(model.path, [])
-    for tensor in outside:
+    weights += inline_external_data(proto, model.path)
+    return to_files(proto, weights, name=name, form=form, external=external)
+
+
+def inline_external_data(proto: onnx.ModelProto, path: Path | None) -> Weights:
+    """Make the external tensors of the model at `path` its own, and return their contents."""
+    reader, weights = ConstantReader(path, []), Weights()
+    for tensor in [x for x in tensors_in(proto) if x.data_location == x.EXTERNAL]:
         found = reader.read(tensor, text(tensor.name))
         if reader.faults:
             raise InvalidModel(*reader.faults)
@@ -38,4 +46,4 @@ def copy_onnx(
         tensor.ClearField("data_location")
         if tensor.data_type != tensor.STRING:
             weights.append((tensor, raw_bytes(found.data)))
-    return to_files(proto, weights, name=name, form=form, external=external)
+    return weights

@@ -1,0 +1,44 @@
+"""Time several backends fairly: in turns, so that a noisy moment hits all of them alike."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from nnkit.analysis.bench.benchmark import Benchmark, Timing
+
+Key = TypeVar("Key")
+
+SETTLE_SECONDS = 0.01  # between turns, for nnkit's own threads to stop spinning
+
+
+def open_all(openers: Mapping[Key, Callable[[], Benchmark]]) -> dict[Key, Benchmark]:
+    """Open each benchmark, and so make its first call, while the earlier ones are stopped."""
+    opened: dict[Key, Benchmark] = {}
+    for key, open_benchmark in openers.items():
+        with _stopped(opened.values()):
+            opened[key] = open_benchmark()
+    return opened
+
+
+def race(benchmarks: Mapping[Key, Benchmark], runs: int | None, warmup: int) -> dict[Key, Timing]:
+    """Measure each benchmark. One that is alone simply has every turn."""
+    takes_turns = len(benchmarks) > 1
+    turns = {key: each.measure(runs, warmup, takes_turns) for key, each in benchmarks.items()}
+    timings: dict[Key, Timing] = {}
+    while waiting := [key for key in turns if key not in timings]:
+        for key in waiting:
+            with _stopped([each for other, each in benchmarks.items() if other != key]):
+                try:
+                    next(turns[key])
+                except StopIteration as end:
+                    timings[key] = end.value
+    return {key: timings[key] for key in benchmarks}
+
+
+@contextmanager
+def _stopped(benchmarks: Iterable[Benchmark]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if [stack.enter_context(each.paused()) for each in benchmarks]:
+            time.sleep(SETTLE_SECONDS)
+        yield

@@ -1,0 +1,1 @@
+"""What `reduce` does: shrink a model to the fewest operators that still show a fault."""
