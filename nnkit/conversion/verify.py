@@ -11,8 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.compare.compare import Gap, Run, Tolerance, available_layer_gaps, output_gaps
+from nnkit.analysis.compare.compare import (
+    Gap,
+    Run,
+    Tolerance,
+    available_layer_gaps,
+    namesakes,
+    output_gaps,
+)
 from nnkit.analysis.compare.real_values import is_quantized_model
+from nnkit.analysis.compare.tolerance import MAX_DRIFT, distance
 from nnkit.conversion.sample_inputs import Call
 from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Model
@@ -79,7 +87,7 @@ def verify(
             "the converted model is invalid", [str(fault).split("\n")[0] for fault in faults]
         )
     on_ref = partial(Session, backend="ref", lenient=lenient)
-    pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {})
+    pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {}, runtime)
     first, second = pair.runs([inputs])
     if reason := _why_not_comparable(checked):
         if runtime:
@@ -135,6 +143,24 @@ def _require_runs(written: Run) -> None:
         raise _failure("the converted model does not run", lines) from error
 
 
+def _require_sound_whole(written: Run, gaps: Sequence[Gap], runtime: str) -> None:
+    """Raise if the layers are right one by one, and the file as a whole is not.
+
+    A runtime fuses operators and shares their memory only in an ordinary run. Where that run has
+    drifted from the source, it must at least be near the runtime's own unfused one.
+    """
+    if not (drifted := {gap.name for gap in gaps if not gap.ok}):
+        return
+    model = written.model
+    layers = namesakes(model, model)
+    unfused = written.observe(list(dict.fromkeys([*layers, *model.outputs])))
+    for y, found in written.observed(model.outputs, written.outputs).items():
+        if y.name in drifted and (share := distance(found.real, unfused[y].real)) > MAX_DRIFT:
+            message = f"{runtime} computes each layer rightly, but not the whole model"
+            detail = f"output {quote(y.name)} is {share:.0%} of its norm from the layers' result"
+            raise _failure(message, [detail])
+
+
 class _Pair:
     """The source and the written model, each with one session for all the calls."""
 
@@ -145,7 +171,9 @@ class _Pair:
         open_source: Opener,
         open_written: Opener,
         layouts: Orders,
+        runtime: str,
     ) -> None:
+        self._runtime = runtime
         self.source, self.written, self._layouts = source, written, layouts
         self._openers = {source: open_source, written: open_written}
         self._sessions: dict[Model, Session] = {}
@@ -187,6 +215,8 @@ class _Pair:
             gaps = [*layers, *(gap for gap in outputs if gap.name not in judged)]
             if wrong := [gap for gap in gaps if not gap.ok]:
                 raise _mismatch(wrong[0], None)
+            if self._runtime:
+                _require_sound_whole(second, outputs, self._runtime)
             return Verification(outputs, layers)
         if wrong := [gap for gap in outputs if not gap.ok]:
             culprits = (gap for gap in available_layer_gaps(first, second, tolerance) if not gap.ok)

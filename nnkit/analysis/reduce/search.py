@@ -54,7 +54,10 @@ class Search(Generic[T]):
         return any(map(self._keep, halves))
 
     def _trim(self) -> bool:
-        """Where the fault spans the middle, bisect for its last item, and then for its first."""
+        """Where the fault spans the middle, bisect for its last item and for its first.
+
+        Those two may be all that it needs.
+        """
         before = len(self.kept)
         for step in (1, -1):
             items = self.kept[::step]
@@ -65,6 +68,8 @@ class Search(Generic[T]):
                     enough = size
                 else:
                     too_few = size
+        if len(self.kept) > 2:
+            self._keep((self.kept[0], self.kept[-1]))
         return len(self.kept) < before
 
     def _thin(self) -> bool:
