@@ -239,4 +239,5 @@ def _add_fallbacks(kinds: list[str], device: Device[Any], allowed: bool, nodes: 
 def _setting() -> str:
     """The environment variables that may change a plan."""
     own = (name for name in os.environ if name.startswith("NNKIT_"))
-    return repr(sorted((n, os.environ[n]) for n in own if not n.startswith("NNKIT_CACHE_")))
+    idle = ("NNKIT_CACHE_", "NNKIT_TIMEOUT")
+    return repr(sorted((n, os.environ[n]) for n in own if not n.startswith(idle)))

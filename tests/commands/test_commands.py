@@ -222,7 +222,9 @@ def test_bench_reports_no_time_for_backends_that_disagree(monkeypatch):
 
 def test_devices(opencl):
     devices = nnkit_command("devices", "--json").json["devices"]
-    assert {device["backend"] for device in devices if device["available"]} == {"cpu", "cl", "ref"}
+    available = {device["backend"] for device in devices if device["available"]}
+    assert available >= {"cpu", "cl", "ref", "onnxruntime", "litert"}
+    assert {device["backend"] for device in devices} - available <= {"onert", "tflite-micro"}
     (default,) = (device for device in devices if device["backend"] == "cl" and device["default"])
     assert default["name"] in nnkit_command("devices").out
     for wanted in (default["index"], default["kind"], default["name"].upper()):

@@ -59,11 +59,17 @@ IDLE = [
     ("convert conv.onnx o.onnx --dtype int8 --calibrate x.npy", PIXELS),
     ("convert fixed.onnx o.onnx --no-verify", "--input x.npy --seed 1 --atol 1 --rtol 1"),
     ("convert fixed.onnx o.onnx --no-verify", "--backend cl --device 0 --threads 1 --no-fallback"),
+    (
+        "reduce fixed.onnx o.onnx x.npy --check false",
+        f"{FOR_INPUTS} --atol 1 --rtol 1 --threads 1 --no-fallback",
+    ),
+    ("bench fixed.onnx --runs 1 --backend onnxruntime", "--profile --no-fallback"),
 ]
 # The options that always act, or else are refused. Those that only allow or forbid are among them.
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
-    --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry"""
+    --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
+    --check"""
 
 
 def flags_in(text):

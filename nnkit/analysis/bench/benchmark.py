@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -67,9 +67,6 @@ class Timing:
     prompt: PromptTiming | None = None
 
 
-Turns = Generator[None, None, Timing]
-
-
 @dataclass(frozen=True)
 class Call:
     """A recorded call. Its times are on the clock of its events."""
@@ -111,11 +108,16 @@ class Benchmark:
         """A block in which another runtime's threads cannot run. nnkit's own go to sleep."""
         return self._external.host.paused() if self._external else nullcontext()
 
-    def measure(self, runs: int | None, warmup: int, takes_turns: bool = False) -> Turns:
-        """Time the calls, and yield after each turn's worth of them. It returns the `Timing`.
+    def measure(self, runs: int | None, warmup: int) -> Timing:
+        """Each measurement makes the same calls. A decoder's start again from its prompt."""
+        *_, timing = self.measure_in_turns(runs, warmup, has_rivals=False)
+        assert timing is not None
+        return timing
 
-        Each measurement makes the same calls. A decoder's start again from its prompt.
-        """
+    def measure_in_turns(
+        self, runs: int | None, warmup: int, has_rivals: bool = True
+    ) -> Iterator[Timing | None]:
+        """`measure`, a turn at a time. Each turn yields None, except the last."""
         workload, prompt = self._workload, None
         runs = runs or workload.default_runs
         with self._working():
@@ -126,12 +128,12 @@ class Benchmark:
                 prompt, calls = self._measure_prompt(), workload.later()
         times, plans_before = list[float](), self._plans
         while left := _calls_left(times, runs):
-            yield
+            yield None
             with self._working():
-                if takes_turns and not workload.varies:
+                if has_rivals and not workload.varies:
                     self._time(calls, 1)  # to wake the threads and fill the caches
                 times += self._take_turn(calls, left)
-        return self._summarize(times, warmup, self._plans - plans_before, prompt)
+        yield self._summarize(times, warmup, self._plans - plans_before, prompt)
 
     def _take_turn(self, calls: Iterator[Inputs], most: int) -> list[float]:
         times = self._time(calls, 1)

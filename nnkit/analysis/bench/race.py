@@ -1,7 +1,7 @@
 """Time several backends fairly: in turns, so that a noisy moment hits all of them alike."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
@@ -23,22 +23,23 @@ def open_all(openers: Mapping[Key, Callable[[], Benchmark]]) -> dict[Key, Benchm
 
 def race(benchmarks: Mapping[Key, Benchmark], runs: int | None, warmup: int) -> dict[Key, Timing]:
     """Measure each benchmark. One that is alone simply has every turn."""
-    takes_turns = len(benchmarks) > 1
-    turns = {key: each.measure(runs, warmup, takes_turns) for key, each in benchmarks.items()}
+    if len(benchmarks) == 1:
+        return {key: each.measure(runs, warmup) for key, each in benchmarks.items()}
+    turns = {key: each.measure_in_turns(runs, warmup) for key, each in benchmarks.items()}
     timings: dict[Key, Timing] = {}
     while waiting := [key for key in turns if key not in timings]:
         for key in waiting:
             with _stopped([each for other, each in benchmarks.items() if other != key]):
-                try:
-                    next(turns[key])
-                except StopIteration as end:
-                    timings[key] = end.value
+                if timing := next(turns[key]):
+                    timings[key] = timing
     return {key: timings[key] for key in benchmarks}
 
 
 @contextmanager
-def _stopped(benchmarks: Iterable[Benchmark]) -> Iterator[None]:
+def _stopped(benchmarks: Collection[Benchmark]) -> Iterator[None]:
     with ExitStack() as stack:
-        if [stack.enter_context(each.paused()) for each in benchmarks]:
+        for each in benchmarks:
+            stack.enter_context(each.paused())
+        if benchmarks:
             time.sleep(SETTLE_SECONDS)
         yield
