@@ -175,8 +175,9 @@ class _Pair:
     ) -> None:
         self._runtime = runtime
         self.source, self.written, self._layouts = source, written, layouts
-        self._openers = {source: open_source, written: open_written}
-        self._sessions: dict[Model, Session] = {}
+        # By side and not by model, since one model may be held against itself on two backends.
+        self._openers = {"source": open_source, "written": open_written}
+        self._sessions: dict[str, Session] = {}
 
     def shapes(self, call: Call) -> dict[str, tuple[int, ...]]:
         named = zip(self.source.inputs, call, strict=True)
@@ -185,13 +186,15 @@ class _Pair:
     def runs(self, calls: Sequence[Call]) -> tuple[Run, Run]:
         """The last of the calls in each model, with the state that those before it leave."""
         transposed = [in_layouts(self.source, call, self._layouts) for call in calls]
-        return self._run(self.source, calls), self._run(self.written, transposed)
+        first = self._run("source", self.source, calls)
+        return first, self._run("written", self.written, transposed)
 
-    def _run(self, full_model: Model, calls: Sequence[Call]) -> Run:
+    def _run(self, side: str, full_model: Model, calls: Sequence[Call]) -> Run:
         def open_after_earlier_calls(model: Model) -> Session:
-            session = self._sessions.get(model) or self._openers[full_model](model)
+            known = self._sessions.get(side) if model is full_model else None
+            session = known or self._openers[side](model)
             if model is full_model:
-                self._sessions[model] = session
+                self._sessions[side] = session
             session.reset()
             for call in calls[:-1]:
                 session.run(call)

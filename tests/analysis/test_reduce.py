@@ -118,12 +118,20 @@ def test_a_failing_command_is_reduced_in_the_sources_format(suffix):
 
 
 def test_a_crash_is_not_traded_for_another_fault(saved, tmp_path, monkeypatch):
-    install_fake_runtime(tmp_path, monkeypatch)  # which also gets Neg wrong
+    install_fake_runtime(tmp_path, monkeypatch)  # it gets Neg wrong too
     text = "g (float[2] x) => (float[2] y) { a = Neg(x) b = Neg(a) c = Sin(b) y = Neg(c) }"
     result = nnkit_command("reduce", saved(onnx_text(text)), "s.onnx", "--backend", "onnxruntime")
     assert result.code == 0 and "reduced 4 operators to 1: Sin" in result.out
     _, *again = shlex.split(result.out.splitlines()[-1])
     nnkit_command(*again).fails(1, "runtime-crashed", "out of reach")
+
+
+def test_a_refusal_is_the_same_wherever_the_file_lies(saved, tmp_path, monkeypatch):
+    install_fake_runtime(tmp_path, monkeypatch)
+    path = saved(onnx_text("g (float[2] x) => (y) { a = Tan(x) y = Neg(a) }"))
+    found = nnkit_command("reduce", path, "a b.onnx", "--backend", "onnxruntime", "--json").json
+    assert found["operators"] == {"Tan": 1} and found["confirmed"]
+    assert found["finding"]["kind"] == "refusal"
 
 
 def test_a_difference_between_backends_is_reduced(saved):

@@ -55,6 +55,16 @@ def test_a_file_that_the_runtime_fails_is_not_written(op, words, saved, tmp_path
     assert not out.exists()
 
 
+def test_a_quantised_file_is_held_against_ref_and_not_against_itself(saved, tmp_path, monkeypatch):
+    install_fake_runtime(tmp_path, monkeypatch)
+    source, samples = (
+        saved(onnx_text("g (float[1,8] x) => (y) { y = Add(x, x) }")),
+        saved(data(4, 8)),
+    )
+    options = ["--dtype", "int8", "--calibrate", samples, "--backend", "onnxruntime"]
+    nnkit_command("convert", source, tmp_path / "q.onnx", *options).fails(1, "outputs-differ")
+
+
 def test_right_layers_do_not_excuse_a_wrong_whole():
     case = onnx_text("g (float[4] x) => (float[4] y) { y = Neg(x) }", data(4))
     run = Run(case.load(), case.inputs, lambda model: nnkit.Session(model, "ref"))

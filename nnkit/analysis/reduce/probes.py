@@ -78,7 +78,7 @@ class BackendProbe:
             if is_unfit or code in _NOT_THE_MODELS:
                 raise error
         if failed:
-            return _finding_of(failed[0][0], failed[0][1].faults[0])
+            return _finding_of(failed[0][0], failed[0][1].faults[0], case)
         gaps = worst_gaps(output_gaps(runs[0], runs[1], self._tolerance))
         if not gaps or gaps[0].ok:
             return None
@@ -100,10 +100,10 @@ def _failure_of(run: Run) -> Error | None:
     return None
 
 
-def _finding_of(backend: str, fault: Fault) -> Finding:
+def _finding_of(backend: str, fault: Fault, case: CaseFiles) -> Finding:
     """A refusal is known by its words, without the numbers and paths that change as it shrinks."""
     kind = {CRASHED: "crash", _BUG: "crash", HUNG: "hang"}.get(fault.code, "refusal")
-    words = " ".join([fault.message, *fault.details])
+    words = " ".join([fault.message, *fault.details]).replace(str(case.model.absolute()), "")
     words = re.sub(r"\S*\.partial\S*|0x[\da-f]+|\d+", "", words) if kind == "refusal" else ""
     is_named = fault.code.startswith("runtime-")
     message = fault.message if is_named else f"on {backend}, {fault.message}"
