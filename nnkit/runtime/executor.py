@@ -87,14 +87,13 @@ class Executor:
     def _native_formulas(self) -> BoundControl | None:
         return self._device.bind_control(self.plan.formulas.as_instructions(), [], [], [])
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
-        """The plan's outputs, as new arrays. A state's is None, and waits for `commit`."""
-        if self._states:
-            self._place_states(values)
-        return self.launch(values)
+    def run(self, values: Sequence[Any], are_placed: bool = False) -> list[Any]:
+        """The plan's outputs, as new arrays. A state's is None, and waits for `commit`.
 
-    def launch(self, values: Sequence[Any]) -> list[Any]:
-        """The same, for states that are in their places already."""
+        `are_placed` says that the states among the values are as the last call left them.
+        """
+        if self._states and not are_placed:
+            self._place_states(values)
         if (steps := self._steps) is None:
             steps = self._bind()
         if self._no_faults:  # the plan has bounds checks, whose words only a failed call leaves set

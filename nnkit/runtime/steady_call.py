@@ -60,7 +60,7 @@ class SteadyCall:
         if [type(x) is np.ndarray and (x.shape, x.dtype) for x in inputs] != self._forms:
             return None
         try:
-            results = self._executor.launch([*inputs, *self._states])
+            results = self._executor.run([*inputs, *self._states], are_placed=True)
         except (CacheMiss, GuardFailed):
             return None
         self._executor.copy_states()

@@ -11,7 +11,8 @@ from nnkit.graph.model import Graph, Model, Node
 from nnkit.kernels.names import check_backend
 from nnkit.ops.core.errors import by_kind
 from nnkit.passes.shape_inference import Inference, infer_shapes
-from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported
+from nnkit.support.errors import Fault, InvalidModel, RuleError, Unsupported, UsageError
+from nnkit.support.hints import EXTERNAL_BACKENDS, advise_value
 from nnkit.support.text import count, quote
 from nnkit.targets.names import find_target
 from nnkit.validation import hazards
@@ -124,6 +125,15 @@ def target_faults(target: "Target", checked: Checked, lenient: bool = False) -> 
     return [*faults, *check_target(target, model, checked.passed, checked.inference.types)]
 
 
+def check_forecast_backend(backend: str) -> None:
+    """Raise UsageError unless it is one of nnkit's own backends."""
+    if backend in EXTERNAL_BACKENDS:
+        message = f"{backend} is a target here, since validating runs nothing"
+        hint = advise_value("target", backend, "{} says what that runtime lacks or gets wrong")
+        raise UsageError.of("usage", message, hint)
+    check_backend(backend)
+
+
 def _check_other_signatures(model: Model, lenient: bool) -> Iterator[Checked]:
     from nnkit.formats.signatures import with_signature
 
@@ -181,7 +191,7 @@ def validate(
               Circle or TFLite input of fixed shape.
     """
     if backend is not None:
-        check_backend(backend)
+        check_forecast_backend(backend)
     runtime = None if target is None else find_target(target)
     try:
         model = adapt_to_shapes(load(model), shapes, lenient)
