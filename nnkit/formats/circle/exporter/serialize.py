@@ -12,7 +12,7 @@ import numpy as np
 from nnkit.formats.circle.block_quantization import BLOCK_SHAPE_SLOT
 from nnkit.formats.circle.exporter.container import lay_out, set_code
 from nnkit.formats.circle.exporter.versions import version_of
-from nnkit.formats.circle.importer.registry import BUILTINS
+from nnkit.formats.circle.importer import registry as import_rules
 from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, option_enum, type_code
 from nnkit.formats.encoded import Pieces
 from nnkit.graph.block_quantization import BlockQuantization
@@ -43,7 +43,7 @@ def _options_table(name: str) -> str:
     """The name of a builtin's options table. onert reads it even where it has no fields."""
     alike = {table.upper(): table for table in _codes("BuiltinOptions")}
     named = alike.get(name.replace("_", "") + "OPTIONS", "")
-    return BUILTINS[name].options or _EMPTY_OPTIONS.get(name, named)
+    return import_rules.BUILTINS[name].options or _EMPTY_OPTIONS.get(name, named)
 
 
 def _bytes_of(array: Array) -> bytes | memoryview:
