@@ -19,8 +19,10 @@ MODELS = {
     "other.onnx": "g (float[1,1,2,8] x) => (z) { z = Relu(x) }",
     "dynamic.onnx": "g (float[n,1,2,8] x) => (y) { y = Relu(x) }",
     "conv.onnx": f"g (float[1,1,2,8] x) => (y) <{WEIGHTS}> {{ y = Conv(x, w) }}",
-    "hardmax.onnx": "g (float[n,m] x) => (y) { y = Hardmax(x) }",
-    "resize.onnx": "g (float[n,1,2,8] x, int64[4] s) => (y) { y = Resize(x, , , s) }",
+    "spectrum.onnx": "g (float[1,n,1] x) => (y) { y = DFT(x) }",
+    "resize.onnx": """g (float[n,1,2,8] x, int64[4] s) => (y) {
+        y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, , , s)
+    }""",
     "unique.onnx": "g (float[n] x) => (y) { y = Unique(x) }",
     "custom.onnx": "g (float[n,4] x) => (float[n,4] y) { b = local.Warp(x) c = Neg(b) y = Abs(c) }",
 }
@@ -146,9 +148,9 @@ def test_python_names_its_keywords(caplog):
 
 
 def test_fixed_sizes_are_advised_where_they_help():
-    line = ["convert", "hardmax.onnx", "o.tflite"]
+    line = ["convert", "spectrum.onnx", "o.tflite"]
     nnkit_command(*line).fails(3, "with --shape, or with --static and a sample in --input")
-    assert nnkit_command(*line, "--static", "-i", "[[1, 2]]").code == 0
+    assert nnkit_command(*line, "--static", "-i", "[[[1], [2]]]").code == 0
     with pytest.raises(nnkit.Unsupported, match="with shapes=, or with static=True"):
         nnkit.convert(*line[1:])
 

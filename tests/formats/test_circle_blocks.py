@@ -140,7 +140,7 @@ FAULTS = {
     "only with a block_shape": (model("EMBEDDING_LOOKUP", zeros=EACH), "warning"),
     "on the type block-quantised tensor": (model("MUL"), "warning"),
     "only on floats": (static_range(), "warning"),
-    "LiteRT refuses or misreads": (model("FULLY_CONNECTED", "int8"), "warning"),
+    "LiteRT computes that wrongly": (model("FULLY_CONNECTED", "int8"), "warning"),
 }
 
 

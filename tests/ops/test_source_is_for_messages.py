@@ -33,7 +33,8 @@ def test_the_exporters_read_a_source_node_only_for_names_and_notes():
         for path in files
         for found in READS_THE_SOURCE.finditer(path.read_text())
     }
-    assert reads == {("protos.py", ".source.outputs"), ("retype.py", ".source.kind")}
+    for_messages = {("retype.py", ".source.kind"), ("for_onnxruntime.py", ".source.kind")}
+    assert reads == {("protos.py", ".source.outputs"), *for_messages}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import onnx
 import pytest
+from helpers.models.onnx_nets import onnx_text
 from helpers.probes.build import all_probes, build
 from helpers.probes.runtimes import MODULES, failure
 
@@ -174,3 +175,11 @@ def test_without_a_target_the_usual_runtime_gets_a_note(tmp_path, caplog):
         assert not caplog.text
         nnkit.convert(nnkit.load(built.files["tflite"]), tmp_path / "out.circle")
     assert "onert will not run" in caplog.text and 'target="onert"' in caplog.text
+
+
+@pytest.mark.parametrize(("settings", "words"), [("seed = 1.0", "seed"), ("dtype = 11", "float64")])
+def test_a_draw_that_would_change_unseen_is_refused_for_a_target(settings, words, tmp_path):
+    model = onnx_text(f"g (float[3] x) => (y) {{ y = RandomUniformLike <{settings}> (x) }}").model
+    with pytest.raises(nnkit.Unsupported, match=words):
+        nnkit.convert(model, tmp_path / "m.tflite", target="litert")
+    assert nnkit.convert(model, tmp_path / "m.tflite").size
