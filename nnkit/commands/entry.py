@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from nnkit.commands.errors import guarded
@@ -15,6 +16,9 @@ from nnkit.commands.parser import parse
 from nnkit.commands.signals import stop_on_signals
 from nnkit.commands.stdio import prepare_standard_streams
 from nnkit.support.progress import show_progress
+
+# These modules only attach docstrings. Should NumPy rename them, it simply imports them again.
+_NUMPY_DOCSTRINGS = ("numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars")
 
 
 def main() -> NoReturn:
@@ -37,7 +41,7 @@ def _run(arguments: Sequence[str]) -> int:
     name = line.command.name
     only_reads = name in ("inspect", "validate")
     if only_reads or (name == "run" and line.values["backend"] != "ref"):
-        _import_numpy_without_threads()
+        _import_numpy_lightly()
     if name == "run":  # its imports too come before the collector starts
         import_module("nnkit.runtime.session")
         import_module("nnkit.commands.run.inference")
@@ -47,8 +51,14 @@ def _run(arguments: Sequence[str]) -> int:
     return line.command.run(line.values, line.given)
 
 
-def _import_numpy_without_threads() -> None:
-    """NumPy's BLAS starts its threads as it loads, and they spin on cores that have other work."""
+def _import_numpy_lightly() -> None:
+    """Import NumPy without its docstrings, and without threads for its BLAS.
+
+    The docstrings take a tenth of its import. The threads start as it loads, and spin on cores that
+    have other work.
+    """
+    for name in _NUMPY_DOCSTRINGS:
+        sys.modules.setdefault(name, ModuleType(name))
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         import_module("numpy")

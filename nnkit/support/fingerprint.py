@@ -15,7 +15,15 @@ WHOLE_BYTES = 1 << 20  # up to which all of a file is in its checksum
 FINE_TICK, COARSE_TICK = 25_000_000, 2_100_000_000  # of a file system's clock, in nanoseconds
 
 # The folders that no plan depends on. Any other counts, and so does a new one.
-_IDLE_FOLDERS = ("analysis", "commands", "conversion", "exporter", "__pycache__")
+_IDLE_FOLDERS = (
+    "analysis",
+    "commands",
+    "conversion",
+    "exporter",
+    "excerpt",
+    "targets",
+    "__pycache__",
+)
 _LIBRARIES = ("numpy", "onnx", "ml_dtypes", "circle_schema")
 
 # A file's inode, size, the times at which its contents and its inode changed, and perhaps a
