@@ -17,6 +17,7 @@ from nnkit.graph.timeline import recording
 from nnkit.kernels.opencl import device, pocl_link, probe, programs, worker
 from nnkit.kernels.opencl.device import OpenClDevice
 from nnkit.kernels.opencl.discovery import choose_device
+from nnkit.kernels.opencl.pocl_wheel import nearest_processor
 from nnkit.kernels.opencl.probe import abilities
 from nnkit.kernels.opencl.programs import Programs
 from nnkit.support import disk_cache
@@ -158,3 +159,15 @@ def test_a_trial_that_gives_no_verdict_is_not_remembered(opencl, monkeypatch, tm
     with pytest.raises(nnkit.Unsupported, match="no sound answer"):
         abilities(choose_device(None))
     assert not [*tmp_path.glob("*/*/*")]
+
+
+@pytest.mark.parametrize(
+    ("features", "name"),
+    [
+        ("avx2 fma bmi2 avx512f avx512bw avx512cd avx512dq avx512vl", "skylake-avx512"),
+        ("avx2 fma bmi2 avx512f", "haswell"),
+        ("sse2 avx", "x86-64"),
+    ],
+)
+def test_a_processor_that_pocl_lacks_gets_no_instructions_beyond_its_own(features, name):
+    assert nearest_processor(set(features.split())) == name

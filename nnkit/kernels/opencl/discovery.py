@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nnkit.kernels.opencl.pocl_wheel import name_unknown_processor
 from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.hints import advise_value
 from nnkit.support.host import processor_name
@@ -64,6 +65,8 @@ def find_devices() -> list[FoundDevice]:
             handles += [d for d in platform.get_devices() if d.available and d.compiler_available]
         except cl.Error:
             continue
+    for device in handles:
+        name_unknown_processor(device)
     kinds = ((cl.device_type.CPU, "cpu"), (cl.device_type.GPU, "gpu"))
     return [
         FoundDevice(

@@ -82,6 +82,8 @@ def _in_subprocess(device: FoundDevice) -> str:
         hint = f"choose another with {option('device')}, or {hint}"
     if "Portable" in device.platform:
         hint = "PoCL needs a linker and the C development files: install binutils and libc6-dev"
+        if device.handle.version.endswith("generic"):
+            hint = "this PoCL is older than the processor: install a newer one, or the pocl extra"
     message = f"the OpenCL device {quote(device.name)} cannot run a simple kernel"
     raise Unsupported.of("broken-device", message, hint, details)
 
