@@ -66,7 +66,15 @@ def command(
         Option(
             "--dtype float32|float16|int8|uint8",
             "Widen or halve the weights, or quantise.",
-            choices=["float32", "float16", "int8", "uint8"],
+            choices=[
+                "float32",
+                "float16",
+                "int8",
+                "uint8",
+                "dynamic-int8",
+                "weights-int8",
+                "weights-int4",
+            ],
         ),
     ] = None,
     calibrate: Annotated[

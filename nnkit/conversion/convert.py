@@ -276,9 +276,10 @@ class _Job:
             if changes.target:
                 require_target(written, changes.target, changes.lenient)
             if self.verifier and changes.quantizes:
-                loss = accuracy(source, written, changes.samples, layouts, changes.lenient)
+                samples = changes.samples or [self.sample_inputs.values()]
+                loss = accuracy(source, written, samples, layouts, changes.lenient)
                 if on_runtime:
-                    sample = in_layouts(source, changes.samples[0], layouts)
+                    sample = in_layouts(source, samples[0], layouts)
                     verification = self.verifier(written, written, sample)
             elif self.verifier:
                 narrow = changes.dtype == "float16"

@@ -9,7 +9,8 @@ from nnkit.conversion.output import ONNX_FORMS, OutputFile
 from nnkit.conversion.prepare import clean_up, typed_graph
 from nnkit.conversion.quantize.calibrate import Progress, Sample
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
-from nnkit.conversion.quantize.quantize import DTYPES, MIN_HALVED, change_precision
+from nnkit.conversion.quantize.quantize import DTYPES, MIN_HALVED, WEIGHT_DTYPES, change_precision
+from nnkit.conversion.quantize.weights.quantize import quantize_weights, weight_layers
 from nnkit.conversion.quantize.widen import has_narrow_floats
 from nnkit.conversion.verify import Orders
 from nnkit.formats.encoded import Encoded
@@ -44,7 +45,7 @@ class Changes:
 
     @property
     def quantizes(self) -> bool:
-        return self.dtype in ("int8", "uint8")
+        return self.dtype in ("int8", "uint8", *WEIGHT_DTYPES)
 
     def check(self, output: OutputFile, has_samples: bool) -> None:
         """Raise UsageError for an option that is invalid, or that would be ignored."""
@@ -59,7 +60,7 @@ class Changes:
             formats = series(self.target.formats, "or")
             message = f"{self.target.title} loads {formats} files, not {output.format}"
             raise UsageError.of("usage", message, f"write a .{self.target.formats[0]} file")
-        if self.quantizes and not has_samples:
+        if self.quantizes and not has_samples and self.dtype not in WEIGHT_DTYPES:
             hint = f"name a folder or a .npz file of typical inputs with {option('calibrate')}"
             raise UsageError.of("usage", f"quantising to {self.dtype} needs samples", hint)
         if has_samples and not self.quantizes:
@@ -101,7 +102,11 @@ def rebuild_model(
         if not layouts:
             note_no_effect("no input or output is an image in the other layout", layout=True)
     graph = clean_up(graph, channels_last=is_circle)
-    if dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
+    if changes.dtype in WEIGHT_DTYPES:
+        form = changes.dtype, output.family, changes.target
+        graph, layers = weight_layers(graph, *form)
+        graph = quantize_weights(graph, dict.fromkeys(layers, changes.dtype), *form[1:])
+    elif dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
         orders = [layouts.get(x.name) for x in model.inputs]
         samples = [
             [v.transpose(order) if order else v for v, order in zip(sample, orders, strict=True)]

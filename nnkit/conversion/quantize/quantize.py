@@ -26,7 +26,8 @@ from nnkit.support.hints import option
 from nnkit.support.log import note
 from nnkit.support.text import count, quote, series
 
-DTYPES = ("float32", "float16", "int8", "uint8")
+WEIGHT_DTYPES = ("dynamic-int8", "weights-int8", "weights-int4")
+DTYPES = ("float32", "float16", "int8", "uint8", *WEIGHT_DTYPES)
 MIN_HALVED = 16  # elements; smaller constants, such as an epsilon, save nothing and may matter
 
 

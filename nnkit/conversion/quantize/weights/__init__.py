@@ -1,0 +1,1 @@
+"""Quantise weights alone, which needs no samples."""
