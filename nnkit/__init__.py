@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nnkit.conversion.convert import Conversion, convert, save
+    from nnkit.conversion.convert import convert, save
+    from nnkit.conversion.result import Conversion
     from nnkit.formats.builder import GraphBuilder
     from nnkit.formats.load import load
     from nnkit.graph.model import Model
@@ -44,7 +45,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `nnkit --help` pays for none of them.
 _HOMES = {
-    "Conversion": "conversion.convert",
+    "Conversion": "conversion.result",
     "GraphBuilder": "formats.builder",
     "Model": "graph.model",
     "Report": "validation.validate",

@@ -11,7 +11,6 @@ from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:
     from nnkit.analysis.compare.compare import Gap
-    from nnkit.conversion.quantize.accuracy import Accuracy
     from nnkit.conversion.verify import Verification
 
 
@@ -68,21 +67,3 @@ def verification_json(found: Verification) -> dict[str, Any]:
         "unverified": found.unverified,
         "runtime": found.runtime or None,
     }
-
-
-def show_accuracy(found: Accuracy, to: TextIO | None = None) -> None:
-    terminal.write(f"after quantising, on {count(found.samples, 'calibration sample')}:", to=to)
-    for loss in found.outputs:
-        share = f"{loss.relative_error:.2%} of its largest magnitude"
-        figures = [
-            f"largest error {loss.max_error:.3g} ({share})",
-            f"mean cosine similarity {loss.mean_cosine:.6f}",
-        ]
-        if loss.top_1_agreement is not None:
-            figures.append(f"the same top class for {loss.top_1_agreement:.1%}")
-        terminal.write(f"output {quote(loss.name)}: {', '.join(figures)}", to=to)
-    if found.worst_layers:
-        terminal.write("the layers that lose most, each fed the float model's values:", to=to)
-    for gap in found.worst_layers:
-        figures = [f"cosine similarity {gap.cosine:.6f}", f"largest error {gap.max_error:.3g}"]
-        terminal.write(f"  {quote(gap.name)} ({gap.operator}): {', '.join(figures)}", to=to)

@@ -21,7 +21,7 @@ COMMANDS = {
     "inspect": "inspect",
     "validate": "validate",
     "run": "run.command",
-    "convert": "convert",
+    "convert": "convert.command",
     "bench": "bench.command",
     "compare": "compare",
     "reduce": "reduce.command",

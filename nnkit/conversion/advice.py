@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nnkit.conversion.encode import Changes, rebuild_model
 from nnkit.conversion.output import OutputFile
+from nnkit.conversion.quantize.precision import Precision
 from nnkit.graph.dims import Shape
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
@@ -35,7 +36,7 @@ def advise_fixed_sizes(
     shapes = {x: shape for x in inputs if (shape := inference.of(x).shape) is not None}
     left = None
     if len(shapes) == len(inputs):
-        left = _refusals(checked, output, replace(changes, shapes=shapes, dtype=None))
+        left = _refusals(checked, output, replace(changes, shapes=shapes, precision=Precision()))
 
     def is_cured(fault: Fault) -> bool:
         if left is None:  # no sizes could be tried, so the exporter's word counts
@@ -58,7 +59,7 @@ def _refusals(checked: Checked, output: OutputFile, changes: Changes) -> list[Fa
     """What the format cannot express with these changes. None if the model refuses them."""
     try:
         with holding():
-            rebuild_model(checked, output, changes, None)
+            rebuild_model(checked, output, changes)
     except Unsupported as error:
         return error.faults
     except Error:

@@ -1,17 +1,16 @@
 """Produce an output's bytes: copy the model as it is, or rebuild it from a typed graph."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nnkit.conversion.output import ONNX_FORMS, OutputFile
 from nnkit.conversion.prepare import clean_up, typed_graph
-from nnkit.conversion.quantize.calibrate import Progress, Sample
+from nnkit.conversion.quantize.halve import MIN_HALVED, halve_weights
+from nnkit.conversion.quantize.precision import Precision, require_choice
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
-from nnkit.conversion.quantize.quantize import DTYPES, MIN_HALVED, WEIGHT_DTYPES, change_precision
-from nnkit.conversion.quantize.weights.quantize import quantize_weights, weight_layers
-from nnkit.conversion.quantize.widen import has_narrow_floats
+from nnkit.conversion.quantize.widen import has_narrow_floats, widen_floats
 from nnkit.conversion.verify import Orders
 from nnkit.formats.encoded import Encoded
 from nnkit.graph.dims import Shape
@@ -22,11 +21,9 @@ from nnkit.passes.channel_axes import with_image_layout
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise, join_hints, option
 from nnkit.support.log import note, note_no_effect
-from nnkit.support.text import quote, series, suggestion
+from nnkit.support.text import quote, series
 from nnkit.targets.target import Target
 from nnkit.validation.validate import Checked
-
-_CHOICES = {"layout": ("nhwc", "nchw"), "dtype": DTYPES}
 
 
 @dataclass(frozen=True)
@@ -35,24 +32,17 @@ class Changes:
 
     layout: str | None = None
     opset: int | None = None
-    dtype: str | None = None
+    precision: Precision = field(default_factory=Precision)
     external_data: bool = False
     shapes: Mapping[Tensor, Shape] = field(default_factory=dict)
-    samples: Sequence[Sample] = ()  # to calibrate on
     lenient: bool = False
     is_cut: bool = False  # a part gets a signature of its own
     target: Target | None = None  # the runtime that must run the result
 
-    @property
-    def quantizes(self) -> bool:
-        return self.dtype in ("int8", "uint8", *WEIGHT_DTYPES)
-
     def check(self, output: OutputFile, has_samples: bool) -> None:
         """Raise UsageError for an option that is invalid, or that would be ignored."""
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
-                hint = f"{suggestion(str(value), choices)}choose {series(choices, 'or')}"
-                raise UsageError.of("usage", f"there is no {name} {quote(value)}", hint)
+        require_choice("layout", self.layout, ("nhwc", "nchw"))
+        self.precision.check(has_samples)
         if output.family != "onnx" and (self.opset is not None or self.external_data):
             name = option("external_data" if self.external_data else "opset")
             raise UsageError.of("usage", f"{name} is for ONNX, not for {output.format}")
@@ -60,17 +50,11 @@ class Changes:
             formats = series(self.target.formats, "or")
             message = f"{self.target.title} loads {formats} files, not {output.format}"
             raise UsageError.of("usage", message, f"write a .{self.target.formats[0]} file")
-        if self.quantizes and not has_samples and self.dtype not in WEIGHT_DTYPES:
-            hint = f"name a folder or a .npz file of typical inputs with {option('calibrate')}"
-            raise UsageError.of("usage", f"quantising to {self.dtype} needs samples", hint)
-        if has_samples and not self.quantizes:
-            message = f"{option('calibrate')} is for quantising to int8 or uint8"
-            raise UsageError.of("usage", message, f"choose one of those with {option('dtype')}")
 
 
 def copy_model(model: Model, output: OutputFile, changes: Changes) -> Encoded | None:
     """Copy the model with all that it holds. None if the format or the changes need more."""
-    if changes.layout or changes.dtype or changes.shapes:
+    if changes.layout or changes.precision.dtype or changes.shapes:
         return None
     if model.format == output.family == "onnx" and changes.opset in (None, model.opsets.get("")):
         from nnkit.formats.onnx.exporter import copy_onnx
@@ -84,10 +68,27 @@ def copy_model(model: Model, output: OutputFile, changes: Changes) -> Encoded | 
     return None
 
 
-def rebuild_model(
-    checked: Checked, output: OutputFile, changes: Changes, progress: Progress | None
-) -> tuple[Encoded, Orders]:
-    """Import, transform and export the model. Also returns the layouts that changed."""
+def rebuild_model(checked: Checked, output: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
+    """Import, transform and export a model that is not to be quantised.
+
+    Also returns the layouts that changed.
+    """
+    graph, layouts = prepare_model(checked, output, changes)
+    asked = changes.precision.dtype
+    if asked == "float32":
+        if not any(map(has_narrow_floats, (checked.graph, graph))):
+            note_no_effect("the model has no float16 weights to widen", dtype=True)
+        graph = widen_floats(graph)
+    elif asked == "float16" or _had_half_weights(checked.graph, graph):
+        before = len([*graph.walk()])
+        graph = halve_weights(graph)
+        if len([*graph.walk()]) == before:  # each halved weight has a Cast
+            note_no_effect("the model has no float32 weights to halve", dtype=asked)
+    return export_graph(graph, checked.model, output, changes), layouts
+
+
+def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tuple[Graph, Orders]:
+    """The model as a clean, typed graph in the output's layout, and the layouts that changed."""
     model = checked.model
     checked.require_runnable()
     if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
@@ -101,25 +102,7 @@ def rebuild_model(
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")
         if not layouts:
             note_no_effect("no input or output is an image in the other layout", layout=True)
-    graph = clean_up(graph, channels_last=is_circle)
-    if changes.dtype in WEIGHT_DTYPES:
-        form = changes.dtype, output.family, changes.target
-        graph, layers = weight_layers(graph, *form)
-        graph = quantize_weights(graph, dict.fromkeys(layers, changes.dtype), *form[1:])
-    elif dtype := changes.dtype or ("float16" if _had_half_weights(checked.graph, graph) else None):
-        orders = [layouts.get(x.name) for x in model.inputs]
-        samples = [
-            [v.transpose(order) if order else v for v, order in zip(sample, orders, strict=True)]
-            for sample in changes.samples
-        ]
-        before = len([*graph.walk()])
-        graph = change_precision(graph, dtype, samples, progress)
-        if dtype == "float16" and len([*graph.walk()]) == before:  # each halved weight has a Cast
-            note_no_effect("the model has no float32 weights to halve", dtype=changes.dtype)
-        if dtype == "float32" and not any(map(has_narrow_floats, (checked.graph, graph))):
-            note_no_effect("the model has no float16 weights to widen", dtype=changes.dtype)
-    source = replace(model, signatures=[]) if changes.is_cut else model
-    return _export(graph, source, output, changes), layouts
+    return clean_up(graph, channels_last=is_circle), layouts
 
 
 def _had_half_weights(source: Graph, graph: Graph) -> bool:
@@ -137,7 +120,10 @@ def _had_half_weights(source: Graph, graph: Graph) -> bool:
         )
 
 
-def _export(graph: Graph, source: Model, output: OutputFile, changes: Changes) -> Encoded:
+def export_graph(graph: Graph, source: Model, output: OutputFile, changes: Changes) -> Encoded:
+    """Write a typed graph in the output's format, with the source's signature and metadata."""
+    if changes.is_cut:
+        source = replace(source, signatures=[])
     if output.family == "onnx":
         from nnkit.formats.onnx.exporter import encode_onnx
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.analysis.random_inputs import random_inputs
 from nnkit.conversion.other_sizes import Shapes, size_candidates
-from nnkit.conversion.quantize.calibrate import Sample
+from nnkit.conversion.quantize.samples import Sample
 from nnkit.data.calibration_set import load_samples
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.variants import substitute

@@ -51,5 +51,12 @@ class QuantParams:
         zero_points = tuple(zero - 128 for zero in self.quant.zero_point)
         return QuantParams(replace(self.quant, zero_point=zero_points), INT8)
 
+    def unsigned(self) -> "QuantParams":
+        """The same real values, in uint8 instead of int8."""
+        if self.dtype != INT8:
+            return self
+        zero_points = tuple(zero + 128 for zero in self.quant.zero_point)
+        return QuantParams(replace(self.quant, zero_point=zero_points), UINT8)
+
     def tensor(self, shape: Shape | None, name: str = "") -> Tensor:
         return Tensor(name, self.dtype, shape, self.quant)

@@ -1,25 +1,23 @@
-"""What quantising a model has cost, measured on samples against the float model."""
+"""What quantising a model has cost, measured on the written file against the float source."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.compare.compare import Gap, Run, Tolerance, layer_gaps, output_gaps
-from nnkit.conversion.quantize.calibrate import Sample, are_many
-from nnkit.graph.dtypes import is_float
-from nnkit.graph.model import Model
-from nnkit.runtime.session import Session
-from nnkit.support.hints import option
-from nnkit.support.log import note
-from nnkit.support.text import quote
+from nnkit.analysis.compare.compare import Gap, Tolerance, measure_gap
+from nnkit.analysis.compare.real_values import Observed
+from nnkit.analysis.compare.sqnr import Part, SqnrMeter, are_labels
+from nnkit.conversion.quantize.ranking import LayerLoss
+from nnkit.conversion.quantize.samples import Sample
+from nnkit.graph.dtypes import FLOAT32, Array, is_float
+from nnkit.graph.model import Graph
+from nnkit.graph.quantization import QuantParams
+from nnkit.graph.tensor import Tensor
 
-MAX_SAMPLES = 64  # spread evenly over those given
-WORST_LAYERS = 5
-POOR_COSINE = 0.9
+RUINED_BELOW = 10  # dB; the noise is then a third of the signal's size
 
 
 @dataclass(frozen=True)
@@ -28,71 +26,106 @@ class OutputLoss:
     max_error: float
     relative_error: float  # as a share of the largest magnitude in its sample
     mean_cosine: float
-    top_1_agreement: float | None  # for a [batch, classes] output
+    top_1_agreement: float | None  # for a [batch, classes] output, or for labels
+    sqnr: float  # in dB: the lowest of `parts`
+    parts: list[Part]  # the whole output, and then each part with a magnitude of its own
+
+    @property
+    def worst_place(self) -> str:
+        """The index of the part with the lowest ratio, or "" for the whole."""
+        return min(self.parts, key=lambda part: part.sqnr).where
 
 
 @dataclass(frozen=True)
 class Accuracy:
     samples: int
+    measured_on: str  # which samples: "held-out", "calibration", "given" or "made-up"
     outputs: list[OutputLoss]
-    worst_layers: list[Gap]  # by their own error, each fed the float model's values
+    worst_layers: list[LayerLoss] = field(default_factory=list)  # by their effect on the outputs
+
+    @property
+    def sqnr(self) -> float:
+        """That of the worst output."""
+        return min((loss.sqnr for loss in self.outputs), default=math.inf)
 
 
-def accuracy(
-    source: Model,
-    written: Model,
+class Interface:
+    """Passes values to and from a quantised graph as its source has them.
+
+    `layouts` says, by name, how inputs and outputs were transposed.
+    """
+
+    def __init__(self, graph: Graph, layouts: Mapping[str, Sequence[int]]) -> None:
+        self._graph, self._layouts = graph, layouts
+
+    def feed(self, sample: Sample) -> list[Any]:
+        values = []
+        for x, value in zip(self._graph.inputs, sample, strict=False):  # the rest are variables
+            if order := self._layouts.get(x.name):
+                value = value.transpose(order)
+            values.append(QuantParams.of(x).stored(value) if x.quant else value)
+        return values
+
+    def read(self, outputs: Sequence[Any]) -> list[Any]:
+        values = []
+        for y, value in zip(self._graph.outputs, outputs, strict=True):
+            if y.quant:
+                value = QuantParams.of(y).real(value).astype(FLOAT32)
+            if order := self._layouts.get(y.name):
+                value = value.transpose(np.argsort(order))
+            values.append(value)
+        return values
+
+
+def measure_outputs(
+    outputs: Sequence[Tensor],
+    source: Callable[[Sample], list[Any]],
+    written: Callable[[Sample], list[Any]],
     samples: Sequence[Sample],
-    layouts: Mapping[str, Sequence[int]],
-    lenient: bool = False,
-) -> Accuracy:
-    """`layouts` says, by name, how inputs and outputs were transposed in the written model."""
-    on_ref = partial(Session, backend="ref", lenient=lenient)
-    open_session = partial(Session, lenient=lenient) if are_many(samples) else on_ref
-    sessions = {model: open_session(model) for model in (source, written)}
-
-    def session(model: Model) -> Session:
-        """A model that is opened up to show its layers runs once, which is not worth compiling."""
-        return sessions.get(model) or on_ref(model)
-
-    def runs(sample: Sample) -> tuple[Run, Run]:
-        pairs = zip(source.inputs, sample, strict=True)
-        turned = [v.transpose(layouts[x.name]) if x.name in layouts else v for x, v in pairs]
-        return Run(source, sample, session), Run(written, turned, session)
-
-    chosen = samples[:: math.ceil(len(samples) / MAX_SAMPLES)]
-    orders = [layouts.get(y.name) for y in source.outputs]
-    gaps: dict[str, list[Gap]] = {}
-    agreements: dict[str, list[float]] = {}
-    for first, second in map(runs, chosen):
-        for gap in output_gaps(first, second, Tolerance(), orders):
-            gaps.setdefault(gap.name, []).append(gap)
-        for y, expected, found in zip(source.outputs, first.outputs, second.outputs, strict=True):
-            if _holds_classes(expected) and expected.shape == found.shape:
-                agreements.setdefault(y.name, []).extend(expected.argmax(1) == found.argmax(1))
-    losses = [_loss(name, found, agreements.get(name)) for name, found in gaps.items()]
-    for loss in losses:
-        if loss.mean_cosine < POOR_COSINE:
-            cure = f"try float16 for {option('dtype')}"
-            note(f"output {quote(loss.name)} suffers badly from quantising; {cure}")
-    layers = layer_gaps(*runs(chosen[0]), Tolerance(), forced=True)
-    lossy = [gap for gap in layers if gap.steps]
-    lossy.sort(key=lambda gap: gap.cosine or 0)
-    return Accuracy(len(chosen), losses, lossy[:WORST_LAYERS])
+) -> list[OutputLoss]:
+    """Run both models on each sample, and compare their outputs."""
+    tallies = [_Tally(y) for y in outputs]
+    for sample in samples:
+        for tally, expected, found in zip(tallies, source(sample), written(sample), strict=True):
+            for pair in zip(_arrays(expected), _arrays(found), strict=False):
+                tally.add(*pair)
+    return [tally.loss() for tally in tallies if tally.gaps]
 
 
-def _holds_classes(value: Any) -> bool:
-    is_matrix = isinstance(value, np.ndarray) and value.ndim == 2
-    return is_matrix and is_float(value.dtype) and value.shape[1] > 1
+def _arrays(value: Any) -> list[Array]:
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _loss(name: str, gaps: list[Gap], agreements: list[float] | None) -> OutputLoss:
-    def each(field: str, absent: float) -> list[float]:
-        return [absent if (value := getattr(gap, field)) is None else value for gap in gaps]
+class _Tally:
+    def __init__(self, output: Tensor) -> None:
+        self.output, self.meter = output, SqnrMeter()
+        self.gaps: list[Gap] = []
+        self.agreements: list[float] = []
 
-    return OutputLoss(
-        name,
-        max(each("max_error", np.inf)),
-        max(each("relative_error", np.inf)),
-        float(np.mean(each("cosine", 0))),
-        float(np.mean(agreements)) if agreements else None,
-    )
+    def add(self, expected: Array, found: Array) -> None:
+        self.meter.add(expected, found)
+        self.gaps.append(
+            measure_gap(self.output, "", Observed(expected), Observed(found), Tolerance())
+        )
+        if expected.shape != found.shape or not expected.size:
+            return
+        if are_labels(expected):
+            self.agreements.append(float(np.mean(expected == found)))
+        elif expected.ndim == 2 and is_float(expected.dtype) and expected.shape[1] > 1:
+            self.agreements.extend(expected.argmax(1) == found.argmax(1))
+
+    def loss(self) -> OutputLoss:
+        def each(name: str, if_equal: float, otherwise: float) -> list[float]:
+            """A figure of each gap. Strings and unlike shapes have none."""
+            figures = [(getattr(gap, name), if_equal if gap.ok else otherwise) for gap in self.gaps]
+            return [default if value is None else value for value, default in figures]
+
+        return OutputLoss(
+            self.output.name,
+            max(each("max_error", 0, math.inf)),
+            max(each("relative_error", 0, math.inf)),
+            float(np.mean(each("cosine", 1, 0))),
+            float(np.mean(self.agreements)) if self.agreements else None,
+            self.meter.worst().sqnr,
+            self.meter.parts(),
+        )

@@ -4,6 +4,7 @@
 nodes.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,10 +20,13 @@ from nnkit.ops.tensor.shape import permutation
 from nnkit.passes.rewrite import fold
 
 
-def fold_qdq(graph: Graph) -> Graph:
+def fold_qdq(graph: Graph, kept_float: Collection[Tensor] = ()) -> Graph:
+    """The nodes that give the tensors in `kept_float` are not joined, whatever surrounds them."""
     folder = _QdqFolder()
     for node in graph.nodes:
         folder.visit(node)
+        if node.outputs[0] in kept_float:
+            del folder.made_by[node.outputs[0]]
     for y in dict.fromkeys(graph.outputs):
         if y in folder.alias:
             folder.add(Node("Identity", [folder.alias[y]], [y]))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nnkit.formats.circle.exporter.cleanup import needed_for
 from nnkit.formats.circle.exporter.copy import note_unknown
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.litert_support import SCHEMA_TYPES
@@ -17,7 +18,7 @@ from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import lasting_metadata
 from nnkit.graph.dtypes import type_name
-from nnkit.graph.model import Graph, Model
+from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Unknown
 from nnkit.ops.core.errors import by_kind
 from nnkit.support.errors import Fault, NotSupported, Unsupported
@@ -65,6 +66,14 @@ def encode_circle(
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
     key = signature.key if signature else "serving_default"
     return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
+
+
+def export_alone(graph: Graph, *, tflite: bool, target: Target | None) -> list[Node] | None:
+    """The builtin operators that a part of a graph becomes, or None if it is refused."""
+    w = CircleExporter(CircleExport(tflite, target))
+    inputs = [w.enter(with_fresh_dimensions(x)) for x in graph.inputs]
+    results = w.inline(graph, inputs)
+    return None if w.job.refused else needed_for(results, w.nodes)
 
 
 def _raise_refusals(job: CircleExport) -> None:

@@ -60,7 +60,7 @@ def _write_quantized(e: QdqExporter, node: Node) -> list[Tensor] | None:
         return _write_in_layout(e, node, 1) or decompose_quantized(e, node, e.operands(node))
     if node.op in _RECURRENT or _needs_integers(node):
         return decompose_quantized(e, node, e.operands(node))
-    if _is_coarse(node):
+    if is_coarse(node):
         with suppress(Unknown):
             if node.op == "Resize":
                 return _resize_exactly(e, node)
@@ -171,7 +171,7 @@ def _needs_integers(node: Node) -> bool:
     return node.op in _COMPARISONS and not is_plain
 
 
-def _is_coarse(node: Node) -> bool:
+def is_coarse(node: Node) -> bool:
     """Whether LiteRT's integers lie several steps from the real values, which QDQ would give."""
     x, y = node.operands[0], node.outputs[0]
     is_bilinear = node.attrs.get("litert_rounding") and node.attrs["mode"] == "linear"

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 from nnkit.commands import options, terminal
-from nnkit.commands.compare_report import show_accuracy, show_verification, verification_json
+from nnkit.commands.convert.report import conversion_json, show_conversion
 from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
-from nnkit.support.text import byte_size, count, quote, series
+from nnkit.conversion.quantize.precision import CALIBRATIONS, DTYPES, IO_TYPES
+from nnkit.support.text import series
 from nnkit.targets.names import TARGETS
 
 if TYPE_CHECKING:
-    from nnkit.conversion.convert import Conversion, NameRow
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.model import Model
 
@@ -23,6 +22,8 @@ EXAMPLES = [
     "convert model.circle model.onnx",
     "convert model.onnx model.tflite -i x.npy --static --layout nhwc",
     "convert model.onnx small.tflite --dtype int8 --calibrate samples.npz",
+    "convert model.onnx small.tflite --dtype int8 --calibrate photos/ --min-sqnr 20",
+    "convert model.onnx small.onnx --dtype weights-int4",
     "convert model.tflite backbone.onnx --until features",
     "convert model.tflite model_data.cc",
     "convert model.onnx - --to tflite | gzip > model.tflite.gz",
@@ -64,23 +65,45 @@ def command(
     dtype: Annotated[
         str | None,
         Option(
-            "--dtype float32|float16|int8|uint8",
-            "Widen or halve the weights, or quantise.",
-            choices=[
-                "float32",
-                "float16",
-                "int8",
-                "uint8",
-                "dynamic-int8",
-                "weights-int8",
-                "weights-int4",
-            ],
+            "--dtype D",
+            f"Change the weights' type, or quantise: {series(DTYPES, 'or')}.",
+            choices=DTYPES,
         ),
     ] = None,
     calibrate: Annotated[
         str | None,
         Option(
             "--calibrate PATH", "Samples to quantise on: a .npz, or a folder of arrays or images."
+        ),
+    ] = None,
+    calibration: Annotated[
+        str,
+        Option(
+            "--calibration M",
+            f"How ranges are chosen: {series(CALIBRATIONS, 'or')}.",
+            choices=CALIBRATIONS,
+        ),
+    ] = "auto",
+    io_type: Annotated[
+        str | None,
+        Option(
+            "--io-type int8|uint8|int16",
+            "Make the float inputs and outputs integers too.",
+            choices=IO_TYPES,
+        ),
+    ] = None,
+    keep_float: Annotated[
+        list[str] | None,
+        Option(
+            "--keep-float GLOB",
+            "Do not quantise the layers of this name, kind or output. May be repeated.",
+        ),
+    ] = None,
+    min_sqnr: Annotated[
+        float | None,
+        Option(
+            "--min-sqnr DB",
+            "Lift layers to finer types until every output keeps this signal-to-noise ratio.",
         ),
     ] = None,
     no_verify: Annotated[
@@ -127,7 +150,7 @@ def command(
         part = select_part(model, signature, start or (), until or (), lenient, signature_names)
         values, has_image = _read_samples(part, inputs, shape, lenient, pixels, Path(out))
         pixels = None if has_image and calibrate is None else pixels
-    with terminal.progress_bar("calibrating") as progress:
+    with terminal.progress_bar("quantising") as progress:
         done = convert(
             model,
             out,
@@ -139,6 +162,10 @@ def command(
             opset=opset,
             dtype=dtype and dtype.lower().replace("fp", "float"),
             calibrate=calibrate,
+            calibration=calibration.lower(),
+            io_type=io_type and io_type.lower(),
+            keep_float=keep_float or (),
+            min_sqnr=min_sqnr,
             pixels=pixels,
             verify=not no_verify,
             start=start or (),
@@ -156,12 +183,10 @@ def command(
             progress=progress,
         )
     if as_json:
-        verification = done.verification and verification_json(done.verification)
-        loss = done.accuracy and asdict(done.accuracy)
-        terminal.write_json(True, **{**vars(done), "verification": verification, "accuracy": loss})
+        terminal.write_json(True, **conversion_json(done))
     else:
         is_stream = done.path is None or not (done.path.is_file() or done.path.is_dir())
-        _show(done, sys.stderr if is_stream else None)
+        show_conversion(done, sys.stderr if is_stream else None)
     return 0
 
 
@@ -193,41 +218,3 @@ def _read_samples(
         return values, has_image
     # A default can be overridden by name only.
     return {x.name: value for x, value in zip(model.inputs, values, strict=True)}, has_image
-
-
-def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
-    """Print a line for each input or output that has more than one name."""
-    for row in rows:
-        others = [
-            f"{quote(row[field])} {place}"
-            for field, place in (
-                ("tensor_name", "among the source's tensors"),
-                ("signature_name", "in the signature"),
-            )
-            if row[field] not in (None, row["name"])
-        ]
-        if others:
-            terminal.write(f"{noun} {quote(row['name'])} is {series(others)}", to=to)
-
-
-def _show(done: Conversion, to: TextIO | None) -> None:
-    from nnkit.conversion.output import OutputFile
-
-    _show_names("input", done.inputs, to)
-    _show_names("output", done.outputs, to)
-    if done.verification is not None:
-        if done.accuracy is not None:
-            is_own = not done.verification.runtime
-            terminal.write("before quantising:" if is_own else "the quantised model:", to=to)
-        show_verification(done.verification, to)
-    if done.accuracy is not None:
-        show_accuracy(done.accuracy, to)
-    place = "standard output" if done.path is None else quote(done.path)
-    before = f" (from {byte_size(done.source_size)})" if done.source_size else ""
-    operators = count(sum(done.operators.values()), "operator")
-    facts = [done.format, byte_size(done.size) + before, operators]
-    if done.copied:
-        facts.append("copied unchanged")
-    if header := OutputFile(done.path, done.format).header:
-        place += f" and {quote(header.name)}"
-    terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

@@ -1,0 +1,1 @@
+"""Quantise activations and weights, with scales that are calibrated on samples."""
