@@ -93,9 +93,9 @@ def test_the_report_gives_the_sizes_the_loss_and_the_worst_layers(digits, tmp_pa
     (output,) = report["accuracy"]["outputs"]
     assert output["top_1_agreement"] > 0.98
     assert 0 < output["max_error"] < 0.2
-    cosines = [layer["cosine"] for layer in report["accuracy"]["worst_layers"]]
-    assert cosines == sorted(cosines)
-    assert 0.99 < cosines[0] < 1
+    ratios = [layer["sqnr"] for layer in report["accuracy"]["worst_layers"]]
+    assert ratios == sorted(ratios)
+    assert all(layer["cosine"] > 0.99 for layer in report["accuracy"]["worst_layers"])
 
 
 def mobile_block(net, x):
@@ -207,7 +207,8 @@ def test_many_samples_are_calibrated_compiled_with_progress(tmp_path):
         calibrate=ROOT / "examples/held_out.npz",
         progress=lambda *counts: told.append(counts),
     )
-    assert told == [(n, 500) for n in range(1, 501)]
+    steps = 2 * (500 - done.accuracy.samples)  # two passes over those that are not held out
+    assert told == [(n, steps) for n in range(1, steps + 1)]
     assert done.accuracy.outputs[0].mean_cosine > 0.999
 
 

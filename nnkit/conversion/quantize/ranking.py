@@ -20,7 +20,6 @@ from nnkit.ops.interpreter import evaluate
 MAX_RANKED = 5
 RANKING_WORK = 2e11  # see `samples.py` for the unit
 TYPICAL_TRIALS = 50
-MAX_SAMPLES = 4  # in each trial
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def rank_layers(scheme: Scheme, choice: Choice) -> list[LayerLoss]:
     sources: dict[Layer | None, list[Source]] = {}
     for source in roundings:
         sources.setdefault(scheme.owner(source), []).append(source)
-    count = min(max(scheme.affordable_runs(RANKING_WORK) // TYPICAL_TRIALS, 1), MAX_SAMPLES)
+    count = max(scheme.affordable_runs(RANKING_WORK) // TYPICAL_TRIALS, 1)  # samples in a trial
 
     def measure(group: Sequence[Layer]) -> Array:
         return scheme.meter.noise({x: roundings[x] for own in group for x in sources[own]}, count)

@@ -9,6 +9,7 @@ from nnkit.conversion.quantize.layers import is_real
 from nnkit.graph.dtypes import FLOAT32, Array
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.nn.conv import group_count
 
 _OPERATORS = ("Conv", "ConvTranspose", "circle.FullyConnected")
 
@@ -29,6 +30,8 @@ class Filters:
         if node.op == "ConvTranspose" and node.attrs["group"] != 1:
             return None
         filters = cls(node)
+        if node.op == "Conv" and not (node.attrs["group"] or filters._has_fixed_channels):
+            return None
         if bias and not (bias.constant and bias.size == filters.output_channels):
             return None
         return filters
@@ -44,7 +47,10 @@ class Filters:
 
     @property
     def groups(self) -> int:
-        return int(self.node.attrs.get("group", 1))
+        if self.node.op != "Conv":
+            return 1
+        attrs = self.node.attrs
+        return int(attrs["group"] or group_count(self.node.operands[0], self.weights, attrs))
 
     @property
     def output_channels(self) -> int:
@@ -58,6 +64,10 @@ class Filters:
     def input_axis(self) -> int:
         """The axis of the channels in the layer's input, and in its output."""
         return -1 if self.node.attrs.get("channels_last", True) else 1
+
+    @property
+    def _has_fixed_channels(self) -> bool:
+        return isinstance(self.node.operands[0].dims[self.input_axis], int)
 
     @property
     def has_channel_axis(self) -> bool:
