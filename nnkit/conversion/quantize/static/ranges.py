@@ -1,7 +1,6 @@
 """`--calibration`: choose the range that a tensor's 8 bits cover."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -31,7 +30,7 @@ def _percentile(histogram: Histogram) -> Range:
     return histogram.low if ends[0] == 0 else low, high
 
 
-def _least_error(histogram: Histogram, clipping_weight: float = 1) -> Range:
+def _least_error(histogram: Histogram) -> Range:
     """The range with the least squared error from rounding and clipping together.
 
     One more sample is taken to pass each extreme. So a tensor with few values, such as a
@@ -44,7 +43,7 @@ def _least_error(histogram: Histogram, clipping_weight: float = 1) -> Range:
     below = _clipping_error(-histogram.centers, histogram.counts, -histogram.low, lower_tail)
     above = _clipping_error(histogram.centers, histogram.counts, histogram.high, upper_tail)
     rounding = histogram.nonzero * ((highs - lows[:, None]) / STEPS) ** 2 / 12
-    errors = rounding + clipping_weight * (below[:, None] + above)
+    errors = rounding + below[:, None] + above
     row, column = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[row]), float(highs[column])
 
@@ -64,6 +63,4 @@ METHODS: dict[str, Callable[[Histogram], Range]] = {
     "minmax": _extremes,
     "percentile": _percentile,
     "mse": _least_error,
-    # Clipping errors have one sign, and hit the values that matter most. `auto` tries this too.
-    "wary mse": partial(_least_error, clipping_weight=16),
 }
