@@ -18,6 +18,8 @@ from nnkit.graph.dtypes import FLOAT64, Array, is_float, is_integer
 MIN_RATIO = 8  # between the magnitudes of two parts
 MIN_SHARE = 0.05  # of an axis; fewer small values are no part, but quiet channels
 MIN_EXPLAINED = 0.8  # of the variance of log-magnitudes; one uniform group reaches 0.75
+MIN_VALUES = 8  # in a part; fewer are small together by chance
+MAX_PROBABILITY = 1.01  # a little over 1, for rounding
 MAX_SHOWN_RUNS = 3
 
 
@@ -33,7 +35,16 @@ class _Totals:
     """For each index of one axis: the count, and the sums of values, squares and squared errors."""
 
     def __init__(self, size: int) -> None:
-        self.sums, self.peaks = np.zeros((4, size)), np.zeros(size)
+        self.sums, self.peaks, self.lows = np.zeros((4, size)), np.zeros(size), np.zeros(size)
+
+    def groups(self) -> list[Array]:
+        """The indices that share a magnitude, the largest first. Those of zeros are in none."""
+        # Probabilities share one unit, however small some of them are.
+        are_probabilities = (self.lows >= 0) & (self.peaks <= MAX_PROBABILITY)
+        unit = self.peaks.max(initial=0, where=are_probabilities)
+        peaks = np.where(are_probabilities, unit, self.peaks)
+        groups = _by_magnitude(peaks, np.flatnonzero(self.peaks))
+        return [indices for indices in groups if self.sums[0, indices].sum() >= MIN_VALUES]
 
     def sqnr(self, indices: Array | slice) -> float | None:
         """The ratio at these indices, or None if the expected values there are all the same."""
@@ -58,25 +69,29 @@ class SqnrMeter:
         self._rank: int | None = None
         self._offset = 0.0  # near the mean; sums keep their digits when it is taken off
         self._labels = self._wrong_labels = 0
-        self._are_probabilities = True  # those share one unit, however small some are
 
     def add(self, expected: Array, found: Array) -> None:
-        """Count a sample. One of another shape counts as all zeros, or as all wrong."""
+        """Count a sample. If the shapes differ, every value on both sides counts as noise."""
         if are_labels(expected):
             is_alike = expected.shape == found.shape
             count = max(expected.size, found.size)
             self._labels += count
             self._wrong_labels += int((expected != found).sum()) if is_alike else count
             return
-        if expected.shape != found.shape:
-            found = np.zeros_like(expected)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if expected.shape != found.shape:
+                if not are_labels(found):
+                    self._whole.sums[3] += (element_errors(found, np.zeros_like(found)) ** 2).sum()
+                found = np.zeros_like(expected)
+            self._add_numbers(expected, found)
+
+    def _add_numbers(self, expected: Array, found: Array) -> None:
         noise = element_errors(found, expected) ** 2
         real = np.abs(expected) if expected.dtype.kind == "c" else expected.astype(FLOAT64)
         is_finite = np.isfinite(real)
         real = np.where(is_finite, real, 0)
         if self._rank is None:
             self._start(real)
-        self._are_probabilities &= bool(real.min(initial=0) >= 0 and real.max(initial=0) <= 1)
         centered = np.where(is_finite, real - self._offset, 0)
         terms = is_finite, centered, centered * centered, noise
         self._whole.sums[:, 0] += [term.sum() for term in terms]
@@ -87,6 +102,7 @@ class SqnrMeter:
             others = tuple(other for other in range(real.ndim) if other != axis)
             totals.sums += [term.sum(others) for term in terms]
             totals.peaks = np.maximum(totals.peaks, np.abs(real).max(others, initial=0))
+            totals.lows = np.minimum(totals.lows, real.min(others, initial=0))
 
     def _start(self, first: Array) -> None:
         self._rank, self._offset = first.ndim, float(first.mean()) if first.size else 0.0
@@ -96,8 +112,8 @@ class SqnrMeter:
     def parts(self) -> list[Part]:
         """The whole output first, and then its parts. Which there are follows from `expected`."""
         found = [Part("", self._whole_sqnr())]
-        for axis, totals in () if self._are_probabilities else self._axes.items():
-            groups = [*_by_magnitude(totals.peaks, np.flatnonzero(totals.peaks))]
+        for axis, totals in self._axes.items():
+            groups = totals.groups()
             for indices in groups if len(groups) > 1 else ():
                 if (sqnr := totals.sqnr(indices)) is not None:
                     found.append(Part(_index_text(axis, indices), sqnr))
@@ -113,8 +129,9 @@ class SqnrMeter:
         if (sqnr := self._whole.sqnr(slice(None))) is not None:
             return sqnr
         # A constant has no variance, so its own size is the signal.
-        count, _, _, noise = self._whole.sums[:, 0].tolist()
-        return decibels(count * self._offset**2, noise)
+        count, total, _, noise = self._whole.sums[:, 0].tolist()
+        mean = self._offset + total / max(count, 1)
+        return decibels(count * mean * mean, noise)
 
 
 def are_labels(values: Array) -> bool:
