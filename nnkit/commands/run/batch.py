@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from nnkit import __version__
 from nnkit.commands import read_inputs, terminal
 from nnkit.commands.errors import blamed_on
-from nnkit.commands.run.dataset import Sample, find_samples, identity, parse_shard
+from nnkit.commands.run.expect_each import Expectations
 from nnkit.commands.run.output import encode
 from nnkit.commands.run.resume import ResultRecords, fingerprint
 from nnkit.commands.stdio import PendingValue, is_standard_output
+from nnkit.data.folders import Sample, find_samples, identity
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Error, UsageError
 from nnkit.support.files import missing_file, writing
@@ -39,11 +41,9 @@ class DataSet:
         inputs: Sequence[str],
         expect: Sequence[str],
     ) -> None:
-        self._folder, self._shard, self._arguments = Path(folder), parse_shard(shard), inputs
+        self._folder, self._shard, self._arguments = Path(folder), _parse_shard(shard), inputs
         self._out = None if output is None else Path(output)
-        if expect:
-            hint = "leave it out, or run one sample at a time"
-            raise UsageError.of("usage", "--expect cannot go with --each", hint)
+        self._expect = expect
         if not self._folder.exists():
             raise missing_file(self._folder)
         if not self._folder.is_dir():
@@ -54,18 +54,22 @@ class DataSet:
     def run(self, job: RunJob) -> int:
         """Run this shard's samples, and return the highest exit code of any."""
         fixed = self._fixed_inputs(job)
-        others = [*job.files(), *fixed.files]
+        expected = Expectations(self._expect, job.interface)
+        if self._out is not None:
+            expected.refuse_as_results(self._out)
+        others = [*job.files(), *fixed.files, *expected.paths]
         varying = [x for x in job.interface.inputs if x not in fixed.values]
         names = [n for n, x in job.interface.inputs_by_name().items() if x in varying]
         overridable = {x.name for x in job.interface.overridable}
         skipped = [*others, *filter(None, [self._out])]
         samples = find_samples(self._folder, names, len(varying), skipped, overridable)
+        expected.pair_with(samples)
         folder = None
         if self._out is not None:
             read = [*others, *(path for sample in samples for path in sample.files())]
             folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
             folder.clear_former_results(samples)
-        return _run_samples(job, samples[self._shard], fixed.values, folder)
+        return _run_samples(job, samples[self._shard], fixed.values, folder, expected)
 
     def _recipe(self, job: RunJob, fixed: read_inputs.Given) -> str | None:
         """A digest of all that the samples' results have in common."""
@@ -87,6 +91,15 @@ class DataSet:
         if len(given.values) > len(values) + 1:
             raise UsageError.of("usage", "--each and standard input cannot both give the samples")
         return read_inputs.Given(values, given.files)
+
+
+def _parse_shard(text: str | None) -> slice:
+    """The samples of a shard: `3/8` is the third and every eighth after it."""
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", "1/1" if text is None else text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        hint = "write K/N, with K from 1 to N: 3/8 is the third of eight"
+        raise UsageError.of("usage", f"there is no shard {quote(text)}", hint)
+    return slice(int(found[1]) - 1, None, int(found[2]))
 
 
 def _check_results_folder(output: str, samples: Path) -> None:
@@ -135,10 +148,11 @@ class _ResultsFolder:
         if left:
             note(f"earlier results that this run does not renew are left: {series(left, most=3)}")
 
-    def complete(self, sample: Sample, fixed: Values) -> bool:
-        """Write the sample's result unless it is up to date, and return whether it was written.
+    def complete(self, sample: Sample, fixed: Values, rerun: bool) -> list[Any] | None:
+        """Write the sample's result and return its outputs, or None if it is up to date.
 
-        A stale result is removed, even if no new one can be made.
+        With `rerun` none counts as up to date. A stale result is removed, even if no new one can
+        be made.
         """
         result = self._result(sample)
         if identity(result) in self._inputs:
@@ -148,8 +162,8 @@ class _ResultsFolder:
         content = fingerprint(files)
         source = digest(self._recipe or "", content or "", *(file.name for file in files))
         made_from = self._records.source_of(result)
-        if made_from == source and self._recipe and content:
-            return False
+        if made_from == source and self._recipe and content and not rerun:
+            return None
         if made_from is not None:
             self._records.discard(result)
         try:
@@ -162,16 +176,13 @@ class _ResultsFolder:
         with writing(result):
             result.parent.mkdir(parents=True, exist_ok=True)
         self._records.write(result, encode(arrays, self._suffix), source)
-        if self._job.reporting.top:
-            self._job.report(outputs, arrays, True, {}, ("file", sample.name))
-        return True
+        return outputs
 
 
 def _run_sample(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
     """Run one sample from the model's first state, so that no result depends on the order."""
     model = job.interface
-    if sample.path.exists() and not (sample.path.is_file() or sample.path.is_dir()):
-        raise UsageError.of("unreadable", "it is a pipe or a device, not a file")
+    sample.require_readable()
     tensors = [x for x in model.inputs if x not in fixed]
     # With "./" before it, no path is taken for a literal or for NAME=...
     argument = f"{'' if sample.path.is_absolute() else './'}{sample.path}"
@@ -187,10 +198,14 @@ def _run_sample(job: RunJob, sample: Sample, fixed: Values) -> list[Any]:
 
 
 def _run_samples(
-    job: RunJob, samples: list[Sample], fixed: Values, folder: _ResultsFolder | None
+    job: RunJob,
+    samples: list[Sample],
+    fixed: Values,
+    folder: _ResultsFolder | None,
+    expected: Expectations,
 ) -> int:
-    done, code, failures = 0, 0, []
-    prints_rows = folder is None or job.reporting.top
+    done, code, failures, differing = 0, 0, [], []
+    prints_rows = folder is None or job.reporting.top or expected.are_given
     shows_bar = not (prints_rows and sys.stdout.isatty())
     with terminal.progress_bar("samples", wanted=shows_bar) as advance:
         for position, sample in enumerate(samples):
@@ -198,12 +213,18 @@ def _run_samples(
             try:
                 with blamed_on(f"sample {quote(sample.name)}"):
                     if folder is None:
-                        outputs = _run_sample(job, sample, fixed)
-                        arrays = job.name_outputs(outputs)
-                        job.report(outputs, arrays, False, {}, ("file", sample.name))
-                        done += 1
-                    elif folder.complete(sample, fixed):
-                        done += 1
+                        outputs: list[Any] | None = _run_sample(job, sample, fixed)
+                    else:
+                        outputs = folder.complete(sample, fixed, rerun=expected.are_given)
+                    if outputs is None:
+                        continue
+                    if prints_rows:
+                        arrays, wanted = job.name_outputs(outputs), expected.of(sample, outputs)
+                        is_written, place = folder is not None, ("file", sample.name)
+                        if not job.report(outputs, arrays, is_written, wanted, place):
+                            differing.append(sample.name)
+                            code = max(code, 1)
+                    done += 1
             except Error as error:
                 if any(fault.code in _FATAL for fault in error.faults):
                     raise
@@ -221,9 +242,12 @@ def _run_samples(
             done=done,
             skipped=skipped,
             failed=[name for name, _ in failures],
+            differing=differing,
             faults=[{"file": name, **f.as_json()} for name, faults in failures for f in faults],
         )
     else:
         tally = f"{done:,} done, {skipped:,} skipped as finished, {len(failures):,} failed"
+        if expected.are_given:
+            tally += f"; {done - len(differing):,} as expected, {len(differing):,} not"
         terminal.write(f"{count(len(samples), 'sample')}: {tally}", to=sys.stderr)
     return code

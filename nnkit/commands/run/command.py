@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Model
     from nnkit.runtime.model_source import ModelSource
 
+DEFAULT_TOP = 5  # with --labels
+
 EXAMPLES = [
     "run model.onnx x.npy",
     "run model.onnx input_ids=ids.npy mask=mask.npy -o outputs.npz",
@@ -32,6 +34,7 @@ EXAMPLES = [
     "run a.onnx x.npy -o - | nnkit run b.circle - -o y.npy",
     "run stream.onnx - --carry state_out=state -o y.npy",
     "run model.onnx --each samples/ -o results/ --shard 3/8",
+    "run model.tflite --each samples/ --expect results/",
 ]
 
 
@@ -50,7 +53,11 @@ def command(
         int | None, Option("--top K", "List each output's K largest values.", minimum=1)
     ] = None,
     expect: Annotated[
-        list[str] | None, Option("--expect FILE", "Outputs to compare with; exit 1 if they differ.")
+        list[str] | None,
+        Option(
+            "--expect FILE",
+            "Outputs to compare with; exit 1 if they differ. With --each, a folder of them.",
+        ),
     ] = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
@@ -102,7 +109,7 @@ def command(
         note_no_effect(reason, atol=atol is not None, rtol=rtol is not None)
     pixels, classes = images.pixels(), None
     if labels is not None:
-        from nnkit.commands.run.labels import DEFAULT_TOP, Labels
+        from nnkit.data.labels import Labels
 
         classes, top = Labels(labels), top or DEFAULT_TOP
     model: Model | str = model_path

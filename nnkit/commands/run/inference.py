@@ -13,7 +13,7 @@ from nnkit.commands.run import report
 if TYPE_CHECKING:
     from nnkit.analysis.carried_inputs import CarriedInputs
     from nnkit.analysis.compare.tolerance import Difference
-    from nnkit.commands.run.labels import Labels, Names
+    from nnkit.data.labels import Labels, Names
     from nnkit.data.npy import Value
     from nnkit.data.pixel_options import Pixels
     from nnkit.graph.dtypes import Array

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from nnkit.data.folders import RECORDS
 from nnkit.support.disk_cache import digest
 from nnkit.support.files import whole_files, writing
 
 VERSION = 1
-FOLDER = ".nnkit"
 
 
 def fingerprint(paths: Iterable[Path]) -> str | None:
@@ -38,10 +38,10 @@ class ResultRecords:
     def __init__(self, results: Path) -> None:
         self._results = results
         with writing(results):
-            (results / FOLDER).mkdir(parents=True, exist_ok=True)
+            (results / RECORDS).mkdir(parents=True, exist_ok=True)
 
     def _path(self, result: Path) -> Path:
-        return self._results / FOLDER / digest(result.relative_to(self._results).as_posix())
+        return self._results / RECORDS / digest(result.relative_to(self._results).as_posix())
 
     def source_of(self, result: Path) -> str | None:
         """The digest of what the result was made from, if it is still as nnkit wrote it."""

@@ -1,16 +1,18 @@
-"""The samples in a folder, the names of their results, and a shard of them."""
+"""The samples in a folder, and the names of their results."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnkit.commands.run import resume
 from nnkit.support.errors import UsageError
-from nnkit.support.text import quote
+from nnkit.support.log import note
+from nnkit.support.text import quote, series
 
+RECORDS = ".nnkit"  # the hidden folder that marks a folder of results
 _INPUT, _OUTPUT = re.compile(r"input_\d+", re.I), re.compile(r"output_\d+", re.I)
 
 
@@ -32,14 +34,55 @@ class Sample:
         except OSError:
             return [self.path]
 
+    def has_outputs(self) -> bool:
+        """Whether it is a folder with output_0.pb or the like, as in ONNX's test data."""
+        return self.path.is_dir() and any(_OUTPUT.fullmatch(file.stem) for file in self.files())
 
-def parse_shard(text: str | None) -> slice:
-    """The samples of a shard: `3/8` is the third and every eighth after it."""
-    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", "1/1" if text is None else text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        hint = "write K/N, with K from 1 to N: 3/8 is the third of eight"
-        raise UsageError.of("usage", f"there is no shard {quote(text)}", hint)
-    return slice(int(found[1]) - 1, None, int(found[2]))
+    def require_readable(self) -> None:
+        """Refuse what could block a read for ever."""
+        if self.path.exists() and not (self.path.is_file() or self.path.is_dir()):
+            raise UsageError.of("unreadable", "it is a pipe or a device, not a file")
+
+
+class ExpectedResults:
+    """A folder with a result for each sample, under the sample's path with any suffix."""
+
+    def __init__(self, folder: Path, samples: Iterable[Sample]) -> None:
+        self._folder = folder
+        self._by_stem: dict[Path, list[Path]] = {}
+        samples = list(samples)
+        own = {identity(sample.path) for sample in samples if not sample.has_outputs()}
+        for parent in {(folder / sample.name).parent for sample in samples}:
+            with suppress(OSError):
+                for path in _list_visible(parent):
+                    if identity(path) not in own:
+                        stem = path if path.is_dir() else path.with_suffix("")
+                        self._by_stem.setdefault(stem, []).append(path)
+        taken = {path for sample in samples for path in self._candidates(sample)}
+        if not taken:
+            message = f"{quote(folder)} holds no result for any of the samples"
+            raise UsageError.of("missing-file", message, self._naming_hint(samples[0]))
+        others = {path for paths in self._by_stem.values() for path in paths} - taken
+        if spare := sorted(path for path in others if path.suffix in (".npy", ".npz")):
+            note(f"expected results that belong to no sample: {series(map(quote, spare), most=3)}")
+
+    def path_for(self, sample: Sample) -> Path:
+        found = self._candidates(sample)
+        if not found:
+            message = f"{quote(self._folder)} holds no result for it"
+            raise UsageError.of("missing-file", message, self._naming_hint(sample))
+        if len(found) > 1:
+            message = f"its expected result could be {series(map(quote, sorted(found)), 'or')}"
+            raise UsageError.of("usage", message, "remove all but one")
+        return found[0]
+
+    def _candidates(self, sample: Sample) -> list[Path]:
+        by_name, by_stem = (self._by_stem.get(self._folder / x) for x in (sample.name, sample.stem))
+        return by_name or by_stem or []
+
+    def _naming_hint(self, sample: Sample) -> str:
+        result = quote(self._folder / f"{sample.stem}.npy")
+        return f"the result of {quote(sample.name)} is {result}, or that with another suffix"
 
 
 def find_samples(
@@ -61,7 +104,7 @@ def find_samples(
         paths = [path for path in _list_visible(parent) if identity(path) not in above]
         paths.sort(key=_natural_order)
         for path, stem in zip(paths, _stems(paths), strict=True):
-            if os.path.lexists(path / resume.FOLDER):  # the results of another run
+            if os.path.lexists(path / RECORDS):  # the results of another run
                 continue
             if path.is_dir() and not _is_one_sample(path, names, inputs, overridable):
                 yield from below(path, above | {identity(path)})

@@ -1,8 +1,9 @@
-"""`--labels`: the names of a classifier's classes."""
+"""The names of a classifier's classes."""
 
 import ast
 import json
 import math
+import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -15,23 +16,24 @@ from nnkit.support.files import read_file
 from nnkit.support.log import note_once
 from nnkit.support.text import count, quote, series
 
-DEFAULT_TOP = 5
 _NO_CLASS = re.compile(r"_*(background|dummy|\?\?\?)_*|", re.IGNORECASE)
 _FORMS = "give one name to a line, a JSON list of names, or a JSON object from index to name"
 
 Names = Mapping[int, str]
+_Entries = dict[int, list[str]]  # each class's names, with the one to show last
 
 
 class Labels:
-    def __init__(self, file: str) -> None:
+    """A file of class names. `keys` has the further names that Keras's class index gives."""
+
+    def __init__(self, file: str | os.PathLike[str]) -> None:
         self.path = Path(file)
-        data = bytes(read_file(self.path))
         try:
-            self.names = _parse_labels(data.decode(json.detect_encoding(data)))
-        except UnicodeDecodeError:
-            raise self._refusal("is not UTF-8 text", "save it as UTF-8") from None
+            entries = _parse_labels(read_text(self.path))
         except ValueError as error:
             raise self._refusal(str(error), _FORMS) from None
+        self.names = {index: names[-1] for index, names in entries.items()}
+        self.keys = {index: names[0] for index, names in entries.items() if len(names) > 1}
         self.count = max(self.names) + 1
 
     def by_output(self, arrays: Mapping[str, Array]) -> dict[str, Names]:
@@ -39,6 +41,10 @@ class Labels:
         sizes = {
             name: math.prod(y.shape[1:]) if y.ndim > 1 else y.size for name, y in arrays.items()
         }
+        return self.by_size(sizes)
+
+    def by_size(self, sizes: Mapping[str, int]) -> dict[str, Names]:
+        """The same, from each output's number of classes."""
         if matching := [name for name, size in sizes.items() if size == self.count]:
             return dict.fromkeys(matching, self.names)
         first = self.names.get(0, "")
@@ -66,14 +72,27 @@ class Labels:
         return UsageError.of("labels", f"{quote(self.path)} {reason}", hint)
 
 
-def _parse_labels(text: str) -> Names:
+def read_text(path: Path) -> str:
+    """A file of labels as text, from UTF-8 or UTF-16."""
+    data = bytes(read_file(path))
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        message = f"{quote(path)} is not UTF-8 text"
+        raise UsageError.of("labels", message, "save it as UTF-8") from None
+
+
+def _parse_labels(text: str) -> _Entries:
     """Read labels in any form. Raises ValueError, with the rest of a sentence about the file."""
     # A vocabulary may start with "[PAD]" or "{", and is no JSON.
     is_document = re.match(r"""\s*((```|//|#).*\n\s*)?(\[\s*["'\[{\]]|\{\s*["'\d}])""", text)
-    names = _from_document(_parse_document(text)) if is_document else _from_lines(text)
-    if not any(names.values()) or min(names) < 0:
+    if is_document:
+        entries = _from_document(_parse_document(text))
+    else:
+        entries = {index: [name] for index, name in _from_lines(text).items()}
+    if not any(names[-1] for names in entries.values()) or min(entries) < 0:
         raise ValueError("holds no labels")
-    return names
+    return entries
 
 
 def _from_lines(text: str) -> Names:
@@ -98,23 +117,23 @@ def _parse_document(text: str) -> Any:
             raise ValueError(f"is not valid JSON: {error}") from None
 
 
-def _from_document(document: Any) -> Names:
+def _from_document(document: Any) -> _Entries:
     if isinstance(document, dict):
         holders = (document.get(key) for key in ("id2label", "labels", "names", "classes"))
         document = next((x for x in holders if isinstance(x, dict | list)), document)
     if isinstance(document, list):
-        return dict(enumerate(map(_label_text, document)))
+        return dict(enumerate(map(_entry_names, document)))
     if isinstance(document, dict):
         if all(type(index) is int for index in document.values()):
-            return {index: _label_text(name) for name, index in document.items()}
+            return {index: _entry_names(name) for name, index in document.items()}
         if all(str(index).isdecimal() for index in document):
-            return {int(index): _label_text(name) for index, name in document.items()}
+            return {int(index): _entry_names(name) for index, name in document.items()}
     raise ValueError("does not say which index each label has")
 
 
-def _label_text(entry: Any) -> str:
-    """The name in an entry, which Keras writes as a pair such as ["n01440764", "tench"]."""
-    name = entry[-1] if isinstance(entry, list) and entry else entry
-    if not isinstance(name, str | int | float):
+def _entry_names(entry: Any) -> list[str]:
+    """The names in an entry, which Keras writes as a pair such as ["n01440764", "tench"]."""
+    names = entry if isinstance(entry, list) and entry else [entry]
+    if not isinstance(names[-1], str | int | float):
         raise ValueError("holds a label that is not text")
-    return str(name)
+    return [*map(str, names)]
