@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from nnkit.commands import terminal
 from nnkit.support.errors import Error, Fault, Unsupported
@@ -26,16 +25,6 @@ def guarded(action: Action, arguments: Sequence[str]) -> int:
         if sys.stderr is sys.__stderr__:  # it may be the closed one, and is flushed again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         return CLOSED_PIPE
-
-
-@contextmanager
-def blamed_on(place: str) -> Iterator[None]:
-    """Start each message with the record or the sample that it is about."""
-    try:
-        yield
-    except Error as error:
-        error.faults = [replace(f, message=f"{place}: {f.message}") for f in error.faults]
-        raise
 
 
 def _attempt(action: Action, arguments: Sequence[str]) -> int:

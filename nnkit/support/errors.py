@@ -1,7 +1,8 @@
 """Every expected failure, and the one form in which they are reported."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from nnkit.support.hints import DEFAULT_HINTS
@@ -95,6 +96,19 @@ class OutputTooSmall(UsageError):
     """A buffer in `out` cannot hold its result. `shapes` has every output's real shape."""
 
     shapes: Sequence[tuple[int, ...]] = ()
+
+
+@contextmanager
+def blamed_on(place: str) -> Iterator[None]:
+    """Start each message with the record or the sample that it is about, unless it names that."""
+    try:
+        yield
+    except Error as error:
+        error.faults = [
+            fault if place in fault.message else replace(fault, message=f"{place}: {fault.message}")
+            for fault in error.faults
+        ]
+        raise
 
 
 class RuleError(Exception):

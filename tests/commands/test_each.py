@@ -208,7 +208,7 @@ def test_wrong_usage(tmp_path):
     for out in ("-", "y.npz", "pair.onnx"):
         each(out=out).fails(2, "no folder")
     each(out="").fails(2, "empty path")
-    each("--expect", "in/s1.npy").fails(2, "--expect")
+    each("--expect", "-").fails(2, "standard input")
     each("b=-", model="pair.onnx").fails(2, "standard input")
     (tmp_path / "empty").mkdir()
     each(folder="empty").fails(2, "no samples")
@@ -255,3 +255,32 @@ def test_renaming_a_file_in_a_folder_of_inputs_renews_the_results(tmp_path):
     (fixed / "b.npy").rename(fixed / "a.npy")
     each("fixed", model="pair.onnx")
     assert np.load(tmp_path / "out/s1.npz")["d"].tolist() == [[99, 0]]
+
+
+def test_each_sample_is_held_against_its_expected_result(tmp_path):
+    each(out="golden")
+    line = "run", "model.onnx", "--each", "in", "--expect", "golden"
+    assert "3 as expected, 0 not" in nnkit_command(*line).err
+    np.save("golden/s2.npy", np.float32([[4, 2.5]]))
+    for _ in range(2):  # a finished result is compared again
+        result = each("--expect", "golden", "--json")
+        assert (result.code, result.json_lines[-1]["differing"]) == (1, ["s2.npy"])
+    assert nnkit_command(*line, "--atol", 0.5).code == 0
+    each("--expect", "golden", out="golden").fails(2, "replace the expected")
+    (tmp_path / "golden/s1.npy").unlink()
+    nnkit_command(*line).fails(2, 'sample "s1.npy"', "no result")
+
+
+def test_one_file_holds_what_all_shards_expect(saved):
+    joined = np.concatenate([2 * sample(number) for number in (1, 2, 10)])
+    for expected, code in ((joined, 0), (joined[:, None], 0), (joined[::-1], 1), (joined[:1], 1)):
+        assert each("--expect", saved(expected), "--shard", "3/3").code == code
+
+
+def test_data_sets_hold_their_own_expected_outputs(tmp_path):
+    for number, factor in enumerate((2, 3)):
+        (folder := tmp_path / f"sets/test_data_set_{number}").mkdir(parents=True)
+        write_proto(folder / "input_0.pb", sample(5))
+        write_proto(folder / "output_0.pb", factor * sample(5))
+    result = each("--expect", "sets", "--json", folder="sets")
+    assert (result.code, result.json_lines[-1]["differing"]) == (1, ["test_data_set_1"])

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit import __version__
 from nnkit.commands import read_inputs, terminal
-from nnkit.commands.errors import blamed_on
 from nnkit.commands.run.expect_each import Expectations
 from nnkit.commands.run.output import encode
 from nnkit.commands.run.resume import ResultRecords, fingerprint
 from nnkit.commands.stdio import PendingValue, is_standard_output
 from nnkit.data.folders import Sample, find_samples, identity
 from nnkit.support.disk_cache import digest
-from nnkit.support.errors import Error, UsageError
+from nnkit.support.errors import Error, UsageError, blamed_on
 from nnkit.support.files import missing_file, writing
 from nnkit.support.log import note
 from nnkit.support.text import count, quote, series

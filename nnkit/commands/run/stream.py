@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from nnkit.commands.errors import blamed_on
 from nnkit.commands.stdio import PendingValue
 from nnkit.data.npy import Value, read_npy
-from nnkit.support.errors import Error, UsageError
+from nnkit.support.errors import Error, UsageError, blamed_on
 from nnkit.support.log import note
 from nnkit.support.text import quote, series
 
