@@ -10,6 +10,7 @@ from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
 from nnkit.data.read import from_lists
+from nnkit.data.stack import Stacks
 from nnkit.graph.dtypes import Array, is_float
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
@@ -76,34 +77,19 @@ def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[S
         message = f"{quote(source)} has no value for {described(missing)}"
         raise UsageError.of("missing-input", message)
     note_unused(pixels, values.values())
-    stacks = [_unstacked(x, values[x]) for x in inputs]
-    count = max(map(len, stacks), default=0)
-    if any(len(stack) not in (1, count) for stack in stacks):
-        message = f"the arrays in {quote(source)} hold different numbers of samples"
-        raise UsageError.of("input-shape", message)
-    for n in range(count):
-        pairs = zip(inputs, stacks, strict=True)
-        sample = [adapted(x, stack[n % len(stack)], x.shape, False, pixels) for x, stack in pairs]
+    for n, row in enumerate(Stacks({x: _unlisted(x, values[x]) for x in inputs}, quote(source))):
+        sample = [adapted(x, row[x], x.shape, False, pixels) for x in inputs]
         if any(is_float(value.dtype) and np.isnan(value).any() for value in sample):
             message = f"sample {n} of {quote(source)} holds NaN, so it has no range"
             raise UsageError.of("usage", message)
         yield sample
 
 
-def _unstacked(x: Tensor, value: Value) -> Sequence[Value]:
-    """Samples lie along an extra first axis or along the batch. One alone may lack its batch."""
-    if isinstance(value, memoryview) or is_picture(value):
-        return [value]
+def _unlisted(x: Tensor, value: Value) -> Value:
+    """JSON's lists as an array, and any other value as it is."""
+    if isinstance(value, np.ndarray | memoryview) or is_picture(value):
+        return value
     try:
-        array = value if isinstance(value, np.ndarray) else from_lists(value, x.dtype)
+        return from_lists(value, x.dtype)
     except ValueError as error:
         raise misfit(x, "input-type", str(error)) from None
-    if x.shape is not None and array.ndim == x.rank + 1:
-        return [np.asarray(item) for item in array]
-    if x.shape is not None and array.ndim == x.rank - 1:
-        return [array[None]]
-    batch = x.shape[0] if x.shape else 0
-    batch = batch if isinstance(batch, int) else 1
-    if not batch or not array.ndim or len(array) % batch:
-        return [array]
-    return [array[start : start + batch] for start in range(0, len(array), batch)]

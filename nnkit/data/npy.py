@@ -3,7 +3,9 @@
 import io
 import math
 import warnings
-from typing import IO, Any, TypeAlias
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
@@ -23,6 +25,10 @@ from nnkit.support.host import require_memory
 from nnkit.support.log import note_once
 from nnkit.support.text import count, quote
 
+if TYPE_CHECKING:
+    from pathlib import Path
+    from zipfile import ZipFile, ZipInfo
+
 # An array, raw bytes, an image, or nested Python lists, which take the type of their tensor.
 Value: TypeAlias = Any
 
@@ -34,7 +40,7 @@ def unreadable(name: str, reason: str, hint: str = "") -> UsageError:
     return UsageError.of("array-file", f"{quote(name)} {reason}", hint)
 
 
-def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]:
+def read_header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]:
     """The array's shape and type, and whether it is in Fortran's order."""
     start = stream.read(npy.MAGIC_LEN).removeprefix(npy.MAGIC_PREFIX)
     length = stream.read({b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}.get(start, 0))
@@ -54,14 +60,14 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], DType, bool]
     return shape, dtype, fortran
 
 
-def _require_bytes(name: str, found: int, size: int) -> None:
+def require_bytes(name: str, found: int, size: int) -> None:
     if found < size:
         claimed = f"{size:,}" if size < 1 << 64 else "over 2^64"
         reason = f"is cut short: it holds {found:,} of {claimed} bytes"
         raise unreadable(name, reason, "save or copy it again")
 
 
-def _array(
+def array_from(
     data: bytes | memoryview, shape: tuple[int, ...], dtype: DType, fortran: bool, name: str
 ) -> Array:
     try:
@@ -77,54 +83,74 @@ def _array(
 
 def read_npy(stream: IO[bytes], name: str, available: int | None = None) -> Array:
     """One `.npy` record. It reads no further than the record's end, so a pipe can carry many."""
-    shape, dtype, fortran = _header(stream, name)
+    shape, dtype, fortran = read_header(stream, name)
     size = math.prod(shape) * dtype.itemsize
     if available is not None:
-        _require_bytes(name, available - stream.tell(), size)
+        require_bytes(name, available - stream.tell(), size)
     require_memory(size, f"reading {quote(name)}")
-    _require_bytes(name, len(data := stream.read(size)), size)
-    return _array(data, shape, dtype, fortran, name)
+    require_bytes(name, len(data := stream.read(size)), size)
+    return array_from(data, shape, dtype, fortran, name)
 
 
 def view_npy(data: memoryview, name: str) -> Array:
     """A whole `.npy` file's array, without a copy."""
-    shape, dtype, fortran = _header(head := io.BytesIO(data[: 2 * MAX_HEADER_BYTES]), name)
+    shape, dtype, fortran = read_header(head := io.BytesIO(data[: 2 * MAX_HEADER_BYTES]), name)
     body, size = data[head.tell() :], math.prod(shape) * dtype.itemsize
-    _require_bytes(name, len(body), size)
+    require_bytes(name, len(body), size)
     if bytes(body[size : size + npy.MAGIC_LEN]).startswith(npy.MAGIC_PREFIX):
         hint = "pass it on standard input (- < FILE) for one inference for each record"
         raise unreadable(name, "holds several .npy records", hint)
     if len(body) > size:
         reason = f"has {count(len(body) - size, 'byte')} more than its header describes"
         raise unreadable(name, reason, "save or copy it again")
-    return _array(body, shape, dtype, fortran, name)
+    return array_from(body, shape, dtype, fortran, name)
 
 
 def read_npz(data: memoryview, name: str) -> dict[str, Array]:
-    import zipfile
-
-    from nnkit.formats.unzip import ZIP_ERRORS, check_members
+    from nnkit.formats.unzip import check_members
 
     arrays: dict[str, Array] = {}
+    with open_npz(io.BytesIO(data), name) as archive:
+        members = npz_members(archive, name)
+        check_members(members.values(), len(data), name)
+        for key, member in members.items():
+            where = f"{name}:{member.filename}"
+            with archive.open(member) as stream:
+                arrays[key] = read_npy(stream, where, member.file_size)
+                if stream.read(1):  # reading to the end is also what checks the CRC
+                    raise unreadable(where, "is longer than its header describes")
+    return arrays
+
+
+@contextmanager
+def open_npz(file: "IO[bytes] | Path", name: str) -> Iterator["ZipFile"]:
+    """The archive. Any damage that shows within the block becomes a `UsageError`."""
+    from zipfile import ZipFile
+
+    from nnkit.formats.unzip import ZIP_ERRORS
+
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = [m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")]
-            if any(member.filename.endswith(".pkl") for member in members):
-                reason = "is a PyTorch file, which is pickled, and nnkit never unpickles"
-                raise unreadable(name, reason, "save it with np.save(path, x.numpy())")
-            check_members(members, len(data), name)
-            for member in members:
-                key, where = member.filename.removesuffix(".npy"), f"{name}:{member.filename}"
-                if key in arrays:
-                    raise unreadable(name, f"holds {quote(key)} twice")
-                with archive.open(member) as stream:
-                    arrays[key] = read_npy(stream, where, member.file_size)
-                    if stream.read(1):  # reading to the end is also what checks the CRC
-                        raise unreadable(where, "is longer than its header describes")
+        with ZipFile(file) as archive:
+            yield archive
     except ZIP_ERRORS as error:
         reason = f"is a damaged .npz archive: {str(error) or 'it ends early'}"
         raise unreadable(name, reason, "save it again with np.savez") from None
-    return arrays
+
+
+def npz_members(archive: "ZipFile", name: str) -> dict[str, "ZipInfo"]:
+    """Each array's member of the archive, by the array's name."""
+    members = {}
+    for member in archive.infolist():
+        key = member.filename.removesuffix(".npy")
+        if key.startswith("__MACOSX/"):
+            continue
+        if key.endswith(".pkl") and key == member.filename:
+            reason = "is a PyTorch file, which is pickled, and nnkit never unpickles"
+            raise unreadable(name, reason, "save it with np.save(path, x.numpy())")
+        if key in members:
+            raise unreadable(name, f"holds {quote(key)} twice")
+        members[key] = member
+    return members
 
 
 def storable(name: str, array: Array) -> Array:

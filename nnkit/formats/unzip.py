@@ -15,13 +15,17 @@ ZIP_ERRORS = (
 )
 
 
+def check_method(member: zipfile.ZipInfo) -> None:
+    """Refuse the methods that zipfile unpacks with no bound on the result."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed by another method than deflate")
+
+
 def check_members(members: Iterable[zipfile.ZipInfo], packed: int, name: str) -> None:
     """Refuse members that are too large. Read each by its size: zipfile's `read()` has no bound."""
     size = 0
     for member in members:
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            # zipfile unpacks the others with no bound on the result.
-            raise ValueError("it is compressed by another method than deflate")
+        check_method(member)
         size += member.file_size
     check_unpacking(packed, size, quote(name), "if it is sound, unpack it first")
     require_memory(size, f"unpacking {quote(name)}")
