@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nnkit.analysis.evaluate.evaluate import evaluate
+    from nnkit.analysis.evaluate.result import Evaluation
     from nnkit.conversion.convert import convert, save
     from nnkit.conversion.result import Conversion
     from nnkit.formats.builder import GraphBuilder
@@ -28,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Conversion",
     "Error",
+    "Evaluation",
     "Fault",
     "GraphBuilder",
     "InvalidModel",
@@ -38,6 +41,7 @@ __all__ = [
     "Unsupported",
     "UsageError",
     "convert",
+    "evaluate",
     "load",
     "save",
     "validate",
@@ -46,11 +50,13 @@ __all__ = [
 # Each name is imported on first use, so that `nnkit --help` pays for none of them.
 _HOMES = {
     "Conversion": "conversion.result",
+    "Evaluation": "analysis.evaluate.result",
     "GraphBuilder": "formats.builder",
     "Model": "graph.model",
     "Report": "validation.validate",
     "Session": "runtime.session",
     "convert": "conversion.convert",
+    "evaluate": "analysis.evaluate.evaluate",
     "load": "formats.load",
     "save": "conversion.convert",
     "validate": "validation.validate",

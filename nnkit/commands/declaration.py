@@ -24,6 +24,7 @@ COMMANDS = {
     "convert": "convert.command",
     "bench": "bench.command",
     "compare": "compare",
+    "eval": "evaluate.command",
     "reduce": "reduce.command",
     "devices": "devices",
     "cache": "cache",

@@ -78,7 +78,7 @@ def open_arrays(path: Path) -> Value:
     if not is_numpy_file(path):
         return read_values(path)
     if _head(path) == MAGIC_PREFIX:
-        return StoredArray(partial(path.open, "rb"), path.stat().st_size, str(path))
+        return StoredArray(lambda: path.open("rb"), path.stat().st_size, str(path))
     with open_npz(path, str(path)) as archive:
         members = npz_members(archive, str(path))
     if others := [key for key, member in members.items() if key == member.filename]:

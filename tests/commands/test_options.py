@@ -65,13 +65,15 @@ IDLE = [
         "reduce fixed.onnx o.onnx x.npy --check false",
         f"{FOR_INPUTS} --atol 1 --rtol 1 --threads 1 --no-fallback",
     ),
+    ("eval fixed.onnx x.npy --with other.onnx", f"{PIXELS} --shape 1,1,2,8"),
+    ("eval fixed.onnx x.npy --truth x.npy --backend ref", "--threads 1 --no-fallback"),
     ("bench fixed.onnx --runs 1 --backend onnxruntime", "--profile --no-fallback"),
 ]
 # The options that always act, or else are refused. Those that only allow or forbid are among them.
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
-    --target --check"""
+    --target --check --truth --class-output --min-accuracy --min-sqnr"""
 
 
 def flags_in(text):

@@ -43,7 +43,7 @@ def paired(
         y: _fed(value, ours.get(x), y, theirs.get(y))
         for x, y, value in zip(
             model.inputs,
-            _counterparts(model, other, "input"),
+            counterparts(model, other, "input"),
             first.inputs,
             strict=True,
         )
@@ -52,7 +52,7 @@ def paired(
     if resize:
         shapes = {y: getattr(value, "shape", None) for y, value in values.items()}
         other = with_resized(other, resized_axes(other, shapes))
-    outputs = _counterparts(model, other, "output")
+    outputs = counterparts(model, other, "output")
     second = Run(with_outputs(other, outputs), inputs, open_other)
     orders = [
         _order(a.shape, b.shape, f"output {quote(y.name)}")
@@ -63,7 +63,7 @@ def paired(
     return second, orders
 
 
-def _counterparts(model: Model, other: Model, noun: str) -> list[Tensor]:
+def counterparts(model: Model, other: Model, noun: str) -> list[Tensor]:
     """The other's inputs or outputs in the model's order: by name if they can, else by position."""
     (ours, our_names), (theirs, their_names) = (
         (each.inputs, each.input_names) if noun == "input" else (each.outputs, each.output_names)

@@ -1,0 +1,1 @@
+"""What `eval` computes: a model's score on a data set."""

@@ -1,0 +1,1 @@
+"""`nnkit eval` and its report."""
