@@ -3,12 +3,16 @@
 Such a function is an element-wise chain from 8 bits to 8 bits whose other operands are scalar
 constants: a quantised activation, a change of scale, or what lies between a DequantizeLinear and a
 QuantizeLinear. The NumPy kernels fill the table, so it holds what `ref` computes.
+
+An int16 function that is decomposed into a Gather from a table becomes a look-up in that table.
 """
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from nnkit.compiler.schedule.fused_expr import CHEAP_OPS, is_fusable
-from nnkit.graph.dtypes import INT8, UINT8, Array
+from nnkit.graph.dtypes import INT8, INT16, UINT8, Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import OPERATORS
@@ -41,7 +45,7 @@ class _Function:
 
 
 def use_lookup_tables(graph: Graph) -> Graph:
-    if not any(y.dtype in _8_BIT for node in graph.nodes for y in node.outputs):
+    if not any(y.dtype in (*_8_BIT, INT16) for node in graph.nodes for y in node.outputs):
         return graph
     readers, functions, nodes = graph.readers(), dict[Tensor, _Function](), []
     for node in graph.nodes:
@@ -50,6 +54,10 @@ def use_lookup_tables(graph: Graph) -> Graph:
             attrs = {"table": function.tabulate(), "to": y.type}
             node = Node("LookUp", [function.source], [y], attrs, origin=node.source)
             function = _Function(function.source, (node,))
+        elif y.dtype == INT16 and _is_table_gather(node, (INT16,)):
+            table, index = node.operands
+            attrs = {"table": np.ascontiguousarray(table.data), "to": INT16}
+            node = Node("LookUp", [index], [y], attrs, origin=node.source)
         # An 8-bit tensor with several readers is stored anyway, so their functions start from it.
         if function and (y.type not in _8_BIT or len(readers.get(y, ())) == 1):
             functions[y] = function
@@ -66,7 +74,7 @@ def _function_of(node: Node, functions: dict[Tensor, _Function]) -> _Function | 
     source = parts[0].source
     if any(part.source is not source for part in parts):
         return None
-    if not (_is_table_gather(node) or _maps_each_element(node, source.rank)):
+    if not (_is_table_gather(node, _8_BIT) or _maps_each_element(node, source.rank)):
         return None
     earlier = dict.fromkeys(step for part in parts for step in part.nodes)
     return _Function(source, (*earlier, node))
@@ -80,10 +88,12 @@ def _maps_each_element(node: Node, rank: int) -> bool:
     return all(x.size == 1 and x.rank <= rank for x in node.operands if x.constant)
 
 
-def _is_table_gather(node: Node) -> bool:
-    """Whether it gathers from a constant that has an entry for every value of its 8-bit indices."""
+def _is_table_gather(node: Node, index_types: tuple[DType, ...]) -> bool:
+    """Whether it gathers from a constant that has an entry for every value of its indices' type."""
     if node.op != "Gather":
         return False
     table, indices = node.operands
-    is_always_inside = indices.type == UINT8 or (indices.type == INT8 and node.attrs["negative"])
-    return bool(is_always_inside and table.constant and table.shape == (256,))
+    if indices.type not in index_types or not table.constant:
+        return False
+    is_always_inside = indices.type == UINT8 or node.attrs["negative"]
+    return bool(is_always_inside and table.shape == (256**indices.type.itemsize,))

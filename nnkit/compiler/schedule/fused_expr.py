@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkit.compiler.schedule.fused_expr_simd import LOOK_UP, vector_expression
+from nnkit.compiler.schedule.fused_expr_simd import look_up_expression, vector_expression
 from nnkit.graph.dtypes import (
     BOOL,
     FLOAT32,
+    INT64,
     MINIFLOATS,
     POWER_OF_TWO,
     DType,
@@ -77,6 +78,11 @@ class FusedExpr:
         )
 
     @property
+    def has_int64(self) -> bool:
+        tensors = [self.output, *(x for node in self.nodes for x in node.operands)]
+        return any(x.type == INT64 for x in tensors)
+
+    @property
     def is_vectorizable(self) -> bool:
         """Whether it can be computed on vectors."""
         return all(map(vector_expression, self.nodes))
@@ -92,7 +98,9 @@ class FusedExpr:
         def declared(tensor: Tensor) -> str:
             if tensor.type == FLOAT32:
                 return "vfloat"
-            return "vint" if vectorized else str(c_type(tensor.type))
+            if vectorized:
+                return "vint64" if tensor.type == INT64 else "vint"
+            return str(c_type(tensor.type))
 
         names = {operand: f"x{n}" for n, operand in enumerate(self.operands)}
         parameters = [f"{declared(operand)} {name}" for operand, name in names.items()]
@@ -101,6 +109,8 @@ class FusedExpr:
         tables = {node: f"table{n}" for n, node in enumerate(self.look_ups)}
         parameters += [f"Table {name}" for name in tables.values()]
         lines = ['#include "look_up.h"'] if tables else []
+        if vectorized and self.has_int64:
+            lines.append('#include "int64_lanes.h"')
         lines.append(f"INLINE {declared(self.output)} fused_expr({', '.join(parameters)}) {{")
         for n, node in enumerate(self.nodes):
             form = (
@@ -120,7 +130,7 @@ def is_fusable(node: Node) -> bool:
 def expression(node: Node) -> str | None:
     """The node as a C expression with {0}, {1}... for its operands, or None if it has none."""
     if node.op == "LookUp":
-        return LOOK_UP
+        return look_up_expression(node)
     row = primitive_of(node.op)
     if row is None and node.op != "Cast":
         return None

@@ -1,16 +1,17 @@
 """Element-wise nodes on vectors of mixed types: floats, and integers widened to int32 lanes.
 
-See `source/include/integers.h`. Whatever is not here is computed one element at a time.
+See `source/include/integers.h`, and `int64_lanes.h` for the few operators that take int64. Whatever
+is not here is computed one element at a time.
 """
 
 import numpy as np
 
-from nnkit.graph.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, integer_range
+from nnkit.graph.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType, integer_range
 from nnkit.graph.model import Node
+from nnkit.graph.tensor import Tensor
 from nnkit.ops.math.elementwise import PRIMITIVES
 
 LANE_TYPES = frozenset({FLOAT32, INT32, INT16, np.dtype("uint16"), INT8, UINT8, BOOL})
-LOOK_UP = "look_up({table}, {0})"  # see `source/include/look_up.h`
 
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN")
 _WRAPPING = {  # their results may leave a narrow type's range
@@ -24,6 +25,7 @@ _INTEGERS = {
     "Max": "max_i32({0}, {1})",
     "Min": "min_i32({0}, {1})",
     "Relu": "max_i32({0}, splat_integer(0))",
+    "Sign": "min_i32(max_i32({0}, splat_integer(-1)), splat_integer(1))",
     "Not": "{0} ^ 1",
     "And": "{0} & {1}",
     "Or": "{0} | {1}",
@@ -37,6 +39,19 @@ _INTEGERS = {
     "DoubledHighProduct": "high_products({0}, {1}, 31)",
     "ShiftAndHalve": "((({0} + ({0} >> 31)) >> {1}) + 1) >> 1",
 }
+_INT64 = {
+    "Add": "{0} + {1}",
+    "Sub": "{0} - {1}",
+    "Mul": "{0} * {1}",
+    "RescaleLong": "rescale_long_lanes({0}, {1}, {2})",
+    "RescaleDouble": "rescale_double_lanes({0}, {1}, {2})",
+}
+
+
+def look_up_expression(node: Node) -> str:
+    """A LookUp, on scalars or on vectors. See `source/include/look_up.h`."""
+    function = "look_up_16" if node.operands[0].type == INT16 else "look_up"
+    return f"{function}({{table}}, {{0}})"
 
 
 def vector_expression(node: Node, stored: bool = False) -> str | None:
@@ -45,18 +60,29 @@ def vector_expression(node: Node, stored: bool = False) -> str | None:
     A narrow integer that is `stored` and not read again need not be wrapped to its range.
     """
     types = [tensor.type for tensor in (*node.operands, *node.outputs)]
-    if not LANE_TYPES.issuperset(types):
+    if not (LANE_TYPES | {INT64}).issuperset(types):
         return None
+    if INT64 in types:
+        return _int64_cast(*types) if node.op == "Cast" else _INT64.get(node.op)
     result = INT32 if stored and types[-1].kind in "iu" else types[-1]
     if node.op == "Cast":
         return _cast(types[0], result)
     if node.op == "LookUp":
-        return _wrapped(LOOK_UP, result)
+        return _wrapped(look_up_expression(node), result)
     if node.op in _COMPARISONS:
         return f"({PRIMITIVES[node.op].real}) & 1"
     if result == FLOAT32:
         return _float_expression(node) if node.op == "Where" or set(types) == {FLOAT32} else None
+    if node.op == "Div":
+        return _quotient(node.operands[1])
     return _wrapped(_WRAPPING[node.op], result) if node.op in _WRAPPING else _INTEGERS.get(node.op)
+
+
+def _quotient(divisor: Tensor) -> str | None:
+    """An integer division has a vector form if its divisors are positive constants."""
+    if not divisor.is_fixed or not (divisor.data > 0).all():
+        return None
+    return "quotient_lanes({0}, {1})"
 
 
 def _float_expression(node: Node) -> str | None:
@@ -77,6 +103,16 @@ def _wrapped(value: str, dtype: DType) -> str:
     if dtype.kind == "i":
         return f"({value}) << {spare} >> {spare}"
     return f"({value}) & {integer_range(dtype)[1]}"
+
+
+def _int64_cast(source: DType, to: DType) -> str | None:
+    if source == to:
+        return "{0}"
+    if to == INT64:
+        return None if source == FLOAT32 else "TO_INT64({0})"
+    if to == BOOL:
+        return None
+    return "TO_FLOATS({0})" if to == FLOAT32 else _wrapped("TO_INTEGERS({0})", to)
 
 
 def _cast(source: DType, to: DType) -> str:

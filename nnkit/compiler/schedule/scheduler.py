@@ -81,7 +81,7 @@ def takes_epilogue(node: Node, chain: Sequence[Node], rules: Rules = SCHEDULE_RU
     if not (rule and rule.takes_epilogue and rule.applies(node)):
         return False
     if rule.any_types:
-        return dtype in (FLOAT32, INT32) and FusedExpr(chain).is_vectorizable
+        return dtype in (FLOAT32, INT32, INT64) and FusedExpr(chain).is_vectorizable
     return dtype == FLOAT32 and FusedExpr(chain).is_float32
 
 

@@ -7,7 +7,6 @@ input as it runs, so its numbers are not those of the same weights as floats.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,12 @@ from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import clamp
 from nnkit.ops.math.matmul import fully_connected
-from nnkit.ops.nn.conv import conv_transpose, group_count
-from nnkit.ops.quant.fixed_point import Ints
-from nnkit.ops.quant.integer_matmul_conv import LARGEST_FACTOR
+from nnkit.ops.nn.conv import group_count
+from nnkit.ops.quant.long_matmul_conv import MAX_K, transposed_by
 from nnkit.ops.quant.requantize import (
     factors,
     long_factors,
+    parameters,
     quantized,
     scale_of,
     steps_of,
@@ -35,15 +34,14 @@ from nnkit.ops.quant.requantize import (
 from nnkit.ops.quant.weight_only import dequantize_blocks
 from nnkit.support.errors import NotSupported
 
-MAX_K = 2**31 // (LARGEST_FACTOR * 128)  # in a sum of int8 products that must not wrap
-
 
 @dataclass(frozen=True)
 class Layer:
     """A node that multiplies its first operand by its second, with the channels last."""
 
     node: Node
-    multiply: Callable[[Tensor, Tensor], Tensor]  # exactly, for integers up to LARGEST_FACTOR
+    # Exactly: into int32 if the data is 8-bit steps held as float32, and else into int64.
+    multiply: Callable[[Tensor, Tensor], Tensor]
     k_size: Dim  # the products in a sum
     channel_axis: int | None  # the axis of the weights that may have a scale for each index
 
@@ -70,31 +68,30 @@ class Layer:
         return t.op("Sub", t.cast(stored, INT32), zero_points)
 
 
-def _split_into_8_bits(t: Tracer, steps: Tensor, stored: DType) -> list[tuple[Tensor, int]]:
-    """Parts no larger than LARGEST_FACTOR, each with its weight. 16 bits make two."""
-    if stored.itemsize == 1:
-        return [(steps, 1)]
-    wide = Ints(t.cast(steps, INT32), t)
-    high = wide.apply("Div", 256)
-    return [(high.tensor, 256), ((wide - high * 256).tensor, 1)]
+def _long_operand(t: Tracer, x: Tensor, source: Tensor | None) -> Tensor:
+    """The steps from zero, in the stored type if there is no zero point."""
+    is_stored = x.type.itemsize <= 2 and not parameters(source)[1]
+    return x if is_stored else steps_of(t, x, source).tensor
 
 
 def _sums(t: Tracer, layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     """The accumulators: int32 for 8-bit operands, and int64 for 16-bit ones."""
-    wide = INT32 if x.type.itemsize == weights.type.itemsize == 1 else INT64
-    right = _split_into_8_bits(t, layer.weights(t, weights), weights.type)
-    if wide == INT64 and Tensor(shape=(layer.k_size,)).size > MAX_K // len(right):
+    source, right = layer.node.inputs[0], layer.weights(t, weights)
+    if x.type.itemsize == weights.type.itemsize == 1:
+        sums = layer.multiply(t.cast(steps_of(t, x, source).tensor, FLOAT32), right)
+    elif Tensor(shape=(layer.k_size,)).size > MAX_K // min(right.type.itemsize, 2):
         raise NotSupported(f"is not supported on int16 with sums of {layer.k_size:,} products")
-    terms = []
-    for a, a_unit in _split_into_8_bits(t, steps_of(t, x, layer.node.inputs[0]).tensor, x.type):
-        for b, b_unit in right:
-            term, unit = t.cast(layer.multiply(t.cast(a, FLOAT32), b), wide), a_unit * b_unit
-            terms.append(term if unit == 1 else t.op("Mul", term, t.like(unit, term)))
-    if bias is not None:
-        if is_float(bias.type):
-            raise NotSupported("mixes quantised tensors with plain ones")
-        terms.append(t.cast(t.reshape(bias, [bias.size]), wide))
-    return reduce(partial(t.op, "Add"), terms)
+    else:
+        sums = layer.multiply(_long_operand(t, x, source), right)
+    if bias is None:
+        return sums
+    if is_float(bias.type):
+        raise NotSupported("mixes quantised tensors with plain ones")
+    return t.op("Add", sums, t.cast(t.reshape(bias, [bias.size]), sums.type))
+
+
+def _matmul(t: Tracer, a: Tensor, b: Tensor) -> Tensor:
+    return t.op("ExactMatMul" if a.type == FLOAT32 else "LongMatMul", a, b)
 
 
 def _factors(layer: Layer) -> list[float]:
@@ -185,22 +182,12 @@ def _conv(
     depthwise: bool,
     **attrs: Any,
 ) -> Tensor:
-    layer = Layer(node, partial(t.op, "ExactConv", **attrs), math.prod(weights.sizes[1:]), 0)
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        return t.op("ExactConv" if a.type == FLOAT32 else "LongConv", a, b, **attrs)
+
+    layer = Layer(node, multiply, math.prod(weights.sizes[1:]), 0)
     grouped = depthwise or group_count(x, weights, attrs) > 1
     return _convolve(t, layer, x, weights, bias, grouped or len(set(layer.weight_scales)) > 1)
-
-
-class _ExactConvolutions(Tracer):
-    """Hands a decomposition's nodes on to another tracer, with ExactConv for Conv."""
-
-    def __init__(self, outer: Tracer) -> None:
-        super().__init__()
-        self.outer = outer
-
-    def emit(
-        self, op: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int = 1
-    ) -> list[Tensor]:
-        return self.outer.emit("ExactConv" if op == "Conv" else op, inputs, attrs, count)
 
 
 @quantized("ConvTranspose")
@@ -214,8 +201,9 @@ def _conv_transpose(
     **attrs: Any,
 ) -> Tensor:
     def multiply(a: Tensor, b: Tensor) -> Any:
-        assert conv_transpose.decompose is not None
-        return conv_transpose.decompose(_ExactConvolutions(t), a, b, None, shape, **attrs)
+        if a.type == FLOAT32:
+            return transposed_by(t, "ExactConv", a, b, None, shape, **attrs)
+        return t.op("LongConvTranspose", a, b, None, shape, **attrs)
 
     k_size = weights.sizes[0] * math.prod(weights.sizes[2:])
     layer = Layer(node, multiply, k_size, 1 if attrs["group"] == 1 else None)
@@ -234,7 +222,7 @@ def _fully_connected(
     asymmetric: bool,
 ) -> Tensor:
     k_size = weights.sizes[1]
-    layer = Layer(node, lambda a, b: t.op("ExactMatMul", a, t.transpose(b, [1, 0])), k_size, 0)
+    layer = Layer(node, lambda a, b: _matmul(t, a, t.transpose(b, [1, 0])), k_size, 0)
     rows = x if keep_dims else t.reshape(x, [-1, k_size])
     if is_float(x.type):
         return _dynamic(t, layer, (rows, weights, bias), [-1], asymmetric)
@@ -289,7 +277,7 @@ def _batch_matmul(
         return t.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if swap else x
 
     def multiply(left: Tensor, right: Tensor) -> Tensor:
-        return t.op("ExactMatMul", left, swapped(right, transB))
+        return _matmul(t, left, swapped(right, transB))
 
     a, output = swapped(a, transA), node.outputs[0]
     k_size = best_known(a.dims[-1], b.dims[-1 if transB else -2])

@@ -34,9 +34,10 @@ RealFunction = Callable[[Array], Any]
 
 @define("LookUp", "int -> @to", "elementwise")
 def look_up(x: Tensor, *, table: Array, to: DType) -> Shape:
-    """A function of one 8-bit value, which the passes make for the compiled kernels.
+    """A function of one 8-bit or int16 value, which the passes make for the compiled kernels.
 
-    `table` has 256 entries of the 8-bit type `to`. A negative value counts back from its end.
+    `table` has an entry for every value, of the type `to`, which is as wide as x. A negative value
+    counts back from its end.
     """
     return x.dims
 

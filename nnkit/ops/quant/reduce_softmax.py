@@ -152,16 +152,21 @@ def _tables16() -> list[Tensor]:
     ]
 
 
+def _look_up16(t: Tracer, table: Tensor, index: Ints) -> Ints:
+    """The entries at the index, saturated to int16."""
+    return _look_up(t, table, Ints(t.cast(index.clamped(*integer_range(INT16)).tensor, INT16), t))
+
+
 def _softmax16(t: Tracer, node: Node, x: Tensor, beta: float, axis: int) -> Tensor:
     _has_output(node, 2**-15, 0)
-    (exponentials, inverses), limits = _tables16(), integer_range(INT16)
+    exponentials, inverses = _tables16()
     factor = scale_of(node.inputs[0]) * beta / (10 / 65535)
-    exponents = (0 - _below_peak(t, node, x, axis)).scaled(factor) + limits[1]
-    powers = _look_up(t, exponentials, exponents.clamped(*limits))
+    exponents = (0 - _below_peak(t, node, x, axis)).scaled(factor) + integer_range(INT16)[1]
+    powers = _look_up16(t, exponentials, exponents)
     total = _along(t, "ReduceSum", powers, axis)
     room = total.headroom()
     above_one = total.shifted(room).shifted(-14) - 3 * 2**15
-    inverse = _look_up(t, inverses, above_one.clamped(*limits))
+    inverse = _look_up16(t, inverses, above_one)
     return stored_as(t, (powers * inverse).shifted(room - 30).tensor, node.outputs[0])
 
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
-from nnkit.graph.dtypes import FLOAT32, DType
+from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT64, DType
 from nnkit.graph.model import Node
+from nnkit.kernels.buffer import View
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
+
+LONG_TERMS = 512  # products of int16 and int8 whose sum an int32 still determines
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,16 @@ class Int8Input:
 
     @classmethod
     def of(cls, node: Node) -> "Int8Input":
-        flip = bool(node.attrs["flip"])
+        flip = bool(node.attrs.get("flip"))
         dtype = node.operands[0].type
         return cls(flip, (dtype.kind == "i") != flip, 4 // dtype.itemsize)
+
+
+def is_int16_by_int8(node: Node) -> bool:
+    """Whether a product with int64 sums has operands that the dot-product kernels take."""
+    x, weights = node.operands[:2]
+    is_packable = weights.type == INT8 and weights.constant is not None and weights.size > 0
+    return x.type == INT16 and is_packable
 
 
 def fits_int32_lanes(dtype: DType) -> bool:
@@ -32,22 +42,26 @@ def accumulator_defines(
     x: DType, weights: DType, y: DType, sums: DType | None = None
 ) -> dict[str, object]:
     """The definitions for these types. `sums` is the type before the epilogue, if not `y`."""
+    long_sums = {"LONG_RESULT": True} if sums == INT64 else {}
     return {
         "INPUT": c_type(x),
         "WEIGHT": c_type(weights),
         "RESULT": c_type(y),
         "INTEGER_ACC": x != FLOAT32,
         "INTEGER_RESULT": (y if sums is None else sums) != FLOAT32,
-        "EXACT_TERMS": EXACT_TERMS,
+        "EXACT_TERMS": LONG_TERMS if long_sums else EXACT_TERMS,
+        **long_sums,
     }
 
 
 def matmul_defines(
-    x: DType, weights: DType, expr: FusedExpr, int8: Int8Input | None
+    x: DType, weights: View, expr: FusedExpr, int8: Int8Input | None
 ) -> dict[str, object]:
     assert expr.value is not None
-    defines = accumulator_defines(x, weights, expr.output.type, expr.value.type)
+    defines = accumulator_defines(x, weights.dtype, expr.output.type, expr.value.type)
     if int8:
         defines |= {"INT8_DOT": True, "FLIP": int8.flip, "SIGNED_INPUT": int8.signed}
         defines["K_PER_STEP"] = int8.k_per_step
+    if expr.value.type == INT64:
+        defines["LONG_CARRIES"] = weights.shape[-2] > LONG_TERMS
     return defines

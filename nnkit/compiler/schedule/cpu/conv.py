@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.compiler.schedule.cpu import conv_winograd
-from nnkit.compiler.schedule.cpu.accumulator import Int8Input
+from nnkit.compiler.schedule.cpu.accumulator import LONG_TERMS, Int8Input, is_int16_by_int8
 from nnkit.compiler.schedule.cpu.conv_gemm import Image, conv_as_matmul
 from nnkit.compiler.schedule.cpu.depthwise_pool import depthwise
 from nnkit.compiler.schedule.cpu.matmul import has_plain_weights
@@ -31,6 +31,14 @@ def _fits(node: Node) -> bool:
     return is_typed and node.operands[0].rank <= 5
 
 
+def _fits_long(node: Node) -> bool:
+    """The depthwise kernel keeps its sums in int32 from the first tap to the last."""
+    x, weights = node.operands
+    if not is_int16_by_int8(node) or x.rank > 5:
+        return False
+    return not is_depthwise(x, weights, node.attrs) or math.prod(weights.sizes[2:]) <= LONG_TERMS
+
+
 def _with_bias(node: Node, expr: FusedExpr) -> FusedExpr:
     """The epilogue, with the addition of the node's bias in front."""
     if (bias := node.input(2)) is None:
@@ -39,6 +47,7 @@ def _with_bias(node: Node, expr: FusedExpr) -> FusedExpr:
     return FusedExpr([Node("Add", [sums, bias], node.outputs), *expr.nodes], sums)
 
 
+@schedule_rule("LongConv", when=_fits_long, epilogue=True, any_types=True)
 @schedule_rule("Conv", "ExactConv", "Int8Conv", when=_fits, epilogue=True, any_types=True)
 def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
@@ -46,6 +55,8 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     image = Image(s.view(data), spans(data.sizes[1:-1], weights.sizes[2:], node.attrs))
     if node.op == "Int8Conv":
         image = Image(image.x, image.window, s.view(node.operands[2]), Int8Input.of(node))
+    elif node.op == "LongConv":
+        image = replace(image, int8=Int8Input.of(node))
     else:
         expr = _with_bias(node, expr)
     if is_depthwise(data, weights, node.attrs):
@@ -64,8 +75,9 @@ def _conv(s: Scheduler, node: Node, expr: FusedExpr) -> View:
 
 def _goes_by_phases(node: Node) -> bool:
     x, weights = node.operands[:2]
+    is_long = node.op == "LongConvTranspose"
     return (
-        all_float32(replace(node, inputs=node.inputs[:3]))
+        (is_int16_by_int8(node) if is_long else all_float32(replace(node, inputs=node.inputs[:3])))
         and x.rank <= 5
         and x.size > 0
         and weights.constant is not None
@@ -76,7 +88,9 @@ def _goes_by_phases(node: Node) -> bool:
     )
 
 
-@schedule_rule("ConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True)
+@schedule_rule(
+    "ConvTranspose", "LongConvTranspose", when=_goes_by_phases, epilogue=True, any_types=True
+)
 def _conv_transpose(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     """Launch one ordinary convolution for each phase of the stride, with that phase's taps."""
     assert node.attrs["channels_last"]
@@ -87,9 +101,10 @@ def _conv_transpose(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     crops: Any = transposed_crops(spatial, kernel, node.input(3), node.attrs)
     axes = zip(spatial, window_settings(kernel, node.attrs), crops, strict=True)
     phases = [_phases(size, *setting[:3], *crop) for size, setting, crop in axes]
+    int8 = Int8Input.of(node) if node.op == "LongConvTranspose" else None
     for chosen in product(*phases):
         taps, window, places = zip(*chosen, strict=True)
-        conv_as_matmul(s, Image(x, window), _some_taps(weights, taps), y, expr, places)
+        conv_as_matmul(s, Image(x, window, int8=int8), _some_taps(weights, taps), y, expr, places)
     return y
 
 

@@ -87,7 +87,7 @@ def conv_as_matmul(
     run = round_up(run, tiling.k_per_step)
     defines = {
         **tiling.defines,
-        **matmul_defines(x.dtype, b.view.dtype, expr, image.int8),
+        **matmul_defines(x.dtype, b.view, expr, image.int8),
         "PADDED": image.is_padded,
         "SCATTERED": bool(phase),
     }

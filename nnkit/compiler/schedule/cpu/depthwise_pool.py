@@ -13,7 +13,7 @@ from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, all_float32, schedule_rule
 from nnkit.compiler.schedule.window import moving_axes, window_table
 from nnkit.graph.dims import same_shape
-from nnkit.graph.dtypes import FLOAT32, integer_range
+from nnkit.graph.dtypes import FLOAT32, INT16, INT32, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.sizes.symint import larger, smaller, typical
 from nnkit.graph.tensor import Tensor
@@ -50,14 +50,17 @@ def depthwise(
     each = s.reshape(x, (*x.shape, 1)).broadcast((*x.shape, filters // channels))
     x = s.reshape(each, (*x.shape[:-1], filters))
     shape = (weights.size // filters, filters)
+    dtype, combine = FLOAT32, "(sum) + (x) * (weight)"
+    if x.dtype == INT16:
+        dtype, combine = INT32, "multiply_add_16(sum, x, weight)"
     if weights.constant:
-        key = f"{weights.constant.key} by tap"
+        key = f"{weights.constant.key} by tap as {dtype}"
         taps = s.derived(
-            key, FLOAT32, shape, lambda to: np.copyto(to, weights.data.reshape(filters, -1).T)
+            key, dtype, shape, lambda to: np.copyto(to, weights.data.reshape(filters, -1).T)
         )
     else:
         taps = s.dense(s.reshape(s.view(weights), shape[::-1]).moved(0, 1))
-    return _slide(s, x, window, expr, _Taps("(sum) + (x) * (weight)", "0", taps, fill))
+    return _slide(s, x, window, expr, _Taps(combine, "0", taps, fill))
 
 
 def _can_pool(node: Node) -> bool:

@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compiler.schedule.cpu.accumulator import Int8Input, fits_int32_lanes, matmul_defines
+from nnkit.compiler.schedule.cpu.accumulator import (
+    Int8Input,
+    fits_int32_lanes,
+    is_int16_by_int8,
+    matmul_defines,
+)
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
@@ -167,7 +172,11 @@ class MatMulWeights:
         def in_words() -> Array:
             padded = np.zeros((*outer, columns, runs, k_per_step * steps), INT8)
             padded[..., :run] = np.moveaxis(data().reshape(*outer, runs, run, columns), -1, -3)
-            return padded.reshape(*outer, columns, -1).view(word).swapaxes(-1, -2)
+            return (
+                padded.reshape(*outer, columns, runs * k_per_step * steps)
+                .view(word)
+                .swapaxes(-1, -2)
+            )
 
         key, stored = f"{key} in runs of {run}", (*outer, runs * steps, columns)
         packed = cls.packed(s, key, stored, in_words, tiling, word)
@@ -197,7 +206,7 @@ def multiply(
     """Launch y = expr(a @ weights). The rows of `a` and of `y` are contiguous."""
     outer, k_size = y.shape[:-2], a.shape[-1]
     sides = [side.broadcast((*outer, *side.shape[-2:])) for side in (a, weights.view)]
-    defines = {**tiling.defines, **matmul_defines(a.dtype, weights.view.dtype, expr, int8)}
+    defines = {**tiling.defines, **matmul_defines(a.dtype, weights.view, expr, int8)}
     kernel, arguments = fused_kernel("matmul", expr, operands, [y, *sides], **defines)
     tasks, sizes = tiling.split(math.prod(outer), k_size, k_size, len(expr.nodes))
     s.launch(
@@ -215,12 +224,14 @@ def has_plain_weights(node: Node) -> bool:
     return node.operands[1].type == FLOAT32 or fits_int32_lanes(node.operands[1].type)
 
 
+@schedule_rule("LongMatMul", when=is_int16_by_int8, epilogue=True, any_types=True)
 @schedule_rule(
     "MatMul", "ExactMatMul", "Int8MatMul", when=has_plain_weights, epilogue=True, any_types=True
 )
 def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     (left, right), result = node.operands, expr.output
-    k_size, int8 = left.sizes[-1], Int8Input.of(node) if node.op == "Int8MatMul" else None
+    k_size = left.sizes[-1]
+    int8 = Int8Input.of(node) if node.op in ("Int8MatMul", "LongMatMul") else None
     b_shape = right.sizes if right.rank > 1 else (k_size, 1)
     if surely(math.prod(b_shape[:-2]) == 1):  # one matrix for all: the batch is just more rows
         b_shape = b_shape[-2:]

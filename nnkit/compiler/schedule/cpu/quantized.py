@@ -5,7 +5,7 @@ import math
 from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
-from nnkit.graph.dtypes import INT8, UINT8
+from nnkit.graph.dtypes import INT8, INT16, UINT8
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import View
 from nnkit.kernels.kernel import Kernel
@@ -42,7 +42,7 @@ def _centered_sum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     return y
 
 
-@schedule_rule("StoredBilinear", when=lambda node: node.operands[0].type in (INT8, UINT8))
+@schedule_rule("StoredBilinear", when=lambda node: node.operands[0].type in (INT8, UINT8, INT16))
 def _stored_bilinear(s: Scheduler, node: Node) -> View:
     x, transform = s.dense(s.view(node.operands[0])), node.attrs["transform"]
     y = View.allocate(x.dtype, node.outputs[0].sizes)

@@ -23,10 +23,13 @@ from nnkit.support.arithmetic import ceil_div
 NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cannot overflow
 
 # The operators whose kernels suit only a CPU's vectors and caches. A GPU gets the decomposition of
-# the first two, and the passes that would make the others leave the graph as it is.
+# the first five, and the passes that would make the others leave the graph as it is.
 _CPU_ONLY = (
     "ConvTranspose",
     "StoredBilinear",
+    "LongConv",
+    "LongConvTranspose",
+    "LongMatMul",
     "FusedAttention",
     "ResampleImage",
     "Int8Conv",

@@ -1,5 +1,6 @@
-// LiteRT's RESIZE_BILINEAR of x[image][height][width][channel], which holds 8-bit integers. With IN_FLOATS they are
-// interpolated in float32, and otherwise in integers. `ops/quant/pool_resize.py` has the same arithmetic.
+// LiteRT's RESIZE_BILINEAR of x[image][height][width][channel], which holds 8-bit or 16-bit integers. With IN_FLOATS
+// they are interpolated in float32, and otherwise in integers.
+// `ops/quant/pool_resize.py` has the same arithmetic.
 //
 // Along each axis, two outputs lie gain / loss input cells apart. A task takes `block_lines` lines of the output.
 
@@ -52,8 +53,15 @@ INLINE Taps taps_of(idx output, Stride stride, idx half_pixel, idx size) {
 // Ties go away from zero.
 INLINE vint interpolate(vint top_left, vint top_right, vint low_left, vint low_right, i32 down, i32 across) {
     const vint top = top_left * UNIT + (top_right - top_left) * across;
-    const vint low = low_left * UNIT + (low_right - low_left) * across, total = top * UNIT + (low - top) * down;
-    return (total + (total >> 31) + UNIT * UNIT / 2) >> 2 * BITS;
+    const vint low = low_left * UNIT + (low_right - low_left) * across, rise = low - top;
+    if (sizeof(ELEMENT) == 1) {
+        const vint total = top * UNIT + rise * down;
+        return (total + (total >> 31) + UNIT * UNIT / 2) >> 2 * BITS;
+    }
+    // That total would take 36 bits. It is coarse * UNIT + fine.
+    const vint fine = (rise & (UNIT - 1)) * down, coarse = top + (rise >> BITS) * down;
+    const vint sign = (coarse + (fine >> BITS)) >> 31;
+    return (coarse + ((fine + sign) >> BITS) + UNIT / 2) >> BITS;
 }
 #endif
 

@@ -3,10 +3,12 @@
 //   INPUT, WEIGHT   the types of the elements in memory
 //   INTEGER_ACC     whether the accumulator is int32, which wraps, or float
 //   INTEGER_RESULT  whether the epilogue is given integers
+//   LONG_RESULT     whether those are int64
 //   RESULT          the type of the output, which the epilogue makes
 //
 // A float accumulator can have an integer result. Its factors are then small integers, and at most
-// EXACT_TERMS products go into one sum, so that it never rounds.
+// EXACT_TERMS products go into one sum, so that it never rounds. In the same way, an int64 result
+// comes from int32 sums of at most EXACT_TERMS products of int16 and int8.
 
 #include "fused_expr.h"
 
@@ -40,7 +42,24 @@ INTEGER_LOADER(u16)
 INTEGER_LOADER(i32)
 INTEGER_LOADER(u32)
 
-#if INTEGER_RESULT
+#if LONG_RESULT
+#include "int64_lanes.h"
+typedef vint64 vresult;
+// The largest sum is 2^31, which has wrapped, and the least is above -2^31. So one less fits int32.
+#define RESULT_OF(sums) (TO_INT64((sums) - 1) + 1)
+
+// sum + x * w, for lanes that hold int16 values.
+INLINE vint multiply_add_16(vint sum, vint x, vint w) {
+#if defined(X86) && defined(__AVX512VNNI__) && defined(__AVX512VL__)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w & 0xffff));
+    return sum;
+#elif defined(X86)
+    return sum + X86_BINARY(vint, "vpmaddwd", x, w & 0xffff);
+#else
+    return sum + x * w;
+#endif
+}
+#elif INTEGER_RESULT
 typedef vint vresult;
 #define RESULT_OF(sums) INTEGERS_OF(sums)
 #else

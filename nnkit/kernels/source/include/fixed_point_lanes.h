@@ -72,11 +72,25 @@ INLINE vint shift_rounded_lanes(vint x, vint places) {
     return rounding_shift_lanes(saturated, clamp_shift(-places)) & (places >= -31);
 }
 
+#if !defined(__OPENCL_VERSION__) || (defined(NATIVE_CPU) && defined(cl_khr_fp64))
+#define HAS_DOUBLE_LANES
+typedef double vdouble __attribute__((vector_size(8 * LANES)));
+#define DOUBLES(x) __builtin_convertvector(x, vdouble)
+#endif
+
+// x / divisor, towards zero. The divisors are positive, except in the lanes that lie past the data.
+INLINE vint quotient_lanes(vint x, vint divisor) {
+    const vint positive = max_i32(divisor, splat_integer(1));
+#ifdef HAS_DOUBLE_LANES
+    return TO_INTEGERS(DOUBLES(x) / DOUBLES(positive));
+#else
+    return x / positive;
+#endif
+}
+
 // `rescale_halves`, in real doubles where the device has them.
 INLINE vint rescale_small(vint x, vint high, vint low, vint exponent) {
-#if !defined(__OPENCL_VERSION__) || (defined(NATIVE_CPU) && defined(cl_khr_fp64))
-    typedef double vdouble __attribute__((vector_size(8 * LANES)));
-#define DOUBLES(x) __builtin_convertvector(x, vdouble)
+#ifdef HAS_DOUBLE_LANES
     const vdouble twice = (DOUBLES(high) * 0x1p-25 + DOUBLES(low) * 0x1p-52) * DOUBLES(from_bits(exponent + 127 << 23));
     const vint halves = TO_INTEGERS(DOUBLES(x) * twice);
     return (halves >> 1) + (halves & 1 & ~(halves >> 31));

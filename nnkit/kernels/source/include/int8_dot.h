@@ -1,9 +1,9 @@
 // Dot products of int8 weights. At each step, an int32 lane adds the products of K_PER_STEP of its own
 // weights with as many inputs. None of the instructions used here saturates.
 //
-// The input has the type that the processor multiplies best: 8 bits, or else int16. With FLIP, the top
-// bit of each 8-bit input is flipped first, which turns int8 into uint8 or the reverse. SIGNED_INPUT
-// says which it then is.
+// The input has the type that the processor multiplies best: 8 bits, or else int16. An int16 layer
+// keeps its type. With FLIP, the top bit of each 8-bit input is flipped first, which turns int8 into
+// uint8 or the reverse. SIGNED_INPUT says which it then is.
 
 #include "integers.h"
 
@@ -91,7 +91,17 @@ INLINE DotOperand dot_weights(GLOBAL const i8 *from) {
 
 INLINE DotOperand dot_inputs(GLOBAL const INPUT *from) { return REINTERPRET(vint, DotOperand, broadcast_inputs(from)); }
 
-#if defined(X86)
+#if defined(X86) && defined(__AVX512VNNI__) && defined(__AVX512VL__)
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    return sum;
+}
+#elif defined(X86) && defined(__AVXVNNI__) && LANES < 16
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w));
+    return sum;
+}
+#elif defined(X86)
 // As one statement, or gcc orders all the products first and runs out of registers.
 INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     vint pairs;
@@ -112,6 +122,26 @@ INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     return sum + pairs;
 }
 #endif
+
+#elif defined(ARM)
+// As int16. For weights: the lanes' first bytes, then their second.
+typedef vint DotOperand;
+#define dot_inputs broadcast_inputs
+
+INLINE DotOperand dot_weights(const i8 *from) {
+    typedef i64 Bytes __attribute__((aligned(1), may_alias));
+    const vint order = {0x06040200, 0x07050301};
+    vint w;
+    __asm__("tbl %0.8b, {%1.16b}, %2.8b" : "=w"(w) : "w"(*(const Bytes *)from), "w"(order));
+    __asm__("sxtl %0.8h, %0.8b" : "+w"(w));
+    return w;
+}
+
+INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
+    __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(w), "x"(x));
+    __asm__("smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sum) : "w"(w), "x"(x));
+    return sum;
+}
 
 #else
 typedef struct {

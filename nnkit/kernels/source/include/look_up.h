@@ -1,4 +1,5 @@
 // A function of one 8-bit value, as a table of 256 bytes. The low byte of the index chooses the entry.
+// `look_up_16` does the same for int16, with a table of 65,536 int16 entries.
 //
 // A table is an operand of a fused expression, of type Entry and with the access TABLE. See fused_expr.h.
 
@@ -51,6 +52,37 @@ INLINE vint look_up(Table table, vint index) {
         i32 lane[LANES];
     } each = {index & 255};
     UNROLLED for (int i = 0; i < LANES; i++) each.lane[i] = table[each.lane[i]];
+    return each.vector;
+}
+#endif
+
+// On vectors, `look_up_16` leaves the upper two bytes of each lane undefined.
+#if LANES == 1
+INLINE i16 look_up_16(Table table, i32 index) { return ((GLOBAL const i16 *)table)[index & 0xffff]; }
+
+#elif defined(X86) && !defined(__SANITIZE_ADDRESS__)
+INLINE vint look_up_16(Table table, vint index) {
+    vint words = ZERO_LANES;
+#if LANES == 16
+    u16 wanted = 0xffff;
+    __asm__("vpgatherdd (%3,%2,2), %0%{%1%}"
+            : "+&v"(words), "+Yk"(wanted)
+#else
+    vint wanted = splat_integer(-1);
+    __asm__("vpgatherdd %1, (%3,%2,2), %0"
+            : "+&x"(words), "+&x"(wanted)
+#endif
+            : "x"(index & 0xffff), "r"(table), "m"(*(const u8(*)[2 * 65536 + 2])table));
+    return words;
+}
+
+#else
+INLINE vint look_up_16(Table table, vint index) {
+    union {
+        vint vector;
+        i32 lane[LANES];
+    } each = {index & 0xffff};
+    UNROLLED for (int i = 0; i < LANES; i++) each.lane[i] = ((GLOBAL const i16 *)table)[each.lane[i]];
     return each.vector;
 }
 #endif

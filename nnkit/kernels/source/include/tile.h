@@ -16,14 +16,15 @@
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < TILE_ROWS; r++)
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
-// Float sums of integers are moved into int32 sums before they grow large enough to round.
-#define CARRIES (INTEGER_RESULT && !INTEGER_ACC)
+// Float sums of integers are moved into int32 sums before they grow large enough to round. With
+// LONG_CARRIES, int32 sums are moved into int64 sums before they can wrap.
+#define CARRIES ((INTEGER_RESULT && !INTEGER_ACC) || LONG_CARRIES)
 
 typedef struct {
     vacc at[TILE_ROWS][TILE_VECTORS];
 #if CARRIES
-    vint carried[TILE_ROWS][TILE_VECTORS];
-    idx terms;  // in each of the float sums
+    vresult carried[TILE_ROWS][TILE_VECTORS];
+    idx terms;  // in each of the sums in `at`
 #endif
 } Tile;
 
@@ -79,7 +80,7 @@ INLINE idx tile_height(idx left) { return left % TILE_ROWS ? MIN(left, TILE_ROWS
 INLINE void clear(Tile *sums) {
     EACH_ROW(r) EACH_VECTOR(v) sums->at[r][v] = splat_acc(0);
 #if CARRIES
-    EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = (vint)ZERO_LANES;
+    EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = (vresult)ZERO_LANES;
     sums->terms = 0;
 #endif
 }
