@@ -14,7 +14,7 @@ from nnkit.support.errors import NotSupported, RuleError
 from nnkit.support.text import quote, suggestion
 
 _INTERNAL = {"If", "Loop", "Scan", "Fused", "Opaque"}
-_INTERNAL |= {"Resample", "ResampleImage", "Int8Conv", "Int8MatMul"}
+_INTERNAL |= {"Resample", "ResampleImage", "Int8Conv", "Int8MatMul", "WideSumPool"}
 _ALIASES = {"Pack": "Stack"}
 
 

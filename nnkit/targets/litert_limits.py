@@ -137,6 +137,8 @@ def _keeps_its_scale(node: Node) -> Iterator[Finding]:
     differs = any(x.quant != y.quant for x in (node.operands if joins else node.operands[:1]))
     if differs and y.type.itemsize <= 2 and (not joins or y.dtype == INT8):
         yield Finding("changes the scale or the zero point", REFUSES, "change them with QUANTIZE")
+    elif differs and y.dtype == INT16:  # it copies the integers as they are
+        yield Finding("joins int16 tensors of several scales", WRONG, "change them with QUANTIZE")
 
 
 @LIMITS.rule(

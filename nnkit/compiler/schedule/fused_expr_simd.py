@@ -34,6 +34,7 @@ _INTEGERS = {
     "ShiftDown": "{0} >> {1}",
     "Rescale": "rescale_lanes({0}, {1}, {2})",
     "ShiftRounded": "shift_rounded_lanes({0}, {1})",
+    "LeadingZeros": "leading_zeros_lanes({0})",
     "RescaleSmall": "rescale_small({0}, {1}, {2}, {3})",
     "HighProduct": "high_products({0}, {1}, 32)",
     "DoubledHighProduct": "high_products({0}, {1}, 31)",

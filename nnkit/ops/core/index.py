@@ -88,7 +88,7 @@ DEFINED_IN = {
     ),
     "quant.long_matmul_conv": "LongConv LongConvTranspose LongMatMul",
     "quant.lut": "LookUp",
-    "quant.pool_resize": "StoredBilinear",
+    "quant.pool_resize": "StoredBilinear WideSumPool",
     "quant.qdq": (
         "DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear "
         "RoundedMul"

@@ -1,7 +1,7 @@
 """Matrix products and convolutions of integers of up to 16 bits, with exact int64 sums.
 
-A CPU has kernels for int16 data and constant int8 weights. Any other product is split into
-products of bytes.
+A CPU has kernels for int16 data with no zero point. Any other product, and every product on `ref`,
+on a GPU or in a converted file, is split into products of bytes.
 """
 
 from collections.abc import Callable, Sequence

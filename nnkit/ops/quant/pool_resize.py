@@ -14,7 +14,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
-from nnkit.ops.nn.pool import window_counts
+from nnkit.ops.nn.pool import POOL_ATTRS, pooled, window_counts
 from nnkit.ops.nn.resize import TABLE_BYTES, resize
 from nnkit.ops.quant.fixed_point import Ints, round_away
 from nnkit.ops.quant.requantize import parameters, quantized
@@ -23,6 +23,9 @@ from nnkit.support.errors import NotSupported
 from nnkit.support.host import require_memory
 
 UNIT = 1024  # integer interpolation's steps from one cell to the next
+
+# SumPool of narrow integers in int32, which the passes make for the compiled CPU kernels.
+define("WideSumPool", "int -> int32", attrs=POOL_ATTRS)(pooled)
 
 
 def _has_one_type(node: Node, *sources: Tensor | None) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT64, DType
 from nnkit.graph.model import Node
+from nnkit.graph.sizes.symint import surely
 from nnkit.kernels.buffer import View
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS
 
@@ -18,18 +19,20 @@ class Int8Input:
     flip: bool  # whether each input's top bit is flipped, between int8 and uint8
     signed: bool  # once flipped
     k_per_step: int  # inputs that a step of the inner loop takes: as many as fill 32 bits
+    byte_planes: bool = False  # whether the weights are not packed, and are taken a byte at a time
 
     @classmethod
     def of(cls, node: Node) -> "Int8Input":
         flip = bool(node.attrs.get("flip"))
         dtype = node.operands[0].type
-        return cls(flip, (dtype.kind == "i") != flip, 4 // dtype.itemsize)
+        byte_planes = node.op == "LongMatMul" and not is_int16_by_int8(node)
+        return cls(flip, (dtype.kind == "i") != flip, 4 // dtype.itemsize, byte_planes)
 
 
 def is_int16_by_int8(node: Node) -> bool:
-    """Whether a product with int64 sums has operands that the dot-product kernels take."""
+    """Whether a product with int64 sums has int16 data, and int8 weights that can be packed."""
     x, weights = node.operands[:2]
-    is_packable = weights.type == INT8 and weights.constant is not None and weights.size > 0
+    is_packable = weights.type == INT8 and weights.is_fixed and weights.size > 0
     return x.type == INT16 and is_packable
 
 
@@ -62,6 +65,7 @@ def matmul_defines(
     if int8:
         defines |= {"INT8_DOT": True, "FLIP": int8.flip, "SIGNED_INPUT": int8.signed}
         defines["K_PER_STEP"] = int8.k_per_step
-    if expr.value.type == INT64:
-        defines["LONG_CARRIES"] = weights.shape[-2] > LONG_TERMS
+    if int8 and expr.value.type == INT64:
+        defines["BYTE_PLANES"] = int8.byte_planes
+        defines["LONG_CARRIES"] = int8.byte_planes or not surely(weights.shape[-2] <= LONG_TERMS)
     return defines

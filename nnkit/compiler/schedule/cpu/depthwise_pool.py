@@ -70,7 +70,7 @@ def _can_pool(node: Node) -> bool:
     return (all_float32(node) or is_integer) and len(node.outputs) == 1 and x.rank <= 5
 
 
-@schedule_rule("MaxPool", "SumPool", when=_can_pool, epilogue=True, any_types=True)
+@schedule_rule("MaxPool", "SumPool", "WideSumPool", when=_can_pool, epilogue=True, any_types=True)
 def _pool(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     assert node.attrs["channels_last"]
     (x,), is_max = node.operands, node.op == "MaxPool"

@@ -10,13 +10,12 @@ import numpy as np
 from nnkit.compiler.schedule.cpu.accumulator import (
     Int8Input,
     fits_int32_lanes,
-    is_int16_by_int8,
     matmul_defines,
 )
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.scheduler import Scheduler, schedule_rule
-from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, Array, DType
+from nnkit.graph.dtypes import FLOAT32, INT8, INT16, UINT8, Array, DType
 from nnkit.graph.model import Node
 from nnkit.graph.sizes.symint import choose, is_dynamic, larger, smaller, surely, typical
 from nnkit.graph.tensor import Tensor
@@ -224,7 +223,11 @@ def has_plain_weights(node: Node) -> bool:
     return node.operands[1].type == FLOAT32 or fits_int32_lanes(node.operands[1].type)
 
 
-@schedule_rule("LongMatMul", when=is_int16_by_int8, epilogue=True, any_types=True)
+def _is_int16_product(node: Node) -> bool:
+    return node.operands[0].type == INT16 and node.operands[1].type in (INT8, INT16)
+
+
+@schedule_rule("LongMatMul", when=_is_int16_product, epilogue=True, any_types=True)
 @schedule_rule(
     "MatMul", "ExactMatMul", "Int8MatMul", when=has_plain_weights, epilogue=True, any_types=True
 )
@@ -246,7 +249,7 @@ def _matmul(s: Scheduler, node: Node, expr: FusedExpr) -> View:
     def data() -> Array:
         return right.data.reshape(b_shape)
 
-    if right.constant is None or not (right.is_fixed or int8):
+    if right.constant is None or not (right.is_fixed or int8) or (int8 and int8.byte_planes):
         weights = MatMulWeights.plain(s, s.reshape(s.view(right), b_shape), tiling)
     elif int8:
         weights = MatMulWeights.packed_int8(s, right.constant.key, b_shape, data, tiling, k_size)

@@ -84,6 +84,7 @@ def _reduce_once(s: Scheduler, op: str, x: View, expr: FusedExpr) -> View:
         COMBINE_SCALARS=scalars,
         START=identity_of(op, x.dtype),
         ALONG_ROWS=surely(columns == 1),
+        INTEGERS=x.dtype != FLOAT32,
     )
     cells = rows * ceil_div(columns, lanes)
     block = s.target.block(cells, 30 + length * smaller(columns, lanes))

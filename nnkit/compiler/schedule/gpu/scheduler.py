@@ -35,6 +35,7 @@ _CPU_ONLY = (
     "Int8Conv",
     "Int8MatMul",
     "CenteredSum",
+    "WideSumPool",
 )
 
 Run = Callable[..., Any]

@@ -1,5 +1,6 @@
 // Reduces x[row][length][column] over its middle axis with COMBINE, from START.
 // ALONG_ROWS says that there is one column, so that the vectors lie along the reduced axis.
+// INTEGERS do not round, and go in one plain loop, which the compiler turns into vectors.
 
 #include "combine.h"
 #include "fused_expr.h"
@@ -20,7 +21,10 @@ KERNEL void reduce(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *r
     for (idx cell = task * block_cells; cell < MIN((task + 1) * block_cells, rows * vectors); cell++) {
         const idx row = ALONG_ROWS ? cell : cell / vectors, column = ALONG_ROWS ? 0 : cell % vectors * LANES;
         GLOBAL const ELEMENT *first = x + row * length * columns + column;
-#if ALONG_ROWS
+#if INTEGERS && ALONG_ROWS
+        ELEMENT total = START;
+        for (idx at = 0; at < length; at++) total = COMBINE_SCALARS(total, first[at]);
+#elif ALONG_ROWS
         REDUCE(Value, lanes, splat(START), COMBINE, at, length, LANES,
                first_lanes(load(first + at), length - at, START))
         ELEMENT single;

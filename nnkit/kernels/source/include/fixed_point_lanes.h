@@ -72,6 +72,12 @@ INLINE vint shift_rounded_lanes(vint x, vint places) {
     return rounding_shift_lanes(saturated, clamp_shift(-places)) & (places >= -31);
 }
 
+// A float's exponent tells the highest bit. Clearing a bit below that keeps the float from rounding up past it.
+INLINE vint leading_zeros_lanes(vint x) {
+    const vint exponent = bits_of(TO_FLOATS(x & ~(x >> 8))) >> 23;
+    return min_i32(127 + 31 - exponent, splat_integer(32)) & ~(x >> 31);
+}
+
 #if !defined(__OPENCL_VERSION__) || (defined(NATIVE_CPU) && defined(cl_khr_fp64))
 #define HAS_DOUBLE_LANES
 typedef double vdouble __attribute__((vector_size(8 * LANES)));

@@ -4,6 +4,8 @@
 // The input has the type that the processor multiplies best: 8 bits, or else int16. An int16 layer
 // keeps its type. With FLIP, the top bit of each 8-bit input is flipped first, which turns int8 into
 // uint8 or the reverse. SIGNED_INPUT says which it then is.
+//
+// `dot_weights` reads packed weights. With int16 input, `dot_weights_of` takes a step's two vectors instead.
 
 #include "integers.h"
 
@@ -89,6 +91,10 @@ INLINE DotOperand dot_weights(GLOBAL const i8 *from) {
 #endif
 }
 
+INLINE DotOperand dot_weights_of(vint first, vint second) {
+    return REINTERPRET(vint, DotOperand, (first & 0xffff) | second << 16);
+}
+
 INLINE DotOperand dot_inputs(GLOBAL const INPUT *from) { return REINTERPRET(vint, DotOperand, broadcast_inputs(from)); }
 
 #if defined(X86) && defined(__AVX512VNNI__) && defined(__AVX512VL__)
@@ -137,6 +143,11 @@ INLINE DotOperand dot_weights(const i8 *from) {
     return w;
 }
 
+INLINE DotOperand dot_weights_of(vint first, vint second) {
+    __asm__("uzp1 %0.8h, %0.8h, %1.8h" : "+w"(first) : "w"(second));
+    return first;
+}
+
 INLINE vint dot(vint sum, DotOperand x, DotOperand w) {
     __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(w), "x"(x));
     __asm__("smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sum) : "w"(w), "x"(x));
@@ -151,6 +162,11 @@ typedef struct {
 INLINE DotOperand dot_weights(GLOBAL const i8 *from) {
     const vint pairs = load_i16((GLOBAL const i16 *)from);
     const DotOperand w = {pairs << 24 >> 24, pairs >> 8};
+    return w;
+}
+
+INLINE DotOperand dot_weights_of(vint first, vint second) {
+    const DotOperand w = {first, second};
     return w;
 }
 

@@ -2,6 +2,7 @@
 // into panels, each as wide as a tile.
 //
 // With INT8_DOT the weights are int8, and each step of the inner loop advances k by K_PER_STEP. See int8_dot.h.
+// With BYTE_PLANES too, they are an ordinary matrix of int8 or int16, and the input is int16.
 
 #include "accumulator.h"
 #if INT8_DOT
@@ -89,7 +90,7 @@ INLINE void clear(Tile *sums) {
 INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
                          idx first, idx end, Lookahead *ahead, const int height) {
     weights += first * step;
-#if INT8_DOT
+#if INT8_DOT && !BYTE_PLANES
     for (idx k = first; k < end; k += K_PER_STEP, weights += K_PER_STEP * step) {
         fetch_ahead(ahead);
         DotOperand w[TILE_VECTORS];
@@ -113,21 +114,54 @@ INLINE void multiply_add(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL
 }
 
 #if CARRIES
+// Moves the sums, times 2^place, into `carried`.
+INLINE void carry(Tile *sums, i32 place) {
+    EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] += RESULT_OF(sums->at[r][v]) << place, sums->at[r][v] = splat_acc(0);
+    sums->terms = 0;
+}
+#endif
+
+#if BYTE_PLANES
+#define TOTAL(sums, r, v) (sums).carried[r][v]
+#elif CARRIES
 #define TOTAL(sums, r, v) ((sums).carried[r][v] + RESULT_OF((sums).at[r][v]))
 #else
 #define TOTAL(sums, r, v) RESULT_OF((sums).at[r][v])
 #endif
 
-// The same for each k below `k_size`.
+#if BYTE_PLANES
+// Adds to the int64 sums the products with one byte of each weight: the one at `place`, of which `mask` is kept.
+INLINE void multiply_add_plane(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
+                               idx first, idx end, i32 place, i32 mask) {
+    for (idx k = first; k < end; k += 2) {
+        const int is_pair = k + 1 < end;
+        GLOBAL const WEIGHT *upper = weights + k * step, *lower = is_pair ? upper + step : upper;
+        DotOperand w[TILE_VECTORS];
+        EACH_VECTOR(v) w[v] = dot_weights_of((LOAD_LANES(WEIGHT, upper + v * LANES) >> place) & mask,
+                                             (LOAD_LANES(WEIGHT, lower + v * LANES) >> place) & (is_pair ? mask : 0));
+        EACH_ROW(r) {
+            const DotOperand x = dot_inputs(rows[r] + k);
+            EACH_VECTOR(v) sums->at[r][v] = dot(sums->at[r][v], x, w[v]);
+        }
+    }
+    carry(sums, place);
+}
+#endif
+
+// As `multiply_add`, for each k below `k_size`.
 INLINE void accumulate(Tile *sums, GLOBAL const INPUT *rows[TILE_ROWS], GLOBAL const WEIGHT *weights, idx step,
                        idx k_size, Lookahead *ahead, idx height) {
-#if CARRIES
+#if BYTE_PLANES
+    const idx terms = EXACT_TERMS / 2;  // a low byte has no sign, and so is up to twice as large as an int8
+    const i32 top = 8 * (sizeof(WEIGHT) - 1);
+    for (idx first = 0; first < k_size; first += terms)
+        ROLLED for (i32 place = top; place >= 0; place -= 8)
+            multiply_add_plane(sums, rows, weights, step, first, MIN(first + terms, k_size), place,
+                               place == top ? -1 : 255);
+#elif CARRIES
     for (idx first = 0; first < k_size; first += EXACT_TERMS) {
         const idx count = MIN(k_size - first, EXACT_TERMS);
-        if (sums->terms + count > EXACT_TERMS) {
-            EACH_ROW(r) EACH_VECTOR(v) sums->carried[r][v] = TOTAL(*sums, r, v), sums->at[r][v] = splat_acc(0);
-            sums->terms = 0;
-        }
+        if (sums->terms + count > EXACT_TERMS) carry(sums, 0);
         sums->terms += count;
         multiply_add(sums, rows, weights, step, first, first + count, ahead, TILE_ROWS);
     }
