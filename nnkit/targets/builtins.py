@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import shapes_differ
-from nnkit.graph.dtypes import FLOAT32, INT32, type_name
+from nnkit.graph.dtypes import FLOAT32, INT16, INT32, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.text import quote, series
@@ -23,6 +23,7 @@ RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 
 ANY_TYPE = "*"
 ALL = range(1 << 16)  # positions of operands
+MAX_INT16_TERMS = 1 << 16  # in a sum that int32 always holds
 
 _DATA_POSITION = {
     **dict.fromkeys(("SELECT", "SELECT_V2", "SPLIT", "FILL", "EMBEDDING_LOOKUP", "SCATTER_ND"), 1),
@@ -74,6 +75,17 @@ def has_fixed_output(node: Node) -> bool:
     scale, zero_point = _FIXED_OUTPUT[node.op]
     wanted = {"int8": (scale, zero_point), "uint8": (scale, zero_point + 128)}
     return (*y.quant.scale, *y.quant.zero_point) == wanted.get(y.type.name, (2**-15, 0))
+
+
+def may_overflow_int32(node: Node) -> bool:
+    """Whether it adds up more int16 values than the int32 of LiteRT's kernels surely holds."""
+    x, y = data_of(node), node.outputs[0]
+    if x.dtype != INT16:
+        return False
+    if node.op == "AVERAGE_POOL_2D":
+        return bool(node.attrs["filter_height"] * node.attrs["filter_width"] > MAX_INT16_TERMS)
+    is_sized = node.op in ("MEAN", "SUM") and x.is_static and y.is_static
+    return is_sized and x.size > MAX_INT16_TERMS * y.size
 
 
 def kernel_table(*tables: Mapping[str, str]) -> Kernels:
@@ -170,6 +182,22 @@ def require_one_scale(target: Target, kinds: str, positions: range, outcome: Out
         if y.type.itemsize <= 2 and any(x.quant != y.quant for x in _at(node, positions)):
             summary = "changes the scale or the zero point"
             yield Finding(summary, outcome, "change them with QUANTIZE")
+
+
+def require_int64_bias(target: Target, kinds: str, outcome: Outcome) -> None:
+    """With int16 data, these layers take no narrower bias."""
+
+    @target.rule(kinds)
+    def has_int64_bias(node: Node) -> Iterator[Finding]:
+        if data_of(node).dtype == INT16 and (bias := bias_of(node)) and bias.dtype == INT32:
+            yield Finding("has int16 data and an int32 bias", outcome, "make the bias int64")
+
+
+def forbid_int16_weights(target: Target, kinds: str, outcome: Outcome) -> None:
+    @target.rule(kinds)
+    def has_narrow_weights(node: Node) -> Iterator[Finding]:
+        if node.operands[1].dtype == INT16:
+            yield Finding("has int16 weights", outcome, "quantise them to int8")
 
 
 def require_fixed_output(target: Target, kinds: str, outcome: Outcome) -> None:

@@ -91,6 +91,9 @@ rules.forbid_activations(TARGET, f"{ARITHMETIC} {CONVOLUTIONS} {POOLS}", "TANH S
 rules.forbid_activations(TARGET, "FULLY_CONNECTED", "TANH SIGN_BIT", REFUSES)
 rules.forbid_activations(TARGET, "CONCATENATION", "RELU RELU6 RELU_N1_TO_1 TANH", WRONG)
 rules.require_one_scale(TARGET, "MAX_POOL_2D", ALL, REFUSES)
+rules.require_int64_bias(TARGET, "DEPTHWISE_CONV_2D", REFUSES)
+rules.forbid_int16_weights(TARGET, "CONV_2D DEPTHWISE_CONV_2D", WRONG)
+rules.forbid_int16_weights(TARGET, "TRANSPOSE_CONV", REFUSES)
 TARGET.rule("CONV_2D DEPTHWISE_CONV_2D")(rules.has_bias)
 TARGET.rule(COMPARISONS)(rules.compares_small_steps)
 

@@ -4,7 +4,13 @@ from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dtypes import INT8, INT16, type_name
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
-from nnkit.targets.builtins import LAYERS, data_of, has_fixed_output, kernel_table
+from nnkit.targets.builtins import (
+    LAYERS,
+    data_of,
+    has_fixed_output,
+    kernel_table,
+    may_overflow_int32,
+)
 
 _SIGNED = "int8 int16 int32 int64"
 _QUANTIZED = "q-int8 q-uint8 q-int16"
@@ -100,7 +106,7 @@ def _fits_scales(node: Node, x: Tensor, y: Tensor) -> bool:
         return False
     if y.type.kind == "b" and any(t.quant and t.quant.scale[0] >= 1 for t in numbers):
         return False  # comparisons abort
-    if not has_fixed_output(node):
+    if not has_fixed_output(node) or may_overflow_int32(node):
         return False
     return node.op not in _KEEP_THEIR_SCALE or len({t.quant for t in numbers}) == 1
 

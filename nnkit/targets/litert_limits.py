@@ -14,6 +14,7 @@ from nnkit.targets.builtins import (
     ALL_REDUCTIONS,
     COMPARISONS,
     LAYERS,
+    MAX_INT16_TERMS,
     REDUCTIONS,
     REFUSES,
     RESIZES,
@@ -23,6 +24,7 @@ from nnkit.targets.builtins import (
     broadcasts,
     data_of,
     limit_rank,
+    may_overflow_int32,
     require_int32,
 )
 from nnkit.targets.target import Finding, Target
@@ -118,6 +120,13 @@ def _symmetric_int16(node: Node) -> Iterator[Finding]:
     shifted = [x for x in (*data, *node.outputs) if x.quant and any(x.quant.zero_point)]
     if data[0].dtype == INT16 and any(x.dtype == INT16 for x in shifted):
         yield Finding("has int16 with a zero point", REFUSES, "quantise it symmetrically")
+
+
+@LIMITS.rule("MEAN SUM AVERAGE_POOL_2D")
+def _sums_few_int16(node: Node) -> Iterator[Finding]:
+    if may_overflow_int32(node):
+        summary = f"adds up over {MAX_INT16_TERMS:,} int16 values, whose sum may overflow"
+        yield Finding(summary, WRONG, "sum in two steps, or in float32")
 
 
 @LIMITS.rule(LAYERS)

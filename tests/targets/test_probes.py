@@ -15,7 +15,7 @@ import nnkit
 from nnkit.targets.names import find_target
 
 PACKAGES = {"litert": "ai-edge-litert", "tflite-micro": "tflite-micro", "onert": "onert"}
-STEP = 1 if os.environ.get("NNKIT_ALL_PROBES") else 61
+STEP = 1 if os.environ.get("NNKIT_ALL_PROBES") else 73
 MAX_CAUTIOUS = 0.03  # the share of working probes that a rule may reject for the sake of its kind
 
 

@@ -12,8 +12,8 @@ from nnkit.graph.dtypes import Quantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 
-USUAL_TYPES = ("float32", "int32", "bool", "q-int8", "q-uint8")
-RARE_TYPES = ("float16", "float64", "int8", "uint8", "int16", "int64", "uint32", "q-int16")
+USUAL_TYPES = ("float32", "int32", "bool", "q-int8", "q-uint8", "q-int16")
+RARE_TYPES = ("float16", "float64", "int8", "uint8", "int16", "int64", "uint32")
 
 _SCALES = {"q-int8": (1 / 32, -3), "q-uint8": (1 / 32, 125), "q-int16": (1 / 4096, 0)}
 _OTHER_SCALES = {"q-int8": (0.07, 5), "q-uint8": (0.07, 133), "q-int16": (0.0007, 0)}
@@ -73,6 +73,7 @@ def _weights(spec, name, rng):
     if not (name.startswith("q-") or spec.hybrid):
         return Tensor("", np.dtype(name), spec.shape), rng.normal(0, 0.3, spec.shape).astype(name)
     dtype, zero = (np.uint8, 120) if name == "q-uint8" else (np.int8, 7 * spec.shifted)
+    dtype = np.int16 if spec.wide and name == "q-int16" else dtype
     count = 1 if spec.axis is None else spec.shape[spec.axis]
     scales = tuple(0.002 * (1 + channel) for channel in range(count))
     quant = Quantization(scales, (zero,) * count, spec.axis or 0)
@@ -84,7 +85,8 @@ def _bias(spec, name, rng, earlier):
     if not name.startswith("q-"):
         return Tensor("", np.dtype(name), (spec.units,)), rng.normal(size=spec.units).astype(name)
     scales = tuple(_SCALES[name][0] * scale for scale in earlier[1].quant.scale)
-    values = rng.integers(-9000, 9000, spec.units).astype("int64" if name == "q-int16" else "int32")
+    dtype = "int64" if name == "q-int16" and not spec.narrow else "int32"
+    values = rng.integers(-9000, 9000, spec.units).astype(dtype)
     return Tensor("", values.dtype, values.shape, Quantization(scales, (0,) * len(scales))), values
 
 

@@ -25,12 +25,14 @@ class Weights:
     constant: bool = True
     hybrid: bool = False  # int8, although the layer is float
     shifted: bool = False  # int8 with a zero point
+    wide: bool = False  # int16, if the layer is
 
 
 @dataclass(frozen=True)
 class Bias:
     units: int
     constant: bool = True
+    narrow: bool = False  # int32, although the layer is int16
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,10 @@ def _elementwise():
     binary("POW", positive=True)
     binary("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", out="bool")
     with_activations("ADD SUB MUL DIV", Data((3, 4)), Data((3, 4), positive=True))
+    form("ADD SUB", "powers of two", Data((3, 4)), Data((3, 4)), pot_scale_int16=True)
+    form(
+        "ADD SUB", "no powers of two", Data((9,)), Data((9,)), out="rescaled", pot_scale_int16=True
+    )
     form("ADD SUB MUL DIV", "rescaled", Data((9,)), Data((9,), positive=True), out="rescaled")
     for label, mask, left, right in (
         ("plain", (3, 4), (3, 4), (3, 4)),
@@ -171,6 +177,8 @@ def _layers():
             ("fed weights", Weights(taps, constant=False), [bias]),
             ("fed weights, no bias", Weights(taps, constant=False), []),
             ("fed bias", plain, [Bias(4, constant=False)]),
+            ("narrow bias", plain, [Bias(4, narrow=True)]),
+            ("wide weights", Weights(taps, wide=True), [bias]),
             ("hybrid", Weights(taps, hybrid=True), [bias]),
             ("hybrid by channel", Weights(taps, axis, hybrid=True), [bias]),
             ("shifted", Weights(taps, shifted=True), [bias]),
@@ -225,6 +233,7 @@ def _layers():
         ("broadcast", (2, 1, 3, 4), Data((3, 4, 5)), {}),
         ("matrix", (2, 3, 4), Data((4, 5)), {}),
         ("constant", (2, 3, 4), Data((2, 4, 5), constant=True), {}),
+        ("weights", (2, 3, 4), Weights((2, 4, 5)), {}),
         ("hybrid", (2, 3, 4), Weights((2, 4, 5), hybrid=True), {}),
         ("adjoint left", (2, 4, 3), Data((2, 4, 5)), {"adjoint_lhs": True}),
         ("adjoint right", (2, 3, 4), Data((2, 5, 4)), {"adjoint_rhs": True}),
