@@ -19,7 +19,9 @@ from nnkit.ops.core.traits import has_trait
 
 WIDE = "int16x8"
 ACTIVATION_TYPES = {"int8": INT8, "uint8": UINT8, WIDE: INT16}
-HEADROOM_OF_INT16 = 2  # one bit for what calibration has not seen
+# One bit for what calibration has not seen. The largest value falls exactly on a step, and not
+# between two, so that a mask's 1 stays 1.
+HEADROOM_OF_INT16 = (2**15 - 1) / 2**14
 
 
 class Scales:
