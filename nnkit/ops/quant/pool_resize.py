@@ -16,8 +16,8 @@ from nnkit.ops.core.registry import define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.nn.pool import POOL_ATTRS, pooled, window_counts
 from nnkit.ops.nn.resize import TABLE_BYTES, resize
-from nnkit.ops.quant.fixed_point import Ints, round_away
-from nnkit.ops.quant.requantize import parameters, quantized
+from nnkit.ops.quant.fixed_point import round_away
+from nnkit.ops.quant.requantize import parameters, quantized, sum_type
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.errors import NotSupported
 from nnkit.support.host import require_memory
@@ -48,9 +48,11 @@ def _average_pool(t: Tracer, node: Node, x: Tensor, **attrs: Any) -> Tensor:
     _has_one_type(node, node.inputs[0])
     if attrs.pop("count_include_pad"):
         raise NotSupported("is not supported on quantised tensors with count_include_pad")
-    counts = Ints.of(np.maximum(window_counts(x, attrs, 0), 1))
-    total = Ints(t.op("SumPool", t.cast(x, INT32), **attrs), t)
-    return t.cast((total + total.apply("Sign") * (counts >> 1)).apply("Div", counts).tensor, x.type)
+    counts = np.maximum(window_counts(x, attrs, 0), 1)
+    dtype = sum_type(x, int(counts.max(initial=0)))
+    total = t.op("SumPool", t.cast(x, dtype), **attrs)
+    half = t.op("Mul", t.op("Sign", total), Tensor.of(counts // 2, dtype))
+    return t.cast(t.op("Div", t.op("Add", total, half), Tensor.of(counts, dtype)), x.type)
 
 
 def _stride(old: int, new: int, transform: str) -> tuple[int, int]:

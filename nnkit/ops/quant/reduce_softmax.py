@@ -31,6 +31,7 @@ from nnkit.ops.quant.requantize import (
     scale_of,
     steps_of,
     stored_as,
+    sum_type,
 )
 from nnkit.support.errors import NotSupported
 
@@ -45,8 +46,16 @@ def _sum(t: Tracer, node: Node, x: Tensor, axes: Tensor | None = None, **attrs: 
     if node.op == "ReduceMean" and count:
         places = min(count.bit_length() - 1, 32, 31 + shift)
         multiplier, shift = (multiplier << places) // count, shift - places
-    total = Ints(t.op("ReduceSum", steps_of(t, x, source).tensor, axes, **attrs), t)
-    return stored_as(t, total.rescaled(multiplier, shift).tensor, output)
+    steps = steps_of(t, x, source).tensor
+    if sum_type(x, count) == INT32:
+        total = Ints(t.op("ReduceSum", steps, axes, **attrs), t)
+        return stored_as(t, total.rescaled(multiplier, shift).tensor, output)
+    # A sum that would overflow in LiteRT drops its last bits first.
+    exact, spare = t.op("ReduceSum", t.cast(steps, INT64), axes, **attrs), count.bit_length() - 16
+    fits = t.op("Equal", t.cast(t.cast(exact, INT32), INT64), exact)
+    kept = t.op("Where", fits, exact, t.op("Div", exact, t.like(2**spare, exact)))
+    shifts = Ints(fits, t).choose(shift, shift + spare)
+    return stored_as(t, Ints(t.cast(kept, INT32), t).rescaled(multiplier, shifts).tensor, output)
 
 
 @define("CenteredSum", "int int?! int32 -> int32", attrs=OPERATORS["ReduceSum"].attrs)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.graph.dims import Shape
-from nnkit.graph.dtypes import FLOAT32, INT32, Array, integer_range
+from nnkit.graph.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS, Decomposition, Trait, define
@@ -70,6 +70,11 @@ def steps_of(t: Tracer, x: Tensor, source: Tensor | None) -> Ints:
     if x.type.itemsize > 2:  # the arithmetic that follows has no room for more
         raise NotSupported(f"is not supported on quantised {x.type.name}")
     return Ints(centred(t, x, parameters(source)[1]), t)
+
+
+def sum_type(x: Tensor, count: int) -> DType:
+    """The type in which `count` of these values are added up. Many of int16 need int64."""
+    return INT64 if x.type == INT16 and count > 2**16 else INT32
 
 
 def stored_as(t: Tracer, steps: Tensor, output: Tensor) -> Tensor:
