@@ -108,14 +108,13 @@ def test_onnxruntime_runs_it(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "options", "words"),
-    [("circle", ["--target", "onert"], "onert"), ("onnx", ["--opset", "17"], "opset")],
+    [
+        ("circle", ["--target", "onert"], "onert has no int16 kernels"),
+        ("onnx", ["--opset", "17"], "opset 17 cannot quantise to int16"),
+    ],
 )
 def test_it_is_refused_where_the_type_is_lacking(suffix, options, words, tmp_path):
     source, out = saved(NETWORKS["convolutional"][0].model, tmp_path), tmp_path / f"wide.{suffix}"
-    samples = calibration("convolutional", tmp_path)
-    done = nnkit_command(
-        "convert", source, out, "--dtype", "int16x8", "--calibrate", samples, *options
-    )
-    print(done)
-    assert done.code == 3 and not out.exists()
-    assert words in done.err and "int16" in done.err
+    wide = "--dtype", "int16x8", "--calibrate", calibration("convolutional", tmp_path)
+    nnkit_command("convert", source, out, *wide, *options).fails(3, words)
+    assert not out.exists()

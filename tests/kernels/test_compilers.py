@@ -12,6 +12,7 @@ from nnkit.runtime.open_device import open_cpu
 WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
 WITH_VECTORS += ("depthwise", "pool, int8", "matmul, int8")
 WITH_VECTORS += ("dot products", "dot products, stem", "residual, int8", "requantised")
+WITH_VECTORS += ("products, int16",)
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
 
 

@@ -9,6 +9,7 @@ from draws.fused_kernels import draw_quantized_block
 
 from helpers.case import Const, const, data
 from helpers.models.circle_nets import Q, circle_op
+from helpers.models.int16_samples import two_products
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.models.transformers import AttentionVariant
 
@@ -193,6 +194,7 @@ def samples():
             Q(Const(integers(7, 9, dtype="int8")), 0.01),
             out=Q("int8", 0.3, -5),
         ),
+        "products, int16": two_products(),
         "fixed point": circle_op(
             "SOFTMAX",
             Q(integers(3, 19), 0.05, 100),

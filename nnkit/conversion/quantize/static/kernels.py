@@ -9,8 +9,26 @@ from nnkit.conversion.quantize.static.network import Network
 from nnkit.graph.dtypes import INT16
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Unsupported
+from nnkit.support.hints import option
 
 FIRST_OPSET_WITH_INT16 = 21
+
+
+def require_int16(destination: Destination) -> None:
+    """Refuse a destination that has no int16 layers at all."""
+    target = destination.target
+    if _predates_int16(destination):
+        message = f"opset {destination.opset} cannot quantise to int16"
+        hint = f"use opset {FIRST_OPSET_WITH_INT16} or later, or leave out {option('opset')}"
+        raise Unsupported.of("unsupported", message, hint)
+    if destination.family != "onnx" and target and "q-int16" not in target.kernels["CONV_2D"]:
+        message = f"{target.title} has no int16 kernels"
+        raise Unsupported.of("unsupported", message, f"give {option('dtype')} an 8-bit type")
+
+
+def _predates_int16(destination: Destination) -> bool:
+    return destination.opset is not None and destination.opset < FIRST_OPSET_WITH_INT16
 
 
 def layers_without_kernel(
@@ -51,8 +69,7 @@ def _stays_integer(node: Node, destination: Destination, strict: bool) -> bool:
         return True
     from nnkit.formats.onnx.exporter.qdq import is_coarse
 
-    is_too_old = destination.opset is not None and destination.opset < FIRST_OPSET_WITH_INT16
-    return not is_too_old and not is_coarse(node)
+    return not _predates_int16(destination) and not is_coarse(node)
 
 
 def _as_builtins(node: Node, destination: Destination) -> list[Node] | None:

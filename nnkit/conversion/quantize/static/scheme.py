@@ -29,7 +29,7 @@ from nnkit.conversion.quantize.static.calibrate import Calibration, calibrate
 from nnkit.conversion.quantize.static.filters import Filters
 from nnkit.conversion.quantize.static.float_forms import to_float_forms
 from nnkit.conversion.quantize.static.insert_qdq import to_integers
-from nnkit.conversion.quantize.static.kernels import layers_without_kernel
+from nnkit.conversion.quantize.static.kernels import layers_without_kernel, require_int16
 from nnkit.conversion.quantize.static.network import Network
 from nnkit.conversion.quantize.static.ranges import METHODS
 from nnkit.conversion.quantize.static.round_weights import RoundedWeights, round_weights
@@ -55,6 +55,8 @@ class StaticScheme(Scheme):
         if any(map(_rounds_activations, graph.walk())):
             hint = f"leave out {option('dtype')}"
             raise UsageError.of("usage", "the model is quantised already", hint)
+        if precision.dtype == WIDE:
+            require_int16(destination)
         self.network = Network(to_float_forms(graph))
         super().__init__(self.network.graph, self.network.layers, precision, destination, samples)
         self._io_type = np.dtype(precision.io_type) if precision.io_type else None
