@@ -71,19 +71,20 @@ def assert_close(found, expected, share):
     np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("target", ["litert", "tflite-micro"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_tflite_runtime_runs_it(name, target, tmp_path):
-    pytest.importorskip(MODULES[target])
+def test_litert_and_tflite_micro_run_it(name, tmp_path):
     case, out = NETWORKS[name][0], tmp_path / "wide.tflite"
-    model = converted(name, out, target=target)
+    model = converted(name, out, target="tflite-micro")
     layers = [node for node in model.graph.nodes if node.op in LAYERS]
     assert {node.outputs[0].type.name for node in layers} == {"int16"}
     # With a narrower bias or none, LiteRT's default kernels keep their sums in int32.
     assert {node.inputs[2].type.name for node in layers if node.op != "BATCH_MATMUL"} == {"int64"}
     (ours,) = nnkit.Session(model, "ref").run(case.inputs)
     assert_close(ours, case.answer()[0], MAX_ERROR)
-    assert not failure(target, out.read_bytes(), case.inputs, [ours], 1e-3 * np.abs(ours).max())
+    tolerance = 1e-3 * np.abs(ours).max()
+    for target in ("litert", "tflite-micro"):
+        pytest.importorskip(MODULES[target])
+        assert not failure(target, out.read_bytes(), case.inputs, [ours], tolerance), target
 
 
 def test_a_circle_file_runs_compiled_and_gives_what_litert_does(tmp_path):
