@@ -243,7 +243,8 @@ def _is_sound_hybrid(node: Node) -> bool:
         return node.op == "FULLY_CONNECTED" and scales == 1
     is_dilated = options.get("dilation_h_factor", 1) * options.get("dilation_w_factor", 1) > 1
     keeps_its_edge = options.get("padding") == "SAME" or weights.sizes[1:3] == (1, 1)
-    return scales == weights.size_at(0) and keeps_its_edge and not is_dilated
+    is_one_image = node.operands[0].dims[0] == 1
+    return 1 < scales == weights.size_at(0) and is_one_image and keeps_its_edge and not is_dilated
 
 
 @TARGET.rule("FULLY_CONNECTED")
