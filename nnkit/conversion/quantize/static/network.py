@@ -1,6 +1,7 @@
 """Group a float graph's nodes into layers, and say which layers meet at each tensor."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 
 from nnkit.conversion.quantize.int8_rules import is_global_pool, rule_for
@@ -93,6 +94,22 @@ class Network:
                 reached.update(node.outputs)
                 tail += [self.layer_of[node]] if node in self.layer_of else []
         return tail
+
+    def mask_makers(self, layers: Iterable[Layer]) -> list[Layer]:
+        """The layers that lead up to these, and that no convolution or product comes before.
+
+        They compute a mask, which must stay exact if it is to multiply a huge number.
+        """
+        mixed: set[Tensor] = set()
+        for node in self.graph.nodes:
+            if has_trait(node, _PRODUCT) or (node.op != "Shape" and mixed & {*node.operands}):
+                mixed.update(node.outputs)
+        wanted, found = {x for layer in layers for x in layer.data} - mixed, list[Layer]()
+        for node in reversed(self.graph.nodes):
+            if node.op != "Shape" and not wanted.isdisjoint(node.outputs):
+                wanted.update(node.operands)
+                found += [self.layer_of[node]] if node in self.layer_of else []
+        return found
 
     def normalizations(self) -> list[Layer]:
         """The layers of a decomposed normalisation. A variance that rounds to 0 would ruin it."""

@@ -96,10 +96,14 @@ class StaticScheme(Scheme):
             return has_scale(*constant_range(x)) if x.constant else x in seen.histograms
 
         fact = f"NaN or values past {LARGEST_VALUE:.0e}"
+        unscalable = []
         for layer in self.layers:
             weights = layer.head.operands[1:3] if Filters.of(layer.head) else []
             if not all(map(is_scalable, [*layer.data, *weights, layer.output])):
                 self.start_as(layer, FLOAT, f"it meets {fact}")
+                unscalable.append(layer)
+        for layer in self.network.mask_makers(unscalable):
+            self.start_as(layer, FLOAT, "part of a mask")
         ends = [x for x in (*self.graph.inputs, *self.graph.outputs) if is_real(x)]
         if self._io_type is not None and (lost := [x for x in ends if not is_scalable(x)]):
             message = f"{quote(lost[0].name)} holds {fact}, so it cannot be {self._io_type}"
