@@ -64,6 +64,13 @@ def read_circle(data: memoryview, name: str) -> Model:
         raise detect.damaged(name, kind, detail) from None
 
 
+def read_metadata(data: memoryview) -> dict[str, bytes]:
+    """The whole contents of a valid file's metadata, of which a `Model` keeps only short texts."""
+    reader = _Reader(data, bytes(data[4:8]) == b"CIR0")
+    entries = read_list(reader.root, "Metadata")
+    return {text(entry.Name()): bytes(reader.buffers[entry.Buffer()]) for entry in entries}
+
+
 def _out_of_range(noun: str, index: int, total: int) -> RuleError:
     return RuleError("index", f"refers to {noun} {index}, of {count(total, noun)} counted from 0")
 

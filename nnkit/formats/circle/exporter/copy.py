@@ -1,10 +1,9 @@
 """Write a Circle or TFLite model with its own operators, in either format."""
 
-import io
 import struct
-import zipfile
 from typing import Any
 
+from nnkit.formats.circle.attachments import with_attachments
 from nnkit.formats.circle.exporter.container import lay_out, set_code
 from nnkit.formats.circle.read import StoredModel
 from nnkit.formats.circle.schema import bindings, blockwise_tag, enum_names, type_code, type_label
@@ -40,7 +39,7 @@ def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
     _convert_graphs(net, root, data, tflite)
     note_unknown(model)
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
-    return Encoded([*lay_out(net, buffers or [b""], tflite), _attachments(data)])
+    return Encoded(with_attachments(lay_out(net, buffers or [b""], tflite), data))
 
 
 def note_unknown(source: Model) -> None:
@@ -107,15 +106,3 @@ def _convert_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None
             if (start := op.largeCustomOptionsOffset) > 1:
                 op.customOptions = bytes(data[start : start + op.largeCustomOptionsSize])
                 op.largeCustomOptionsOffset = op.largeCustomOptionsSize = 0
-
-
-def _attachments(data: memoryview) -> bytes:
-    """The zip of labels and vocabularies that may trail the flatbuffer."""
-    if b"PK\x05\x06" not in bytes(data[-(1 << 16) - 22 :]):
-        return b""
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            starts = [entry.header_offset for entry in archive.infolist()]
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return b""
-    return bytes(data[max(min(starts), 0) :]) if starts else b""

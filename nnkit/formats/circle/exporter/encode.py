@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nnkit.formats.circle.attachments import with_attachments
 from nnkit.formats.circle.exporter.cleanup import needed_for
 from nnkit.formats.circle.exporter.copy import note_unknown
 from nnkit.formats.circle.exporter.exporter import CircleExporter
@@ -16,7 +17,7 @@ from nnkit.formats.circle.exporter.variables import (
 )
 from nnkit.formats.circle.exporter.writer import with_fresh_dimensions
 from nnkit.formats.encoded import Encoded
-from nnkit.formats.metadata import lasting_metadata
+from nnkit.formats.metadata import metadata_for_flatbuffer
 from nnkit.graph.dtypes import type_name
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Unknown
@@ -65,7 +66,9 @@ def encode_circle(
     signature = next((s for s in source.signatures if s.graph == 0), None)
     ends = [*signature.inputs.items(), *signature.outputs.items()] if signature else []
     key = signature.key if signature else "serving_default"
-    return Encoded(pack(main, key, {x.name: name for name, x in ends}, _metadata(source), tflite))
+    metadata, attached = metadata_for_flatbuffer(source, main)
+    pieces = pack(main, key, {x.name: name for name, x in ends}, metadata, tflite)
+    return Encoded(pieces if attached is None else with_attachments(pieces, attached))
 
 
 def export_alone(graph: Graph, *, tflite: bool, target: Target | None) -> list[Node] | None:
@@ -95,8 +98,3 @@ def _check_interface(graph: Graph, job: CircleExport) -> None:
             faults.append(Fault("unsupported", message))
     if faults:
         raise Unsupported(*faults)
-
-
-def _metadata(source: Model) -> dict[str, bytes]:
-    entries = lasting_metadata(source, for_flatbuffer=True)
-    return {name: value.encode(errors="backslashreplace") for name, value in entries.items()}

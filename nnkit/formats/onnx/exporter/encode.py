@@ -3,7 +3,7 @@
 import onnx
 
 from nnkit.formats.encoded import Encoded
-from nnkit.formats.metadata import lasting_metadata
+from nnkit.formats.metadata import metadata_for_onnx
 from nnkit.formats.onnx.exporter.files import to_files
 from nnkit.formats.onnx.exporter.for_onnxruntime import FALLBACK_OPSETS, OnnxRuntimeExporter
 from nnkit.formats.onnx.exporter.protos import ProtoWriter
@@ -54,7 +54,7 @@ def encode_onnx(
 def _copy_metadata(model: onnx.ModelProto, source: Model) -> None:
     for name, value in source.about.items() if isinstance(source, OnnxModel) else ():
         setattr(model, name, text(value) if isinstance(value, bytes) else value)
-    for key, value in lasting_metadata(source, for_flatbuffer=False).items():
+    for key, value in metadata_for_onnx(source).items():
         model.metadata_props.add(key=key, value=value)
 
 
