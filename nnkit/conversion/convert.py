@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from nnkit.conversion.advice import note_lost_defaults
 from nnkit.conversion.encode import Changes
@@ -18,6 +17,7 @@ from nnkit.conversion.result import Conversion
 from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
 from nnkit.conversion.verify import require_runtime
 from nnkit.conversion.verify import verify as verify_written
+from nnkit.data.calibration_set import CalibrationData
 from nnkit.data.coerce import note_unused
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.load import Source, load
@@ -47,7 +47,7 @@ def convert(
     layout: str | None = None,
     opset: int | None = None,
     dtype: str | None = None,
-    calibrate: str | os.PathLike[str] | None = None,
+    calibrate: CalibrationData | None = None,
     calibration: str = "auto",
     io_type: str | None = None,
     keep_float: Names = (),
@@ -99,7 +99,7 @@ def convert(
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
         checked = _require_valid(fed, lenient)
         sample_inputs = SampleInputs(checked, inputs, shapes, seed, lenient)
-        samples = [] if calibrate is None else sample_inputs.calibrate_on(Path(calibrate), pixels)
+        samples = [] if calibrate is None else sample_inputs.calibrate_on(calibrate, pixels, static)
         changes = replace(changes, shapes=sample_inputs.fixed_shapes(static))
         session = partial(
             Session,

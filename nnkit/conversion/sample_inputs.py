@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from nnkit.analysis.random_inputs import random_inputs
 from nnkit.conversion.other_sizes import Shapes, size_candidates
 from nnkit.conversion.quantize.samples import Sample
-from nnkit.data.calibration_set import load_samples
+from nnkit.data.calibration_set import CalibrationData, load_samples
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Shape, best_known, shapes_differ
@@ -65,11 +64,17 @@ class SampleInputs:
             raise UsageError.of("input-shape", f"{message}, and its shape is {listing(chosen)}")
         return array
 
-    def calibrate_on(self, path: Path, pixels: Pixels | None = None) -> list[Sample]:
-        """Load calibration samples at the chosen sizes. The first serves if none is given."""
-        inputs = self.model.inputs
-        sized = {x: replace(x, shape=self.chosen.get(x, x.shape)) for x in inputs}
-        samples = load_samples(path, substitute(self.model, sized), pixels)
+    def calibrate_on(
+        self, data: CalibrationData, pixels: Pixels | None = None, static: bool = False
+    ) -> list[Sample]:
+        """Load calibration samples at the chosen sizes. The first serves if none is given.
+
+        With `static`, they all have the sizes that the conversion will fix.
+        """
+        inputs, shapes = self.model.inputs, self._known_shapes() if static else self.chosen
+        sized = {x: replace(x, shape=shapes.get(x, x.shape)) for x in inputs}
+        model = substitute(self.model, sized)
+        samples = load_samples(data, model, pixels, one_size=static, lenient=self.lenient)
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 

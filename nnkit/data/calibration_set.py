@@ -1,24 +1,36 @@
-"""Calibration samples, from a file or a folder."""
+"""Calibration samples, from a file, a folder, or a caller's own arrays."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from nnkit.data.coerce import adapted, is_picture, note_unused
+from nnkit.data.coerce import is_picture, note_unused
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
-from nnkit.data.read import from_lists
-from nnkit.data.stack import Stacks
+from nnkit.data.read import read_values
+from nnkit.data.stacks import Unstacker
 from nnkit.graph.dtypes import Array, is_float
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, misfit
 from nnkit.support.errors import UsageError
+from nnkit.support.hints import option
 from nnkit.support.host import require_memory
 from nnkit.support.log import note
 from nnkit.support.text import quote, series
+
+# A path; an array or a dict of arrays, which may be stacks; or an iterable of those and of tuples
+# with an array for each input. A function may return any of them.
+CalibrationData: TypeAlias = (
+    str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
+)
 
 # A folder's samples are its files of the first kind that it has. The rest are labels and the like.
 _KINDS = (
@@ -29,33 +41,130 @@ _KINDS = (
     (".json",),
 )
 
+Entry = tuple[str, Any]  # what messages call it, and a path or arrays with one sample or a stack
 
-def load_samples(path: Path, model: Model, pixels: Pixels | None = None) -> list[Sequence[Array]]:
-    """A file, or a folder of files or data sets. An array file may hold one sample or a stack."""
+
+def load_samples(
+    data: CalibrationData,
+    model: Model,
+    pixels: Pixels | None = None,
+    *,
+    one_size: bool = False,
+    lenient: bool = False,
+) -> list[Sequence[Array]]:
+    """Read and check every sample. With `one_size`, the first fixes the sizes of the others."""
+    unstacker = Unstacker(model, pixels, one_size, lenient)
     samples: list[Sequence[Array]] = []
-    sources = _sources(path)
-    for source in sources:
-        try:
-            samples += _samples_in(source, model, pixels)
-        except UsageError as error:
-            fault = error.faults[0]
-            if str(source) in fault.message:
-                raise
-            message = f"in {quote(source)}, {fault.message}"
-            raise UsageError.of(fault.code, message, fault.hint, fault.details) from None
-        if len(samples) == 1 and source is sources[0]:
-            size = len(sources) * sum(value.nbytes for value in samples[0])
-            require_memory(size, f"calibrating on all {len(sources):,} samples")
+    size, has_images = 0, False
+    for name, entry in _entries(data, model.inputs):
+        with _blaming(name):
+            values = _values_in(entry, model)
+            found = unstacker.samples(values)
+        for row, sample in enumerate(found):
+            _require_finite(f"sample {row} of {name}" if found[1:] else name, model.inputs, sample)
+        samples += found
+        has_images |= any(map(is_picture, values))
+        size += sum(value.nbytes for sample in found for value in sample)
+        require_memory(size, f"keeping the first {len(samples):,} calibration samples")
     if not samples:
-        hint = "give a .npz file, or a folder of array files or images"
-        raise UsageError.of("missing-input", f"{quote(path)} holds no samples", hint)
+        if _is_path(data):
+            hint = "give a .npz file, or a folder of array files or images"
+            raise UsageError.of("missing-input", f"{quote(Path(data))} holds no samples", hint)
+        hint = "an iterator gives its samples only once, so make a new one for each call"
+        message = f"{option('calibrate')} holds no samples"
+        raise UsageError.of("missing-input", message, hint if isinstance(data, Iterator) else "")
+    if not has_images:
+        note_unused(pixels, ())
     return samples
 
 
-def _sources(path: Path) -> list[Path]:
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Say in an error which file or sample it is about."""
+    try:
+        yield
+    except UsageError as error:
+        fault = error.faults[0]
+        if name in fault.message:
+            raise
+        message = f"in {name}, {fault.message}"
+        raise UsageError.of(fault.code, message, fault.hint, fault.details) from None
+
+
+def _require_finite(name: str, inputs: Sequence[Tensor], sample: Sequence[Array]) -> None:
+    for x, value in zip(inputs, sample, strict=True):
+        if is_float(value.dtype) and not np.isfinite(value).all():
+            culprit = "NaN" if np.isnan(value).any() else "an infinity"
+            message = f"{name} holds {culprit} in input {quote(x.name)}, so it has no range"
+            raise UsageError.of("usage", message, "leave that sample out, or replace the value")
+
+
+def _is_path(value: Any) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_array(value: Any) -> bool:
+    """Whether it is an array of NumPy's, or of a library such as PyTorch."""
+    return hasattr(value, "__array__")
+
+
+def _entries(data: Any, inputs: Sequence[Tensor]) -> Iterator[Entry]:
+    """The files or items that the data consists of."""
+    name = option("calibrate")
+    if callable(data) and not isinstance(data, Iterable):
+        with _producing(name):
+            data = data()
+    is_one_call = isinstance(data, list | tuple) and len(inputs) > 1 and any(map(_is_array, data))
+    if _is_path(data):
+        yield from _entries_at(Path(data), inputs)
+    elif _is_array(data) or isinstance(data, Mapping) or is_one_call:
+        yield name, data
+    elif isinstance(data, Iterable) and not isinstance(data, bytes):
+        yield from _items(data, inputs)
+    else:
+        message = f"{name} takes a path, arrays or an iterator, and not {type(data).__name__}"
+        raise UsageError.of("usage", message)
+
+
+@contextmanager
+def _producing(name: str) -> Iterator[None]:
+    """Report a failure of the caller's own code, with its exception as the cause."""
+    try:
+        yield
+    except Exception as error:
+        message = f"{name} could not be produced: {type(error).__name__}: {error}"
+        raise UsageError.of("usage", message) from error
+
+
+def _items(data: Iterable[Any], inputs: Sequence[Tensor]) -> Iterator[Entry]:
+    with _producing(option("calibrate")):
+        items, end = iter(data), object()
+    for number in itertools.count():
+        with _producing(name := f"item {number} of {option('calibrate')}"):
+            item = next(items, end)
+        if item is end:
+            return
+        yield from _entries_at(Path(item), inputs) if _is_path(item) else [(name, item)]
+
+
+def _entries_at(path: Path, inputs: Sequence[Tensor]) -> Iterator[Entry]:
+    for file in _files(path):
+        if len(inputs) > 1 or file.suffix.lower() != ".npz" or file.is_dir():
+            yield quote(file), file
+            continue
+        # np.savez(file, *samples) is how samples of differing sizes share a file.
+        arrays = read_values(file)
+        keys = [*arrays] if isinstance(arrays, dict) else []
+        if keys[1:] and all(re.fullmatch("arr_[0-9]+", key) for key in keys):
+            yield from ((f"{key} of {quote(file)}", arrays[key]) for key in keys)
+        else:
+            yield quote(file), arrays if keys else file
+
+
+def _files(path: Path) -> list[Path]:
     try:
         entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    except OSError:  # a file, or else reading it will say what is wrong
+    except (OSError, ValueError):  # a file, or else reading it will say what is wrong
         return [path]
     if path.name.startswith("test_data_set") or any(path.glob("output_0.*")):
         return [path]
@@ -67,29 +176,35 @@ def _sources(path: Path) -> list[Path]:
     return sources
 
 
-def _samples_in(source: Path, model: Model, pixels: Pixels | None) -> Iterator[Sequence[Array]]:
+def _values_in(entry: Any, model: Model) -> list[Value]:
+    """The entry's value for each input."""
     inputs = model.inputs
     by_name = {name: x for name, x in model.inputs_by_name().items() if x in inputs}
-    found = InputMatcher(inputs, by_name, "input")
-    found.add_path(source)
-    values = found.values()
+    matcher = InputMatcher(inputs, by_name, "input")
+    if isinstance(entry, Path):
+        matcher.add_path(entry)
+    elif isinstance(entry, Mapping):
+        matcher.add({str(key): value for key, value in entry.items()}, source="the dict")
+    elif isinstance(entry, list | tuple) and (len(inputs) > 1 or any(map(_is_array, entry))):
+        for value in entry:
+            matcher.add(value, source="the dict")
+    else:
+        matcher.add(entry)
+    values = matcher.values()
     if missing := [x for x in inputs if values.get(x) is None]:
-        message = f"{quote(source)} has no value for {described(missing)}"
-        raise UsageError.of("missing-input", message)
-    note_unused(pixels, values.values())
-    for n, row in enumerate(Stacks({x: _unlisted(x, values[x]) for x in inputs}, quote(source))):
-        sample = [adapted(x, row[x], x.shape, False, pixels) for x in inputs]
-        if any(is_float(value.dtype) and np.isnan(value).any() for value in sample):
-            message = f"sample {n} of {quote(source)} holds NaN, so it has no range"
-            raise UsageError.of("usage", message)
-        yield sample
+        hint = "each sample needs a value for every input"
+        raise UsageError.of("missing-input", f"there is no value for {described(missing)}", hint)
+    return [values[x] if isinstance(entry, Path) else _copied(x, values[x]) for x in inputs]
 
 
-def _unlisted(x: Tensor, value: Value) -> Value:
-    """JSON's lists as an array, and any other value as it is."""
-    if isinstance(value, np.ndarray | memoryview) or is_picture(value):
+def _copied(x: Tensor, value: Any) -> Value:
+    """A caller's value in memory of its own, since a generator may fill one buffer many times."""
+    if isinstance(value, list | tuple):
+        return [_copied(x, item) for item in value]
+    if not _is_array(value):
         return value
     try:
-        return from_lists(value, x.dtype)
-    except ValueError as error:
-        raise misfit(x, "input-type", str(error)) from None
+        return np.asarray(value).copy()
+    except (TypeError, ValueError, RuntimeError) as error:
+        given = f"a {type(value).__name__} that NumPy cannot read"
+        raise misfit(x, "input-type", given, "", str(error)) from None
