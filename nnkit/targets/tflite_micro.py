@@ -22,6 +22,7 @@ from nnkit.targets.builtins import (
     type_words,
 )
 from nnkit.targets.litert_limits import LIMITS
+from nnkit.targets.micro import npu
 from nnkit.targets.target import Finding, Target, Types
 
 TARGET = Target(
@@ -132,6 +133,10 @@ def _looks_for_infinity(node: Node) -> bool:
     """REDUCE_MAX and REDUCE_MIN start from the last finite number, so they never give this."""
     floats = (x.data for x in node.operands if x.constant is not None and x.dtype == FLOAT32)
     return any(np.isinf(values).any() for values in floats)
+
+
+for _kind, _test in npu.LEFT_TO_THE_CPU.items():
+    TARGET.doubt(_kind)(_test)
 
 
 @TARGET.rule("SVDF")

@@ -15,7 +15,7 @@ from nnkit.formats.circle.exporter.registry import FALLBACKS, CircleExport, NoKe
 from nnkit.formats.circle.schema import type_code
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
-from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT32, UNIT_SCALE, type_name
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, UNIT_SCALE, type_name
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
@@ -120,9 +120,10 @@ class CircleWriter(Tracer):
             return [found]
         finding = next(target.check_node(node), None)
         reads_unwritable = not self.job.unwritable.keys().isdisjoint(node.operands)
-        if finding is None and not (reads_unwritable or target.is_doubtful(node)):
+        must_change = finding is not None or reads_unwritable
+        if not (must_change or target.is_doubtful(node)):
             return None
-        if (results := self._fall_back(node)) is not None or finding is None:
+        if (results := self._fall_back(node, must_change)) is not None or finding is None:
             return results
         rejection = Rejected(target, node, finding)
         if node.op != "CAST" or self.origin is None:
@@ -130,13 +131,17 @@ class CircleWriter(Tracer):
         self.job.unwritable[node.outputs[0]] = self.origin.source, rejection
         return None  # its readers may yet take its operand instead
 
-    def _fall_back(self, node: Node) -> list[Tensor] | None:
-        """Try the operator's own fallbacks and then the general ones, but none within itself."""
+    def _fall_back(self, node: Node, must_change: bool) -> list[Tensor] | None:
+        """Try the operator's own fallbacks, but none within itself.
+
+        The general ones, which change its type, follow only for a node that cannot stay as it is.
+        """
+        general = FALLBACKS[EVERY_OPERATOR] if must_change else ()
         form = [
             (x.dtype, bool(x.quant), x.constant is None)
             for x in (*node.operands[:3], *node.outputs[:1])
         ]
-        for fallback in (*FALLBACKS.get(node.op, ()), *FALLBACKS[EVERY_OPERATOR]):
+        for fallback in (*FALLBACKS.get(node.op, ()), *general):
             if (attempt := (fallback, node.op, *form)) in self.job.attempts:
                 continue
             self.job.attempts.add(attempt)
@@ -191,6 +196,9 @@ class CircleWriter(Tracer):
         y = Tensor("", like.dtype, x.shape, like.quant)
         if is_shifted_int16(x) and not like.quant:
             return self.cast(self._dequantize_by_arithmetic(x), like.type)
+        if x.quant and like.quant and (x.type, like.type) == (INT16, UINT8):  # no kernel does both
+            signed = QuantParams.of(like).signed().tensor(x.shape)
+            return self.requantize(self.requantize(x, signed), like)
         try:
             if like.quant:
                 return self.write("QUANTIZE", [x if x.quant else self.cast(x, FLOAT32)], y)

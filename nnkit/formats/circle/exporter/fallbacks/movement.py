@@ -16,6 +16,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import replaced
 from nnkit.ops.core.composite import reshaped
+from nnkit.targets.micro.npu import enlarges_evenly, gathers_few
 
 MAX_PARTS = 8  # of one CONCATENATION
 
@@ -148,6 +149,15 @@ def _filled(value: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 @fallback("GATHER")
+def _gather_by_slices(w: CircleExporter, node: Node) -> Tensor | None:
+    if not gathers_few(node):
+        return None
+    (x, indices), axis = node.operands, node.attrs["axis"]
+    cells = [w.slice(x, axis, index, index + 1) for index in indices.ints()]
+    return w.reshape(w.op("Concat", *cells, axis=axis), node.outputs[0].sizes)
+
+
+@fallback("GATHER")
 def _gather_single_batch(w: CircleExporter, node: Node) -> Tensor | None:
     """Gather from all batches as one, each index moved to its batch's rows."""
     (x, indices), axis, batch = node.operands, node.attrs["axis"], node.attrs["batch_dims"]
@@ -172,6 +182,30 @@ def _gather_numbered_rows(w: CircleExporter, node: Node) -> Tensor:
     flat = reshaped(w, x, [product(x.dims[:depth]), product(x.dims[depth:])])
     found = take(w, flat, 0, w.reshape(rows, [-1]))
     return reshaped(w, found, [*indices.dims[:-1], *x.dims[depth:]])
+
+
+@fallback("DEPTH_TO_SPACE SPACE_TO_DEPTH")
+def _blocks_by_transposing(w: CircleExporter, node: Node) -> Tensor:
+    """Exchange the columns of blocks with the rows within a block."""
+    x, y, block = node.operands[0], node.outputs[0], node.attrs["block_size"]
+    to_space = node.op == "DEPTH_TO_SPACE"
+    batch, rows, columns, depth = (x if to_space else y).sizes
+    middle = (columns, block) if to_space else (block, columns)
+    parts = w.reshape(x, [batch * rows, *middle, depth // block])
+    return w.reshape(w.transpose(parts, [0, 2, 1, 3]), y.sizes)
+
+
+@fallback("RESIZE_NEAREST_NEIGHBOR")
+def _resize_by_repeating(w: CircleExporter, node: Node) -> Tensor | None:
+    """Enlarge integers by whole factors with CONCATENATION, which NPUs take."""
+    x, y = node.operands[0], node.outputs[0]
+    if not (x.quant and enlarges_evenly(node)):
+        return None
+    for axis in (2, 1):
+        factor = y.sizes[axis] // x.sizes[axis]
+        cells = w.reshape(x, [1, math.prod(x.sizes[: axis + 1]), 1, -1])
+        x = w.reshape(_repeat(w, cells, 2, factor), replaced(x.sizes, axis, y.sizes[axis]))
+    return x
 
 
 @fallback("RESIZE_NEAREST_NEIGHBOR")

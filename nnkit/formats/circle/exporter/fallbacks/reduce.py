@@ -17,6 +17,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import replaced
 from nnkit.ops.core.composite import reshaped
 from nnkit.targets.builtins import ALL_REDUCTIONS
+from nnkit.targets.micro.npu import averages_channels
 
 MAX_PAIRS = 1 << 24  # elements of a table that compares every one with every other
 
@@ -123,6 +124,17 @@ def _by_doubling(w: CircleExporter, node: Node) -> Tensor:
     for power in range((size - 1).bit_length()):
         rows = w.op("Add", rows, shifted(rows, 1 << power))
     return reshaped(w, rows, x.dims)
+
+
+@fallback("MEAN")
+def _mean_of_one_column(w: CircleExporter, node: Node) -> Tensor | None:
+    """Line an image's cells up in one column, since only then do NPUs average the channels."""
+    if not averages_channels(node):
+        return None
+    (x, axes), y = node.operands, node.outputs[0]
+    column = w.reshape(x, [1, -1, 1, x.sizes[3]])
+    like = replace(y, shape=(*column.dims[:3], 1))
+    return w.copy(w.write("MEAN", [column, axes], like, keep_dims=True), y)
 
 
 @fallback("TOPK_V2")
