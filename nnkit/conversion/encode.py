@@ -96,7 +96,7 @@ def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
         note(join_hints(fact, advise("signature", "choose with {}")))
     graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
     if is_circle:
-        graph = to_quantized_tensors(graph)
+        graph = to_quantized_tensors(graph, output.family == "tflite", changes.target)
     layouts: Orders = {}
     if changes.layout:
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")

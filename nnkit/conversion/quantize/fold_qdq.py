@@ -1,7 +1,7 @@
 """Join dequantise, compute and quantise into one node on quantised tensors.
 
-`int8_rules` says which operators can be joined. The rest stay float, between their Requantize
-nodes.
+`int8_rules` says which operators can be joined, and `int8_readers` which need no floats to read.
+The rest stay float, between their Requantize nodes.
 """
 
 from collections.abc import Collection
@@ -9,7 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat
-from nnkit.conversion.quantize.int8_rules import compute_in_integers, transposed_weights
+from nnkit.conversion.quantize.int8_readers import READERS
+from nnkit.conversion.quantize.int8_rules import (
+    as_reduction,
+    compute_in_integers,
+    transposed_weights,
+)
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
@@ -46,6 +51,10 @@ class _QdqFolder(Int8Builder):
         with suppress(StaysFloat, Unknown):
             if has_trait(node, Trait.SELECTS):
                 return self._move_integers(node)
+            if node.op == "GlobalMaxPool":
+                return self._move_integers(as_reduction(node, "ReduceMax"))
+            if node.op in READERS:
+                return READERS[node.op](self, node)
             if node.op == "Requantize" and node.outputs[0].quant and not node.operands[0].quant:
                 return self._join(node.operands[0], node.outputs[0])
         self.add(node)

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from nnkit.graph.dtypes import FLOAT64, INT16, UINT8, Array, DType, Quantization, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
@@ -12,6 +15,25 @@ from nnkit.ops import OPERATORS
 
 class StaysFloat(Exception):
     """No integer kernel would give the operator's numbers."""
+
+
+def widened(params: QuantParams) -> QuantParams:
+    """Symmetric int16 parameters that hold every value of 8-bit ones exactly."""
+    if params.dtype == INT16:
+        return params
+    return QuantParams(Quantization((params.quant.scale[0] / 128,), (0,)), INT16)
+
+
+def covering(values: Array, dtype: DType) -> QuantParams:
+    """The finest parameters that hold all the values, and zero exactly. int16 is symmetric."""
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    first, last = integer_range(dtype)
+    step = max(-low, high) / last if dtype == INT16 else (high - low) / (last - first)
+    if not (step == 0 or 1e-20 < step < 1e20):
+        raise StaysFloat
+    scale = float(np.float32(step or 1))
+    zero = 0 if dtype == INT16 else min(round(first - low / scale), last)
+    return QuantParams(Quantization((scale,), (zero,)), dtype)
 
 
 class Int8Builder:
@@ -47,6 +69,19 @@ class Int8Builder:
             raise StaysFloat
         return x
 
+    def is_constant(self, real: Tensor) -> bool:
+        """Whether it is a float constant, or a dequantised one."""
+        node = self.made_by.get(real)
+        stored = node.operands[0] if node and node.op == "Requantize" else real
+        return stored.constant is not None
+
+    def real(self, constant: Tensor) -> Array:
+        """The values of a float constant, or of a dequantised one."""
+        if constant.constant:
+            return constant.data.astype(FLOAT64)
+        stored = self.quantized(constant)
+        return QuantParams.of(stored).real(stored.data)
+
     def with_params(self, x: Tensor, params: QuantParams) -> Tensor:
         """The same real values in another scale or type."""
         if QuantParams.of(x) == params:
@@ -54,6 +89,22 @@ class Int8Builder:
         if x.constant:
             return params.constant(QuantParams.of(x).real(x.data), x.name)
         return self.emit("Requantize", [x], params.tensor(x.shape))
+
+    def in_one_type(
+        self, operands: Sequence[Tensor], params: QuantParams
+    ) -> tuple[list[Tensor], QuantParams]:
+        """Operands and a result's parameters in a type that holds all their values."""
+        types = {params.dtype, *(x.type for x in operands)}
+        if len(types) == 1:
+            return [*operands], params
+        change = widened if INT16 in types else QuantParams.signed
+        return [self.with_params(x, change(QuantParams.of(x))) for x in operands], change(params)
+
+    def scaled(self, x: Tensor, factor: float, params: QuantParams) -> Tensor:
+        """Multiply by one number, which is a single step of a scale of its own."""
+        quant = Quantization((float(np.float32(abs(factor))),), (int(x.type == UINT8),))
+        constant = QuantParams(quant, x.type).constant(np.array(factor))
+        return self.emit("Mul", [x, constant], params.tensor(x.shape))
 
     def signed(self, x: Tensor) -> Tensor:
         return self.with_params(x, QuantParams.of(x).signed())

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat
+from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat, covering
 from nnkit.graph.dtypes import (
     FLOAT32,
     INT8,
@@ -26,6 +26,7 @@ from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
+from nnkit.ops.core.checks import broadcast
 from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.traits import has_trait
 from nnkit.ops.math.elementwise import clamp_bounds
@@ -34,9 +35,13 @@ Rule = Callable[[Int8Builder, Node, QuantParams], Tensor]
 
 _FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
 _SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
+_BYTES_ONLY = ("Gelu", "Elu", "SquaredDifference", "LogSoftmax")
+_TABLES = ("Sigmoid", "Tanh")  # their kernels round the exact value, so they err by half a step
+_MAX_SUM = 2**39  # the sums of int16 layers are stored as int64, but NPUs add them in 40 bits
 _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output must have
     **dict.fromkeys(("Softmax", "circle.Softmax", "Sigmoid"), (2.0**-8, -128)),
     "Tanh": (2.0**-7, 0),
+    "LogSoftmax": (2.0**-4, 127),
 }
 
 
@@ -50,7 +55,9 @@ def compute_in_integers(b: Int8Builder, real: Tensor, params: QuantParams) -> Te
     with suppress(StaysFloat):
         return b.activation(real)
     node = b.made_by.get(real)
-    if node is None or (rule := rule_for(node)) is None or len(node.outputs) > 1:
+    if node is None or len(node.outputs) > 1:
+        raise StaysFloat
+    if (rule := rule_for(node) or _WHERE_QUANTIZED.get(node.op)) is None:
         raise StaysFloat
     b.origin = node.origin
     return rule(b, node, params)
@@ -61,7 +68,8 @@ def fixed_params(node: Node, like: QuantParams) -> QuantParams | None:
     if node.op not in _FIXED_OUTPUTS:
         return None
     if like.dtype == INT16:
-        return QuantParams(Quantization((2.0**-15,), (0,)), INT16)
+        fraction = QuantParams(Quantization((2.0**-15,), (0,)), INT16)
+        return None if node.op in _BYTES_ONLY else fraction
     scale, zero = _FIXED_OUTPUTS[node.op]
     return QuantParams(Quantization((scale,), (zero + 128 * (like.dtype == UINT8),)), like.dtype)
 
@@ -86,8 +94,9 @@ def _layer_operands(
     if quant.per_channel or not x.type == weights.type == params.dtype == UINT8:
         x, weights, params = b.signed(x), b.signed(weights), params.signed()
         is_symmetric = not any(QuantParams.of(weights).quant.zero_point)
-        if not is_symmetric or weights.type.itemsize > 1 or x.type != params.dtype:
+        if not is_symmetric or weights.type.itemsize > 1:
             raise StaysFloat
+        (x,), params = b.in_one_type([x], params)
     if bias is None:
         return [x, weights], params
     real = _real_bias(b, bias, weights.sizes[axis])
@@ -100,20 +109,12 @@ def _layer_operands(
 
 
 def _real_bias(b: Int8Builder, bias: Tensor, channels: int) -> Array:
-    real = _real(b, bias)
+    real = b.real(bias)
     if real.size != 1 and not real.size == real.shape[-1] == channels:
         raise StaysFloat
     if not np.isfinite(real).all():
         raise StaysFloat
     return np.broadcast_to(real.ravel(), [channels])
-
-
-def _real(b: Int8Builder, constant: Tensor) -> Array:
-    """The values of a float constant, or of a dequantised one."""
-    if constant.constant:
-        return constant.data.astype(np.float64)
-    stored = b.quantized(constant)
-    return QuantParams.of(stored).real(stored.data)
 
 
 def _params_of_sums(x: Tensor, weights: Tensor) -> QuantParams:
@@ -140,7 +141,7 @@ def _with_room_for(bias: Array, x: Tensor, weights: Tensor, axis: int) -> Tensor
     others = tuple(other for other in range(weights.rank) if other != axis)
     steps = np.abs(weights.data.astype(INT16) - params.quant.zero_point[0]).sum(others)
     reach = np.abs(bias) / sums.step(1) + steps * 256.0**x.type.itemsize
-    excess = reach / integer_range(sums.dtype)[1]
+    excess = reach / min(integer_range(sums.dtype)[1], _MAX_SUM)
     if (excess < 1).all():
         return weights
     if len(params.quant.scale) != len(bias) or not np.isfinite(excess).all():
@@ -169,11 +170,18 @@ def _matmul(b: Int8Builder, node: Node, params: QuantParams, added: Tensor | Non
         if added:
             raise StaysFloat
         return _batch_matmul(b, node, params)
-    if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
+    alpha, beta = attrs.get("alpha", 1), attrs.get("beta", 1)
+    if attrs.get("transA") or not 1e-6 < alpha < 1e6:
         raise StaysFloat
     if node.op != "circle.FullyConnected" and not attrs.get("transB"):
         weights = transposed_weights(weights, [1, 0])
     bias = added or node.input(2)
+    if alpha != 1:
+        quant = QuantParams.of(weights).quant
+        scales = np.array(quant.scale, FLOAT32) * np.float32(alpha)
+        weights = replace(weights, quant=replace(quant, scale=tuple(scales.tolist())))
+    if bias and beta != 1:
+        bias = Tensor.of(beta * b.real(bias), name=bias.name)
     operands, params = _layer_operands(b, x, weights, bias, 0, params)
     keep_dims = attrs.get("keep_dims", int(x.rank != 2))
     y = params.tensor(node.outputs[0].shape)
@@ -183,10 +191,8 @@ def _matmul(b: Int8Builder, node: Node, params: QuantParams, added: Tensor | Non
 def _batch_matmul(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     if not node.op.endswith("MatMul") or min(x.rank for x in node.operands) < 2:
         raise StaysFloat
-    sides = [b.signed(b.activation(x)) for x in node.inputs]
-    return b.emit(
-        "circle.BatchMatMul", sides, params.signed().tensor(node.outputs[0].shape), **node.attrs
-    )
+    sides, params = b.in_one_type([b.activation(x) for x in node.inputs], params.signed())
+    return b.emit("circle.BatchMatMul", sides, params.tensor(node.outputs[0].shape), **node.attrs)
 
 
 # Operators that rescale their result to any parameters
@@ -203,32 +209,70 @@ def _add(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
 def _arithmetic(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     count = 1 if has_trait(node, Trait.REDUCES) else len(node.inputs)
     operands = [b.activation(x) for x in node.inputs[:count]]
-    if node.op in _SIGNED_ONLY or any(x.type != params.dtype for x in operands):
-        operands, params = [*map(b.signed, operands)], params.signed()
-    if any(x.type != params.dtype for x in operands):
+    operands, params = b.in_one_type(
+        operands, params.signed() if node.op in _SIGNED_ONLY else params
+    )
+    if params.dtype == INT16 and node.op in _INT16_FORMS:
+        return _INT16_FORMS[node.op](b, params, *operands)
+    if params.dtype == INT16 and node.op in _BYTES_ONLY:
+        raise StaysFloat
+    if node.op == "Elu" and node.attrs["alpha"] != 1:
         raise StaysFloat
     return b.like(node, [*operands, *node.inputs[count:]], params)
 
 
+def _hard_swish16(b: Int8Builder, params: QuantParams, x: Tensor) -> Tensor:
+    """x * clip(x / 6 + 0.5, 0, 1), where the gate's range does the clipping at 1."""
+    sixth = Quantization((float(np.float32(QuantParams.of(x).quant.scale[0] / 6)),), (0,))
+    unit, half = covering(np.array(1.0), INT16), np.array(0.5)
+    terms = [b.scaled(x, 1 / 6, QuantParams(sixth, INT16)), covering(half, INT16).constant(half)]
+    gate = b.emit("Relu", [b.emit("Add", terms, unit.tensor(x.shape))], unit.tensor(x.shape))
+    return b.emit("Mul", [x, gate], params.tensor(x.shape))
+
+
+def _prelu16(b: Int8Builder, params: QuantParams, x: Tensor, slope: Tensor) -> Tensor:
+    """max(x, 0) + slope * min(x, 0). One term is always zero, so the sum rounds nothing."""
+    own, shape = QuantParams.of(x), broadcast(x.dims, slope.dims)
+    below = b.emit("Min", [x, own.constant(np.array(0.0))], own.tensor(x.shape))
+    above = b.emit("Relu", [x], params.tensor(x.shape))
+    sloped = b.emit("Mul", [below, slope], params.tensor(shape))
+    return b.emit("Add", [above, sloped], params.tensor(shape))
+
+
+def _summed(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    if len(node.inputs) != 2:  # a partial sum would need a scale of its own
+        raise StaysFloat
+    return _arithmetic(b, replace(node, op="Add", attrs=OPERATORS["Add"].complete({})), params)
+
+
+def _negated(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    (x,), params = b.in_one_type([b.activation(node.inputs[0])], params)
+    return b.scaled(x, -1, params)
+
+
 def _divided(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
-    """By one number, whose reciprocal is a single step of a scale of its own."""
-    x, divisor = b.activation(node.inputs[0]), _real(b, node.operands[1])
+    """By one number, as a product with its reciprocal."""
+    x, divisor = b.activation(node.inputs[0]), b.real(node.operands[1])
     if divisor.size != 1 or not 1e-20 < abs(divisor.item()) < 1e20:
         raise StaysFloat
-    if x.type != params.dtype:
-        x, params = b.signed(x), params.signed()
-    quant = Quantization((float(np.float32(1 / abs(divisor.item()))),), (int(x.type == UINT8),))
-    factor = QuantParams(quant, x.type).constant(1 / divisor)
-    return b.emit("Mul", [x, factor], params.tensor(node.outputs[0].shape))
+    if divisor.ndim and divisor.ndim > x.rank:
+        raise StaysFloat
+    (x,), params = b.in_one_type([x], params)
+    return b.scaled(x, 1 / divisor.item(), params)
 
 
-def _global_mean(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+def as_reduction(node: Node, op: str) -> Node:
+    """A global pool as the reduction `op` over its spatial axes."""
     rank = node.outputs[0].rank
     is_last = node.op == "microsoft.NhwcGlobalAveragePool" or node.attrs.get("channels_last")
     axes = range(1, rank - 1) if is_last else range(2, rank)
     inputs, attrs = [node.inputs[0], Tensor.of(axes, INT64)], {"keepdims": 1}
-    attrs = OPERATORS["ReduceMean"].complete(attrs)
-    return _arithmetic(b, replace(node, op="ReduceMean", inputs=inputs, attrs=attrs), params)
+    attrs = OPERATORS[op].complete({**attrs, "noop_with_empty_axes": 1})
+    return replace(node, op=op, inputs=inputs, attrs=attrs)
+
+
+def _global_mean(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    return _arithmetic(b, as_reduction(node, "ReduceMean"), params)
 
 
 # Operators that choose among their operands' values, so that rounding first changes nothing
@@ -239,8 +283,22 @@ def _moved(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     return b.like(node, [x, *node.inputs[1:]], QuantParams.of(x))
 
 
+def _rounded(b: Int8Builder, reals: Sequence[Tensor], params: QuantParams) -> list[Tensor]:
+    """Quantised tensors and float constants, all with the result's parameters."""
+    if all(x.constant for x in reals):
+        raise StaysFloat
+    return [
+        params.constant(x.data, x.name) if x.constant else b.with_params(b.activation(x), params)
+        for x in reals
+    ]
+
+
 def _merged(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
-    return b.like(node, [b.with_params(b.activation(x), params) for x in node.inputs], params)
+    return b.like(node, _rounded(b, node.operands, params), params)
+
+
+def _chosen(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
+    return b.like(node, [node.inputs[0], *_rounded(b, node.operands[1:], params)], params)
 
 
 def _clamped(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
@@ -249,8 +307,7 @@ def _clamped(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     saturates = tuple(params.stored(np.array(bounds)).tolist()) == integer_range(params.dtype)
     if saturates and bounds not in _FUSED_BOUNDS:
         return b.with_params(x, params)
-    if x.type != params.dtype:
-        x, params = b.signed(x), params.signed()
+    (x,), params = b.in_one_type([x], params)
     return b.like(node, [x, *node.inputs[1:]], params)
 
 
@@ -258,15 +315,25 @@ def _clamped(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
 
 
 def _on_its_own_params(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
-    """The result's scale must not be coarser than the one wanted, or steps would be lost."""
+    """The kernel's error, in steps of its own scale, must stay within one of the steps wanted."""
     x, attrs = b.activation(node.inputs[0]), node.attrs
+    if params.dtype == INT16:
+        (x,), params = b.in_one_type([x], params)
+    if x.type == INT16 and node.op in _BYTES_ONLY:
+        raise StaysFloat
     own = fixed_params(node, QuantParams.of(x)) or QuantParams.of(x)
-    is_coarser = own.quant.scale[0] > 1.01 * params.quant.scale[0]
-    if is_coarser and attrs.get("mode") != "nearest":
+    ratio = own.quant.scale[0] / params.quant.scale[0]
+    if ratio > (1.9 if node.op in _TABLES else 1.01) and attrs.get("mode") != "nearest":
+        raise StaysFloat
+    if node.op == "LogSoftmax" and _least(params) < _least(own) - params.quant.scale[0] / 2:
         raise StaysFloat
     if attrs.get("mode") == "cubic" or attrs.get("antialias"):
         raise StaysFloat
     return b.like(node, [x, *node.inputs[1:]], own)
+
+
+def _least(params: QuantParams) -> float:
+    return float(params.real(np.array(integer_range(params.dtype)[0])))
 
 
 def _is_padded(pool: Node) -> bool:
@@ -308,7 +375,7 @@ def _padded(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
         node.input(2),
         node.inputs[3:],
     )
-    fill = _real(b, value).reshape(()) if value and value.size else np.array(0.0)
+    fill = b.real(value).reshape(()) if value and value.size else np.array(0.0)
     if fill:  # the input's own range may not reach it
         x = b.with_params(x, params)
     return b.like(node, [x, margins, QuantParams.of(x).constant(fill), *axes], QuantParams.of(x))
@@ -325,6 +392,7 @@ _BY_TRAIT: dict[Trait, Rule] = {
 _BY_NAME: dict[str, Rule] = {
     "Add": _add,
     "Div": _divided,
+    "Neg": _negated,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
     **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "microsoft.NhwcGlobalAveragePool"), _global_mean),
@@ -333,3 +401,7 @@ _BY_NAME: dict[str, Rule] = {
     "AveragePool": _average_pool,
     "Pad": _padded,
 }
+# These are worth no quantisation of their own, but stay integers where their operands are.
+_WHERE_QUANTIZED: dict[str, Rule] = {"Where": _chosen, "Sum": _summed}
+# What stands for the operators whose kernels take only 8 bits.
+_INT16_FORMS: dict[str, Callable[..., Tensor]] = {"HardSwish": _hard_swish16, "PRelu": _prelu16}

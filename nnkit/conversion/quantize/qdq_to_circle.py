@@ -9,20 +9,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
+from nnkit.conversion.quantize.islands import note_islands, shrink_islands
 from nnkit.conversion.quantize.qlinear_to_qdq import as_qdq
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, Quantization
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.traits import selected_operands
+from nnkit.targets.target import Target
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 _ACTIVATION_TYPES = ("int8", "uint8", "int16")
 _WEIGHT_TYPES = (*_ACTIVATION_TYPES, "int4", "int32", "int64")
 
 
-def to_quantized_tensors(graph: Graph) -> Graph:
-    """Whatever has no such form keeps its operators, and so its numbers."""
+def to_quantized_tensors(graph: Graph, tflite: bool = True, target: Target | None = None) -> Graph:
+    """Whatever has no such form keeps its operators, and so its numbers. A note names those."""
     graph = as_qdq(graph)
     conversions = [node for node in graph.nodes if node.op in _CONVERSIONS]
     if not conversions:
@@ -34,7 +36,11 @@ def to_quantized_tensors(graph: Graph) -> Graph:
         own = params.signed() if prefers_signed and interface.isdisjoint(family) else params
         for tensor in family:
             tensor.dtype, tensor.quant = own.dtype, own.quant
-    return fold_qdq(replace(graph, nodes=[*map(_requantizing, graph.nodes)]))
+    graph = fold_qdq(replace(graph, nodes=[*map(_requantizing, graph.nodes)]))
+    # A Circle file is meant for onert, which has no int16 arithmetic.
+    has_int16 = "q-int16" in target.kernels.get("MUL", ()) if target else tflite
+    note_islands(graph := shrink_islands(graph, has_int16))
+    return graph
 
 
 def _integer_side(node: Node) -> Tensor:

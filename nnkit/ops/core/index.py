@@ -127,7 +127,7 @@ QUANTIZED_IN = {
     "quant.lut": "Abs Elu Exp Gelu HardSwish Log Rsqrt Sigmoid Sqrt Tanh",
     "quant.pool_resize": "AveragePool Max MaxPool Min Resize",
     "quant.reduce_softmax": (
-        "LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Softmax "
+        "ArgMax ArgMin LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Softmax TopK "
         "circle.L2Normalization circle.Softmax"
     ),
     "quant.requantize": "Clip Concat Relu Requantize",

@@ -70,6 +70,16 @@ def _extreme(t: Tracer, node: Node, *operands: Tensor | None, **attrs: Any) -> T
     return rescaled(t, y, node.inputs[0], node.outputs[0])
 
 
+@quantized("ArgMax", "ArgMin", "TopK")
+def _search(t: Tracer, node: Node, *operands: Tensor, **attrs: Any) -> list[Tensor]:
+    """The stored integers are in the order of their real values."""
+    scale_of(node.inputs[0])  # which must be one for all channels
+    first, *others = t.emit(node.op, operands, attrs, len(node.outputs))
+    if node.op == "TopK":
+        first = rescaled(t, first, node.inputs[0], node.outputs[0])
+    return [first, *others]
+
+
 @quantized("ReduceProd")
 def _product(t: Tracer, node: Node, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Tensor:
     """Each step takes an equal share of the change of scale, so that the product stays small."""

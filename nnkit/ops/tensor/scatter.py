@@ -19,14 +19,14 @@ from nnkit.ops.core.checks import (
     one_of,
 )
 from nnkit.ops.core.composite import positions_along
-from nnkit.ops.core.registry import define
+from nnkit.ops.core.registry import Trait, define
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import moved
 from nnkit.ops.tensor.slice_gather_pad import check_indices, gather_nd, zero_like
 from nnkit.support.errors import RuleError
 
 
-@define("GatherElements", "T int -> T", "moves")
+@define("GatherElements", "T int -> T", "moves", traits=Trait.SELECTS)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Shape:
     if x.shape is None:
         return indices.dims

@@ -163,7 +163,7 @@ def _numpy_gather(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int, **_
     return (np.stack(parts) if batch else parts[0]).reshape(shape)
 
 
-@define("GatherND", "T int -> T", "moves")
+@define("GatherND", "T int -> T", "moves", traits=Trait.SELECTS)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, negative: int = 1) -> Shape:
     """Each row along the indices' last axis addresses the axes that follow the batch axes."""
     depth = Tensor(shape=has_rank(indices, "the indices", 1)[-1:]).size

@@ -75,7 +75,10 @@ def export_as_int8(
 
 
 def export_as_float(w: CircleWriter, node: Node) -> list[Tensor]:
-    """Export a quantised node in float32, between DEQUANTIZE and QUANTIZE."""
+    """Export a quantised node in float32, between DEQUANTIZE and QUANTIZE, with a note."""
     operands = [x and w.dequantize(x) for x in node.inputs]
     results = w.emit(node.op, operands, node.attrs, len(node.outputs))
+    activations = (x for x in node.operands if x.quant and x.constant is None)
+    if (x := next(activations, None)) and node.op != "Requantize":
+        w.job.narrowed.setdefault((x.type.name, "float32"), {})[node.source.kind] = None
     return [w.requantize(y, like) for y, like in zip(results, node.outputs, strict=True)]

@@ -13,7 +13,7 @@ from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
 from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES, MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import product
-from nnkit.graph.dtypes import INT32, INT64, UINT8
+from nnkit.graph.dtypes import INT16, INT32, INT64, UINT8
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.checks import given, replaced
@@ -219,8 +219,10 @@ def in_channels_last(w: CircleExporter, x: Tensor, *others: Tensor | None, **att
 
 
 @rule("DepthToSpace", "SpaceToDepth")
-def _depth_space(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor:
+def _depth_space(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | None:
     """Export as the builtin, which orders channels as DCR does. CRD takes a Gather too."""
+    if x.quant and x.dtype == INT16 and x.is_static:  # the builtin lacks it, and TRANSPOSE has it
+        return None
     if not attrs["channels_last"]:
         return in_channels_last(w, x, **attrs)
     block, to_space = attrs["blocksize"], w.node.op == "DepthToSpace"
