@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nnkit.conversion.output import ONNX_FORMS, OutputFile
-from nnkit.conversion.prepare import clean_up, typed_graph
+from nnkit.conversion.prepare import clean_up, typed_graph, with_int32_indices
 from nnkit.conversion.quantize.halve import MIN_HALVED, halve_weights
 from nnkit.conversion.quantize.precision import Precision, require_choice
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
@@ -97,6 +97,13 @@ def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
     graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
     if is_circle:
         graph = to_quantized_tensors(graph, output.family == "tflite", changes.target)
+    if (
+        is_circle
+        and changes.precision.is_static
+        and changes.target
+        and "int64" not in changes.target.kernels["CAST"]
+    ):
+        graph = with_int32_indices(graph)
     layouts: Orders = {}
     if changes.layout:
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")

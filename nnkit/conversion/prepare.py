@@ -6,9 +6,12 @@ from functools import partial
 
 from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Dim, Shape, Symbolic, distinct
+from nnkit.graph.dtypes import INT32, INT64
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops import OPERATORS
 from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait
 from nnkit.passes.annotate_types import annotate_types
 from nnkit.passes.decompose import decompose_operators
 from nnkit.passes.fuse_activations import fuse_hard_swish
@@ -17,6 +20,8 @@ from nnkit.passes.run_passes import Pass, PassRunner
 from nnkit.passes.simplify import simplify
 from nnkit.passes.unroll_sequences import unroll_sequences
 from nnkit.support.errors import NotSupported, Unsupported
+from nnkit.support.log import note
+from nnkit.support.text import quote
 
 
 def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> Graph:
@@ -40,6 +45,26 @@ def clean_up(graph: Graph, channels_last: bool) -> Graph:
         return _with_outputs(_run_passes(plain, channels_last), graph.outputs)
     except NotSupported as error:  # an input is declared past a limit, which moving it shows
         raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
+
+
+def with_int32_indices(graph: Graph) -> Graph:
+    """Give the outputs that are positions of extremes, such as a segmenter's classes, as int32."""
+    producers, narrowed = graph.producers(), dict[Tensor, Tensor]()
+    for y in graph.outputs:
+        node = producers.get(y)
+        while node and has_trait(node, Trait.SELECTS):
+            node = producers.get(node.operands[0])
+        if node and node.op in ("ArgMax", "ArgMin", "TopK") and y.dtype == INT64:
+            narrowed[y] = replace(y, dtype=INT32)
+    attrs = OPERATORS["Cast"].complete({"to": INT32})
+    casts = [
+        Node("Cast", [y], [new], attrs, origin=producers[y].source) for y, new in narrowed.items()
+    ]
+    for y in narrowed:
+        note(f"output {quote(y.name)} is int32, since the target cannot give int64")
+        y.name = ""
+    outputs = [narrowed.get(y, y) for y in graph.outputs]
+    return replace(graph, outputs=outputs, nodes=[*graph.nodes, *casts])
 
 
 def _run_passes(graph: Graph, last: bool) -> Graph:

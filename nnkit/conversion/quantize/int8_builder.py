@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.dtypes import FLOAT64, INT16, UINT8, Array, DType, Quantization, integer_range
+from nnkit.graph.dtypes import FLOAT64, INT16, UINT8, Array, Quantization
 from nnkit.graph.model import Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
@@ -22,18 +22,6 @@ def widened(params: QuantParams) -> QuantParams:
     if params.dtype == INT16:
         return params
     return QuantParams(Quantization((params.quant.scale[0] / 128,), (0,)), INT16)
-
-
-def covering(values: Array, dtype: DType) -> QuantParams:
-    """The finest parameters that hold all the values, and zero exactly. int16 is symmetric."""
-    low, high = float(values.min(initial=0)), float(values.max(initial=0))
-    first, last = integer_range(dtype)
-    step = max(-low, high) / last if dtype == INT16 else (high - low) / (last - first)
-    if not (step == 0 or 1e-20 < step < 1e20):
-        raise StaysFloat
-    scale = float(np.float32(step or 1))
-    zero = 0 if dtype == INT16 else min(round(first - low / scale), last)
-    return QuantParams(Quantization((scale,), (zero,)), dtype)
 
 
 class Int8Builder:

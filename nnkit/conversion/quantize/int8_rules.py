@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat, covering
+from nnkit.conversion.quantize.int8_builder import Int8Builder, StaysFloat
+from nnkit.conversion.quantize.static.scales import covering
 from nnkit.graph.dtypes import (
     FLOAT32,
     INT8,
@@ -35,7 +36,9 @@ Rule = Callable[[Int8Builder, Node, QuantParams], Tensor]
 
 _FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
 _SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
-_BYTES_ONLY = ("Gelu", "Elu", "SquaredDifference", "LogSoftmax")
+# These have no kernel. On 8 bits, the exporter writes a table of their results.
+_LOOKED_UP = ("Celu", "Erf", "Mish", "Selu", "Softplus", "Softsign")
+_BYTES_ONLY = ("Elu", "SquaredDifference", "LogSoftmax", *_LOOKED_UP)
 _TABLES = ("Sigmoid", "Tanh")  # their kernels round the exact value, so they err by half a step
 _MAX_SUM = 2**39  # the sums of int16 layers are stored as int64, but NPUs add them in 40 bits
 _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output must have
@@ -46,6 +49,8 @@ _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output mus
 
 
 def rule_for(node: Node) -> Rule | None:
+    if node.op == "ConvTranspose" and node.attrs["group"] != 1:
+        return None  # no kernel has groups, but the convolutions that it decomposes into do
     by_trait = (rule for trait, rule in _BY_TRAIT.items() if has_trait(node, trait))
     return _BY_NAME.get(node.op) or next(by_trait, None)
 
@@ -153,10 +158,9 @@ def _with_room_for(bias: Array, x: Tensor, weights: Tensor, axis: int) -> Tensor
 
 def _convolution(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
     x, weights, bias, shape = map(node.input, range(4))
-    is_transposed = node.op == "ConvTranspose"
-    if (is_transposed and node.attrs["group"] != 1) or node.outputs[0].rank > 4:
+    if node.outputs[0].rank > 4:
         raise StaysFloat
-    axis = 1 if is_transposed else 0
+    axis = 1 if node.op == "ConvTranspose" else 0
     operands, params = _layer_operands(b, b.activation(x), b.quantized(weights), bias, axis, params)
     if shape is None:
         return b.like(node, operands, params)
@@ -216,16 +220,14 @@ def _arithmetic(b: Int8Builder, node: Node, params: QuantParams) -> Tensor:
         return _INT16_FORMS[node.op](b, params, *operands)
     if params.dtype == INT16 and node.op in _BYTES_ONLY:
         raise StaysFloat
-    if node.op == "Elu" and node.attrs["alpha"] != 1:
-        raise StaysFloat
     return b.like(node, [*operands, *node.inputs[count:]], params)
 
 
 def _hard_swish16(b: Int8Builder, params: QuantParams, x: Tensor) -> Tensor:
     """x * clip(x / 6 + 0.5, 0, 1), where the gate's range does the clipping at 1."""
     sixth = Quantization((float(np.float32(QuantParams.of(x).quant.scale[0] / 6)),), (0,))
-    unit, half = covering(np.array(1.0), INT16), np.array(0.5)
-    terms = [b.scaled(x, 1 / 6, QuantParams(sixth, INT16)), covering(half, INT16).constant(half)]
+    unit, half = covering(0, 1, INT16), covering(0, 0.5, INT16).constant(np.array(0.5))
+    terms = [b.scaled(x, 1 / 6, QuantParams(sixth, INT16)), half]
     gate = b.emit("Relu", [b.emit("Add", terms, unit.tensor(x.shape))], unit.tensor(x.shape))
     return b.emit("Mul", [x, gate], params.tensor(x.shape))
 
@@ -394,7 +396,7 @@ _BY_NAME: dict[str, Rule] = {
     "Div": _divided,
     "Neg": _negated,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
-    **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY), _arithmetic),
+    **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY, *_LOOKED_UP), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "microsoft.NhwcGlobalAveragePool"), _global_mean),
     **dict.fromkeys(("Max", "Min"), _merged),
     **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_params),
@@ -402,6 +404,10 @@ _BY_NAME: dict[str, Rule] = {
     "Pad": _padded,
 }
 # These are worth no quantisation of their own, but stay integers where their operands are.
-_WHERE_QUANTIZED: dict[str, Rule] = {"Where": _chosen, "Sum": _summed}
+_WHERE_QUANTIZED: dict[str, Rule] = {
+    "Where": _chosen,
+    "Sum": _summed,
+    **dict.fromkeys(("Log", "Sqrt", "Reciprocal", "Sin", "Cos"), _arithmetic),
+}
 # What stands for the operators whose kernels take only 8 bits.
 _INT16_FORMS: dict[str, Callable[..., Tensor]] = {"HardSwish": _hard_swish16, "PRelu": _prelu16}

@@ -14,8 +14,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
-from nnkit.conversion.quantize.int8_builder import StaysFloat, covering, widened
+from nnkit.conversion.quantize.int8_builder import StaysFloat, widened
 from nnkit.conversion.quantize.int8_rules import fixed_params, rule_for
+from nnkit.conversion.quantize.layers import is_real
+from nnkit.conversion.quantize.static.scales import covering, has_scale
 from nnkit.graph.dtypes import FLOAT32, INT16, Array, DType, integer_range
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
@@ -26,7 +28,6 @@ from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.traits import has_trait
 from nnkit.ops.interpreter import evaluate
-from nnkit.ops.math.elementwise import affine
 from nnkit.passes.fuse_activations import fuse_gelu, fuse_hard_swish
 from nnkit.support.errors import RuleError
 from nnkit.support.log import note
@@ -52,9 +53,6 @@ def shrink_islands(graph: Graph, has_int16: bool) -> Graph:
 def note_islands(graph: Graph) -> None:
     """Name the operators that compute in floats between two integer ones."""
 
-    def is_real(x: Tensor) -> bool:
-        return x.dtype is not None and x.dtype == FLOAT32
-
     live, after, before = set(graph.inputs), set[Tensor](), set[Tensor]()
     for node in graph.nodes:
         if not live.isdisjoint(node.operands):
@@ -78,17 +76,12 @@ class _Decomposer(Tracer):
     """Decomposes element-wise operators until each has an integer rule."""
 
     def place(self, node: Node) -> list[Tensor]:
-        x, alpha = node.operands[0], node.attrs.get("alpha")
         if is_foldable(node):
             return evaluate(node, node.inputs)
         if node.op == "Div":
             if not node.operands[1].constant:
                 raise StaysFloat
-            return [self.op("Mul", x, self.op("Reciprocal", node.operands[1]))]
-        if node.op in ("Elu", "Celu") and alpha and alpha > 0 and (node.op, alpha) != ("Elu", 1):
-            if node.op == "Elu":
-                return [self.op("LeakyRelu", self.op("Elu", x), alpha=alpha)]
-            return [affine(self, self.op("Elu", affine(self, x, 1 / alpha, 0)), alpha, 0)]
+            return [self.op("Mul", node.operands[0], self.op("Reciprocal", node.operands[1]))]
         if not rule_for(node):
             return decompose(self, node)
         if OPERATORS[node.op].kind != "elementwise":
@@ -173,7 +166,7 @@ class _Island:
         def operand(x: Tensor) -> Tensor:
             if not x.constant:
                 return restored[x]
-            return converted(covering(x.data, dtype).constant(x.data), None)
+            return converted(_holding(x.data, dtype).constant(x.data), None)
 
         is_wider = dtype != self.x.type
         x = converted(self.x, widened(QuantParams.of(self.x))) if is_wider else self.x
@@ -187,11 +180,18 @@ class _Island:
             if all(reader is None or has_trait(reader, Trait.CLAMPS) for reader in readers[y]):
                 restored[y] = real
             else:
-                params = covering(values[y], dtype)
+                params = _holding(values[y], dtype)
                 restored[y] = converted(converted(real, fixed_params(node, params) or params), None)
         result = restored[self.function.outputs[0]]
         nodes.append(Node("Requantize", [result], [self.y], origin=self.origin))
         return Graph([self.x], [self.y], nodes)
+
+
+def _holding(values: Array, dtype: DType) -> QuantParams:
+    low, high = float(values.min()), float(values.max())
+    if not has_scale(low, high):
+        raise StaysFloat
+    return covering(low, high, dtype)
 
 
 def _decomposed(function: Graph) -> Graph:

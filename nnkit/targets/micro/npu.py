@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from nnkit.graph.model import Node
 
-MAX_PADDED_STRIDE = 3
 MAX_GATHERED = 8
 RESIZE_FACTORS = (2, 4, 8)
 
@@ -16,11 +15,6 @@ RESIZE_FACTORS = (2, 4, 8)
 def _is_quantized(node: Node) -> bool:
     y = node.outputs[0]
     return y.quant is not None and y.is_static
-
-
-def pads_long_strides(conv: Node) -> bool:
-    longest = max(conv.attrs["stride_h"], conv.attrs["stride_w"])
-    return _is_quantized(conv) and conv.attrs["padding"] == "SAME" and longest > MAX_PADDED_STRIDE
 
 
 def _spreads_far(transposed: Node) -> bool:
@@ -65,7 +59,6 @@ def gathers_few(gather: Node) -> bool:
 
 
 LEFT_TO_THE_CPU: dict[str, Callable[[Node], bool]] = {
-    "CONV_2D": pads_long_strides,
     "DEPTH_TO_SPACE": _is_quantized,
     "GATHER": gathers_few,
     "MEAN": averages_channels,

@@ -16,6 +16,7 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import decompose, is_foldable
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.interpreter import evaluate
+from nnkit.passes.fuse_activations import fuse_gelu
 from nnkit.passes.rewrite import fold
 from nnkit.passes.simplify import simplify
 from nnkit.support.errors import RuleError
@@ -23,7 +24,7 @@ from nnkit.support.errors import RuleError
 
 def to_float_forms(graph: Graph) -> Graph:
     """Every operator gets a form with an integer rule if it has one, and scalings join layers."""
-    graph = _decompose_for_integers(graph)
+    graph = _decompose_for_integers(fuse_gelu(graph).pruned())
     simpler = simplify(replace(graph, nodes=[*map(_as_fully_connected, graph.nodes)]))
     for new, old in zip(simpler.outputs, graph.outputs, strict=True):
         new.name, new.shape = old.name, old.shape

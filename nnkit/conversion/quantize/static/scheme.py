@@ -170,7 +170,11 @@ class StaticScheme(Scheme):
 
     def float_nodes(self) -> list[Node]:
         covered = self.network.layer_of.keys() | self.network.moves
-        return [n for n in self.graph.nodes if n not in covered and any(map(is_real, n.outputs))]
+        # Some others, such as Where and ArgMax, take integers where integers reach them.
+        built = (n for n in self.build(self.choice).nodes if n.op != "Requantize")
+        left = {n.source for n in built if _computes_in_floats(n)}
+        others = (n for n in self.graph.nodes if n not in covered and n.source in left)
+        return [*filter(_computes_in_floats, others)]
 
     def owner(self, source: Source) -> Layer | None:
         if isinstance(source, Layer):
@@ -200,6 +204,10 @@ class StaticScheme(Scheme):
         if rounded := self._weights.get(layer):
             total += rounded.stored.size * (4 if dtype == FLOAT else 1)
         return total
+
+
+def _computes_in_floats(node: Node) -> bool:
+    return node.op != "Shape" and any(map(is_real, (*node.operands, *node.outputs)))
 
 
 def _rounds_activations(node: Node) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.exporter import loops, retype
+from nnkit.formats.circle.exporter.lookup_table import export_as_table
 from nnkit.formats.circle.exporter.registry import RULES, NoKernel, Rejected
 from nnkit.formats.circle.exporter.writer import INT32_MAX, CircleWriter, with_fresh_dimensions
 from nnkit.formats.dynamic_shapes import decompose_dynamic
@@ -124,7 +125,7 @@ class CircleExporter(CircleWriter):
                 return retype.export_in_another_type(self, node, lack.dtype)
         except Rejected:
             if quantized and any(x.quant for x in (node.operands[0], *node.outputs)):
-                return retype.export_as_float(self, node)
+                return export_as_table(self, node) or retype.export_as_float(self, node)
             if quantized:  # it quantises its input as it runs, and float weights would not
                 return decompose_quantized(self, node, [x and x.stored() for x in node.inputs])
             if (results := self._decompose_instead(node)) is None:
@@ -133,7 +134,7 @@ class CircleExporter(CircleWriter):
         if any(x.quant and x.dtype == UINT8 for x in tensors):
             with suppress(NoKernel):
                 return retype.export_as_int8(self, node, self.export_node)
-        return retype.export_as_float(self, node)
+        return export_as_table(self, node) or retype.export_as_float(self, node)
 
     def _decompose_instead(self, node: Node) -> list[Tensor] | None:
         """Export the decomposition of a node whose rule the target rejects, if that helps."""

@@ -15,7 +15,6 @@ from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.composite import reshaped
 from nnkit.support.arithmetic import ceil_div
-from nnkit.targets.micro.npu import pads_long_strides
 
 _POINTWISE = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
 
@@ -47,21 +46,6 @@ def _group_by_group(w: CircleExporter, node: Node) -> Tensor | None:
         like = replace(y, shape=(*y.dims[:3], filters))
         parts.append(w.write(node.op, operands, like, **node.attrs))
     return w.write("CONCATENATION", parts, y, axis=3)
-
-
-@fallback("CONV_2D")
-def _padded_first(w: CircleExporter, node: Node) -> Tensor | None:
-    """Write the SAME padding of a long stride as a PAD, since NPUs take only VALID with those."""
-    if not pads_long_strides(node):
-        return None
-    (x, weights), y, options = node.operands[:2], node.outputs[0], node.attrs
-    widths = []
-    for axis, letter in ((1, "h"), (2, "w")):
-        reach = (weights.sizes[axis] - 1) * options.get(f"dilation_{letter}_factor", 1) + 1
-        total = max((y.sizes[axis] - 1) * options[f"stride_{letter}"] + reach - x.sizes[axis], 0)
-        widths.append((total // 2, total - total // 2))
-    operands = [_pad(w, x, widths, x), *node.inputs[1:]]
-    return w.write(node.op, operands, y, **{**options, "padding": "VALID"})
 
 
 @fallback("FULLY_CONNECTED")

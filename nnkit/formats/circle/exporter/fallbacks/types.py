@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
+from nnkit.formats.circle.exporter.litert_support import BUILTIN_OF
+from nnkit.formats.circle.exporter.lookup_table import export_as_table
 from nnkit.formats.circle.exporter.registry import NoKernel, Rejected, fallback
 from nnkit.formats.circle.exporter.retype import with_other_sign
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UNIT_SCALE, DType
@@ -103,6 +105,12 @@ def _with_other_sign(w: CircleExporter, node: Node) -> list[Tensor] | None:
     outputs = [replace(y, name="") for y in likes]
     found = w.append(Node(node.op, [x and turn(x) for x in node.inputs], outputs, node.attrs))
     return [w.requantize(y, like) for y, like in zip(found, node.outputs, strict=True)]
+
+
+@fallback(EVERY_OPERATOR)
+def _by_table(w: CircleExporter, node: Node) -> list[Tensor] | None:
+    """Look up the results of a builtin that is all of a core operator's export."""
+    return export_as_table(w, w.node) if node.op == BUILTIN_OF.get(w.node.op) else None
 
 
 @fallback(EVERY_OPERATOR)

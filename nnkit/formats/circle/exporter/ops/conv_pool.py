@@ -203,6 +203,20 @@ def _average_by_sums(
     return w.op("Div", w.op("SumPool", x, **attrs), w.op("SumPool", ones, **attrs))
 
 
+def _average_everywhere(w: CircleExporter, x: Tensor, attrs: dict[str, Any]) -> Tensor | None:
+    """Average with a stride of 1 and SAME, which counts no padding, and pick the wanted windows."""
+    if attrs["count_include_pad"] or not Tensor(shape=x.dims[1:3]).is_static:
+        return None
+    window = spans(Tensor(shape=x.dims[1:3]).sizes, attrs["kernel_shape"], attrs)
+    starts = [(span.kernel - 1) // 2 - span.before for span in window]
+    ends = [n + (span.output - 1) * span.stride + 1 for n, span in zip(starts, window, strict=True)]
+    if min(starts) < 0 or any(end > span.size for end, span in zip(ends, window, strict=True)):
+        return None
+    dense = {**attrs, "auto_pad": "SAME_UPPER", "pads": None, "strides": None, "ceil_mode": 0}
+    bounds = starts, ends, (1, 2), [span.stride for span in window]
+    return w.op("Slice", w.op("AveragePool", x, **dense), *map(w.ints, bounds))
+
+
 def _lowest(x: Tensor) -> float:
     return -math.inf if is_float(x.type) else integer_range(x.type)[0]
 
@@ -264,7 +278,9 @@ def _pool(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tensor | lis
     if op == "AveragePool":
         counts_all = not np.any(margins) or (attrs["count_include_pad"] and not attrs["ceil_mode"])
         if not (same or (builtin and counts_all)):
-            return None if x.quant else _average_by_sums(w, x, **attrs)
+            if x.quant:
+                return _average_everywhere(w, x, attrs) if builtin else None
+            return _average_by_sums(w, x, **attrs)
     if not same:
         x = _pad_for_maximum(w, x, margins, attrs) if op == "MaxPool" else _pad_image(w, x, margins)
     if not builtin:

@@ -136,7 +136,8 @@ def _tile(w: CircleExporter, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
 
 
 def _can_repeat_by_joining(w: CircleExporter, x: Tensor, counts: Sequence[int]) -> bool:
-    return suits_xnnpack(w, x) and all(0 < count <= MAX_JOINED for count in counts)
+    is_better = suits_xnnpack(w, x) or (x.quant is not None and x.dtype == INT16)  # TILE lacks it
+    return is_better and all(0 < count <= MAX_JOINED for count in counts)
 
 
 def _repeat_by_joining(w: CircleExporter, x: Tensor, counts: Sequence[int]) -> Tensor:
