@@ -97,13 +97,9 @@ def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
     graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
     if is_circle:
         graph = to_quantized_tensors(graph, output.family == "tflite", changes.target)
-    if (
-        is_circle
-        and changes.precision.is_static
-        and changes.target
-        and "int64" not in changes.target.kernels["CAST"]
-    ):
-        graph = with_int32_indices(graph)
+        gives_int64 = not changes.target or "int64" in changes.target.kernels["CAST"]
+        if changes.precision.is_static and not gives_int64:
+            graph = with_int32_indices(graph)
     layouts: Orders = {}
     if changes.layout:
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")

@@ -51,10 +51,15 @@ def with_int32_indices(graph: Graph) -> Graph:
     """Give the outputs that are positions of extremes, such as a segmenter's classes, as int32."""
     producers, narrowed = graph.producers(), dict[Tensor, Tensor]()
     for y in graph.outputs:
-        node = producers.get(y)
-        while node and has_trait(node, Trait.SELECTS):
-            node = producers.get(node.operands[0])
-        if node and node.op in ("ArgMax", "ArgMin", "TopK") and y.dtype == INT64:
+        x = y
+        while (node := producers.get(x)) and has_trait(node, Trait.SELECTS):
+            x = node.operands[0]
+        if (
+            node
+            and node.op in ("ArgMax", "ArgMin", "TopK")
+            and x is node.outputs[-1]
+            and y.dtype == INT64
+        ):
             narrowed[y] = replace(y, dtype=INT32)
     attrs = OPERATORS["Cast"].complete({"to": INT32})
     casts = [

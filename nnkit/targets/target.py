@@ -66,7 +66,7 @@ class Target:
         return rule
 
     def doubt(self, kind: str) -> Callable[[Callable[[Node], bool]], Callable[[Node], bool]]:
-        """Register a test for a form that exporters avoid if they can, as it may fail or be slow."""
+        """Register a test for a form that may fail or be slow. Exporters avoid it if they can."""
 
         def register(test: Callable[[Node], bool]) -> Callable[[Node], bool]:
             self.doubts[kind] = test

@@ -37,8 +37,8 @@ Rule = Callable[[Int8Builder, Node, QuantParams], Tensor]
 _FUSED_BOUNDS = [(0, np.inf), (0, 6), (-1, 1)]
 _SIGNED_ONLY = ("Gelu", "Elu", "SquaredDifference", "Rsqrt", "Abs", "Exp")
 # These have no kernel. On 8 bits, the exporter writes a table of their results.
-_LOOKED_UP = ("Celu", "Erf", "Mish", "Selu", "Softplus", "Softsign")
-_BYTES_ONLY = ("Elu", "SquaredDifference", "LogSoftmax", *_LOOKED_UP)
+LOOKED_UP = ("Celu", "Erf", "Mish", "Selu", "Softplus", "Softsign")
+_BYTES_ONLY = ("Elu", "SquaredDifference", "LogSoftmax", *LOOKED_UP)
 _TABLES = ("Sigmoid", "Tanh")  # their kernels round the exact value, so they err by half a step
 _MAX_SUM = 2**39  # the sums of int16 layers are stored as int64, but NPUs add them in 40 bits
 _FIXED_OUTPUTS = {  # the scale and zero point that the int8 kernel's output must have
@@ -396,7 +396,7 @@ _BY_NAME: dict[str, Rule] = {
     "Div": _divided,
     "Neg": _negated,
     **dict.fromkeys(("Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"), _arithmetic),
-    **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY, *_LOOKED_UP), _arithmetic),
+    **dict.fromkeys(("ReduceMean", "ReduceSum", *_SIGNED_ONLY, *LOOKED_UP), _arithmetic),
     **dict.fromkeys(("GlobalAveragePool", "microsoft.NhwcGlobalAveragePool"), _global_mean),
     **dict.fromkeys(("Max", "Min"), _merged),
     **dict.fromkeys((*_FIXED_OUTPUTS, "Resize"), _on_its_own_params),

@@ -15,7 +15,7 @@ import numpy as np
 
 from nnkit.conversion.quantize.fold_qdq import fold_qdq
 from nnkit.conversion.quantize.int8_builder import StaysFloat, widened
-from nnkit.conversion.quantize.int8_rules import fixed_params, rule_for
+from nnkit.conversion.quantize.int8_rules import LOOKED_UP, fixed_params, rule_for
 from nnkit.conversion.quantize.layers import is_real
 from nnkit.conversion.quantize.static.scales import covering, has_scale
 from nnkit.graph.dtypes import FLOAT32, INT16, Array, DType, integer_range
@@ -152,7 +152,8 @@ class _Island:
         low, high = integer_range(self.x.type)
         if not 0 < (high - low + 1) * math.prod(shape) <= MAX_TRIED:
             raise StaysFloat
-        return np.arange(low, high + 1).astype(self.x.type).reshape(-1, *[1] * len(shape))
+        levels = np.arange(low, high + 1).astype(self.x.type).reshape(-1, *[1] * len(shape))
+        return np.broadcast_to(levels, (len(levels), *shape))
 
     def _with_qdq(self, values: Mapping[Tensor, Array], dtype: DType) -> Graph:
         """The function with its constants and intermediates quantised to `dtype`."""
@@ -207,6 +208,14 @@ def _evaluated(nodes: Sequence[Node], x: Tensor, value: Array) -> dict[Tensor, A
     """Each tensor's values, for an input of any shape."""
     values = {x: value}
     for node in nodes:
-        operands = [z and (z.stored() if z.constant else Tensor.of(values[z])) for z in node.inputs]
-        values[node.outputs[0]] = evaluate(node, operands)[0].data
+        first, y = node.operands[0], node.outputs[0]
+        if node.op in LOOKED_UP and y.quant:
+            real = Tensor.of(QuantParams.of(first).real(values[first]), FLOAT32)
+            (found,) = evaluate(replace(node, inputs=[real], outputs=[Tensor("", FLOAT32)]), [real])
+            values[y] = QuantParams.of(y).stored(found.data)
+        else:
+            operands = [
+                z and (z.stored() if z.constant else Tensor.of(values[z])) for z in node.inputs
+            ]
+            values[y] = evaluate(node, operands)[0].data
     return values

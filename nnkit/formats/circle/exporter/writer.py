@@ -22,7 +22,7 @@ from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.composite import computed
 from nnkit.ops.core.tracer import Tracer
 from nnkit.support.errors import NotSupported
-from nnkit.targets.builtins import data_of, type_label
+from nnkit.targets.builtins import ANY_TYPE, data_of, type_label
 from nnkit.targets.litert_kernels import has_kernel, is_shifted_int16
 from nnkit.targets.names import find_target
 from nnkit.targets.target import EVERY_OPERATOR, Target
@@ -164,7 +164,8 @@ class CircleWriter(Tracer):
 
     def has_kernel_for(self, op: str, x: Tensor) -> bool:
         """Whether the target lists the operator for the tensor's type."""
-        return bool(self.job.target and type_label(x) in self.job.target.kernels.get(op, ()))
+        types = self.job.target.kernels.get(op, ()) if self.job.target else ()
+        return type_label(x) in types or ANY_TYPE in types
 
     def lacks(self, op: str, x: Tensor) -> bool:
         """Whether to do without a builtin operator for floats. Circle files are meant for onert."""

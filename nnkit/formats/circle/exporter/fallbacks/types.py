@@ -110,7 +110,8 @@ def _with_other_sign(w: CircleExporter, node: Node) -> list[Tensor] | None:
 @fallback(EVERY_OPERATOR)
 def _by_table(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Look up the results of a builtin that is all of a core operator's export."""
-    return export_as_table(w, w.node) if node.op == BUILTIN_OF.get(w.node.op) else None
+    is_whole = node.op == BUILTIN_OF.get(w.node.op, w.node.op.upper())
+    return export_as_table(w, w.node) if is_whole and node.inputs == w.node.inputs else None
 
 
 @fallback(EVERY_OPERATOR)
