@@ -57,20 +57,9 @@ def _stored_entries(data: memoryview) -> dict[str, bytes]:
 def _from_text(source: Model) -> dict[str, bytes]:
     """The entries of an ONNX model, but for those whose names mean something else to a runtime."""
     texts = {name: value for name, value in source.metadata.items() if not _STAMPS.fullmatch(name)}
-    if source.format == "onnx":
-        texts = _description(source) | texts
     if texts.pop(TASK_METADATA, None) is not None:
         _note_dropped([TASK_METADATA], (), "it is text, and its readers expect a flatbuffer")
     return {name: value.encode(errors="backslashreplace") for name, value in texts.items()}
-
-
-def _description(source: Model) -> dict[str, str]:
-    """An ONNX model's doc string as an entry, since a flatbuffer has no other place for it."""
-    from nnkit.formats.onnx.read import OnnxModel
-    from nnkit.formats.onnx.tensors import text
-
-    about = source.about if isinstance(source, OnnxModel) else {}
-    return {"doc_string": text(about["doc_string"])} if about.get("doc_string") else {}
 
 
 def _as_text(value: bytes) -> str | None:
