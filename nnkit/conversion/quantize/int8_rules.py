@@ -31,6 +31,7 @@ from nnkit.ops.core.checks import broadcast
 from nnkit.ops.core.registry import Trait
 from nnkit.ops.core.traits import has_trait
 from nnkit.ops.math.elementwise import clamp_bounds
+from nnkit.ops.quant.pool_resize import bilinear_drifts
 
 Rule = Callable[[Int8Builder, Node, QuantParams], Tensor]
 
@@ -330,6 +331,8 @@ def _on_its_own_params(b: Int8Builder, node: Node, params: QuantParams) -> Tenso
     if node.op == "LogSoftmax" and _least(params) < _least(own) - params.quant.scale[0] / 2:
         raise StaysFloat
     if attrs.get("mode") == "cubic" or attrs.get("antialias"):
+        raise StaysFloat
+    if attrs.get("mode") == "linear" and x.type == INT16 and bilinear_drifts(node):
         raise StaysFloat
     return b.like(node, [x, *node.inputs[1:]], own)
 

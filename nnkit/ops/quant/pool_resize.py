@@ -87,6 +87,17 @@ def _integer_taps(old: int, new: int, transform: str) -> list[tuple[Array, Array
     return [(lower, UNIT - (places - UNIT * lower)), (upper, places - UNIT * lower)]
 
 
+def bilinear_drifts(resize: Node) -> bool:
+    """Whether the signed kernels, which step through the input in 1024ths, miss their places."""
+    ends = int(resize.attrs["coordinate_transformation_mode"] == "align_corners")
+    pairs = zip(resize.operands[0].dims, resize.outputs[0].dims, strict=True)
+    return any(
+        (old - ends) * 512 % (new - ends)
+        for old, new in pairs
+        if isinstance(old, int) and isinstance(new, int) and 1 < new != old
+    )
+
+
 def _take(t: Tracer, x: Tensor, axis: int, cells: Array) -> Tensor:
     return t.op("Gather", x, Tensor.of(cells, INT32), axis=axis)
 

@@ -32,6 +32,7 @@ from nnkit.ops import OPERATORS
 from nnkit.ops.core.checks import first_operands
 from nnkit.ops.core.composite import vector
 from nnkit.ops.core.decompose import decompose_quantized, is_quantized
+from nnkit.ops.quant.pool_resize import bilinear_drifts
 from nnkit.ops.tensor.shape import to_channels_first, to_channels_last
 
 _LAYERS = ("Conv", "ConvTranspose", "circle.FullyConnected", "circle.BatchMatMul")
@@ -178,13 +179,7 @@ def is_coarse(node: Node) -> bool:
     if (is_bilinear or node.op == "AveragePool") and y.quant == UNIT_SCALE:
         return True  # plain integers may not be off by even one
     if is_bilinear and x.shape and y.shape:
-        ends = int(node.attrs["coordinate_transformation_mode"] == "align_corners")
-        pairs = [(a, b) for a, b in zip(x.dims, y.dims, strict=True) if a != b]
-        drifts = (  # it steps through the input in 1024ths
-            isinstance(a, int) and isinstance(b, int) and b > 1 and (a - ends) * 512 % (b - ends)
-            for a, b in pairs
-        )
-        return x.type != UINT8 and any(drifts)
+        return x.type != UINT8 and bilinear_drifts(node)
     if x.quant and y.quant and (y.type.itemsize > 2 or _may_overflow(node)):
         return True  # float32 has too few digits for int32, and saturates where LiteRT wraps
     return node.op in ("ReduceProd", "Neg") or (x.dtype == INT16 and node.op in _COARSE_ON_INT16)
