@@ -10,21 +10,23 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from nnkit.data.coerce import is_picture, note_unused
+from nnkit.data.batch_probe import BatchProbe, Values
+from nnkit.data.coerce import adapted, is_picture, note_unused
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
-from nnkit.data.read import read_values
-from nnkit.data.stacks import Unstacker
+from nnkit.data.read import from_lists, read_values
+from nnkit.data.stack import Stacks
+from nnkit.graph.dims import shapes_differ
 from nnkit.graph.dtypes import Array, is_float
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, misfit
-from nnkit.support.errors import UsageError
+from nnkit.support.errors import UsageError, blamed_on
 from nnkit.support.hints import option
 from nnkit.support.host import require_memory
 from nnkit.support.log import note
-from nnkit.support.text import quote, series
+from nnkit.support.text import listing, quote, series
 
 # A path; an array or a dict of arrays, which may be stacks; or an iterable of those and of tuples
 # with an array for each input. A function may return any of them.
@@ -53,17 +55,17 @@ def load_samples(
     lenient: bool = False,
 ) -> list[Sequence[Array]]:
     """Read and check every sample. With `one_size`, the first fixes the sizes of the others."""
-    unstacker = Unstacker(model, pixels, one_size, lenient)
+    reader = _SampleReader(model, pixels, one_size, lenient)
     samples: list[Sequence[Array]] = []
     size, has_images = 0, False
     for name, entry in _entries(data, model.inputs):
-        with _blaming(name):
+        with blamed_on(name):
             values = _values_in(entry, model)
-            found = unstacker.samples(values)
+            found = [*reader.samples(values, name)]
         for row, sample in enumerate(found):
             _require_finite(f"sample {row} of {name}" if found[1:] else name, model.inputs, sample)
         samples += found
-        has_images |= any(map(is_picture, values))
+        has_images |= any(map(is_picture, values.values()))
         size += sum(value.nbytes for sample in found for value in sample)
         require_memory(size, f"keeping the first {len(samples):,} calibration samples")
     if not samples:
@@ -78,17 +80,60 @@ def load_samples(
     return samples
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    """Say in an error which file or sample it is about."""
+class _SampleReader:
+    """Turns the values of one file, or of one item of a caller's, into samples for a model."""
+
+    def __init__(self, model: Model, pixels: Pixels | None, one_size: bool, lenient: bool) -> None:
+        self._inputs, self._pixels, self._one_size = model.inputs, pixels, one_size
+        self._shapes = {x: x.shape for x in model.inputs}
+        self._probe = BatchProbe(model, self._adapted, lenient)
+
+    def samples(self, values: Values, name: str) -> Iterator[Sequence[Array]]:
+        for part in _unzipped(values):
+            arrays = {x: _unlisted(x, value) for x, value in part.items()}
+            known_size = 1 if self._probe.is_one_sample(arrays) else None
+            yield from map(self._fitted, Stacks(arrays, name, known_size))
+
+    def _adapted(self, values: Values) -> list[Array]:
+        """The values as the inputs take them. Where all share one size, images are resized."""
+        shapes = {x: self._shapes[x] if is_picture(values[x]) else x.shape for x in self._inputs}
+        return [adapted(x, values[x], shapes[x], False, self._pixels) for x in self._inputs]
+
+    def _fitted(self, values: Values) -> list[Array]:
+        sample = self._adapted(values)
+        for x, array in zip(self._inputs, sample, strict=True):
+            if (shape := self._shapes[x]) is not None and shapes_differ(shape, array.shape):
+                message = f"input {quote(x.name)} was given {listing(array.shape)}"
+                message += f", and {option('static')} fixes it at {listing(shape)}"
+                hint = f"give samples of one size, or leave out {option('static')}"
+                raise UsageError.of("input-shape", message, hint)
+            if self._one_size:
+                self._shapes[x] = array.shape
+        return sample
+
+
+def _unzipped(values: Values) -> list[Values]:
+    """Where inputs have lists of arrays, whose sizes may differ, a set of values for each place."""
+    lists = {
+        x: value
+        for x, value in values.items()
+        if type(value) is list and value and all(isinstance(item, np.ndarray) for item in value)
+    }
+    if len({len(value) for value in lists.values()}) > 1:
+        each = series(f"{len(value):,} for {quote(x.name)}" for x, value in lists.items())
+        raise UsageError.of("input-shape", f"the lists hold different numbers of samples: {each}")
+    rows = zip(*lists.values(), strict=True)
+    return [{**values, **dict(zip(lists, row, strict=True))} for row in rows] or [values]
+
+
+def _unlisted(x: Tensor, value: Value) -> Value:
+    """Nested lists of numbers as an array, and any other value as it is."""
+    if isinstance(value, np.ndarray | memoryview) or is_picture(value):
+        return value
     try:
-        yield
-    except UsageError as error:
-        fault = error.faults[0]
-        if name in fault.message:
-            raise
-        message = f"in {name}, {fault.message}"
-        raise UsageError.of(fault.code, message, fault.hint, fault.details) from None
+        return from_lists(value, x.dtype)
+    except ValueError as error:
+        raise misfit(x, "input-type", str(error)) from None
 
 
 def _require_finite(name: str, inputs: Sequence[Tensor], sample: Sequence[Array]) -> None:
@@ -176,7 +221,7 @@ def _files(path: Path) -> list[Path]:
     return sources
 
 
-def _values_in(entry: Any, model: Model) -> list[Value]:
+def _values_in(entry: Any, model: Model) -> Values:
     """The entry's value for each input."""
     inputs = model.inputs
     by_name = {name: x for name, x in model.inputs_by_name().items() if x in inputs}
@@ -194,7 +239,7 @@ def _values_in(entry: Any, model: Model) -> list[Value]:
     if missing := [x for x in inputs if values.get(x) is None]:
         hint = "each sample needs a value for every input"
         raise UsageError.of("missing-input", f"there is no value for {described(missing)}", hint)
-    return [values[x] if isinstance(entry, Path) else _copied(x, values[x]) for x in inputs]
+    return {x: values[x] if isinstance(entry, Path) else _copied(x, values[x]) for x in inputs}
 
 
 def _copied(x: Tensor, value: Any) -> Value:
