@@ -40,6 +40,7 @@ CHANNELS = {name: np.float32([0.8, 1.5]) for name in ("gain", "bias", "mean", "v
 FUNCTIONS = {
     "HardSigmoid": ("b = HardSigmoid(a)", 1 / 255, -128, {}),
     "Swish": ("g = Sigmoid(a) b = Mul(a, g)", 0.025, -100, {}),
+    "a finer Sigmoid": ("b = Sigmoid(a)", 0.001, -128, {}),
     "Neg": ("b = Neg(a)", 0.05, 3, {}),
     "Mish": ("b = Mish(a)", 0.025, -100, {}),
     "Elu": ("b = Elu<alpha=0.5>(a)", 0.025, -100, {}),

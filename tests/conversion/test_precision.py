@@ -186,7 +186,7 @@ def test_a_sigmoids_input_is_measured_only_where_it_matters(tmp_path):
 def test_an_operator_without_an_integer_form_stays_float_with_a_note(tmp_path):
     net = OnnxNet()
     y = net.op(
-        "MatMul", net.op("Sin", net.op("MatMul", normal(1, 4), weights(4, 4))), weights(4, 2)
+        "MatMul", net.op("Atan", net.op("MatMul", normal(1, 4), weights(4, 4))), weights(4, 2)
     )
     source = saved(net.case(y).model, tmp_path)
     (tmp_path / "samples").mkdir()
@@ -195,7 +195,7 @@ def test_an_operator_without_an_integer_form_stays_float_with_a_note(tmp_path):
     options = ("--dtype", "int8", "--calibrate", tmp_path / "samples")
     done = nnkit_command("convert", source, tmp_path / "net.tflite", *options)
     assert done.code == 0
-    assert "1 operator stayed in float32: Sin" in done.err
+    assert "1 operator stayed in float32: Atan" in done.err
 
 
 def test_many_samples_are_calibrated_compiled_with_progress(tmp_path):

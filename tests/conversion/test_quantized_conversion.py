@@ -169,7 +169,7 @@ def two_readings_of_one_tensor(net):
         (weights_with_a_zero_point, "CONV_2D", False),
         (scales_by_input_channel, "CONV_2D", False),
         (sixteen_bits_with_a_zero_point, "TANH", False),
-        (finer_than_the_kernel, "LOGISTIC", False),
+        (finer_than_the_kernel, "LOGISTIC", True),
         (two_readings_of_one_tensor, "ADD", False),
     ],
 )

@@ -204,7 +204,7 @@ def _resize_by_repeating(w: CircleExporter, node: Node) -> Tensor | None:
     for axis in (2, 1):
         factor = y.sizes[axis] // x.sizes[axis]
         cells = w.reshape(x, [1, math.prod(x.sizes[: axis + 1]), 1, -1])
-        x = w.reshape(_repeat(w, cells, 2, factor), replaced(x.sizes, axis, y.sizes[axis]))
+        x = reshaped(w, _repeat(w, cells, 2, factor), replaced(x.sizes, axis, y.sizes[axis]))
     return x
 
 
