@@ -99,8 +99,9 @@ def convert(
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
         checked = _require_valid(fed, lenient)
         sample_inputs = SampleInputs(checked, inputs, shapes, seed, lenient)
-        samples = [] if calibrate is None else sample_inputs.calibrate_on(calibrate, pixels, static)
-        changes = replace(changes, shapes=sample_inputs.fixed_shapes(static))
+        fixes = static or (calibrate is not None and sample_inputs.must_fix_for(changes.target))
+        samples = [] if calibrate is None else sample_inputs.calibrate_on(calibrate, pixels, fixes)
+        changes = replace(changes, shapes=sample_inputs.fixed_shapes(fixes))
         session = partial(
             Session,
             backend=backend,

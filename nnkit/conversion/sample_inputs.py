@@ -22,6 +22,7 @@ from nnkit.support.errors import UsageError
 from nnkit.support.hints import option
 from nnkit.support.log import note
 from nnkit.support.text import listing, quote, series
+from nnkit.targets.target import Target
 from nnkit.validation.default_sizes import working_sizes
 from nnkit.validation.shape_args import Sizes, chosen_shapes
 from nnkit.validation.validate import Checked
@@ -63,6 +64,15 @@ class SampleInputs:
             message = f"input {quote(x.name)} was given {listing(array.shape)}"
             raise UsageError.of("input-shape", f"{message}, and its shape is {listing(chosen)}")
         return array
+
+    def must_fix_for(self, target: Target | None) -> bool:
+        """Whether some sizes are still dynamic, though the target takes none. A note says so."""
+        tensors = (x for x in self.model.inputs if not x.is_container)
+        dynamic = [quote(x.name) for x in tensors if _is_dynamic(self.chosen.get(x, x.shape))]
+        if target is None or target.resizes or not dynamic:
+            return False
+        note(f"{target.title} needs fixed sizes, so those of {series(dynamic)} are the samples'")
+        return True
 
     def calibrate_on(
         self, data: CalibrationData, pixels: Pixels | None = None, static: bool = False

@@ -104,9 +104,8 @@ class _SampleReader:
         for x, array in zip(self._inputs, sample, strict=True):
             if (shape := self._shapes[x]) is not None and shapes_differ(shape, array.shape):
                 message = f"input {quote(x.name)} was given {listing(array.shape)}"
-                message += f", and {option('static')} fixes it at {listing(shape)}"
-                hint = f"give samples of one size, or leave out {option('static')}"
-                raise UsageError.of("input-shape", message, hint)
+                message += f", and its shape is being fixed at {listing(shape)}"
+                raise UsageError.of("input-shape", message, "give samples of one size")
             if self._one_size:
                 self._shapes[x] = array.shape
         return sample

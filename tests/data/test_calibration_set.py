@@ -100,4 +100,11 @@ def test_one_file_holds_several_sizes_unless_they_are_fixed(model, tmp_path):
     np.savez(file := tmp_path / "samples.npz", data(1, 2, 3), data(1, 7, 3))
     line = ["convert", model("text"), tmp_path / "out.onnx", "--dtype", "int8", "--calibrate", file]
     assert "on 2 samples" in nnkit_command(*line).out
-    nnkit_command(*line, "--static").fails(2, "arr_1", "--static fixes it at [1,2,3]")
+    nnkit_command(*line, "--static").fails(2, "arr_1", "fixed at [1,2,3]")
+
+
+def test_the_samples_fix_the_sizes_for_a_target_that_needs_that(model, tmp_path, caplog):
+    out, options = tmp_path / "out.tflite", {"dtype": "int8", "target": "tflite-micro"}
+    nnkit.convert(model("text"), out, calibrate=data(2, 5, 3), **options)
+    assert nnkit.load(out).inputs[0].shape == (1, 5, 3)
+    assert 'needs fixed sizes, so those of "x"' in caplog.text
