@@ -127,8 +127,8 @@ QUANTIZED_IN = {
     "quant.lut": "Abs Elu Exp Gelu HardSwish Log Rsqrt Sigmoid Sqrt Tanh",
     "quant.pool_resize": "AveragePool Max MaxPool Min Resize",
     "quant.reduce_softmax": (
-        "ArgMax ArgMin LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Softmax TopK "
-        "circle.L2Normalization circle.Softmax"
+        "ArgMax ArgMin LogSoftmax ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Softmax "
+        "TopK circle.L2Normalization circle.Softmax"
     ),
     "quant.requantize": "Clip Concat Relu Requantize",
     "quant.rnn": "circle.LSTM circle.RNN circle.SVDF",
