@@ -9,6 +9,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.support.text import listing
 
 BLOCK_QUANTIZED = "block-quantised tensor"
+GGML_BLOCK = 32  # the weights that share a scale in GGML's Q4_0 and Q8_0
 
 
 def block_counts(sizes: Sequence[int], block_shape: Sequence[int]) -> tuple[int, ...]:

@@ -86,6 +86,7 @@ DEFINED_IN = {
     "quant.integer_matmul_conv": (
         "ConvInteger ExactConv ExactMatMul Int8Conv Int8MatMul MatMulInteger"
     ),
+    "quant.integer_weights": "DequantizeWeights PackedGather circle.GgmlFullyConnected",
     "quant.long_matmul_conv": "LongConv LongConvTranspose LongMatMul",
     "quant.lut": "LookUp",
     "quant.pool_resize": "StoredBilinear WideSumPool",

@@ -63,6 +63,8 @@ def _fuse(first: Node, second: Node, between: Tensor) -> Node | None:
     """One operator that does the work of both, or None if there is none."""
     if first.op not in _TAKE_AN_ACTIVATION or _ACTIVATION in first.attrs:
         return None
+    if any(x.kind != "tensor" for x in first.operands):  # onert's GGML kernels take neither
+        return None
     if second.op in _CLAMPS and first.outputs[0].quant == second.outputs[0].quant:
         return replace(first, attrs={**first.attrs, _ACTIVATION: second.op})
     if (first.op, second.op) != ("FULLY_CONNECTED", "ADD") or first.inputs[2] is not None:

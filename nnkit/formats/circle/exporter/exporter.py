@@ -175,6 +175,7 @@ class CircleExporter(CircleWriter):
         inputs, outputs = [x and x.stored() for x in node.inputs], node.outputs
         found = fold(replace(node, inputs=inputs, outputs=[y.stored() for y in outputs]))
         results = [replace(y, quant=like.quant) for y, like in zip(found, outputs, strict=True)]
+        self.job.rounded.follow(node, results)
         floats = [x for x in node.operands if x.type.kind == "f"]
         kinds = {self.job.compact.get(x, x.type) for x in floats}
         if len(kinds) == 1 and (node.op == "Cast" or OPERATORS[node.op].kind == "moves"):

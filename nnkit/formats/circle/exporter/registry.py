@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from nnkit.formats.circle.exporter.rounded import RoundedConstants
 from nnkit.formats.rule_table import RuleTable
 from nnkit.graph.dtypes import DType
 from nnkit.graph.model import Node
@@ -18,6 +19,7 @@ rule = RULES.register
 # fallback(writer, builtin node). It writes the node's results in another way, or returns None.
 Fallback = Callable[[Any, Node], Tensor | Sequence[Tensor] | None]
 F = TypeVar("F", bound=Fallback)
+T = TypeVar("T")
 FALLBACKS: dict[str, list[Fallback]] = {}
 
 
@@ -59,6 +61,8 @@ class CircleExport:
     hints: dict[str | None, str] = field(default_factory=dict)  # by a refused node's label
     narrowed: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # for notes
     compact: dict[Tensor, DType] = field(default_factory=dict)  # float32 constant: how it is stored
+    rounded: RoundedConstants = field(default_factory=RoundedConstants)
+    layouts: dict[object, Any] = field(default_factory=dict)  # integer weights, as written
     widened: dict[str, None] = field(default_factory=dict)  # types of weights, for a note
     attempts: set[tuple[object, ...]] = field(default_factory=set)  # fallbacks under way
     # What a rejected CAST gives, and the refusal that is due if anything reads that in the end.
@@ -68,6 +72,18 @@ class CircleExport:
         """Note that a node of the source cannot be written. The first reason counts."""
         self.refused.setdefault(node, reason)
         self.hints.setdefault(node.label, hint)
+
+    def stored_once(self, x: Tensor, layout: str, make: Callable[[], T]) -> T:
+        """What `make` gives for this constant and layout, so that equal weights share a buffer."""
+        assert x.constant is not None
+        if (key := (x.constant.key, layout)) not in self.layouts:
+            self.layouts[key] = make()
+        return cast("T", self.layouts[key])
+
+    @property
+    def is_for_onert(self) -> bool:
+        """Circle files are meant for onert."""
+        return self.target.name == "onert" if self.target else not self.tflite
 
     @property
     def format(self) -> str:

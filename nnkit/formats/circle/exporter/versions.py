@@ -118,9 +118,9 @@ def _layer_versions(node: Node) -> Iterator[int]:
         plain, per_channel, asymmetric = _DYNAMIC_RANGE[op]
         yield per_channel if _is_per_channel(weights) else plain
         yield asymmetric if options.get("asymmetric_quantize_inputs") else plain
-    if weights.type.name == "int4":
+    if type_name(weights.dtype) == "int4":
         yield 13 if (op, x.dtype) == ("FULLY_CONNECTED", INT16) else _INT4_WEIGHTS[op]
-    if weights.type.name == "int2":
+    if type_name(weights.dtype) == "int2":
         yield 14
     if op == "CONV_2D" and x.shape and x.dims[3] != weights.dims[3]:  # it has groups
         yield 6

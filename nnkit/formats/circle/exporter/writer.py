@@ -15,7 +15,16 @@ from nnkit.formats.circle.exporter.registry import FALLBACKS, CircleExport, NoKe
 from nnkit.formats.circle.schema import type_code
 from nnkit.graph.block_quantization import BlockQuantization
 from nnkit.graph.dims import Dim, Shape, Symbolic, symbol, unknown
-from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, UNIT_SCALE, type_name
+from nnkit.graph.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    INT16,
+    INT32,
+    UINT8,
+    UNIT_SCALE,
+    Quantization,
+    type_name,
+)
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor, Unknown
@@ -71,7 +80,7 @@ class CircleWriter(Tracer):
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
         """Build the graph. Runtimes want each output to be its own tensor, made by an operator."""
         free, ends = {y for node in self.nodes for y in node.outputs}, []
-        if self._is_for_onert():  # onert may reuse the memory of an output that is also read
+        if self.job.is_for_onert:  # onert may reuse the memory of an output that is also read
             free -= {x for node in needed_for(outputs, self.nodes) for x in node.operands}
         for y in outputs:
             ends.append(y if y in free else self.copy(y, y))
@@ -81,9 +90,6 @@ class CircleWriter(Tracer):
             source, rejection = self.job.unwritable[y]
             self.job.refuse(source, rejection.summary, rejection.hint)
         return graph
-
-    def _is_for_onert(self) -> bool:
-        return self.job.target.name == "onert" if self.job.target else not self.job.tflite
 
     # Builtin nodes
 
@@ -99,7 +105,7 @@ class CircleWriter(Tracer):
         if op in ("ADD", "SUB"):
             options["pot_scale_int16"] = self.node.attrs.get("pot_scale_int16", False)
         outputs = [replace(y, name="", constant=None) for y in likes]
-        node = Node(op, [x and self._materialize(x) for x in inputs], outputs, options)
+        node = Node(op, [x and self.materialize(x) for x in inputs], outputs, options)
         if not has_kernel(node):
             raise NoKernel(data_of(node).type)
         return self.append(node)
@@ -230,8 +236,10 @@ class CircleWriter(Tracer):
         steps = self.op("Sub", self.dequantize(integers), Tensor.of(zero, FLOAT32))
         return self.op("Mul", steps, Tensor.of(params.step(rank), FLOAT32))
 
-    def _materialize(self, x: Tensor) -> Tensor:
+    def materialize(self, x: Tensor) -> Tensor:
         """Emit what makes `x` at run time, if it is a compact weight or a symbolic value."""
+        if self.job.rounded.form(x):
+            return self._dequantize_rounded(x)
         compact = x in self.job.compact and x.size > 1
         if not compact and (x.symbols is None or x in self.live):
             return x
@@ -245,6 +253,27 @@ class CircleWriter(Tracer):
             else:
                 self._made[x] = self.cast(self.reshape(self.vector(x.values()), x.sizes), x.type)
         return self._made[x]
+
+    def _dequantize_rounded(self, x: Tensor) -> Tensor:
+        """Store weights as int8. Steps that DEQUANTIZE cannot take are a factor after it."""
+
+        def split() -> tuple[Tensor, Tensor]:
+            codes, steps = self.job.rounded.split(x)
+            return Tensor.of(codes, name=x.name), Tensor.of(steps)
+
+        if (key := x.constant and x.constant.key) not in self._made:
+            (codes, steps), like = (
+                self.job.stored_once(x, "int8", split),
+                Tensor("", x.type, x.shape),
+            )
+            axes = [axis for axis, size in enumerate(steps.sizes) if size > 1]
+            if len(axes) > 1 or self.job.is_for_onert or (steps.data <= 0).any():
+                whole = self.write("DEQUANTIZE", [replace(codes, quant=UNIT_SCALE)], like)
+                self._made[key] = self.op("Mul", whole, steps)
+            else:
+                quant = Quantization(tuple(steps.data.ravel().tolist()), (0,) * steps.size, *axes)
+                self._made[key] = self.write("DEQUANTIZE", [replace(codes, quant=quant)], like)
+        return self._made[key]
 
     # Sizes and indices, which are int32
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle import checks
+from nnkit.formats.circle.ggml import CODE_TYPES
 from nnkit.formats.circle.importer import scales
 from nnkit.formats.circle.importer.custom_ops import describe_custom
 from nnkit.formats.circle.importer.registry import BUILTINS, Builtin
@@ -44,6 +45,7 @@ _REDUNDANT = {
 
 # The operators that take block-quantised weights, and as which input.
 _TAKE_BLOCKS = {"FULLY_CONNECTED": 1, "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
+_TAKE_GGML = {"FULLY_CONNECTED": 1, "GATHER": 0}
 
 
 class CircleImporter(Importer):
@@ -234,6 +236,8 @@ def _row_for(node: Node) -> Builtin:
     for position, x in enumerate([*node.inputs, *node.outputs]):
         if x and isinstance(x.quant, BlockQuantization) and position != _TAKE_BLOCKS.get(node.kind):
             raise NotSupported(f"is not supported on the type {BLOCK_QUANTIZED}")
+        if x and x.kind in CODE_TYPES and position == _TAKE_GGML.get(node.kind):
+            continue
         # An operator that calls subgraphs only passes tensors on, so those are checked too.
         if x and x.kind not in ("tensor", "RESOURCE") and not _calls_subgraphs(row):
             raise NotSupported(f"is not supported on the type {x.kind}")

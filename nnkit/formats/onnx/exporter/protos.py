@@ -1,6 +1,7 @@
 """Write a graph of ONNX's operators as a GraphProto, in which every name is unique."""
 
 from collections import Counter
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,10 @@ class ProtoWriter:
         proto.input.extend(self._operand(x, label) if x else "" for x in node.inputs)
         proto.output.extend(self._name(y, label) for y in node.outputs)
         proto.name = self.node_names.unique(node.source.name or proto.output[0])
+        if node.domain:  # the onnx package has no schema for it, and its attributes are plain
+            proto.domain = node.domain
+            proto.attribute.extend(starmap(onnx.helper.make_attribute, sorted(node.attrs.items())))
+            return
         schema = schema_of(node.op, self.opset)
         assert schema is not None
         for name, value in sorted(node.attrs.items()):

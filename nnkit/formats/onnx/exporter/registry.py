@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from nnkit.formats.rule_table import RuleTable
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.quant.integer_weights import IntegerWeights
 from nnkit.support.errors import NotSupported
 
 NEWEST_OPSET = 28  # that onnxruntime loads
@@ -31,6 +32,9 @@ class OnnxExport:
     source: Model
     wanted: int = 0  # the opset for another try, if this one will not do
     refused: dict[Node, str] = field(default_factory=dict)  # the file's operators, and why
+    layouts: dict[object, Tensor] = field(default_factory=dict)  # rounded weights, as written
+    # The weights that an LSTM may read as integers, by their dequantised form.
+    dynamic_weights: dict[Tensor, IntegerWeights] = field(default_factory=dict)
 
     def would_rise_to(self, opset: int, op: str) -> bool:
         """Whether a later opset is better than decomposing the operator in this one."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.circle.exporter.exporter import CircleExporter
+from nnkit.formats.circle.exporter.ops.weight_only import times_rounded
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.xnnpack import MAX_DELEGATED_AXES
 from nnkit.graph.dims import product
@@ -46,6 +47,8 @@ def _fully_connected(
     asymmetric: bool,
 ) -> Tensor:
     bias = bias and bias_for(w, x, weights, bias, weights.sizes[0])
+    if found := times_rounded(w, x, weights, keep_dims):
+        return w.op("Add", found, bias) if bias else found
     keeps = bool(keep_dims) and x.rank != 2
     if len(x.shape or ()) > MAX_DELEGATED_AXES:
         rows = reshaped(w, x, [product(x.dims[:-1]), x.dims[-1]])

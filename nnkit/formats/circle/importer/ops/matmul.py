@@ -1,5 +1,6 @@
 """Import FULLY_CONNECTED and BATCH_MATMUL."""
 
+from nnkit.formats.circle.ggml import CODE_TYPES
 from nnkit.formats.circle.importer.importer import CircleImporter
 from nnkit.formats.circle.importer.ops import weight_only
 from nnkit.formats.circle.importer.registry import builtin
@@ -19,6 +20,8 @@ def _fully_connected(
 ) -> Tensor:
     if isinstance(weights.quant, BlockQuantization):
         return weight_only.fully_connected(e, x, weights, bias, keep_num_dims)
+    if weights.kind in CODE_TYPES:
+        return weight_only.ggml_fully_connected(e, x, weights, bias, keep_num_dims)
     attrs = {"keep_dims": int(keep_num_dims), "asymmetric": e.asymmetric}
     if weights.quant and x.dtype == FLOAT16:  # dynamic range, which computes in float32
         operands = e.cast(x, FLOAT32), weights, bias and e.cast(bias, FLOAT32)

@@ -1,6 +1,8 @@
 """Import the operators that slice, gather and pad."""
 
+from nnkit.formats.circle.ggml import CODE_TYPES
 from nnkit.formats.circle.importer.importer import CircleImporter
+from nnkit.formats.circle.importer.ops import weight_only
 from nnkit.formats.circle.importer.registry import builtin, same_as
 from nnkit.graph.dims import unknown
 from nnkit.graph.dtypes import INT8, type_name
@@ -16,6 +18,8 @@ same_as("BATCH_TO_SPACE_ND", "circle.BatchToSpace", "input block crops")
 @builtin("GATHER", "data indices", "GatherOptions")
 def _gather(e: CircleImporter, x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Tensor:
     """int4 data may be widened to int8 on its way."""
+    if x.kind in CODE_TYPES:
+        return weight_only.ggml_gather(e, x, indices, axis, batch_dims)
     widens = type_name(x.dtype) == "int4" and e.output.dtype == INT8
     data = x.stored() if widens and x.constant else x
     found = e.op("Gather", data, indices, axis=axis, batch_dims=batch_dims, negative=0)

@@ -1,9 +1,10 @@
-"""Import the three operators whose weights may be quantised in blocks."""
+"""Import the operators whose weights may be quantised in blocks."""
 
 import numpy as np
 
+from nnkit.formats.circle.ggml import decode_blocks
 from nnkit.formats.circle.importer.importer import CircleImporter
-from nnkit.graph.block_quantization import BlockQuantization, block_counts
+from nnkit.graph.block_quantization import GGML_BLOCK, BlockQuantization, block_counts
 from nnkit.graph.dtypes import FLOAT32, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import NotSupported
@@ -66,3 +67,23 @@ def dequantize(e: CircleImporter, weights: Tensor) -> Tensor:
 
     real = dequantize_blocks(e, weights.stored(), *_row_blocks(e, weights))
     return real if e.output_type() == FLOAT32 else e.cast(real, e.output_type())
+
+
+def ggml_fully_connected(
+    e: CircleImporter, x: Tensor, weights: Tensor, bias: Tensor | None, keep_dims: bool
+) -> Tensor:
+    codes, scales = decode_blocks(weights)
+    is_rows = x.shape is not None and x.dims[1:] == codes.dims[1:]
+    rows = x if keep_dims or is_rows else e.reshape(x, [-1, codes.sizes[1]])
+    y = e.op("circle.GgmlFullyConnected", rows, codes, scales)
+    return e.op("Add", y, e.reshape(bias, codes.sizes[:1])) if bias else y
+
+
+def ggml_gather(
+    e: CircleImporter, table: Tensor, indices: Tensor, axis: int, batch_dims: int
+) -> Tensor:
+    """The rows come out as float32."""
+    if axis not in (0, -2) or batch_dims:
+        raise NotSupported(f"is supported on the type {table.kind} only for whole rows")
+    codes, scales = decode_blocks(table)
+    return e.op("PackedGather", indices, codes, scales, block_size=GGML_BLOCK, negative=0)

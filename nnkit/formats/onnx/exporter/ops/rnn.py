@@ -3,6 +3,7 @@
 from typing import Any
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
+from nnkit.formats.onnx.exporter.ops.weight_only import write_dynamic_lstm
 from nnkit.formats.onnx.exporter.registry import rewrites
 from nnkit.graph.dtypes import FLOAT64
 from nnkit.graph.tensor import Tensor
@@ -15,9 +16,9 @@ _GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 @rewrites("RNN", "GRU", "LSTM")
 def _recurrent(e: OnnxExporter, *operands: Any, **attrs: Any) -> list[Tensor]:
     """Set hidden_size and put time first, as onnxruntime needs."""
-    if attrs.get("byte_factors"):
-        return e.decompose_current()
     attrs["hidden_size"] = attrs["hidden_size"] or Tensor(shape=operands[2].dims[2:]).size
+    if attrs.get("byte_factors") and not attrs["layout"]:
+        return write_dynamic_lstm(e, *operands, **attrs) or e.decompose_current()
     if not attrs["layout"]:
         return e.keep(*operands, **attrs)
     swapped = [

@@ -1,0 +1,109 @@
+"""Choose how to store some weights: the form nearest to a `--dtype` that the runtime is fast in."""
+
+from dataclasses import dataclass
+
+from nnkit.conversion.quantize.weights.operands import Role, WeightOperand
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType, stored_bytes
+from nnkit.graph.model import Node
+from nnkit.support.arithmetic import ceil_div
+from nnkit.targets.target import Target
+
+BLOCK_SIZE = 32  # the least that XNNPACK takes, and the only one in GGML's formats
+HALF_RANGE = 2.0**-10, 2.0**16  # of a matrix's largest weight, for its scales to suit float16
+ROW_OVERHEAD = {"onnx": 4, "tflite": 12, "circle": 4}  # TFLite lists a zero point of 8 bytes too
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How weights are rounded."""
+
+    bits: int
+    block_size: int = 0  # 0: one scale for each row
+    scale_type: DType = FLOAT32
+    zero_points: bool = False  # the codes are unsigned, and each block has a zero point
+    signed_scales: bool = False  # so the one extra negative code can serve either side
+    bfloat_scales: bool = False  # XNNPACK keeps only 8 bits of a scale
+
+
+BY_ROW = Scheme(8)
+_ONNX_INT4 = Scheme(4, BLOCK_SIZE, zero_points=True)
+_TFLITE_INT4 = Scheme(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
+_Q4_0 = Scheme(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
+_Q8_0 = Scheme(8, BLOCK_SIZE, FLOAT16)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The format to write, and the runtime that is to run it."""
+
+    family: str
+    target: Target | None
+
+    @property
+    def is_onert(self) -> bool:
+        """Circle files are meant for onert."""
+        return self.target.name == "onert" if self.target else self.family == "circle"
+
+    def scheme(self, weights: WeightOperand, dtype: str) -> Scheme | None:
+        """None if the weights stay float: they are not finite, or integers are no smaller."""
+        peak = weights.peak()
+        if not peak < 2.0**126:
+            return None
+        by_row = self.stored_bytes(weights, BY_ROW)
+        blocks = self._in_blocks(weights, dtype)
+        if blocks and (blocks.scale_type == FLOAT32 or HALF_RANGE[0] <= peak < HALF_RANGE[1]):
+            limit = by_row if blocks.bits < 8 else 2 * by_row
+            if self.stored_bytes(weights, blocks) < limit:
+                return blocks
+        return BY_ROW if by_row < self.stored_bytes(weights, None) else None
+
+    def _in_blocks(self, weights: WeightOperand, dtype: str) -> Scheme | None:
+        if self.family == "onnx":
+            return _ONNX_INT4 if dtype == "weights-int4" else None
+        if weights.role in (Role.FILTER, Role.OTHER) or (self.family == "tflite" and self.is_onert):
+            return None
+        if dtype == "weights-int4":
+            return _TFLITE_INT4 if self.family == "tflite" else _Q4_0
+        is_product = weights.role != Role.TABLE  # onert picks no rows of Q8_0
+        return _Q8_0 if self.family == "circle" and dtype == "weights-int8" and is_product else None
+
+    def is_dynamic(self, weights: WeightOperand, dtype: str) -> bool:
+        """Whether a layer with a scale for each row is to round its input as it runs."""
+        node = weights.node
+        if dtype != "dynamic-int8":
+            return False
+        if self.family == "onnx":  # onnxruntime's ConvInteger is slower than its Conv
+            return weights.role == Role.DENSE or node.op == "LSTM"
+        if weights.role == Role.FILTER:
+            return _is_plain_conv(node) and (not self.is_onert or _keeps_its_edge(node))
+        return weights.role in (Role.DENSE, Role.RECURRENT)
+
+    def stored_bytes(self, weights: WeightOperand, scheme: Scheme | None) -> int:
+        """What the weights and their scales take in the file. None stands for floats."""
+        if scheme is None:
+            return stored_bytes(weights.tensor.type, weights.tensor.size)
+        if not scheme.block_size:
+            return weights.rows * (weights.depth + ROW_OVERHEAD[self.family])
+        blocks = weights.rows * ceil_div(weights.depth, scheme.block_size)
+        codes = scheme.block_size + 1 if scheme.zero_points else scheme.block_size
+        return ceil_div(blocks * codes * scheme.bits, 8) + blocks * scheme.scale_type.itemsize
+
+
+def _is_plain_conv(node: Node) -> bool:
+    """Whether it becomes a CONV_2D with one group, the only kind with a fast hybrid kernel."""
+    x, filters = node.operands[:2]
+    if not node.attrs["channels_last"] or filters.rank > 4 or x.shape is None:
+        return False
+    return node.attrs["group"] == 1 or x.dims[-1] == filters.dims[1]
+
+
+def _keeps_its_edge(node: Node) -> bool:
+    """Whether a convolution has one tap or pads as SAME, without which onert's hybrid is wrong."""
+    attrs, kernel = node.attrs, node.operands[1].sizes[2:]
+    if max(attrs["dilations"] or (1,)) > 1:
+        return False
+    if max(kernel) == 1 or attrs["auto_pad"] == "SAME_UPPER":
+        return True
+    same = (*((taps - 1) // 2 for taps in kernel), *(taps // 2 for taps in kernel))
+    is_explicit = attrs["auto_pad"] == "NOTSET" and max(attrs["strides"] or (1,)) == 1
+    return is_explicit and tuple(attrs["pads"] or ()) == same
