@@ -28,9 +28,11 @@ class Rounded:
 class LayerWriter(Tracer):
     """Collects the nodes of one graph. `multiplied` are the weights that some dense layer reads."""
 
-    def __init__(self, destination: Destination, multiplied: set[IntegerWeights]) -> None:
+    def __init__(
+        self, destination: Destination, multiplied: set[IntegerWeights], is_body: bool
+    ) -> None:
         super().__init__()
-        self.destination, self.multiplied = destination, multiplied
+        self.destination, self.multiplied, self.is_body = destination, multiplied, is_body
         self.quantized: dict[Tensor, list[Tensor]] = {}  # each input is rounded once
 
     def emit(
@@ -88,7 +90,7 @@ class LayerWriter(Tracer):
 
     def _dense(self, node: Node, weights: Rounded) -> Tensor:
         x, addend, attrs, depth = node.operands[0], node.input(2), node.attrs, weights.operand.depth
-        if attrs.get("transA"):
+        if attrs.get("transA") and x.rank > 1:
             x = self.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
         if node.op == "circle.FullyConnected":
             addend = addend and self._as_vector(addend)
@@ -116,14 +118,19 @@ class LayerWriter(Tracer):
             operands = integers.codes, integers.scales, zeros
             return self.op("PackedMatMul", x, *operands, block_size=integers.block_size)
         if not weights.dynamic:
-            real = self.op("DequantizeLinear", integers.columns, integers.row_scales, axis=1)
-            return self.op("MatMul", x, real)
+            return self.op("MatMul", x, self._real_columns(integers))
         # This is the pattern that onnxruntime makes one kernel of.
         if x not in self.quantized:
             self.quantized[x] = self.emit("DynamicQuantizeLinear", [x], {}, 3)
         steps, step, zero = self.quantized[x]
         sums = self.cast(self.op("MatMulInteger", steps, integers.columns, zero), FLOAT32)
         return self.op("Mul", sums, self.op("Mul", step, integers.row_scales))
+
+    def _real_columns(self, weights: IntegerWeights) -> Tensor:
+        """onnxruntime fuses DequantizeLinear into a MatMul, and within a body it fails to."""
+        if self.is_body:
+            return self.op("Mul", self.cast(weights.columns, FLOAT32), weights.row_scales)
+        return self.op("DequantizeLinear", weights.columns, weights.row_scales, axis=1)
 
     def _lookup(self, node: Node, table: IntegerWeights) -> Tensor:
         indices, negative = node.operands[1], node.attrs["negative"]

@@ -72,7 +72,7 @@ _RECURRENT = {
     "circle.LSTM": (*range(1, 9), 16, *range(25, 29)),
     "circle.SVDF": (1,),
 }
-_PRODUCTS = ("MatMul", "Gemm", "circle.BatchMatMul")
+_PRODUCTS = ("MatMul", "Gemm", "circle.BatchMatMul", "microsoft.FusedMatMul")
 
 
 def weight_operands(node: Node) -> Iterator[WeightOperand]:
@@ -95,7 +95,8 @@ def _use(node: Node, position: int, x: Tensor) -> tuple[Role, Sequence[int]] | N
     if node.op in _PRODUCTS and position < 2:
         is_swapped = node.attrs.get("transB" if position else "transA", 0)
         summed = x.rank - 1 if position == is_swapped else x.rank - 2
-        role = Role.DENSE if position and x.rank == 2 else Role.OTHER
+        is_dense = position and x.rank == 2 and not node.attrs.get("transBatchA")
+        role = Role.DENSE if is_dense else Role.OTHER
         return role, [axis for axis in range(x.rank) if axis != summed]
     if position in _RECURRENT.get(node.op, ()):
         return Role.RECURRENT, range(x.rank - 1)

@@ -75,7 +75,7 @@ def quantize_weights(
     multiplied = {each.integers for each in everything if each.operand.role == Role.DENSE}
 
     def rewritten(old: Graph) -> Graph:
-        writer = LayerWriter(destination, multiplied)
+        writer = LayerWriter(destination, multiplied, is_body=old is not graph)
         for node in old.nodes:
             if node in chosen:
                 writer.write(node, chosen[node])
