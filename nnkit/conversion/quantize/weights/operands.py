@@ -93,7 +93,7 @@ def weight_operands(node: Node) -> Iterator[WeightOperand]:
 def _use(node: Node, position: int, x: Tensor) -> tuple[Role, Sequence[int]] | None:
     """The role of a constant operand and the axes that run over channels, if it holds weights."""
     if node.op in _PRODUCTS and position < 2:
-        is_swapped = node.attrs.get("transB" if position else "transA", 0)
+        is_swapped = bool(node.attrs.get("transB" if position else "transA"))
         summed = x.rank - 1 if position == is_swapped else x.rank - 2
         is_dense = position and x.rank == 2 and not node.attrs.get("transBatchA")
         role = Role.DENSE if is_dense else Role.OTHER
