@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from nnkit.graph.dtypes import FLOAT32, Array
-from nnkit.graph.model import Node
+from nnkit.graph.model import Graph, Node
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import UsageError
@@ -51,6 +51,8 @@ Source: TypeAlias = Tensor | Layer
 Roundings: TypeAlias = Mapping[Source, QuantParams | str]
 # The values that a layer's constant operands stand for once they are rounded, by position.
 Operands: TypeAlias = Mapping[int, Array]
+# A layer with rounded weights: as its own operator on those, or as a graph on the same inputs.
+RoundedLayer: TypeAlias = Operands | Graph
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ NEGLIGIBLE = 0.01  # of the noise that is allowed; a group under it is not halve
 # A lift costs 1 for each layer, or 2 for a float one. On top of that, slowing the whole model
 # costs 1 for each of its layers, and doubling its size costs this much for each.
 COST_OF_SIZE = 4
-# Weights of twice the bits have a 256th of the noise.
-_NOISE_OF_WEIGHTS = {"weights-int4": 256.0}
+# Weights of twice the bits have a 256th of the noise. Rounding an input adds some, by a guess.
+_NOISE_OF_WEIGHTS = {"weights-int4": 256.0, "dynamic-int8": 8.0}
 
 
 class Lifter:

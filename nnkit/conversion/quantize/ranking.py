@@ -13,6 +13,7 @@ from nnkit.conversion.quantize.scheme import Scheme
 from nnkit.conversion.quantize.sensitivity import noisiest_first
 from nnkit.conversion.quantize.simulation import round_to
 from nnkit.graph.dtypes import FLOAT32, Array
+from nnkit.graph.model import Graph
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.interpreter import evaluate
@@ -65,10 +66,14 @@ def _own_errors(scheme: Scheme, roundings: Roundings, layers: list[Layer]) -> di
 
     def error(layer: Layer) -> Gap:
         operands = dict(enumerate(map(operand, layer.head.inputs)))
-        if isinstance(form := roundings.get(layer), str):
-            weights = scheme.rounded_weights(layer)[form]
-            operands |= {position: Tensor.of(w, FLOAT32) for position, w in weights.items()}
-        y = evaluate(layer.head, [*operands.values()])[0]
+        form = roundings.get(layer)
+        rounded = scheme.rounded_weights(layer)[form] if isinstance(form, str) else {}
+        if isinstance(rounded, Graph):
+            inputs = [values[x] for x in rounded.inputs]
+            y = Tensor.of(open_program(rounded, compiled=False).run(inputs)[0])
+        else:
+            operands |= {position: Tensor.of(w, FLOAT32) for position, w in rounded.items()}
+            y = evaluate(layer.head, [*operands.values()])[0]
         for node in layer.nodes[1:]:
             (y,) = evaluate(node, [y, *node.inputs[1:]])
         params = roundings.get(layer.output)

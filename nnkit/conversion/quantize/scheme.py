@@ -9,7 +9,7 @@ from nnkit.conversion.quantize.layers import (
     FLOAT,
     Choice,
     Layer,
-    Operands,
+    RoundedLayer,
     Roundings,
     Source,
     select_layers,
@@ -97,7 +97,7 @@ class Scheme(ABC):
         """The size of the layer's constants."""
 
     @abstractmethod
-    def rounded_weights(self, layer: Layer) -> Mapping[str, Operands]:
+    def rounded_weights(self, layer: Layer) -> Mapping[str, RoundedLayer]:
         """The layer's rounded weights, for each name that `roundings` may give them."""
 
     def roundable_tensors(self) -> Sequence[Tensor]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.compare.sqnr import SqnrMeter
-from nnkit.conversion.quantize.layers import Layer, Operands, Roundings, Source, is_real
+from nnkit.conversion.quantize.layers import Layer, RoundedLayer, Roundings, Source, is_real
 from nnkit.conversion.quantize.samples import Sample, open_program
 from nnkit.graph.dtypes import BOOL, FLOAT32, Array, integer_range
 from nnkit.graph.emitter import Emitter
@@ -37,7 +37,7 @@ class Simulation:
         self,
         graph: Graph,
         tensors: Sequence[Tensor],
-        weights: Mapping[Layer, Mapping[str, Operands]],
+        weights: Mapping[Layer, Mapping[str, RoundedLayer]],
         compiled: bool,
     ) -> None:
         writer = _Writer(tensors, weights)
@@ -112,7 +112,7 @@ def _watched(graph: Graph) -> list[Tensor]:
 
 class _Writer(Emitter):
     def __init__(
-        self, tensors: Sequence[Tensor], weights: Mapping[Layer, Mapping[str, Operands]]
+        self, tensors: Sequence[Tensor], weights: Mapping[Layer, Mapping[str, RoundedLayer]]
     ) -> None:
         super().__init__()
         self.settings = {x: [Tensor("", FLOAT32, ()) for _ in _UNROUNDED] for x in tensors}
@@ -143,7 +143,10 @@ class _Writer(Emitter):
         for result, y in zip(results, node.outputs, strict=True):
             self.nodes.append(Node("Identity", [result], [y], origin=self.origin))
 
-    def _twin(self, node: Node, operands: Operands) -> list[Tensor]:
+    def _twin(self, node: Node, operands: RoundedLayer) -> list[Tensor]:
+        if isinstance(operands, Graph):
+            self.nodes += operands.nodes
+            return operands.outputs
         inputs = [
             Tensor.of(operands[position], FLOAT32) if position in operands else node.input(position)
             for position in range(max(len(node.inputs), max(operands, default=0) + 1))

@@ -100,7 +100,9 @@ def language_model():
         net.op("Concat", cache, heads(layer(name, x)), axis=2)
         for cache, name in zip(past, ("key", "value"), strict=True)
     )
-    scores = net.op("MatMul", heads(layer("query", x)), net.op("Transpose", keys, perm=[0, 1, 3, 2]))
+    scores = net.op(
+        "MatMul", heads(layer("query", x)), net.op("Transpose", keys, perm=[0, 1, 3, 2])
+    )
     shares = net.op("Softmax", net.op("Mul", scores, Const(np.float32(size**-0.5))))
     mixed = net.op("Transpose", net.op("MatMul", shares, values), perm=[0, 2, 1, 3])
     x = net.op("Add", x, layer("out", net.op("Reshape", mixed, const([0, 0, WIDTH]))))

@@ -4,12 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 
-from nnkit.graph.dtypes import FLOAT32, Array, is_float
-from nnkit.graph.model import Node
+from nnkit.graph.dtypes import FLOAT32, Array, is_float, is_integer
+from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
+from nnkit.ops import OPERATORS
+from nnkit.ops.core.registry import Trait
+from nnkit.ops.core.traits import has_trait
 from nnkit.passes.rewrite import peek
 
 MIN_WEIGHTS = 1024  # fewer save nothing worth their rounding
@@ -59,6 +63,7 @@ class WeightOperand:
         sizes = [self.tensor.sizes[axis] for axis in self.order]
         return matrix.reshape(sizes).transpose(np.argsort(self.order))
 
+    @cached_property
     def peak(self) -> float:
         """The largest magnitude, or NaN."""
         values = peek(self.tensor)
@@ -73,10 +78,57 @@ _RECURRENT = {
     "circle.SVDF": (1,),
 }
 _PRODUCTS = ("MatMul", "Gemm", "circle.BatchMatMul", "microsoft.FusedMatMul")
+_QUANTIZED_LOOKUPS = (
+    *("PackedGather", "circle.EmbeddingLookup", "circle.BlockEmbeddingLookup"),
+    "microsoft.GatherBlockQuantized",
+)
 
 
-def weight_operands(node: Node) -> Iterator[WeightOperand]:
-    """The node's float weights that are large enough to quantise, without those of its bodies."""
+def weights_by_node(graph: Graph) -> dict[Node, list[WeightOperand]]:
+    """The weights of each node that has any. Those in a body belong to its loop or branch."""
+    exempt, found = _position_encodings(graph), {}
+    for node in graph.nodes:
+        bodies = (weights_by_node(body).values() for body in node.subgraphs)
+        inner = (x for body in bodies for weights in body for x in weights)
+        if node not in exempt and (weights := [*_own_weights(node), *inner]):
+            found[node] = weights
+    return found
+
+
+def has_integer_weights(node: Node) -> bool:
+    constants = [x for x in node.operands if x.constant and x.dtype is not None and x.rank > 1]
+    if node.attrs.get("byte_factors") or any(x.quant for x in constants):
+        return True
+    reads_weights = OPERATORS[node.op].count_macs or node.op in _QUANTIZED_LOOKUPS
+    if not (reads_weights or has_trait(node, Trait.DEQUANTIZES)):
+        return False
+    return any(is_integer(x.type) and x.type.itemsize == 1 for x in constants)
+
+
+def _position_encodings(graph: Graph) -> set[Node]:
+    """The Gathers whose rows only multiply other activations, as rotary sines and cosines do.
+
+    Such a table is computed and not learnt, and its rounding would reach every layer.
+    """
+    readers = graph.readers()
+
+    def is_factor(node: Node) -> bool:
+        def multiplies(reader: Node | None) -> bool:
+            if reader is None:
+                return False
+            if reader.op == "Mul":
+                return not any(x.constant for x in reader.operands)
+            moves = OPERATORS[reader.op].kind == "moves" or reader.op == "Cast"
+            return reader.op == "RotaryEmbedding" or (moves and is_factor(reader))
+
+        return all(multiplies(reader) for y in node.outputs for reader in readers.get(y, ()))
+
+    tables = (x for node in graph.nodes if node.op == "Gather" for x in _own_weights(node))
+    return {x.node for x in tables if is_factor(x.node) and 0.9 < x.peak < 2}
+
+
+def _own_weights(node: Node) -> Iterator[WeightOperand]:
+    """The node's float weights that are large enough to quantise."""
     if all(x.constant for x in node.operands) or any(x.quant for x in node.operands):
         return
     for position, x in enumerate(node.inputs):

@@ -91,7 +91,7 @@ def _index_as_int32(w: CircleExporter, node: Node) -> Tensor | None:
 @fallback(EVERY_OPERATOR)
 def _with_other_sign(w: CircleExporter, node: Node) -> list[Tensor] | None:
     """Compute int8 as uint8, or the reverse. The change loses nothing."""
-    data = data_of(node)
+    data = data_of(node) if node.operands else Tensor()  # VAR_HANDLE has none
     if node.op in _CONVERSIONS or not data.quant or data.type not in (INT8, UINT8):
         return None
 

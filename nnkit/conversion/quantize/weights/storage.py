@@ -6,6 +6,8 @@ from nnkit.conversion.quantize.weights.operands import Role, WeightOperand
 from nnkit.graph.dtypes import FLOAT16, FLOAT32, DType, stored_bytes
 from nnkit.graph.model import Node
 from nnkit.support.arithmetic import ceil_div
+from nnkit.support.errors import Unsupported
+from nnkit.support.hints import advise_value
 from nnkit.targets.target import Target
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes, and the only one in GGML's formats
@@ -14,7 +16,7 @@ ROW_OVERHEAD = {"onnx": 4, "tflite": 12, "circle": 4}  # TFLite lists a zero poi
 
 
 @dataclass(frozen=True)
-class Scheme:
+class Storage:
     """How weights are rounded."""
 
     bits: int
@@ -25,16 +27,16 @@ class Scheme:
     bfloat_scales: bool = False  # XNNPACK keeps only 8 bits of a scale
 
 
-BY_ROW = Scheme(8)
-_ONNX_INT4 = Scheme(4, BLOCK_SIZE, zero_points=True)
-_TFLITE_INT4 = Scheme(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
-_Q4_0 = Scheme(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
-_Q8_0 = Scheme(8, BLOCK_SIZE, FLOAT16)
+BY_ROW = Storage(8)
+_ONNX_INT4 = Storage(4, BLOCK_SIZE, zero_points=True)
+_TFLITE_INT4 = Storage(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
+_Q4_0 = Storage(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
+_Q8_0 = Storage(8, BLOCK_SIZE, FLOAT16)
 
 
 @dataclass(frozen=True)
-class Destination:
-    """The format to write, and the runtime that is to run it."""
+class StorageRules:
+    """The forms that a format has, and that the runtime which is to run it takes."""
 
     family: str
     target: Target | None
@@ -44,9 +46,21 @@ class Destination:
         """Circle files are meant for onert."""
         return self.target.name == "onert" if self.target else self.family == "circle"
 
-    def scheme(self, weights: WeightOperand, dtype: str) -> Scheme | None:
+    def require(self, dtype: str) -> None:
+        """Raise Unsupported if the runtime takes no weights of this type from this format."""
+        if self.target and self.target.name == "tflite-micro":
+            message = (
+                f"{self.target.title} has no kernels for {dtype}, whose activations are floats"
+            )
+            hint = advise_value("dtype", "int8", "quantise the activations too, with {}")
+            raise Unsupported.of("unsupported", message, hint)
+        if dtype == "weights-int4" and self.family == "tflite" and self.is_onert:
+            message = "onert takes 4-bit weights only in GGML's blocks, which TFLite files lack"
+            raise Unsupported.of("unsupported", message, "write a .circle file")
+
+    def choose(self, weights: WeightOperand, dtype: str) -> Storage | None:
         """None if the weights stay float: they are not finite, or integers are no smaller."""
-        peak = weights.peak()
+        peak = weights.peak
         if not peak < 2.0**126:
             return None
         by_row = self.stored_bytes(weights, BY_ROW)
@@ -57,10 +71,10 @@ class Destination:
                 return blocks
         return BY_ROW if by_row < self.stored_bytes(weights, None) else None
 
-    def _in_blocks(self, weights: WeightOperand, dtype: str) -> Scheme | None:
+    def _in_blocks(self, weights: WeightOperand, dtype: str) -> Storage | None:
         if self.family == "onnx":
             return _ONNX_INT4 if dtype == "weights-int4" else None
-        if weights.role in (Role.FILTER, Role.OTHER) or (self.family == "tflite" and self.is_onert):
+        if weights.role in (Role.FILTER, Role.OTHER):
             return None
         if dtype == "weights-int4":
             return _TFLITE_INT4 if self.family == "tflite" else _Q4_0
@@ -78,15 +92,15 @@ class Destination:
             return _is_plain_conv(node) and (not self.is_onert or _keeps_its_edge(node))
         return weights.role in (Role.DENSE, Role.RECURRENT)
 
-    def stored_bytes(self, weights: WeightOperand, scheme: Scheme | None) -> int:
+    def stored_bytes(self, weights: WeightOperand, storage: Storage | None) -> int:
         """What the weights and their scales take in the file. None stands for floats."""
-        if scheme is None:
+        if storage is None:
             return stored_bytes(weights.tensor.type, weights.tensor.size)
-        if not scheme.block_size:
+        if not storage.block_size:
             return weights.rows * (weights.depth + ROW_OVERHEAD[self.family])
-        blocks = weights.rows * ceil_div(weights.depth, scheme.block_size)
-        codes = scheme.block_size + 1 if scheme.zero_points else scheme.block_size
-        return ceil_div(blocks * codes * scheme.bits, 8) + blocks * scheme.scale_type.itemsize
+        blocks = weights.rows * ceil_div(weights.depth, storage.block_size)
+        codes = storage.block_size + 1 if storage.zero_points else storage.block_size
+        return ceil_div(blocks * codes * storage.bits, 8) + blocks * storage.scale_type.itemsize
 
 
 def _is_plain_conv(node: Node) -> bool:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnkit.conversion.quantize.weights.operands import Role, WeightOperand
-from nnkit.conversion.quantize.weights.schemes import Destination
+from nnkit.conversion.quantize.weights.storage import StorageRules
 from nnkit.formats.circle.integer_layers import multiply
 from nnkit.graph.dtypes import FLOAT32, is_float
-from nnkit.graph.model import Node
+from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import infer_node
@@ -25,14 +25,33 @@ class Rounded:
     dynamic: bool  # the layer rounds its input too
 
 
-class LayerWriter(Tracer):
+def write_layers(
+    graph: Graph, chosen: Mapping[Node, Mapping[int, Rounded]], rules: StorageRules
+) -> Graph:
+    """The graph with these operands of these nodes, which may be in bodies, as integers."""
+    everything = (each for weights in chosen.values() for each in weights.values())
+    multiplied = {each.integers for each in everything if each.operand.role == Role.DENSE}
+
+    def rewritten(old: Graph) -> Graph:
+        writer = _LayerWriter(rules, multiplied, is_body=old is not graph)
+        for node in old.nodes:
+            if node in chosen:
+                writer.write(node, chosen[node])
+            elif bodies := {k: rewritten(v) for k, v in node.attrs.items() if isinstance(v, Graph)}:
+                writer.nodes.append(replace(node, attrs=node.attrs | bodies))
+            else:
+                writer.nodes.append(node)
+        return replace(old, nodes=writer.nodes)
+
+    return rewritten(graph)
+
+
+class _LayerWriter(Tracer):
     """Collects the nodes of one graph. `multiplied` are the weights that some dense layer reads."""
 
-    def __init__(
-        self, destination: Destination, multiplied: set[IntegerWeights], is_body: bool
-    ) -> None:
+    def __init__(self, rules: StorageRules, multiplied: set[IntegerWeights], is_body: bool) -> None:
         super().__init__()
-        self.destination, self.multiplied, self.is_body = destination, multiplied, is_body
+        self.rules, self.multiplied, self.is_body = rules, multiplied, is_body
         self.quantized: dict[Tensor, list[Tensor]] = {}  # each input is rounded once
 
     def emit(
@@ -61,7 +80,7 @@ class LayerWriter(Tracer):
         return Tensor.of(x.data, FLOAT32, x.name) if x.constant else self.cast(x, FLOAT32)
 
     def _layer(self, node: Node, weights: Mapping[int, Rounded]) -> list[Tensor]:
-        first, is_onnx = next(iter(weights.values())), self.destination.family == "onnx"
+        first, is_onnx = next(iter(weights.values())), self.rules.family == "onnx"
         if first.operand.role == Role.DENSE:
             return [self._dense(node, first)]
         if first.operand.role == Role.TABLE:
@@ -109,9 +128,9 @@ class LayerWriter(Tracer):
 
     def _product(self, x: Tensor, weights: Rounded) -> Tensor:
         """x times the transpose of the weights' matrix."""
-        integers, to = weights.integers, self.destination
-        if to.family != "onnx":
-            form = {"tflite": to.family == "tflite", "onert": to.is_onert}
+        integers, rules = weights.integers, self.rules
+        if rules.family != "onnx":
+            form = {"tflite": rules.family == "tflite", "onert": rules.is_onert}
             return multiply(self, x, integers, dynamic=weights.dynamic, **form)
         if integers.block_size:
             zeros = integers.zeros and Tensor.of(integers.zeros.data, FLOAT32)
@@ -134,7 +153,7 @@ class LayerWriter(Tracer):
 
     def _lookup(self, node: Node, table: IntegerWeights) -> Tensor:
         indices, negative = node.operands[1], node.attrs["negative"]
-        if self.destination.family != "onnx" or table.block_size:
+        if self.rules.family != "onnx" or table.block_size:
             attrs = {"block_size": table.block_size, "negative": negative}
             return self.op("PackedGather", indices, *table.operands, **attrs)
         if table in self.multiplied:  # a tied table is stored as its product needs it
