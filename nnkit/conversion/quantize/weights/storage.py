@@ -88,8 +88,8 @@ class StorageRules:
             return False
         if self.family == "onnx":  # onnxruntime's ConvInteger is slower than its Conv
             return weights.role == Role.DENSE or node.op == "LSTM"
-        if weights.role == Role.FILTER:
-            return _is_plain_conv(node) and (not self.is_onert or _keeps_its_edge(node))
+        if weights.role == Role.FILTER:  # onert's hybrid convolution crashes on a batch
+            return _is_plain_conv(node) and not self.is_onert
         return weights.role in (Role.DENSE, Role.RECURRENT)
 
     def stored_bytes(self, weights: WeightOperand, storage: Storage | None) -> int:
@@ -109,15 +109,3 @@ def _is_plain_conv(node: Node) -> bool:
     if not node.attrs["channels_last"] or filters.rank > 4 or x.shape is None:
         return False
     return node.attrs["group"] == 1 or x.dims[-1] == filters.dims[1]
-
-
-def _keeps_its_edge(node: Node) -> bool:
-    """Whether a convolution has one tap or pads as SAME, without which onert's hybrid is wrong."""
-    attrs, kernel = node.attrs, node.operands[1].sizes[2:]
-    if max(attrs["dilations"] or (1,)) > 1:
-        return False
-    if max(kernel) == 1 or attrs["auto_pad"] == "SAME_UPPER":
-        return True
-    same = (*((taps - 1) // 2 for taps in kernel), *(taps // 2 for taps in kernel))
-    is_explicit = attrs["auto_pad"] == "NOTSET" and max(attrs["strides"] or (1,)) == 1
-    return is_explicit and tuple(attrs["pads"] or ()) == same
