@@ -10,7 +10,8 @@
 #define MIDDLE 8         // the code that stands for 0, if there is no zero point
 #define FETCH_AHEAD 512  // words
 
-INLINE void add_block(vfloat sums[TILE_VECTORS], GLOBAL const BlockHeader *header, idx block_size,
+// The digits before `first_place` are all zeros.
+INLINE void add_block(vfloat sums[TILE_VECTORS], GLOBAL const BlockHeader *header, int first_place, idx block_size,
                       GLOBAL const i32 *words, GLOBAL const float *scale, GLOBAL const float *zero) {
     GLOBAL const i8 *digits = (GLOBAL const i8 *)(header + 1);
     vint places[PLACES][TILE_VECTORS];
@@ -23,14 +24,15 @@ INLINE void add_block(vfloat sums[TILE_VECTORS], GLOBAL const BlockHeader *heade
         UNROLLED for (int part = 0; part < 2; part++) {
             vint codes[TILE_VECTORS];
             EACH_VECTOR(v) codes[v] = load_i32(words + v * LANES) >> 4 * part & 0x0f0f0f0f;
-            UNROLLED for (int place = 0; place < PLACES; place++) {
+            UNROLLED for (int place = first_place; place < PLACES; place++) {
                 const vint four = dot_inputs(digits + place * block_size + k + 4 * part);
                 EACH_VECTOR(v) places[place][v] = dot(places[place][v], codes[v], four);
             }
         }
     }
     EACH_VECTOR(v) {
-        vfloat sum = TO_FLOATS(places[2][v] * 256 + places[1][v]) * 256.0f + TO_FLOATS(places[0][v]);
+        vfloat sum = first_place ? TO_FLOATS(places[2][v]) * 65536.0f
+                                 : TO_FLOATS(places[2][v] * 256 + places[1][v]) * 256.0f + TO_FLOATS(places[0][v]);
         if (ZEROS) sum -= header->total * load(zero + v * LANES);
         sums[v] += sum * header->unit * load(scale + v * LANES);
     }
@@ -50,10 +52,14 @@ KERNEL void digit_matmul(idx task, GLOBAL const i8 *restrict a, GLOBAL const i32
         EACH_VECTOR(v) sums[v] = splat(0.0f);
         for (idx block = 0; block < blocks; block++) {
             const idx at = (range.panel * blocks + block) * TILE_COLUMNS;
-            GLOBAL const i8 *header = a + (row * blocks + block) * block_bytes(block_size);
+            GLOBAL const BlockHeader *header =
+                (GLOBAL const BlockHeader *)(a + (row * blocks + block) * block_bytes(block_size));
+            GLOBAL const i32 *words = codes + at * (block_size / 8);
             EACH_VECTOR(v) PREFETCH(scales + at + v * LANES + FETCH_AHEAD / 4);
-            add_block(sums, (GLOBAL const BlockHeader *)header, block_size, codes + at * (block_size / 8),
-                      scales + at, zeros + at);
+            if (header->low)
+                add_block(sums, header, 0, block_size, words, scales + at, zeros + at);
+            else  // one digit holds each value, as when a layer has rounded its input to 8 bits
+                add_block(sums, header, PLACES - 1, block_size, words, scales + at, zeros + at);
         }
         const idx first = range.panel * TILE_COLUMNS;
         STORE_BLOCK(1, TILE_VECTORS, sums[v], row, 1, y, out, first, columns - first)
