@@ -47,16 +47,12 @@ def convolutions():
     return net.case(net.op("Conv", y, net.learnt(8, 48, 3, 3), strides=[2, 2]))
 
 
-def transposed_convolution():
+def other_products():
+    """Weights that no runtime multiplies as integers: transposed, in a batch, and on the left."""
     net = WeightedNet()
-    x = net.normal(1, 32, 3, 3)
-    return net.case(net.op("ConvTranspose", x, net.learnt(32, 16, 2, 2), strides=[2, 2]))
-
-
-def batched_product():
-    net = WeightedNet()
-    y = net.op("MatMul", net.normal(2, 3, WIDTH), net.learnt(2, WIDTH, 40))
-    return net.case(net.op("MatMul", net.learnt(32, 40), net.op("Transpose", y, perm=[0, 2, 1])))
+    y = net.op("ConvTranspose", net.normal(1, 32, 1, 32), net.learnt(32, 16, 2, 2), strides=[2, 2])
+    y = net.op("MatMul", net.op("Reshape", y, const([2, 16, 64])), net.learnt(2, 64, 96))
+    return net.case(net.op("MatMul", net.learnt(32, 96), net.op("Transpose", y, perm=[0, 2, 1])))
 
 
 def recurrent(op, direction="forward"):

@@ -28,10 +28,10 @@ class Storage:
 
 
 BY_ROW = Storage(8)
-_ONNX_INT4 = Storage(4, BLOCK_SIZE, zero_points=True)
-_TFLITE_INT4 = Storage(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
-_Q4_0 = Storage(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
-_Q8_0 = Storage(8, BLOCK_SIZE, FLOAT16)
+ONNX_INT4 = Storage(4, BLOCK_SIZE, zero_points=True)
+TFLITE_INT4 = Storage(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
+Q4_0 = Storage(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
+Q8_0 = Storage(8, BLOCK_SIZE, FLOAT16)
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class StorageRules:
 
     def _in_blocks(self, weights: WeightOperand, dtype: str) -> Storage | None:
         if self.family == "onnx":
-            return _ONNX_INT4 if dtype == "weights-int4" else None
+            return ONNX_INT4 if dtype == "weights-int4" else None
         if weights.role in (Role.FILTER, Role.OTHER):
             return None
         if dtype == "weights-int4":
-            return _TFLITE_INT4 if self.family == "tflite" else _Q4_0
+            return TFLITE_INT4 if self.family == "tflite" else Q4_0
         is_product = weights.role != Role.TABLE  # onert picks no rows of Q8_0
-        return _Q8_0 if self.family == "circle" and dtype == "weights-int8" and is_product else None
+        return Q8_0 if self.family == "circle" and dtype == "weights-int8" and is_product else None
 
     def is_dynamic(self, weights: WeightOperand, dtype: str) -> bool:
         """Whether a layer with a scale for each row is to round its input as it runs."""
