@@ -43,7 +43,9 @@ def race_file(path: Path, entry: Entry, threads: int, expected: np.ndarray) -> l
     return [f"{size / 1e6:.1f} MB", f"{meter.parts()[0].sqnr:.1f}", *times]
 
 
-def rows(entry: Entry, formats: Sequence[str], dtypes: Sequence[str], threads: int) -> Iterator[str]:
+def rows(
+    entry: Entry, formats: Sequence[str], dtypes: Sequence[str], threads: int
+) -> Iterator[str]:
     expected = nnkit.Session(entry.model).run(entry.inputs)[0]
     for suffix in formats:
         options = {"inputs": entry.inputs, "static": True, "target": PEERS[suffix], "verify": False}

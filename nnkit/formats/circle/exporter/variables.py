@@ -76,9 +76,12 @@ def read_state(
     numbers = {x: n for n, x in enumerate(changing_variables(graph)) if x in first}
     if numbers:
         initializer = CircleExporter(w.job)
-        for x, number in numbers.items():
-            assign(initializer, number, values[x])
-        w.write_all("CALL_ONCE", [], [], init_subgraph_index=initializer.finish([], []))
+        try:
+            for x, number in numbers.items():
+                assign(initializer, number, values[x])
+            w.write_all("CALL_ONCE", [], [], init_subgraph_index=initializer.finish([], []))
+        except NotSupported as error:
+            raise Unsupported.of("unsupported", f"the model's state {error.summary}") from None
     for x, number in numbers.items():
         keeps_its_shape = graph.state[x].shape == first[x].shape
         like = replace(x, shape=first[x].shape) if keeps_its_shape else x

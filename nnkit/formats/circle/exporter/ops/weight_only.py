@@ -97,11 +97,11 @@ def _fully_connected(
 @rule("circle.GgmlFullyConnected")
 def _ggml_fully_connected(
     w: CircleExporter, y: Tensor, x: Tensor, codes: Tensor, scales: Tensor
-) -> Tensor:
-    """TFLite lacks these types, and gets its own blocks."""
+) -> Tensor | None:
+    """TFLite lacks these types, and its own blocks would round the input in another way."""
     if w.job.tflite:
-        attrs = {"block_size": GGML_BLOCK, "by_size": False, "keep_dims": 1, "asymmetric": False}
-        return w.op("circle.BlockFullyConnected", x, codes, w.cast(scales, FLOAT32), **attrs)
+        w.job.widened["GGML"] = None
+        return None
     (units, depth), weights = codes.sizes, _ggml_weights(w, codes, scales)
     rows = _padded_to(w, x if x.rank == 2 else w.reshape(x, [-1, depth]), depth, weights)
     like = Tensor("", FLOAT32, (rows.dims[0], units))
