@@ -1,4 +1,4 @@
-"""The weight-only types: what is written is small, near the float model, and runs where it should."""
+"""The weight-only types give files that are small, near the float model, and run by runtimes."""
 
 from functools import partial
 
@@ -94,9 +94,18 @@ def test_a_tied_embedding_is_stored_once(dtype, suffix, tmp_path):
     table = net.normal(WORDS, 8 * WIDTH)
     rows = net.op("Gather", Const(table), net.words(5))
     case = net.case(net.op("MatMul", rows, Const(table.T)))  # a copy, as exporters write it
-    copies = 2 if (suffix == "circle" and dtype != "weights-int4") else 1  # onert needs two types
+    in_circle = 0.5 if dtype == "weights-int4" else 2  # onert's Gather takes no int8 weights
     size = quantize(case, tmp_path, dtype, suffix).stat().st_size
-    assert size < (0.7 if dtype == "weights-int4" else 1.1) * table.size * copies
+    assert size / table.size == pytest.approx(in_circle if suffix == "circle" else 1, rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["dense", "branches"])
+def test_without_a_target_weights_int8_is_standard_onnx(name, tmp_path):
+    case = MODELS[name]()
+    written = quantize(case, tmp_path, "weights-int8").read_bytes()
+    assert [entry.domain for entry in onnx.load_from_string(written).opset_import] == [""]
+    expected = run(tmp_path / "source.onnx", case.inputs)
+    assert sqnr(expected, run_deployed(written, case.inputs)) > MIN_SQNR["weights-int8"]
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])
@@ -151,6 +160,14 @@ def test_ggml_weights_convert_to_each_format(suffix, tmp_path):
     assert float_weights(second) == ([(40, WIDTH)] if suffix == "tflite" else [])
     if suffix != "circle":
         assert sqnr(run(first, case.inputs), run_deployed(second.read_bytes(), case.inputs)) > 40
+
+
+def test_ggml_weights_of_a_wrong_size_are_invalid(tmp_path):
+    net, kind = CircleNet(), "GGML_Q4_0"
+    weights = net.tensor(kind, (4, 32), buffer=net.buffer(np.zeros(4 * 18 - 1, np.uint8)))
+    y = net.op("FULLY_CONNECTED", np.zeros((1, 32), np.float32), weights, None)
+    (path := tmp_path / "short.circle").write_bytes(net.serialized(y, identifier=b"CIR0"))
+    assert "has 71 bytes for 4 rows of 32 weights" in str(nnkit.validate(path).errors[0].message)
 
 
 @pytest.mark.parametrize("storage", [BY_ROW, ONNX_INT4, TFLITE_INT4, Q4_0, Q8_0])

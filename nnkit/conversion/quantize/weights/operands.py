@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class WeightOperand:
     role: Role
     order: tuple[int, ...]
     row_axes: int
+    is_tied: bool = False  # one matrix is both an embedding and a dense layer's weights
 
     @property
     def tensor(self) -> Tensor:
@@ -86,9 +88,23 @@ _QUANTIZED_LOOKUPS = (
 
 def weights_by_node(graph: Graph) -> dict[Node, list[WeightOperand]]:
     """The weights of each node that has any. Those in a body belong to its loop or branch."""
+    found = _find_weights(graph)
+    everything = [x for weights in found.values() for x in weights]
+    tables, dense = ([x for x in everything if x.role == role] for role in (Role.TABLE, Role.DENSE))
+    tied = {x for pair in product(tables, dense) if _are_equal(*pair) for x in pair}
+    return {
+        node: [replace(x, is_tied=x in tied) for x in weights] for node, weights in found.items()
+    }
+
+
+def _are_equal(a: WeightOperand, b: WeightOperand) -> bool:
+    return (a.rows, a.depth) == (b.rows, b.depth) and np.array_equal(a.matrix(), b.matrix())
+
+
+def _find_weights(graph: Graph) -> dict[Node, list[WeightOperand]]:
     exempt, found = _position_encodings(graph), {}
     for node in graph.nodes:
-        bodies = (weights_by_node(body).values() for body in node.subgraphs)
+        bodies = (_find_weights(body).values() for body in node.subgraphs)
         inner = (x for body in bodies for weights in body for x in weights)
         if node not in exempt and (weights := [*_own_weights(node), *inner]):
             found[node] = weights

@@ -56,15 +56,17 @@ class WeightScheme(Scheme):
                 f"no layer has {MIN_WEIGHTS:,} or more float weights that integers would shrink"
             )
             note_no_effect(reason, dtype=self.dtype)
-        others = {
-            x.node.source
+        others = [
+            x
             for layer, dtype in self.choice.items()
             for x, (storage, dynamic) in self._forms(layer.head, dtype).items()
             if (dtype == "weights-int4" and storage.bits > 4)
             or (dtype == "dynamic-int8" and not dynamic and x.role != Role.TABLE)
-        }
-        if others:
-            layers = f"{count(len(others), 'layer')} ({series(sorted({x.kind for x in others}))})"
+        ]
+        if any(x.is_tied for x in others):
+            note("the tied embedding keeps 8 bits, since it also gives the logits")
+        if nodes := {x.node.source for x in others if not x.is_tied}:
+            layers = f"{count(len(nodes), 'layer')} ({series(sorted({x.kind for x in nodes}))})"
             note(f"{FINEST} is the nearest useful form to {self.dtype} for {layers}")
 
     def build(self, choice: Choice) -> Graph:

@@ -29,9 +29,13 @@ class Storage:
 
 BY_ROW = Storage(8)
 ONNX_INT4 = Storage(4, BLOCK_SIZE, zero_points=True)
+ONNX_INT8 = Storage(8, 2 * BLOCK_SIZE)
 TFLITE_INT4 = Storage(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
 Q4_0 = Storage(4, BLOCK_SIZE, FLOAT16, signed_scales=True)
 Q8_0 = Storage(8, BLOCK_SIZE, FLOAT16)
+
+# A tied embedding makes the logits, so 4 bits cost it most. onert would need two 8-bit copies.
+_TIED_INT4 = {"onnx": "weights-int8", "tflite": "dynamic-int8", "circle": "weights-int4"}
 
 
 @dataclass(frozen=True)
@@ -64,15 +68,22 @@ class StorageRules:
         if not peak < 2.0**126:
             return None
         by_row = self.stored_bytes(weights, BY_ROW)
-        blocks = self._in_blocks(weights, dtype)
+        blocks = self._in_blocks(weights, self._type_for(weights, dtype))
         if blocks and (blocks.scale_type == FLOAT32 or HALF_RANGE[0] <= peak < HALF_RANGE[1]):
-            limit = by_row if blocks.bits < 8 else 2 * by_row
+            limit = by_row if blocks.bits < 8 else 1.5 * by_row
             if self.stored_bytes(weights, blocks) < limit:
                 return blocks
         return BY_ROW if by_row < self.stored_bytes(weights, None) else None
 
+    def _type_for(self, weights: WeightOperand, dtype: str) -> str:
+        return _TIED_INT4[self.family] if weights.is_tied and dtype == "weights-int4" else dtype
+
     def _in_blocks(self, weights: WeightOperand, dtype: str) -> Storage | None:
         if self.family == "onnx":
+            # onnxruntime runs some DequantizeLinears at every call, and always a shared one.
+            is_for_speed = weights.is_tied or (self.target and weights.role == Role.DENSE)
+            if dtype == "weights-int8" and is_for_speed:
+                return ONNX_INT8
             return ONNX_INT4 if dtype == "weights-int4" else None
         if weights.role in (Role.FILTER, Role.OTHER):
             return None
@@ -84,7 +95,7 @@ class StorageRules:
     def is_dynamic(self, weights: WeightOperand, dtype: str) -> bool:
         """Whether a layer with a scale for each row is to round its input as it runs."""
         node = weights.node
-        if dtype != "dynamic-int8":
+        if self._type_for(weights, dtype) != "dynamic-int8":
             return False
         if self.family == "onnx":  # onnxruntime's ConvInteger is slower than its Conv
             return weights.role == Role.DENSE or node.op == "LSTM"

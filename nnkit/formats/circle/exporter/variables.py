@@ -10,7 +10,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_random
 from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.variable import initial_value
-from nnkit.support.errors import RuleError, Unsupported
+from nnkit.support.errors import NotSupported, RuleError, Unsupported
 from nnkit.support.text import quote
 
 

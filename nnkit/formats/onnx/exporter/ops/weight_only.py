@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.formats.onnx.exporter.exporter import OnnxExporter
 from nnkit.formats.onnx.exporter.registry import rewrites
-from nnkit.graph.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, Array
+from nnkit.graph.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, Array, stored_bits
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.quant.integer_weights import IntegerWeights, from_matrix
@@ -34,16 +34,24 @@ def _stored_once(e: OnnxExporter, x: Tensor, layout: object, values: Array) -> T
     return e.target.layouts.setdefault((x.constant, layout), Tensor.of(values, name=x.name))
 
 
-def _nibbles(x: Tensor, multiple: int) -> Array:
-    """A matrix of 4-bit values, two to a byte, with rows padded to a multiple of some length."""
+def _packed(x: Tensor, bits: int, multiple: int) -> Array:
+    """A matrix as unsigned fields of bytes, with rows padded to a multiple of some length."""
     values = x.data.view(UINT8) if x.type.itemsize == 1 else x.data.astype(UINT8)
-    return pack_fields(np.pad(values, [(0, 0), (0, -x.sizes[1] % multiple)]), 4)
+    padded = np.pad(values, [(0, 0), (0, -x.sizes[1] % multiple)])
+    return pack_fields(padded ^ 128 if x.type == INT8 else padded, bits)
 
 
-def _blobs(e: OnnxExporter, codes: Tensor, block_size: int) -> Tensor:
-    """The codes as MatMulNBits takes them: the bytes of each block of each row."""
-    packed = _nibbles(codes, block_size).reshape(codes.sizes[0], -1, block_size // 2)
-    return _stored_once(e, codes, "blobs", packed)
+def _n_bits(e: OnnxExporter, weights: IntegerWeights) -> tuple[int, Tensor, Tensor | None] | None:
+    """The bits, the codes and the zero points as MatMulNBits takes them, if it does."""
+    codes, zeros, size = weights.codes, weights.zeros, weights.block_size
+    if codes.type.name != ("uint4" if zeros else "int8") or weights.scales.type != FLOAT32:
+        return None
+    bits = stored_bits(codes.type)
+    blobs = _packed(codes, bits, size).reshape(codes.sizes[0], -1, size * bits // 8)
+    if zeros:
+        zeros = _stored_once(e, codes, "zero points", _packed(zeros, bits, 2))
+        zeros.name = codes.name and f"{codes.name}_zero_point"
+    return bits, _stored_once(e, codes, "blobs", blobs), zeros
 
 
 @rewrites("PackedMatMul")
@@ -56,14 +64,12 @@ def _packed_matmul(
     *,
     block_size: int,
 ) -> list[Tensor] | None:
-    if codes.type.name != "uint4" or zeros is None:
+    if (found := _n_bits(e, IntegerWeights(codes, scales, zeros, block_size))) is None:
         return None
-    points = _stored_once(e, codes, "zero points", _nibbles(zeros, 2))
-    points.name = codes.name and f"{codes.name}_zero_point"
-    units, depth = codes.sizes
+    (bits, blobs, points), (units, depth) = found, codes.sizes
     attrs = {"K": depth, "N": units, "block_size": block_size, "accuracy_level": INT8_ACCURACY}
-    operands = x, _blobs(e, codes, block_size), scales, points
-    return _write_contrib(e, "MatMulNBits", *operands, bits=4, **attrs)
+    operands = filter(None, (x, blobs, scales, points))
+    return _write_contrib(e, "MatMulNBits", *operands, bits=bits, **attrs)
 
 
 @rewrites("PackedGather")
@@ -78,18 +84,18 @@ def _packed_gather(
     negative: int,
 ) -> Tensor | None:
     """The table is stored as MatMulNBits takes it, so that a tied one is stored once."""
-    if codes.type.name != "uint4" or zeros is None:
+    if (found := _n_bits(e, IntegerWeights(codes, scales, zeros, block_size))) is None:
         return None
-    blobs, (rows, depth) = _blobs(e, codes, block_size), codes.sizes
+    (bits, blobs, points), (rows, depth) = found, codes.sizes
     table = Tensor("", UINT8, (rows, blobs.size // rows))
     _append(e, Node("Reshape", [blobs, e.ints(table.sizes)], [table]))  # which is not to be folded
-    points = _stored_once(e, codes, "zero points", _nibbles(zeros, 2))
     indices = indices if indices.dtype == INT32 else e.cast(indices, INT64)
-    attrs = {"bits": 4, "block_size": block_size, "gather_axis": 0, "quantize_axis": 1}
-    (y,) = _write_contrib(e, "GatherBlockQuantized", table, indices, scales, points, **attrs)
+    attrs = {"bits": bits, "block_size": block_size, "gather_axis": 0, "quantize_axis": 1}
+    operands = filter(None, (table, indices, scales, points))
+    (y,) = _write_contrib(e, "GatherBlockQuantized", *operands, **attrs)
     if depth % block_size == 0:
         return y
-    y.shape = y.shape and (*y.shape[:-1], 2 * table.sizes[1])
+    y.shape = y.shape and (*y.shape[:-1], table.sizes[1] * 8 // bits)
     return e.slice(y, -1, 0, depth)
 
 
