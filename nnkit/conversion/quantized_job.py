@@ -169,7 +169,8 @@ class _QuantizedJob:
 
     @cached_property
     def _measured(self) -> Sequence[Sample]:
-        return self.samples.measured or [self.job.sample_inputs.values()]
+        with holding():  # the verification has said which sizes are made up
+            return self.samples.measured or [self.job.sample_inputs.values()]
 
     @cached_property
     def _source_session(self) -> Session:

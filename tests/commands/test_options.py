@@ -19,6 +19,9 @@ MODELS = {
     "other.onnx": "g (float[1,1,2,8] x) => (z) { z = Relu(x) }",
     "dynamic.onnx": "g (float[n,1,2,8] x) => (y) { y = Relu(x) }",
     "conv.onnx": f"g (float[1,1,2,8] x) => (y) <{WEIGHTS}> {{ y = Conv(x, w) }}",
+    "counts.onnx": """g (int32[4] n) => (y) {
+        x = Cast <to = 1> (n)  squares = Mul(x, x)  y = Cast <to = 6> (squares)
+    }""",
     "spectrum.onnx": "g (float[1,n,1] x) => (y) { y = DFT(x) }",
     "resize.onnx": """g (float[n,1,2,8] x, int64[4] s) => (y) {
         y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, , , s)
@@ -34,6 +37,7 @@ def files(tmp_path, monkeypatch, saved):
     for name, text in MODELS.items():
         saved(onnx_text(text), name)
     saved(X, "x.npy"), saved(X.tobytes(), "x.bin"), saved(X.tobytes() + bytes(3), "long.bin")
+    saved(np.arange(4, dtype="int32"), "counts.npy")
     (tmp_path / "images").mkdir()
     Image.new("L", (4, 4), 200).save("images/grey.png")
 
@@ -59,6 +63,8 @@ IDLE = [
     ("convert fixed.onnx o.onnx", "--layout nchw --dtype float16 --external-data"),
     ("convert fixed.onnx o.onnx -i x.npy", "--seed 0 --threads 1 --no-fallback"),
     ("convert conv.onnx o.onnx --dtype int8 --calibrate x.npy", PIXELS),
+    ("convert conv.onnx o.onnx --dtype int16x8 --calibrate x.npy", "--calibration mse"),
+    ("convert counts.onnx o.onnx --dtype int8 --calibrate counts.npy", "--io-type int8"),
     ("convert fixed.onnx o.onnx --no-verify", "--input x.npy --seed 1 --atol 1 --rtol 1"),
     ("convert fixed.onnx o.onnx --no-verify", "--backend cl --device 0 --threads 1 --no-fallback"),
     (
@@ -73,7 +79,7 @@ IDLE = [
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
-    --target --check --truth --class-output --min-accuracy --min-sqnr"""
+    --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float"""
 
 
 def flags_in(text):

@@ -228,7 +228,7 @@ def test_a_terminal_shows_the_calibration(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     options = "--dtype", "uint8", "--calibrate", str(SEVEN), "--no-verify"
     assert dispatch(["convert", str(DIGITS), str(tmp_path / "net.tflite"), *options]) == 0
-    assert "calibrating" in screen.getvalue()
+    assert "quantising" in screen.getvalue()
 
 
 # Cutting

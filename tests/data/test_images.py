@@ -207,7 +207,7 @@ def test_calibrating_on_images(saved, tmp_path):
         (folder / f"{shade}.PNG").write_bytes(encoded(np.full_like(RGB, shade)))
     line = ["convert", model, out := tmp_path / "out.tflite", "--dtype", "int8"]
     result = nnkit_command(*line, "--calibrate", folder, "--mean", 55, "--std", 10)
-    assert result.code == 0 and "2 calibration samples" in result.out, result.err
+    assert result.code == 0 and "on 2 samples" in result.out, result.err
     assert result.err.count("an image was given") == 1 and "README.txt" in result.err
     first = next(node for node in nnkit.load(out).graph.nodes if node.op == "QUANTIZE")
     assert first.outputs[0].quant.scale == pytest.approx((0.1,))

@@ -307,8 +307,8 @@ def test_calibrating_on_data_sets(saved, tmp_path):
     for n in range(3):
         data_set(tmp_path / f"test_data_set_{n}", "input", [X * n, X[0].astype("float64")])
     line = ["convert", model, tmp_path / "out.tflite", "--dtype", "int8", "--calibrate"]
-    assert "on 3 calibration samples" in nnkit_command(*line, tmp_path).out
-    assert "on 1 calibration sample" in nnkit_command(*line, tmp_path / "test_data_set_1").out
+    assert "on 3 samples" in nnkit_command(*line, tmp_path).out
+    assert "on 1 sample " in nnkit_command(*line, tmp_path / "test_data_set_1").out
 
 
 def test_a_text_model_in_another_encoding_gets_a_note(saved):

@@ -46,10 +46,13 @@ def note_losses(accuracy: Accuracy | None, kept: Sequence[LayerType], precision:
     )
     if accuracy and accuracy.measured_on == "made-up":
         cure = advise("calibrate", "the inputs were made up, so measure on typical ones with {}")
-    for loss in accuracy.outputs if accuracy else ():
-        if loss.sqnr < RUINED_BELOW:
-            fact = f"{_subject(loss)} is ruined by quantising: its signal-to-noise ratio is"
-            note(join_hints(f"{fact} {loss.sqnr:.1f} dB", cure))
+    losses = sorted(accuracy.outputs if accuracy else (), key=lambda loss: loss.sqnr)
+    if ruined := [loss for loss in losses if loss.sqnr < RUINED_BELOW]:
+        worst, *others = ruined
+        fact = f"{_subject(worst)} is ruined by quantising: its signal-to-noise ratio is"
+        names = series([quote(loss.name) for loss in others])
+        also = others and f"under {RUINED_BELOW} dB too: {names}"
+        note(join_hints(f"{fact} {worst.sqnr:.1f} dB", also or "", cure))
 
 
 def out_of_reach(

@@ -1,19 +1,63 @@
 """`--calibration`: choose the range that a tensor's 8 bits cover."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 import numpy as np
 
 from nnkit.conversion.quantize.static.statistics import Histogram
 from nnkit.graph.dtypes import Array
+from nnkit.graph.tensor import Tensor
 
 Range: TypeAlias = tuple[float, float]
+Ranges: TypeAlias = Mapping[Tensor, Range]
 
 PERCENTILE = 99.999
 STEPS = 255
 # The ends that are tried, as multiples of the extremes.
 _CANDIDATES = 2.0 ** (np.arange(-96, 25) / 24)
+
+
+def choose_ranges(
+    histograms: Mapping[Tensor, Histogram],
+    method: str,
+    whole: Collection[Tensor],
+    noise: Callable[[Ranges], float],
+) -> Ranges:
+    """Each tensor's range by a method. Those in `whole` are never clipped within what was seen.
+
+    "auto" takes the method whose ranges give the least noise.
+    """
+
+    def by_method(name: str) -> Ranges:
+        ranges = {x: _METHODS[name](own) for x, own in histograms.items()}
+        return {
+            x: _union(own, _extremes(histograms[x])) if x in whole else own
+            for x, own in ranges.items()
+        }
+
+    if method != "auto":
+        return by_method(method)
+    # Room beyond the extremes only costs on the samples that were seen. So the methods are
+    # compared without it, and the best one gets it afterwards.
+    roomy, seen = by_method("mse"), by_method("minmax")
+    tight = {x: _overlap(roomy[x], seen[x]) for x in seen}
+    best = min((tight, by_method("percentile"), seen), key=noise)
+    return {
+        x: (
+            low if low < seen[x][0] else best[x][0],
+            high if high > seen[x][1] else best[x][1],
+        )
+        for x, (low, high) in roomy.items()
+    }
+
+
+def _union(a: Range, b: Range) -> Range:
+    return min(a[0], b[0]), max(a[1], b[1])
+
+
+def _overlap(a: Range, b: Range) -> Range:
+    return max(a[0], b[0]), min(a[1], b[1])
 
 
 def _extremes(histogram: Histogram) -> Range:
@@ -59,7 +103,7 @@ def _clipping_error(values: Array, counts: Array, extreme: float, tail: float) -
     return np.asarray(errors)
 
 
-METHODS: dict[str, Callable[[Histogram], Range]] = {
+_METHODS: dict[str, Callable[[Histogram], Range]] = {
     "minmax": _extremes,
     "percentile": _percentile,
     "mse": _least_error,

@@ -31,7 +31,7 @@ from nnkit.conversion.quantize.static.float_forms import to_float_forms
 from nnkit.conversion.quantize.static.insert_qdq import to_integers
 from nnkit.conversion.quantize.static.kernels import layers_without_kernel, require_int16
 from nnkit.conversion.quantize.static.network import Network
-from nnkit.conversion.quantize.static.ranges import METHODS
+from nnkit.conversion.quantize.static.ranges import Ranges, choose_ranges
 from nnkit.conversion.quantize.static.round_weights import RoundedWeights, round_weights
 from nnkit.conversion.quantize.static.scales import LARGEST_VALUE, has_scale
 from nnkit.conversion.quantize.static.small_parts import protect_small_parts
@@ -76,7 +76,8 @@ class StaticScheme(Scheme):
                 self._weights[layer] = round_weights(
                     filters, seen.input_means(filters), is_unsigned
                 )
-        self._scales = _scales_by(seen, "minmax", self.graph)
+        extremes = {x: (own.low, own.high) for x, own in seen.histograms.items()}
+        self._scales = Scales(extremes, extremes)
         title = self.destination.target.title if self.destination.target else "the format"
         for layer in self._without_kernel(self.dtype):
             self.start_as(layer, FLOAT, f"{title} has no {self.dtype} kernel for it")
@@ -117,16 +118,13 @@ class StaticScheme(Scheme):
         if self.dtype == WIDE and (self._io_type is None or self._io_type.itemsize > 1):
             note_no_effect("16 bits cover all that was seen", calibration=method != "auto")
             return
-        if method != "auto":
-            self._scales = _scales_by(seen, method, self.graph)
-            return
 
-        def noise(scales: Scales) -> float:
-            self._scales = scales
-            each = self.meter.noise(self.roundings(self.choice))
-            return float(np.log(each.clip(1e-30)).sum())
+        def noise(ranges: Ranges) -> float:
+            self._scales = Scales(ranges, extremes)
+            return float(np.log(self.meter.noise(self.roundings(self.choice)).clip(1e-30)).sum())
 
-        self._scales = min((_scales_by(seen, name, self.graph) for name in METHODS), key=noise)
+        extremes, whole = self._scales.extremes, {*self.graph.inputs, *self.graph.outputs}
+        self._scales = Scales(choose_ranges(seen.histograms, method, whole, noise), extremes)
 
     def _without_kernel(self, dtype: str) -> set[Layer]:
         choice = {layer: dtype if own != FLOAT else FLOAT for layer, own in self.choice.items()}
@@ -212,12 +210,3 @@ def _computes_in_floats(node: Node) -> bool:
 
 def _rounds_activations(node: Node) -> bool:
     return has_trait(node, Trait.QUANTIZES) or any(y.quant for y in node.outputs)
-
-
-def _scales_by(seen: Calibration, method: str, graph: Graph) -> Scales:
-    """The scales of one method. No input or output is clipped within what was seen."""
-    extremes = {x: (own.low, own.high) for x, own in seen.histograms.items()}
-    ranges = {x: METHODS[method](own) for x, own in seen.histograms.items()}
-    for x in ranges.keys() & {*graph.inputs, *graph.outputs}:
-        ranges[x] = min(ranges[x][0], extremes[x][0]), max(ranges[x][1], extremes[x][1])
-    return Scales(ranges, extremes)
