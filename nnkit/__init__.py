@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nnkit.analysis.evaluate.evaluate import evaluate
     from nnkit.analysis.evaluate.result import Evaluation
+    from nnkit.analysis.inspection.inspect import inspect
+    from nnkit.analysis.inspection.result import Inspection
     from nnkit.conversion.convert import convert, save
     from nnkit.conversion.result import Conversion
     from nnkit.formats.builder import GraphBuilder
@@ -33,6 +35,7 @@ __all__ = [
     "Evaluation",
     "Fault",
     "GraphBuilder",
+    "Inspection",
     "InvalidModel",
     "Model",
     "OutputTooSmall",
@@ -42,6 +45,7 @@ __all__ = [
     "UsageError",
     "convert",
     "evaluate",
+    "inspect",
     "load",
     "save",
     "validate",
@@ -52,11 +56,13 @@ _HOMES = {
     "Conversion": "conversion.result",
     "Evaluation": "analysis.evaluate.result",
     "GraphBuilder": "formats.builder",
+    "Inspection": "analysis.inspection.result",
     "Model": "graph.model",
     "Report": "validation.validate",
     "Session": "runtime.session",
     "convert": "conversion.convert",
     "evaluate": "analysis.evaluate.evaluate",
+    "inspect": "analysis.inspection.inspect",
     "load": "formats.load",
     "save": "conversion.convert",
     "validate": "validation.validate",

@@ -3,15 +3,25 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
+from nnkit.analysis.inspection.result import (
+    Inspection,
+    MicroTargetSummary,
+    NodeSummary,
+    OverridableInput,
+    SignatureSummary,
+    TargetSummary,
+    TensorSummary,
+    WeightSummary,
+)
 from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Option
 from nnkit.commands.stdio import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
-from nnkit.support.log import note, note_no_effect
-from nnkit.support.text import byte_size, count, quote, series
-from nnkit.targets.names import TARGETS, find_target
+from nnkit.support.log import note_no_effect
+from nnkit.support.text import byte_size, count, json_value, quote, series
+from nnkit.targets.names import TARGETS
 
 EXAMPLES = [
     "inspect model.onnx",
@@ -23,8 +33,7 @@ EXAMPLES = [
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 _ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
-
-Row = dict[str, Any]
+_ON_REQUEST = ("target", "nodes", "tensors")  # JSON fields that are left out otherwise
 
 
 def command(
@@ -52,15 +61,8 @@ def command(
     as_json: options.Json = False,
 ) -> int:
     """Show what a model holds. It works on invalid models and unknown operators too."""
-    from nnkit.analysis.inspection import Inspection
-    from nnkit.formats.load import load
-    from nnkit.formats.signatures import with_signature
-    from nnkit.support.files import output_file, refuse_overwrite
-    from nnkit.validation.shape_args import adapt_to_shapes
-    from nnkit.validation.validate import validate
+    from nnkit.analysis.inspection.inspect import inspect
 
-    if target is not None:
-        find_target(target)
     check_standard_input([model_path])
     is_piped = is_standard_output(str(html))
     if is_piped and as_json:
@@ -71,40 +73,32 @@ def command(
         )
     elif tensors and not (nodes or html or as_json or target):
         note_no_effect("--tensors lists the weights alone", shapes=shape, lenient=lenient)
-    loaded = load(model_path)
-    model = adapt_to_shapes(with_signature(loaded, signature), shape, lenient)
-    inspection = Inspection(model, shape, lenient)
-    if html is not None:
-        from nnkit.analysis.page import render_page
-
-        page = render_page(inspection, validate(model, shapes=shape, lenient=lenient).faults)
-        if is_piped:
-            sys.stdout.buffer.write(page.encode())
-            return 0
-        refuse_overwrite([html], filter(None, [model.path]))
-        with output_file(html) as file:
-            file.write(page.encode())
-    on_target = {}
-    if target is not None:
-        from nnkit.analysis.target_summary import target_summary
-
-        report = validate(model, shapes=shape, target=target, lenient=lenient)
-        on_target = {"target": target_summary(loaded, target, report)}
-        if shape and on_target["target"].get("arena"):
-            note("the arena is for the sizes that the file stores; convert it to change those")
-    if as_json:
-        lists = {"nodes": [*inspection.node_rows()]} if nodes else {}
-        lists |= {"tensors": [*inspection.weight_rows()]} if tensors else {}
-        terminal.write_json(True, **inspection.summary(), **on_target, **lists)
+    found = inspect(
+        model_path,
+        nodes=nodes and not is_piped,
+        tensors=tensors and not is_piped,
+        target=target,
+        shapes=shape,
+        html=sys.stdout.buffer if is_piped else html,
+        signature=signature,
+        lenient=lenient,
+    )
+    if is_piped:
         return 0
-    if nodes:
-        _show_nodes(inspection.node_rows(), len(inspection.graphs) > 1, inspection.at_batch_1)
-    if tensors:
-        _show_weights(inspection.weight_rows())
+    if as_json:
+        fields = json_value(found)
+        terminal.write_json(
+            True, **{k: v for k, v in fields.items() if v is not None or k not in _ON_REQUEST}
+        )
+        return 0
+    if found.nodes is not None:
+        _show_nodes(found.nodes, found.graph_count > 1, found.costs_at_batch_1)
+    if found.tensors is not None:
+        _show_weights(found.tensors)
     if not nodes and not tensors:
-        _show_summary(inspection.summary())
-    if on_target:
-        _show_sections(_describe_target(on_target["target"], model.format))
+        _show_summary(found)
+    if found.target:
+        _show_sections(_describe_target(found.target, found.format))
     return 0
 
 
@@ -112,39 +106,39 @@ def _amount(value: int | str | None) -> str:
     return f"{value:,}" if isinstance(value, int) else value or "?"
 
 
-def _type_text(tensor: Row) -> str:
-    quantization = tensor["quantization"]
-    return str(tensor["type"]) + (f" ({quantization['text']})" if quantization else "")
+def _type_text(tensor: TensorSummary) -> str:
+    quantization = tensor.quantization
+    return tensor.type + (f" ({quantization['text']})" if quantization else "")
 
 
-def _describe_tensor(tensor: Row) -> str:
+def _describe_tensor(tensor: TensorSummary) -> str:
     """An input or an output, with its name in the signature or its default."""
-    text = f"{quote(tensor['name'])} {_type_text(tensor)}"
-    if tensor["signature_name"] not in (None, tensor["name"]):
-        text += f", {quote(tensor['signature_name'])} in the signature"
-    if "default" in tensor:
-        is_listed = not isinstance(tensor["default"], str)
-        text += f", by default {tensor['default']}" if is_listed else ", with a default"
+    text = f"{quote(tensor.name)} {_type_text(tensor)}"
+    if tensor.signature_name not in (None, tensor.name):
+        text += f", {quote(tensor.signature_name)} in the signature"
+    if isinstance(tensor, OverridableInput):
+        is_listed = not isinstance(tensor.default, str)
+        text += f", by default {tensor.default}" if is_listed else ", with a default"
     return text
 
 
-def _describe_signature(entry: Row) -> str:
-    return f"{quote(entry['key'])}: {', '.join(entry['inputs'])} -> {', '.join(entry['outputs'])}"
+def _describe_signature(entry: SignatureSummary) -> str:
+    return f"{quote(entry.key)}: {', '.join(entry.inputs)} -> {', '.join(entry.outputs)}"
 
 
-def _unknown_cost(inputs: list[Row]) -> str:
+def _unknown_cost(inputs: list[TensorSummary]) -> str:
     """What to say in the place of a figure. Sizes help only if some are still dynamic."""
-    if all(x["shape"] is not None and all(type(dim) is int for dim in x["shape"]) for x in inputs):
+    if all(x.shape is not None and all(type(dim) is int for dim in x.shape) for x in inputs):
         return "not known before the model runs"
     return "not known at these input sizes; fix them with --shape"
 
 
-def _describe_format(summary: Row) -> str:
-    if summary["format"] != "onnx":
-        name = {"circle": "Circle", "tflite": "TFLite"}[summary["format"]]
-        return f"{name}, schema version {summary['format_version']}"
-    opsets = ", ".join(f"{domain} {n}" for domain, n in summary["opsets"].items())
-    return f"ONNX, IR version {summary['format_version']}, opset {opsets or 'not stated'}"
+def _describe_format(summary: Inspection) -> str:
+    if summary.format != "onnx":
+        name = {"circle": "Circle", "tflite": "TFLite"}[summary.format]
+        return f"{name}, schema version {summary.format_version}"
+    opsets = ", ".join(f"{domain} {n}" for domain, n in summary.opsets.items())
+    return f"ONNX, IR version {summary.format_version}, opset {opsets or 'not stated'}"
 
 
 def _wrap(items: Iterable[str]) -> list[str]:
@@ -163,64 +157,62 @@ def _wrap(items: Iterable[str]) -> list[str]:
     return lines
 
 
-def _show_summary(summary: Row) -> None:
-    dynamic_sizes = _unknown_cost(summary["inputs"])
-    weights, peak = summary["weight_bytes"], summary["peak_activation_bytes"]
-    basis = ", at batch 1" if summary["costs_at_batch_1"] else ""
-    graphs = f" in {summary['graph_count']} graphs" if summary["graph_count"] > 1 else ""
+def _show_summary(summary: Inspection) -> None:
+    dynamic_sizes = _unknown_cost(summary.inputs)
+    weights, peak = summary.weight_bytes, summary.peak_activation_bytes
+    basis = ", at batch 1" if summary.costs_at_batch_1 else ""
+    graphs = f" in {summary.graph_count} graphs" if summary.graph_count > 1 else ""
     metadata = [
         f"{key} = {value[:LONGEST_METADATA]}{'...' if value[LONGEST_METADATA:] else ''}"
-        for key, value in summary["metadata"].items()
+        for key, value in summary.metadata.items()
     ]
-    errors = sum(fault["severity"] == "error" for fault in summary["faults"])
+    errors = sum(fault.severity == "error" for fault in summary.faults)
     sections = {
         "format": [_describe_format(summary)],
-        "producer": [summary["producer"]] if summary["producer"] else [],
-        "input": [*map(_describe_tensor, summary["inputs"])],
-        "overridable": [*map(_describe_tensor, summary["overridable_inputs"])],
-        "output": [*map(_describe_tensor, summary["outputs"])],
+        "producer": [summary.producer] if summary.producer else [],
+        "input": [*map(_describe_tensor, summary.inputs)],
+        "overridable": [*map(_describe_tensor, summary.overridable_inputs)],
+        "output": [*map(_describe_tensor, summary.outputs)],
         "operators": [
-            f"{summary['operator_count']:,}{graphs}",
-            *_wrap(f"{kind} {n:,}" for kind, n in summary["operators"].items()),
+            f"{summary.operator_count:,}{graphs}",
+            *_wrap(f"{kind} {n:,}" for kind, n in summary.operators.items()),
         ],
-        "parameters": [f"{summary['parameters']:,}"],
+        "parameters": [f"{summary.parameters:,}"],
         "weights": _wrap(f"{kind} {byte_size(size)}" for kind, size in weights.items()),
-        "MACs": [dynamic_sizes if summary["macs"] is None else _amount(summary["macs"]) + basis],
+        "MACs": [dynamic_sizes if summary.macs is None else _amount(summary.macs) + basis],
         "activations": [dynamic_sizes if peak is None else f"{byte_size(peak)} at the peak{basis}"],
         "metadata": metadata,
-        "signature": [*map(_describe_signature, summary["signatures"])],
-        "cannot run": _wrap(summary["unsupported"]),
+        "signature": [*map(_describe_signature, summary.signatures)],
+        "cannot run": _wrap(summary.unsupported),
         "invalid": [f"{count(errors, 'error')}, which nnkit validate explains"] if errors else [],
     }
     _show_sections(sections)
 
 
-def _describe_target(target: Row, model_format: str) -> dict[str, list[str]]:
-    runtime, option = f"{target['title']} {target['version']}", f"--target {target['name']}"
-    if target["runs"]:
+def _describe_target(target: TargetSummary, model_format: str) -> dict[str, list[str]]:
+    runtime, option = f"{target.title} {target.version}", f"--target {target.name}"
+    if target.runs:
         verdict = [f"{runtime} runs it"]
-    elif model_format not in target["formats"]:
+    elif model_format not in target.formats:
         verdict = [
-            f"{runtime} loads only {series(target['formats'], 'and')} files",
-            f"write one with: nnkit convert MODEL model.{target['formats'][0]} {option}",
+            f"{runtime} loads only {series(target.formats, 'and')} files",
+            f"write one with: nnkit convert MODEL model.{target.formats[0]} {option}",
         ]
     else:
-        errors = count(len(target["faults"]), "error")
+        errors = count(len(target.faults), "error")
         verdict = [
             f"{runtime} does not run it",
             f"{errors}, which nnkit validate {option} explains",
         ]
-    if "arena" not in target:
+    if not isinstance(target, MicroTargetSummary):
         return {"target": verdict}
-    if (arena := target["arena"]) is None:
-        return {"target": verdict, "arena": [f"not known: {target['no_arena_because']}"]}
-    parts = (
-        f"{arena['activation_bytes']:,} of activations, {arena['persistent_bytes']:,} persistent"
-    )
-    if rest := arena["bytes"] - arena["activation_bytes"] - arena["persistent_bytes"]:
+    if (arena := target.arena) is None:
+        return {"target": verdict, "arena": [f"not known: {target.no_arena_because}"]}
+    parts = f"{arena.activation_bytes:,} of activations, {arena.persistent_bytes:,} persistent"
+    if rest := arena.bytes - arena.activation_bytes - arena.persistent_bytes:
         parts += f", {rest:,} for loading and alignment"
-    basis = f"with {arena['pointer_bits']}-bit pointers and the reference kernels"
-    return {"target": verdict, "arena": [f"{arena['bytes']:,} bytes, {basis}", parts]}
+    basis = f"with {arena.pointer_bits}-bit pointers and the reference kernels"
+    return {"target": verdict, "arena": [f"{arena.bytes:,} bytes, {basis}", parts]}
 
 
 def _show_sections(sections: dict[str, list[str]]) -> None:
@@ -232,32 +224,32 @@ def _show_sections(sections: dict[str, list[str]]) -> None:
             terminal.write((f"{'' if repeated else label:13}", "bold"), line)
 
 
-def _show_nodes(rows: Iterable[Row], several_graphs: bool, at_batch_1: bool) -> None:
-    def wired(tensors: list[Row | None]) -> str:
-        return ", ".join(f"{quote(x['name'])} {x['type']}" if x else "-" for x in tensors)
+def _show_nodes(rows: Iterable[NodeSummary], several_graphs: bool, at_batch_1: bool) -> None:
+    def wired(tensors: Iterable[TensorSummary | None]) -> str:
+        return ", ".join(f"{quote(x.name)} {x.type}" if x else "-" for x in tensors)
 
-    def line(row: Row) -> list[str]:
-        attributes = " ".join(f"{k}={v}".replace(", ", ",") for k, v in row["attributes"].items())
-        name = f"name={quote(row['name'])}" if row["name"] else ""
-        wiring = f"{wired(row['outputs'])} <- {wired(row['inputs'])}"
-        rest = [wiring, name, attributes, f"in {row['graph']}" if several_graphs else ""]
-        numbers = [_amount(row["parameters"]), _amount(row["macs"])]
-        return [str(row["index"]), row["op"], *numbers, "  ".join(filter(None, rest))]
+    def line(row: NodeSummary) -> list[str]:
+        attributes = " ".join(f"{k}={v}".replace(", ", ",") for k, v in row.attributes.items())
+        name = f"name={quote(row.name)}" if row.name else ""
+        wiring = f"{wired(row.outputs)} <- {wired(row.inputs)}"
+        rest = [wiring, name, attributes, f"in {row.graph}" if several_graphs else ""]
+        numbers = [_amount(row.parameters), _amount(row.macs)]
+        return [str(row.index), row.op, *numbers, "  ".join(filter(None, rest))]
 
     macs = "MACs/sample" if at_batch_1 else "MACs"
     header = ["#", "operator", "parameters", macs, "outputs <- inputs, attributes"]
     terminal.table(map(line, rows), header, right=(0, 2, 3))
 
 
-def _show_weights(rows: Iterable[Row]) -> None:
-    def line(row: Row) -> list[str]:
-        zeros = "-" if row["zero_share"] is None else f"{row['zero_share']:.1%}"
-        name = quote(row["name"])
-        for number, word in ((row["nan_count"], "NaN"), (row["inf_count"], "inf")):
+def _show_weights(rows: Iterable[WeightSummary]) -> None:
+    def line(row: WeightSummary) -> list[str]:
+        zeros = "-" if row.zero_share is None else f"{row.zero_share:.1%}"
+        name = quote(row.name)
+        for number, word in ((row.nan_count, "NaN"), (row.inf_count, "inf")):
             if number:
                 name += f"  ({number:,} {word})"
-        figures = [terminal.number(row[key]) for key in ("min", "max", "mean")]
-        return [_type_text(row), f"{row['bytes']:,}", *figures, zeros, name]
+        figures = [terminal.number(figure) for figure in (row.min, row.max, row.mean)]
+        return [_type_text(row), f"{row.bytes:,}", *figures, zeros, name]
 
     header = ["type", "bytes", "min", "max", "mean", "zeros", "name"]
     terminal.table(map(line, rows), header, right=(1, 2, 3, 4, 5))

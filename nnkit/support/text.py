@@ -54,6 +54,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {quote(nearest[0])}? " if nearest else ""
 
 
+def json_value(value: Any) -> Any:
+    """A result as JSON's values. A dataclass gives its fields, unless it has its own `as_json`."""
+    if isinstance(value, dict):
+        return {key: json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_value(item) for item in value]
+    if hasattr(value, "as_json"):
+        return value.as_json()
+    return json_value(vars(value)) if hasattr(value, "__dataclass_fields__") else value
+
+
 def strict_json(value: Any) -> Any:
     """JSON has no NaN and no infinities, so those are the strings "nan", "inf" and "-inf"."""
     if isinstance(value, dict):

@@ -7,6 +7,7 @@ from helpers.cli import DIGITS, nnkit_command, require_program
 from helpers.models.circle_nets import CircleNet, Q, table
 from helpers.models.onnx_nets import OnnxNet, declared, onnx_op
 
+import nnkit
 from nnkit.graph.tensor import Constant
 
 DIGIT_MACS = 64 * 16 * 9 + 64 * 32 * 144 + 10 * 512
@@ -15,6 +16,19 @@ HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!--"
 
 def summary(*arguments):
     return nnkit_command("inspect", *arguments, "--json").json
+
+
+def test_from_python(tmp_path):
+    found = nnkit.inspect(DIGITS, shapes={"batch": 4})
+    assert isinstance(found, nnkit.Inspection)
+    assert (found.inputs[0].shape, found.macs) == ([4, 1, 8, 8], 4 * DIGIT_MACS)
+    assert (found.nodes, found.tensors, found.target) == (None, None, None)
+    page = tmp_path / "page.html"
+    found = nnkit.inspect(DIGITS, nodes=True, tensors=True, target="onnxruntime", html=page)
+    assert sum(node.parameters for node in found.nodes) == found.parameters == 9930
+    assert sum(weight.bytes for weight in found.tensors) == 4 * 9930
+    assert found.target.runs
+    assert "MaxPool" in page.read_text()
 
 
 def test_the_summary():

@@ -7,24 +7,26 @@ import json
 from pathlib import Path
 from typing import Any
 
-from nnkit.analysis.inspection import Inspection, Row
+from nnkit.analysis.inspection.inspector import Inspector
 from nnkit.analysis.page.layout import arrange
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import Fault
-from nnkit.support.text import plain, strict_json
+from nnkit.support.text import json_value, plain, strict_json
 
 ASSETS = Path(__file__).parent
 
+Row = dict[str, Any]
 
-def render_page(inspection: Inspection, faults: list[Fault]) -> str:
-    rows = dict(zip(inspection.nodes, inspection.node_rows(), strict=True))
+
+def render_page(inspector: Inspector, faults: list[Fault]) -> str:
+    rows = dict(zip(inspector.nodes, json_value(inspector.node_summaries()), strict=True))
     blame = _Blame(faults)
-    numbers = {graph: number for number, graph in enumerate(inspection.graphs)}
+    numbers = {graph: number for number, graph in enumerate(inspector.graphs)}
     data = {
-        "summary": inspection.summary(),
+        "summary": json_value(inspector.summary()),
         "faults": [{"severity": fault.severity, "text": str(fault)} for fault in faults],
-        "graphs": [_drawn(graph, inspection, rows, blame, numbers) for graph in numbers],
+        "graphs": [_drawn(graph, inspector, rows, blame, numbers) for graph in numbers],
     }
     # With "<" escaped, no name can end the script element or open a comment in it.
     text = json.dumps(strict_json(data), default=str, separators=(",", ":")).replace("<", "\\u003c")
@@ -56,7 +58,7 @@ class _Blame:
 
 def _drawn(
     graph: Graph,
-    inspection: Inspection,
+    inspector: Inspector,
     rows: dict[Node, Row],
     blame: _Blame,
     numbers: dict[Graph, int],
@@ -73,7 +75,7 @@ def _drawn(
         return {
             "role": role,
             "op": role,
-            "outputs": [inspection.tensor_row(tensor)],
+            "outputs": [json_value(inspector.tensor_summary(tensor))],
             "faults": marks,
         }
 

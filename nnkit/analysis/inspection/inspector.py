@@ -1,13 +1,23 @@
-"""What a model holds, in its file's own terms. Only `weight_rows` reads any weights."""
+"""What a model holds, in its file's own terms. Only `weight_summaries` reads any weights."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nnkit.analysis.inspection.result import (
+    Inspection,
+    NodeSummary,
+    OverridableInput,
+    SignatureSummary,
+    Size,
+    TensorSummary,
+    WeightSummary,
+)
 from nnkit.analysis.statistics import Statistics, statistics
 from nnkit.graph.dims import Dim, unknown
 from nnkit.graph.dtypes import is_float, stored_bytes, type_name
@@ -20,15 +30,15 @@ from nnkit.support.errors import Error, RuleError
 from nnkit.validation.shape_args import Sizes
 from nnkit.validation.validate import check
 
-Row = dict[str, Any]
 
-
-def shown(size: Dim) -> int | str | None:
+def shown(size: Dim) -> Size:
     """A number, a formula in the model's own symbols, or None if it is not known."""
     return size if isinstance(size, int) else None if size.anonymous else repr(size)
 
 
-class Inspection:
+class Inspector:
+    """Checks a model once, and works out each figure when it is first needed."""
+
     def __init__(self, model: Model, shapes: Sizes | None = None, lenient: bool = False) -> None:
         self.model, self.checked = model, check(model, shapes, lenient)
         ends = zip(
@@ -61,21 +71,21 @@ class Inspection:
         """As inferred. Inference keeps no names and no quantisation."""
         return self.checked.inference.types.get(tensor, tensor)
 
-    def tensor_row(self, tensor: Tensor) -> Row:
+    def tensor_summary(self, tensor: Tensor) -> TensorSummary:
         found, quant = self.type_of(tensor), tensor.quant
-        return {
-            "name": tensor.name,
-            "signature_name": self._signature_names.get(tensor),
-            "type": found.type_text,
-            "dtype": None if found.dtype is None else type_name(found.dtype),
-            "shape": None if found.shape is None else [shown(dim) for dim in found.shape],
-            "quantization": quant and quant.as_json(),
-        }
+        return TensorSummary(
+            name=tensor.name,
+            signature_name=self._signature_names.get(tensor),
+            type=found.type_text,
+            dtype=None if found.dtype is None else type_name(found.dtype),
+            shape=None if found.shape is None else [shown(dim) for dim in found.shape],
+            quantization=quant.as_json() if quant else None,
+        )
 
-    def _end_rows(self, tensors: list[Tensor], pairs: list[NamePair]) -> list[Row]:
+    def _end_summaries(self, tensors: list[Tensor], pairs: list[NamePair]) -> list[TensorSummary]:
         """A tensor that is listed twice has another signature name each time."""
         return [
-            self.tensor_row(x) | {"signature_name": names.signature_name}
+            replace(self.tensor_summary(x), signature_name=names.signature_name)
             for x, names in zip(tensors, pairs, strict=True)
         ]
 
@@ -166,70 +176,74 @@ class Inspection:
         found = self._sized.of(tensor)
         return found.size * found.type.itemsize
 
-    def summary(self) -> Row:
+    def summary(self) -> Inspection:
         model, by_type = self.model, Counter[str]()
         for weight in self.weights.values():
             by_type[_stored_type(weight)] += weight_bytes(weight)
         errors = sum(fault.severity == "error" for fault in self.checked.faults)
-        return {
-            "path": model.path and str(model.path),
-            "format": model.format,
-            "format_version": model.version,
-            "opsets": {domain or "ai.onnx": n for domain, n in model.opsets.items()},
-            "producer": model.producer,
-            "inputs": self._end_rows(model.inputs, model.input_names),
-            "overridable_inputs": [
-                self.tensor_row(x) | {"default": _attribute(constant)}
+        return Inspection(
+            path=str(model.path) if model.path else None,
+            format=model.format,
+            format_version=model.version,
+            opsets={domain or "ai.onnx": n for domain, n in model.opsets.items()},
+            producer=model.producer,
+            inputs=self._end_summaries(model.inputs, model.input_names),
+            overridable_inputs=[
+                OverridableInput(**vars(self.tensor_summary(x)), default=_attribute(constant))
                 for x, constant in model.defaults.items()
             ],
-            "outputs": self._end_rows(model.outputs, model.output_names),
-            "graph_count": len(self.graphs),
-            "operator_count": len(self.nodes),
-            "operators": dict(Counter(node.kind for node in self.nodes).most_common()),
-            "parameters": sum(self.parameters.values()),
-            "weight_bytes": dict(by_type.most_common()),
-            "costs_at_batch_1": self.at_batch_1,
-            "macs": shown(self.total_macs(self.checked.graph)),
-            "peak_activation_bytes": self.peak_activation_bytes(model.graph),
-            "metadata": model.metadata,
-            "signatures": [
-                {
-                    "key": s.key,
-                    "subgraph": s.graph,
-                    "inputs": [*s.inputs],
-                    "outputs": [*s.outputs],
-                    "input_tensors": {name: x.name for name, x in s.inputs.items()},
-                    "output_tensors": {name: y.name for name, y in s.outputs.items()},
-                }
+            outputs=self._end_summaries(model.outputs, model.output_names),
+            graph_count=len(self.graphs),
+            operator_count=len(self.nodes),
+            operators=dict(Counter(node.kind for node in self.nodes).most_common()),
+            parameters=sum(self.parameters.values()),
+            weight_bytes=dict(by_type.most_common()),
+            costs_at_batch_1=self.at_batch_1,
+            macs=shown(self.total_macs(self.checked.graph)),
+            peak_activation_bytes=self.peak_activation_bytes(model.graph),
+            metadata=model.metadata,
+            signatures=[
+                SignatureSummary(
+                    key=s.key,
+                    subgraph=s.graph,
+                    inputs=[*s.inputs],
+                    outputs=[*s.outputs],
+                    input_tensors={name: x.name for name, x in s.inputs.items()},
+                    output_tensors={name: y.name for name, y in s.outputs.items()},
+                )
                 for s in model.signatures
             ],
-            "valid": not errors,
-            "faults": [fault.as_json() for fault in self.checked.faults],
-            "unsupported": sorted({node.kind for node in self.checked.unsupported_nodes()}),
-        }
+            valid=not errors,
+            faults=self.checked.faults,
+            unsupported=sorted({node.kind for node in self.checked.unsupported_nodes()}),
+        )
 
-    def node_rows(self) -> Iterator[Row]:
-        for node in self.nodes:
-            yield {
-                "graph": node.scope or "main",
-                "index": node.index,
-                "op": node.kind,
-                "name": node.name,
-                "inputs": [x and self.tensor_row(x) for x in node.inputs],
-                "outputs": [self.tensor_row(y) for y in node.outputs],
-                "attributes": {name: _attribute(value) for name, value in node.attrs.items()},
-                "parameters": self.parameters.get(node, 0),
-                "macs": shown(self.macs.get(node, 0)),
-            }
+    def node_summaries(self) -> list[NodeSummary]:
+        return [
+            NodeSummary(
+                graph=node.scope or "main",
+                index=node.index,
+                op=node.kind,
+                name=node.name,
+                inputs=[self.tensor_summary(x) if x else None for x in node.inputs],
+                outputs=[self.tensor_summary(y) for y in node.outputs],
+                attributes={name: _attribute(value) for name, value in node.attrs.items()},
+                parameters=self.parameters.get(node, 0),
+                macs=shown(self.macs.get(node, 0)),
+            )
+            for node in self.nodes
+        ]
 
-    def weight_rows(self) -> Iterator[Row]:
-        """A quantised tensor's figures are of its stored integers; zero is its zero point."""
-        for tensor, weight in self.weights.items():
-            found = Statistics()
-            if weight.kind == "tensor":
-                with suppress(Error):  # a sparse tensor too large to unpack
-                    found = statistics(weight.data, _zero_of(weight))
-            yield {**self.tensor_row(tensor), "bytes": weight_bytes(weight), **vars(found)}
+    def weight_summaries(self) -> list[WeightSummary]:
+        return [self._weight_summary(tensor, weight) for tensor, weight in self.weights.items()]
+
+    def _weight_summary(self, tensor: Tensor, weight: Tensor) -> WeightSummary:
+        found = Statistics()
+        if weight.kind == "tensor":
+            with suppress(Error):  # a sparse tensor too large to unpack
+                found = statistics(weight.data, _zero_of(weight))
+        described = vars(self.tensor_summary(tensor))
+        return WeightSummary(**described, bytes=weight_bytes(weight), **vars(found))
 
 
 _PREPARE_WEIGHTS = ("DEQUANTIZE", "DENSIFY", "DequantizeLinear", "Cast", "Transpose", "Identity")

@@ -1,0 +1,67 @@
+"""`inspect`: say what a model holds, and draw it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from nnkit.analysis.inspection.inspector import Inspector
+from nnkit.analysis.inspection.result import Inspection
+from nnkit.formats.load import Source, load
+from nnkit.formats.signatures import with_signature
+from nnkit.support.files import output_file, refuse_overwrite
+from nnkit.targets.names import find_target
+from nnkit.validation.shape_args import Sizes, adapt_to_shapes
+from nnkit.validation.validate import validate
+
+
+def inspect(
+    model: Source,
+    *,
+    nodes: bool = False,
+    tensors: bool = False,
+    target: str | None = None,
+    shapes: Sizes | None = None,
+    html: str | os.PathLike[str] | BinaryIO | None = None,
+    signature: str | None = None,
+    lenient: bool = False,
+) -> Inspection:
+    """Say what a model holds. It works on invalid models and unknown operators too.
+
+    nodes    Also list every operator, with its shapes, parameters and cost.
+    tensors  Also list the weights, with their range, mean and zeros. Only this reads them.
+    target   Also say whether this runtime runs it, and for "tflite-micro", in how large an arena.
+    html     A path or a binary file, to draw the graph in as one offline page.
+
+    The other keywords are those of `validate` and `Session`.
+    """
+    if target is not None:
+        find_target(target)
+    stored = load(model)
+    model = adapt_to_shapes(with_signature(stored, signature), shapes, lenient)
+    inspector = Inspector(model, shapes, lenient)
+    if html is not None:
+        from nnkit.analysis.page import render_page
+
+        page = render_page(inspector, validate(model, shapes=shapes, lenient=lenient).faults)
+        _write_page(page.encode(), html, model.path)
+    result = inspector.summary()
+    if target is not None:
+        from nnkit.analysis.inspection.target_summary import target_summary
+
+        report = validate(model, shapes=shapes, target=target, lenient=lenient)
+        result = replace(result, target=target_summary(stored, target, report, bool(shapes)))
+    return replace(
+        result,
+        nodes=inspector.node_summaries() if nodes else None,
+        tensors=inspector.weight_summaries() if tensors else None,
+    )
+
+
+def _write_page(page: bytes, to: str | os.PathLike[str] | BinaryIO, source: Path | None) -> None:
+    if isinstance(to, str | os.PathLike):
+        refuse_overwrite([Path(to)], [source] if source else [])
+        with output_file(Path(to)) as file:
+            file.write(page)
+    else:
+        to.write(page)
