@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nnkit.conversion.result import Conversion
     from nnkit.formats.builder import GraphBuilder
     from nnkit.formats.load import load
+    from nnkit.graph.custom_op import CustomOp
     from nnkit.graph.model import Model
     from nnkit.runtime.session import Session
     from nnkit.support.errors import (
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Conversion",
+    "CustomOp",
     "Error",
     "Evaluation",
     "Fault",
@@ -54,6 +56,7 @@ __all__ = [
 # Each name is imported on first use, so that `nnkit --help` pays for none of them.
 _HOMES = {
     "Conversion": "conversion.result",
+    "CustomOp": "graph.custom_op",
     "Evaluation": "analysis.evaluate.result",
     "GraphBuilder": "formats.builder",
     "Inspection": "analysis.inspection.result",

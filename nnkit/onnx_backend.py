@@ -16,8 +16,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from nnkit.formats.onnx.read import read_onnx
-from nnkit.graph.model import Model
+from nnkit.formats.load import load
 from nnkit.ops import CORE_OPSET
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error, UsageError
@@ -68,7 +67,7 @@ class Backend(base.Backend):
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the model is valid, and nnkit has all its operators."""
         try:
-            check(_read(model), lenient=kwargs.get("lenient", False)).require_runnable()
+            check(load(model), lenient=kwargs.get("lenient", False)).require_runnable()
         except Error:
             return False
         return cls.supports_device(device)
@@ -82,7 +81,7 @@ class Backend(base.Backend):
         chosen: dict[str, Any] = {"backend": "cl", "device": index or None}
         # onnx's test runner passes each case's tolerances along with the options.
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-        return BackendRep(Session(_read(model), **(chosen if kind == "OPENCL" else {}) | options))
+        return BackendRep(Session(model, **(chosen if kind == "OPENCL" else {}) | options))
 
     @classmethod
     def run_model(
@@ -113,10 +112,6 @@ class Backend(base.Backend):
         return cls.run_model(
             helper.make_model(graph, opset_imports=opsets), values, device, **kwargs
         )
-
-
-def _read(model: onnx.ModelProto) -> Model:
-    return read_onnx(memoryview(model.SerializeToString()), "the model", None)
 
 
 def _plain(value: Any) -> Any:

@@ -52,6 +52,7 @@ def command(
     signature: options.Signature = None,
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Show where two backends, or two models, part.

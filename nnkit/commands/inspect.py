@@ -58,6 +58,7 @@ def command(
     ] = None,
     signature: options.Signature = None,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Show what a model holds. It works on invalid models and unknown operators too."""
@@ -82,6 +83,7 @@ def command(
         html=sys.stdout.buffer if is_piped else html,
         signature=signature,
         lenient=lenient,
+        ops=ops,
     )
     if is_piped:
         return 0

@@ -56,6 +56,10 @@ Lenient = Annotated[
         "Trust computed shapes over declared ones, and let --shape resize a TFLite input.",
     ),
 ]
+Ops = Annotated[
+    list[str] | None,
+    Option("--ops FILE", "Run this Python file for its custom operators. May be repeated."),
+]
 Json = Annotated[bool, Option("--json", "Print one JSON document, also on failure.")]
 
 # For `run` and `bench`, whose defaults depend on the type alone.

@@ -33,9 +33,11 @@ def command(
     ] = None,
     strict: Annotated[bool, Option("--strict", "Fail on warnings too.")] = False,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Find every fault in each model, without running it. Exit 1 if there is one."""
+    from nnkit.formats.custom_ops import load_ops
     from nnkit.validation.validate import check_forecast_backend, validate
 
     if backend is not None:
@@ -43,13 +45,16 @@ def command(
     if target is not None:
         find_target(target)
     check_standard_input(models)
+    definitions = load_ops(ops)
     results: list[dict[str, object]] = []
     all_faults, codes = [], []
     for path in models:
         if results:
             gc.collect(0)  # free the model before, since `entry.py` turns the collector off
         try:
-            report = validate(path, shapes=shape, backend=backend, target=target, lenient=lenient)
+            report = validate(
+                path, shapes=shape, backend=backend, target=target, lenient=lenient, ops=definitions
+            )
         except Error as error:  # such as a missing file, which must not stop the others
             faults, code = error.faults, error.exit_code
             for fault in faults:

@@ -20,6 +20,7 @@ from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.calibration_set import CalibrationData
 from nnkit.data.coerce import note_unused
 from nnkit.data.pixel_options import Pixels
+from nnkit.formats.custom_ops import Ops, note_idle_ops, with_ops
 from nnkit.formats.load import Source, load
 from nnkit.formats.variants import with_variant
 from nnkit.graph.interface import Variant, note_idle_signature_names
@@ -64,6 +65,7 @@ def convert(
     signature: str | None = None,
     signature_names: bool = False,
     lenient: bool = False,
+    ops: Ops = None,
     backend: str = "ref",
     device: int | str | None = None,
     threads: int | None = None,
@@ -92,7 +94,8 @@ def convert(
         changes = replace(changes, target=None if target is None else find_target(target))
         changes.check(output, has_samples=calibrate is not None)
         runtime = require_runtime(backend, output.family) if verify else ""
-        loaded = load(model)
+        loaded = with_ops(load(model), ops)
+        note_idle_ops(loaded)
         sources = files_of(loaded)
         output.check(sources)
         part = select_part(loaded, signature, start, until, lenient, signature_names)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nnkit.conversion.custom_ops import refuse_numpy_functions
 from nnkit.conversion.output import ONNX_FORMS, OutputFile
 from nnkit.conversion.prepare import clean_up, typed_graph, with_int32_indices
 from nnkit.conversion.quantize.halve import MIN_HALVED, halve_weights
@@ -95,6 +96,7 @@ def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
         fact = f"one signature is converted, and not {series(others)}"
         note(join_hints(fact, advise("signature", "choose with {}")))
     graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
+    refuse_numpy_functions(graph)
     if is_circle:
         graph = to_quantized_tensors(graph, output.family == "tflite", changes.target)
         gives_int64 = not changes.target or "int64" in changes.target.kernels["CAST"]

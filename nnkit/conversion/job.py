@@ -45,7 +45,9 @@ class Job:
         source, changes, verification = self.checked.model, self.changes, None
         with self.output.staged(self.sources) as write:
             with holding() if is_draft else nullcontext():
-                copy = copy_model(source, self.output, changes) if self.is_whole else None
+                decomposes = any(op.decompose for op in self.checked.defined.values())
+                may_copy = self.is_whole and not decomposes
+                copy = copy_model(source, self.output, changes) if may_copy else None
                 if copy and not runs_as_it_is(self.checked, changes.target, changes.lenient):
                     copy = None
                 with self.advising():
@@ -84,6 +86,7 @@ class Job:
         path = write(files)
         # A copy keeps the defaults that the samples override.
         written = with_overrides(load(path), [x.name for x in self.checked.model.inputs])
+        written.ops = {op.name: op for op in self.checked.defined.values() if op.compute}
         if self.changes.target:
             require_target(written, self.changes.target, self.changes.lenient)
         return path, written

@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nnkit.formats.onnx.opset_upgrade import attributes_to_operands
 from nnkit.graph.dims import Dim, Shape, shapes_differ, symbol, unknown
 from nnkit.graph.dtypes import STRING, DType, Quantization, dtype_named, is_float, normalize_bools
+from nnkit.graph.emitter import Emitter
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.registry import OPERATORS, full_name
-from nnkit.support.errors import Fault, UsageError
+from nnkit.support.errors import Fault, NotSupported, RuleError, UsageError
 from nnkit.support.log import note_no_effect
-from nnkit.support.text import listing, quote
+from nnkit.support.text import listing, quote, suggestion
 
 Sizes = Sequence[int | str | None]
 Scale = float | Sequence[float] | None
 ZeroPoint = int | Sequence[int]
+
+_INTERNAL = {"If", "Loop", "Scan", "Fused", "Opaque", "Custom"}
+_INTERNAL |= {"Resample", "ResampleImage", "Int8Conv", "Int8MatMul"}
+_ALIASES = {"Pack": "Stack"}
 
 
 class GraphBuilder:
@@ -140,6 +146,31 @@ class GraphBuilder:
         self._faults.append(Fault("constant-size", f"constant {quote(tensor.name)} {found}", hint))
         tensor.shape, tensor.constant, tensor.damaged = None, None, True
         return tensor
+
+
+def emit_built(emitter: Emitter, node: Node) -> list[Tensor]:
+    """Emit a builder's node as one core node."""
+    op = _ALIASES.get(node.op) or full_name(node.op)
+    if op not in OPERATORS or op in _INTERNAL:
+        hint = suggestion(op, OPERATORS.keys() - _INTERNAL).strip()
+        raise NotSupported(f"is not an operator that nnkit knows{hint and '; '}{hint}")
+    attrs = {name: _attribute(name, value) for name, value in node.attrs.items()}
+    inputs = attributes_to_operands(op, node.inputs, attrs)
+    if op == "Split":
+        attrs.setdefault("num_outputs", len(node.outputs))
+    return emitter.emit(op, inputs, attrs, len(node.outputs))
+
+
+def _attribute(name: str, value: Any) -> Any:
+    if name == "to":
+        try:
+            return dtype_named(value) if isinstance(value, str) else np.dtype(value)
+        except TypeError:
+            raise RuleError("attribute", f"casts to {quote(value)}, which is no type") from None
+    if name == "value":
+        return np.asarray(value, np.float32 if isinstance(value, float) else None)
+    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return tuple(plain) if isinstance(plain, list) else plain
 
 
 def _quantized_data(op: str, inputs: Sequence[Tensor | None]) -> Tensor:

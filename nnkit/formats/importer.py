@@ -12,6 +12,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
+from nnkit.graph.custom_op import CustomOp
 from nnkit.graph.dims import unknown_shape
 from nnkit.graph.dtypes import BOOL, FLOAT32, INT64, integer_range, is_integer
 from nnkit.graph.emitter import Emitter
@@ -30,6 +31,7 @@ class Importer(Emitter):
         super().__init__()
         self.model = model
         self.faults: list[Fault] = []
+        self.defined: dict[Node, CustomOp] = {}  # the operators that took the user's definition
         self.state: dict[Tensor, Tensor] = {}  # variable: its latest value
         self._enclosing: list[list[Node]] = []  # the nodes so far of the graphs around this one
         self._feeds: dict[Tensor, Tensor | None] = {}  # a subgraph's input: its first value

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Of a carried input's axis: a number, or the position and axis of the input whose size it takes.
 FirstSize = int | tuple[int, int]
+Carry = tuple[tuple[str, str], ...]
 
 
 class Variant(NamedTuple):
@@ -28,13 +29,15 @@ class Variant(NamedTuple):
     overridden       The names of the inputs with a default that get a value.
     resized          The fixed axes that may have any size, each as (input's position, axis).
     carry            Pairs of names or globs: an output, and the input that it feeds next time.
+    tensors          Names or globs of the tensors to give in the place of the outputs.
     """
 
     signature: str | None = None
     signature_names: bool = False
     overridden: tuple[str, ...] = ()
     resized: tuple[tuple[int, int], ...] = ()
-    carry: tuple[tuple[str, str], ...] = ()
+    carry: Carry = ()
+    tensors: tuple[str, ...] = ()
 
     def extend(
         self, overridden: Iterable[str] = (), resized: Iterable[tuple[int, int]] = ()
@@ -91,7 +94,7 @@ class Interface:
         return self._outputs_by_name
 
 
-def carry_pairs(carry: Mapping[str, str] | Iterable[str] | None) -> tuple[tuple[str, str], ...]:
+def carry_pairs(carry: Mapping[str, str] | Iterable[str] | None) -> Carry:
     """`Variant.carry`, from a mapping of outputs to inputs, or from "OUTPUT=INPUT" texts."""
     if isinstance(carry, Mapping):
         return tuple((str(source), str(target)) for source, target in carry.items())

@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nnkit.graph.names import NamePair
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.support.errors import Fault, Operand, RuleError
 from nnkit.support.text import plain, quote
+
+if TYPE_CHECKING:
+    from nnkit.graph.custom_op import CustomOp
 
 
 @dataclass(eq=False, slots=True)
@@ -209,6 +212,7 @@ class Model:
     defaults: dict[Tensor, Tensor] = field(default_factory=dict)
     # What the file calls the tensors that have been given their signature's names.
     former_names: dict[Tensor, str] = field(default_factory=dict)
+    ops: dict[str, CustomOp] = field(default_factory=dict)  # the user's definitions, by name
 
     @property
     def graph(self) -> Graph:
@@ -302,7 +306,7 @@ class Model:
         return {name: x for name, x in vars(self).items() if name not in views}, views
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes]]) -> None:
-        self.defaults, self.former_names = {}, {}  # older pickles lack them
+        self.defaults, self.former_names, self.ops = {}, {}, {}  # older pickles lack them
         vars(self).update(state[0], **{name: memoryview(x) for name, x in state[1].items()})
 
     def __repr__(self) -> str:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from nnkit.formats.intermediates import select_tensors, with_copies, with_outputs
 from nnkit.graph.dims import Dim, Symbolic, shapes_differ
-from nnkit.graph.interface import FirstSize
+from nnkit.graph.interface import Carry, FirstSize
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.passes.shape_inference import infer_shapes
@@ -33,6 +34,19 @@ def carried_pairs(
                 raise UsageError.of("carry", f"two outputs are carried to input {quote(name)}")
             _require_fit(y, x)
     return {x: pairs[x] for x in model.inputs if x in pairs}
+
+
+def with_chosen_tensors(
+    file: Model, model: Model, carry: Carry, tensors: Sequence[str]
+) -> tuple[Model, Carry]:
+    """The model with these tensors as its outputs, and the pairs that it must then carry.
+
+    A carried output is no result, so copies are carried, and the state itself can be chosen.
+    """
+    pairs = carried_pairs(file, model, carry)
+    copies = {f"carried {number}": y for number, y in enumerate(pairs.values())}
+    model = with_copies(with_outputs(model, select_tensors(model, tensors)), copies)
+    return model, tuple((name, x.name) for name, x in zip(copies, pairs, strict=True))
 
 
 def _expand(source: str, target: str, names: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -25,7 +25,7 @@ from nnkit.support.host import processor_name
 from nnkit.support.log import note
 
 if TYPE_CHECKING:
-    from nnkit.graph.interface import Variant
+    from nnkit.graph.interface import Carry, Variant
     from nnkit.graph.model import Graph, Model, Node
     from nnkit.kernels.device import Device
     from nnkit.runtime.planner import Resources
@@ -132,17 +132,26 @@ class Engine:
         self._weight_store: WeightStore | None = None
         self._given_notes: set[str] = set()
         self._setting = _setting()
-        self._models: dict[Variant, Model] = {}
+        self._models: dict[Variant, tuple[Model, Carry]] = {}
         self._plan_store: PlanStore | None = None
         self._arena: Arena | None = None  # None where there is no device
         self._resources: Resources | None = None
         self._is_open = False
 
     def model(self, variant: Variant) -> Model:
+        return self.model_and_carry(variant)[0]
+
+    def model_and_carry(self, variant: Variant) -> tuple[Model, Carry]:
+        """A variant's model, and the pairs to carry by that model's names."""
         if variant not in self._models:
             from nnkit.formats.variants import with_variant
+            from nnkit.runtime.carry import with_chosen_tensors
 
-            self._models.setdefault(variant, with_variant(self._source.model(), variant))
+            file = self._source.model()
+            found = with_variant(file, variant), variant.carry
+            if variant.tensors:
+                found = with_chosen_tensors(file, *found, variant.tensors)
+            self._models.setdefault(variant, found)
         return self._models[variant]
 
     def _name(self, variant: Variant) -> str:
@@ -173,8 +182,8 @@ class Engine:
     def _describe(self, variant: Variant) -> tuple[ModelRecord, Graph]:
         from nnkit.runtime.runnable import lower_for_running
 
-        file = self._source.model()
-        return lower_for_running(file, self.model(variant), self._lenient, variant.carry)
+        model, carry = self.model_and_carry(variant)
+        return lower_for_running(self._source.model(), model, self._lenient, carry)
 
     def reset(self) -> None:
         """Forget any state that the engine holds. On nnkit's backends, the session has it all."""

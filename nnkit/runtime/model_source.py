@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.formats.load import Source
+    from nnkit.graph.custom_op import CustomOp
     from nnkit.graph.model import Model
 
 MAX_PICKLED_BYTES = 1 << 24  # a larger model is pickled by its path alone
@@ -40,9 +42,12 @@ class ModelSource:
     path   As the caller gave it. None for a Model, bytes or a stream.
     paths  All the files that the model is read from.
     notes  What loading it had to say.
+    ops    The user's definitions. No key could cover all that their results depend on, such as
+           closures and imported modules, so a model that has some is never cached.
     """
 
-    def __init__(self, source: Source, cached: bool) -> None:
+    def __init__(self, source: Source, cached: bool, ops: Sequence[CustomOp] = ()) -> None:
+        self.ops = list(ops)
         self.path: Path | None = None
         self.paths: list[Path] = []
         self.model_cache: ModelCache | None = None
@@ -54,11 +59,11 @@ class ModelSource:
         self._is_settled = True
         self._loading = ForkSafeLock()
         if isinstance(source, str | os.PathLike) and source != "-" and _is_stored(Path(source)):
-            self._open(Path(source), cached)
+            self._open(Path(source), cached and not ops)
         else:
             from nnkit.formats.load import load
 
-            self._model = load(source)
+            self._take(load(source))
 
     def _open(self, path: Path, cached: bool) -> None:
         self.path, self._absolute, start = path, path.absolute(), time.time_ns()
@@ -89,6 +94,10 @@ class ModelSource:
 
     def _take(self, model: Model) -> None:
         """Keep a loaded model, and name its constants so that the cache knows them again."""
+        if self.ops:
+            from nnkit.formats.custom_ops import with_ops
+
+            model = with_ops(model, self.ops)
         if self.model_cache:
             for number, constant in enumerate(model.constants()):
                 constant.name = f"{self.model_cache.identity} {number}"

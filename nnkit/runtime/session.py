@@ -22,8 +22,10 @@ from nnkit.support.hints import EXTERNAL_BACKENDS
 from nnkit.support.log import note_no_effect
 
 if TYPE_CHECKING:
+    from nnkit.formats.custom_ops import Ops
     from nnkit.formats.load import Source
     from nnkit.graph.dtypes import Array
+    from nnkit.graph.interface import Carry
     from nnkit.graph.model import Model
     from nnkit.runtime.external.engine import ExternalEngine
 
@@ -48,10 +50,12 @@ class Session:
               in the signature's order. A call takes either name in any case.
     carry     Outputs, each with the input that it feeds at the next call. A `*` in both names
               stands for the same text. Calls then neither need those inputs nor give those outputs.
+    tensors   Names or globs of the model's tensors, which calls then give in place of its outputs.
+    ops       Custom operators: each a `CustomOp`, or a Python file that defines some.
 
     The first call makes a plan, which serves other input sizes too, and so takes longer. For a
-    model that is given by its path, the disk cache keeps the plans. Calls from several threads take
-    turns. A session can be pickled, with its state.
+    model that is given by its path and without `ops`, the disk cache keeps the plans. Calls from
+    several threads take turns. A session can be pickled, with its state.
     """
 
     def __init__(
@@ -66,11 +70,13 @@ class Session:
         signature: str | None = None,
         signature_names: bool = False,
         carry: Mapping[str, str] | Iterable[str] | None = None,
+        tensors: str | Iterable[str] = (),
+        ops: Ops = None,
     ) -> None:
         check_choice(backend, device, threads)
         note_idle_choices([backend], threads, fallback)
         self.backend, self.signature, pairs = backend, signature, carry_pairs(carry)
-        self._options = {
+        self._options: dict[str, Any] = {
             "device": device,
             "threads": threads,
             "fallback": fallback,
@@ -78,8 +84,9 @@ class Session:
             "signature": signature,
             "signature_names": signature_names,
             "carry": dict(pairs) if isinstance(carry, Mapping) else [*map("=".join, pairs)],
+            "tensors": _patterns(tensors),
         }
-        self.source = ModelSource(model, cached=backend in COMPILED_BACKENDS)
+        self.source = _open_source(model, backend, ops)
         self.external: ExternalEngine | None = None  # for the commands
         if backend in EXTERNAL_BACKENDS:
             from nnkit.runtime.external import engine
@@ -88,7 +95,9 @@ class Session:
         self._engine = self.external or Engine(
             self.source, backend, device, threads, fallback, lenient
         )
-        self._entry = self._engine.entry(Variant(signature, bool(signature_names), carry=pairs))
+        chosen = self._options["tensors"]
+        variant = Variant(signature, bool(signature_names), carry=pairs, tensors=chosen)
+        self._entry = self._engine.entry(variant)
         self._engine.open(self._entry)
         self.interface = self._entry.record.interface
         self.device_name, self.threads = self._engine.device_name, self._engine.threads
@@ -104,6 +113,11 @@ class Session:
     def model(self) -> Model:
         """The model, with the session's signature as its main graph. It may be loaded only now."""
         return self._engine.model(self._entry.variant)
+
+    @property
+    def carry(self) -> Carry:
+        """The pairs to carry, by the names in `model`, for the commands."""
+        return self._engine.model_and_carry(self._entry.variant)[1]
 
     @property
     def fallbacks(self) -> list[str]:
@@ -165,6 +179,19 @@ class Session:
                 return self._run_with_state(entry, values, carried, deliver_to)
             outputs = self._run(entry, values)
             return deliver_to(outputs) if deliver_to else outputs
+
+    def intermediates(
+        self, inputs: Sequence[Any] | Mapping[str, Any] = (), tensors: str | Iterable[str] = "*"
+    ) -> dict[str, Array]:
+        """Make a call, and return tensors of the main graph by name, in place of the outputs.
+
+        `tensors` are names or globs. Each new choice makes a plan of its own. A stateful model
+        advances as in `run`.
+        """
+        if not (patterns := _patterns(tensors)):
+            return {}
+        view = self._view_of(self._entry.variant._replace(tensors=patterns))
+        return {y.name: x for y, x in zip(view.interface.outputs, view.run(inputs), strict=True)}
 
     def _run(self, entry: EntryPoint, values: Sequence[Any]) -> list[Any]:
         try:
@@ -235,9 +262,12 @@ class Session:
 
         Its `interface` and `model` are the variant's.
         """
+        return self._view_of(self._entry.variant.extend(overridden, resized))
+
+    def _view_of(self, variant: Variant) -> Session:
         view = object.__new__(Session)
         vars(view).update(vars(self))
-        view._entry = self._entry_for(self._entry.variant.extend(overridden, resized))
+        view._entry = self._entry_for(variant)
         view.interface = view._entry.record.interface
         return view
 
@@ -245,9 +275,27 @@ class Session:
         with self._calls.lock:
             self._engine.require_picklable()
             state = self._state.arrays()
-        return self.source.for_pickle(), self.backend, self._options, state
+        options = self._options | {"ops": self.source.ops}
+        return self.source.for_pickle(), self.backend, options, state
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         source, backend, options, state = pickled
         Session.__init__(self, source_from_pickle(source), backend, **options)
         self._state = SessionState(state)
+
+
+def _patterns(tensors: str | Iterable[str]) -> tuple[str, ...]:
+    return (tensors,) if isinstance(tensors, str) else tuple(tensors)
+
+
+def _open_source(model: Source, backend: str, ops: Ops) -> ModelSource:
+    if not ops:
+        return ModelSource(model, cached=backend in COMPILED_BACKENDS)
+    from nnkit.formats.custom_ops import load_ops, note_idle_ops
+
+    source = ModelSource(model, cached=False, ops=load_ops(ops))
+    if backend in EXTERNAL_BACKENDS:
+        note_no_effect("another runtime computes with its own operators", ops=True)
+    else:
+        note_idle_ops(source.model())
+    return source

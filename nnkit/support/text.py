@@ -54,6 +54,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {quote(nearest[0])}? " if nearest else ""
 
 
+def describe_exception(error: BaseException) -> tuple[str, str]:
+    """For one from the user's code: its type and text, and the user's line, if that is known."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is the one that caught it
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    place = f"at line {own[-1].lineno} of {quote(own[-1].filename)}" if own else ""
+    text = f": {error}" if str(error) else ""
+    return f"{type(error).__name__}{text}"[:LONGEST_QUOTED], place
+
+
 def json_value(value: Any) -> Any:
     """A result as JSON's values. A dataclass gives its fields, unless it has its own `as_json`."""
     if isinstance(value, dict):

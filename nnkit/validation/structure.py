@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
+from nnkit.formats.custom_ops import definition_of
 from nnkit.formats.importer import topological_order
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
@@ -55,7 +56,7 @@ def _may_take_scratch(node: Node, model: Model) -> bool:
         return False
     from nnkit.formats.circle.importer.importer import is_unknown_operator
 
-    return is_unknown_operator(node)
+    return is_unknown_operator(node) and definition_of(model, node) is None
 
 
 def _check_sources(graph: Graph) -> Generator[Fault, None, dict[Tensor, Node | None]]:

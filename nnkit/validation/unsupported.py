@@ -1,11 +1,14 @@
 """Find which of a valid model's operators and types nnkit cannot run."""
 
+from nnkit.formats.custom_ops import definition_of, is_standard, name_to_define
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.decompose import is_quantized
 from nnkit.ops.core.registry import QUANTIZED_DECOMPOSITIONS
 from nnkit.passes.shape_inference import Inference
+from nnkit.support.hints import join_hints, option
+from nnkit.support.text import quote
 
 
 def unsupported_nodes(pruned: Graph, inference: Inference) -> dict[Node, str]:
@@ -19,11 +22,19 @@ def unsupported_nodes(pruned: Graph, inference: Inference) -> dict[Node, str]:
 
 def unsupported_hint(node: Node, model: Model) -> str:
     """What to do about an operator that nnkit cannot run, if there is more to say than that."""
-    if model.format not in ("circle", "tflite"):
+    if definition_of(model, node):
         return ""
-    from nnkit.formats.circle.importer import importer
+    hint, is_definable = "", not is_standard(model, node)
+    if model.format in ("circle", "tflite"):
+        from nnkit.formats.circle.importer import custom_ops, importer
 
-    return importer.unsupported_hint(node)
+        hint = importer.unsupported_hint(node)
+        is_definable &= not custom_ops.is_compiled_program(node)
+    if is_definable and (keyword := option("ops")):
+        name = quote(name_to_define(model, node))
+        cure = f"define an nnkit.CustomOp named {name}, and give it with {keyword}"
+        return join_hints(cure, hint, separator="; or ")
+    return hint
 
 
 def unsupported_type(tensor: Tensor) -> str:

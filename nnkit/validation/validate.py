@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nnkit.formats.choose_importer import importer_for
+from nnkit.formats.custom_ops import Ops, load_ops, note_idle_ops, with_ops
 from nnkit.formats.load import Source, load
+from nnkit.graph.custom_op import CustomOp
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.kernels.names import check_backend
 from nnkit.ops.core.errors import by_kind
@@ -56,6 +58,7 @@ class Checked:
     inference: Inference
     faults: list[Fault]
     passed: list[Node]  # the file's operators that were checked in full, and passed
+    defined: dict[Node, CustomOp]  # those that took the user's definition
 
     @cached_property
     def pruned(self) -> Graph:
@@ -109,7 +112,7 @@ def check(model: Model, shapes: Sizes | None = None, lenient: bool = False) -> C
             passed.append(node)
         except RuleError as error:
             faults.append(node.fault(error, inference.types))
-    return Checked(model, graph, inference, list(dict.fromkeys(faults)), passed)
+    return Checked(model, graph, inference, list(dict.fromkeys(faults)), passed, importer.defined)
 
 
 def target_faults(target: "Target", checked: Checked, lenient: bool = False) -> list[Fault]:
@@ -179,6 +182,7 @@ def validate(
     backend: str | None = None,
     target: str | None = None,
     lenient: bool = False,
+    ops: Ops = None,
 ) -> Report:
     """Check a model or a model file. A file that holds no model is a fault too, not an exception.
 
@@ -189,12 +193,15 @@ def validate(
               "litert", "tflite-micro", "onert" or "onnxruntime". It need not be installed.
     lenient   Trust computed shapes over those that the model declares, and let `shapes` resize a
               Circle or TFLite input of fixed shape.
+    ops       Custom operators: each a `CustomOp`, or a Python file that defines some.
     """
     if backend is not None:
         check_forecast_backend(backend)
     runtime = None if target is None else find_target(target)
+    definitions = load_ops(ops)
     try:
-        model = adapt_to_shapes(load(model), shapes, lenient)
+        model = adapt_to_shapes(with_ops(load(model), definitions), shapes, lenient)
+        note_idle_ops(model)
         main = check(model, shapes, lenient)
         entries = [main, *_check_other_signatures(model, lenient)]
     except InvalidModel as error:

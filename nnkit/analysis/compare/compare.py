@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.compare.intermediates import computed_tensors, severed, with_outputs
 from nnkit.analysis.compare.real_values import Observed, quant_params_of
 from nnkit.analysis.compare.tolerance import element_errors
+from nnkit.formats.intermediates import computed_tensors, severed, with_outputs
 from nnkit.graph.dtypes import Array, is_float, is_narrow_float, type_name
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.compare.compare import Run
-from nnkit.analysis.compare.intermediates import with_outputs
 from nnkit.analysis.compare.real_values import Observed, quant_params_of
+from nnkit.formats.intermediates import with_outputs
 from nnkit.formats.variants import with_overrides, with_resized
 from nnkit.graph.dims import Shape, shapes_differ
 from nnkit.graph.dtypes import is_integer

@@ -15,6 +15,7 @@ from nnkit.analysis.evaluate.second_model import SecondModel
 from nnkit.analysis.evaluate.truth import with_truth
 from nnkit.data.labels import Labels
 from nnkit.data.pixel_options import Pixels
+from nnkit.formats.custom_ops import Ops, load_ops, note_idle_ops, ops_files, with_ops
 from nnkit.formats.load import Source, load
 from nnkit.runtime.inputs import described
 from nnkit.runtime.open_device import session_options
@@ -40,6 +41,7 @@ def evaluate(
     shapes: Sizes | None = None,
     signature: str | None = None,
     lenient: bool = False,
+    ops: Ops = None,
     backend: str = "cpu",
     device: str | None = None,
     threads: int | None = None,
@@ -68,6 +70,11 @@ def evaluate(
         names = None if labels is None else Labels(labels)
         backends = _backends(backend, with_ is not None)
         chosen = session_options(backends, device, threads, fallback)
+        files = [x for x in (model, with_, truth, labels) if isinstance(x, str | os.PathLike)]
+        if definitions := load_ops(ops):
+            model = with_ops(load(model), definitions)
+            with_ = None if with_ is None else with_ops(load(with_), definitions)
+            note_idle_ops(model, *filter(None, [with_]))
         session = Session(model, lenient=lenient, signature=signature, **chosen[backends[0]])
         variant = variant_for_shapes(session.interface, shapes, lenient)
         session = session.view(variant.overridden, variant.resized)
@@ -79,8 +86,7 @@ def evaluate(
                 signature = signature if with_.signatures else None
             other = Session(with_, lenient=lenient, signature=signature, **chosen[backends[-1]])
             second = SecondModel(runner, Runner(other, {}, pixels))
-        files = [x for x in (model, with_, truth, labels) if isinstance(x, str | os.PathLike)]
-        skipped = [*session.source.paths, *map(Path, files)]
+        skipped = [*session.source.paths, *map(Path, files), *ops_files(ops)]
         samples = open_data_set(data, runner.interface, skipped, has_truth=truth is not None)
         if truth is not None:
             samples = with_truth(samples, truth, runner.interface)

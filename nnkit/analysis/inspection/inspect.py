@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from nnkit.analysis.inspection.inspector import Inspector
 from nnkit.analysis.inspection.result import Inspection
+from nnkit.formats.custom_ops import Ops, note_idle_ops, ops_files, with_ops
 from nnkit.formats.load import Source, load
 from nnkit.formats.signatures import with_signature
 from nnkit.support.files import output_file, refuse_overwrite
@@ -25,6 +26,7 @@ def inspect(
     html: str | os.PathLike[str] | BinaryIO | None = None,
     signature: str | None = None,
     lenient: bool = False,
+    ops: Ops = None,
 ) -> Inspection:
     """Say what a model holds. It works on invalid models and unknown operators too.
 
@@ -37,14 +39,15 @@ def inspect(
     """
     if target is not None:
         find_target(target)
-    stored = load(model)
+    stored = with_ops(load(model), ops)
+    note_idle_ops(stored)
     model = adapt_to_shapes(with_signature(stored, signature), shapes, lenient)
     inspector = Inspector(model, shapes, lenient)
     if html is not None:
         from nnkit.analysis.page import render_page
 
         page = render_page(inspector, validate(model, shapes=shapes, lenient=lenient).faults)
-        _write_page(page.encode(), html, model.path)
+        _write_page(page.encode(), html, [*filter(None, [model.path]), *ops_files(ops)])
     result = inspector.summary()
     if target is not None:
         from nnkit.analysis.inspection.target_summary import target_summary
@@ -58,9 +61,9 @@ def inspect(
     )
 
 
-def _write_page(page: bytes, to: str | os.PathLike[str] | BinaryIO, source: Path | None) -> None:
+def _write_page(page: bytes, to: str | os.PathLike[str] | BinaryIO, read: list[Path]) -> None:
     if isinstance(to, str | os.PathLike):
-        refuse_overwrite([Path(to)], [source] if source else [])
+        refuse_overwrite([Path(to)], read)
         with output_file(Path(to)) as file:
             file.write(page)
     else:

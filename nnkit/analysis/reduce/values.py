@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.compare.intermediates import computed_tensors, with_outputs
 from nnkit.formats.importer import topological_order
+from nnkit.formats.intermediates import computed_tensors, with_outputs
 from nnkit.graph.dtypes import Array, integer_range, is_float, is_integer
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor

@@ -87,6 +87,7 @@ def command(
     ] = "cpu",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Time a model, on made-up inputs if none are given.

@@ -131,6 +131,7 @@ def command(
     backend: options.Backend = "ref",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Convert among ONNX, Circle and TFLite, and verify the result.
@@ -139,13 +140,14 @@ def command(
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
     from nnkit.conversion.convert import convert, select_part
+    from nnkit.formats.custom_ops import with_ops
     from nnkit.formats.load import load
 
     check_standard_input([model_path], inputs or ())
     check_binary_target(out, "a model", as_json)
     out = "-" if is_standard_output(out) else out
     pixels = images.pixels()
-    model, values = load(model_path), None
+    model, values = with_ops(load(model_path), ops), None
     if inputs:
         part = select_part(model, signature, start or (), until or (), lenient, signature_names)
         values, has_image = _read_samples(part, inputs, shape, lenient, pixels, Path(out))

@@ -64,6 +64,7 @@ def command(
     ] = "cpu",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Score a model on a data set, alone or beside another.
@@ -89,6 +90,7 @@ def command(
             shapes=shape,
             signature=signature,
             lenient=lenient,
+            ops=ops,
             backend=backend,
             progress=progress,
             **hardware.keywords(),

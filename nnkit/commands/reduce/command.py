@@ -58,6 +58,7 @@ def command(
     signature: options.Signature = None,
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Shrink a model to the fewest operators that still show a fault.

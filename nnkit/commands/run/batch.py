@@ -76,6 +76,9 @@ class DataSet:
         if model is None or inputs is None:
             note("the model or an input comes from a pipe, so no result counts as finished")
             return None
+        if job.source.ops:
+            note("custom operators may have changed, so no result counts as finished")
+            return None
         folders = {Path(argument) for argument in self._arguments}
         # Within a folder, a file's name says which input it is for.
         names = [file.name for file in fixed.files if file.parent in folders]

@@ -15,12 +15,10 @@ from nnkit.commands.stdio import (
 )
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import join_hints
-from nnkit.support.log import note, note_no_effect
+from nnkit.support.log import note_no_effect
 
 if TYPE_CHECKING:
     from nnkit.commands.run.inference import RunJob
-    from nnkit.graph.model import Model
-    from nnkit.runtime.model_source import ModelSource
 
 DEFAULT_TOP = 5  # with --labels
 
@@ -83,6 +81,7 @@ def command(
     backend: options.Backend = "cpu",
     hardware: options.Hardware,
     lenient: options.Lenient = False,
+    ops: options.Ops = None,
     as_json: options.Json = False,
 ) -> int:
     """Run a model on files, a stream or a data set.
@@ -91,7 +90,6 @@ def command(
     Without -o, print a table of its outputs.
     """
     from nnkit.commands.run.inference import Recipe, Reporting, RunJob
-    from nnkit.runtime.model_source import ModelSource
     from nnkit.runtime.session import Session
 
     arguments, expect = inputs.arguments(), expect or []
@@ -112,18 +110,15 @@ def command(
         from nnkit.data.labels import Labels
 
         classes, top = Labels(labels), top or DEFAULT_TOP
-    model: Model | str = model_path
-    source = None
-    if tensor:
-        source = ModelSource(model_path, cached=False)
-        model, carry = _with_tensors_as_outputs(source, signature, signature_names, tensor, carry)
     session = Session(
-        model,
+        model_path,
         backend,
         lenient=lenient,
-        signature=None if tensor else signature,
-        signature_names=signature_names and not tensor,
+        signature=signature,
+        signature_names=signature_names,
         carry=carry,
+        tensors=tensor or (),
+        ops=ops,
         **hardware.keywords(),
     )
     if carry and not session.interface.outputs:
@@ -149,35 +144,10 @@ def command(
         carry=tuple(carry or ()),
     )
     reporting = Reporting(top, classes, atol, rtol, as_json, is_standard_output(output or ""))
-    job = RunJob(session, source or session.source, recipe, reporting)
+    job = RunJob(session, session.source, recipe, reporting)
     code = _run_given(job, arguments, expect, output) if each is None else data_set.run(job)
     job.use.note_idle()
     return code
-
-
-def _with_tensors_as_outputs(
-    source: "ModelSource",
-    signature: str | None,
-    signature_names: bool,
-    tensors: Sequence[str],
-    carry: Sequence[str] | None,
-) -> "tuple[Model, list[str]]":
-    """The model with these tensors as its outputs, and the pairs that it must then carry."""
-    from nnkit.analysis.compare.intermediates import select_tensors, with_copies, with_outputs
-    from nnkit.formats.variants import with_variant
-    from nnkit.graph.interface import Variant, carry_pairs, note_idle_signature_names
-    from nnkit.runtime.carry import carried_pairs
-
-    model = with_variant(source.model(), Variant(signature, signature_names))
-    if signature_names:
-        note_idle_signature_names(model)
-    for text in source.notes:
-        note(text)
-    pairs = carried_pairs(source.model(), model, carry_pairs(carry))
-    # A carried output is no result, so copies are carried, and the state itself can be chosen.
-    copies = {f"carried {number}": y for number, y in enumerate(pairs.values())}
-    model = with_copies(with_outputs(model, select_tensors(model, tensors)), copies)
-    return model, [f"{name}={x.name}" for name, x in zip(copies, pairs, strict=True)]
 
 
 def _run_given(

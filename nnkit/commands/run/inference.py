@@ -123,13 +123,12 @@ class RunJob:
     def _completed(self, session: Session, inputs: list[Value], seed: int) -> list[Value]:
         """The inputs, with the missing ones made up to suit the carried state's present length."""
         from nnkit.analysis.carried_inputs import CarriedInputs
-        from nnkit.graph.interface import carry_pairs
         from nnkit.runtime.carry import carried_pairs
         from nnkit.validation.shape_args import chosen_shapes
 
         model, recipe = session.model, self.recipe
         if model not in self._makers:
-            pairs = carried_pairs(session.source.model(), model, carry_pairs(recipe.carry))
+            pairs = carried_pairs(session.source.model(), model, session.carry)
             chosen = chosen_shapes(model, recipe.shape)
             self._makers[model] = CarriedInputs(model, pairs, chosen, seed, recipe.lenient)
         given = {x: v for x, v in zip(model.inputs, inputs, strict=True) if v is not None}

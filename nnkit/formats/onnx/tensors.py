@@ -107,7 +107,8 @@ class ConstantReader:
         entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
         location, problem = entries.get("location", ""), partial(RuleError, "external-data")
         if not self._folders:
-            raise problem("is in an external file, which a model from a pipe cannot name")
+            summary = "is in an external file, which a model from a pipe or from memory cannot name"
+            raise problem(summary, hint="give the model by its path")
         path = contained(location, *self._folders)
         if path is None:
             hint = "put the file beside the model, and name it by a relative path"

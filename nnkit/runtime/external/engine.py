@@ -147,10 +147,8 @@ class ExternalEngine(Engine):
         self._opened: list[tuple[EntryPoint, ExternalProgram]] = []
 
     def _describe(self, variant: Variant) -> tuple[ModelRecord, Graph]:
-        file, model = self._source.model(), self.model(variant)
-        record, self._carried[variant] = describe_for_runtime(
-            file, model, self._lenient, variant.carry
-        )
+        file, (model, carry) = self._source.model(), self.model_and_carry(variant)
+        record, self._carried[variant] = describe_for_runtime(file, model, self._lenient, carry)
         return record, model.graph
 
     def open(self, entry: EntryPoint) -> None:

@@ -40,6 +40,10 @@ _MEDIAPIPE = {
 }
 
 
+def is_compiled_program(node: Node) -> bool:
+    return node.op in _COMPILED
+
+
 def describe_custom(node: Node) -> Description:
     """Describe an operator that nnkit does not know: a custom one, or a later schema's builtin."""
     if node.op in _COMPILED:

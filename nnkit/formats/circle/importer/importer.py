@@ -16,9 +16,11 @@ from nnkit.formats.circle.importer.registry import BUILTINS, Builtin
 from nnkit.formats.circle.read import INTERMEDIATES, OPTIONS_TABLE
 from nnkit.formats.circle.schema import default_options, unknown_value
 from nnkit.formats.circle.unknown_fields import UNKNOWN
+from nnkit.formats.custom_ops import definition_of
 from nnkit.formats.importer import Importer, scalar_like
 from nnkit.formats.inlining import ONCE_INLINED, inlined_size
 from nnkit.graph.block_quantization import BLOCK_QUANTIZED, BlockQuantization
+from nnkit.graph.custom_op import CustomOp
 from nnkit.graph.dtypes import BOOL, DType
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import Tensor
@@ -105,11 +107,20 @@ class CircleImporter(Importer):
 
     def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
         try:
+            if op := definition_of(self.model, node):
+                return self._import_custom(node, op)
             return self._import(node, _row_for(node))
         except NotSupported as error:
             if self._may_change_state(node):
                 self._lost_effects[node] = error.summary
             raise
+
+    def _import_custom(self, node: Node, op: CustomOp) -> list[Tensor]:
+        from nnkit.formats.circle.importer.custom_options import RAW, keywords_for
+        from nnkit.formats.custom_importer import import_custom
+
+        _require_known_fields(node)
+        return import_custom(self, node, op, keywords_for(op, node.attrs.get(RAW, b"")))
 
     def _may_change_state(self, node: Node) -> bool:
         if any(x.variable or x.kind == "RESOURCE" for x in node.operands):
@@ -231,8 +242,7 @@ def _row_for(node: Node) -> Builtin:
         raise NotSupported(describe_custom(node).summary)
     if (row := BUILTINS.get(node.kind)) is None:
         raise NotSupported("is not supported")
-    if unknown := node.attrs.get(UNKNOWN):
-        raise NotSupported(f"depends on {series(unknown)}, which nnkit cannot read")
+    _require_known_fields(node)
     for position, x in enumerate([*node.inputs, *node.outputs]):
         if x and isinstance(x.quant, BlockQuantization) and position != _TAKE_BLOCKS.get(node.kind):
             raise NotSupported(f"is not supported on the type {BLOCK_QUANTIZED}")
@@ -242,6 +252,11 @@ def _row_for(node: Node) -> Builtin:
         if x and x.kind not in ("tensor", "RESOURCE") and not _calls_subgraphs(row):
             raise NotSupported(f"is not supported on the type {x.kind}")
     return row
+
+
+def _require_known_fields(node: Node) -> None:
+    if unknown := node.attrs.get(UNKNOWN):
+        raise NotSupported(f"depends on {series(unknown)}, which nnkit cannot read")
 
 
 def _calls_subgraphs(row: Builtin) -> bool:

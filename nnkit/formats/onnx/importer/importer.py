@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from nnkit.formats.custom_ops import definition_of
 from nnkit.formats.importer import Importer
 from nnkit.formats.inlining import ONCE_INLINED
 from nnkit.formats.onnx import checks
@@ -53,6 +54,10 @@ class OnnxImporter(Importer):
         return self.opsets[""]
 
     def translate(self, node: Node) -> Tensor | Sequence[Tensor]:
+        if op := definition_of(self.model, node):
+            from nnkit.formats.custom_importer import import_custom
+
+            return import_custom(self, node, op, node.attrs)
         since = None if node.domain else checks.first_opset(node.op)
         if since is None and node.callee in self.model.functions:
             return self._call_local(node)
