@@ -51,7 +51,7 @@ class Result:
 def read_entry(argument: str, shapes: Sequence[str]) -> Entry:
     import nnkit  # not at the top, which the peers' processes import too
     from nnkit.analysis.bench.agreement import rounds_to_integers
-    from nnkit.analysis.random_inputs import random_inputs
+    from nnkit.data.random_inputs import random_inputs
     from nnkit.validation.shape_args import chosen_shapes
     from nnkit.validation.validate import check
 
@@ -106,7 +106,7 @@ def race(entry: Entry, backends: Sequence[str], rounds: int) -> Result:
     """The peer runs on one thread and on all, and its better time counts."""
     import nnkit
     from nnkit.analysis.bench import race as turns
-    from nnkit.analysis.bench.benchmark import Benchmark
+    from nnkit.analysis.bench.benchmark import TimedSession
     from nnkit.analysis.bench.workload import Workload
     from nnkit.support.host import usable_cores
 
@@ -116,7 +116,7 @@ def race(entry: Entry, backends: Sequence[str], rounds: int) -> Result:
     try:
         workload = Workload(nnkit.load(entry.model).inputs, entry.inputs, entry.inputs)
         rivals = turns.open_all(
-            {key: partial(Benchmark, x, workload) for key, x in sessions.items()}
+            {key: partial(TimedSession, x, workload) for key, x in sessions.items()}
         )
         expected = rivals[1].outputs
         for backend in backends:

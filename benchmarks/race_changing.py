@@ -52,7 +52,7 @@ def read_work(
 ) -> Work:
     import nnkit  # not at the top, which the peers' processes import too
     from nnkit.analysis.bench.agreement import rounds_to_integers
-    from nnkit.commands.bench.choose_workload import choose_workload
+    from nnkit.analysis.bench.choose_workload import choose_workload
     from nnkit.formats.choose_importer import importer_for
     from nnkit.graph.interface import carry_pairs
     from nnkit.runtime.carry import carried_pairs, first_sizes

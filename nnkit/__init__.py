@@ -7,10 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nnkit.analysis.bench.bench import bench
+    from nnkit.analysis.bench.result import Benchmark
+    from nnkit.analysis.compare.comparison import Comparison, compare
+    from nnkit.analysis.devices import DeviceInfo, devices
     from nnkit.analysis.evaluate.evaluate import evaluate
     from nnkit.analysis.evaluate.result import Evaluation
     from nnkit.analysis.inspection.inspect import inspect
     from nnkit.analysis.inspection.result import Inspection
+    from nnkit.analysis.reduce.reduce import reduce
+    from nnkit.analysis.reduce.reduction import Reduction
     from nnkit.conversion.convert import convert, save
     from nnkit.conversion.result import Conversion
     from nnkit.formats.builder import GraphBuilder
@@ -31,8 +37,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Benchmark",
+    "Comparison",
     "Conversion",
     "CustomOp",
+    "DeviceInfo",
     "Error",
     "Evaluation",
     "Fault",
@@ -41,32 +50,45 @@ __all__ = [
     "InvalidModel",
     "Model",
     "OutputTooSmall",
+    "Reduction",
     "Report",
     "Session",
     "Unsupported",
     "UsageError",
+    "bench",
+    "compare",
     "convert",
+    "devices",
     "evaluate",
     "inspect",
     "load",
+    "reduce",
     "save",
     "validate",
 ]
 
 # Each name is imported on first use, so that `nnkit --help` pays for none of them.
 _HOMES = {
+    "Benchmark": "analysis.bench.result",
+    "Comparison": "analysis.compare.comparison",
     "Conversion": "conversion.result",
     "CustomOp": "graph.custom_op",
+    "DeviceInfo": "analysis.devices",
     "Evaluation": "analysis.evaluate.result",
     "GraphBuilder": "formats.builder",
     "Inspection": "analysis.inspection.result",
     "Model": "graph.model",
+    "Reduction": "analysis.reduce.reduction",
     "Report": "validation.validate",
     "Session": "runtime.session",
+    "bench": "analysis.bench.bench",
+    "compare": "analysis.compare.comparison",
     "convert": "conversion.convert",
+    "devices": "analysis.devices",
     "evaluate": "analysis.evaluate.evaluate",
     "inspect": "analysis.inspection.inspect",
     "load": "formats.load",
+    "reduce": "analysis.reduce.reduce",
     "save": "conversion.convert",
     "validate": "validation.validate",
 }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.analysis.random_inputs import ValueRule, note_guessed_sizes, value_rules
+from nnkit.data.random_inputs import ValueRule, note_guessed_sizes, value_rules
 from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Dim, Shape, Symbolic
 from nnkit.graph.dtypes import is_integer

@@ -17,8 +17,10 @@ from nnkit.support.text import count
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """A place where models can run, or a backend that is not available, and why."""
+
     backend: str
-    index: int | None  # what --device takes
+    index: int | None  # what `device` takes
     name: str
     kind: str
     available: bool
@@ -28,7 +30,8 @@ class DeviceInfo:
     details: str
 
 
-def list_devices() -> list[DeviceInfo]:
+def devices() -> list[DeviceInfo]:
+    """List where models can run on this machine, with an entry or more for each backend."""
     numpy = _host("ref", True, 1, f"NumPy {np.__version__}")
     return [_cpu(), *_opencl(), numpy, *map(_runtime, RUNTIMES.values())]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from nnkit.commands import terminal
@@ -10,23 +10,19 @@ from nnkit.graph.names import NamePair
 from nnkit.support.text import count, listing, quote
 
 if TYPE_CHECKING:
-    from nnkit.analysis.compare.compare import Gap
+    from nnkit.analysis.compare.comparison import NamedGap
     from nnkit.conversion.verify import Verification
 
 
-def gap_json(gap: Gap, names: Mapping[str, NamePair]) -> dict[str, Any]:
-    return {**vars(gap), **names.get(gap.name, NamePair(gap.name))._asdict()}
+def show_gaps(gaps: Sequence[NamedGap], noun: str) -> None:
+    """Print a row for each gap."""
 
-
-def show_gaps(gaps: Sequence[Gap], noun: str, names: Mapping[str, NamePair]) -> None:
-    """Print a row for each gap. `names` has both names of the outputs."""
-
-    def row(gap: Gap) -> list[str]:
+    def row(gap: NamedGap) -> list[str]:
         figures = [gap.max_error, gap.relative_error, gap.steps]
         cells = ["-" if value is None else f"{value:.3g}" for value in figures]
         cells.append("-" if gap.cosine is None else f"{gap.cosine:.6f}")
         verdict = "ok" if gap.ok else "differs"
-        label = names.get(gap.name, NamePair(gap.name)).label(gap.name)
+        label = NamePair(gap.tensor_name, gap.signature_name).label(gap.name)
         if gap.has_nan:
             label += "  (NaN)"
         if gap.problem:

@@ -14,7 +14,6 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from nnkit.support.hints import Caller, called_by
 from nnkit.support.log import note
-from nnkit.support.text import series
 
 # In the order of the help page. Each module has a function `command`, and a list of `EXAMPLES`.
 COMMANDS = {
@@ -29,7 +28,6 @@ COMMANDS = {
     "devices": "devices",
     "cache": "cache",
 }
-_PIXEL_FLAGS = ("--mean", "--std", "--pixel-range", "--bgr")  # together, the keyword `pixels`
 
 
 class Argument(NamedTuple):
@@ -114,9 +112,6 @@ class Command:
     def _caller(self, given: list[Option]) -> Caller:
         """Tell the library which flags its messages can advise."""
         flags = {option.keyword: option.flag for option in self.options.values()}
-        if "mean" in flags:
-            used = [flag for flag in _PIXEL_FLAGS if any(x.flag == flag for x in given)]
-            flags["pixels"] = series(used or _PIXEL_FLAGS[:2])
         return Caller(flags, {option.keyword for option in given})
 
 

@@ -8,11 +8,11 @@ EXAMPLES = ["devices", "run model.onnx --random --backend cl --device 0"]
 
 def command(as_json: options.Json = False) -> int:
     """List where models can run on this machine."""
-    from nnkit.analysis.devices import list_devices
+    from nnkit.analysis.devices import devices
 
-    devices = list_devices()
+    found = devices()
     if as_json:
-        terminal.write_json(True, devices=[vars(device) for device in devices])
+        terminal.write_json(True, devices=[vars(device) for device in found])
         return 0
     rows = [
         [
@@ -23,7 +23,7 @@ def command(as_json: options.Json = False) -> int:
             byte_size(device.memory_bytes) if device.memory_bytes else "-",
             device.details,
         ]
-        for device in devices
+        for device in found
     ]
     terminal.table(rows, ["backend", "device", "name", "kind", "memory", "details"])
     return 0

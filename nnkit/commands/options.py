@@ -1,13 +1,10 @@
 """The arguments and options that several commands share."""
 
-import math
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from nnkit.commands.declaration import Argument, Option
 from nnkit.kernels.names import BACKENDS
-from nnkit.support.errors import UsageError
 from nnkit.support.hints import EXTERNAL_BACKENDS
-from nnkit.support.text import quote
 
 if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
@@ -118,20 +115,9 @@ class Images(NamedTuple):
         """These options as the library takes them, or None if none is given."""
         if self == Images():
             return None
-        from nnkit.data.pixel_options import Pixels
+        from nnkit.data.pixel_options import pixels_from
 
-        if self == Images(bgr=True):
-            return Pixels(bgr=True)
-        means = (0.0,) if self.mean is None else _parse_channels("--mean", self.mean)
-        stds = (1.0,) if self.std is None else _parse_channels("--std", self.std)
-        if min(stds) <= 0:
-            raise UsageError.of("usage", f"--std must be above 0, not {quote(self.std)}")
-        if self.pixel_range is None:
-            return Pixels(means, stds, _implied_white([abs(x) for x in (*means, *stds)]), self.bgr)
-        if self.pixel_range not in ("1", "255"):
-            message = f"--pixel-range is 1 or 255, not {quote(self.pixel_range)}"
-            raise UsageError.of("usage", message)
-        return Pixels(means, stds, int(self.pixel_range), self.bgr)
+        return pixels_from(*self)
 
 
 class Hardware(NamedTuple):
@@ -158,31 +144,3 @@ class Hardware(NamedTuple):
     def keywords(self) -> dict[str, Any]:
         """These options as the library takes them."""
         return {"device": self.device, "threads": self.threads, "fallback": not self.no_fallback}
-
-
-def two_backends(chosen: str | None, two_models: bool = False) -> list[str]:
-    """Read `--backend A,B`. A single one is held against ref, or runs both of two models."""
-    names = [name.strip() for name in (chosen or ("ref" if two_models else "cpu")).split(",")]
-    if len(names) > 2:
-        raise UsageError.of("usage", f"this command takes two backends, not {quote(chosen)}")
-    return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
-
-
-def _parse_channels(flag: str, text: str) -> tuple[float, ...]:
-    try:
-        numbers = tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
-    except ValueError:
-        numbers = ()
-    if len(numbers) not in (1, 3, 4) or not all(map(math.isfinite, numbers)):
-        hint = f"give one number, or one for each channel: {flag} 0.485,0.456,0.406"
-        raise UsageError.of("usage", f"cannot read {flag} {quote(text)}", hint)
-    return numbers
-
-
-def _implied_white(numbers: list[float]) -> int:
-    """Tell 1 or 255 from a mean and std, which come as 0.485 and 0.229, or 127.5 and 127.5."""
-    is_large = max(numbers) > 1
-    if is_large and any(0 < x < 1 for x in numbers):
-        message = "--mean and --std have numbers both below and above 1, so their scale is unclear"
-        raise UsageError.of("usage", message, "add --pixel-range 1 or --pixel-range 255")
-    return 255 if is_large else 1

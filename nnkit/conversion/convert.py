@@ -9,7 +9,7 @@ from nnkit.conversion.advice import note_lost_defaults
 from nnkit.conversion.encode import Changes
 from nnkit.conversion.extract import cut, type_inputs
 from nnkit.conversion.job import Job
-from nnkit.conversion.output import C_ARRAY, OutputFile, files_of
+from nnkit.conversion.output import C_ARRAY, OutputFile
 from nnkit.conversion.quantize.precision import Precision
 from nnkit.conversion.quantize.samples import Progress
 from nnkit.conversion.quantized_job import convert_quantized
@@ -22,6 +22,7 @@ from nnkit.data.coerce import note_unused
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.custom_ops import Ops, note_idle_ops, with_ops
 from nnkit.formats.load import Source, load
+from nnkit.formats.model_files import files_of
 from nnkit.formats.variants import with_variant
 from nnkit.graph.interface import Variant, note_idle_signature_names
 from nnkit.graph.model import Model

@@ -12,14 +12,10 @@ from pathlib import Path
 
 from nnkit.formats import nnpackage
 from nnkit.formats.encoded import Encoded
-from nnkit.graph.model import Model
 from nnkit.support.errors import UsageError
 from nnkit.support.files import (
-    contained,
-    model_folders,
     move_over,
     partial_path,
-    read_file,
     refuse_overwrite,
     writing,
 )
@@ -222,21 +218,3 @@ def _check_header(header: Path) -> None:
         banner = C_BANNER.strip().encode()
         if header.exists() and not (header.is_file() and header.read_bytes().startswith(banner)):
             raise FileExistsError(0, "it exists, and is no header that nnkit wrote")
-
-
-def files_of(model: Model) -> list[Path]:
-    """The model's own file, with its external weights or the rest of its package."""
-    path = model.path
-    if path is None:
-        return []
-    if path.is_dir():
-        return [path, *path.rglob("*")]
-    if model.format != "onnx" or not path.is_file():
-        return [path]
-    from nnkit.formats.onnx.exporter.files import tensors_in
-    from nnkit.formats.onnx.parse import parse
-
-    tensors = tensors_in(parse(read_file(path), str(path))[0])
-    names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
-    folders = model_folders(path)
-    return [path, *filter(None, (contained(str(name), *folders) for name in names))]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.random_inputs import random_inputs
 from nnkit.conversion.other_sizes import Shapes, size_candidates
 from nnkit.conversion.quantize.samples import Sample
 from nnkit.data.calibration_set import CalibrationData, load_samples
 from nnkit.data.pixel_options import Pixels
+from nnkit.data.random_inputs import random_inputs
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Shape, best_known, shapes_differ
 from nnkit.graph.dtypes import Array

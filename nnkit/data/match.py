@@ -1,16 +1,20 @@
-"""Match the values in files and folders to a model's inputs, or to its outputs."""
+"""Match the values in files and folders to a model's inputs or outputs, and name its results."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from nnkit.data.npy import Value, unreadable
+import numpy as np
+
+from nnkit.data.npy import Value, as_key, unreadable
 from nnkit.data.read import Labelled, read_values
+from nnkit.graph.dtypes import FLOAT32, Array
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, in_order
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise
-from nnkit.support.log import note_once
+from nnkit.support.log import note_no_effect, note_once
 from nnkit.support.text import count, quote, series
 
 
@@ -164,6 +168,44 @@ class InputMatcher:
             hint = f"did you mean {quote(sets[0])}?"
         message = f"{quote(folder)} is a folder with no {self.noun}_0.pb or {self.noun}_0.npy"
         return UsageError.of("missing-file", message, hint)
+
+
+def real_values(tensor: Tensor, output: Any) -> Any:
+    """A quantised output in float32. Any other stays as it is."""
+    if tensor.quant is None or not isinstance(output, np.ndarray) or is_float(output.dtype):
+        return output
+    from nnkit.graph.quantization import QuantParams
+
+    return QuantParams(tensor.quant, output.dtype).real(output).astype(FLOAT32)
+
+
+def named_arrays(
+    tensors: Sequence[Tensor], outputs: Sequence[Any], dequantize: bool = False
+) -> dict[str, Array]:
+    """Each array under a name of its own. A sequence gives `name[0]`..., an empty optional none."""
+
+    def leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+        if isinstance(value, list):
+            for position, item in enumerate(value):
+                yield from leaves(f"{name}[{position}]", item)
+        elif value is not None:
+            yield name, value
+
+    found: dict[str, Array] = {}
+    if not any(tensor.quant for tensor in tensors):
+        note_no_effect("no output has a scale and a zero point", dequantize=dequantize)
+    for tensor, output in zip(tensors, outputs, strict=True):
+        value = real_values(tensor, output) if dequantize else output
+        for name, array in leaves(tensor.name, value):
+            found[free_key(name, found)] = array
+    return found
+
+
+def free_key(name: str, taken: Container[str]) -> str:
+    key = as_key(name)
+    while key in taken:
+        key += "'"
+    return key
 
 
 def _bare(value: Value) -> Value:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnkit.kernels.names import COMPILED_BACKENDS, check_backend
 from nnkit.support.errors import Unsupported, UsageError
@@ -11,10 +11,12 @@ from nnkit.support.fork_safety import require_own_opencl
 from nnkit.support.hints import EXTERNAL_BACKENDS, option
 from nnkit.support.host import usable_cores
 from nnkit.support.log import note_no_effect, note_once
-from nnkit.support.text import series, suggestion
+from nnkit.support.text import quote, series, suggestion
 
 if TYPE_CHECKING:
     from nnkit.kernels.device import Device
+
+Backends: TypeAlias = str | Sequence[str]  # text has commas between them
 
 MAX_THREADS = 1024
 COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
@@ -51,6 +53,19 @@ def _check_own_backend(backend: str) -> None:
         raise UsageError.of(fault.code, fault.message, hint) from None
 
 
+def backend_names(chosen: Backends) -> list[str]:
+    text = chosen if isinstance(chosen, str) else ",".join(map(str, chosen))
+    return [name.strip() for name in text.split(",")]
+
+
+def two_backends(chosen: Backends | None, two_models: bool = False) -> list[str]:
+    """The backends of two runs. A single one is held against ref, or runs both of two models."""
+    names = backend_names(chosen or ("ref" if two_models else "cpu"))
+    if len(names) > 2:
+        raise UsageError.of("usage", f"this command takes two backends, not {quote(chosen)}")
+    return names if len(names) == 2 else [names[0] if two_models else "ref", names[0]]
+
+
 def note_idle_choices(backends: Collection[str], threads: int | None, fallback: bool) -> None:
     """Tell of the options that none of these backends reads."""
     if set(backends) == {"ref"}:
@@ -63,7 +78,7 @@ def note_idle_choices(backends: Collection[str], threads: int | None, fallback: 
 
 
 def session_options(
-    backends: Collection[str], device: str | None, threads: int | None, fallback: bool
+    backends: Collection[str], device: int | str | None, threads: int | None, fallback: bool
 ) -> dict[str, dict[str, Any]]:
     """For backends that run side by side, the keywords of each one's session.
 

@@ -167,6 +167,16 @@ def refuse_overwrite(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
                 raise UsageError.of("usage", message, "write to another file")
 
 
+def check_output_file(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a file that could not be written, before any work is done."""
+    refuse_overwrite([path], inputs)
+    with writing(path):
+        if path.is_dir():
+            raise IsADirectoryError(0, "it is a folder")
+        if not path.exists() and not Path(os.path.realpath(path)).parent.is_dir():
+            raise FileNotFoundError(0, f"there is no folder {quote(path.parent)}")
+
+
 def model_folders(path: Path) -> list[Path]:
     """Where a model's other files are named from, and then where links to them may lead.
 

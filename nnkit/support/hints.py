@@ -4,16 +4,25 @@ The library knows an option by its Python keyword. A command says which flags it
 which were given, so that no message names one that is missing there or that is in use already.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from nnkit.support.text import series
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # The backends that are not nnkit's own. `runtime/external` knows the rest about them.
 EXTERNAL_BACKENDS = ("onnxruntime", "litert", "onert", "tflite-micro")
 
 _ONLY_IN_COMMANDS = ("each", "random")
 _SWITCHED_ON = ("external_data", "lenient", "padding", "signature_names", "static")
+_SWITCHED_ON += ("bgr", "isolate", "profile", "random")
 _SWITCHED_OFF = ("fallback", "verify")
+_FOR_PIXELS = ("mean", "std", "pixel_range", "bgr")  # messages know them together as `pixels`
 
 
 class Caller:
@@ -24,7 +33,10 @@ class Caller:
     """
 
     def __init__(self, options: Mapping[str, str], given: Collection[str] = ()) -> None:
-        self.options, self.given = options, given
+        self.options, self.given = dict(options), given
+        if "mean" in options:
+            used = [keyword for keyword in _FOR_PIXELS if keyword in given]
+            self.options["pixels"] = series(options[each] for each in used or _FOR_PIXELS[:2])
         self.noted: set[str] = set()  # the options whose lack of effect has had its note
 
 
@@ -39,6 +51,20 @@ def called_by(caller: Caller) -> Iterator[None]:
         yield
     finally:
         _CALLER.reset(token)
+
+
+def worded_for_caller(function: Callable[P, R]) -> Callable[P, R]:
+    """Let a public function's messages name its own keywords, unless a command has called it."""
+    defaults = function.__kwdefaults__ or {}
+    options = {keyword: as_argument(keyword) for keyword in defaults}
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        given = [name for name, value in keywords.items() if value is not defaults.get(name)]
+        with called_by(Caller(options, given)):
+            return function(*arguments, **keywords)
+
+    return call
 
 
 def current_caller() -> Caller | None:

@@ -18,7 +18,7 @@ from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote, series, suggestion
 
 # By input or symbol name, or written as on the command line. None leaves an axis as it is.
-Sizes: TypeAlias = Mapping[str, int | Sequence[int | None]] | Iterable[str]
+Sizes: TypeAlias = Mapping[str, int | range | Sequence[int | range | None]] | Iterable[str]
 
 _SIZE = r"(?:\d{1,18}(?:\.\.\d{1,18}(?::\d{1,18})?)?|\?|-1|None)"
 _DIMS = rf"[\[(]?\s*((?:{_SIZE}\s*(?:[,xX×]\s*{_SIZE}\s*)*,?)?)\s*[\])]?"  # noqa: RUF001
@@ -73,7 +73,7 @@ def read_choices(
     """What each choice is for, and its sizes. Unless `ranges` is set, a range is an error."""
     entries: list[tuple[str | None, Sequence[int | range | None]]]
     if isinstance(sizes, Mapping):
-        entries = [(name, [n] if isinstance(n, int) else [*n]) for name, n in sizes.items()]
+        entries = [(name, _sizes_of(name, n, ranges)) for name, n in sizes.items()]
     else:
         entries = [
             _parse(text, ranges) for text in ([sizes] if isinstance(sizes, str) else sizes or ())
@@ -92,6 +92,17 @@ def read_choices(
             raise UsageError.of("unknown-input", f"the model has no {what}", hint)
         else:
             yield Choice(tensor, dims)
+
+
+def _sizes_of(
+    name: str, given: int | range | Sequence[int | range | None], ranges: bool
+) -> list[int | range | None]:
+    sizes = [given] if isinstance(given, int | range) else [*given]
+    for size in sizes:
+        if isinstance(size, range) and not (ranges and size and size.step > 0 and size.start >= 0):
+            message = f"{size} is no size for {quote(name)}"
+            raise UsageError.of("usage", message, "only bench takes a range, which counts upwards")
+    return sizes
 
 
 def _resolve(model: Model | Interface, choices: list[Choice]) -> dict[Tensor, Shape]:

@@ -10,7 +10,7 @@ from helpers.cli import DIGITS, ROOT, nnkit_command
 from helpers.models.onnx_nets import onnx_op
 
 from nnkit.analysis.bench.baseline import Earlier, judge
-from nnkit.analysis.bench.benchmark import Benchmark
+from nnkit.analysis.bench.benchmark import TimedSession
 
 FIRST_FORMAT = Path(__file__).with_name("first_bench_result.json")
 
@@ -37,7 +37,7 @@ def test_the_rule(before, now, verdict):
 @pytest.fixture
 def bench(monkeypatch):
     """Runs the command as if its measurements gave these times, in turn."""
-    measure, pending = Benchmark.measure, []
+    measure, pending = TimedSession.measure, []
 
     def made_up(self, runs, warmup):
         ms = pending.pop(0)
@@ -49,7 +49,7 @@ def bench(monkeypatch):
         assert not pending
         return result
 
-    monkeypatch.setattr(Benchmark, "measure", made_up)
+    monkeypatch.setattr(TimedSession, "measure", made_up)
     return run
 
 

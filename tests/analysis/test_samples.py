@@ -6,7 +6,7 @@ from helpers.case import Const, const, data
 from helpers.cli import nnkit_command
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 
-from nnkit.analysis.random_inputs import random_inputs
+from nnkit.data.random_inputs import random_inputs
 
 TABLE = Const(data(4, 30))
 

@@ -90,7 +90,7 @@ def test_rivals_take_turns(monkeypatch):
         session = nnkit.Session(case.model, "ref")
         monkeypatch.setattr(session, "run", lambda inputs: order.append(name))
         workload = Workload(session.interface.inputs, case.inputs, case.inputs)
-        return lambda: benchmark.Benchmark(lambda: session, workload)
+        return lambda: benchmark.TimedSession(lambda: session, workload)
 
     timings = race.race(race.open_all({name: opener(name) for name in "ab"}), 2, 1)
     assert [timing.runs for timing in timings.values()] == [2, 2]

@@ -7,14 +7,12 @@ import platform
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from nnkit.analysis.bench.benchmark import PromptTiming, Timing
 from nnkit.graph.model import Model
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import UsageError
-from nnkit.support.files import read_file
 from nnkit.support.hints import advise_value
 from nnkit.support.host import processor_name, usable_cores
 from nnkit.support.text import count, listing, quote
@@ -154,10 +152,12 @@ def _work(document: Mapping[str, Any]) -> str:
 
 
 class Baseline:
-    """Raises UsageError unless the file has a result for one of `backends`, or just one result."""
+    """An earlier JSON document, which messages call `subject`.
 
-    def __init__(self, path: Path, backends: list[str]) -> None:
-        data = bytes(read_file(path))
+    Raises UsageError unless it has a result for one of `backends`, or just one result.
+    """
+
+    def __init__(self, data: bytes, subject: str, backends: list[str]) -> None:
         try:
             self._document = json.loads(data)
             version = self._document["version"]
@@ -170,12 +170,12 @@ class Baseline:
             reason = "is empty" if not data else "holds no result of bench"
             reason = reason if version == VERSION else "is from another version of nnkit"
             hint = "make one with: nnkit bench MODEL --json > FILE"
-            raise UsageError.of("baseline", f"the baseline {quote(path)} {reason}", hint)
+            raise UsageError.of("baseline", f"{subject} {reason}", hint)
         self.results = {each.backend: each for each in found if each.backend in backends}
         if not self.results and len(found) == 1:
             self.results = dict.fromkeys(backends, found[0])
         if not self.results:
-            message = f"the baseline {quote(path)} has no result for {' or '.join(backends)}"
+            message = f"{subject} has no result for {' or '.join(backends)}"
             hint = advise_value("backend", ",".join(each.backend for each in found), "use {}")
             raise UsageError.of("baseline", message, hint)
 

@@ -76,7 +76,7 @@ class Call:
     events: list[Event]
 
 
-class Benchmark:
+class TimedSession:
     """A session with its first call behind it. `outputs` are that call's.
 
     `read_seconds` is what the model's file took to read.

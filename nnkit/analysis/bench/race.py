@@ -5,23 +5,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
-from nnkit.analysis.bench.benchmark import Benchmark, Timing
+from nnkit.analysis.bench.benchmark import TimedSession, Timing
 
 Key = TypeVar("Key")
 
 SETTLE_SECONDS = 0.01  # between turns, for nnkit's own threads to stop spinning
 
 
-def open_all(openers: Mapping[Key, Callable[[], Benchmark]]) -> dict[Key, Benchmark]:
+def open_all(openers: Mapping[Key, Callable[[], TimedSession]]) -> dict[Key, TimedSession]:
     """Open each benchmark, and so make its first call, while the earlier ones are stopped."""
-    opened: dict[Key, Benchmark] = {}
+    opened: dict[Key, TimedSession] = {}
     for key, open_benchmark in openers.items():
         with _stopped(opened.values()):
             opened[key] = open_benchmark()
     return opened
 
 
-def race(benchmarks: Mapping[Key, Benchmark], runs: int | None, warmup: int) -> dict[Key, Timing]:
+def race(
+    benchmarks: Mapping[Key, TimedSession], runs: int | None, warmup: int
+) -> dict[Key, Timing]:
     """Measure each benchmark. One that is alone simply has every turn."""
     if len(benchmarks) == 1:
         return {key: each.measure(runs, warmup) for key, each in benchmarks.items()}
@@ -36,7 +38,7 @@ def race(benchmarks: Mapping[Key, Benchmark], runs: int | None, warmup: int) -> 
 
 
 @contextmanager
-def _stopped(benchmarks: Collection[Benchmark]) -> Iterator[None]:
+def _stopped(benchmarks: Collection[TimedSession]) -> Iterator[None]:
     with ExitStack() as stack:
         for each in benchmarks:
             stack.enter_context(each.paused())

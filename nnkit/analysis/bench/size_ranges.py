@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.bench.workload import Inputs, Workload
-from nnkit.analysis.random_inputs import ValueRule, value_rules
+from nnkit.data.random_inputs import ValueRule, value_rules
 from nnkit.graph.dims import Shape, Symbolic
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor

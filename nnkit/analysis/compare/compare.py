@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, permutations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from nnkit.support.text import listing
 FLOAT_SHARE, NARROW_SHARE = 1e-3, 1e-2  # of a tensor's largest magnitude
 MAX_ORDERS = 24  # ways to line up two tensors' axes that are tried
 MAX_RANKED = 5
+
+G = TypeVar("G", bound="Gap")
 
 
 @dataclass(frozen=True)
@@ -284,7 +286,7 @@ def available_layer_gaps(
         return []
 
 
-def worst_gaps(gaps: Sequence[Gap]) -> list[Gap]:
+def worst_gaps(gaps: Sequence[G]) -> list[G]:
     """The few that differ most, the worst first: those past tolerance, and then by their error."""
     differing = [gap for gap in gaps if gap.max_error or not gap.ok]
     return sorted(differing, key=lambda gap: (gap.ok, -gap.severity))[:MAX_RANKED]

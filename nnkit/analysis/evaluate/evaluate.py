@@ -14,19 +14,20 @@ from nnkit.analysis.evaluate.scoring import Progress, Scoring
 from nnkit.analysis.evaluate.second_model import SecondModel
 from nnkit.analysis.evaluate.truth import with_truth
 from nnkit.data.labels import Labels
-from nnkit.data.pixel_options import Pixels
+from nnkit.data.pixel_options import Channels, pixels_from
 from nnkit.formats.custom_ops import Ops, load_ops, note_idle_ops, ops_files, with_ops
 from nnkit.formats.load import Source, load
 from nnkit.runtime.inputs import described
 from nnkit.runtime.open_device import session_options
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
-from nnkit.support.hints import Caller, as_argument, called_by, option
+from nnkit.support.hints import option, worded_for_caller
 from nnkit.support.log import note, note_no_effect
 from nnkit.support.text import count, quote, series
 from nnkit.validation.shape_args import Sizes, chosen_shapes, variant_for_shapes
 
 
+@worded_for_caller
 def evaluate(
     model: Source,
     data: Any,
@@ -37,7 +38,10 @@ def evaluate(
     min_sqnr: float | None = None,
     labels: str | os.PathLike[str] | None = None,
     class_output: str | None = None,
-    pixels: Pixels | None = None,
+    mean: Channels = None,
+    std: Channels = None,
+    pixel_range: int | str | None = None,
+    bgr: bool = False,
     shapes: Sizes | None = None,
     signature: str | None = None,
     lenient: bool = False,
@@ -62,46 +66,43 @@ def evaluate(
     backend       For both models, or "A,B" for one each.
     progress      Is called with the stage, the samples done, and their number or None.
 
-    The other keywords are those of `Session` and `convert`. A figure below its gate makes the
+    The other keywords are the options of `nnkit eval`. A figure below its gate makes the
     result's `ok` false. Bad data, or a gate that cannot apply, raises `UsageError`.
     """
-    with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
-        _check_gates(min_accuracy, min_sqnr)
-        names = None if labels is None else Labels(labels)
-        backends = _backends(backend, with_ is not None)
-        chosen = session_options(backends, device, threads, fallback)
-        files = [x for x in (model, with_, truth, labels) if isinstance(x, str | os.PathLike)]
-        if definitions := load_ops(ops):
-            model = with_ops(load(model), definitions)
-            with_ = None if with_ is None else with_ops(load(with_), definitions)
-            note_idle_ops(model, *filter(None, [with_]))
-        session = Session(model, lenient=lenient, signature=signature, **chosen[backends[0]])
-        variant = variant_for_shapes(session.interface, shapes, lenient)
-        session = session.view(variant.overridden, variant.resized)
-        runner = Runner(session, chosen_shapes(session.interface, shapes), pixels)
-        second = None
-        if with_ is not None:
-            if signature is not None:  # it applies to the second model only if that has any
-                with_ = load(with_)
-                signature = signature if with_.signatures else None
-            other = Session(with_, lenient=lenient, signature=signature, **chosen[backends[-1]])
-            second = SecondModel(runner, Runner(other, {}, pixels))
-        skipped = [*session.source.paths, *map(Path, files), *ops_files(ops)]
-        samples = open_data_set(data, runner.interface, skipped, has_truth=truth is not None)
-        if truth is not None:
-            samples = with_truth(samples, truth, runner.interface)
-        scoring = Scoring(samples, runner, second, progress or (lambda *_: None))
-        scoring.check_samples()
-        scoring.match_truth(names, class_output)
-        _require_figures(scoring, second, min_accuracy, min_sqnr)
-        if not scoring.has_pictures:
-            reason = "only image files are scaled, and arrays stay as they are"
-            note_no_effect(reason, pixels=pixels)
-        result = scoring.score_samples()
-        return replace(result, failures=tuple(_failures(result, min_accuracy, min_sqnr)))
-
-
-_KEYWORDS = list(evaluate.__kwdefaults__ or ())
+    pixels = pixels_from(mean, std, pixel_range, bgr)
+    _check_gates(min_accuracy, min_sqnr)
+    names = None if labels is None else Labels(labels)
+    backends = _backends(backend, with_ is not None)
+    chosen = session_options(backends, device, threads, fallback)
+    files = [x for x in (model, with_, truth, labels) if isinstance(x, str | os.PathLike)]
+    if definitions := load_ops(ops):
+        model = with_ops(load(model), definitions)
+        with_ = None if with_ is None else with_ops(load(with_), definitions)
+        note_idle_ops(model, *filter(None, [with_]))
+    session = Session(model, lenient=lenient, signature=signature, **chosen[backends[0]])
+    variant = variant_for_shapes(session.interface, shapes, lenient)
+    session = session.view(variant.overridden, variant.resized)
+    runner = Runner(session, chosen_shapes(session.interface, shapes), pixels)
+    second = None
+    if with_ is not None:
+        if signature is not None:  # it applies to the second model only if that has any
+            with_ = load(with_)
+            signature = signature if with_.signatures else None
+        other = Session(with_, lenient=lenient, signature=signature, **chosen[backends[-1]])
+        second = SecondModel(runner, Runner(other, {}, pixels))
+    skipped = [*session.source.paths, *map(Path, files), *ops_files(ops)]
+    samples = open_data_set(data, runner.interface, skipped, has_truth=truth is not None)
+    if truth is not None:
+        samples = with_truth(samples, truth, runner.interface)
+    scoring = Scoring(samples, runner, second, progress or (lambda *_: None))
+    scoring.check_samples()
+    scoring.match_truth(names, class_output)
+    _require_figures(scoring, second, min_accuracy, min_sqnr)
+    if not scoring.has_pictures:
+        reason = "only image files are scaled, and arrays stay as they are"
+        note_no_effect(reason, pixels=pixels)
+    result = scoring.score_samples()
+    return replace(result, failures=tuple(_failures(result, min_accuracy, min_sqnr)))
 
 
 def _check_gates(min_accuracy: float | None, min_sqnr: float | None) -> None:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from nnkit.analysis.compare.compare import Run, Tolerance, output_gaps, worst_gaps
 from nnkit.analysis.reduce.case_files import CaseFiles
+from nnkit.formats.custom_ops import with_ops
 from nnkit.formats.load import load
+from nnkit.graph.custom_op import CustomOp
 from nnkit.runtime.external.child import CRASHED, HUNG, REFUSED
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error, Fault, UsageError
@@ -57,14 +59,15 @@ class BackendProbe:
         options: Mapping[str, Mapping[str, Any]],
         tolerance: Tolerance,
         flags: Sequence[str],
+        ops: Sequence[CustomOp],
     ) -> None:
         self.backends, self._options = backends, options
-        self._tolerance, self._flags = tolerance, flags
+        self._tolerance, self._flags, self._ops = tolerance, flags, ops
         self.no_fault = f"{backends[0]} and {backends[1]} agree on these inputs"
 
     def examine(self, case: CaseFiles) -> Finding | None:
         with holding():
-            model = load(case.model)
+            model = with_ops(load(case.model), self._ops)
             runs = [
                 Run(model, case.values, partial(Session, **self._options[name]))
                 for name in self.backends

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.reduce.case_files import CaseFiles, write_case
+from nnkit.analysis.reduce.case_files import write_case
 from nnkit.analysis.reduce.parts import Parts
 from nnkit.analysis.reduce.probes import Finding, Probe
 from nnkit.analysis.reduce.search import Search
@@ -31,13 +31,20 @@ Progress = Callable[[int, int, bool], None]
 
 @dataclass(frozen=True)
 class Reduction:
-    files: CaseFiles
+    """What `reduce` wrote, and the fault that it shows."""
+
+    path: Path
+    inputs: list[Path]
     finding: Finding  # as the reduced model shows it
     command: str  # that shows it again
     operators: dict[str, int]  # how many of each kind are left
-    source_operators: int
+    source_operator_count: int
     trials: int
     confirmed: bool  # whether the files that were written showed it once more
+
+    @property
+    def operator_count(self) -> int:
+        return sum(self.operators.values())
 
 
 def reduce_model(
@@ -78,7 +85,8 @@ def reduce_model(
     if not confirmed:
         note("the fault did not show again in the files that were written, so it comes and goes")
     return Reduction(
-        files,
+        files.model,
+        files.inputs,
         again if again and confirmed else findings.get(kept, first),
         probe.command_line(files),
         dict(Counter(node.kind for node in kept)),

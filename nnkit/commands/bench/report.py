@@ -3,13 +3,14 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from nnkit.analysis.bench.baseline import PromptVerdict, Verdict
 from nnkit.analysis.bench.benchmark import GroupTiming, Timing
 from nnkit.analysis.bench.profile import Row
-from nnkit.analysis.bench.workload import Workload
+from nnkit.analysis.bench.result import BackendResult, Benchmark
 from nnkit.commands import terminal
+from nnkit.support.errors import Fault
+from nnkit.support.hints import advise, join_hints
 from nnkit.support.text import byte_size, count, listing
 from nnkit.validation.shape_args import format_size
 
@@ -25,20 +26,36 @@ def duration(ms: float) -> str:
     return f"{ms:.1f} ms" if ms < 10_000 else f"{ms / 1e3:.1f} s"
 
 
-def show_setting(setting: Mapping[str, Any], workload: Workload) -> None:
+def show_benchmark(done: Benchmark) -> None:
+    _show_setting(done)
+    _show_timings(done.results, is_carried=bool(done.carry))
+    for result in done.results:
+        if result.profile:
+            show_profile(result.backend, result.profile)
+
+
+def slowdown_fault(backend: str, verdict: Verdict) -> Fault:
+    subject = f"{backend}'s prompt" if isinstance(verdict, PromptVerdict) else backend
+    message = f"{subject} takes {verdict.ratio:.2f} times as long as in the baseline"
+    detail = f"a median of up to {duration(verdict.limit_ms)} would pass"
+    cures = advise("profile", "find the cause with {}"), "allow more with --max-slowdown"
+    return Fault("slower", message, join_hints(*cures, separator=", or "), details=(detail,))
+
+
+def _show_setting(done: Benchmark) -> None:
     """Print the model, its inputs' shapes, and how the calls differ."""
     shapes = (
-        f"{name} {listing(map(_span, workload.smallest_shapes[name], shape))}"
-        for name, shape in workload.shapes.items()
+        f"{name} {listing(map(_span, done.smallest_inputs[name], shape))}"
+        for name, shape in done.inputs.items()
     )
-    terminal.write(", ".join([setting["model"], *shapes]))
-    if ranges := setting.get("ranges"):
+    terminal.write(", ".join([done.model, *shapes]))
+    if ranges := done.ranges:
         sizes = {name: range(r["min"], r["max"] + 1, r["step"]) for name, r in ranges.items()}
         drawn = ", ".join(f"{name}={format_size(each)}" for name, each in sizes.items())
         terminal.write(
-            f"each call draws {drawn}; the first had {_sizes(setting['first_run_sizes'])}"
+            f"each call draws {drawn}; the first had {_sizes(done.first_run_sizes or {})}"
         )
-    elif prompt := setting.get("prompt"):
+    elif prompt := done.prompt:
         cache = f" on a cache of {prompt['cache']:,}" if prompt["cache"] else ""
         terminal.write(
             f"a prompt of {count(prompt['tokens'], 'token')}{cache}, then a token a call"
@@ -53,13 +70,11 @@ def _sizes(sizes: Mapping[str, int]) -> str:
     return " x ".join(map(str, sizes.values()))
 
 
-def show_timings(
-    timings: Sequence[Timing], verdicts: Mapping[str, Verdict], is_carried: bool
-) -> None:
+def _show_timings(timings: Sequence[BackendResult], is_carried: bool) -> None:
     columns = [_column(timing, is_carried) for timing in timings]
-    if verdicts:
+    if any(timing.baseline for timing in timings):
         for column, timing in zip(columns, timings, strict=True):
-            found = verdicts.get(timing.backend)
+            found = timing.baseline
             part = " for the prompt" if isinstance(found, PromptVerdict) else ""
             column["baseline"] = duration(found.median_ms) + part if found else "-"
             column["change"] = f"{found.ratio - 1:+.1%}, {found.verdict}" if found else "-"

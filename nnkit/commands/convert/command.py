@@ -201,7 +201,7 @@ def _read_samples(
     out: Path,
 ) -> tuple[list[Any] | dict[str, Any], bool]:
     """The values of --input, as `convert` takes them, and whether one was an image."""
-    from nnkit.commands import read_inputs
+    from nnkit.data import read_inputs
     from nnkit.data.coerce import is_picture
     from nnkit.formats.variants import with_overrides
     from nnkit.support.files import refuse_overwrite

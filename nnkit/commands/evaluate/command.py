@@ -86,7 +86,7 @@ def command(
             min_sqnr=min_sqnr,
             labels=labels,
             class_output=class_output,
-            pixels=images.pixels(),
+            **images._asdict(),
             shapes=shape,
             signature=signature,
             lenient=lenient,

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit import __version__
-from nnkit.commands import read_inputs, terminal
+from nnkit.commands import terminal
 from nnkit.commands.run.expect_each import Expectations
 from nnkit.commands.run.output import encode
 from nnkit.commands.run.resume import ResultRecords, fingerprint
 from nnkit.commands.stdio import PendingValue, is_standard_output
+from nnkit.data import read_inputs
 from nnkit.data.folders import Sample, find_samples, identity
 from nnkit.support.disk_cache import digest
 from nnkit.support.errors import Error, UsageError, blamed_on

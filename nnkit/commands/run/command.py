@@ -154,8 +154,8 @@ def _run_given(
     job: "RunJob", inputs: Sequence[str], expect: Sequence[str], output: str | None
 ) -> int:
     """Run once, or for each record on standard input if an argument is `-`."""
-    from nnkit.commands import read_inputs
     from nnkit.commands.run.output import open_destination
+    from nnkit.data import read_inputs
 
     model, pending = job.interface, list[PendingValue]()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.commands import read_inputs
+from nnkit.data import read_inputs
 from nnkit.data.folders import ExpectedResults, Sample, identity
 from nnkit.data.npy import Value
 from nnkit.support.errors import UsageError

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnkit.commands import read_inputs, terminal
+from nnkit.commands import terminal
 from nnkit.commands.run import report
+from nnkit.data import read_inputs
+from nnkit.data.match import named_arrays
 
 if TYPE_CHECKING:
     from nnkit.analysis.carried_inputs import CarriedInputs
@@ -137,7 +139,7 @@ class RunJob:
         return [call.values.get(x) for x in model.inputs]
 
     def name_outputs(self, outputs: list[Any]) -> dict[str, Array]:
-        arrays = report.named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
+        arrays = named_arrays(self.interface.outputs, outputs, self.recipe.dequantize)
         if self.reporting.labels:  # those that do not fit are refused before anything is written
             self.reporting.labels.by_output(arrays)
         return arrays

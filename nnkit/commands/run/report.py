@@ -2,67 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkit.commands import terminal
-from nnkit.data.npy import as_key
-from nnkit.graph.dtypes import FLOAT32, Array, is_float, type_name
+from nnkit.data.match import free_key
+from nnkit.graph.dtypes import Array, is_float, type_name
 from nnkit.graph.interface import Interface
 from nnkit.graph.names import NamePair
-from nnkit.graph.tensor import Tensor
 from nnkit.support.host import require_memory
-from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote
 
 FIRST_VALUES = 6
-
-
-def real_values(tensor: Tensor, output: Any) -> Any:
-    """A quantised output in float32. Any other stays as it is."""
-    if tensor.quant is None or not isinstance(output, np.ndarray) or is_float(output.dtype):
-        return output
-    from nnkit.graph.quantization import QuantParams
-
-    return QuantParams(tensor.quant, output.dtype).real(output).astype(FLOAT32)
-
-
-def named_arrays(
-    tensors: Sequence[Tensor], outputs: Sequence[Any], dequantize: bool = False
-) -> dict[str, Array]:
-    """Each array under a name of its own. A sequence gives `name[0]`..., an empty optional none."""
-
-    def leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-        if isinstance(value, list):
-            for position, item in enumerate(value):
-                yield from leaves(f"{name}[{position}]", item)
-        elif value is not None:
-            yield name, value
-
-    found: dict[str, Array] = {}
-    if not any(tensor.quant for tensor in tensors):
-        note_no_effect("no output has a scale and a zero point", dequantize=dequantize)
-    for tensor, output in zip(tensors, outputs, strict=True):
-        value = real_values(tensor, output) if dequantize else output
-        for name, array in leaves(tensor.name, value):
-            found[_free_key(name, found)] = array
-    return found
-
-
-def _free_key(name: str, taken: Container[str]) -> str:
-    key = as_key(name)
-    while key in taken:
-        key += "'"
-    return key
 
 
 def name_pairs(interface: Interface) -> dict[str, NamePair]:
     """Both names of the outputs that a signature names, by their keys in `named_arrays`."""
     found: dict[str, NamePair] = {}
     for y, names in zip(interface.outputs, interface.output_names, strict=True):
-        found[_free_key(y.name, found)] = names
+        found[free_key(y.name, found)] = names
     return {key: names for key, names in found.items() if names.signature_name is not None}
 
 

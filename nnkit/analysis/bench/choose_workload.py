@@ -1,27 +1,28 @@
-"""Turn the inputs, `--shape` and `--carry` of `bench` into the calls to time."""
+"""Turn the inputs, `shapes` and `carry` of `bench` into the calls to time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nnkit.analysis.bench.decoding import Decoding
 from nnkit.analysis.bench.size_ranges import SizeRanges, VaryingSizes
 from nnkit.analysis.bench.workload import Workload
 from nnkit.analysis.carried_inputs import CarriedInputs
-from nnkit.commands import read_inputs
+from nnkit.data import read_inputs
 from nnkit.data.pixel_options import Pixels
 from nnkit.formats.variants import with_overrides, with_variant
 from nnkit.graph.interface import Interface, carry_pairs
 from nnkit.graph.model import Model
 from nnkit.runtime.carry import carried_pairs
 from nnkit.support.errors import UsageError
-from nnkit.validation.shape_args import chosen_shapes, variant_for_shapes
+from nnkit.support.hints import option
+from nnkit.validation.shape_args import Sizes, chosen_shapes, variant_for_shapes
 
 
 def choose_workload(
     model: Model,
-    arguments: Sequence[str] = (),
-    shapes: Sequence[str] = (),
-    carry: Sequence[str] = (),
+    inputs: read_inputs.Inputs = None,
+    shapes: Sizes = (),
+    carry: Mapping[str, str] | Sequence[str] = (),
     *,
     random: bool = False,
     seed: int = 0,
@@ -31,10 +32,11 @@ def choose_workload(
 ) -> tuple[Model, Workload, list[Path]]:
     """The variant of a valid model that takes these inputs, its calls, and the files read."""
     model = with_variant(model, variant_for_shapes(model, shapes, lenient, ranges=True))
+    arguments = read_inputs.as_arguments(inputs)
     random, has_ranges = random or not arguments, bool(SizeRanges(model, shapes).ranges)
     if has_ranges and carry:
         hint = "give one size: the prompt's length, or that of each step"
-        raise UsageError.of("usage", "a range of sizes cannot go with --carry", hint)
+        raise UsageError.of("usage", f"a range of sizes cannot go with {option('carry')}", hint)
 
     interface = Interface.of(model)
     pairs = carried_pairs(model, model, carry_pairs(carry))
@@ -67,12 +69,12 @@ def choose_workload(
         workload = VaryingSizes(model, ranges, values, wanted, seed, lenient)
     elif pairs:
         pairs = carried_pairs(model, model, carry_pairs(carry))
-        inputs = CarriedInputs(model, pairs, chosen_shapes(model, shapes), seed, lenient)
-        if inputs.growth:
-            workload = Decoding(model, inputs, values)
+        carried = CarriedInputs(model, pairs, chosen_shapes(model, shapes), seed, lenient)
+        if carried.growth:
+            workload = Decoding(model, carried, values)
         else:
-            values = inputs.complete(values, None).values
+            values = carried.complete(values, None).values
             first = [values.get(x) for x in model.inputs]
-            workload = Workload(model.inputs, first, [values[x] for x in inputs.others])
+            workload = Workload(model.inputs, first, [values[x] for x in carried.others])
     use.note_idle(needs_seed=workload.varies)
     return model, workload, given.files

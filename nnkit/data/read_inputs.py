@@ -1,4 +1,4 @@
-"""Turn the INPUT arguments of a command line into the values for a call."""
+"""Turn a command's inputs, as arguments or as Python values, into the values for a call."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
 
 from nnkit.data.coerce import adapted, note_unused
 from nnkit.data.match import InputMatcher
@@ -17,7 +19,7 @@ from nnkit.data.read import parse_json
 from nnkit.graph.interface import FirstSize, Interface
 from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
 from nnkit.support.errors import UsageError
-from nnkit.support.hints import is_given
+from nnkit.support.hints import is_given, option
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import listing, quote
 
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Model
     from nnkit.graph.tensor import Tensor
     from nnkit.validation.shape_args import Sizes
+
+# An array, a path or a command's argument; a list of those; or a dict of arrays and paths.
+Inputs: TypeAlias = Any
 
 _LITERAL = (
     r'(?si)\s*(\[.*\]|\{.*\}|".*"|([-+]?[\d.]+(e[-+]?\d+)?[\s,]*)+|true|false|NaN|-?Infinity)\s*'
@@ -43,8 +48,14 @@ class Given:
         return [x.name for x in model.overridable if self.values.get(x) is not None]
 
 
+def as_arguments(inputs: Inputs) -> list[Any]:
+    if isinstance(inputs, Mapping):
+        return [inputs] if inputs else []
+    return [] if inputs is None else list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+
+
 def gather_inputs(
-    arguments: Sequence[str], model: Model | Interface, stdin: Callable[[], Value] | None = None
+    arguments: Sequence[Any], model: Model | Interface, stdin: Callable[[], Value] | None = None
 ) -> Given:
     by_name_only, by_name = [*model.overridable, *_carried(model)], model.inputs_by_name()
     return gather(arguments, model.inputs, by_name, "input", stdin, by_name_only, all_inputs(model))
@@ -55,7 +66,7 @@ def _carried(model: Model | Interface) -> Mapping[Tensor, Sequence[FirstSize] | 
 
 
 def gather(
-    arguments: Sequence[str],
+    arguments: Sequence[Any],
     tensors: Sequence[Tensor],
     by_name: Mapping[str, Tensor],
     noun: str,
@@ -71,6 +82,9 @@ def gather(
     keys = {as_key(name): tensor for name, tensor in by_name.items()}
     found = InputMatcher(tensors, {**keys, **by_name}, noun, overridable, numbered)
     for argument in arguments:
+        if not isinstance(argument, str):
+            _add_from_python(found, argument)
+            continue
         # A name may itself hold "=", so the model's names decide where it ends.
         name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
         if name is not None and os.path.isfile(argument):  # noqa: PTH113 (it never raises)
@@ -93,6 +107,18 @@ def gather(
             # A shell leaves the tilde of NAME=~/x.npy alone, unless NAME could be a variable.
             found.add_path(Path(os.path.expanduser(source)), name)  # noqa: PTH111
     return Given(found.values(), found.files)
+
+
+def _add_from_python(found: InputMatcher, value: Any, name: str | None = None) -> None:
+    if isinstance(value, Mapping) and name is None:
+        for key, item in value.items():
+            _add_from_python(found, item, str(key))
+    elif isinstance(value, str | os.PathLike):
+        found.add_path(Path(value), name)
+    elif is_raw(value):
+        found.add(memoryview(value), name)
+    else:
+        found.add(np.asarray(value) if hasattr(value, "__array__") else value, name)
 
 
 def _hint_for_non_file(source: str, by_name: Mapping[str, Tensor]) -> str:
@@ -150,7 +176,7 @@ def call_inputs(
             if _may_be_channels_last(x, value.shape):
                 _require_layout(full_model(), x, value.shape, lenient)
     if random_seed is not None and (missing := [x for x in inputs if x not in values]):
-        from nnkit.analysis.random_inputs import random_inputs
+        from nnkit.data.random_inputs import random_inputs
         from nnkit.validation.default_sizes import fill_shared_sizes
 
         own = dict(zip(inputs, full_model().inputs, strict=True))
@@ -185,7 +211,7 @@ class OptionUse:
         """`needs_seed` says that the command has another use for the seed."""
         seed = is_given("seed") and not needs_seed
         if not self._is_random:
-            note_no_effect("without --random no input is made up", seed=seed)
+            note_no_effect(f"without {option('random')} no input is made up", seed=seed)
         elif self._has_call and not self._has_missing:
             note_no_effect("every input is given", random=is_given("random"), seed=seed)
         if self._has_call and not self._has_raw:
@@ -194,22 +220,24 @@ class OptionUse:
 
 def model_and_inputs(
     model: Model,
-    arguments: Sequence[str],
-    shapes: Sequence[str] | None,
+    inputs: Inputs,
+    shapes: Sizes | None,
     *,
-    random_seed: int | None,
+    random: bool,
+    seed: int,
     padding: bool,
     lenient: bool,
     pixels: Pixels | None,
 ) -> tuple[Model, list[Value], list[Path]]:
-    """Prepare a command's only call to a valid model.
+    """Prepare a command's only call to a valid model. With no inputs given, they are made up.
 
     Returns the variant that takes these inputs, a value for each, and the files that were read.
     """
     from nnkit.formats.variants import with_overrides
     from nnkit.validation.shape_args import adapt_to_shapes
 
-    model = adapt_to_shapes(model, shapes, lenient)
+    model, arguments = adapt_to_shapes(model, shapes, lenient), as_arguments(inputs)
+    random_seed = seed if random or not arguments else None
     given, use = gather_inputs(arguments, model), OptionUse(random_seed is not None)
     model = with_overrides(model, given.overridden(model))
     values = call_inputs(
