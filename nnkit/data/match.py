@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.data.npy import Value, as_key, unreadable
 from nnkit.data.read import Labelled, read_values
-from nnkit.graph.dtypes import FLOAT32, Array
+from nnkit.graph.dtypes import FLOAT32, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, in_order
 from nnkit.support.errors import UsageError

@@ -97,7 +97,7 @@ def read_choices(
 def _sizes_of(
     name: str, given: int | range | Sequence[int | range | None], ranges: bool
 ) -> list[int | range | None]:
-    sizes = [given] if isinstance(given, int | range) else [*given]
+    sizes: list[int | range | None] = [given] if isinstance(given, int | range) else [*given]
     for size in sizes:
         if isinstance(size, range) and not (ranges and size and size.step > 0 and size.start >= 0):
             message = f"{size} is no size for {quote(name)}"

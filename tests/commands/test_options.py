@@ -79,7 +79,7 @@ IDLE = [
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
-    --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float"""
+    --ops --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float"""
 
 
 def flags_in(text):

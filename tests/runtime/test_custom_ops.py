@@ -106,7 +106,8 @@ def test_a_pickle_holds_the_definitions(folder):
     from_closure = nnkit.Session(MODEL, "ref", ops=[scale(lambda x, by: x * factor, lambda x: x)])
     pickled = pickle.dumps([from_file, from_closure])
     (folder / "ops.py").unlink()
-    code = "import pickle, sys\nfor s in pickle.load(sys.stdin.buffer): print(s.run([[[1] * 4]])[0][0, 0])"
+    code = "import pickle, sys\n"
+    code += "for s in pickle.load(sys.stdin.buffer): print(s.run([[[1] * 4]])[0][0, 0])"
     done = subprocess.run([sys.executable, "-c", code], input=pickled, capture_output=True)
     assert done.stdout.split() == [b"6.0", b"5.0"], done.stderr
 

@@ -78,7 +78,7 @@ def reduce(
             no_fallback=not fallback,
             lenient=lenient,
         )
-        for file in ops_files(ops) or (["FILE"] if definitions else []):
+        for file in ops_files(ops) or ([Path("FILE")] if definitions else []):
             flags += ["--ops", str(file)]
         probe = BackendProbe(backends, sessions, Tolerance(atol, rtol), flags, definitions)
     else:

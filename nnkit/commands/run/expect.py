@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.compare.tolerance import Difference, compare_arrays
-from nnkit.commands.run.report import real_values
+from nnkit.data.match import real_values
 from nnkit.data.npy import Value
 from nnkit.data.read import from_lists, unwrapped
 from nnkit.graph.dtypes import Array, is_float, is_integer, type_name
