@@ -17,7 +17,7 @@ from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import UsageError
 from nnkit.support.text import listing, quote
 from nnkit.validation.default_sizes import fill_shared_sizes
-from nnkit.validation.shape_args import chosen_shapes, read_choices
+from nnkit.validation.shape_args import Sizes, chosen_shapes, read_choices
 
 Draw = dict[str, int]  # a size for each range, by its name
 
@@ -29,12 +29,12 @@ class SizeRanges:
     unnamed axes of different inputs, such as those of a sentence and its mask.
     """
 
-    def __init__(self, model: Model, texts: Sequence[str]) -> None:
+    def __init__(self, model: Model, sizes: Sizes) -> None:
         self._model = model
         self.ranges: dict[str, range] = {}
         self._choices: dict[str, list[int | str | None]] = {}  # each range is there by its name
         names: dict[tuple[str | int, range], str] = {}
-        for target, sizes in dict(read_choices(model, texts, ranges=True)).items():
+        for target, sizes in dict(read_choices(model, sizes, ranges=True)).items():
             key, seen = target if isinstance(target, str) else target.name, Counter[range]()
             self._choices[key] = []
             for axis, size in enumerate(sizes):
