@@ -23,18 +23,18 @@ Draw = dict[str, int]  # a size for each range, by its name
 
 
 class SizeRanges:
-    """The ranges among some `--shape` texts, by the name of a dimension or as `x[3]`.
+    """The ranges among the chosen shapes, by the name of a dimension or as `x[3]`.
 
     Equal ranges are one, and so share each size, if they are for one named dimension, or for
     unnamed axes of different inputs, such as those of a sentence and its mask.
     """
 
-    def __init__(self, model: Model, sizes: Sizes) -> None:
+    def __init__(self, model: Model, shapes: Sizes) -> None:
         self._model = model
         self.ranges: dict[str, range] = {}
         self._choices: dict[str, list[int | str | None]] = {}  # each range is there by its name
         names: dict[tuple[str | int, range], str] = {}
-        for target, sizes in dict(read_choices(model, sizes, ranges=True)).items():
+        for target, sizes in dict(read_choices(model, shapes, ranges=True)).items():
             key, seen = target if isinstance(target, str) else target.name, Counter[range]()
             self._choices[key] = []
             for axis, size in enumerate(sizes):
@@ -52,7 +52,7 @@ class SizeRanges:
         self.largest = {name: sizes[-1] for name, sizes in self.ranges.items()}
 
     def choices(self, draw: Draw) -> dict[str, list[int | None]]:
-        """What the texts choose, with these sizes in the place of the ranges."""
+        """What the shapes choose, with these sizes in the place of the ranges."""
         return {
             key: [draw[size] if isinstance(size, str) else size for size in sizes]
             for key, sizes in self._choices.items()
