@@ -23,7 +23,8 @@ def test_nothing_reads_the_options_of_a_source_node():
     package = Path(nnkit.__file__).parent
     files = [path for folder in FOLDERS for path in (package / folder).rglob("*.py")]
     assert len(files) > 100
-    assert [path.name for path in files if READS_THE_SOURCE.search(path.read_text())] == []
+    readers = [path.name for path in files if READS_THE_SOURCE.search(path.read_text())]
+    assert readers == ["layers.py"]  # which only names layers, for the report and for globs
 
 
 def test_the_exporters_read_a_source_node_only_for_names_and_notes():

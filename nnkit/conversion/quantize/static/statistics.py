@@ -9,6 +9,7 @@ from nnkit.graph.dtypes import FLOAT32, Array
 
 BINS = 2048
 TAIL_SAMPLES = 8  # the most extreme samples, which say how far an unseen one may reach
+MIN_AT_BOUND = 16  # an extreme that so many values reach is a bound, as white is for pixels
 ROWS_AT_ONCE = 64  # NumPy reduces a few wide rows much faster than many narrow ones
 
 
@@ -87,7 +88,9 @@ class Histogram:
     @property
     def tails(self) -> tuple[float, float]:
         """How far a sample that passes the lower or the upper extreme is expected to pass it."""
-        return _mean_excess(self._lowest), _mean_excess(self._highest)
+        lower = _mean_excess(self._lowest) if self.counts[:2].sum() < MIN_AT_BOUND else 0
+        upper = _mean_excess(self._highest) if self.counts[-2:].sum() < MIN_AT_BOUND else 0
+        return lower, upper
 
 
 def _mean_excess(peaks: Sequence[float]) -> float:
