@@ -15,7 +15,6 @@ from nnkit.conversion.quantize.layers import FLOAT, Choice, Layer, Roundings, So
 from nnkit.conversion.quantize.samples import Progress
 from nnkit.conversion.quantize.scheme import Scheme
 from nnkit.conversion.quantize.sensitivity import noisiest_first
-from nnkit.conversion.quantize.simulation import NoiseMeter
 from nnkit.graph.dtypes import Array
 from nnkit.graph.quantization import QuantParams
 
@@ -35,9 +34,7 @@ class Lifter:
 
     def __init__(self, scheme: Scheme, min_sqnr: float, progress: Progress | None) -> None:
         self._scheme, self._first = scheme, scheme.roundings(scheme.choice)
-        self._meters = [scheme.meter]
-        if held_out := scheme.samples.held_out:
-            self._meters.append(NoiseMeter(scheme.simulation, held_out))
+        self._meters = {scheme.meter, scheme.report_meter}
         self._total_bytes = sum(scheme.stored_bytes(x, scheme.dtype) for x in scheme.layers) or 1
         self._total_work = sum(scheme.work.values())
         self._noise = self._measure_sources(_allowed_noise(min_sqnr), progress)

@@ -39,7 +39,8 @@ def rank_layers(scheme: Scheme, choice: Choice) -> list[LayerLoss]:
     count = max(scheme.affordable_runs(RANKING_WORK) // TYPICAL_TRIALS, 1)  # samples in a trial
 
     def measure(group: Sequence[Layer]) -> Array:
-        return scheme.meter.noise({x: roundings[x] for own in group for x in sources[own]}, count)
+        own = {x: roundings[x] for layer in group for x in sources[layer]}
+        return scheme.report_meter.noise(own, count)
 
     worst: dict[Layer, float] = {}
     ranked = noisiest_first([layer for layer in scheme.layers if layer in sources], measure)

@@ -134,3 +134,9 @@ class Scheme(ABC):
         """Measures the noise of a choice on some of the calibration samples."""
         count = min(max(self.affordable_runs(SIMULATED_WORK), MIN_SIMULATED), MAX_SIMULATED)
         return NoiseMeter(self.simulation, spread(self.samples.calibration, count))
+
+    @cached_property
+    def report_meter(self) -> NoiseMeter:
+        """The same on the held-out samples, if there are any."""
+        held_out = self.samples.held_out
+        return NoiseMeter(self.simulation, held_out) if held_out else self.meter
