@@ -88,7 +88,11 @@ class StaticScheme(Scheme):
     def _require_integer_layers(self) -> None:
         if all(dtype == FLOAT for dtype in self.choice.values()):
             message = f"the model has no float32 operator with an {self.dtype} form"
-            raise Unsupported.of("unsupported", message, f"leave out {option('dtype')}")
+            hint = f"leave out {option('dtype')}"
+            if any(node.subgraphs for node in self.graph.nodes):
+                message += ", outside its loops and branches"
+                hint = f"choose weights-int8 with {option('dtype')}, which reaches inside them"
+            raise Unsupported.of("unsupported", message, hint)
 
     def _leave_out_unscalable(self, seen: Calibration) -> None:
         """Keep in floats the layers that meet NaN or huge values."""
