@@ -49,7 +49,7 @@ floors:
 	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl,test]'
 	$(FLOORS)/bin/pytest -q $(or $(ARGS),-n auto)
 
-.venv/installed: EXTRAS := pocl,images
+.venv/installed: EXTRAS := pocl,images,audio
 .venv-dev/installed: EXTRAS := pocl,test,lint
 .venv/installed .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)

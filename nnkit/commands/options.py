@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from nnkit.commands.declaration import Argument, Option
 from nnkit.kernels.names import BACKENDS
+from nnkit.support.errors import UsageError
 from nnkit.support.hints import EXTERNAL_BACKENDS
 
 if TYPE_CHECKING:
     from nnkit.data.pixel_options import Pixels
 
 ALL_BACKENDS = (*BACKENDS, *EXTERNAL_BACKENDS)
+TEXT_FORMATS = ("csv", "tsv", "jsonl")
 
 ModelPath = Annotated[
     str, Argument("MODEL", "An ONNX, Circle or TFLite file, an nnpackage, or - for stdin.")
@@ -80,8 +82,8 @@ class Inputs(NamedTuple):
         list[str] | None,
         Argument(
             "INPUT",
-            "In the model's order, or as NAME=...: a .npy, .npz, .pb, .json, raw .bin or image "
-            "file, a test_data_set folder, a literal such as [1,2], or - for .npy records on "
+            "In the model's order, or as NAME=...: a .npy, .npz, .pb, .json, .jsonl, .csv, raw "
+            ".bin, image or audio file, a test_data_set folder, a literal such as [1,2], or - for "
             "stdin.",
         ),
     ] = None
@@ -91,6 +93,34 @@ class Inputs(NamedTuple):
 
     def arguments(self) -> list[str]:
         return [*(self.positional or ()), *(self.flagged or ())]
+
+
+class Feeding(NamedTuple):
+    """How a table or a long sound becomes calls."""
+
+    keep: Annotated[
+        list[str] | None,
+        Option("--keep COLUMN", "Copy a column, such as an id, to CSV or JSON lines."),
+    ] = None
+    chunk: Annotated[
+        int | None,
+        Option("--chunk N", "Give each call N samples of audio, or N rows.", minimum=1),
+    ] = None
+    overlap: Annotated[
+        int, Option("--overlap N", "Put the N samples before each chunk in front of it.", minimum=0)
+    ] = 0
+
+    def refuse_for(self, what: str, *allowed: str) -> None:
+        """Refuse those of the options that are given, and that `what` has no use for."""
+        uses = {
+            "keep": "a .csv or .jsonl file, or audio with --chunk",
+            "chunk": "one .wav, .flac or .csv file",
+            "overlap": "audio",
+        }
+        for keyword, use in uses.items():
+            if getattr(self, keyword) and keyword not in allowed:
+                message = f"--{keyword} does not go with {what}"
+                raise UsageError.of("usage", message, f"it is for {use}")
 
 
 class Images(NamedTuple):

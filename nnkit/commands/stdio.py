@@ -50,6 +50,10 @@ def prepare_standard_streams() -> None:
     )
 
 
+def is_standard_input(argument: str) -> bool:
+    return argument == "-" or argument.endswith("=-")
+
+
 def is_standard_output(target: str) -> bool:
     return target in _STANDARD_OUTPUT
 
@@ -60,11 +64,15 @@ def is_pipe_or_device(path: Path) -> bool:
     return False
 
 
-def check_binary_target(target: str, what: str, as_json: bool) -> None:
-    """Refuse to write binary data to a terminal, or into the middle of a JSON document."""
+def check_free_of_json(target: str, what: str, as_json: bool) -> None:
     if is_standard_output(target) and as_json:
         message = f"--json and {what} cannot share standard output"
         raise UsageError.of("usage", message, "name a file to write, or leave --json out")
+
+
+def check_binary_target(target: str, what: str, as_json: bool) -> None:
+    """Refuse to write binary data to a terminal, or into the middle of a JSON document."""
+    check_free_of_json(target, what, as_json)
     if sys.stdout.isatty() if is_standard_output(target) else _is_terminal(Path(target)):
         place = "standard output" if target == "-" else quote(target)
         message = f"{place} is a terminal, which is no place for {what}"
@@ -83,7 +91,7 @@ def _is_terminal(path: Path) -> bool:
 def check_standard_input(models: Iterable[str | None], arguments: Iterable[str] = ()) -> None:
     """Refuse a line that uses standard input twice, or at all when it is a terminal."""
     uses = [*models].count("-")
-    if any(argument == "-" or argument.endswith("=-") for argument in arguments):
+    if any(map(is_standard_input, arguments)):
         uses += 1  # all such inputs share one stream of records
     if uses > 1:
         hint = "give the model as a file, or as a process substitution: <(cat model.onnx)"

@@ -10,12 +10,13 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
+from nnkit.data.audio import with_sample_rate
 from nnkit.data.batch_probe import BatchProbe, Values
-from nnkit.data.coerce import adapted, is_picture, note_unused
+from nnkit.data.coerce import adapted, is_media, is_picture, is_sound, note_unused
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
-from nnkit.data.read import from_lists, read_values
+from nnkit.data.read import AUDIO_SUFFIXES, from_lists, read_values
 from nnkit.data.stack import Stacks
 from nnkit.graph.dims import shapes_differ
 from nnkit.graph.dtypes import Array, is_float
@@ -38,6 +39,7 @@ CalibrationData: TypeAlias = (
 _KINDS = (
     (".npy", ".npz"),
     (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"),
+    AUDIO_SUFFIXES,
     (".pb",),
     (".bin", ".raw"),
     (".json",),
@@ -127,7 +129,7 @@ def _unzipped(values: Values) -> list[Values]:
 
 def _unlisted(x: Tensor, value: Value) -> Value:
     """Nested lists of numbers as an array, and any other value as it is."""
-    if isinstance(value, np.ndarray | memoryview) or is_picture(value):
+    if isinstance(value, np.ndarray | memoryview) or is_media(value):
         return value
     try:
         return from_lists(value, x.dtype)
@@ -235,6 +237,8 @@ def _values_in(entry: Any, model: Model) -> Values:
     else:
         matcher.add(entry)
     values = matcher.values()
+    if any(map(is_sound, values.values())):
+        values = with_sample_rate(model, values, inputs)
     if missing := [x for x in inputs if values.get(x) is None]:
         hint = "each sample needs a value for every input"
         raise UsageError.of("missing-input", f"there is no value for {described(missing)}", hint)

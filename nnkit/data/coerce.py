@@ -1,7 +1,7 @@
 """From a value as someone saved it to the array that an input takes.
 
 This goes beyond what `Session.run` accepts: a missing batch axis, real values for a quantised
-input, and images. Each such change has a note, and no note names a sample, as there may be many.
+input, images and sound. Each such change has a note. No note names a sample, as there may be many.
 """
 
 from __future__ import annotations
@@ -32,6 +32,15 @@ def is_picture(value: Value) -> bool:
     return hasattr(value, "pixels")  # without importing its class
 
 
+def is_sound(value: Value) -> bool:
+    return hasattr(value, "sample_rate")
+
+
+def is_media(value: Value) -> bool:
+    """Whether it is an image or sound, which has no shape until an input gives it one."""
+    return is_picture(value) or is_sound(value)
+
+
 def note_unused(pixels: Pixels | None, values: Iterable[Value]) -> None:
     if not any(map(is_picture, values)):
         reason = "only image files are scaled, and arrays and the model stay as they are"
@@ -57,6 +66,10 @@ def adapted(
         from nnkit.data.preprocess import picture_array
 
         array = picture_array(sized, value, pixels)
+    elif is_sound(value):
+        from nnkit.data.audio import sound_array
+
+        array = sound_array(sized, value)
     else:
         array = _with_batch_axis(
             sized, value if isinstance(value, np.ndarray) else _listed(x, value)

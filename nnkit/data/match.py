@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.data.npy import Value, as_key, unreadable
-from nnkit.data.read import Labelled, read_values
+from nnkit.data.read import Labelled, is_table, read_values
 from nnkit.graph.dtypes import FLOAT32, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, in_order
@@ -55,7 +55,10 @@ class InputMatcher:
 
     def add(self, value: Value, name: str | None = None, source: str = "") -> None:
         """`value` may be a dict of several. `source` is where it comes from."""
-        if isinstance(value, dict):
+        if name is None and is_table(value) and (arrays := self._named_columns(value)):
+            for tensor, array in arrays.items():
+                self._assign(tensor, array)
+        elif isinstance(value, dict):
             self._add_several(self._with_sequences(value), name, source)
         elif name is None and self._overrides(value):
             self._assign(self.by_name[value.name], value)
@@ -64,6 +67,13 @@ class InputMatcher:
         else:
             in_order({name: value}, self.tensors, self.by_name, self.noun)
             self._assign(self.by_name[name], value)
+
+    def _named_columns(self, table: Value) -> dict[Tensor, Value]:
+        """The arrays of the tensors that a table's header names."""
+        from nnkit.data.tables.columns import named_columns, read_whole
+
+        columns = named_columns(table, self.by_name)
+        return read_whole(table, columns, {})[0] if columns else {}
 
     def _overrides(self, value: Value) -> bool:
         return isinstance(value, Labelled) and self.by_name.get(value.name) in self._overridable
@@ -85,7 +95,7 @@ class InputMatcher:
         if None in claims and sorted(numbers) == numbers != sorted(numbers, key=int):
             message = f"the files are in a shell's order, with {self.noun}_10 before {self.noun}_2"
             raise UsageError.of("usage", message, "give their folder instead")
-        return self._named | dict(zip(places, map(_bare, self._unnamed), strict=True))
+        return self._named | {x: _bare(v, x) for x, v in zip(places, self._unnamed, strict=True)}
 
     def _read(self, path: Path, name: str | None = None) -> Value:
         self.files.append(path)
@@ -101,7 +111,7 @@ class InputMatcher:
         if tensor in self._named:
             message = f"{self.noun} {quote(tensor.name)} is given twice"
             raise UsageError.of(f"{self.noun}-count", message)
-        self._named[tensor] = _bare(value)
+        self._named[tensor] = _bare(value, tensor)
 
     def _too_many(self, given: str, cure: str = "") -> UsageError:
         message = f"the model has {count(len(self.tensors), self.noun)}, and {given}"
@@ -201,6 +211,15 @@ def named_arrays(
     return found
 
 
+def map_keys(tensors: Sequence[Tensor], outputs: Sequence[Any]) -> dict[str, list[Any]]:
+    """The keys of the outputs that are maps, by the names that `named_arrays` gives those."""
+    return {
+        as_key(tensor.name): sorted(output[0])
+        for tensor, output in zip(tensors, outputs, strict=True)
+        if isinstance(output, list) and output and isinstance(output[0], dict)
+    }
+
+
 def free_key(name: str, taken: Container[str]) -> str:
     key = as_key(name)
     while key in taken:
@@ -208,5 +227,11 @@ def free_key(name: str, taken: Container[str]) -> str:
     return key
 
 
-def _bare(value: Value) -> Value:
+def _bare(value: Value, tensor: Tensor) -> Value:
+    """The value without the name that its file gives it, and a table as the tensor's array."""
+    if is_table(value):
+        from nnkit.data.tables.columns import match_columns, read_whole
+
+        arrays, _ = read_whole(value, match_columns(value, {tensor.name: tensor}, tensor), {})
+        return arrays[tensor]
     return value.value if isinstance(value, Labelled) else value

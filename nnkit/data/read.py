@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from nnkit.support.text import quote
 if TYPE_CHECKING:
     from nnkit.graph.tensor import Tensor
 
+TABLE_SUFFIXES, JSON_LINES_SUFFIXES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson")
+AUDIO_SUFFIXES = (".wav", ".flac")
+AUDIO = rb"(?s)(RIF[FX]|RF64).{4}WAVE|fLaC"
 _RAW_SUFFIXES = (".bin", ".raw")
 _NPY, _ZIP = b"\x93NUMPY", (b"PK\3\4", b"PK\5\6")
 _IMAGE = (
@@ -39,12 +43,10 @@ _OTHERS = [
     ),
     (rb".{4}ftyp(hei|mif)", "is a HEIC image, which nnkit cannot read", "save it as JPEG or PNG"),
     (rb"\x1f\x8b\x08", "is compressed with gzip", "unpack it first"),
-    (
-        rb"(\xef\xbb\xbf)?[-+\d.eE,;\s]+\Z",
-        "is a table of numbers, which has no shape or type",
-        'convert it: np.save("x.npy", np.loadtxt(path, delimiter=",", dtype="float32"))',
-    ),
+    (rb"ID3|OggS|.{4}ftypM4A", "is compressed audio", "convert it to WAV or FLAC"),
 ]
+# Text under any name is a table if one of its first lines ends in two cells, or is a number.
+_TABLE = rb"(?m)[,;\t] *\"?[-+.]?\d[^ \n]*$|^[-+\d.eE ]+\r?$"
 
 
 class Items(list[Value]):
@@ -75,6 +77,8 @@ def read_values(path: Path, raw_sizes: Collection[int] = ()) -> Value | dict[str
             if value is not None and not isinstance(value, int | float | str):
                 return value
         return data
+    if suffix in TABLE_SUFFIXES + JSON_LINES_SUFFIXES and not head.startswith((_NPY, *_ZIP)):
+        return _read_text(io.BytesIO(data), name, suffix)
     if (value := _by_content(data, name)) is not None:
         return value
     if suffix == ".json" and head:
@@ -83,12 +87,14 @@ def read_values(path: Path, raw_sizes: Collection[int] = ()) -> Value | dict[str
     for pattern, reason, hint in _OTHERS:
         if re.match(pattern, outline, re.DOTALL):
             raise unreadable(name, reason, hint)
-    if suffix in (".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg"):
+    if suffix in (".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg", *AUDIO_SUFFIXES):
         raise unreadable(name, f"is not an array file: it is damaged, or no {suffix} file", _AGAIN)
+    if _is_text(data) and re.search(_TABLE, bytes(data[:4096])):
+        return _read_text(io.BytesIO(data), name, suffix)
     if fits and not _is_text(data):
         note_once("a file of no known kind was taken as raw bytes, since their count fits")
         return data
-    hint = "give a .npy, .npz, .json, TensorProto .pb or image file, or raw bytes named .bin"
+    hint = "give a .npy, .npz, .json, .csv, .pb, image or audio file, or raw bytes named .bin"
     raise unreadable(name, "is not an array file", hint)
 
 
@@ -102,6 +108,10 @@ def _by_content(data: memoryview, name: str) -> Value | None:
         from nnkit.data.image import read_image
 
         return read_image(data, name)
+    if re.match(AUDIO, head):
+        from nnkit.data.audio import read_sound
+
+        return read_sound(io.BytesIO(data), name)
     # JSON, in any of its encodings
     start = bytes(data[:4096]).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     if re.match(rb'[-\[{"\dtfNI]', start) and _is_text(data):
@@ -116,6 +126,20 @@ def _by_content(data: memoryview, name: str) -> Value | None:
             label, value = found
             return Labelled(label, _as_items(value))
     return None
+
+
+def _read_text(stream: IO[bytes], name: str, suffix: str) -> Value:
+    """The stacked values of JSON lines, or a `Table` whose columns are yet to be matched."""
+    from nnkit.data.json_text import stack_json_lines
+    from nnkit.data.tables.table import Table
+    from nnkit.data.tables.text import read_lines
+
+    read = stack_json_lines if suffix in JSON_LINES_SUFFIXES else Table
+    return read(read_lines(stream, name), name)
+
+
+def is_table(value: Value) -> bool:
+    return hasattr(value, "has_header")  # without importing its class
 
 
 def _as_items(value: Value) -> Value:
@@ -135,6 +159,8 @@ def _is_text(data: memoryview) -> bool:
 
 
 def _read_json(data: memoryview, name: str) -> Value:
+    from nnkit.data.json_text import parse_json
+
     try:
         return parse_json(bytes(data))
     except UnicodeDecodeError:
@@ -142,28 +168,6 @@ def _read_json(data: memoryview, name: str) -> Value:
     except ValueError as error:
         hint = 'write one array, [[1, 2.5], [3, 4]], or arrays by name, {"x": [1, 2]}'
         raise unreadable(name, f"is not valid JSON: {error}", hint) from None
-
-
-def parse_json(text: str | bytes) -> Value:
-    """Raises ValueError."""
-    import json
-
-    try:
-        value = json.loads(text, object_pairs_hook=_without_twins)
-    except RecursionError:
-        raise ValueError("it nests too deeply") from None
-    if value is None:
-        raise ValueError("null is no array")
-    return value
-
-
-def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"it has the key {quote(key)} twice")
-        found[key] = value
-    return found
 
 
 def unwrapped(value: Value, tensor: Tensor) -> Value:

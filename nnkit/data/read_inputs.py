@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
-from nnkit.data.coerce import adapted, note_unused
+from nnkit.data.coerce import adapted, is_sound, note_unused
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value, as_key, read_npy
-from nnkit.data.read import parse_json
 from nnkit.graph.interface import FirstSize, Interface
 from nnkit.runtime.inputs import advise_resizing, in_order, is_raw, misfit
 from nnkit.support.errors import UsageError
@@ -85,11 +84,7 @@ def gather(
         if not isinstance(argument, str):
             _add_from_python(found, argument)
             continue
-        # A name may itself hold "=", so the model's names decide where it ends.
-        name = max((n for n in by_name if argument.startswith(f"{n}=")), key=len, default=None)
-        if name is not None and os.path.isfile(argument):  # noqa: PTH113 (it never raises)
-            name = None
-        source = argument if name is None else argument[len(name) + 1 :]
+        name, source = split_argument(argument, by_name)
         if source == "-":
             found.add(stdin() if stdin else read_npy(sys.stdin.buffer, "standard input"), name)
         elif os.path.exists(source):  # noqa: PTH110
@@ -121,6 +116,15 @@ def _add_from_python(found: InputMatcher, value: Any, name: str | None = None) -
         found.add(np.asarray(value) if hasattr(value, "__array__") else value, name)
 
 
+def split_argument(argument: str, names: Collection[str]) -> tuple[str | None, str]:
+    """The NAME of `NAME=...` or None, and the rest."""
+    # A name may itself hold "=", so the model's names decide where it ends.
+    name = max((n for n in names if argument.startswith(f"{n}=")), key=len, default=None)
+    if name is None or os.path.isfile(argument):  # noqa: PTH113 (it never raises)
+        return None, argument
+    return name, argument[len(name) + 1 :]
+
+
 def _hint_for_non_file(source: str, by_name: Mapping[str, Tensor]) -> str:
     """Advice for an argument that was hardly meant as a path, or "" if it may be one."""
     name, colon, rest = source.rpartition(":")
@@ -132,6 +136,8 @@ def _hint_for_non_file(source: str, by_name: Mapping[str, Tensor]) -> str:
 
 
 def _parse_literal(text: str) -> Value:
+    from nnkit.data.json_text import parse_json
+
     try:
         return parse_json(text)
     except ValueError as error:
@@ -149,6 +155,7 @@ def call_inputs(
     lenient: bool,
     pixels: Pixels | None = None,
     loaded: Callable[[], Model] | None = None,
+    sample_rate: int | None = None,
 ) -> list[Value]:
     """One value for each input: as given, else made up if there is a seed, else None.
 
@@ -163,8 +170,12 @@ def call_inputs(
 
         known = chosen_shapes(model, shapes)
     note_unused(pixels, given.values.values())
-    values = {}
-    for x, value in given.values.items():
+    stored, values = given.values, {}
+    if any(map(is_sound, stored.values())):
+        from nnkit.data.audio import with_sample_rate
+
+        stored = with_sample_rate(full_model(), stored, inputs, sample_rate)
+    for x, value in stored.items():
         try:
             values[x] = value = adapted(x, value, known.get(x), padding, pixels)
         except UsageError as error:
@@ -200,11 +211,12 @@ class OptionUse:
 
     def __init__(self, is_random: bool) -> None:
         self._is_random = is_random
-        self._has_call = self._has_raw = self._has_missing = False
+        self._has_call = self._has_raw = self._has_missing = self.has_sound = False
 
     def add(self, model: Model | Interface, values: Mapping[Tensor, Value]) -> None:
         self._has_call = True
         self._has_raw |= any(map(is_raw, values.values()))
+        self.has_sound |= any(map(is_sound, values.values()))
         self._has_missing |= any(x not in values for x in model.inputs)
 
     def note_idle(self, needs_seed: bool = False) -> None:

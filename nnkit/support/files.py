@@ -56,8 +56,15 @@ def read_stream(stream: BinaryIO, name: str) -> memoryview:
 
 def read_file(path: Path) -> memoryview:
     """The bytes of a file that the user named."""
-    try:
+    with reading(path):
         return map_file(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Reports what the system refuses as a failure to read `path`, which the user named."""
+    try:
+        yield
     except FileNotFoundError:
         raise missing_file(path) from None
     except (OSError, ValueError) as error:

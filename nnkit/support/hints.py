@@ -18,7 +18,7 @@ R = TypeVar("R")
 # The backends that are not nnkit's own. `runtime/external` knows the rest about them.
 EXTERNAL_BACKENDS = ("onnxruntime", "litert", "onert", "tflite-micro")
 
-_ONLY_IN_COMMANDS = ("each", "random")
+_ONLY_IN_COMMANDS = ("chunk", "each", "keep", "random")
 _SWITCHED_ON = {"external_data", "lenient", "padding", "signature_names", "static"}
 _SWITCHED_ON |= {"bgr", "isolate", "profile", "random"}
 _SWITCHED_OFF = ("fallback", "verify")

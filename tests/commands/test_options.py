@@ -48,7 +48,7 @@ FOR_INPUTS = f"--random --seed 0 --allow-padding {PIXELS} --shape x=1,1,2,8"
 IDLE = [
     ("run fixed.onnx x.npy", f"{FOR_INPUTS} --atol 1 --rtol 1 --dequantize --signature-names"),
     ("run fixed.onnx x.npy --backend ref", "--threads 2 --no-fallback --seed 3"),
-    ("run fixed.onnx images/grey.png", "--bgr"),
+    ("run fixed.onnx images/grey.png", "--bgr --sample-rate 8000"),
     ("run dynamic.onnx --random --shape n=2 --shape n=3", "--shape n=2"),
     (
         "compare fixed.onnx x.npy --with other.onnx",
@@ -79,7 +79,8 @@ IDLE = [
 ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device --strict --output
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
-    --ops --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float"""
+    --ops --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float
+    --format --keep --chunk --overlap"""
 
 
 def flags_in(text):

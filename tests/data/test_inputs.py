@@ -188,7 +188,7 @@ BAD_FILES = {
     "deep JSON": (b"[" * 10**5 + b"]" * 10**5, 2, "too deeply"),
     "less deep JSON": (b"[" * 99 + b"]" * 99, 2, "too deeply"),
     "half JSON": (TEXT[:-9].encode(), 2, "not valid JSON"),
-    "CSV": (b"1,2,3\r\n4,5,6\r\n", 2, "np.loadtxt"),
+    "CSV": (b"1,2,3\r\n4,5,six\r\n", 2, "line 2, column 3"),
     "a model": (DIGITS.read_bytes(), 2, "--with"),
     "empty": (b"", 2, "is empty"),
 }

@@ -3,7 +3,7 @@
 import pytest
 
 from nnkit import UsageError
-from nnkit.data.truth_table import TruthTable
+from nnkit.data.tables.truth_table import TruthTable
 
 NAMES = ["a/0.png", "a/1.png", "b/2.png"]
 

@@ -1,5 +1,6 @@
 """Arrays in every form of input file, whole or damaged."""
 
+import csv
 import io
 import json
 import struct
@@ -50,6 +51,40 @@ def _image(rng, _array):
     return file.getvalue()
 
 
+def _table(rng, array):
+    """Rows along the first axis, in any dialect, and perhaps with a title and a header."""
+    rows = array.reshape(len(array) if array.ndim and array.size else 1, -1).tolist()
+    if rng.random() < 0.5:
+        rows.insert(0, [values.name(rng) if rng.random() < 0.2 else "id" for _ in rows[0]])
+    for _ in range(rng.choice([0, 0, 1, 2])):
+        rows.insert(rng.randint(0, len(rows)), rng.choice([[], ["Total"], ["", ""], ["# a"]]))
+    file, quoting = io.StringIO(), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(file, delimiter=rng.choice(",,;\t| "), quoting=quoting).writerows(rows)
+    return file.getvalue().replace(".", rng.choice("...,"))
+
+
+def _json_lines(rng, array):
+    lines = [array.tolist()] * 2 if rng.random() < 0.5 else [{"id": 1, "x0": array.tolist()}] * 2
+    return "".join(json.dumps(line, default=str) + "\n" for line in lines)
+
+
+_TEXTS = {
+    ".json": lambda _, array: json.dumps(array.tolist(), default=str),
+    ".jsonl": _json_lines,
+    ".csv": _table,
+}
+
+
+def _sound(rng, array, kind):
+    import soundfile
+
+    samples = np.linspace(-1, 1, 2 * max(array.shape[-1:] or [1]) or 2).reshape(-1, 2)
+    subtype = rng.choice(["PCM_16", "PCM_24", *(["FLOAT", "IMA_ADPCM"] if kind == "WAV" else [])])
+    file, channels = io.BytesIO(), rng.choice([1, 1, 2])
+    soundfile.write(file, samples[:, :channels], 8000, subtype, format=kind)
+    return file.getvalue()
+
+
 def mutated(rng, array):
     """A file's suffix and its bytes."""
     if rng.random() < 0.4:
@@ -59,17 +94,22 @@ def mutated(rng, array):
         )
         array = values.with_odd_values(rng, array)
     suffix = rng.choice([".npy", ".npy", ".npz", ".npz", ".pb", ".json", ".bin", ".png"])
+    if rng.random() < 0.4:
+        suffix = rng.choice([".csv", ".csv", ".jsonl", ".wav", ".flac"])
     if suffix == ".npy" and rng.random() < 0.5:
         return suffix, _with_header(rng, array)
-    if suffix == ".json":
-        text = json.dumps(array.tolist(), default=str).encode()
-        return suffix, raw.mutate_text(rng, text) if rng.random() < 0.7 else text
+    if suffix in _TEXTS:
+        text = _TEXTS[suffix](rng, array).encode(errors="replace")
+        mutate = raw.mutate_text if rng.random() < 0.8 else raw.mutate_bytes
+        return suffix, mutate(rng, text) if text.strip() and rng.random() < 0.7 else text
     data = {
         ".npy": lambda: npy(array),
         ".npz": lambda: _archive(rng, array),
         ".pb": lambda: numpy_helper.from_array(array).SerializeToString(),
         ".bin": lambda: npy(array).partition(b"\n")[2],
         ".png": lambda: _image(rng, array),
+        ".wav": lambda: _sound(rng, array, "WAV"),
+        ".flac": lambda: _sound(rng, array, "FLAC"),
     }[suffix]()
     cut = rng.choice([128, len(data)])  # the header matters most
     return suffix, raw.mutate_bytes(rng, data[:cut]) + data[cut:] if rng.random() < 0.7 else data

@@ -149,7 +149,10 @@ def _commands(rng, inputs, backend, thorough):
     inspect += sometimes("--html out/page.html", share=0.05)
     run = ["run", MODEL, *inputs, "--random", *lenient]
     run += ["--backend", backend if rng.random() < 0.7 else "ref"]
-    run += sometimes("--json", "-o out/y.npz", "-o out/y/", "--top 2", "--tensor *")
+    texts = "-o out/y.csv", "--format jsonl", "-o out/y.wav --sample-rate 8000"
+    run += sometimes("--json", "-o out/y.npz", "-o out/y/", "--top 2", "--tensor *", *texts)
+    if not all(name.endswith(".npy") for name in inputs):
+        run += sometimes("--chunk 3", "--chunk 2 --overlap 1", "--keep id", share=0.3)
     targets = {"onnx": 6, "tflite": 4, "circle": 2, "nnpackage": 0.3, "onnxtxt": 0.5, "json": 0.2}
     convert = ["convert", MODEL, "out/model", "--to", *rng.choices(list(targets), targets.values())]
     convert += [*(word for name in inputs for word in ("-i", name)), *lenient]

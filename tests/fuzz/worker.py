@@ -144,7 +144,9 @@ def _faults(line, end, error, out, err):
         yield "a failure without a message", out + err
     if "--json" in line and isinstance(end, int):
         try:
-            json.loads(out, parse_constant=int)
+            is_stream = line[0] == "run" and out.count("\n") > 1
+            for document in out.splitlines() if is_stream else [out]:
+                json.loads(document, parse_constant=int)
         except ValueError:
             yield "output that is not strict JSON", out[:2000]
     if sanitized.is_active():

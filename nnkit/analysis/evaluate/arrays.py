@@ -6,12 +6,13 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkit.data.coerce import is_picture
+from nnkit.data.coerce import is_media
 from nnkit.data.npy import Value
 from nnkit.data.read import Labelled
 from nnkit.data.stack import Stacks, fits, is_array
 from nnkit.data.stored_array import StoredArray, whole
-from nnkit.data.truth_table import TRUTH_NAME
+from nnkit.data.tables.columns import match_columns, read_whole
+from nnkit.data.tables.truth_table import TRUTH_NAME, as_number
 from nnkit.graph.interface import Interface
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described
@@ -34,9 +35,9 @@ class Example(NamedTuple):
 
 
 def as_array(value: Any, what: str) -> Value:
-    """The value as an array, unless it is stored in a file, an image or raw bytes."""
+    """The value as an array, unless it is stored in a file, an image, sound or raw bytes."""
     value = value.value if isinstance(value, Labelled) else value
-    if isinstance(value, StoredArray | memoryview) or is_picture(value):
+    if isinstance(value, StoredArray | memoryview) or is_media(value):
         return value
     try:
         array = np.asarray(value)
@@ -45,6 +46,24 @@ def as_array(value: Any, what: str) -> Value:
     if array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat):
         raise UsageError.of("usage", f"{what} is no array, but a {type(value).__name__}")
     return array
+
+
+def arrays_of_table(table: Value, model: Interface) -> dict[str, Value]:
+    """A CSV table's arrays for the inputs, and its columns that are named like the truth."""
+    columns = match_columns(table, model.inputs_by_name(), model.inputs[0]) if model.inputs else {}
+    used = {column for own in columns.values() for column in own}
+    truth = {
+        name: column
+        for column, name in enumerate(table.names)
+        if column not in used and (name in model.outputs_by_name() or TRUTH_NAME.fullmatch(name))
+    }
+    arrays, texts = read_whole(table, columns, truth)
+    found = {x.name: array for x, array in arrays.items()}
+    for name, cells in texts.items():
+        mark = "," if table.has_decimal_commas else "."
+        numbers = [as_number(cell.replace(mark, ".")) for cell in cells]
+        found[name] = np.array(cells if None in numbers else numbers)
+    return found
 
 
 def split_columns(

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.analysis.compare.sqnr import are_labels
 from nnkit.data.labels import Labels, Names
-from nnkit.data.truth_table import as_number
+from nnkit.data.tables.truth_table import as_number
 from nnkit.graph.dtypes import Array
 from nnkit.graph.model import Model
 from nnkit.ops import OPERATORS

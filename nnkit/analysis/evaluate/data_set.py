@@ -13,15 +13,16 @@ from nnkit.analysis.evaluate.arrays import (
     Column,
     Example,
     Table,
+    arrays_of_table,
     len_of,
     split_columns,
 )
 from nnkit.data.folders import Sample, find_samples
 from nnkit.data.match import InputMatcher
 from nnkit.data.npy import Value
-from nnkit.data.read import read_values
+from nnkit.data.read import is_table, read_values
 from nnkit.data.stored_array import open_arrays
-from nnkit.data.truth_table import TRUTH_NAME
+from nnkit.data.tables.truth_table import TRUTH_NAME
 from nnkit.graph.interface import Interface
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described
@@ -97,6 +98,8 @@ def _table_of(
 
 
 def _by_name(value: Any, model: Interface, source: str) -> Mapping[str, Value]:
+    if is_table(value):
+        return arrays_of_table(value, model)
     if isinstance(value, Mapping):
         return {str(key): array for key, array in value.items()}
     is_several = isinstance(value, tuple) or (

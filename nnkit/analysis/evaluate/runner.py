@@ -9,7 +9,8 @@ import numpy as np
 
 from nnkit.analysis.compare.real_values import quant_params_of
 from nnkit.analysis.compare.tolerance import distance
-from nnkit.data.coerce import adapted, is_picture
+from nnkit.data.audio import sound_array, with_sample_rate
+from nnkit.data.coerce import adapted, is_picture, is_sound
 from nnkit.data.npy import Value
 from nnkit.data.pixel_options import Pixels
 from nnkit.data.preprocess import picture_array
@@ -64,10 +65,12 @@ class Runner:
         self.interface.optional = {views[x] for x in own.optional}
 
     def decoded(self, x: Tensor, value: Value) -> Value:
-        """An image as an array, and an array with the axes of size 1 that it lacks."""
+        """An image or sound as an array, and an array with the axes of size 1 that it lacks."""
         declared = self._declared[x]
         if is_picture(value):
             return picture_array(x if len(x.shape or ()) == 4 else declared, value, self._pixels)
+        if is_sound(value):
+            return sound_array(x, with_sample_rate(self.model, {x: value}, [])[x])
         return with_unit_axes(x, value)
 
     def fitted(self, x: Tensor, value: Value) -> Value:

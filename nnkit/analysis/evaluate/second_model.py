@@ -9,7 +9,7 @@ from nnkit.analysis.compare.match_io import counterparts
 from nnkit.analysis.compare.tolerance import distance
 from nnkit.analysis.evaluate.deviations import are_comparable, in_shape_of
 from nnkit.analysis.evaluate.runner import Runner
-from nnkit.data.coerce import is_picture
+from nnkit.data.coerce import is_media
 from nnkit.data.npy import Value
 from nnkit.graph.dims import shapes_differ
 from nnkit.graph.dtypes import FLOAT32, Array, is_float
@@ -59,7 +59,7 @@ class SecondModel:
             for order in _layouts(value.ndim)
             if y.shape is None or not shapes_differ(y.shape, _transposed(value, order).shape)
         ]
-        if is_picture(stored) and not (fitting and _takes_real_values(x) == _takes_real_values(y)):
+        if is_media(stored) and not (fitting and _takes_real_values(x) == _takes_real_values(y)):
             return self.runner.decoded(y, stored)
         if fitting and (order := fitting[0]):
             self._has_other_layout = True

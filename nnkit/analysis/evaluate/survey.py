@@ -11,7 +11,7 @@ from nnkit.analysis.evaluate.classes import ClassOutput, Label, as_label
 from nnkit.analysis.evaluate.deviations import are_comparable, in_shape_of
 from nnkit.data.npy import Value
 from nnkit.data.read import from_lists, unwrapped
-from nnkit.data.truth_table import TRUTH_NAME, Cell, as_number
+from nnkit.data.tables.truth_table import TRUTH_NAME, Cell, as_number
 from nnkit.graph.dims import shapes_differ
 from nnkit.graph.interface import Interface
 from nnkit.graph.tensor import Tensor

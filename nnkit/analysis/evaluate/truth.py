@@ -13,7 +13,7 @@ from nnkit.analysis.evaluate.data_set import DataSet, expected_outputs, truth_co
 from nnkit.data.folders import ExpectedResults, Sample
 from nnkit.data.npy import Value
 from nnkit.data.stored_array import is_numpy_file, open_arrays
-from nnkit.data.truth_table import TruthTable
+from nnkit.data.tables.truth_table import TruthTable
 from nnkit.graph.interface import Interface
 from nnkit.support.errors import UsageError, blamed_on
 from nnkit.support.log import note

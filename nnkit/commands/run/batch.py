@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit import __version__
 from nnkit.commands import terminal
 from nnkit.commands.run.expect_each import Expectations
-from nnkit.commands.run.output import encode
+from nnkit.commands.run.inference import Record, Result
+from nnkit.commands.run.output import Destination, encode, open_destination
 from nnkit.commands.run.resume import ResultRecords, fingerprint
 from nnkit.commands.stdio import PendingValue, is_standard_output
 from nnkit.data import read_inputs
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 # Faults of the machine or of the options, which every other sample would meet as well.
 _FATAL = {"compiler", "fallback", "labels"}
-_SUFFIXES = (".npy", ".npz")
+_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".jsonl", ".wav")
 
 
 class DataSet:
@@ -37,17 +39,21 @@ class DataSet:
         self,
         folder: str,
         output: str | None,
+        text_format: str | None,
         shard: str | None,
         inputs: Sequence[str],
         expect: Sequence[str],
     ) -> None:
         self._folder, self._shard, self._arguments = Path(folder), _parse_shard(shard), inputs
         self._out = None if output is None else Path(output)
-        self._expect = expect
+        self._expect, self._format = expect, text_format
         if not self._folder.exists():
             raise missing_file(self._folder)
         if not self._folder.is_dir():
             raise UsageError.of("usage", f"--each takes a folder, and {quote(folder)} is a file")
+        if output is not None and text_format:
+            message = "with --each, -o names a folder, and --format is for standard output"
+            raise UsageError.of("usage", message, "leave one of them out")
         if output is not None:
             _check_results_folder(output, self._folder)
 
@@ -69,7 +75,10 @@ class DataSet:
             read = [*others, *(path for sample in samples for path in sample.files())]
             folder = _ResultsFolder(self._out, job, self._recipe(job, fixed), read)
             folder.clear_former_results(samples)
-        return _run_samples(job, samples[self._shard], fixed.values, folder, expected)
+        with (
+            open_destination("-", self._format, job, []) if self._format else nullcontext() as text
+        ):
+            return _run_samples(job, samples[self._shard], fixed.values, folder, text, expected)
 
     def _recipe(self, job: RunJob, fixed: read_inputs.Given) -> str | None:
         """A digest of all that the samples' results have in common."""
@@ -110,7 +119,7 @@ def _check_results_folder(output: str, samples: Path) -> None:
     is_file = path.exists() or path.suffix.lower() in _SUFFIXES
     if is_standard_output(output) or (is_file and not path.is_dir()):
         message = f"--each writes a file for each sample, and {quote(output)} is no folder"
-        raise UsageError.of("usage", message, "name a folder with -o")
+        raise UsageError.of("usage", message, "name a folder with -o, or print with --format")
     if identity(path) == identity(samples):
         message = f"the results would mix with the samples in {quote(samples)}"
         raise UsageError.of("usage", message, "name another folder with -o")
@@ -205,6 +214,7 @@ def _run_samples(
     samples: list[Sample],
     fixed: Values,
     folder: _ResultsFolder | None,
+    text: Destination | None,
     expected: Expectations,
 ) -> int:
     done, code, failures, differing = 0, 0, [], []
@@ -223,7 +233,10 @@ def _run_samples(
                         continue
                     if prints_rows:
                         arrays, wanted = job.name_outputs(outputs), expected.of(sample, outputs)
-                        is_written, place = folder is not None, ("file", sample.name)
+                        is_written, place = bool(folder or text), ("file", sample.name)
+                        if text:
+                            record = Record(fixed, place, kept={"file": [sample.name]})
+                            text.add(Result(record, outputs, arrays))
                         if not job.report(outputs, arrays, is_written, wanted, place):
                             differing.append(sample.name)
                             code = max(code, 1)

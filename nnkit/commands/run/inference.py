@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from nnkit.commands import terminal
 from nnkit.commands.run import report
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from nnkit.runtime.model_source import ModelSource
     from nnkit.runtime.session import Session
 
-    Values = dict[Tensor, Value]
     Checks = list[tuple[str, Difference]]
+
+Values: TypeAlias = "dict[Tensor, Value]"
 
 
 class Recipe(NamedTuple):
@@ -44,6 +45,7 @@ class Recipe(NamedTuple):
     device: str | None = None
     signature_names: bool = False
     carry: Sequence[str] = ()
+    sample_rate: int | None = None
 
     def __str__(self) -> str:
         """The text in a result's digest. An option with a default is in it only if it is set."""
@@ -64,7 +66,33 @@ class Reporting(NamedTuple):
     atol: float | None
     rtol: float | None
     as_json: bool
-    stdout_is_taken: bool  # by binary records
+    stdout_is_taken: bool  # by the outputs themselves
+
+
+class Record(NamedTuple):
+    """The values for one call, and what goes with them to the outputs.
+
+    place     Names the call among many: ("record", 3).
+    rows      How many rows of a table, or pieces of sound, the call is for.
+    kept      The columns to pass along, each with a cell for each row.
+    expected  The outputs that the stream itself says it should give.
+    margins   Of a piece of sound: how many samples of overlap precede it, and of padding follow.
+    """
+
+    values: Values
+    place: tuple[str, int | str] | None = None
+    rows: int | None = None
+    kept: Mapping[str, Sequence[Any]] = {}
+    expected: Mapping[Tensor, Value] = {}
+    margins: tuple[int, int] = (0, 0)
+
+
+class Result(NamedTuple):
+    """A call's outputs as the session gives them, and as arrays by name."""
+
+    record: Record
+    outputs: list[Any]
+    arrays: dict[str, Array]
 
 
 class RunJob:
@@ -117,6 +145,7 @@ class RunJob:
             lenient=recipe.lenient,
             pixels=recipe.pixels,
             loaded=lambda: session.model,
+            sample_rate=recipe.sample_rate,
         )
         if carried and recipe.random_seed is not None:
             inputs = self._completed(session, inputs, recipe.random_seed)

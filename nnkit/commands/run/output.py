@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from nnkit.commands.options import TEXT_FORMATS
 from nnkit.commands.stdio import check_binary_target, is_pipe_or_device, is_standard_output
 from nnkit.data.npy import storable, write_npy
 from nnkit.data.npz import write_archive
@@ -20,23 +21,37 @@ from nnkit.support.text import count, quote
 
 if TYPE_CHECKING:
     from nnkit.commands.run.concat_outputs import Joined, Writer
+    from nnkit.commands.run.inference import Result, RunJob
     from nnkit.graph.dtypes import Array
+
+
+class Destination(Protocol):
+    """Takes each call's outputs. A file appears only on `finish`."""
+
+    is_text: bool
+
+    def add(self, result: Result) -> None: ...
+    def finish(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *details: Any) -> bool | None: ...
 
 
 class Records(ExitStack):
     """Standard output, a pipe or a device. Each call's outputs are flushed as they come."""
+
+    is_text = False
 
     def __init__(self, target: str) -> None:
         super().__init__()
         self._path = Path(target)
         self._stream = sys.stdout.buffer if is_standard_output(target) else None
 
-    def add(self, arrays: dict[str, Array]) -> None:
+    def add(self, result: Result) -> None:
         with writing(self._path):
             if self._stream is None:
                 self.enter_context(writing(self._path))  # closing it may fail as well
                 self._stream = self.enter_context(self._path.open("wb"))
-            for name, array in arrays.items():
+            for name, array in result.arrays.items():
                 write_npy(self._stream, storable(name, array))
             self._stream.flush()
 
@@ -46,6 +61,8 @@ class Records(ExitStack):
 
 class Files(ExitStack):
     """A .npy file, a .npz file or a folder. Nothing appears there before `finish`."""
+
+    is_text = False
 
     def __init__(self, path: Path, suffix: str, outputs: int, inputs: Iterable[Path]) -> None:
         super().__init__()
@@ -73,8 +90,8 @@ class Files(ExitStack):
         self._path.mkdir(parents=True, exist_ok=True)
         return self._path
 
-    def add(self, arrays: dict[str, Array]) -> None:
-        stored = {name: storable(name, array) for name, array in arrays.items()}
+    def add(self, result: Result) -> None:
+        stored = {name: storable(name, array) for name, array in result.arrays.items()}
         if self._first is None:
             self._first = stored
             return
@@ -113,17 +130,36 @@ def encode(arrays: dict[str, Array], suffix: str) -> bytes:
 
 
 def open_destination(
-    target: str, outputs: int, inputs: Iterable[Path], as_json: bool
-) -> Records | Files:
+    target: str, text_format: str | None, job: RunJob, inputs: Iterable[Path]
+) -> Destination:
     """Check where `-o` points, before the model runs, so that no work is wasted."""
-    check_binary_target(target, "binary outputs", as_json)
     path = Path(target)
     with writing(path):
         is_folder = target != "-" and (path.is_dir() or target.endswith("/"))
     suffix = "" if is_folder else path.suffix.lower()
+    named_format = "jsonl" if suffix == ".ndjson" else suffix[1:]
+    if text_format and (
+        is_folder or named_format in {*TEXT_FORMATS, "npy", "npz", "wav"} - {text_format}
+    ):
+        message = f"--format {text_format} does not go with {quote(target)}"
+        raise UsageError.of("usage", message, f"name a .{text_format} file, or leave -o out")
+    if text_format or named_format in TEXT_FORMATS:
+        from nnkit.commands.run.text_output import TextOutput
+
+        refuse_overwrite([path], inputs)
+        return TextOutput(target, text_format or named_format, job)
+    check_binary_target(target, "binary outputs", job.reporting.as_json)
+    if suffix == ".wav":
+        from nnkit.commands.run.audio_output import AudioOutput
+
+        refuse_overwrite([path], inputs)
+        return AudioOutput(path, job)
     if is_standard_output(target) or (is_pipe_or_device(path) and suffix != ".npz"):
         return Records(target)
     if suffix not in ("", ".npy", ".npz"):
-        hint = "name a .npy or .npz file, a folder (ending in /), or - for standard output"
+        hint = (
+            "name a .npy, .npz, .csv, .tsv, .jsonl or .wav file, a folder (ending in /), "
+            "or - for standard output"
+        )
         raise UsageError.of("usage", f"cannot tell what to write to {quote(target)}", hint)
-    return Files(path, suffix, outputs, inputs)
+    return Files(path, suffix, len(job.interface.outputs), inputs)

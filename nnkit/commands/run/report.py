@@ -30,7 +30,7 @@ def name_fields(key: str, pairs: Mapping[str, NamePair]) -> dict[str, str | None
     return pairs.get(key, NamePair(key))._asdict()
 
 
-def _as_lists(array: Array) -> Any:
+def as_lists(array: Array) -> Any:
     """Floats as the shortest decimals that give the same values back."""
     if is_float(array.dtype) and array.dtype.itemsize < 8:
         return array.astype("float32").astype(str).astype(float).tolist()
@@ -55,7 +55,7 @@ def output_row(
     if with_values:  # an empty array's lists take room too
         lists = math.prod(itertools.takewhile(bool, array.shape))
         require_memory(64 * lists, f"listing the values of output {quote(name)}")
-        row["values"] = _as_lists(array)
+        row["values"] = as_lists(array)
     if top:
         row["top"] = _top(array, top, labels)
     return row
@@ -71,7 +71,7 @@ def _top(array: Array, most: int, labels: Mapping[int, str] | None) -> list[list
     return [
         [
             {"index": i, "value": v, **({"label": labels.get(i, "")} if labels else {})}
-            for i, v in zip(order.tolist(), _as_lists(row[order]), strict=True)
+            for i, v in zip(order.tolist(), as_lists(row[order]), strict=True)
         ]
         for row, order in zip(samples, chosen, strict=True)
     ]
@@ -107,7 +107,7 @@ def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.
             facts.append(f"{found.nan_count:,} NaN")
         if found.inf_count:
             facts.append(f"{found.inf_count:,} inf")
-        first = [terminal.number(value) for value in _as_lists(array.ravel()[:FIRST_VALUES])]
+        first = [terminal.number(value) for value in as_lists(array.ravel()[:FIRST_VALUES])]
         if array.size > FIRST_VALUES:
             first.append("...")
         type_text = type_name(array.dtype) + listing(array.shape)

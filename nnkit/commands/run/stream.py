@@ -1,52 +1,39 @@
-"""A stream of `.npy` records on standard input: one inference for each."""
+"""A stream of records: one inference for each."""
 
-from __future__ import annotations
-
-import sys
-from collections.abc import Iterator, Sequence
-from io import BufferedReader
-from itertools import count
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from nnkit.commands.run.inference import Record, Result, RunJob, Values
+from nnkit.commands.run.output import Destination
 from nnkit.commands.stdio import PendingValue
-from nnkit.data.npy import Value, read_npy
-from nnkit.support.errors import Error, UsageError, blamed_on
-from nnkit.support.log import note
-from nnkit.support.text import quote, series
-
-if TYPE_CHECKING:
-    from nnkit.commands.run.inference import RunJob, Values
-    from nnkit.commands.run.output import Files, Records
-    from nnkit.graph.interface import Interface
-    from nnkit.graph.tensor import Tensor
+from nnkit.data.npy import Value
+from nnkit.graph.tensor import Tensor
+from nnkit.support.errors import Error, blamed_on
+from nnkit.support.text import quote
 
 
 def run_records(
-    job: RunJob, given: Values, wanted: Values, target: Records | Files | None, takes_rest: bool
+    job: RunJob, records: Iterable[Record], wanted: Values, target: Destination | None
 ) -> bool:
-    """Run each record, and return whether all outputs were as expected.
-
-    With `takes_rest`, a lone `-` feeds every input that is not given otherwise.
-    """
-    model, fed, checked = job.interface, _pending_tensors(given), _pending_tensors(wanted)
-    if takes_rest and len(fed) == 1 and job.recipe.random_seed is None:
-        fed += [x for x in model.inputs if x not in given and not _may_lack(x, model)]
-        if len(fed) > 1:
-            names = series(quote(x.name) for x in fed)
-            note(f"each inference reads {len(fed)} arrays from standard input: {names}")
-    from_files, ok = {y: _ExpectedOutput(y, wanted[y]) for y in wanted if y not in checked}, True
-    for number, arrays in _read_records([*fed, *checked]):
-        with blamed_on(f"record {number}"):
-            outputs = job.run(given | dict(zip(fed, arrays, strict=False)))
-            found = dict(zip(model.outputs, outputs, strict=True))
+    """Run each record, and return whether all outputs were as expected."""
+    from_files = {
+        y: _ExpectedOutput(y, value)
+        for y, value in wanted.items()
+        if not isinstance(value, PendingValue)
+    }
+    ok = True
+    for record in records:
+        with blamed_on(_place_of(record)):
+            outputs = job.run(record.values)
+            found = dict(zip(job.interface.outputs, outputs, strict=True))
             expected = {y: each.next_for(found[y]) for y, each in from_files.items()}
-            expected.update(zip(checked, arrays[len(fed) :], strict=True))
+            expected.update(record.expected)
             named = job.name_outputs(outputs)
             if target:
-                target.add(named)
-            ok &= job.report(outputs, named, target is not None, expected, ("record", number))
+                target.add(Result(record, outputs, named))
+            ok &= job.report(outputs, named, target is not None, expected, record.place)
     if target:
         target.finish()
     for each in from_files.values():
@@ -54,14 +41,10 @@ def run_records(
     return ok
 
 
-def _may_lack(x: Tensor, model: Interface) -> bool:
-    return x.is_optional or x in model.optional
-
-
-def _pending_tensors(values: Values) -> list[Tensor]:
-    return sorted(
-        (x for x, v in values.items() if isinstance(v, PendingValue)), key=values.__getitem__
-    )
+def _place_of(record: Record) -> str:
+    assert record.place is not None
+    noun, number = record.place
+    return f"{noun} {number}{' or one after it' if (record.rows or 1) > 1 else ''}"
 
 
 class _ExpectedOutput:
@@ -88,29 +71,3 @@ class _ExpectedOutput:
                 f"{len(self._value):,}, and the records make {self._used:,}"
             )
             raise Error.of("stream", message, "check that the stream holds all its records, once")
-
-
-def _read_records(tensors: Sequence[Tensor]) -> Iterator[tuple[int, list[Value]]]:
-    """Each inference's number, from 1, and an array for each tensor. It never waits for more."""
-    stream = cast(BufferedReader, sys.stdin.buffer)
-
-    def read(number: int, x: Tensor) -> Value:
-        which = f" for {quote(x.name)}" if len(tensors) > 1 else ""
-        with blamed_on(f"record {number}{which}"):
-            if stream.peek(1):
-                return read_npy(stream, "standard input")
-            if number == 1 and x is tensors[0]:
-                hint = "check the program that should write .npy records to it"
-                raise UsageError.of("stream", "standard input is empty", hint)
-            hint = f"each inference takes {len(tensors)} arrays"
-            raise UsageError.of("stream", "standard input ends before it", hint)
-
-    for number in count(1):
-        try:
-            if number > 1 and not stream.peek(1):
-                return
-            arrays = [read(number, x) for x in tensors]
-        except OSError as error:
-            message = f"cannot read standard input: {error.strerror}"
-            raise UsageError.of("unreadable", message) from None
-        yield number, arrays

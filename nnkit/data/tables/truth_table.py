@@ -1,6 +1,5 @@
 """The samples' labels in a text file: one to a line, or in a table beside the samples' names."""
 
-import csv
 import io
 import re
 import unicodedata
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nnkit.data.labels import read_text
+from nnkit.data.tables.text import DECIMAL_COMMA, DELIMITERS, Row, is_comment, read_rows
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note
 from nnkit.support.text import count, quote, series
@@ -20,11 +20,9 @@ TRUTH_NAME = re.compile(
     r"(y|gt|labels?|class(es)?|category|targets?|(ground[ _-]?)?truth|expected)"
     r"([ _-]?(id|ids|idx|index|name|true|test|val))?"
 )
-_DELIMITERS = "\t;,|"  # a comma may be part of a cell where the first two part them
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be thousands
 _FILE_NAME = re.compile(
-    r"(?i).*\.(np[yz]|pb|bin|raw|json|png|jpe?g|bmp|webp|gif|tiff?|p[pg]m|avif)"
+    r"(?i).*\.(np[yz]|pb|bin|raw|json|png|jpe?g|bmp|webp|gif|tiff?|p[pg]m|avif|wav|flac)"
 )
 _FORMS = "write one label to a line, or a sample's file name and its label: cat.png,3"
 
@@ -36,14 +34,6 @@ class Cell(NamedTuple):
     line: int
 
 
-class _Row(NamedTuple):
-    cells: list[str]
-    line: int
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-
 class TruthTable:
     """A text file of labels. `names` are the samples' paths, if they are files."""
 
@@ -53,15 +43,15 @@ class TruthTable:
         self._lines = [
             Cell(text, number)
             for number, line in enumerate(io.StringIO(self._text, newline=None), 1)
-            if (text := line.strip().strip(_DELIMITERS).strip()) and not _is_comment(text)
+            if (text := line.strip().strip(DELIMITERS).strip()) and not is_comment(text)
         ]
         if not self._lines:
             raise self._refusal("holds no labels")
-        self._tables = [self._rows(delimiter) for delimiter in _DELIMITERS]
+        self._tables = [self._rows(delimiter) for delimiter in DELIMITERS]
 
     def by_name(self) -> list[Cell] | None:
         """Each sample's label, or None if no column names the samples."""
-        spaced = [_Row(cell.text.split(maxsplit=1), cell.line) for cell in self._lines]
+        spaced = [Row(cell.text.split(maxsplit=1), cell.line) for cell in self._lines]
         rows = max([*self._tables, spaced], key=lambda rows: self._name_column(rows)[0])
         named, column = self._name_column(rows)
         if not named:
@@ -106,17 +96,12 @@ class TruthTable:
                 raise self._refusal(reason, hint)
         return cells[_heading_length(cells) :]
 
-    def _rows(self, delimiter: str) -> list[_Row]:
+    def _rows(self, delimiter: str) -> list[Row]:
         """The rows that are neither empty nor comments."""
-        lines = io.StringIO(self._text, newline=None)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [_Row([cell.strip() for cell in cells], reader.line_num) for cells in reader]
-        except csv.Error as error:
-            raise self._refusal(f"is no table, at line {reader.line_num}: {error}") from None
-        return [row for row in rows if any(row.cells) and not _is_comment(row.cells[0])]
+        rows = read_rows(io.StringIO(self._text, newline=None), delimiter, str(self.path))
+        return [row for row in rows if not is_comment(row.cells[0])]
 
-    def _name_column(self, rows: list[_Row]) -> tuple[int, int]:
+    def _name_column(self, rows: list[Row]) -> tuple[int, int]:
         """How many samples the column that names most of them does name, and its number."""
         rows = [row for row in rows if sum(map(bool, row.cells)) > 1]
         columns = range(max((len(row.cells) for row in rows), default=0))
@@ -132,7 +117,7 @@ class TruthTable:
         _, named, column = max(choices, key=lambda choice: choice[:2], default=(False, 0, 0))
         return named, column
 
-    def _label_column(self, header: _Row | None, rows: list[_Row], name_column: int) -> int:
+    def _label_column(self, header: Row | None, rows: list[Row], name_column: int) -> int:
         if header:
             return self._truth_column(header)
         filled = {n for row in rows for n, cell in enumerate(row.cells) if cell} - {name_column}
@@ -141,7 +126,7 @@ class TruthTable:
             raise self._refusal(reason, 'add a header line that calls one "label"')
         return filled.pop()
 
-    def _truth_column(self, header: _Row) -> int:
+    def _truth_column(self, header: Row) -> int:
         columns = _truth_columns(header)
         plain = [n for n in columns if header.cells[n].casefold() == "label"]
         if len(plain or columns) > 1:
@@ -149,10 +134,10 @@ class TruthTable:
             raise self._refusal(f"could have its labels under {names}", 'call one "label"')
         return (plain or columns)[0]
 
-    def _label(self, row: _Row, column: int) -> Cell:
+    def _label(self, row: Row, column: int) -> Cell:
         if not (text := row.cell(column)):
             raise self._refusal(f"has no label on line {row.line}")
-        return Cell(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text, row.line)
+        return Cell(text.replace(",", ".") if DECIMAL_COMMA.fullmatch(text) else text, row.line)
 
     def _refuse_file_names(self, line: Cell) -> None:
         """Names of files that are not the samples are a mistake. Arrays may go by order."""
@@ -172,16 +157,12 @@ def as_number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else None
 
 
-def _is_comment(text: str) -> bool:
-    return re.match(r"#(\s|$)|sep=", text) is not None
-
-
 def _unquoted(text: str) -> str:
     is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
     return text[1:-1].replace('""', '"').strip() if is_quoted else text
 
 
-def _truth_columns(row: _Row) -> list[int]:
+def _truth_columns(row: Row) -> list[int]:
     return [n for n, cell in enumerate(row.cells) if TRUTH_NAME.fullmatch(cell)]
 
 

@@ -1,0 +1,1 @@
+"""CSV and TSV tables: of samples, or of their labels."""
