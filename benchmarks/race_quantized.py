@@ -1,53 +1,79 @@
-"""Quantise each model to TFLite and to ONNX, and race `cpu` against each format's own runtime.
+"""Quantise the weights of float models, and race nnkit's `cpu` against each file's own runtime.
 
-    python benchmarks/race_quantized.py MODEL... [--dtype TYPE]
-
-The inputs and the method are those of race.py. Those inputs also calibrate, and fix the sizes.
+It prints a Markdown table, with a row for each format and type. The ratio in dB is that of the
+peer's first output to the float model's. Inputs are found as in `race.py`.
 """
 
 import argparse
 import sys
 import tempfile
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from processes import Failed
-from race import FIRST_RUN, MEMORY, START_UP, Entry, race, read_entry, result_row, table_row
+from race import WARM_UP, Entry, milliseconds, read_entry, require_agreement, table_row
+from race_changing import QUANTISED_ERROR
 
 import nnkit
+from nnkit.analysis.bench import race
+from nnkit.analysis.bench.benchmark import Benchmark
+from nnkit.analysis.bench.workload import Workload
+from nnkit.analysis.compare.sqnr import SqnrMeter
 
-SUFFIXES = ("tflite", "onnx")
-ROUNDS = 1  # of whole processes
+DTYPES = ("float32", "dynamic-int8", "weights-int8", "weights-int4")
+PEERS = {"onnx": "onnxruntime", "tflite": "litert", "circle": "onert"}
+HEADER = ("Model", "Peer", "Type", "Size", "dB", "Peer's time", "`cpu`")
 
 
-def quantized(entry: Entry, dtype: str, out: Path) -> Entry:
-    names = [x.name for x in nnkit.load(entry.model).inputs]
-    inputs, samples = dict(zip(names, entry.inputs, strict=True)), out.with_suffix(".npz")
-    np.savez(samples, **inputs)
-    shapes = {name: value.shape for name, value in inputs.items()}
-    nnkit.convert(entry.model, out, dtype=dtype, calibrate=samples, shapes=shapes)
-    return replace(entry, name=f"{entry.name}, {dtype}", model=out, twin=out, quantised=True)
+def race_file(path: Path, entry: Entry, threads: int, expected: np.ndarray) -> list[str]:
+    """The cells for one written file, from its size on."""
+    peer = PEERS[path.suffix[1:]]
+    workload = Workload(nnkit.load(path).inputs, entry.inputs, entry.inputs)
+    sessions = {name: partial(nnkit.Session, path, name, threads=threads) for name in (peer, "cpu")}
+    rivals = race.open_all({name: partial(Benchmark, x, workload) for name, x in sessions.items()})
+    require_agreement("cpu", rivals["cpu"].outputs, rivals[peer].outputs, True, QUANTISED_ERROR)
+    meter = SqnrMeter()
+    meter.add(expected, rivals[peer].outputs[0])
+    timings = race.race(rivals, None, WARM_UP)
+    theirs, ours = (timings[name].median_ms / 1e3 for name in (peer, "cpu"))
+    size = sum(file.stat().st_size for file in path.parent.iterdir())
+    times = milliseconds(theirs), f"{milliseconds(ours)} ({ours / theirs:.2f}x)"
+    return [f"{size / 1e6:.1f} MB", f"{meter.parts()[0].sqnr:.1f}", *times]
+
+
+def rows(
+    entry: Entry, formats: Sequence[str], dtypes: Sequence[str], threads: int
+) -> Iterator[str]:
+    expected = nnkit.Session(entry.model).run(entry.inputs)[0]
+    for suffix in formats:
+        options = {"inputs": entry.inputs, "static": True, "target": PEERS[suffix], "verify": False}
+        for dtype in dtypes:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, f"model.{suffix}")
+                nnkit.convert(entry.model, path, dtype=dtype, **options)
+                cells = race_file(path, entry, threads, expected)
+            yield table_row(entry.name, PEERS[suffix], dtype, *cells)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", metavar="MODEL")
-    parser.add_argument("--dtype", default="int16x8", choices=("int8", "uint8", "int16x8"))
+    parser.add_argument("--to", nargs="+", choices=PEERS, default=[*PEERS])
+    parser.add_argument("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--shape", action="append", default=[], help="for seeded inputs")
-    arguments, failures = parser.parse_args(), 0
-    header = ["Model", "Peer", "`cpu`", START_UP, FIRST_RUN, MEMORY]
-    print(table_row(*header), "|---" * len(header) + "|", sep="\n")
-    for model in arguments.models:
-        for suffix in SUFFIXES:
-            try:
-                with tempfile.TemporaryDirectory() as folder:
-                    source = read_entry(model, arguments.shape)
-                    entry = quantized(source, arguments.dtype, Path(folder, f"model.{suffix}"))
-                    print(result_row(race(entry, ["cpu"], ROUNDS), ["cpu"]), flush=True)
-            except (Failed, nnkit.Error) as error:
-                print(f"{model} as {suffix}: {error}", file=sys.stderr)
-                failures += 1
+    parser.add_argument("--threads", type=int, default=1, help="for each rival; by default 1")
+    chosen, failures = parser.parse_args(), 0
+    print(table_row(*HEADER), "|---" * len(HEADER) + "|", sep="\n")
+    for model in chosen.models:
+        try:
+            entry = read_entry(model, chosen.shape)
+            for row in rows(entry, chosen.to, chosen.dtype, chosen.threads):
+                print(row, flush=True)
+        except (Failed, nnkit.Error) as error:
+            print(f"{model}: {error}", file=sys.stderr)
+            failures += 1
     return 1 if failures else 0
 
 

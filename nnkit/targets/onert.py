@@ -1,7 +1,8 @@
 """onert, the runtime of Samsung's ONE, with its `cpu` backend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from nnkit.graph.dims import Symbolic
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, type_name
 from nnkit.graph.model import Model, Node
 from nnkit.graph.tensor import Tensor
@@ -130,6 +131,22 @@ def _has_flat_loops(model: Model, types: Types) -> Iterator[Finding]:
     for number, own in enumerate(loops):
         for node in own if number in bodies else ():
             yield Finding("is inside another loop", REFUSES, "unroll one of them", node)
+
+
+@TARGET.file_rule
+def _has_branches_of_one_shape(model: Model, types: Types) -> Iterator[Finding]:
+    """An IF's results get the shapes of its first branch, whichever has run."""
+
+    def dynamic_sizes(tensors: Iterable[Tensor]) -> set[str]:
+        dims = (dim for x in tensors for dim in types.get(x, x).shape or ())
+        terms = (term for dim in dims if isinstance(dim, Symbolic) for term in dim.terms)
+        return {name for term in terms for name in term}
+
+    for node in (node for graph in model.graphs for node in graph.nodes if node.op == "IF"):
+        has_ranks = all(types.get(y, y).shape is not None for y in node.outputs)
+        if not (has_ranks and dynamic_sizes(node.outputs) <= dynamic_sizes(node.operands)):
+            hint = "give both branches the same shapes, or fix the sizes"
+            yield Finding("has branches whose shapes may differ", WRONG, hint, node)
 
 
 @TARGET.rule("SELECT")

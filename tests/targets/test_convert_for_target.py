@@ -108,6 +108,21 @@ def test_a_quantised_network_runs_on_onert(dtype, batch, tmp_path):
     assert_runs("onert", out, [x], [y], 0.05 * np.abs(y).max())
 
 
+@pytest.mark.parametrize("size", ["3", "n"])
+def test_onert_takes_only_branches_of_one_shape(size, tmp_path):
+    def branching(other):
+        return onnx_text(f"""g (float[{size}] x, bool c) => (float[?] y) {{
+            y = If(c) <then_branch = t () => (float[?] a) {{ a = Neg(x) }},
+                       else_branch = e () => (float[?] b) {{ b = {other} }}>
+        }}""").model
+
+    out, x = tmp_path / "out.circle", np.float32([1, -2, 3])
+    with pytest.raises(nnkit.Unsupported, match="branches whose shapes may differ"):
+        nnkit.convert(branching("Concat <axis = 0> (x, x)"), out, target="onert", verify=False)
+    nnkit.convert(branching("Abs(x)"), out, target="onert", verify=False)
+    assert_runs("onert", out, [x, np.array(False)], [np.abs(x)], 0)
+
+
 def test_a_maximum_of_infinities_is_recognised_on_tflite_micro(tmp_path):
     body = "m = ReduceMax(x, axes) y = Equal(m, low)"
     constants = {"axes": np.array([1]), "low": np.array(-np.inf, "f")}
