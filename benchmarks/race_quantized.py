@@ -1,7 +1,7 @@
-"""Quantise the weights of float models, and race nnkit's `cpu` against each file's own runtime.
+"""Quantise float models, and race nnkit's `cpu` against each file's own runtime.
 
 It prints a Markdown table, with a row for each format and type. The ratio in dB is that of the
-peer's first output to the float model's. Inputs are found as in `race.py`.
+peer's first output to the float model's. Inputs are found as in `race.py`, and also calibrate.
 """
 
 import argparse
@@ -18,11 +18,12 @@ from race_changing import QUANTISED_ERROR
 
 import nnkit
 from nnkit.analysis.bench import race
-from nnkit.analysis.bench.benchmark import Benchmark
+from nnkit.analysis.bench.benchmark import TimedSession
 from nnkit.analysis.bench.workload import Workload
 from nnkit.analysis.compare.sqnr import SqnrMeter
+from nnkit.conversion.quantize.precision import STATIC_DTYPES
 
-DTYPES = ("float32", "dynamic-int8", "weights-int8", "weights-int4")
+DTYPES = ("float32", "int8", "int16x8", "dynamic-int8", "weights-int8", "weights-int4")
 PEERS = {"onnx": "onnxruntime", "tflite": "litert", "circle": "onert"}
 HEADER = ("Model", "Peer", "Type", "Size", "dB", "Peer's time", "`cpu`")
 
@@ -32,7 +33,9 @@ def race_file(path: Path, entry: Entry, threads: int, expected: np.ndarray) -> l
     peer = PEERS[path.suffix[1:]]
     workload = Workload(nnkit.load(path).inputs, entry.inputs, entry.inputs)
     sessions = {name: partial(nnkit.Session, path, name, threads=threads) for name in (peer, "cpu")}
-    rivals = race.open_all({name: partial(Benchmark, x, workload) for name, x in sessions.items()})
+    rivals = race.open_all(
+        {name: partial(TimedSession, x, workload) for name, x in sessions.items()}
+    )
     require_agreement("cpu", rivals["cpu"].outputs, rivals[peer].outputs, True, QUANTISED_ERROR)
     meter = SqnrMeter()
     meter.add(expected, rivals[peer].outputs[0])
@@ -52,8 +55,12 @@ def rows(
         for dtype in dtypes:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"model.{suffix}")
-                nnkit.convert(entry.model, path, dtype=dtype, **options)
-                cells = race_file(path, entry, threads, expected)
+                samples = [tuple(entry.inputs)] if dtype in STATIC_DTYPES else None
+                try:
+                    nnkit.convert(entry.model, path, dtype=dtype, calibrate=samples, **options)
+                    cells = race_file(path, entry, threads, expected)
+                except nnkit.Unsupported:
+                    cells = ["refused", "", "", ""]
             yield table_row(entry.name, PEERS[suffix], dtype, *cells)
 
 

@@ -262,3 +262,13 @@ def test_io_type_keeps_the_names_and_gives_the_scales(dtype, io_type, suffix, tm
     stored = (np.rint(trial.unseen / x["scale"]) + x["zero_point"]).clip(limits.min, limits.max)
     (found,) = run_deployed(done.path.read_bytes(), [stored.astype(io_type)])
     assert decibels(trial.expected, (found.astype(float) - y["zero_point"]) * y["scale"]) > 25
+
+
+def test_of_many_outputs_the_first_and_the_worst_are_shown(tmp_path):
+    net = OnnxNet()
+    x = net.input(normal(1, 64))
+    case = net.case(*(net.op("MatMul", x, weights(64, 16)) for _ in range(13)))
+    paths = saved(case.model, tmp_path), tmp_path / "small.onnx"
+    shown = nnkit_command("convert", *paths, "--dtype", "weights-int8").out
+    assert shown.count("signal-to-noise") == 10 and "and 3 more outputs" in shown
+    assert 'output "MatMul0_0": signal-to-noise' in shown

@@ -5,7 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import numpy as np
-from helpers.case import data
+from helpers.case import Const, data
 from helpers.cli import ROOT
 from helpers.models.carrying import CARRY_CACHE, decoder
 from helpers.models.circle_nets import circle_op
@@ -60,3 +60,12 @@ def test_a_peak_is_the_childs_own(monkeypatch):
     ballast = np.ones(200_000_000, np.uint8)
     assert python_cost("-c", "pass").peak_bytes < ballast.nbytes / 4
     assert python_cost("-c", "b'x' * 80_000_000").peak_bytes > 80_000_000
+
+
+def test_quantised_forms_are_raced(saved):
+    model = saved(onnx_op("MatMul", data(2, 32), Const(data(32, 32))))
+    options = ["--to", "tflite", "--dtype", "weights-int8"]
+    line = [sys.executable, ROOT / "benchmarks/race_quantized.py", model, *options]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    (row,) = (row[2:-2].split(" | ") for row in done.stdout.splitlines()[2:])
+    assert float(row[4]) > 35 and "x)" in row[6]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nnkit.conversion.quantize.layers import LayerType
     from nnkit.conversion.result import Conversion, NameRow
 
+MAX_OUTPUTS = 10
 _SAMPLES = {
     "held-out": "kept out of calibration",
     "calibration": "also used to calibrate",
@@ -79,8 +80,15 @@ def _show_names(noun: str, rows: list[NameRow], to: TextIO | None) -> None:
 def _show_accuracy(found: Accuracy, to: TextIO | None) -> None:
     samples = f"{count(found.samples, 'sample')} ({_SAMPLES[found.measured_on]})"
     terminal.write(f"after quantising, on {samples}:", to=to)
-    for loss in found.outputs:
+    # The first is the main one, as a language model's logits come before its cache.
+    worst = sorted(found.outputs[1:], key=lambda loss: loss.sqnr)[: MAX_OUTPUTS - 1]
+    shown = [loss for loss in found.outputs if loss is found.outputs[0] or loss in worst]
+    for loss in shown:
         _show_output(loss, to)
+    if left_out := len(found.outputs) - len(shown):
+        terminal.write(
+            f"and {count(left_out, 'more output')}, with {worst[-1].sqnr:.1f} dB or more", to=to
+        )
     if found.worst_layers:
         heading = "the layers that lose most, with the ratio if only that layer were quantised:"
         terminal.write(heading, to=to)

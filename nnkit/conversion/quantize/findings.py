@@ -44,12 +44,14 @@ def note_losses(accuracy: Accuracy | None, kept: Sequence[LayerType], precision:
     cure = (
         advise_value("min_sqnr", "20", "win it back with {}") if precision.min_sqnr is None else ""
     )
+    verb = "is"
     if accuracy and accuracy.measured_on == "made-up":
+        verb = "may be"
         cure = advise("calibrate", "the inputs were made up, so measure on typical ones with {}")
     losses = sorted(accuracy.outputs if accuracy else (), key=lambda loss: loss.sqnr)
     if ruined := [loss for loss in losses if loss.sqnr < RUINED_BELOW]:
         worst, *others = ruined
-        fact = f"{_subject(worst)} is ruined by quantising: its signal-to-noise ratio is"
+        fact = f"{_subject(worst)} {verb} ruined by quantising: its signal-to-noise ratio is"
         names = series([quote(loss.name) for loss in others])
         also = others and f"under {RUINED_BELOW} dB too: {names}"
         note(join_hints(f"{fact} {worst.sqnr:.1f} dB", also or "", cure))
