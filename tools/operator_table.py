@@ -32,6 +32,7 @@ PAGE = Path(__file__).parents[1] / "docs/operator-table.md"
 SHORT = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
 SHORT |= {"int64": "i64", "int32": "i32", "int8": "i8", "uint8": "u8", "bool": "bool"}
 ORDER = [*SHORT.values(), "string", "qi8", "qu8", "qi16", "dyn"]
+DOMAINS = ("", "ai.onnx.ml", "com.microsoft", "custom")
 INTRODUCTION = """# Operator table
 
 `make docs` writes this page from the code. [Operators](operators.md) explains what is left out.
@@ -116,7 +117,7 @@ def survey():
             return
         fate = forecast(checked.graph, checked.inference, "cl", lenient=True)
         for node in (node for graph in model.all_graphs() for node in graph.nodes):
-            if node not in fate["unsupported"] and (node.domain in ("", "com.microsoft", "custom")):
+            if node not in fate["unsupported"] and node.domain in DOMAINS:
                 kinds = found["onnx" if model.format == "onnx" else "circle"][node.kind]
                 kinds[node in fate["fallback"]].add(label(node, checked.inference.types))
 

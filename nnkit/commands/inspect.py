@@ -31,6 +31,7 @@ EXAMPLES = [
     "inspect model.circle --html model.html",
 ]
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
+LONGEST_LIST = 16  # items of an attribute in --nodes; --json has them all
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 _ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
 _ON_REQUEST = ("target", "nodes", "tensors")  # JSON fields that are left out otherwise
@@ -231,7 +232,7 @@ def _show_nodes(rows: Iterable[NodeSummary], several_graphs: bool, at_batch_1: b
         return ", ".join(f"{quote(x.name)} {x.type}" if x else "-" for x in tensors)
 
     def line(row: NodeSummary) -> list[str]:
-        attributes = " ".join(f"{k}={v}".replace(", ", ",") for k, v in row.attributes.items())
+        attributes = " ".join(f"{key}={_compact(value)}" for key, value in row.attributes.items())
         name = f"name={quote(row.name)}" if row.name else ""
         wiring = f"{wired(row.outputs)} <- {wired(row.inputs)}"
         rest = [wiring, name, attributes, f"in {row.graph}" if several_graphs else ""]
@@ -241,6 +242,13 @@ def _show_nodes(rows: Iterable[NodeSummary], several_graphs: bool, at_batch_1: b
     macs = "MACs/sample" if at_batch_1 else "MACs"
     header = ["#", "operator", "parameters", macs, "outputs <- inputs, attributes"]
     terminal.table(map(line, rows), header, right=(0, 2, 3))
+
+
+def _compact(value: object) -> str:
+    """A long list, such as one with an entry for each node of a tree, is shown by its length."""
+    if isinstance(value, list) and len(value) > LONGEST_LIST:
+        return f"[{len(value):,} values]"
+    return str(value).replace(", ", ",")
 
 
 def _show_weights(rows: Iterable[WeightSummary]) -> None:

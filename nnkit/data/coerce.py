@@ -52,8 +52,8 @@ def adapted(
 ) -> Value:
     """`chosen` is the input's shape, with any sizes that the user has fixed."""
     value = unwrapped(value, x)
-    if value is None:
-        return None
+    if value is None or x.holds_maps:  # the session checks maps
+        return value
     if x.is_sequence:
         if not isinstance(value, list):
             hint = "give a SequenceProto .pb, a JSON list, or a .npz with NAME[0], NAME[1]..."

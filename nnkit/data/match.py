@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from nnkit.data.read import Labelled, is_table, read_values
 from nnkit.graph.dtypes import FLOAT32, Array, is_float
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described, in_order
-from nnkit.support.errors import UsageError
+from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.hints import advise
 from nnkit.support.log import note_no_effect, note_once
 from nnkit.support.text import count, quote, series
+
+if TYPE_CHECKING:
+    from nnkit.graph.maps import MapTable
 
 
 class InputMatcher:
@@ -58,7 +61,7 @@ class InputMatcher:
         if name is None and is_table(value) and (arrays := self._named_columns(value)):
             for tensor, array in arrays.items():
                 self._assign(tensor, array)
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and not self._is_map(value, name):
             self._add_several(self._with_sequences(value), name, source)
         elif name is None and self._overrides(value):
             self._assign(self.by_name[value.name], value)
@@ -74,6 +77,12 @@ class InputMatcher:
 
         columns = named_columns(table, self.by_name)
         return read_whole(table, columns, {})[0] if columns else {}
+
+    def _is_map(self, value: dict[str, Value], name: str | None) -> bool:
+        """Whether a JSON object is the value of one map, and not values by name."""
+        tensors = [self.by_name.get(name)] if name else self.tensors
+        is_flat = all(isinstance(item, str | int | float) for item in value.values())
+        return is_flat and bool(tensors) and all(x is not None and x.holds_maps for x in tensors)
 
     def _overrides(self, value: Value) -> bool:
         return isinstance(value, Labelled) and self.by_name.get(value.name) in self._overridable
@@ -192,7 +201,10 @@ def real_values(tensor: Tensor, output: Any) -> Any:
 def named_arrays(
     tensors: Sequence[Tensor], outputs: Sequence[Any], dequantize: bool = False
 ) -> dict[str, Array]:
-    """Each array under a name of its own. A sequence gives `name[0]`..., an empty optional none."""
+    """Each array under a name of its own. A sequence gives `name[0]`..., an empty optional none.
+
+    Maps give one matrix, whose columns `map_keys` names.
+    """
 
     def leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         if isinstance(value, list):
@@ -206,6 +218,8 @@ def named_arrays(
         note_no_effect("no output has a scale and a zero point", dequantize=dequantize)
     for tensor, output in zip(tensors, outputs, strict=True):
         value = real_values(tensor, output) if dequantize else output
+        if gives_maps(tensor, value):
+            value = map_table(tensor, value).values
         for name, array in leaves(tensor.name, value):
             found[free_key(name, found)] = array
     return found
@@ -213,11 +227,25 @@ def named_arrays(
 
 def map_keys(tensors: Sequence[Tensor], outputs: Sequence[Any]) -> dict[str, list[Any]]:
     """The keys of the outputs that are maps, by the names that `named_arrays` gives those."""
-    return {
-        as_key(tensor.name): sorted(output[0])
-        for tensor, output in zip(tensors, outputs, strict=True)
-        if isinstance(output, list) and output and isinstance(output[0], dict)
-    }
+    maps = ((y, value) for y, value in zip(tensors, outputs, strict=True) if gives_maps(y, value))
+    return {as_key(y.name): map_table(y, value).keys for y, value in maps}
+
+
+def gives_maps(tensor: Tensor, output: Any) -> bool:
+    """Whether an output is a map or a sequence of maps. The model may not have declared it so."""
+    if isinstance(output, list) and output:
+        return isinstance(output[0], dict)
+    return tensor.holds_maps and not isinstance(output, np.ndarray)
+
+
+def map_table(tensor: Tensor, output: Any) -> "MapTable":
+    from nnkit.graph.maps import MapTable
+
+    try:
+        return MapTable.of(output, FLOAT32 if tensor.dtype is None else tensor.dtype)
+    except ValueError as error:
+        message = f"output {quote(tensor.name)} has {error}, which make no table"
+        raise Unsupported.of("unsupported", message) from None
 
 
 def free_key(name: str, taken: Container[str]) -> str:

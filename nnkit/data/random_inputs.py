@@ -1,7 +1,7 @@
 """Seeded inputs that a model accepts: indices within range, masks that let everything through."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from nnkit.formats.choose_importer import importer_for
 from nnkit.graph.dims import Shape
 from nnkit.graph.dtypes import BOOL, STRING, Array, DType, integer_range, is_float, is_integer
 from nnkit.graph.model import Graph, Model, Node
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import MAPS, Tensor
 from nnkit.ops import OPERATORS
 from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import UsageError
@@ -17,6 +17,7 @@ from nnkit.support.hints import advise, join_hints
 from nnkit.support.host import require_memory
 from nnkit.support.log import note_once
 from nnkit.support.text import listing, quote, series
+from nnkit.validation.categories import Categories, expected_keys, input_categories
 from nnkit.validation.default_sizes import is_mask, working_sizes
 
 Readers = Mapping[Tensor, Sequence[Node | None]]
@@ -33,14 +34,24 @@ _LENGTHS = {("ReverseSequence", 1): "time_axis"} | {
 
 
 class ValueRule(NamedTuple):
-    """How to make up one input. `bounds` are those of integers."""
+    """How to make up one input. `bounds` are those of integers, and a map has `keys`."""
 
     dtype: DType
     shape: tuple[int, ...]
     kind: Literal["ones", "normal", "flags", "integers", "text"]
     bounds: tuple[int, int] = (0, 0)
+    categories: Sequence[Categories] = ()
+    keys: Sequence[Any] | None = None
 
-    def draw(self, rng: np.random.Generator) -> Array:
+    def draw(self, rng: np.random.Generator) -> Any:
+        array = self._draw_any(rng)
+        for positions, values in self.categories:
+            array.flat[positions] = np.array(values, self.dtype)[
+                rng.integers(len(values), size=len(positions))
+            ]
+        return array if self.keys is None else dict(zip(self.keys, array.tolist(), strict=True))
+
+    def _draw_any(self, rng: np.random.Generator) -> Array:
         values: object
         if self.kind == "ones":
             values = np.ones(self.shape)
@@ -66,7 +77,8 @@ def random_inputs(
 
 
 def note_guessed_sizes(rules: Mapping[Tensor, ValueRule], known: Mapping[Tensor, Shape]) -> None:
-    if guessed := [x for x, rule in rules.items() if known.get(x, x.shape) != rule.shape]:
+    sized = {x: rule.shape for x, rule in rules.items() if rule.keys is None}
+    if guessed := [x for x, shape in sized.items() if known.get(x, x.shape) != shape]:
         chosen = series(f"{quote(x.name)} {listing(rules[x].shape)}" for x in guessed)
         note_once(
             join_hints(f"using the sizes {chosen}", advise("shapes", "choose others with {}"))
@@ -82,7 +94,8 @@ def value_rules(
         working_sizes(graph, known, lenient),
         Graph(nodes=[*graph.walk()]).readers(),
     )
-    typed = {x: inference.of(x) for x in wanted}
+    maps = {x: _map_rule(x, readers) for x in wanted if x.kind in MAPS and x.dtype is not None}
+    typed = {x: inference.of(x) for x in wanted if x not in maps}
     for x, found in typed.items():
         if found.dtype is None or found.shape is None or x.kind != "tensor":
             message = f"cannot make up input {quote(x.name)}, which is {x.type_text}"
@@ -91,7 +104,15 @@ def value_rules(
             hint = join_hints("give it a value", shape, separator=", ")
             raise UsageError.of("missing-input", message, hint)
         require_memory(found.size * 8, f"random input {quote(x.name)}")
-    return {x: _rule(x, inference, readers) for x in wanted}
+    categories = input_categories(graph, typed)
+    return maps | {
+        x: _rule(x, inference, readers)._replace(categories=categories[x]) for x in typed
+    }
+
+
+def _map_rule(x: Tensor, readers: Readers) -> ValueRule:
+    keys = expected_keys(readers.get(x, ()))
+    return ValueRule(x.type, (len(keys),), "text" if x.type == STRING else "normal", keys=keys)
 
 
 def _rule(x: Tensor, inference: Inference, readers: Readers) -> ValueRule:

@@ -16,6 +16,7 @@ from nnkit.graph.dtypes import (
     FLOAT32,
     INT32,
     INT64,
+    STRING,
     Array,
     DType,
     Quantization,
@@ -34,9 +35,18 @@ MAX_TRACKED_VALUES = 64  # integer tensors up to this size carry symbolic values
 # The kinds of value that hold tensors. Their `dtype` is that of those tensors. While a model runs,
 # an optional that has a value is simply that value.
 SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE = "sequence", "optional", "optional of sequence"
-CONTAINERS = (SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE)
+# The kinds that hold maps: one, or a sequence of them. Their `dtype` is that of the maps' values.
+MAPS = ("map of int64", "map of string")
+MAP_SEQUENCES = tuple(f"{SEQUENCE} of {kind}" for kind in MAPS)
+CONTAINERS = (SEQUENCE, OPTIONAL, OPTIONAL_SEQUENCE, *MAPS, *MAP_SEQUENCES)
 
 _INTEGER = frozenset([int, SymInt])
+
+
+def map_kind(key_type: DType | None, in_sequence: bool = False) -> str:
+    """The kind of a map with such keys, or of a sequence of those maps."""
+    kind = f"map of {type_name(key_type)}"
+    return f"{SEQUENCE} of {kind}" if in_sequence else kind
 
 
 class Unknown(Exception):
@@ -173,6 +183,11 @@ class Tensor:
         return cls("", dtype, constant=Constant(np.fromiter(items, object)), kind=SEQUENCE)
 
     @classmethod
+    def of_maps(cls, maps: Sequence[dict[Any, Any]], dtype: DType | None, kind: str) -> Tensor:
+        """A constant that holds one dict, or a sequence of them."""
+        return cls("", dtype, constant=Constant(np.fromiter(maps, object)), kind=kind)
+
+    @classmethod
     def nothing(cls, like: Tensor) -> Tensor:
         """An optional without a value, of the type `like` or an optional of it."""
         kind = OPTIONAL_SEQUENCE if like.is_sequence else OPTIONAL
@@ -230,6 +245,11 @@ class Tensor:
         """The tensors in a sequence."""
         return list(self.data)
 
+    @property
+    def maps(self) -> list[dict[Any, Any]]:
+        """The dicts in a sequence of maps, or the only one of a map."""
+        return list(self.data)
+
     def ints(self) -> list[int]:
         if self.constant is not None and self.is_static and self.size > MAX_LISTED:
             raise NotSupported(f"takes a list of over {MAX_LISTED:,} sizes or indices, the limit")
@@ -278,6 +298,16 @@ class Tensor:
         return self.kind in (SEQUENCE, OPTIONAL_SEQUENCE)
 
     @property
+    def holds_maps(self) -> bool:
+        """Whether it is a map or a sequence of maps. Neither counts as a sequence of tensors."""
+        return self.kind in MAPS or self.kind in MAP_SEQUENCES
+
+    @property
+    def key_type(self) -> DType:
+        """Of the maps that it holds."""
+        return STRING if self.kind.endswith("string") else INT64
+
+    @property
     def is_optional(self) -> bool:
         return self.kind in (OPTIONAL, OPTIONAL_SEQUENCE)
 
@@ -291,6 +321,8 @@ class Tensor:
         """`float32[1,batch,?]`, with `[...]` for an unknown rank."""
         if self.kind != "tensor" and self.dtype is None:
             return self.kind
+        if self.holds_maps:
+            return f"{self.kind} to {type_name(self.dtype)}"
         text = type_name(self.dtype) + ("[...]" if self.shape is None else listing(self.shape))
         return text if self.kind == "tensor" else f"{self.kind} of {text}"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -20,7 +21,7 @@ from nnkit.graph.dtypes import (
     normalize_bools,
     type_name,
 )
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import MAPS, Tensor
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import advise, is_given, join_hints, option
 from nnkit.support.log import note_once
@@ -120,12 +121,50 @@ def is_raw(value: Any) -> bool:
 
 
 def _fit_value(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Any:
+    if tensor.holds_maps:
+        return _fit_maps(tensor, value)
     if not tensor.is_sequence:
         return fit(tensor, value, shape, padding)
     if not isinstance(value, list | tuple):
         raise misfit(tensor, "input-type", f"a {type(value).__name__}", "pass a list of arrays")
     item = Tensor(tensor.name, tensor.dtype)  # their shapes may differ, whatever is declared
     return [fit(item, array, None, padding) for array in value]
+
+
+def _fit_maps(tensor: Tensor, value: Any) -> Any:
+    """A dict for a map, which may also come alone in a list; or a list of dicts for a sequence."""
+    maps = value if isinstance(value, list | tuple) else [value]
+    is_single = tensor.kind in MAPS
+    if not all(isinstance(each, Mapping) for each in maps):
+        wanted = "a dict, or in JSON an object" if is_single else "a list of dicts"
+        raise misfit(tensor, "input-type", "something that is no map", f"give it {wanted}")
+    if is_single and len(maps) != 1:
+        raise misfit(tensor, "input-type", f"{len(maps)} maps", "it takes one sample at a time")
+    fitted = [_fit_map(tensor, each) for each in maps]
+    return fitted[0] if is_single else fitted
+
+
+def _fit_map(tensor: Tensor, entries: Mapping[Any, Any]) -> dict[Any, Any]:
+    values = [*entries.values()]
+    is_text = tensor.dtype == STRING
+    for key, value in entries.items():
+        if not isinstance(value, str if is_text else int | float | np.number | np.bool_):
+            raise misfit(tensor, "input-type", f"{quote(value)} for the key {quote(key)}")
+    if values and not is_text:
+        values = fit(Tensor(tensor.name, tensor.dtype), values, None, False).tolist()
+    return dict(zip((_fit_key(tensor, key) for key in entries), values, strict=True))
+
+
+def _fit_key(tensor: Tensor, key: Any) -> Any:
+    """An integer may come as text, since JSON has no other keys."""
+    try:
+        if tensor.key_type != STRING:
+            return int(key) if isinstance(key, str) else operator.index(key)
+        if isinstance(key, str):
+            return key
+    except (TypeError, ValueError):
+        pass
+    raise misfit(tensor, "input-type", f"the key {quote(key)}")
 
 
 def fit(tensor: Tensor, value: Any, shape: Sequence[int] | None, padding: bool) -> Array:

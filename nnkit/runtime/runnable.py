@@ -8,6 +8,7 @@ from nnkit.graph.interface import Interface
 from nnkit.graph.model import Graph, Model
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.tensor.variable import initial_value
+from nnkit.passes.output_labels import split_labels
 from nnkit.runtime.cache.interface_store import ModelRecord
 from nnkit.runtime.carry import carried_pairs, first_sizes
 from nnkit.runtime.inputs import optional_inputs
@@ -41,8 +42,9 @@ def lower_for_running(
         interface.carried = first_sizes(graph, model, pairs)
         interface.leave_out_carried(pairs)
         graph = _with_carried_last(graph, model, pairs)
+    graph, labels = split_labels(graph, checked.inference)
     roles = input_roles(graph, len(variables) + len(pairs))
-    return ModelRecord(interface, variables, roles, []), graph
+    return ModelRecord(interface, variables, roles, [], labels), graph
 
 
 def describe_for_runtime(

@@ -196,10 +196,13 @@ class Session:
     def _run(self, entry: EntryPoint, values: Sequence[Any]) -> list[Any]:
         try:
             try:
-                return entry.program.run(values)
+                results = entry.program.run(values)
             except CacheMiss:
                 self._engine.complete(entry)
-                return entry.program.run(values)
+                results = entry.program.run(values)
+            for position, labels in entry.record.labels.items():
+                results[position] = labels.apply(results[position])
+            return results
         except MemoryError:
             raise Unsupported.of("memory", "there is not enough memory to run the model") from None
 
@@ -218,7 +221,11 @@ class Session:
         if deliver_to:
             outputs = deliver_to(outputs)
         steady = None
-        if isinstance(program, Program) and SteadyCall.can_repeat(program, inputs, states, updates):
+        if (
+            isinstance(program, Program)
+            and not entry.record.labels
+            and SteadyCall.can_repeat(program, inputs, states, updates)
+        ):
             steady = SteadyCall(program, inputs, states)
         program.commit(values)
         self._state.advance(entry.record, states, updates)

@@ -8,13 +8,16 @@ from nnkit.support.text import plain, quote
 
 
 class Pattern:
-    """A compiled pattern. Raises RuleError for one that RE2 refuses."""
+    """A compiled pattern. Raises RuleError for one that RE2 refuses.
 
-    def __init__(self, source: str) -> None:
+    With `longest`, a search prefers the longest alternative to the first.
+    """
+
+    def __init__(self, source: str, longest: bool = False) -> None:
         import re2  # only a model with such a pattern pays for the import
 
         options = re2.Options()
-        options.log_errors = False
+        options.log_errors, options.longest_match = False, longest
         try:
             self._compiled = re2.compile(_utf8(source), options)
         except re2.error as error:
@@ -25,6 +28,11 @@ class Pattern:
     def matches(self, text: str) -> bool:
         """Whether the pattern matches the whole text."""
         return self._compiled.fullmatch(_utf8(text)) is not None
+
+    def search(self, text: str, start: int) -> tuple[int, int] | None:
+        """The start and the end of the first match from a position on, in characters."""
+        found = self._compiled.search(text, start)
+        return found.span() if found else None
 
 
 def _utf8(text: str) -> bytes:

@@ -11,6 +11,7 @@ from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.decompose import is_bookkeeping
+from nnkit.passes.output_labels import split_labels
 from nnkit.passes.shape_inference import Inference
 from nnkit.passes.specialize import specialize
 from nnkit.passes.specializer import Setting, static_operands
@@ -28,6 +29,7 @@ def forecast(
     graph: Graph, inference: Inference, backend: str, lenient: bool
 ) -> dict[str, dict[Node, str]]:
     """Find the file's operators that would fall back or be refused, with why, by fault code."""
+    graph = split_labels(graph, inference)[0]
     sized = _infer_at_typical_sizes(graph, inference, lenient)
     found: dict[str, dict[Node, str]] = {"fallback": {}, "unsupported": {}}
     for node in _unfolded_nodes(graph, sized, set()):

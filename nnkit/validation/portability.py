@@ -33,7 +33,7 @@ def check_portability(model: Model, nodes: list[Node], types: Types) -> Iterator
 
 def _checks_for(model: Model) -> list[Callable[[Node, Types], Iterator[Finding]]]:
     if model.format == "onnx":
-        return [partial(_check_onnx, model.opsets.get("", 13))]
+        return [partial(_check_onnx, model.opsets.get("", 13)), _check_classical]
     if model.format == "circle":
         return [_check_circle]
     from nnkit.targets.litert_limits import LIMITS
@@ -45,6 +45,40 @@ def _checks_for(model: Model) -> list[Callable[[Node, Types], Iterator[Finding]]
                 yield found.summary, f"{LIMITS.title} {found.outcome.value}", found.hint
 
     return [_check_circle, check_litert]
+
+
+def _check_classical(node: Node, types: Types) -> Iterator[Finding]:
+    if node.domain != "ai.onnx.ml":
+        return
+    attrs, scores = node.attrs, types.get(node.outputs[-1], Tensor()).shape
+    if node.op == "TreeEnsembleClassifier":
+        classes = len(attrs.get("classlabels_int64s") or attrs["classlabels_strings"])
+        has_base = attrs.get("base_values") or "base_values_as_tensor" in attrs
+        voted = set(attrs.get("class_ids", ()))
+        if classes == 1 or (classes == 2 and 1 in voted and (0 in voted or has_base)):
+            yield (
+                "has one class only"
+                if classes == 1
+                else "has two classes, and votes for the second",
+                "onnxruntime then picks the label by one score's sign, and may misuse base_values",
+                "trust nnkit's results, or check onnxruntime's against the trained model",
+            )
+    transform = attrs.get("post_transform")
+    if node.op == "TreeEnsemble" and transform in (1, 2) and (scores or ())[1:] != (1,):
+        yield (
+            f"has the post_transform {'SOFTMAX' if transform == 1 else 'LOGISTIC'}",
+            "onnxruntime takes either of SOFTMAX and LOGISTIC for the other",
+            "apply it with a Softmax or a Sigmoid of its own",
+        )
+    is_idle = transform not in (None, 0, "NONE") and (
+        node.op == "SVMRegressor" or transform not in (4, "PROBIT")
+    )
+    if is_idle and scores and scores[1:] == (1,):
+        yield (
+            "has a post_transform for a single score",
+            "nnkit and onnxruntime leave it out, and other runtimes apply it",
+            "apply it with an operator of its own, such as Sigmoid",
+        )
 
 
 def _has_vector_condition(select: Node, types: Types) -> bool:

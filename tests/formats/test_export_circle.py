@@ -41,6 +41,8 @@ REFUSED = {
     "it lacks the type": "float[468]|int[24]\\b|in 4 bits|(to|from) int32$|[sS]tring|host_values",
     "it has no such bit operators": "AND|SHIFT_LEFT|: bits|BitShift|Pack |Unpack |DequantizePacked",
     "it has no such operator": "UNIQUE|Unique|CumProd|LogCumSumExp|Det$|MaxRoi|MelWeight|ND mean",
+    "it lacks maps, and most of text": "ZipMap|CategoryMapper|Tokenizer|MurmurHash3",
+    "the loop has no fixed length": "SVMClassifier with probabilities",
     "a setting is no constant": "elementwise: Dropout|GroupQueryAttention, not causal",
     "the size is past what is exact": "sums past 2|DFT of (a long|no)",
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import nnkit
+from nnkit.graph.maps import MapTable, are_maps, keys_of
 
 RNG = np.random.default_rng(0)
 TOLERANCE = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-12}  # of the largest magnitude
@@ -91,9 +92,12 @@ class Case:
 
 
 def assert_same(found, expected):
-    """Equal types and shapes, in sequences too. Integers match exactly, floats within rounding."""
+    """Equal types, shapes and keys. Integers match exactly, and floats within rounding."""
     assert len(found) == len(expected)
     for got, want in zip(found, expected, strict=True):
+        if are_maps(want):
+            assert (type(got), keys_of(got)) == (type(want), keys_of(want))
+            got, want = (MapTable.of(maps, np.dtype("float32")).values for maps in (got, want))
         if want is None or isinstance(want, list):
             assert type(got) is type(want)
             assert_same(got or [], want or [])

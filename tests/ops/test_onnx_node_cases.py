@@ -15,8 +15,8 @@ from nnkit import onnx_backend
 
 ONE_IN = {"ref": 1, "cpu": 30, "cl": 75}
 
-# Training, image decoding and the classical models of ai.onnx.ml. These must be refused.
-LEFT_OUT = r"adagrad|adam|(nesterov_)?momentum|image_decoder|ai_onnx_ml"
+# Training and image decoding. These must be refused.
+LEFT_OUT = r"adagrad|adam|(nesterov_)?momentum|image_decoder"
 
 # The expected values are one draw from NumPy's generator, so only types and shapes are compared.
 RANDOM = r"bernoulli"

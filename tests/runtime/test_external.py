@@ -98,17 +98,17 @@ def test_carried_state_is_pickled_and_calls_from_threads_take_turns():
 
 
 def test_defaults_external_data_and_operators_that_nnkit_lacks(tmp_path):
-    text = """<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>
+    text = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
     g (float[2,2] x, float[2] w) => (float[2,2] y) <float[2] w = {1, -1}> {
-        bits = ai.onnx.ml.Binarizer(x)
-        y = Mul(bits, w)
+        upper = com.microsoft.Trilu(x)
+        y = Mul(upper, w)
     }"""
     model = onnx.parser.parse_model(text)
     model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array([1, -1], "f"), "w"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     session = session_on("onnxruntime", tmp_path / "m.onnx")
-    assert session.run([X])[0].tolist() == [[1, 0], [1, -1]]
-    assert session.run({"x": X, "w": X[1]})[0].tolist() == [[3, 0], [3, 4]]
+    assert session.run([X])[0].tolist() == (np.triu(X) * [1, -1]).tolist()
+    assert session.run({"x": X, "w": X[1]})[0].tolist() == (np.triu(X) * X[1]).tolist()
 
 
 def test_a_wrong_format_and_a_missing_package_are_exit_3(monkeypatch, lite_digits, tmp_path):

@@ -13,6 +13,7 @@ from nnkit.analysis.compare.real_values import Observed, quant_params_of
 from nnkit.analysis.compare.tolerance import element_errors
 from nnkit.formats.intermediates import computed_tensors, severed, with_outputs
 from nnkit.graph.dtypes import Array, is_float, is_narrow_float, type_name
+from nnkit.graph.maps import arrays_in, keys_of
 from nnkit.graph.model import Model
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.session import Session
@@ -182,10 +183,16 @@ def output_gaps(
     all_params = [quant_params_of(run.model) for run in (first, second)]
     gaps = []
     for position, (x, y) in enumerate(zip(first.model.outputs, second.model.outputs, strict=True)):
-        expected, found = (_arrays(run.outputs[position]) for run in (first, second))
+        expected, found = (arrays_in(run.outputs[position]) for run in (first, second))
         if len(expected) != len(found):
             problem = f"it holds {len(expected)} tensors, and the other {len(found)}"
             gaps.append(Gap(x.name, kinds.get(x, ""), (), False, problem=problem))
+        elif (own := keys_of(first.outputs[position])) != (
+            other := keys_of(second.outputs[position])
+        ):
+            problem = f"its maps have the keys {listing(own)}, and the other's {listing(other)}"
+            gaps.append(Gap(x.name, kinds.get(x, ""), (), False, problem=problem))
+            continue
         for a, b in zip(expected, found, strict=False):
             if position < len(orders) and (order := orders[position]) and len(order) == b.ndim:
                 b = b.transpose(np.argsort(order))
@@ -199,10 +206,6 @@ def _on_a_known_params(a: Observed, b: Observed) -> tuple[Observed, Observed]:
     if is_float(a.array.dtype) or is_float(b.array.dtype):
         return a, b
     return Observed(a.array, a.params or b.params), Observed(b.array, b.params or a.params)
-
-
-def _arrays(value: Any) -> list[Array]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def namesakes(first: Model, second: Model) -> dict[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from nnkit.analysis.compare.sqnr import SqnrMeter, are_labels
 from nnkit.analysis.compare.tolerance import element_errors
 from nnkit.analysis.evaluate.result import Deviation
 from nnkit.graph.dtypes import FLOAT64, INT64, Array, is_float, is_integer
+from nnkit.graph.maps import arrays_in
 from nnkit.support.log import note
 from nnkit.support.text import count, quote
 
@@ -23,7 +24,7 @@ class DeviationMeter:
         self._values = self._misshapen = 0
 
     def add(self, expected: Any, found: Any) -> None:
-        for pair in zip_longest(_arrays(expected), _arrays(found), fillvalue=np.zeros(0)):
+        for pair in zip_longest(arrays_in(expected), arrays_in(found), fillvalue=np.zeros(0)):
             self._add_arrays(*pair)
 
     def _add_arrays(self, expected: Array, found: Array) -> None:
@@ -68,14 +69,9 @@ def are_comparable(a: Array, b: Array) -> bool:
 
 
 def has_nan(value: Any) -> bool:
-    inexact = (x for x in _arrays(value) if is_float(x.dtype) or x.dtype.kind == "c")
+    inexact = (x for x in arrays_in(value) if is_float(x.dtype) or x.dtype.kind == "c")
     return any(np.isnan(x).any() for x in inexact)
 
 
 def _is_number(array: Array) -> bool:
     return array.dtype.kind not in "OSU"
-
-
-def _arrays(value: Any) -> list[Array]:
-    """The arrays in a tensor, a sequence or an optional."""
-    return value if isinstance(value, list) else [] if value is None else [value]

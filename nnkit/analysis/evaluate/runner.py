@@ -18,6 +18,7 @@ from nnkit.data.stack import with_unit_axes
 from nnkit.graph.dims import Shape, unknown
 from nnkit.graph.dtypes import is_integer
 from nnkit.graph.interface import Interface
+from nnkit.graph.maps import MapTable, keys_of
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
 from nnkit.runtime.inputs import described
@@ -105,7 +106,7 @@ class Runner:
 
     def _call(self, inputs: Sequence[Value]) -> list[Any]:
         self.session.reset()  # so that no result depends on the samples' order
-        return self.session.run(inputs)
+        return [*map(_as_scores, self.session.run(inputs))]
 
     def _real(self, outputs: list[Any]) -> list[Any]:
         return [
@@ -122,7 +123,7 @@ class Runner:
             parts.append(self._call([array[rows] for array in joined]))
         if total == step and len(samples) == 1:
             return parts
-        if any(np.shape(y)[:1] != (step,) for outputs in parts for y in outputs):
+        if any(getattr(y, "shape", ())[:1] != (step,) for outputs in parts for y in outputs):
             hint = f"give samples of {step} rows each, along an extra first axis"
             raise UsageError.of("input-shape", "the outputs have no row for each sample", hint)
         outputs = [np.concatenate(values) for values in zip(*parts, strict=True)]
@@ -156,6 +157,14 @@ def real_values(value: Any, params: QuantParams | None) -> Any:
     """Stored integers as the real numbers that they stand for. Any other value stays as it is."""
     is_stored = isinstance(value, np.ndarray) and is_integer(value.dtype)
     return params.real(value) if params and is_stored else value
+
+
+def _as_scores(value: Any) -> Any:
+    """Maps as rows of scores, if their keys are the columns' own numbers, or names."""
+    keys = keys_of(value)
+    are_names = not any(str(key).lstrip("-").isdigit() for key in keys)
+    is_in_order = are_names or [*map(str, keys)] == [*map(str, range(len(keys)))]
+    return MapTable.of(value).values if keys and is_in_order else value
 
 
 def _fixed_batch(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int | None:

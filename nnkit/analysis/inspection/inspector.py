@@ -110,7 +110,7 @@ class Inspector:
         }
         counts: dict[Node, int] = {}
         for node in self.nodes:
-            taken = sum(pending.pop(x, 0) for x in node.operands)
+            taken = sum(pending.pop(x, 0) for x in node.operands) + _in_attributes(node)
             if node.kind in _PREPARE_WEIGHTS and node.outputs and node.outputs[0] in self.stored:
                 pending[node.outputs[0]] = taken
             elif taken:
@@ -246,7 +246,21 @@ class Inspector:
         return WeightSummary(**described, bytes=weight_bytes(weight), **vars(found))
 
 
+_LEARNT = (
+    *("coefficients", "intercepts", "support_vectors", "rho", "prob_a", "prob_b"),
+    *("nodes_values", "nodes_splits", "class_weights", "target_weights", "leaf_weights"),
+    *("base_values", "offset", "scale", "imputed_value_floats"),
+)
 _PREPARE_WEIGHTS = ("DEQUANTIZE", "DENSIFY", "DequantizeLinear", "Cast", "Transpose", "Identity")
+
+
+def _in_attributes(node: Node) -> int:
+    """The parameters of a classical model's operator, which keeps them in its attributes."""
+    if node.domain != "ai.onnx.ml":
+        return 0
+    learnt = [x for name, x in node.attrs.items() if name.removesuffix("_as_tensor") in _LEARNT]
+    in_tensors = sum(x.size for x in learnt if isinstance(x, Tensor) and x.is_static)
+    return in_tensors + sum(len(x) for x in learnt if isinstance(x, tuple))
 
 
 def _stored_type(weight: Tensor) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.compare.tolerance import Difference, compare_arrays
-from nnkit.data.match import real_values
+from nnkit.data.match import gives_maps, map_table, real_values
 from nnkit.data.npy import Value
 from nnkit.data.read import from_lists, unwrapped
 from nnkit.graph.dtypes import Array, is_float, is_integer, type_name
+from nnkit.graph.maps import are_maps, as_list
 from nnkit.graph.tensor import Tensor
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note_once
@@ -30,7 +31,16 @@ def compare_with_expected(
     """
 
     def checks(y: Tensor, name: str, found: Any, value: Value) -> Iterator[tuple[str, Difference]]:
-        if isinstance(found, list) and isinstance(value, list) and len(found) == len(value) > 0:
+        if gives_maps(y, found):
+            table = map_table(y, found)
+            if not are_maps(value):
+                yield from checks(y, name, table.values, value)
+            elif problem := _other_keys(table.keys, value):
+                yield name, Difference(False, problem, atol or 0, rtol or 0)
+            else:
+                rows = [[each[str(key)] for key in table.keys] for each in as_list(value)]
+                yield from checks(y, name, table.values, rows)
+        elif isinstance(found, list) and isinstance(value, list) and len(found) == len(value) > 0:
             for position, pair in enumerate(zip(found, value, strict=True)):
                 yield from checks(y, f"{name}[{position}]", *pair)
         elif isinstance(found, np.ndarray) and value is not None:
@@ -50,6 +60,15 @@ def compare_with_expected(
         for y, value in expected.items()
         for check in checks(y, y.name, results[y], unwrapped(value, y))
     ]
+
+
+def _other_keys(keys: Sequence[Any], expected: Value) -> str:
+    """How the keys of the expected maps, which JSON has as text, differ from these. Else ""."""
+    own = [*map(str, keys)]
+    for each in as_list(expected):
+        if each.keys() != set(own):
+            return f"its keys are {listing(own)}, and {listing(sorted(each))} were expected"
+    return ""
 
 
 def _describe(value: Value) -> str:

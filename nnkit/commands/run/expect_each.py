@@ -12,6 +12,7 @@ import numpy as np
 from nnkit.data import read_inputs
 from nnkit.data.folders import ExpectedResults, Sample, identity
 from nnkit.data.npy import Value
+from nnkit.graph.maps import MapTable, are_maps
 from nnkit.support.errors import UsageError
 from nnkit.support.text import quote
 
@@ -77,6 +78,8 @@ class Expectations:
 
     def _row(self, value: Value, found: Any, sample: Sample) -> Value:
         """The sample's part of outputs that are stacked or joined, or else the whole value."""
+        if are_maps(found):
+            found = MapTable.of(found).values
         if not (isinstance(value, np.ndarray) and isinstance(found, np.ndarray)):
             return value
         position, samples = self._positions[sample], len(self._positions)

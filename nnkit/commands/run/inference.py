@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from nnkit.commands import terminal
 from nnkit.commands.run import report
 from nnkit.data import read_inputs
-from nnkit.data.match import named_arrays
+from nnkit.data.match import map_keys, named_arrays
 
 if TYPE_CHECKING:
     from nnkit.analysis.carried_inputs import CarriedInputs
@@ -186,7 +186,9 @@ class RunJob:
         `place` names a call among many: ("record", 3).
         """
         tensors, how, dequantize = self.interface.outputs, self.reporting, self.recipe.dequantize
-        labels = how.labels.by_output(arrays) if how.labels else {}
+        keys = map_keys(tensors, outputs)
+        labels: dict[str, Names] = {name: dict(enumerate(map(str, keys[name]))) for name in keys}
+        labels |= how.labels.by_output(arrays) if how.labels else {}
         names = report.name_pairs(self.interface)
         checks: Checks = []
         if expected:
@@ -199,7 +201,7 @@ class RunJob:
         if how.as_json:
             with_values = not (is_written or how.top)
             rows = [
-                report.output_row(name, y, with_values, how.top, labels.get(name))
+                report.output_row(name, y, with_values, how.top, labels.get(name), keys.get(name))
                 | report.name_fields(name, names)
                 for name, y in arrays.items()
             ]
@@ -215,7 +217,7 @@ class RunJob:
                 ],
             )
         else:
-            self._show(arrays, names, labels, is_written, checks, place)
+            self._show(arrays, names, labels, keys, is_written, checks, place)
         sys.stdout.flush()
         return ok
 
@@ -231,6 +233,7 @@ class RunJob:
         arrays: dict[str, Array],
         names: dict[str, NamePair],
         labels: dict[str, Names],
+        keys: dict[str, list[Any]],
         is_written: bool,
         checks: Checks,
         place: tuple[str, int | str] | None,
@@ -256,7 +259,7 @@ class RunJob:
         if top:
             report.show_top(arrays, top, labels, show=table)
         elif not is_written:
-            report.show_outputs(arrays, show=table)
+            report.show_outputs(arrays, keys, show=table)
         where = f"{place[0]} {place[1]}: " if place else ""
         for name, difference in checks:
             verdict = ("matches", "green") if difference.ok else ("differs", "bold red")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnkit.graph.dtypes import Array, is_float, type_name
 from nnkit.graph.interface import Interface
 from nnkit.graph.names import NamePair
 from nnkit.support.host import require_memory
-from nnkit.support.text import listing, quote
+from nnkit.support.text import count, listing, quote
 
 FIRST_VALUES = 6
 
@@ -43,7 +43,9 @@ def output_row(
     with_values: bool,
     top: int | None,
     labels: Mapping[int, str] | None = None,
+    keys: Sequence[Any] | None = None,
 ) -> dict[str, Any]:
+    """An output in the terms of JSON. With `keys`, each of its rows is a map."""
     from nnkit.analysis.statistics import statistics
 
     row: dict[str, Any] = {
@@ -56,6 +58,10 @@ def output_row(
         lists = math.prod(itertools.takewhile(bool, array.shape))
         require_memory(64 * lists, f"listing the values of output {quote(name)}")
         row["values"] = as_lists(array)
+    if keys is not None:
+        row["keys"] = keys
+        if with_values:
+            row["values"] = [dict(zip(map(str, keys), x, strict=True)) for x in row["values"]]
     if top:
         row["top"] = _top(array, top, labels)
     return row
@@ -94,7 +100,12 @@ def show_top(
     show(rows, [*header, "label"] if labels else header, right=(1, 2))
 
 
-def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.table) -> None:
+def show_outputs(
+    arrays: dict[str, Array],
+    keys: Mapping[str, Sequence[Any]],
+    show: Callable[..., None] = terminal.table,
+) -> None:
+    """Print a line for each output. `keys` are those of the outputs that are maps."""
     from nnkit.analysis.statistics import statistics
 
     rows = []
@@ -108,8 +119,11 @@ def show_outputs(arrays: dict[str, Array], show: Callable[..., None] = terminal.
         if found.inf_count:
             facts.append(f"{found.inf_count:,} inf")
         first = [terminal.number(value) for value in as_lists(array.ravel()[:FIRST_VALUES])]
-        if array.size > FIRST_VALUES:
-            first.append("...")
         type_text = type_name(array.dtype) + listing(array.shape)
+        if name in keys:  # only the first map is shown
+            first = [f"{key}={value}" for key, value in zip(keys[name], first, strict=False)]
+            type_text = f"{count(len(array), 'map')} to {type_name(array.dtype)}"
+        if array.size > len(first):
+            first.append("...")
         rows.append([name, type_text, ", ".join(facts) or "-", " ".join(first)])
     show(rows, ["output", "type", "range", "first values"])

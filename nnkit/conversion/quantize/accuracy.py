@@ -13,6 +13,7 @@ from nnkit.analysis.compare.sqnr import Part, SqnrMeter, are_labels
 from nnkit.conversion.quantize.ranking import LayerLoss
 from nnkit.conversion.quantize.samples import Sample
 from nnkit.graph.dtypes import FLOAT32, Array, is_float
+from nnkit.graph.maps import arrays_in
 from nnkit.graph.model import Graph
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
@@ -87,13 +88,9 @@ def measure_outputs(
     tallies = [_Tally(y) for y in outputs]
     for sample in samples:
         for tally, expected, found in zip(tallies, source(sample), written(sample), strict=True):
-            for pair in zip(_arrays(expected), _arrays(found), strict=False):
+            for pair in zip(arrays_in(expected), arrays_in(found), strict=False):
                 tally.add(*pair)
     return [tally.loss() for tally in tallies if tally.gaps]
-
-
-def _arrays(value: Any) -> list[Array]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 class _Tally:

@@ -16,6 +16,14 @@ from nnkit.ops.core.signature import check_count
 from nnkit.support.errors import RuleError
 from nnkit.support.text import quote, series, suggestion
 
+ML_DOMAIN = "ai.onnx.ml"
+ML_OPERATORS = (
+    *("ArrayFeatureExtractor", "Binarizer", "CastMap", "CategoryMapper", "DictVectorizer"),
+    *("FeatureVectorizer", "Imputer", "LabelEncoder", "LinearClassifier", "LinearRegressor"),
+    *("Normalizer", "OneHotEncoder", "SVMClassifier", "SVMRegressor", "Scaler", "TreeEnsemble"),
+    *("TreeEnsembleClassifier", "TreeEnsembleRegressor", "ZipMap"),
+)
+
 _PYTHON_TYPES: dict[str, type] = {"INT": int, "FLOAT": float, "STRING": str, "GRAPH": Graph}
 _BINARY_ROLES: dict[tuple[str, ...], tuple[str, ...]] = {("A", "B"): ("left", "right")}
 
@@ -105,6 +113,8 @@ def check_node(node: Node, schema: Schema) -> None:
 
 
 def _is_a(value: Any, kind: str) -> bool:
+    if kind in ("INTS", "FLOATS", "STRINGS"):  # those of a tree ensemble have millions of items
+        return isinstance(value, tuple) and {*map(type, value)} <= {_PYTHON_TYPES[kind[:-1]]}
     if kind.endswith("S"):
         return isinstance(value, tuple) and all(_is_a(item, kind[:-1]) for item in value)
     if "TENSOR" in kind:

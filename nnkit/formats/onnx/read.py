@@ -3,12 +3,14 @@
 from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import AttributeProto
 
+from nnkit.formats.onnx.checks import ML_DOMAIN
 from nnkit.formats.onnx.parse import parse
 from nnkit.formats.onnx.tensors import ConstantReader, declare, text
 from nnkit.graph.dims import shapes_differ
@@ -142,7 +144,9 @@ class _Reader:
         graph.nodes = [self.node(node, i, scope, label) for i, node in enumerate(proto.node)]
         graph.outputs = [_find(scope, text(value.name)) for value in proto.output]
         graph.tensors = list(own.values())
-        promised = () if label else graph.outputs
+        # The exporters of classical models declare their outputs' shapes by guesswork.
+        is_classical = any(node.domain == ML_DOMAIN for node in graph.nodes)
+        promised = () if label or is_classical else graph.outputs
         for y in graph.producers().keys() - promised:
             y.advisory = _VALUE_INFO
         return graph
@@ -197,6 +201,10 @@ class _Reader:
         if field is None:
             return None
         value = getattr(proto, field)
+        if field in ("ints", "floats"):  # those of a tree ensemble have millions of items
+            return tuple(value[:])
+        if field == "strings":
+            return tuple(map(cache(text), value[:]))
         return (
             tuple(map(convert, value)) if field.endswith("s") and field != "s" else convert(value)
         )

@@ -9,7 +9,7 @@ import onnx
 
 from nnkit.graph.dims import Dim, symbol, unknown
 from nnkit.graph.dtypes import BOOL, STRING, Array, DType, stored_bytes, unpack_bytes
-from nnkit.graph.tensor import Constant, Tensor
+from nnkit.graph.tensor import Constant, Tensor, map_kind
 from nnkit.ops.core.registry import is_addressable
 from nnkit.support.errors import Fault, RuleError
 from nnkit.support.files import contained, map_file, model_folders
@@ -37,7 +37,10 @@ def declare(tensor: Tensor, declared: onnx.TypeProto) -> None:
     while (which := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
         kinds.append(which.removesuffix("_type"))
         declared = getattr(declared, which).elem_type
-    if which not in (None, "tensor_type"):
+    if which == "map_type" and declared.map_type.value_type.HasField("tensor_type"):
+        kinds.append(map_kind(dtype_of(declared.map_type.key_type)))
+        tensor.dtype = dtype_of(declared.map_type.value_type.tensor_type.elem_type)
+    elif which not in (None, "tensor_type"):
         kinds.append(which.removesuffix("_type").replace("_", " "))
     tensor.kind = " of ".join(kinds) or "tensor"
     if which == "tensor_type":

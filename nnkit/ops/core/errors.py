@@ -48,7 +48,7 @@ def contradiction(
     """The fault, if an output's declaration and what the node yields cannot both hold."""
     if declared.dtype is not None and found.dtype is not None and declared.dtype != found.dtype:
         code, hint = "declared-type", "correct the declared type, or cast the result"
-    elif _confuses_sequence(declared, found):
+    elif _confuses_kinds(declared, found):
         code, hint = "declared-type", "correct the declared type"
     elif not lenient and _has_other_shape(declared, found) and _is_binding(declared, types):
         code, ignoring = "declared-shape", advise("lenient", "or ignore it with {}")
@@ -93,9 +93,11 @@ def _misdeclared(
     return replace(fault, tensors=(*fault.tensors, output))
 
 
-def _confuses_sequence(a: Tensor, b: Tensor) -> bool:
-    """Whether one is known to be a sequence, and the other to be a plain tensor."""
+def _confuses_kinds(a: Tensor, b: Tensor) -> bool:
+    """Whether both are known, and only one is a sequence, or they hold maps in different ways."""
     kinds = {x.kind for x in (a, b) if x.dtype is not None}
+    if a.holds_maps or b.holds_maps:
+        return len(kinds) > 1
     return "tensor" in kinds and (a.is_sequence or b.is_sequence)
 
 

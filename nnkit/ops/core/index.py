@@ -56,6 +56,17 @@ DEFINED_IN = {
         "microsoft.SkipLayerNormalization"
     ),
     "microsoft.qgemm": "microsoft.QGemm",
+    "microsoft.text": "microsoft.MurmurHash3 microsoft.Tokenizer",
+    "ml.distances": "ml.SquaredDistances",
+    "ml.encoders": "ml.CategoryMapper ml.FindKeys ml.LabelEncoder ml.OneHotEncoder",
+    "ml.features": (
+        "ml.ArrayFeatureExtractor ml.Binarizer ml.FeatureVectorizer ml.Imputer ml.Normalizer "
+        "ml.Scaler"
+    ),
+    "ml.linear": "ml.LinearClassifier ml.LinearRegressor",
+    "ml.maps": "ml.CastMap ml.DictVectorizer ml.ZipMap",
+    "ml.svm": "ml.CouplePairs ml.SVMClassifier ml.SVMRegressor",
+    "ml.trees": "ml.TreeEnsemble ml.TreeEnsembleClassifier ml.TreeEnsembleRegressor ml.TreeScores",
     "nn.attention": "Attention RotaryEmbedding",
     "nn.cache": "TensorScatter UpdateCache",
     "nn.conv": "Conv ConvTranspose",

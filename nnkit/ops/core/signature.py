@@ -6,7 +6,7 @@
 | `T`, `N`, `F`, `I`, `T2`... | the same classes, but one type wherever the word recurs |
 | `bool`, `int64`... | that type |
 | `seq` | a sequence of tensors |
-| `value` | a tensor, a sequence or an optional |
+| `value` | a tensor, a sequence, a map or an optional |
 | `@name` (results only) | the type in the attribute `name` |
 
 Marks after a word: `?` optional, `*` any number, `!` static. A static operand's value decides a

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from nnkit.graph.tensor import Tensor
 from nnkit.runtime.program import InputRoles
 from nnkit.support.host import require_memory
 
+if TYPE_CHECKING:
+    from nnkit.graph.maps import Labels
+
 MAX_STORED_STATE = 1 << 20  # bytes of first values that are not all alike
 
 
@@ -23,13 +26,19 @@ class ModelRecord:
     variables  Their first values, by names that all signatures share. They follow the inputs.
     roles      What plans make of the inputs and variables.
     notes      What loading and checking the model had to say.
+    labels     What makes some results the strings or maps that the model gives, by position.
     """
 
     def __init__(
-        self, interface: Interface, variables: dict[str, Array], roles: InputRoles, notes: list[str]
+        self,
+        interface: Interface,
+        variables: dict[str, Array],
+        roles: InputRoles,
+        notes: list[str],
+        labels: "dict[int, Labels] | None" = None,
     ) -> None:
         self.interface, self.variables = interface, variables
-        self.roles, self.notes = roles, notes
+        self.roles, self.notes, self.labels = roles, notes, labels or {}
 
     def encode(self) -> bytes | None:
         """The record as JSON, or None if a variable's first value is too large to store."""
@@ -56,6 +65,7 @@ class ModelRecord:
             "variables": variables,
             "roles": self.roles,
             "notes": self.notes,
+            "labels": [(n, each.names, each.are_keys) for n, each in self.labels.items()],
         }
         return json.dumps(document).encode() if all(variables.values()) else None
 
@@ -77,7 +87,14 @@ class ModelRecord:
         interface.carried = {tensors[number]: sizes for number, sizes in document["carried"]}
         interface.carried_positions = document["carried_positions"]
         variables = {name: _decode_value(*row) for name, row in document["variables"].items()}
-        return cls(interface, variables, InputRoles(*document["roles"]), document["notes"])
+        labels = {position: _decode_labels(*row) for position, *row in document["labels"]}
+        return cls(interface, variables, InputRoles(*document["roles"]), document["notes"], labels)
+
+
+def _decode_labels(names: list[Any], are_keys: bool) -> "Labels":
+    from nnkit.graph.maps import Labels
+
+    return Labels(names, are_keys)
 
 
 def _encode_tensor(x: Tensor) -> list[Any]:

@@ -5,6 +5,7 @@ from ml_dtypes import int4
 
 from helpers.case import Const, const, data
 from helpers.models.kernel_samples import (
+    classical,
     from_sizes,
     integers,
     quantized_function,
@@ -51,6 +52,7 @@ def samples():
     strided = {"strides": [2, 1, 2], "dilations": [1, 2, 1], "pads": [1, 0, 1, 0, 2, 1]}
     return {
         **selections(),
+        **classical(),
         **from_sizes(),
         "table": quantized_function("HARD_SWISH", integers(3, 87)),
         "broadcast": onnx_op("Add", x, data(7, 1)),

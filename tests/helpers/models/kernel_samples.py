@@ -9,6 +9,7 @@ from draws.fused_kernels import draw_quantized_block
 
 from helpers.case import Const, const, data
 from helpers.models.circle_nets import Q, circle_op
+from helpers.models.classical import features, ml_op, tree_regressor
 from helpers.models.int16_samples import two_products
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.models.transformers import AttentionVariant
@@ -22,6 +23,14 @@ def then_added(op, *operands, shape, **attrs):
 
 def integers(*shape, dtype="uint8"):
     return data(*shape, dtype=dtype)
+
+
+def classical():
+    """The kernels of classical models, which a GPU borrows too."""
+    return {
+        "trees": tree_regressor(features(5), n_targets=2),
+        "distances": ml_op("CDist", data(3, 5), data(19, 5), domain="com.microsoft"),
+    }
 
 
 def selections():
@@ -94,6 +103,7 @@ def samples():
     places = np.array([[2, 0], [-1, 6], [2, 0]])
     return {
         **selections(),
+        **classical(),
         **from_sizes(),
         "table": quantized_function("HARD_SWISH", np.arange(259).astype("int8")),
         "mean, bytes": quantized_mean(1),

@@ -20,13 +20,15 @@ from nnkit.formats.encoded import Encoded
 from nnkit.formats.metadata import metadata_for_flatbuffer
 from nnkit.graph.dtypes import type_name
 from nnkit.graph.model import Graph, Model, Node
-from nnkit.graph.tensor import Unknown
+from nnkit.graph.tensor import MAP_SEQUENCES, Unknown
 from nnkit.ops.core.errors import by_kind
 from nnkit.support.errors import Fault, NotSupported, Unsupported
 from nnkit.support.log import note
 from nnkit.support.modules import import_all
 from nnkit.support.text import quote, series
 from nnkit.targets.target import Target
+
+_NO_ZIP_MAP = "export the model with zipmap=False, or end it at the tensor that its ZipMap reads"
 
 import_all("nnkit.formats.circle.exporter.ops")
 import_all("nnkit.formats.circle.exporter.fallbacks")
@@ -95,6 +97,7 @@ def _check_interface(graph: Graph, job: CircleExport) -> None:
             faults.append(Fault("unsupported", message))
         elif x.is_container or type_name(x.dtype) not in (*SCHEMA_TYPES, *unknown):
             message = f"{quote(x.name)} is {x.type_text}, a type that {job.format} lacks"
-            faults.append(Fault("unsupported", message))
+            hint = _NO_ZIP_MAP if x.kind in MAP_SEQUENCES else ""
+            faults.append(Fault("unsupported", message, hint))
     if faults:
         raise Unsupported(*faults)

@@ -51,6 +51,8 @@ class CircleExporter(CircleWriter):
 
     def _export_or_refuse(self, node: Node) -> list[Tensor]:
         try:
+            if maps := [x for x in (*node.operands, *node.outputs) if x.holds_maps]:
+                raise NotSupported(f"needs a {maps[0].type_text}, and the format has no maps")
             if any(x.is_container for x in (*node.operands, *node.outputs)):
                 raise NotSupported(
                     "needs a sequence or an optional at run time, and the format has none"

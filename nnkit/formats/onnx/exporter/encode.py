@@ -47,7 +47,7 @@ def encode_onnx(
     model.opset_import.add(domain="", version=target.opset)
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     for domain in sorted({node.domain for node in exported.walk()} - {""}):
-        model.opset_import.add(domain=domain, version=1)
+        model.opset_import.add(domain=domain, version=source.opsets.get(domain, 1))
     _copy_metadata(model, source)
     writer = ProtoWriter(exported, target.opset, model.graph)
     return to_files(model, writer.write(), name=name, form=form, external=external)

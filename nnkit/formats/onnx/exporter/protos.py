@@ -1,7 +1,6 @@
 """Write a graph of ONNX's operators as a GraphProto, in which every name is unique."""
 
 from collections import Counter
-from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from nnkit.formats.onnx.exporter.files import Weights, raw_bytes
 from nnkit.graph.dims import Symbolic
 from nnkit.graph.dtypes import STRING, DType
 from nnkit.graph.model import Graph, Node
-from nnkit.graph.tensor import Tensor
+from nnkit.graph.tensor import MAPS, Tensor
 
 MAX_SHARED = 256  # the elements of a nameless constant that is stored once for all its equals
 
@@ -74,9 +73,9 @@ class ProtoWriter:
         proto.input.extend(self._operand(x, label) if x else "" for x in node.inputs)
         proto.output.extend(self._name(y, label) for y in node.outputs)
         proto.name = self.node_names.unique(node.source.name or proto.output[0])
-        if node.domain:  # the onnx package has no schema for it, and its attributes are plain
+        if node.domain:  # its attributes are written as they are, with no schema
             proto.domain = node.domain
-            proto.attribute.extend(starmap(onnx.helper.make_attribute, sorted(node.attrs.items())))
+            proto.attribute.extend(_plain_attribute(*each) for each in sorted(node.attrs.items()))
             return
         schema = schema_of(node.op, self.opset)
         assert schema is not None
@@ -112,6 +111,12 @@ class ProtoWriter:
         return name
 
 
+def _plain_attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, np.ndarray):
+        value = onnx.numpy_helper.from_array(value)
+    return onnx.helper.make_attribute(name, value)
+
+
 def _key(x: Tensor) -> object:
     """Tensors with one key are one tensor in the file."""
     if x.constant is None:
@@ -131,6 +136,11 @@ def type_code(dtype: DType) -> int:
 
 def declare(proto: onnx.TypeProto, x: Tensor) -> None:
     if x.dtype is None:
+        return
+    if x.holds_maps:
+        proto = proto if x.kind in MAPS else proto.sequence_type.elem_type
+        proto.map_type.key_type = type_code(x.key_type)
+        proto.map_type.value_type.tensor_type.elem_type = type_code(x.dtype)
         return
     proto = proto.optional_type.elem_type if x.is_optional else proto
     proto = proto.sequence_type.elem_type if x.is_sequence else proto

@@ -73,14 +73,17 @@ class OnnxImporter(Importer):
         key = node.domain, node.op, self.opsets.get(node.domain)
         if key not in self._schemas_by_kind:
             self._schemas_by_kind[key] = self._schema(node)
-        schema = self._schemas[node] = self._schemas_by_kind[key]
-        node.roles = schema.roles
-        checks.check_node(node, schema)
+        self.check(node, self._schemas_by_kind[key])
         if node.kind in SPECIAL:
             return SPECIAL[node.kind](self, node, attrs)
         if node.kind in OPERATORS:
             return self.emit_same(node, attrs)
         return self.standard_body(node)
+
+    def check(self, node: Node, schema: checks.Schema) -> None:
+        """Hold a node to its schema: its operands and attributes now, and its types later."""
+        self._schemas[node], node.roles = schema, schema.roles
+        checks.check_node(node, schema)
 
     def emit_same(self, node: Node, attrs: dict[str, Any]) -> list[Tensor]:
         """Emit the core operator of the same name."""
