@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from helpers.cli import nnkit_command, nnkit_process
+from helpers.cli import nnkit_command, nnkit_piped, nnkit_process
 
 import nnkit
 
@@ -119,6 +119,15 @@ def test_inspect_shows_a_long_attribute_by_its_length(saved):
 def test_a_map_input_is_a_json_object(saved, given):
     (y,) = nnkit_command("run", saved(VECTORIZER), given, "--json").json["outputs"]
     assert y["values"] == [[0, 1.5, 0]]
+
+
+def test_maps_go_into_tables_and_come_from_json_lines(saved):
+    rows = b"a,b\n0,0\n0,1\n"
+    table = nnkit_piped(rows, "run", saved(CLASSIFIER), "-", "--format", "csv").out
+    assert table.split() == ["label,chances[no],chances[yes]", "yes,0.25,0.75", "no,0.875,0.125"]
+    lines = b'{"3": 1.5, "id": "a"}\n{"entries": {"7": 2}, "id": "b"}\n'
+    result = nnkit_piped(lines, "run", saved(VECTORIZER), "-", "--format", "jsonl", "--keep", "id")
+    assert result.json_lines == [{"id": "a", "y": [[0, 1.5, 0]]}, {"id": "b", "y": [[2, 0, 0]]}]
 
 
 def test_made_up_inputs_have_the_keys_and_the_categories_that_the_model_knows(saved):

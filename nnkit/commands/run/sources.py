@@ -93,7 +93,14 @@ class Source:
             yield Record(self._fixed | values, ("line", number), kept=kept)
 
     def _by_key(self, fields: dict[str, Value]) -> Values:
-        """The inputs that an object's keys name. The one input also takes a lone other key."""
+        """The inputs that an object's keys name. The one input also takes a lone other key.
+
+        An object of plain values is the value of the only input, if that is a map.
+        """
+        is_flat = not any(isinstance(item, dict | list) for item in fields.values())
+        if is_flat and len(self._fed) == 1 and self._fed[0].holds_maps:
+            kept = self._feeding.keep or ()
+            return {self._fed[0]: {key: fields[key] for key in fields if key not in kept}}
         values = {self._by_name[key]: fields[key] for key in fields if key in self._by_name}
         others = [
             k for k in fields if k not in self._by_name and k not in (self._feeding.keep or ())
