@@ -4,8 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from nnkit.conversion.advice import note_lost_defaults
+from nnkit.conversion.edits.plan import plan_edits
+from nnkit.conversion.edits.rename import NewNames, plan_renaming
+from nnkit.conversion.edits.samples import EditedInputs
 from nnkit.conversion.encode import Changes
 from nnkit.conversion.extract import cut, type_inputs
 from nnkit.conversion.job import Job
@@ -14,12 +18,12 @@ from nnkit.conversion.quantize.precision import Precision
 from nnkit.conversion.quantize.samples import Progress
 from nnkit.conversion.quantized_job import convert_quantized
 from nnkit.conversion.result import Conversion
-from nnkit.conversion.sample_inputs import Inputs, SampleInputs, values_by_input
+from nnkit.conversion.sample_inputs import Inputs, values_by_input
 from nnkit.conversion.verify import require_runtime
 from nnkit.conversion.verify import verify as verify_written
 from nnkit.data.calibration_set import CalibrationData
 from nnkit.data.coerce import note_unused
-from nnkit.data.pixel_options import Pixels
+from nnkit.data.pixel_options import Channels, Pixels, pixels_from
 from nnkit.formats.custom_ops import Ops, note_idle_ops, with_ops
 from nnkit.formats.load import Source, load
 from nnkit.formats.model_files import files_of
@@ -47,6 +51,14 @@ def convert(
     shapes: Sizes | None = None,
     static: bool = False,
     layout: str | None = None,
+    simplify: bool = False,
+    rename: NewNames = (),
+    freeze: Mapping[str, Any] | None = None,
+    embed_preprocessing: bool = False,
+    mean: Channels = None,
+    std: Channels = None,
+    pixel_range: int | None = None,
+    bgr: bool = False,
     opset: int | None = None,
     dtype: str | None = None,
     calibrate: CalibrationData | None = None,
@@ -78,8 +90,8 @@ def convert(
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
     `fallback` say how the written model is run; the source always runs on "ref". A keyword that has
-    no effect gets a note. `pixels` carries the command's image options, in a class that is not
-    public: to choose how images are scaled from Python, calibrate on arrays.
+    no effect gets a note. `rename` and `freeze` are dicts by the source's names. `pixels` is how the
+    command passes `mean`, `std`, `pixel_range` and `bgr`.
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
@@ -100,12 +112,19 @@ def convert(
         sources = files_of(loaded)
         output.check(sources)
         part = select_part(loaded, signature, start, until, lenient, signature_names)
+        pixels = pixels or pixels_from(mean, std, pixel_range, bgr)
+        edits, part, shapes, pixels = plan_edits(
+            part, shapes, pixels, freeze, embed_preprocessing, lenient
+        )
         fed, overridden = _fit_to_inputs(part, inputs, shapes, lenient, bool(start))
         checked = _require_valid(fed, lenient)
-        sample_inputs = SampleInputs(checked, inputs, shapes, seed, lenient)
+        renaming = plan_renaming(fed, rename, output.family)
+        edits = replace(edits, simplify=simplify, renaming=renaming)
+        sample_inputs = EditedInputs(checked, inputs, shapes, seed, lenient, edits)
         fixes = static or (calibrate is not None and sample_inputs.must_fix_for(changes.target))
         samples = [] if calibrate is None else sample_inputs.calibrate_on(calibrate, pixels, fixes)
-        changes = replace(changes, shapes=sample_inputs.fixed_shapes(fixes))
+        sample_inputs.require_images(samples)
+        changes = replace(changes, shapes=sample_inputs.fixed_shapes(fixes), edits=edits)
         session = partial(
             Session,
             backend=backend,
@@ -138,7 +157,7 @@ def convert(
         if not done.copied:
             note_lost_defaults(fed, overridden)
         if calibrate is None:
-            note_unused(pixels, ())
+            note_unused(pixels, (freeze or {}).values())
             note_no_effect("nothing is calibrated", progress=progress)
         if all(x.is_static or x.is_container for x in fed.inputs):
             note_no_effect("every input has a fixed size already", static=static)
@@ -157,7 +176,7 @@ def convert(
             )
         elif not sample_inputs.missing:
             note_no_effect("every input has a sample", seed=has_seed)
-        return done
+        return replace(done, edits=edits.describe(fed, done.operators))
 
 
 _KEYWORDS = list(convert.__kwdefaults__ or ())

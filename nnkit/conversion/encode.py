@@ -6,8 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nnkit.conversion.custom_ops import refuse_numpy_functions
+from nnkit.conversion.edits.apply import edited_graph
+from nnkit.conversion.edits.plan import Edits
+from nnkit.conversion.edits.preprocessing import with_scaling
+from nnkit.conversion.edits.reference import Reference
 from nnkit.conversion.output import ONNX_FORMS, OutputFile
-from nnkit.conversion.prepare import clean_up, typed_graph, with_int32_indices
+from nnkit.conversion.prepare import clean_up, with_int32_indices
 from nnkit.conversion.quantize.halve import MIN_HALVED, halve_weights
 from nnkit.conversion.quantize.precision import Precision, require_choice
 from nnkit.conversion.quantize.qdq_to_circle import to_quantized_tensors
@@ -39,6 +43,7 @@ class Changes:
     lenient: bool = False
     is_cut: bool = False  # a part gets a signature of its own
     target: Target | None = None  # the runtime that must run the result
+    edits: Edits = field(default_factory=Edits)
 
     def check(self, output: OutputFile, has_samples: bool) -> None:
         """Raise UsageError for an option that is invalid, or that would be ignored."""
@@ -55,26 +60,41 @@ class Changes:
 
 def copy_model(model: Model, output: OutputFile, changes: Changes) -> Encoded | None:
     """Copy the model with all that it holds. None if the format or the changes need more."""
-    if changes.layout or changes.precision.dtype or changes.shapes:
+    if (
+        changes.layout
+        or changes.precision.dtype
+        or changes.shapes
+        or changes.edits.change_the_graph
+    ):
         return None
+    renaming = changes.edits.renaming
     if model.format == output.family == "onnx" and changes.opset in (None, model.opsets.get("")):
         from nnkit.formats.onnx.exporter import copy_onnx
 
         form = ONNX_FORMS[output.format]
-        return copy_onnx(model, name=output.name, form=form, external=changes.external_data)
+        return copy_onnx(
+            model,
+            name=output.name,
+            form=form,
+            external=changes.external_data,
+            tensor_names={x.name: name for x, name in renaming.tensors.items()},
+            dimension_names=renaming.dimensions,
+        )
     if {model.format, output.family} <= {"circle", "tflite"}:
         from nnkit.formats.circle.exporter import copy_circle
 
-        return copy_circle(model, tflite=output.family == "tflite")
+        return copy_circle(model, tflite=output.family == "tflite", names=renaming.tensors)
     return None
 
 
-def rebuild_model(checked: Checked, output: OutputFile, changes: Changes) -> tuple[Encoded, Orders]:
+def rebuild_model(
+    checked: Checked, output: OutputFile, changes: Changes
+) -> tuple[Encoded, Reference]:
     """Import, transform and export a model that is not to be quantised.
 
-    Also returns the layouts that changed.
+    Also returns what to verify it against.
     """
-    graph, layouts = prepare_model(checked, output, changes)
+    graph, reference = prepare_model(checked, output, changes)
     asked = changes.precision.dtype
     if asked == "float32":
         if not any(map(has_narrow_floats, (checked.graph, graph))):
@@ -85,19 +105,21 @@ def rebuild_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
         graph = halve_weights(graph)
         if len([*graph.walk()]) == before:  # each halved weight has a Cast
             note_no_effect("the model has no float32 weights to halve", dtype=asked)
-    return export_graph(graph, checked.model, output, changes), layouts
+    return export_graph(changes.edits.finish(graph), reference.model, output, changes), reference
 
 
-def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tuple[Graph, Orders]:
-    """The model as a clean, typed graph in the output's layout, and the layouts that changed."""
+def prepare_model(
+    checked: Checked, output: OutputFile, changes: Changes
+) -> tuple[Graph, Reference]:
+    """The model as a clean, typed graph in the output's layout, and what to verify it against."""
     model = checked.model
     checked.require_runnable()
     if others := [quote(s.key) for s in model.signatures if s.graph != 0]:
         fact = f"one signature is converted, and not {series(others)}"
         note(join_hints(fact, advise("signature", "choose with {}")))
-    graph, is_circle = typed_graph(model, changes.shapes, changes.lenient), output.family != "onnx"
+    graph, reference = edited_graph(model, changes.edits, changes.shapes, changes.lenient)
     refuse_numpy_functions(graph)
-    if is_circle:
+    if is_circle := output.family != "onnx":
         graph = to_quantized_tensors(graph, output.family == "tflite", changes.target)
         gives_int64 = not changes.target or "int64" in changes.target.kernels["CAST"]
         if changes.precision.is_static and not gives_int64:
@@ -107,7 +129,8 @@ def prepare_model(checked: Checked, output: OutputFile, changes: Changes) -> tup
         graph, layouts = with_image_layout(graph, last=changes.layout == "nhwc")
         if not layouts:
             note_no_effect("no input or output is an image in the other layout", layout=True)
-    return clean_up(graph, channels_last=is_circle), layouts
+    graph = with_scaling(graph, changes.edits.images, layouts)
+    return clean_up(graph, channels_last=is_circle), replace(reference, layouts=layouts)
 
 
 def _had_half_weights(source: Graph, graph: Graph) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from nnkit.conversion.advice import advise_fixed_sizes
+from nnkit.conversion.edits.reference import Reference
 from nnkit.conversion.encode import Changes, copy_model, rebuild_model
 from nnkit.conversion.output import C_ARRAY, OutputFile
 from nnkit.conversion.result import Conversion, NameRow
@@ -51,14 +52,16 @@ class Job:
                 if copy and not runs_as_it_is(self.checked, changes.target, changes.lenient):
                     copy = None
                 with self.advising():
-                    files, layouts = (
-                        (copy, {}) if copy else rebuild_model(self.checked, self.output, changes)
+                    files, reference = (
+                        (copy, Reference(changes.edits.renaming.apply(source)))
+                        if copy
+                        else rebuild_model(self.checked, self.output, changes)
                     )
             is_copy, (path, written) = copy is not None, self.write_and_load(write, files)
             del files, copy  # from here on the weights are read from the file
             if self.verifier:
                 narrow = changes.precision.dtype == "float16"
-                verifier = partial(self.verifier, source, written, layouts=layouts, narrow=narrow)
+                verifier = partial(self.verifier, reference, written, narrow=narrow)
                 verification = self._verify_on_samples(verifier, is_copy)
             with holding() if is_draft else nullcontext():
                 return replace(
@@ -85,7 +88,8 @@ class Job:
             note_no_effect(reason, external_data=self.changes.external_data)
         path = write(files)
         # A copy keeps the defaults that the samples override.
-        written = with_overrides(load(path), [x.name for x in self.checked.model.inputs])
+        names = map(self.changes.edits.renaming.name_of, self.checked.model.inputs)
+        written = with_overrides(load(path), list(names))
         written.ops = {op.name: op for op in self.checked.defined.values() if op.compute}
         if self.changes.target:
             require_target(written, self.changes.target, self.changes.lenient)

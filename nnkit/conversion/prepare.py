@@ -35,14 +35,14 @@ def typed_graph(model: Model, shapes: Mapping[Tensor, Shape], lenient: bool) -> 
     graph = annotate_types(
         imported, {x: tuple(map(distinct, shape)) for x, shape in given.items()}, lenient
     )
-    return _with_outputs(graph, model.outputs)
+    return with_outputs(graph, model.outputs)
 
 
 def clean_up(graph: Graph, channels_last: bool) -> Graph:
     """Simplify the graph for a layout. Each output ends as a tensor of its own, no constant."""
     try:
         plain = unroll_sequences(graph) if channels_last else graph  # Circle has no sequences
-        return _with_outputs(_run_passes(plain, channels_last), graph.outputs)
+        return with_outputs(_run_passes(plain, channels_last), graph.outputs)
     except NotSupported as error:  # an input is declared past a limit, which moving it shows
         raise Unsupported.of("limit", f"rearranging the model {error.summary}") from None
 
@@ -104,7 +104,7 @@ def _count_transposes(graph: Graph) -> int:
     return sum(node.op == "Transpose" for node in graph.nodes)
 
 
-def _with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
+def with_outputs(graph: Graph, declared: list[Tensor]) -> Graph:
     """Give the graph's outputs the declared names, with an Identity where one needs it."""
     free, nodes = set(graph.producers()), [*graph.nodes]
     named: dict[Tensor, Tensor] = {}

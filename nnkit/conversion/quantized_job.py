@@ -65,9 +65,10 @@ class _QuantizedJob:
     ) -> None:
         self.job, self.on_runtime, self.progress = job, on_runtime, progress
         changes = job.changes
-        self.precision, self.source = changes.precision, job.checked.model
         with job.advising():
-            graph, self.layouts = prepare_model(job.checked, job.output, changes)
+            graph, self.reference = prepare_model(job.checked, job.output, changes)
+        self.precision = changes.precision
+        self.source, self.layouts = self.reference.model, self.reference.layouts
         uses_samples = self.precision.is_static or self.precision.min_sqnr is not None
         self.samples = SampleSet.split(samples) if uses_samples else SampleSet(samples, [])
         if uses_samples and graph.state:
@@ -79,7 +80,10 @@ class _QuantizedJob:
         orders = [self.layouts.get(x.name) for x in self.source.inputs]
         destination = Destination(job.output.family, changes.target, changes.opset)
         kind = StaticScheme if self.precision.is_static else WeightScheme
-        self.scheme = kind(graph, self.precision, destination, self.samples.transposed(orders))
+        fed = SampleSet(
+            *map(self.reference.for_quantizer, (self.samples.calibration, self.samples.held_out))
+        )
+        self.scheme = kind(graph, self.precision, destination, fed.transposed(orders))
 
     def convert(self) -> Conversion:
         job, scheme = self.job, self.scheme
@@ -93,7 +97,9 @@ class _QuantizedJob:
             for text in final.notes:
                 note(text)
             if job.verifier and self.on_runtime:
-                sample = Interface(final.graph, self.layouts).feed(self._measured[0])
+                sample = Interface(final.graph, self.layouts).feed(
+                    self.reference.to_pixels(self._calls[0])
+                )
                 verification = job.verifier(final.written, final.written, sample)
             floats = float_layers(scheme, final.choice)
             accuracy = final.accuracy
@@ -144,7 +150,7 @@ class _QuantizedJob:
         )
 
     def _attempt(self, write: Write, choice: Choice) -> _Attempt:
-        job, graph = self.job, self.scheme.build(choice)
+        job, graph = self.job, self.job.changes.edits.finish(self.scheme.build(choice))
         with holding() as notes, job.advising():
             files = export_graph(graph, self.source, job.output, job.changes)
             path, written = job.write_and_load(write, files)
@@ -158,14 +164,13 @@ class _QuantizedJob:
         interface, session = Interface(graph, self.layouts), self._open(written)
 
         def run_written(sample: Sample) -> list[Any]:
-            return interface.read(session.run(interface.feed(sample)))
+            return interface.read(session.run(interface.feed(self.reference.to_pixels(sample))))
 
         self._source_session.reset()
-        samples = self._measured
         losses = measure_outputs(
-            self.source.outputs, self._source_session.run, run_written, samples
+            self.source.outputs, self._source_session.run, run_written, self._calls
         )
-        return Accuracy(len(samples), self.measured_on, losses)
+        return Accuracy(len(self._measured), self.measured_on, losses)
 
     @cached_property
     def _measured(self) -> Sequence[Sample]:
@@ -173,8 +178,12 @@ class _QuantizedJob:
             return self.samples.measured or [self.job.sample_inputs.values()]
 
     @cached_property
+    def _calls(self) -> Sequence[Sample]:
+        return self.reference.calls(self._measured)
+
+    @cached_property
     def _source_session(self) -> Session:
-        return self._open(self.source)
+        return self.reference.at_any_batch(self._open(self.source), self.source)
 
     def _open(self, model: Model) -> Session:
         runs = COST_OF_INTEGERS * len(self._measured)

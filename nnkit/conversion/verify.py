@@ -21,6 +21,7 @@ from nnkit.analysis.compare.compare import (
 )
 from nnkit.analysis.compare.real_values import is_quantized_model
 from nnkit.analysis.compare.tolerance import MAX_DRIFT, distance
+from nnkit.conversion.edits.reference import Reference
 from nnkit.conversion.sample_inputs import Call
 from nnkit.graph.dtypes import is_float, is_narrow_float
 from nnkit.graph.model import Model
@@ -57,13 +58,12 @@ class Verification:
 
 
 def verify(
-    source: Model,
+    source: Model | Reference,
     written: Model,
     inputs: Call,
     *,
     other_sizes: Sequence[Iterable[Call]] = (),
     later_calls: Sequence[Call] = (),
-    layouts: Orders | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     narrow: bool = False,
@@ -73,6 +73,7 @@ def verify(
 ) -> Verification:
     """Raises an Error with the code `outputs-differ`, and exit code 1, unless the two agree.
 
+    source        With how its inputs and outputs relate to the written model's, if they differ.
     inputs        One for each input of the source. If it refuses them, its UsageError is raised.
     other_sizes   For each further call, inputs to try until the source accepts some.
     later_calls   The calls to make after `inputs`, for a model that keeps state.
@@ -81,13 +82,14 @@ def verify(
     runtime       The other runtime that `open_written` uses, if any. It must run the written model
                   even where there is nothing to compare its outputs with.
     """
-    checked = check(source, lenient=lenient)
+    reference = source if isinstance(source, Reference) else Reference(source)
+    checked = check(reference.model, lenient=lenient)
     if faults := Report(check(written, lenient=lenient).faults).errors:
         raise _failure(
             "the converted model is invalid", [str(fault).split("\n")[0] for fault in faults]
         )
     on_ref = partial(Session, backend="ref", lenient=lenient)
-    pair = _Pair(source, written, on_ref, open_written or on_ref, layouts or {}, runtime)
+    pair = _Pair(reference, written, on_ref, open_written or on_ref, runtime)
     first, second = pair.runs([inputs])
     if reason := _why_not_comparable(checked):
         if runtime:
@@ -166,17 +168,19 @@ class _Pair:
 
     def __init__(
         self,
-        source: Model,
+        reference: Reference,
         written: Model,
         open_source: Opener,
         open_written: Opener,
-        layouts: Orders,
         runtime: str,
     ) -> None:
-        self._runtime = runtime
-        self.source, self.written, self._layouts = source, written, layouts
+        self._runtime, self._reference = runtime, reference
+        self.source, self.written, self._layouts = reference.model, written, reference.layouts
         # By side and not by model, since one model may be held against itself on two backends.
-        self._openers = {"source": open_source, "written": open_written}
+        self._openers: dict[str, Opener] = {
+            "source": lambda model: reference.at_any_batch(open_source(model), model),
+            "written": open_written,
+        }
         self._sessions: dict[str, Session] = {}
 
     def shapes(self, call: Call) -> dict[str, tuple[int, ...]]:
@@ -185,7 +189,8 @@ class _Pair:
 
     def runs(self, calls: Sequence[Call]) -> tuple[Run, Run]:
         """The last of the calls in each model, with the state that those before it leave."""
-        transposed = [in_layouts(self.source, call, self._layouts) for call in calls]
+        pixels = map(self._reference.to_pixels, calls)
+        transposed = [in_layouts(self.source, call, self._layouts) for call in pixels]
         first = self._run("source", self.source, calls)
         return first, self._run("written", self.written, transposed)
 

@@ -42,7 +42,7 @@ def is_media(value: Value) -> bool:
 
 
 def note_unused(pixels: Pixels | None, values: Iterable[Value]) -> None:
-    if not any(map(is_picture, values)):
+    if not (pixels and pixels.embedded) and not any(map(is_picture, values)):
         reason = "only image files are scaled, and arrays and the model stay as they are"
         note_no_effect(reason, pixels=pixels)
 
@@ -74,6 +74,10 @@ def adapted(
         array = _with_batch_axis(
             sized, value if isinstance(value, np.ndarray) else _listed(x, value)
         )
+        if pixels and pixels.embedded:
+            from nnkit.data.preprocess import scaled_if_pixels
+
+            array = scaled_if_pixels(x, array, pixels)
     check_shape(x, array.shape)
     if chosen is not None and shapes_differ(chosen, array.shape):
         message = f"input {quote(x.name)} was given {listing(array.shape)}"

@@ -21,6 +21,8 @@ class Pixels(NamedTuple):
     std: tuple[float, ...] = (1.0,)
     white: int | None = None  # None: nothing was said of the scale, so the input's type decides
     bgr: bool = False
+    # The inputs for which a uint8 array is an image too, each with the axis of its channels.
+    embedded: tuple[tuple[str, int], ...] = ()
 
     def __str__(self) -> str:
         mean, std = (",".join(f"{x:g}" for x in values) for values in (self.mean, self.std))

@@ -8,8 +8,9 @@ import numpy as np
 
 from nnkit.data.pixel_options import Pixels
 from nnkit.graph.dims import Dim
-from nnkit.graph.dtypes import FLOAT32, Array, is_float, is_integer
-from nnkit.runtime.inputs import misfit
+from nnkit.graph.dtypes import FLOAT32, UINT8, Array, is_float, is_integer
+from nnkit.graph.quantization import QuantParams
+from nnkit.runtime.inputs import check_shape, misfit
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import option
 from nnkit.support.host import require_memory
@@ -52,8 +53,37 @@ def picture_array(x: Tensor, picture: Picture, pixels: Pixels | None) -> Array:
     return np.ascontiguousarray(values).reshape([sizes[axis] for axis in layout])
 
 
-def _layout(x: Tensor) -> str:
-    """What the input's axes stand for. The channels are the axis of 1, 3 or 4."""
+def scaled_if_pixels(x: Tensor, array: Array, pixels: Pixels) -> Array:
+    """A uint8 array for an input that `pixels.embedded` names is an image, and is scaled as one.
+
+    An input that is uint8 itself takes the array as it is.
+    """
+    axis = dict(pixels.embedded).get(x.name)
+    if axis is None or array.dtype != UINT8 or x.dtype == UINT8:
+        return array
+    check_shape(x, array.shape)
+    return from_pixels(x, array, axis, pixels)
+
+
+def from_pixels(x: Tensor, levels: Array, axis: int, pixels: Pixels) -> Array:
+    """The input's stored values for RGB levels from 0 to 255, whose channels are on this axis."""
+    values = np.moveaxis(levels, axis, -1).astype(FLOAT32)
+    if pixels.bgr and values.shape[-1] >= 3:
+        values = values[..., [2, 1, 0, 3][: values.shape[-1]]]
+    values, _ = _scaled(x, values, pixels)
+    if x.quant and is_float(values.dtype):
+        values = QuantParams.of(x).stored(values)
+    return np.ascontiguousarray(np.moveaxis(values, -1, axis))
+
+
+def channel_axis_by_sizes(x: Tensor) -> int | None:
+    """The axis that the input's shape shows to hold an image's channels, if it shows one."""
+    layouts = _possible_layouts(x)
+    return layouts[0].index("C") if len(layouts) == 1 and "C" in layouts[0] else None
+
+
+def _possible_layouts(x: Tensor) -> list[str]:
+    """What the input's axes may stand for. The channels are the axis of 1, 3 or 4."""
     dims = x.shape or ()
     is_fixed = [isinstance(dim, int) for dim in dims]
     if x.kind != "tensor" or 0 in dims:
@@ -74,9 +104,14 @@ def _layout(x: Tensor) -> str:
             found = []  # a sequence of vectors
     else:
         found = []
+    return found
+
+
+def _layout(x: Tensor) -> str:
+    found = _possible_layouts(x)
     if len(found) == 1:
         return found[0]
-    if x.shape is None or (found and not all(is_fixed[-3:])):
+    if x.shape is None or (found and not all(isinstance(dim, int) for dim in x.shape[-3:])):
         hint = f"fix the channels' axis with {option('shapes')}, such as 1,3,?,? or 1,?,?,3"
     else:
         hint = "make the array yourself, and save it as a .npy file"
@@ -109,9 +144,9 @@ def _scaled(x: Tensor, values: Array, pixels: Pixels) -> tuple[Array, str]:
         return (np.rint(values) + low).astype(dtype), words
     if x.quant or is_float(dtype):
         for keyword, numbers in (("mean", pixels.mean), ("std", pixels.std)):
-            if len(numbers) not in (1, values.shape[2]):
+            if len(numbers) not in (1, values.shape[-1]):
                 given = f"{len(numbers)} numbers in {option(keyword) or keyword}"
-                hint = f"give one, or one for each of its {count(values.shape[2], 'channel')}"
+                hint = f"give one, or one for each of its {count(values.shape[-1], 'channel')}"
                 raise misfit(x, "usage", given, hint)
         values = values if pixels.white == 255 else values / np.float32(255)
         with np.errstate(all="ignore"):
@@ -125,7 +160,7 @@ def _scaled(x: Tensor, values: Array, pixels: Pixels) -> tuple[Array, str]:
     if not is_integer(dtype) or dtype.name in ("int8", "int4", "uint4", "int2", "uint2"):
         hint = "make the array yourself, and save it as a .npy file"
         raise misfit(x, "input-type", "an image", hint, "it cannot hold pixels from 0 to 255")
-    if pixels._replace(bgr=False) not in (Pixels(), Pixels(white=255)):
+    if pixels._replace(bgr=False, embedded=()) not in (Pixels(), Pixels(white=255)):
         hint = f"leave out {option('pixels')}: it takes pixels from 0 to 255"
         raise misfit(x, "input-type", "an image to be scaled", hint)
     return np.rint(values).astype(dtype), "pixels 0 to 255"

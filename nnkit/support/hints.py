@@ -20,7 +20,7 @@ EXTERNAL_BACKENDS = ("onnxruntime", "litert", "onert", "tflite-micro")
 
 _ONLY_IN_COMMANDS = ("chunk", "each", "keep", "random")
 _SWITCHED_ON = {"external_data", "lenient", "padding", "signature_names", "static"}
-_SWITCHED_ON |= {"bgr", "isolate", "profile", "random"}
+_SWITCHED_ON |= {"bgr", "embed_preprocessing", "isolate", "profile", "random", "simplify"}
 _SWITCHED_OFF = ("fallback", "verify")
 _FOR_PIXELS = ("mean", "std", "pixel_range", "bgr")  # messages know them together as `pixels`
 

@@ -75,9 +75,8 @@ def read_choices(
     if isinstance(sizes, Mapping):
         entries = [(name, _sizes_of(name, n, ranges)) for name, n in sizes.items()]
     else:
-        entries = [
-            _parse(text, ranges) for text in ([sizes] if isinstance(sizes, str) else sizes or ())
-        ]
+        texts = [sizes] if isinstance(sizes, str) else sizes or ()
+        entries = [parse_choice(text, ranges) for text in texts]
     symbols = {n for x in model.inputs for dim in x.shape or () if (n := _symbol_name(dim))}
     by_name, unnamed = model.inputs_by_name(), iter(model.inputs)
     for name, dims in entries:
@@ -154,7 +153,8 @@ def _symbol_name(dim: int | Symbolic) -> str | None:
     return dim.name if isinstance(dim, Symbolic) else None
 
 
-def _parse(text: str, ranges: bool) -> tuple[str | None, list[int | range | None]]:
+def parse_choice(text: str, ranges: bool = False) -> tuple[str | None, list[int | range | None]]:
+    """The name that a choice starts with, if any, and its sizes."""
     found = re.fullmatch(rf"(?:(.+?)[=:])??{_DIMS}", text.strip(), re.DOTALL)
     if found is None or not text.strip():
         raise UsageError.of(

@@ -8,6 +8,7 @@ from helpers.models.circle_nets import VALID, CircleNet, Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 import nnkit
+from nnkit.conversion.edits.reference import Reference
 from nnkit.conversion.verify import verify
 
 IMAGE, FILTER = data(1, 4, 4, 4), data(4, 4, 1, 1)  # equal sizes, so that no shape tells a layout
@@ -168,7 +169,7 @@ def test_verification_sees_a_transposed_output_of_a_quantised_model():
         return net.case(named(net, "y")).load()
 
     source, turned = quantising([0, 1, 2, 3]), quantising([0, 2, 3, 1])
-    assert verify(source, turned, [IMAGE], layouts={"y": [0, 2, 3, 1]}).by_layer
+    assert verify(Reference(source, layouts={"y": [0, 2, 3, 1]}), turned, [IMAGE]).by_layer
     with pytest.raises(nnkit.Error, match='first differs at "y"'):
         verify(source, turned, [IMAGE])
 

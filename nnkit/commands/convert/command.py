@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,11 +12,12 @@ from nnkit.commands.convert.report import conversion_json, show_conversion
 from nnkit.commands.declaration import Argument, Option
 from nnkit.commands.stdio import check_binary_target, check_standard_input, is_standard_output
 from nnkit.conversion.quantize.precision import CALIBRATIONS, DTYPES, IO_TYPES
-from nnkit.support.text import series
+from nnkit.support.errors import UsageError
+from nnkit.support.text import quote, series
 from nnkit.targets.names import TARGETS
 
 if TYPE_CHECKING:
-    from nnkit.data.pixel_options import Pixels
+    from nnkit.conversion.edits.plan import EditPlan
     from nnkit.graph.model import Model
 
 EXAMPLES = [
@@ -25,6 +27,8 @@ EXAMPLES = [
     "convert model.onnx small.tflite --dtype int8 --calibrate photos/ --min-sqnr 20",
     "convert model.onnx small.onnx --dtype weights-int4",
     "convert model.tflite backbone.onnx --until features",
+    "convert model.onnx simple.onnx --simplify --rename input.1=image --shape 'batch=?'",
+    "convert model.onnx camera.tflite --embed-preprocessing --mean 127.5 --std 127.5",
     "convert model.tflite model_data.cc",
     "convert model.onnx - --to tflite | gzip > model.tflite.gz",
 ]
@@ -61,6 +65,24 @@ def command(
             choices=["nhwc", "nchw"],
         ),
     ] = None,
+    simplify: Annotated[
+        bool, Option("--simplify", "Fold constants, fuse layers and drop what does nothing.")
+    ] = False,
+    rename: Annotated[
+        list[str] | None,
+        Option("--rename OLD=NEW", "Rename an input, an output or a dimension. May be repeated."),
+    ] = None,
+    freeze: Annotated[
+        list[str] | None,
+        Option("--freeze NAME=INPUT", "Make an input a constant of this value. May be repeated."),
+    ] = None,
+    embed_preprocessing: Annotated[
+        bool,
+        Option(
+            "--embed-preprocessing",
+            "Take uint8 RGB pixels, and apply --mean, --std and --bgr inside the model.",
+        ),
+    ] = False,
     opset: Annotated[int | None, Option("--opset N", "The ONNX opset to write.")] = None,
     dtype: Annotated[
         str | None,
@@ -140,18 +162,23 @@ def command(
     float16), and a quantised model within one step at each layer. If not, exit 1 and write nothing.
     """
     from nnkit.conversion.convert import convert, select_part
+    from nnkit.conversion.edits.plan import plan_edits
     from nnkit.formats.custom_ops import with_ops
     from nnkit.formats.load import load
 
-    check_standard_input([model_path], inputs or ())
+    check_standard_input([model_path], [*(inputs or ()), *(freeze or ())])
     check_binary_target(out, "a model", as_json)
     out = "-" if is_standard_output(out) else out
     pixels = images.pixels()
-    model, values = with_ops(load(model_path), ops), None
-    if inputs:
+    model, values, frozen = with_ops(load(model_path), ops), None, None
+    if inputs or freeze:
         part = select_part(model, signature, start or (), until or (), lenient, signature_names)
-        values, has_image = _read_samples(part, inputs, shape, lenient, pixels, Path(out))
-        pixels = None if has_image and calibrate is None else pixels
+        frozen = _read_frozen(part, freeze or [], Path(out))
+    if inputs:
+        plan = plan_edits(part, shape, pixels, frozen, embed_preprocessing, lenient)
+        values, has_image = _read_samples(plan, inputs, lenient, Path(out))
+        is_needed = calibrate is not None or embed_preprocessing or frozen
+        pixels = None if has_image and not is_needed else pixels
     with terminal.progress_bar("quantising") as progress:
         done = convert(
             model,
@@ -161,6 +188,10 @@ def command(
             shapes=shape,
             static=static,
             layout=layout and layout.lower(),
+            simplify=simplify,
+            rename=rename or (),
+            freeze=frozen,
+            embed_preprocessing=embed_preprocessing,
             opset=opset,
             dtype=dtype and dtype.lower().replace("fp", "float"),
             calibrate=calibrate,
@@ -192,13 +223,22 @@ def command(
     return 0
 
 
+def _read_frozen(part: Model, arguments: list[str], out: Path) -> dict[str, Any]:
+    """The values of --freeze, by their inputs' names."""
+    from nnkit.commands.read_inputs import gather_inputs
+    from nnkit.support.files import refuse_overwrite
+
+    for argument in arguments:
+        if "=" not in argument or os.path.isfile(argument):  # noqa: PTH113 (it never raises)
+            message = f"--freeze {quote(argument)} names no input"
+            raise UsageError.of("usage", message, "write NAME=INPUT, such as rate=16000")
+    given = gather_inputs(arguments, part)
+    refuse_overwrite([out], given.files)
+    return {x.name: value for x, value in given.values.items()}
+
+
 def _read_samples(
-    part: Model,
-    arguments: list[str],
-    shapes: list[str] | None,
-    lenient: bool,
-    pixels: Pixels | None,
-    out: Path,
+    plan: EditPlan, arguments: list[str], lenient: bool, out: Path
 ) -> tuple[list[Any] | dict[str, Any], bool]:
     """The values of --input, as `convert` takes them, and whether one was an image."""
     from nnkit.data import read_inputs
@@ -207,12 +247,15 @@ def _read_samples(
     from nnkit.support.files import refuse_overwrite
     from nnkit.validation.shape_args import adapt_to_shapes
 
-    model = adapt_to_shapes(part, shapes, lenient)
+    edits, part, shapes, pixels = plan
+    model = adapt_to_shapes(
+        edits.batch.with_any_batch(part) if edits.batch else part, shapes, lenient
+    )
     given = read_inputs.gather_inputs(arguments, model)
     refuse_overwrite([out], given.files)
     model = with_overrides(model, given.overridden(model))
     has_image = any(map(is_picture, given.values.values()))
-    pixels = pixels if has_image else None  # they may be meant for --calibrate
+    pixels = pixels if has_image or edits.images else None  # they may be meant for --calibrate
     values = read_inputs.call_inputs(
         model, given, shapes, random_seed=None, padding=False, lenient=lenient, pixels=pixels
     )

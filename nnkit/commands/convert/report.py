@@ -37,6 +37,8 @@ def conversion_json(done: Conversion) -> dict[str, Any]:
 def show_conversion(done: Conversion, to: TextIO | None) -> None:
     from nnkit.conversion.output import OutputFile
 
+    for edit in done.edits:
+        terminal.write(edit, to=to)
     _show_names("input", done.inputs, to)
     _show_names("output", done.outputs, to)
     if done.verification is not None:
@@ -53,7 +55,7 @@ def show_conversion(done: Conversion, to: TextIO | None) -> None:
     operators = count(sum(done.operators.values()), "operator")
     facts = [done.format, byte_size(done.size) + before, operators]
     if done.copied:
-        facts.append("copied unchanged")
+        facts.append("copied with new names" if done.edits else "copied unchanged")
     if header := OutputFile(done.path, done.format).header:
         place += f" and {quote(header.name)}"
     terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

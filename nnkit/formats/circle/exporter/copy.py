@@ -1,6 +1,7 @@
 """Write a Circle or TFLite model with its own operators, in either format."""
 
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 from nnkit.formats.circle.attachments import with_attachments
@@ -19,11 +20,17 @@ _SUBGRAPH_SLOT_5 = 14  # data_format in old Circle, and debug_metadata_index in 
 _NEED_A_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
-def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
-    """Copy a model with its own operators. None if the other format cannot hold it as it is."""
+def copy_circle(
+    model: Model, *, tflite: bool, names: Mapping[Tensor, str] | None = None
+) -> Encoded | None:
+    """Copy a model with its own operators. None if the new file cannot hold it as it is.
+
+    `names` has new names for some tensors of the main graph, which its signatures take too.
+    """
     if not isinstance(model, StoredModel) or (data := model.data) is None:
         return None
-    if tflite == (model.format == "tflite"):
+    from_tflite = model.format == "tflite"
+    if tflite == from_tflite and not names:
         return Encoded([data])
     if not all(_is_portable_node(node) for graph in model.graphs for node in graph.nodes):
         return None
@@ -34,9 +41,10 @@ def copy_circle(model: Model, *, tflite: bool) -> Encoded | None:
         net = bindings.Model.ModelT.InitFromObj(root)
     except (struct.error, ValueError, TypeError, IndexError):  # in a field that no reader needs
         return None
-    if not (_convert_codes(net) and _convert_tensors(net, root, tflite)):
+    if not (_convert_codes(net) and _convert_tensors(net, root, from_tflite, tflite)):
         return None
-    _convert_graphs(net, root, data, tflite)
+    _convert_graphs(net, root, data, from_tflite and not tflite)
+    _rename(net, {model.graph.tensors.index(x): name for x, name in (names or {}).items()})
     note_unknown(model)
     buffers = [_contents(buffer, data) for buffer in net.buffers or ()]
     return Encoded(with_attachments(lay_out(net, buffers or [b""], tflite), data))
@@ -70,6 +78,16 @@ def _contents(buffer: Any, data: memoryview) -> bytes | memoryview:
     return b"" if buffer.data is None else memoryview(buffer.data)
 
 
+def _rename(net: Any, names: Mapping[int, str]) -> None:
+    """Rename the first subgraph's tensors of these indices."""
+    for index, name in names.items():
+        net.subgraphs[0].tensors[index].name = name
+    for signature in net.signatureDefs or ():
+        for entry in (*(signature.inputs or ()), *(signature.outputs or ())):
+            if signature.subgraphIndex == 0 and entry.tensorIndex in names:
+                entry.name = names[entry.tensorIndex]
+
+
 def _convert_codes(net: Any) -> bool:
     """Rewrite the operator codes. False if one belongs to only one of the formats."""
     for entry in net.operatorCodes or ():
@@ -80,11 +98,11 @@ def _convert_codes(net: Any) -> bool:
     return True
 
 
-def _convert_tensors(net: Any, root: Any, tflite: bool) -> bool:
+def _convert_tensors(net: Any, root: Any, from_tflite: bool, tflite: bool) -> bool:
     """Renumber types and kinds of quantisation. False if the other format lacks a type."""
     for number, graph in enumerate(net.subgraphs):
         for index, tensor in enumerate(graph.tensors or ()):
-            tensor.type = type_code(type_label(tensor.type, tflite), not tflite)
+            tensor.type = type_code(type_label(tensor.type, not from_tflite), not tflite)
             if tensor.type is None:
                 return False
             if (parameters := tensor.quantization) and parameters.detailsType:
@@ -95,11 +113,11 @@ def _convert_tensors(net: Any, root: Any, tflite: bool) -> bool:
     return True
 
 
-def _convert_graphs(net: Any, root: Any, data: memoryview, tflite: bool) -> None:
+def _convert_graphs(net: Any, root: Any, data: memoryview, to_circle: bool) -> None:
     """Reset the subgraph field that the formats use differently, and inline large options."""
     for number, graph in enumerate(net.subgraphs):
         stored = root.Subgraphs(number)
-        field = 0 if tflite else stored._tab.Offset(_SUBGRAPH_SLOT_5)
+        field = stored._tab.Offset(_SUBGRAPH_SLOT_5) if to_circle else 0
         start = stored._tab.Pos + field
         graph.debugMetadataIndex = struct.unpack_from("<i", data, start)[0] if field else -1
         for op in graph.operators or ():

@@ -1,5 +1,6 @@
 """Write an ONNX model's own content again, with everything that nnkit does not understand."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -12,6 +13,7 @@ from nnkit.formats.onnx.exporter.files import (
     tensors_in,
     to_files,
 )
+from nnkit.formats.onnx.exporter.rename import rename
 from nnkit.formats.onnx.parse import is_binary, parse
 from nnkit.formats.onnx.read import OnnxModel
 from nnkit.formats.onnx.tensors import ConstantReader, text
@@ -20,14 +22,25 @@ from nnkit.support.errors import InvalidModel
 
 
 def copy_onnx(
-    model: Model, *, name: str, form: str = "protobuf", external: bool = False
+    model: Model,
+    *,
+    name: str,
+    form: str = "protobuf",
+    external: bool = False,
+    tensor_names: Mapping[str, str] | None = None,
+    dimension_names: Mapping[str, str] | None = None,
 ) -> Encoded:
-    """Copy a model to a file called `name`. External data comes inside unless `external` is set."""
+    """Copy a model to a file called `name`. External data comes inside unless `external` is set.
+
+    `tensor_names` and `dimension_names` give new names by the old ones.
+    """
     assert isinstance(model, OnnxModel)
     proto, lifted = parse(model.data, name)
     outside = any(x.data_location == x.EXTERNAL for x in tensors_in(proto))
     is_same = form == "protobuf" and is_binary(model.data) and fits_one_file(len(model.data))
-    if is_same and not (external or outside):
+    if tensor_names or dimension_names:
+        rename(proto.graph, tensor_names or {}, dimension_names or {})
+    elif is_same and not (external or outside):
         return Encoded([model.data])
     inside = ((proto.graph.initializer[index], raw) for index, raw in lifted.items())
     weights: Weights = [(x, raw) for x, raw in inside if x.data_location != x.EXTERNAL]
