@@ -90,8 +90,8 @@ def convert(
     The keywords are the options of `nnkit convert`; `start` is its `--from`. `inputs` and `shapes`
     take the forms that `Session.run` and `validate` take. `backend`, `device`, `threads` and
     `fallback` say how the written model is run; the source always runs on "ref". A keyword that has
-    no effect gets a note. `rename` and `freeze` are dicts by the source's names. `pixels` is how the
-    command passes `mean`, `std`, `pixel_range` and `bgr`.
+    no effect gets a note. `rename` and `freeze` are dicts by the source's names. `pixels` is how
+    the command passes `mean`, `std`, `pixel_range` and `bgr`.
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """

@@ -127,7 +127,7 @@ def find_images(
 def with_scaling(
     graph: Graph, images: Mapping[int, ImageInput], layouts: Mapping[str, Sequence[int]]
 ) -> Graph:
-    """The typed graph with pixels for these inputs. `layouts` has the inputs that are transposed."""
+    """The typed graph with pixels for these inputs. `layouts` says which are transposed."""
     t, inputs = Tracer(), list(graph.inputs)
     for position, image in images.items():
         x = inputs[position]
@@ -186,7 +186,7 @@ def _in_source_order(t: Tracer, image: ImageInput, pixels: Tensor, axis: int) ->
 
 
 def with_byte_inputs(graph: Graph, positions: Collection[int]) -> Graph:
-    """The graph with uint8 for the inputs that take pixels. Integer layers get them with no float."""
+    """The graph with uint8 for the inputs that take pixels. Integer layers get no floats."""
     inputs, nodes = list(graph.inputs), list(graph.nodes)
     for position in positions:
         x = inputs[position]

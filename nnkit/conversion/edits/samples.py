@@ -1,4 +1,4 @@
-"""The inputs that an edited model is tried on: images of 8-bit pixels, and batches of a new size."""
+"""What an edited model is tried on: images of 8-bit pixels, and batches of a new size."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

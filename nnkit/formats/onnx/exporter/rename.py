@@ -12,8 +12,9 @@ def rename(
 ) -> None:
     """Rename in place, in subgraphs too. No new name may be in use."""
     values = [*graph.input, *graph.output, *graph.value_info]
-    sparse = (x.values for x in graph.sparse_initializer)
-    for named in (*values, *graph.initializer, *sparse):
+    weights = [*graph.initializer, *(x.values for x in graph.sparse_initializer)]
+    declared: list[onnx.ValueInfoProto | onnx.TensorProto] = [*values, *weights]
+    for named in declared:
         if new := tensors.get(text(named.name)):
             named.name = new
     for annotation in graph.quantization_annotation:
