@@ -30,4 +30,4 @@ class Conversion:
     outputs: list[NameRow] = field(default_factory=list)
     lifted_layers: list[LayerType] = field(default_factory=list)  # those that `min_sqnr` needed
     float_layers: list[LayerType] = field(default_factory=list)  # all others not in `dtype`
-    edits: list[str] = field(default_factory=list)  # a sentence for each, saying what it did
+    edits: list[str] = field(default_factory=list)  # what they did, in sentences

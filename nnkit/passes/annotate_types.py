@@ -17,7 +17,7 @@ from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.core.traits import has_trait
 from nnkit.ops.interpreter import evaluate
 from nnkit.ops.tensor.control_flow import chosen_branch
-from nnkit.passes.rewrite import MAX_FOLDED_AT_ONCE, fold, reshape_target
+from nnkit.passes.rewrite import MAX_FOLDED_AT_ONCE, fold, named_as_weights, reshape_target
 from nnkit.passes.shape_inference import Inference
 from nnkit.support.errors import InvalidModel, NotSupported, RuleError, Unsupported
 from nnkit.support.log import note
@@ -79,7 +79,8 @@ class Typer:
             return [x if x.constant is None else replace(x, name=y.name or x.name)]
         if constants := _folded(node, found):
             pairs = zip(constants, node.outputs, strict=True)
-            return [replace(value, name=y.name, quant=y.quant) for value, y in pairs]
+            results = [replace(value, name=y.name, quant=y.quant) for value, y in pairs]
+            return named_as_weights(node, results)
         if node.op == "If":
             self._branches(node)
         elif node.op in ("Loop", "Scan"):

@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from nnkit.graph.dims import Shape, same_shape
-from nnkit.graph.dtypes import Array, DType
+from nnkit.graph.dtypes import INT32, INT64, Array, DType
 from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Constant, Tensor
 from nnkit.ops.core.decompose import is_foldable
@@ -171,11 +171,29 @@ def reshape_target(shape: Shape) -> list[int] | None:
 
 
 def fold(node: Node) -> list[Tensor]:
-    """A constant node's results.
+    """A constant node's results, which keep the name of the weights that they are made from.
 
     Large ones are computed on first use and known by their recipe. So a plan for new input sizes
     finds its weights already on the device, and never computes them again.
     """
+    return named_as_weights(node, _fold_unnamed(node))
+
+
+def named_as_weights(node: Node, results: list[Tensor]) -> list[Tensor]:
+    """Give the folded results that are weights the name of the node's largest weights, if any."""
+    weights = max(node.operands, key=_weight_count, default=None)
+    if weights is None or not weights.name or not _weight_count(weights):
+        return results
+    return [replace(y, name=weights.name) if _weight_count(y) else y for y in results]
+
+
+def _weight_count(x: Tensor) -> int:
+    """The number of a constant's elements, or 0 for a single number, sizes or indices."""
+    is_weights = x.is_fixed and x.is_static and x.dtype not in (INT32, INT64)
+    return x.size if is_weights and x.size > 1 else 0
+
+
+def _fold_unnamed(node: Node) -> list[Tensor]:
     tensors = [*node.operands, *node.outputs]
     constants = [operand.constant for operand in node.operands if operand.constant is not None]
     depth = max((constant.depth for constant in constants), default=0)

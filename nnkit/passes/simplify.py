@@ -106,10 +106,10 @@ def _into_weights(writer: _Simplifier, node: Node) -> Tensor | None:
     if (bias and bias.constant is None) or not np.isfinite(other.data).all():
         return None
     writer.origin = layer.origin
-    each = Tensor.of(np.broadcast_to(other.data.ravel(), [filters]))
+    each = Tensor.of(np.broadcast_to(other.data.ravel(), [filters]), name=other.name)
     if node.op == "Mul":
         factors = writer.unsqueeze(each, *range(1, weights.rank - own))
-        weights = replace(writer.op("Mul", weights, factors), name=weights.name)
+        weights = writer.op("Mul", weights, factors)
     if bias is not None or node.op == "Add":
         bias = each if bias is None else writer.op(node.op, bias, each)
     return writer.instead(node, layer.op, [data, weights, bias, *layer.inputs[3:]], layer.attrs)

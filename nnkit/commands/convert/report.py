@@ -55,7 +55,9 @@ def show_conversion(done: Conversion, to: TextIO | None) -> None:
     operators = count(sum(done.operators.values()), "operator")
     facts = [done.format, byte_size(done.size) + before, operators]
     if done.copied:
-        facts.append("copied with new names" if done.edits else "copied unchanged")
+        rows = [*done.inputs, *done.outputs]
+        is_renamed = done.edits or any(row["name"] != row["tensor_name"] for row in rows)
+        facts.append("copied with new names" if is_renamed else "copied unchanged")
     if header := OutputFile(done.path, done.format).header:
         place += f" and {quote(header.name)}"
     terminal.write(f"wrote {place}: {', '.join(facts)}", to=to)

@@ -41,10 +41,11 @@ class Edits:
         return with_byte_inputs(graph, self.float_images)
 
     def describe(self, source: Model, operators: Mapping[str, int]) -> list[str]:
-        """A sentence for each edit. `operators` counts those that were written, by their kind."""
-        pairs = [(x.name, new) for x, new in self.renaming.tensors.items()]
-        pairs += self.renaming.dimensions.items()
-        lines = [f"renamed {quote(old)} to {quote(new)}" for old, new in pairs]
+        """A sentence for each edit but a tensor's new name. `operators` counts those written."""
+        lines = [
+            f"the dimension {quote(old)} is now {quote(new)}"
+            for old, new in self.renaming.dimensions.items()
+        ]
         lines += [
             f"input {quote(x.name)} is now a constant of {constant.type_text}"
             for x, constant in self.frozen.items()

@@ -43,10 +43,19 @@ class ImageInput:
     pixels: Pixels
 
     @property
+    def is_swapped(self) -> bool:
+        return self.pixels.bgr and self.channels > 1
+
+    @property
+    def is_stored_as_pixels(self) -> bool:
+        """Whether the input is quantised, and each of its 256 steps is taken for a level."""
+        x = self.tensor
+        return x.quant is not None and self.pixels.white is None and x.type.itemsize == 1
+
+    @property
     def order(self) -> list[int]:
         """For each of the source's channels, that of the pixels. It is its own inverse."""
-        is_swapped = self.pixels.bgr and self.channels > 1
-        return [2, 1, 0, 3][: self.channels] if is_swapped else [*range(self.channels)]
+        return ([2, 1, 0, 3] if self.is_swapped else [0, 1, 2, 3])[: self.channels]
 
     @property
     def table(self) -> Array:
@@ -77,20 +86,18 @@ class ImageInput:
 
     def _levels(self, value: Array) -> Array:
         x, pixels = self.tensor, self.pixels
-        if x.quant and pixels.white is None and x.type.itemsize == 1:
+        if self.is_stored_as_pixels:
             return np.asarray(value.astype(FLOAT64) - np.iinfo(x.type).min)
         real = QuantParams.of(x).real(value) if x.quant else value.astype(FLOAT64)
         mean, std = (_along(each, self.axis, value.ndim) for each in (pixels.mean, pixels.std))
         return np.asarray((real * std + mean) * 255 / (pixels.white or 1))
 
     def __str__(self) -> str:
-        text = f"input {quote(self.tensor.name)} takes {_COLOURS[self.channels]} as uint8"
-        if self.tensor.quant and self.pixels.white is None:
-            steps = f"pixels at {self.tensor.quant}"
-        else:
-            steps = str(self.pixels)
-        swap = " as BGR" if self.order != sorted(self.order) else ""
-        return f"{text}, and the model makes of it{swap}: {steps}"
+        taken = f"input {quote(self.tensor.name)} takes uint8 {_COLOURS[self.channels]}"
+        steps = str(self.pixels)
+        if self.is_stored_as_pixels:
+            steps = f"{self.tensor.type.name} pixels at {self.tensor.quant}"
+        return f"{taken}, and the model makes it {'BGR ' if self.is_swapped else ''}{steps}"
 
 
 def find_images(
@@ -166,7 +173,7 @@ def _look_up(t: Tracer, image: ImageInput, x: Tensor, axis: int) -> Tensor:
     """
     pixels, table = Tensor(x.name, UINT8, x.shape), image.table
     only_shifts = x.type.itemsize == 1 and (np.diff(table.astype(INT32)) == 1).all()
-    if only_shifts and image.order == sorted(image.order):
+    if only_shifts and not image.is_swapped:
         pixels.quant = QuantParams.of(x).unsigned().quant
         t.nodes.append(Node("Identity" if x.dtype == UINT8 else "Requantize", [pixels], [x]))
         return pixels
@@ -180,9 +187,7 @@ def _look_up(t: Tracer, image: ImageInput, x: Tensor, axis: int) -> Tensor:
 
 
 def _in_source_order(t: Tracer, image: ImageInput, pixels: Tensor, axis: int) -> Tensor:
-    if image.order == sorted(image.order):
-        return pixels
-    return t.op("Gather", pixels, t.ints(image.order), axis=axis)
+    return t.op("Gather", pixels, t.ints(image.order), axis=axis) if image.is_swapped else pixels
 
 
 def with_byte_inputs(graph: Graph, positions: Collection[int]) -> Graph:

@@ -51,7 +51,7 @@ def with_other_sign(x: Tensor) -> Tensor:
     quant = replace(quant, zero_point=tuple(zero + shift for zero in quant.zero_point))
     if x.constant is None:
         return Tensor("", dtype, x.shape, quant)
-    return replace(Tensor.of((x.data.view(UINT8) ^ 128).view(dtype)), quant=quant)
+    return replace(Tensor.of((x.data.view(UINT8) ^ 128).view(dtype), name=x.name), quant=quant)
 
 
 def _as_int8(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -84,6 +85,23 @@ def _with_parameters(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
             yield from filter(None, (x.quant.scales, x.quant.zero_points))
 
 
+def _labels(graph: Graph) -> dict[Tensor, str]:
+    """Names for the nameless tensors, after the nearest named one that they lead to.
+
+    One that only unpacks weights goes by the name of those.
+    """
+    stems = {y: y.name or "output" for y in graph.outputs}
+    labels: dict[Tensor, str] = {}
+    for node in reversed(graph.nodes):
+        stem = next((y.name or stems[y] for y in node.outputs if y.name or y in stems), node.op)
+        unpacks = len(node.operands) == 1 and node.operands[0].constant is not None
+        own = node.operands[0].name if unpacks else ""
+        labels |= dict.fromkeys(node.outputs, f"{own or stem}/{node.op}")
+        for x in _with_parameters(node.operands):
+            stems[x], labels[x] = stem, f"{stem}/{'constant' if x.constant else 'input'}"
+    return labels
+
+
 class _Tables:
     """Builds the bindings' objects for the graphs, and collects their buffers and codes."""
 
@@ -93,7 +111,7 @@ class _Tables:
         self.shared: dict[object, int] = {}  # a constant, or its few bytes: its buffer
         self.codes: dict[str, Any] = {}
         self.names = {x.name for x in (*main.inputs, *main.outputs)}
-        self.serial = itertools.count(1)
+        self.repeats = Counter[str]()
 
     def buffer(self, data: bytes | memoryview) -> int:
         self.buffers.append(data)
@@ -108,7 +126,11 @@ class _Tables:
         # LiteRT resizes what READ_VARIABLE gives only if that has no shape at all.
         read = (node.outputs[0] for node in graph.nodes if node.op == "READ_VARIABLE")
         shapeless = {y: replace(y, shape=None) for y in read if not y.is_static}
-        names = {x: x.name if x in public else self._name(x) for x in tensors}
+        labels = _labels(graph)
+        names = {
+            x: x.name if x in public else self._unique(x.name or labels.get(x, "tensor"))
+            for x in tensors
+        }
         return _new(
             "SubGraph",
             tensors=[self._tensor(shapeless.get(x, x), names[x], index) for x in tensors],
@@ -118,10 +140,11 @@ class _Tables:
             name=graph.name or ("main" if is_main else f"subgraph_{self.graphs.index(graph)}"),
         )
 
-    def _name(self, tensor: Tensor) -> str:
-        name = tensor.name
-        while not name or name in self.names:
-            name = f"{tensor.name or 'nnkit'}__{next(self.serial)}"
+    def _unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self.names:
+            self.repeats[wanted] += 1
+            name = f"{wanted}_{self.repeats[wanted]}"
         self.names.add(name)
         return name
 

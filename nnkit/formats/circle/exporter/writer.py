@@ -223,13 +223,13 @@ class CircleWriter(Tracer):
             return x
         if x.constant is None or x.type.name in ("int4", "int8"):
             return self.requantize(x, Tensor("", FLOAT32))
-        return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32)
+        return Tensor.of(QuantParams.of(x).real(x.data), FLOAT32, x.name)
 
     def _dequantize_by_arithmetic(self, x: Tensor) -> Tensor:
         """Dequantise where DEQUANTIZE does not take the zero point, and so only widens."""
         params = QuantParams.of(x)
         if x.constant is not None:
-            return Tensor.of(params.real(x.data), FLOAT32)
+            return Tensor.of(params.real(x.data), FLOAT32, x.name)
         integers = self.copy(x, replace(x, quant=UNIT_SCALE))
         rank = x.rank if params.quant.per_channel else 0
         zero = np.reshape(params.quant.zero_point, params.step(rank).shape)

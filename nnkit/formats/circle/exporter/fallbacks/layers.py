@@ -30,7 +30,7 @@ def _channels(w: CircleExporter, x: Tensor, start: int, end: int) -> Tensor:
         return w.slice(x, 0, start, end)
     scale, zero_point = x.quant.scale[start:end], x.quant.zero_point[start:end]
     quant = replace(x.quant, scale=scale, zero_point=zero_point)
-    return replace(Tensor.of(x.data[start:end]), quant=quant)
+    return replace(Tensor.of(x.data[start:end], name=x.name), quant=quant)
 
 
 @fallback("CONV_2D")
