@@ -128,6 +128,8 @@ def find_images(
             f"if their number is dynamic, fix it with {option('shapes')}"
         )
         raise UsageError.of("usage", message, hint)
+    for image in images.values():
+        image.table  # noqa: B018  (it raises if the means do not suit the channels)
     return images
 
 

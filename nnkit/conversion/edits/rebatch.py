@@ -225,12 +225,13 @@ def _reshape(w: _BatchWriter, node: Node, inputs: Operands) -> list[Tensor]:
         raise Unknown
     axis, outer = w.places[x]
     before = product(old_x.dims[:axis]) * outer
-    if node.op != "Reshape":  # it names axes, which settle the place unless it drops the batch's
-        (y,) = w.redo(node, inputs)
-        for axis in (axis for axis, dim in enumerate(y.dims) if _divides(w.batch, dim)):
-            w.settle(old_y, y, Place(axis, exact_quotient(before, product(old_y.dims[:axis]))))
-            return [y]
     place = _place_after(before, old_y.dims, w.old)
+    if node.op != "Reshape":  # it stays, unless it drops the batch's own axis or could restore it
+        (y,) = w.redo(node, inputs)
+        for axis, dim in enumerate(y.dims):
+            if dim == w.batch or (_divides(w.batch, dim) and old_y.dims[place.axis] != w.old):
+                w.settle(old_y, y, Place(axis, exact_quotient(before, product(old_y.dims[:axis]))))
+                return [y]
     size = w.scaled(old_y.dims[place.axis])
     if (sizes := reshape_target(replaced(old_y.dims, place.axis, size))) is not None:
         (y,) = w.redo(node, [x, w.ints(sizes)], "Reshape")
@@ -316,6 +317,13 @@ def _resize(w: _BatchWriter, node: Node, inputs: Operands) -> list[Tensor]:
     return w.redo(node, [x, roi, scales, sizes][: len(inputs)])
 
 
+def _conv_transpose(w: _BatchWriter, node: Node, inputs: Operands) -> list[Tensor]:
+    """Circle gives the whole shape of the result."""
+    if (shape := first_operands(inputs, 4)[3]) is not None:
+        inputs[3] = w.with_entry(shape, 0, w.slice(w.op("Shape", inputs[0]), 0, 0, 1))
+    return w.redo(node, inputs)
+
+
 def _recurrent(w: _BatchWriter, node: Node, inputs: Operands) -> list[Tensor]:
     """Lengths and first states that are the same for all samples are repeated."""
     state_axis = 0 if node.attrs["layout"] else 1
@@ -339,6 +347,7 @@ def _gather_nd(w: _BatchWriter, node: Node, inputs: Operands) -> list[Tensor]:
 
 
 _BY_NAME: dict[str, _Rule] = {
+    "ConvTranspose": _conv_transpose,
     "Expand": _expand,
     "GatherND": _gather_nd,
     "Resize": _resize,
