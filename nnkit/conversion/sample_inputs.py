@@ -1,6 +1,6 @@
 """The inputs that a conversion is tried on, and the sizes that it fixes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +43,8 @@ def values_by_input(model: Model, inputs: Inputs | None) -> dict[Tensor, Any]:
 class SampleInputs:
     """What the caller has said of a model's inputs: values for some, and sizes."""
 
+    frozen: Collection[Tensor] = ()  # former inputs, which calibration samples may still hold
+
     def __init__(
         self,
         checked: Checked,
@@ -84,7 +86,7 @@ class SampleInputs:
         inputs, shapes = self.model.inputs, self._known_shapes() if static else self.chosen
         sized = {x: replace(x, shape=shapes.get(x, x.shape)) for x in inputs}
         model = substitute(self.model, sized)
-        samples = load_samples(data, model, pixels, one_size=static, lenient=self.lenient)
+        samples = load_samples(data, model, pixels, one_size=static, lenient=self.lenient, frozen=self.frozen)
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeGuard
@@ -55,14 +55,18 @@ def load_samples(
     *,
     one_size: bool = False,
     lenient: bool = False,
+    frozen: Collection[Tensor] = (),
 ) -> list[Sequence[Array]]:
-    """Read and check every sample. With `one_size`, the first fixes the sizes of the others."""
+    """Read and check every sample. With `one_size`, the first fixes the sizes of the others.
+
+    `frozen` are former inputs of the model. Values that name one are passed over.
+    """
     reader = _SampleReader(model, pixels, one_size, lenient)
     samples: list[Sequence[Array]] = []
     size, has_images = 0, False
     for name, entry in _entries(data, model.inputs):
         with blamed_on(name):
-            values = _values_in(entry, model)
+            values = _values_in(entry, model, frozen)
             found = [*reader.samples(values, name)]
         for row, sample in enumerate(found):
             _require_finite(f"sample {row} of {name}" if found[1:] else name, model.inputs, sample)
@@ -222,11 +226,11 @@ def _files(path: Path) -> list[Path]:
     return sources
 
 
-def _values_in(entry: Any, model: Model) -> Values:
+def _values_in(entry: Any, model: Model, frozen: Collection[Tensor]) -> Values:
     """The entry's value for each input."""
     inputs = model.inputs
     by_name = {name: x for name, x in model.inputs_by_name().items() if x in inputs}
-    matcher = InputMatcher(inputs, by_name, "input")
+    matcher = InputMatcher(inputs, {x.name: x for x in frozen} | by_name, "input", frozen)
     if isinstance(entry, Path):
         matcher.add_path(entry)
     elif isinstance(entry, Mapping):

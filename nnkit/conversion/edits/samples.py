@@ -32,6 +32,7 @@ class EditedInputs(SampleInputs):
         edits: Edits,
     ) -> None:
         self._edits, self._rng = edits, np.random.default_rng(seed)
+        self.frozen = edits.frozen
         self._batches: dict[int, Array] = {}  # by position: all the samples that were given
         super().__init__(checked, inputs, shapes, seed, lenient)
 
