@@ -17,6 +17,7 @@ from nnkit.analysis.inspection.result import (
 )
 from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Option
+from nnkit.commands.inspect_diff import describe_diff, type_text
 from nnkit.commands.stdio import check_standard_input, is_standard_output
 from nnkit.support.errors import UsageError
 from nnkit.support.log import note_no_effect
@@ -28,13 +29,16 @@ EXAMPLES = [
     "inspect model.onnx --shape batch=8 --nodes | grep Conv",
     "inspect model.tflite --tensors",
     "inspect model.tflite --target tflite-micro",
+    "inspect model.onnx --diff small.tflite",
     "inspect model.circle --html model.html",
 ]
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
 LONGEST_LIST = 16  # items of an attribute in --nodes; --json has them all
+LONGEST_REPEATED = 40  # characters of a name that --nodes repeats where the tensor is read
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
-_ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature")  # labels, for grep
-_ON_REQUEST = ("target", "nodes", "tensors")  # JSON fields that are left out otherwise
+# These labels are on each of their lines, for grep.
+_ON_EVERY_LINE = "input overridable output metadata signature operator tensor weight".split()
+_ON_REQUEST = ("target", "nodes", "tensors", "diff")  # JSON fields that are left out otherwise
 
 
 def command(
@@ -53,6 +57,10 @@ def command(
             choices=TARGETS,
         ),
     ] = None,
+    diff: Annotated[
+        str | None,
+        Option("--diff OTHER_MODEL", "Say what changes from MODEL to this one, in any format."),
+    ] = None,
     shape: options.Shapes = None,
     html: Annotated[
         Path | None, Option("--html FILE", "Draw the graph as one offline page.")
@@ -65,21 +73,22 @@ def command(
     """Show what a model holds. It works on invalid models and unknown operators too."""
     from nnkit.analysis.inspection.inspect import inspect
 
-    check_standard_input([model_path])
+    check_standard_input([model_path, *filter(None, [diff])])
     is_piped = is_standard_output(str(html))
     if is_piped and as_json:
         raise UsageError.of("usage", "--json and the page cannot share standard output")
     if is_piped:
         note_no_effect(
-            "the page takes standard output", nodes=nodes, tensors=tensors, target=target
+            "the page takes standard output", nodes=nodes, tensors=tensors, target=target, diff=diff
         )
-    elif tensors and not (nodes or html or as_json or target):
+    elif tensors and not (nodes or html or as_json or target or diff):
         note_no_effect("--tensors lists the weights alone", shapes=shape, lenient=lenient)
     found = inspect(
         model_path,
         nodes=nodes and not is_piped,
         tensors=tensors and not is_piped,
         target=target,
+        diff=None if is_piped else diff,
         shapes=shape,
         html=sys.stdout.buffer if is_piped else html,
         signature=signature,
@@ -98,7 +107,9 @@ def command(
         _show_nodes(found.nodes, found.graph_count > 1, found.costs_at_batch_1)
     if found.tensors is not None:
         _show_weights(found.tensors)
-    if not nodes and not tensors:
+    if found.diff:
+        _show_sections(describe_diff(found.diff))
+    elif not nodes and not tensors:
         _show_summary(found)
     if found.target:
         _show_sections(_describe_target(found.target, found.format))
@@ -109,14 +120,9 @@ def _amount(value: int | str | None) -> str:
     return f"{value:,}" if isinstance(value, int) else value or "?"
 
 
-def _type_text(tensor: TensorSummary) -> str:
-    quantization = tensor.quantization
-    return tensor.type + (f" ({quantization['text']})" if quantization else "")
-
-
 def _describe_tensor(tensor: TensorSummary) -> str:
     """An input or an output, with its name in the signature or its default."""
-    text = f"{quote(tensor.name)} {_type_text(tensor)}"
+    text = f"{quote(tensor.name)} {type_text(tensor)}"
     if tensor.signature_name not in (None, tensor.name):
         text += f", {quote(tensor.signature_name)} in the signature"
     if isinstance(tensor, OverridableInput):
@@ -227,15 +233,33 @@ def _show_sections(sections: dict[str, list[str]]) -> None:
             terminal.write((f"{'' if repeated else label:13}", "bold"), line)
 
 
-def _show_nodes(rows: Iterable[NodeSummary], several_graphs: bool, at_batch_1: bool) -> None:
-    def wired(tensors: Iterable[TensorSummary | None]) -> str:
-        return ", ".join(f"{quote(x.name)} {x.type}" if x else "-" for x in tensors)
+def _show_nodes(rows: list[NodeSummary], several_graphs: bool, at_batch_1: bool) -> None:
+    """A tensor's scale, and its name if that is long, are in the row that makes it."""
+    makers = {(row.graph, y.name): row for row in rows for y in row.outputs if y.name}
+
+    def operand(row: NodeSummary, x: TensorSummary | None, value: object) -> str:
+        if x is None:
+            return "-"
+        if value is not None:
+            return f"{quote(x.name)}={_compact(value)}"
+        if (maker := makers.get((row.graph, x.name))) is None:
+            return f"{quote(x.name)} {type_text(x)}"
+        is_long = len(x.name) > LONGEST_REPEATED and len(maker.outputs) == 1
+        return f"{f'#{maker.index}' if is_long else quote(x.name)} {x.type}"
 
     def line(row: NodeSummary) -> list[str]:
-        attributes = " ".join(f"{key}={_compact(value)}" for key, value in row.attributes.items())
-        name = f"name={quote(row.name)}" if row.name else ""
-        wiring = f"{wired(row.outputs)} <- {wired(row.inputs)}"
-        rest = [wiring, name, attributes, f"in {row.graph}" if several_graphs else ""]
+        chosen = {k: v for k, v in row.attributes.items() if k not in row.default_attributes}
+        attributes = " ".join(f"{key}={_compact(value)}" for key, value in chosen.items())
+        has_name = row.name and all(y.name != row.name for y in row.outputs)
+        name = f"name={quote(row.name)}" if has_name else ""
+        outputs = ", ".join(f"{quote(y.name)} {type_text(y)}" for y in row.outputs)
+        inputs = ", ".join(operand(row, *pair) for pair in zip(row.inputs, row.values, strict=True))
+        rest = [
+            f"{outputs} <- {inputs}",
+            name,
+            attributes,
+            f"in {row.graph}" if several_graphs else "",
+        ]
         numbers = [_amount(row.parameters), _amount(row.macs)]
         return [str(row.index), row.op, *numbers, "  ".join(filter(None, rest))]
 
@@ -259,7 +283,7 @@ def _show_weights(rows: Iterable[WeightSummary]) -> None:
             if number:
                 name += f"  ({number:,} {word})"
         figures = [terminal.number(figure) for figure in (row.min, row.max, row.mean)]
-        return [_type_text(row), f"{row.bytes:,}", *figures, zeros, name]
+        return [type_text(row), f"{row.bytes:,}", *figures, zeros, name]
 
     header = ["type", "bytes", "min", "max", "mean", "zeros", "name"]
     terminal.table(map(line, rows), header, right=(1, 2, 3, 4, 5))

@@ -86,7 +86,9 @@ class SampleInputs:
         inputs, shapes = self.model.inputs, self._known_shapes() if static else self.chosen
         sized = {x: replace(x, shape=shapes.get(x, x.shape)) for x in inputs}
         model = substitute(self.model, sized)
-        samples = load_samples(data, model, pixels, one_size=static, lenient=self.lenient, frozen=self.frozen)
+        samples = load_samples(
+            data, model, pixels, one_size=static, lenient=self.lenient, frozen=self.frozen
+        )
         self.given = self.given or dict(zip(inputs, samples[0], strict=True))
         return samples
 

@@ -1,7 +1,7 @@
 """Find every fault of a model in one pass, without running it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from nnkit.support.hints import EXTERNAL_BACKENDS, advise_value
 from nnkit.support.text import count, quote
 from nnkit.targets.names import find_target
 from nnkit.validation import hazards
+from nnkit.validation.ignore import ignored_codes
 from nnkit.validation.memory import check_memory
 from nnkit.validation.portability import check_portability
 from nnkit.validation.quantization import channel_faults, quantization_faults, scale_faults
@@ -34,6 +35,7 @@ class Report:
     """What `validate` found. `faults` holds the errors first and then the warnings."""
 
     faults: list[Fault]
+    ignored: list[Fault] = field(default_factory=list)  # the warnings that `ignore` took out of it
 
     @property
     def errors(self) -> list[Fault]:
@@ -181,6 +183,7 @@ def validate(
     shapes: Sizes | None = None,
     backend: str | None = None,
     target: str | None = None,
+    ignore: str | Iterable[str] = (),
     lenient: bool = False,
     ops: Ops = None,
 ) -> Report:
@@ -191,12 +194,14 @@ def validate(
     backend   Also warn of the operators that would fall back, or not run, on this backend.
     target    Also find what this runtime lacks or computes wrongly, and count that as errors:
               "litert", "tflite-micro", "onert" or "onnxruntime". It need not be installed.
+    ignore    The codes of warnings to leave out of the faults. Errors cannot be ignored.
     lenient   Trust computed shapes over those that the model declares, and let `shapes` resize a
               Circle or TFLite input of fixed shape.
     ops       Custom operators: each a `CustomOp`, or a Python file that defines some.
     """
     if backend is not None:
         check_forecast_backend(backend)
+    codes = ignored_codes(ignore)
     runtime = None if target is None else find_target(target)
     definitions = load_ops(ops)
     try:
@@ -226,4 +231,6 @@ def validate(
             faults = [f for f in faults if not (is_known and f.code == "runtimes-disagree")]
             found_there = (f for each in entries for f in target_faults(runtime, each, lenient))
             faults += [with_conversion_hint(fault, runtime) for fault in found_there]
-    return Report(sorted(dict.fromkeys(faults), key=lambda fault: fault.severity))
+    faults = sorted(dict.fromkeys(faults), key=lambda fault: fault.severity)
+    ignored = [fault for fault in faults if fault.severity == "warning" and fault.code in codes]
+    return Report([fault for fault in faults if fault not in ignored], ignored)

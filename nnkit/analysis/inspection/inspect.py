@@ -22,6 +22,7 @@ def inspect(
     nodes: bool = False,
     tensors: bool = False,
     target: str | None = None,
+    diff: Source | None = None,
     shapes: Sizes | None = None,
     html: str | os.PathLike[str] | BinaryIO | None = None,
     signature: str | None = None,
@@ -31,8 +32,9 @@ def inspect(
     """Say what a model holds. It works on invalid models and unknown operators too.
 
     nodes    Also list every operator, with its shapes, parameters and cost.
-    tensors  Also list the weights, with their range, mean and zeros. Only this reads them.
+    tensors  Also list the weights, with their range, mean and zeros.
     target   Also say whether this runtime runs it, and for "tflite-micro", in how large an arena.
+    diff     Also say what changes from this model to that one. `shapes` is for both.
     html     A path or a binary file, to draw the graph in as one offline page.
 
     The other keywords are those of `validate` and `Session`.
@@ -41,19 +43,27 @@ def inspect(
         find_target(target)
     stored = with_ops(load(model), ops)
     note_idle_ops(stored)
+    second = None if diff is None else with_ops(load(diff), list(stored.ops.values()))
     model = adapt_to_shapes(with_signature(stored, signature), shapes, lenient)
     inspector = Inspector(model, shapes, lenient)
     if html is not None:
         from nnkit.analysis.page import render_page
 
         page = render_page(inspector, validate(model, shapes=shapes, lenient=lenient).faults)
-        _write_page(page.encode(), html, [*filter(None, [model.path]), *ops_files(ops)])
+        read = [x.path for x in (model, second) if x and x.path]
+        _write_page(page.encode(), html, [*read, *ops_files(ops)])
     result = inspector.summary()
     if target is not None:
         from nnkit.analysis.inspection.target_summary import target_summary
 
         report = validate(model, shapes=shapes, target=target, lenient=lenient)
         result = replace(result, target=target_summary(stored, target, report, bool(shapes)))
+    if second is not None:
+        from nnkit.analysis.inspection.diff import diff_models
+
+        other = with_signature(second, signature if second.signatures else None)
+        other = adapt_to_shapes(other, shapes, lenient)
+        result = replace(result, diff=diff_models(inspector, Inspector(other, shapes, lenient)))
     return replace(
         result,
         nodes=inspector.node_summaries() if nodes else None,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.analysis.inspection.options import caption, default_attributes
 from nnkit.analysis.inspection.result import (
     Inspection,
     NodeSummary,
@@ -29,6 +30,8 @@ from nnkit.passes.shape_inference import infer_shapes
 from nnkit.support.errors import Error, RuleError
 from nnkit.validation.shape_args import Sizes
 from nnkit.validation.validate import check
+
+MAX_SHOWN_VALUES = 8  # of a constant; a larger one is shown by its type
 
 
 def shown(size: Dim) -> Size:
@@ -102,12 +105,7 @@ class Inspector:
     @cached_property
     def parameters(self) -> dict[Node, int]:
         """By the first operator that computes with them. Shapes and indices are no parameters."""
-        pending = {
-            name: weight.size
-            for name, weight in self.weights.items()
-            if weight.dtype is not None
-            and (weight.quant or is_float(weight.dtype) or weight.dtype.itemsize == 1)
-        }
+        pending = {x: weight.size for x, weight in self.weights.items() if is_parameter(weight)}
         counts: dict[Node, int] = {}
         for node in self.nodes:
             taken = sum(pending.pop(x, 0) for x in node.operands) + _in_attributes(node)
@@ -218,7 +216,23 @@ class Inspector:
             unsupported=sorted({node.kind for node in self.checked.unsupported_nodes()}),
         )
 
+    def _few_values(self, x: Tensor | None) -> Any:
+        """The values of a constant that is a setting, such as a scale or a shape, and else None."""
+        weight = self.weights.get(x) if x else None
+        if (
+            weight is None
+            or weight.kind != "tensor"
+            or weight.quant
+            or weight.type.kind not in "biuf"
+        ):
+            return None
+        is_setting = weight.size <= (1 if is_parameter(weight) else MAX_SHOWN_VALUES)
+        return _attribute(weight.data.tolist()) if is_setting else None
+
     def node_summaries(self) -> list[NodeSummary]:
+        parts: dict[Node, list[Node]] = {}
+        for core in self.checked.graph.walk():
+            parts.setdefault(core.source, []).append(core)
         return [
             NodeSummary(
                 graph=node.scope or "main",
@@ -230,6 +244,9 @@ class Inspector:
                 attributes={name: _attribute(value) for name, value in node.attrs.items()},
                 parameters=self.parameters.get(node, 0),
                 macs=shown(self.macs.get(node, 0)),
+                default_attributes=default_attributes(node, self.model),
+                values=[self._few_values(x) for x in node.inputs],
+                caption=caption(node, parts.get(node, []), self.checked.inference),
             )
             for node in self.nodes
         ]
@@ -263,6 +280,13 @@ def _in_attributes(node: Node) -> int:
     return in_tensors + sum(len(x) for x in learnt if isinstance(x, tuple))
 
 
+def is_parameter(weight: Tensor) -> bool:
+    """Whether a constant is of a type that weights have, and sizes and indices do not."""
+    if weight.dtype is None:
+        return False
+    return bool(weight.quant) or is_float(weight.dtype) or weight.dtype.itemsize == 1
+
+
 def _stored_type(weight: Tensor) -> str:
     return type_name(weight.dtype) if weight.kind == "tensor" else weight.kind
 
@@ -291,7 +315,11 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, Graph):
         return f"graph of {len(value.nodes)} operators"
     if isinstance(value, Tensor):
-        small = value.constant is not None and value.size <= 8 and value.type.kind in "biufO"
+        small = (
+            value.constant is not None
+            and value.size <= MAX_SHOWN_VALUES
+            and value.type.kind in "biufO"
+        )
         return value.data.tolist() if small else value.type_text
     if isinstance(value, bytes):
         return f"{len(value)} bytes"

@@ -53,6 +53,9 @@ class NodeSummary:
     attributes: dict[str, Any]
     parameters: int
     macs: Size
+    default_attributes: list[str]  # the names of those with the value that a reader would assume
+    values: list[Any]  # for each input that is a constant of a few numbers, those; else None
+    caption: str  # its window and fused activation, such as "3x3, stride 2, RELU6"
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,63 @@ class MicroTargetSummary(TargetSummary):
 
 
 @dataclass(frozen=True)
+class Change:
+    """A figure or a setting in two models. It is None in one that lacks it."""
+
+    name: str
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True)
+class TensorChange:
+    """A tensor in two models. It is None in one that lacks it."""
+
+    before: TensorSummary | None
+    after: TensorSummary | None
+    moved: tuple[int, int] | None = None  # its two positions, if inputs or outputs are reordered
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    """The operator that makes a tensor, in two models. Its kind is None in one that lacks it."""
+
+    output: str
+    before: str | None
+    after: str | None
+    changes: list[Change]  # of its kind, its inputs and its attributes
+
+
+@dataclass(frozen=True)
+class WeightChange:
+    """A constant in two models. The figures are of its real values, if those can be compared."""
+
+    before: TensorSummary | None
+    after: TensorSummary | None
+    max_error: float | None = None
+    sqnr: float | None = None  # in dB, with the change as the noise
+
+
+@dataclass(frozen=True)
+class ModelDiff:
+    """What changes from a model to another. Each list has only what differs."""
+
+    other: str | None  # its path
+    same: bool  # all the lists are empty
+    properties: list[Change]  # format, opsets, totals, metadata and signatures
+    inputs: list[TensorChange]
+    outputs: list[TensorChange]
+    operators: list[Change]  # how many of each kind
+    operators_in_own_terms: bool  # else the formats differ, and the kinds are nnkit's
+    nodes: list[NodeChange]  # empty if the formats differ
+    tensors: list[TensorChange]  # the intermediates that both models have
+    weights: list[WeightChange]
+    equal_weights: int
+
+
+@dataclass(frozen=True)
 class Inspection:
-    """What a model holds. `target`, `nodes` and `tensors` are None unless they were asked for."""
+    """What a model holds. The last four fields are None unless they were asked for."""
 
     path: str | None
     format: str
@@ -125,3 +183,4 @@ class Inspection:
     target: TargetSummary | None = None
     nodes: list[NodeSummary] | None = None
     tensors: list[WeightSummary] | None = None
+    diff: ModelDiff | None = None

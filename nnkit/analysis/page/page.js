@@ -4,7 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const model = JSON.parse(byId("model").textContent);
 const canvas = byId("canvas"), scene = byId("scene"), details = byId("details");
-const WIDTH = 180, HEIGHT = 42, ROW = 72;
+const WIDTH = 180, HEIGHT = 54, ROW = 84;
 const view = { x: 0, y: 0, scale: 1 };
 let current = -1, boxElements = [], edgeElements = [], matches = [], cursor = -1;
 
@@ -50,8 +50,10 @@ function drawBox(box, number) {
   add(group, "rect", { class: "frame", ...size });
   if (cost(box)) add(group, "rect", { class: "heat", ...size, opacity: 0.08 + 0.72 * cost(box) / mostCost });
   const title = box.role === "operator" ? box.op : box.outputs[0].name;
-  add(group, "text", { class: "op", x: WIDTH / 2, y: 18 }, shortened(title, 20));
-  add(group, "text", { x: WIDTH / 2, y: 33 }, shortened(box.outputs[0]?.type ?? "", 28));
+  const top = box.caption ? 17 : 24;
+  add(group, "text", { class: "op", x: WIDTH / 2, y: top }, shortened(title, 20));
+  if (box.caption) add(group, "text", { class: "caption", x: WIDTH / 2, y: top + 15 }, shortened(box.caption, 32));
+  add(group, "text", { x: WIDTH / 2, y: box.caption ? top + 29 : top + 15 }, shortened(box.outputs[0]?.type ?? "", 28));
   return group;
 }
 
