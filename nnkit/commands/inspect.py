@@ -35,6 +35,7 @@ EXAMPLES = [
 LONGEST_METADATA = 72  # characters of a value in the summary; --json has it all
 LONGEST_LIST = 16  # items of an attribute in --nodes; --json has them all
 LONGEST_REPEATED = 40  # characters of a name that --nodes repeats where the tensor is read
+LONGEST_BESIDE_VALUE = 20  # and of the name of a constant whose value it shows
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
 # These labels are on each of their lines, for grep.
 _ON_EVERY_LINE = "input overridable output metadata signature operator tensor weight".split()
@@ -241,7 +242,8 @@ def _show_nodes(rows: list[NodeSummary], several_graphs: bool, at_batch_1: bool)
         if x is None:
             return "-"
         if value is not None:
-            return f"{quote(x.name)}={_compact(value)}"
+            name = f"{quote(x.name)}=" if len(x.name) <= LONGEST_BESIDE_VALUE else ""
+            return name + _compact(value)
         if (maker := makers.get((row.graph, x.name))) is None:
             return f"{quote(x.name)} {type_text(x)}"
         is_long = len(x.name) > LONGEST_REPEATED and len(maker.outputs) == 1

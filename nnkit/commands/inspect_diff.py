@@ -84,9 +84,12 @@ def _describe_tensors(changes: list[TensorChange]) -> list[str]:
     """Many tensors that change their type alike, as in quantising, share a line."""
 
     def retyping(x: TensorChange) -> str:
-        if x.before and x.after and x.before.dtype != x.after.dtype:
-            return f"{x.before.dtype} -> {x.after.dtype}" if x.before.shape == x.after.shape else ""
-        return ""
+        if not (x.before and x.after) or x.before.dtype == x.after.dtype:
+            return ""
+        old, new = (
+            Counter(n for n in y.shape or () if type(n) is int) for y in (x.before, x.after)
+        )
+        return f"{x.before.dtype} -> {x.after.dtype}" if old == new else ""
 
     counts = Counter(filter(None, map(retyping, changes)))
     common = {types: n for types, n in counts.items() if n > MAX_RETYPED}
@@ -95,7 +98,9 @@ def _describe_tensors(changes: list[TensorChange]) -> list[str]:
 
 
 def _describe_node(change: NodeChange) -> str:
-    if change.before and change.after:
+    if change.before and change.after and change.before != change.after:
+        return f"~ {change.before} -> {change.after} {quote(change.output)}"
+    if change.changes:
         details = "; ".join(f"{x.name} {_arrow(x)}" for x in change.changes)
         return f"~ {change.before} {quote(change.output)}: {details}"
     return f"{'-' if change.before else '+'} {change.before or change.after} {quote(change.output)}"

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers.case import Const, const, data
 from helpers.cli import DIGITS, nnkit_command, require_program
+from helpers.editing import classifier, convert, normal
 from helpers.models.circle_nets import CircleNet, Q, table
-from helpers.models.onnx_nets import OnnxNet, declared, onnx_op
+from helpers.models.onnx_nets import OnnxNet, declared, onnx_model, onnx_op
 
 import nnkit
 from nnkit.graph.tensor import Constant
@@ -105,6 +106,24 @@ def test_lists_stay_greppable_and_include_subgraphs(saved):
     assert "1 NaN" in row and "1 inf" in row
 
 
+def test_nodes_show_scales_and_no_default_options(saved, tmp_path):
+    source, small = saved(classifier(), "m.onnx"), tmp_path / "small.tflite"
+    convert(source, small, "--dtype", "int8", "--calibrate", saved(normal(1, 3, 6, 5)))
+    (row,) = (x for x in nnkit_command("inspect", small, "--nodes").out.split("\n") if "CONV" in x)
+    assert '"r" int8[1,6,5,2] (scale ' in row and "(2 scales on axis 0)" in row
+    assert row.endswith("  padding=SAME fused_activation_function=RELU")
+    (node,) = (x for x in summary(small, "--nodes")["nodes"] if x["op"] == "CONV_2D")
+    assert node["attributes"]["dilation_w_factor"] == 1 and node["caption"] == "3x3, RELU"
+
+    body = "long = Conv<group=1, strides=[2,1], dilations=[1,1]>(x, w)  y = Mul(long, half)"
+    constants = {"w": normal(1, 1, 3, 2), "half": np.float32(0.5)}
+    model = onnx_model("(float[1,1,6,5] x) => (y)", body.replace("long", "n" * 50), **constants)
+    conv, mul = nnkit_command("inspect", saved(model), "--nodes").out.splitlines()[1:]
+    assert conv.endswith("float32[1,1,3,2]  strides=[2,1]") and "n" * 50 in conv
+    assert mul.endswith('<- #0 float32[1,1,2,4], "half"=0.5')
+    assert nnkit.inspect(saved(model), nodes=True).nodes[0].caption == "3x2, stride 2x1"
+
+
 def test_invalid_models_and_unknown_operators(saved):
     net = OnnxNet()
     path = saved(net.model(net.op("Magic", net.op("Add", data(2), data(3)), domain="my", level=9)))
@@ -195,6 +214,10 @@ def test_the_page_in_a_browser(saved, tmp_path):
 
         page.fill("#search", "cos")
         assert page.locator(".box.operator").count() == 1
+
+        nnkit.inspect(DIGITS, html=tmp_path / "digits.html")
+        page.goto((tmp_path / "digits.html").as_uri())
+        assert page.locator(".caption").all_text_contents() == ["3x3", "3x3", "2x2, stride 2"]
         assert trouble == []
 
 

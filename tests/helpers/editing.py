@@ -14,6 +14,10 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
+def ints(**lists):
+    return {name: np.int64(values) for name, values in lists.items()}
+
+
 def classifier(batch=1):
     """x[batch,3,6,5] -> y[batch,4], with the batch written into a Reshape."""
     return onnx_model(

@@ -7,9 +7,9 @@ operators are counted in nnkit's own terms, and a tensor may have its axes in an
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from nnkit.analysis.compare.real_values import quant_params_of
+from nnkit.analysis.compare.real_values import is_quantized_model, quant_params_of
 from nnkit.analysis.inspection.inspector import MAX_SHOWN_VALUES, Inspector
 from nnkit.analysis.inspection.result import (
     Change,
@@ -37,20 +37,22 @@ def diff_models(first: Inspector, second: Inspector) -> ModelDiff:
     )
     outputs = _end_changes(before.outputs, after.outputs)
     weights, equal_weights = compare_weights(first, second, same_terms)
-    pairs = [(x.before, x.after) for x in (*inputs, *outputs, *weights)]
-    renamed = {old.name: new.name for old, new in pairs if old and new}
-    counts = [x.operators for x in (before, after)]
-    if not same_terms:
-        counts = [_core_counts(first), _core_counts(second)]
+    named: list[TensorChange | WeightChange] = [*inputs, *outputs, *weights]
+    renamed = {x.before.name: x.after.name for x in named if x.before and x.after}
+    old, new = (x.summary().operators if same_terms else _core_counts(x) for x in (first, second))
+    # Quantising touches every operator, which their counts and the tensors' types say better.
+    is_comparable = same_terms and is_quantized_model(first.model) == is_quantized_model(
+        second.model
+    )
     found = ModelDiff(
         other=after.path,
         same=False,
         properties=_changes(_properties(first), _properties(second)),
         inputs=inputs,
         outputs=outputs,
-        operators=_changes(*counts, missing=0),
+        operators=_changes(old, new, missing=0),
         operators_in_own_terms=same_terms,
-        nodes=_node_changes(first, second, renamed) if same_terms else [],
+        nodes=_node_changes(first, second, renamed) if is_comparable else [],
         tensors=_tensor_changes(first, second, any_order=not same_terms),
         weights=weights,
         equal_weights=equal_weights,
@@ -137,40 +139,51 @@ def _numbered(named: Iterable[tuple[str, T]]) -> dict[tuple[str, int], T]:
     return found
 
 
+class _Operator(NamedTuple):
+    kind: str
+    output: str
+    settings: dict[str, Any]
+
+
 def _node_changes(
     first: Inspector, second: Inspector, renamed: Mapping[str, str]
 ) -> list[NodeChange]:
     """Operators go by their first output. `renamed` has the second's names for some tensors."""
 
-    def settings(inspector: Inspector, names: Mapping[str, str]) -> dict[tuple[str, int], Any]:
-        rows = zip(inspector.nodes, inspector.node_summaries(), strict=True)
-        return _numbered(
-            (names.get(name := _output_name(row), name), (row, _settings(node, row, names)))
-            for node, row in rows
+    def operators(
+        inspector: Inspector, names: Mapping[str, str]
+    ) -> dict[tuple[str, int], _Operator]:
+        found = (
+            _Operator(
+                row.op,
+                row.outputs[0].name if row.outputs else row.name,
+                _settings(node, row, names),
+            )
+            for node, row in zip(inspector.nodes, inspector.node_summaries(), strict=True)
             if inspector.weights.keys().isdisjoint(node.outputs)
         )
+        return _numbered((names.get(x.output, x.output), x) for x in found)
 
     changes = []
-    for _, old, new in _paired(settings(first, renamed), settings(second, {})):
-        details = _changes(old[1], new[1]) if old and new else []
-        if details or not (old and new):
-            before, after = (side and side[0] for side in (old, new))
-            name = _output_name(before or after)
-            changes.append(NodeChange(name, before and before.op, after and after.op, details))
+    for _, old, new in _paired(operators(first, renamed), operators(second, {})):
+        before, after = (side.kind if side else None for side in (old, new))
+        details = _changes(old.settings, new.settings) if old and new and before == after else []
+        if (either := old or new) and (details or before != after):
+            changes.append(NodeChange(either.output, before, after, details))
     return changes
 
 
-def _output_name(row: NodeSummary) -> str:
-    return row.outputs[0].name if row.outputs else row.name
-
-
 def _settings(node: Node, row: NodeSummary, names: Mapping[str, str]) -> dict[str, Any]:
-    """All that decides an operator's result, but for its operands' values."""
-    settings: dict[str, Any] = {"operator": row.op}
+    """All that decides an operator's result, but for its kind and its operands' values."""
+    settings: dict[str, Any] = {}
     for position, x in enumerate(row.inputs):
         settings[f"input {position}"] = x and names.get(x.name, x.name)
+    for position, y in enumerate(row.outputs[1:], 1):
+        settings[f"output {position}"] = names.get(y.name, y.name)
     for name, value in node.attrs.items():
-        if name not in row.default_attributes and not isinstance(value, Graph):
+        if isinstance(value, Graph):
+            settings[name] = [[x.name for x in side] for side in (value.inputs, value.outputs)]
+        elif name not in row.default_attributes:
             settings[name] = _exact(value) or row.attributes[name]
     return settings
 

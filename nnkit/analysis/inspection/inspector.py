@@ -219,12 +219,9 @@ class Inspector:
     def _few_values(self, x: Tensor | None) -> Any:
         """The values of a constant that is a setting, such as a scale or a shape, and else None."""
         weight = self.weights.get(x) if x else None
-        if (
-            weight is None
-            or weight.kind != "tensor"
-            or weight.quant
-            or weight.type.kind not in "biuf"
-        ):
+        if weight is None or weight.kind != "tensor" or weight.quant:
+            return None
+        if weight.dtype is None or weight.dtype.kind not in "biuf":
             return None
         is_setting = weight.size <= (1 if is_parameter(weight) else MAX_SHOWN_VALUES)
         return _attribute(weight.data.tolist()) if is_setting else None

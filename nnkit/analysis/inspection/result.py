@@ -125,7 +125,7 @@ class NodeChange:
     output: str
     before: str | None
     after: str | None
-    changes: list[Change]  # of its kind, its inputs and its attributes
+    changes: list[Change]  # of its wiring and its attributes, if its kind is the same
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class ModelDiff:
     outputs: list[TensorChange]
     operators: list[Change]  # how many of each kind
     operators_in_own_terms: bool  # else the formats differ, and the kinds are nnkit's
-    nodes: list[NodeChange]  # empty if the formats differ
+    nodes: list[NodeChange]  # empty if the formats differ, or only one model is quantised
     tensors: list[TensorChange]  # the intermediates that both models have
     weights: list[WeightChange]
     equal_weights: int

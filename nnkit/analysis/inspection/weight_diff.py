@@ -27,6 +27,7 @@ class _Weight:
     summary: TensorSummary
     tensor: Tensor
     params: QuantParams | None
+    is_scale: bool  # or a zero point, of another tensor of an ONNX model
 
     @property
     def stored(self) -> Array | None:
@@ -80,7 +81,9 @@ def compare_weights(
                 del free[new := namesakes.pop(0)]
                 found[old] = _change(old, new, same_terms)
         by_sizes: dict[tuple[int, ...], list[_Weight]] = {}
-        for new in free:
+        # A scale that only one model has shows in the tensor that it is for.
+        before = [old for old in before if old in found or not old.is_scale]
+        for new in (new for new in free if not new.is_scale):
             by_sizes.setdefault(new.sizes, []).append(new)
         for old in (old for old in before if old not in found):
             found[old] = _under_another_name(old, by_sizes.get(old.sizes, []), same_terms)
@@ -91,7 +94,6 @@ def compare_weights(
 
 
 def _weights(inspector: Inspector, with_indices: bool) -> list[_Weight]:
-    """The constants, but for the scales and zero points that ONNX's other tensors are read with."""
     params = quant_params_of(inspector.model)
     readers = inspector.model.graph.readers()
 
@@ -104,10 +106,10 @@ def _weights(inspector: Inspector, with_indices: bool) -> list[_Weight]:
 
     found = []
     for x, weight in inspector.weights.items():
-        if not is_scale(x) and (with_indices or x in params or is_parameter(weight)):
+        if with_indices or x in params or is_parameter(weight):
             summary, own = inspector.tensor_summary(x), params.get(x)
             summary = replace(summary, quantization=own.quant.as_json()) if own else summary
-            found.append(_Weight(summary, weight, own))
+            found.append(_Weight(summary, weight, own, is_scale(x)))
     return found
 
 

@@ -91,7 +91,9 @@ def test_all_edits_together_with_quantising(source, saved, tmp_path, suffix, sam
     assert measured > 25 and found.json["accuracy"]["sqnr"] == pytest.approx(measured, abs=3)
 
 
-@pytest.mark.parametrize("options", ["float16", "uint8 --io-type uint8", "int16x8 --io-type int16"])
+@pytest.mark.parametrize(
+    "options", ["float16", "weights-int8", "uint8 --io-type uint8", "int16x8 --io-type int16"]
+)
 def test_other_types(source, saved, tmp_path, options):
     out, samples = tmp_path / "out.tflite", ["--calibrate", saved(PIXELS)] * ("int" in options)
     found = convert(source, out, *EMBED, "--dtype", *options.split(), *samples, "--json").json

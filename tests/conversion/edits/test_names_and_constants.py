@@ -11,6 +11,7 @@ from helpers.editing import (
     convert,
     in_format,
     interface,
+    ints,
     normal,
     run,
 )
@@ -42,7 +43,7 @@ def test_simplify_folds_and_drops_what_does_nothing(saved, tmp_path):
         back = Slice(x, last, before, axis, last)""",
         one=np.float32(1),
         zeros=np.zeros(4, np.float32),
-        **{k: np.int64([v]) for k, v in dict(zero=0, far=99, axis=1, last=-1, before=-99).items()},
+        **ints(zero=[0], far=[99], axis=[1], last=[-1], before=[-99]),
     )
     source, out = saved(model, "m.onnx"), tmp_path / "out.onnx"
     assert "simplified from 8 operators to 3" in convert(source, out, "--simplify").out

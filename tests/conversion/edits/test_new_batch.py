@@ -11,6 +11,7 @@ from helpers.editing import (
     decibels,
     in_format,
     interface,
+    ints,
     normal,
     run,
 )
@@ -18,10 +19,6 @@ from helpers.models.onnx_nets import onnx_model
 
 import nnkit
 from nnkit.conversion.edits import rebatch
-
-
-def ints(**lists):
-    return {name: np.int64(values) for name, values in lists.items()}
 
 
 def one_by_one(path, *inputs):
