@@ -18,6 +18,7 @@ from nnkit.analysis.inspection.result import (
     NodeSummary,
     TensorChange,
     TensorSummary,
+    WeightChange,
 )
 from nnkit.analysis.inspection.weight_diff import compare_weights
 from nnkit.graph.model import Graph, Node

@@ -54,7 +54,7 @@ def split_batch_change(
             new = symbol(BATCH) if dims[0] is None else dims[0]
             changed |= {(each, 0): new for each in _with_first_batch(model)}
             continue
-        numbers = [dim if isinstance(dim, int) else None for dim in dims]
+        numbers = [None if isinstance(dim, Symbolic) else dim for dim in dims]
         is_resized = lenient and x in model.resizable and numbers == dims
         axis = None if x is None or is_resized else _batch_axis(model, x, dims)
         if x is not None and axis is not None and (new_size := dims[axis]) is not None:
@@ -64,6 +64,9 @@ def split_batch_change(
         elif numbers != dims:
             message = f"{quote(name)} has no fixed batch there that could become dynamic"
             raise UsageError.of("input-shape", message, "write ? to leave a size as it is")
+        elif x is not None and x.is_static and numbers == [None, *x.dims[1:]] and x.rank > 1:
+            reason = f"? leaves a size as it is; for a dynamic batch write {BATCH}=?"
+            note_no_effect(reason, shapes=True)
         remaining[name] = numbers
     is_asked = any(axis == 0 or isinstance(new, Symbolic) for (_, axis), new in changed.items())
     return (_as_one_change(model, changed), remaining) if is_asked else (None, sizes)

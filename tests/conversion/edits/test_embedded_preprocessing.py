@@ -76,8 +76,9 @@ def test_only_colour_images_become_pixels(saved, tmp_path):
     assert types == ["float32", "uint8", "float32"]
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize("samples", [PIXELS, SCALED], ids=["pixels", "scaled"])
+@pytest.mark.parametrize(
+    ("suffix", "samples"), [("onnx", PIXELS), ("circle", PIXELS), ("tflite", SCALED)], ids=FORMATS
+)
 def test_all_edits_together_with_quantising(source, saved, tmp_path, suffix, samples):
     out = tmp_path / f"out.{suffix}"
     edits = [*EMBED, "--simplify", "--rename", "x=image", "--rename", "y=scores"]

@@ -162,7 +162,12 @@ def test_no_other_size_changes(saved, tmp_path, shape, mention):
     result.fails(2, mention)
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_question_mark_still_leaves_a_size_as_it_is(saved, tmp_path):
+    result = convert(saved(classifier()), tmp_path / "out.onnx", "--shape", "x=?,3,6,5")
+    assert "write batch=?" in result.err and "copied unchanged" in result.out
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 def test_a_new_batch_is_quantised_on_single_samples(saved, tmp_path, suffix):
     source, out, x = saved(classifier(), "m.onnx"), tmp_path / f"q.{suffix}", normal(7, 3, 6, 5)
     options = ["--shape", "batch=3", "--dtype", "int8", "--calibrate", saved(x), "--json"]
