@@ -34,7 +34,7 @@ from nnkit.runtime.open_device import check_choice
 from nnkit.runtime.session import Session
 from nnkit.support.errors import InvalidModel, UsageError
 from nnkit.support.hints import Caller, as_argument, called_by, is_given, option
-from nnkit.support.log import note_no_effect
+from nnkit.support.log import note, note_no_effect
 from nnkit.targets.names import find_target
 from nnkit.validation.shape_args import Sizes, variant_for_shapes
 from nnkit.validation.validate import Checked, Report, check
@@ -162,6 +162,8 @@ def convert(
         if all(x.is_static or x.is_container for x in fed.inputs):
             note_no_effect("every input has a fixed size already", static=static)
         has_seed = seed != 0 or is_given("seed")
+        if edits.batch and not verify:
+            note("without verification, nothing shows that the new batch keeps its samples apart")
         if not verify:
             note_no_effect(
                 "the models are not run without verification",

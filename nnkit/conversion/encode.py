@@ -105,7 +105,8 @@ def rebuild_model(
         graph = halve_weights(graph)
         if len([*graph.walk()]) == before:  # each halved weight has a Cast
             note_no_effect("the model has no float32 weights to halve", dtype=asked)
-    return export_graph(changes.edits.finish(graph), reference.model, output, changes), reference
+    graph = changes.edits.finish(graph, output.family)
+    return export_graph(graph, reference.model, output, changes), reference
 
 
 def prepare_model(

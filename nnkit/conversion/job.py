@@ -130,7 +130,11 @@ class Job:
             hint = f"the verification needs inputs that suit the model: give {option('inputs')}"
             raise UsageError(replace(fault, hint=hint), *error.faults[1:]) from None
         except Error as error:
-            if (fault := error.faults[0]).code == "outputs-differ" and self.sample_inputs.missing:
+            differs = (fault := error.faults[0]).code == "outputs-differ"
+            if differs and self.changes.edits.batch:
+                cause = "the source ran on its old batch, so that operator may mix the samples"
+                error.faults[0] = replace(fault, details=(*fault.details, cause))
+            elif differs and self.sample_inputs.missing:
                 cure = f"the inputs were made up, so try typical ones with {option('inputs')}"
                 error.faults[0] = replace(fault, hint=join_hints(cure, fault.hint))
             raise

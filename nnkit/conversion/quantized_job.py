@@ -150,7 +150,8 @@ class _QuantizedJob:
         )
 
     def _attempt(self, write: Write, choice: Choice) -> _Attempt:
-        job, graph = self.job, self.job.changes.edits.finish(self.scheme.build(choice))
+        job = self.job
+        graph = job.changes.edits.finish(self.scheme.build(choice), job.output.family)
         with holding() as notes, job.advising():
             files = export_graph(graph, self.source, job.output, job.changes)
             path, written = job.write_and_load(write, files)

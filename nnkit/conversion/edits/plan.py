@@ -36,9 +36,10 @@ class Edits:
         """The positions of the images that the source takes as floats."""
         return [position for position, image in self.images.items() if not image.tensor.quant]
 
-    def finish(self, graph: Graph) -> Graph:
+    def finish(self, graph: Graph, family: str) -> Graph:
         """The last step on a graph, after any quantising."""
-        return with_byte_inputs(graph, self.float_images)
+        # Circle is for onert, whose Python package takes uint8 only if that has a scale.
+        return with_byte_inputs(graph, self.float_images, with_scale=family == "circle")
 
     def describe(self, source: Model, operators: Mapping[str, int]) -> list[str]:
         """A sentence for each edit but a tensor's new name. `operators` counts those written."""

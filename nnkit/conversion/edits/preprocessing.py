@@ -192,8 +192,11 @@ def _in_source_order(t: Tracer, image: ImageInput, pixels: Tensor, axis: int) ->
     return t.op("Gather", pixels, t.ints(image.order), axis=axis) if image.is_swapped else pixels
 
 
-def with_byte_inputs(graph: Graph, positions: Collection[int]) -> Graph:
-    """The graph with uint8 for the inputs that take pixels. Integer layers get no floats."""
+def with_byte_inputs(graph: Graph, positions: Collection[int], with_scale: bool) -> Graph:
+    """The graph with uint8 for the inputs that take pixels. Integer layers get no floats.
+
+    `with_scale` gives the pixels a scale of 1 even where they become floats.
+    """
     inputs, nodes = list(graph.inputs), list(graph.nodes)
     for position in positions:
         x = inputs[position]
@@ -202,7 +205,7 @@ def with_byte_inputs(graph: Graph, positions: Collection[int]) -> Graph:
         inner = replace(x, name="")
         if x.quant is None and all(node.op == "Requantize" for node in readers):
             inner, pixels.quant = pixels, UNIT_SCALE
-        elif x.quant is None:
+        elif x.quant is None and not with_scale:
             nodes.insert(0, _cast(pixels, inner))
         else:
             pixels.quant = UNIT_SCALE

@@ -2,7 +2,8 @@
 
 Each node is typed again with a symbol for the batch, which shows where its results have it. Where
 an operand spells the old batch out, as a Reshape's target does, a rule rewrites that operand. A
-node that loses the batch, or works across it, is refused.
+node that loses the batch, or is seen to work across it, is refused. Others that mix the samples,
+such as a scatter, are left for the verification to find.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +35,7 @@ from nnkit.ops.tensor.slice_gather_pad import FAR
 from nnkit.passes.annotate_types import Typer, annotate_types
 from nnkit.passes.decompose import decompose_operators
 from nnkit.passes.rewrite import reshape_target
-from nnkit.support.errors import Error, NotSupported, Unsupported
+from nnkit.support.errors import Error, Fault, InvalidModel, NotSupported, Unsupported
 from nnkit.support.text import listing, quote
 
 Operands = list[Tensor | None]
@@ -69,7 +70,10 @@ def rebatch(graph: Graph, change: BatchChange, lenient: bool) -> tuple[Graph, di
     result = Graph(inputs, outputs, writer.typer.nodes, graph.name).pruned()
     if not is_dynamic:
         fixed = {inputs[n]: replaced(inputs[n].dims, a, change.new) for n, a in change.axes.items()}
-        result = annotate_types(result, fixed, lenient)
+        try:
+            result = annotate_types(result, fixed, lenient)
+        except InvalidModel as error:
+            raise _refused(error.faults[0]) from None
     names = {y: Tensor(y.name) for y in graph.outputs}
     return with_outputs(result, [names[y] for y in graph.outputs]), places
 
@@ -200,9 +204,17 @@ def _refusal(node: Node, error: Exception) -> Unsupported:
         cause = "has an operand that suits only the old batch"
     else:
         cause = "has operands that are not known before it runs, and may hold the old batch"
-    fault = node.fault(NotSupported(cause))
+    return _refused(node.fault(NotSupported(cause)))
+
+
+def _refused(fault: Fault) -> Unsupported:
     return Unsupported(
-        replace(fault, message=f"the batch cannot change: {fault.message}", hint=_HINT)
+        replace(
+            fault,
+            code="unsupported",
+            message=f"the batch cannot change: {fault.message}",
+            hint=_HINT,
+        )
     )
 
 

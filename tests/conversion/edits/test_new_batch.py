@@ -18,7 +18,6 @@ from helpers.editing import (
 from helpers.models.onnx_nets import onnx_model
 
 import nnkit
-from nnkit.conversion.edits import rebatch
 
 
 def one_by_one(path, *inputs):
@@ -141,11 +140,11 @@ def test_a_model_that_mixes_samples_is_refused(saved, tmp_path, batch, body, cau
     result.fails(3, "the batch cannot change", cause)
 
 
-def test_the_verification_sees_mixed_samples(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(rebatch, "_unchanged", lambda w, node, inputs: w.redo(node, inputs))
-    source = saved(onnx_model("(float[1,4] x) => (y)", "y = Softmax<axis=0>(x)"))
-    result = nnkit_command("convert", source, tmp_path / "o.onnx", "--shape", "batch=2")
-    result.fails(1, 'first differs at "y"')
+def test_the_verification_sees_mixed_samples(saved, tmp_path):
+    source = saved(onnx_model("(float[1,4] x) => (y)", "y = CumSum(x, axis)", axis=np.int64(0)))
+    line = [source, tmp_path / "o.onnx", "--shape", "batch=2"]
+    nnkit_command("convert", *line).fails(1, "the output of CumSum", "may mix the samples")
+    assert "samples apart" in convert(*line, "--no-verify").err
 
 
 @pytest.mark.parametrize(
