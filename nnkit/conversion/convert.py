@@ -95,7 +95,15 @@ def convert(
 
     Any failure raises an `nnkit.Error`, and leaves `out` as it was.
     """
-    with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS})):
+    for_images = {
+        "pixels": pixels,
+        "mean": mean,
+        "std": std,
+        "pixel_range": pixel_range,
+        "bgr": bgr or None,
+    }
+    given = [keyword for keyword, value in for_images.items() if value is not None]
+    with called_by(Caller({keyword: as_argument(keyword) for keyword in _KEYWORDS}, given)):
         output = OutputFile.of(out, to)
         target = _implied_target(output, target)
         check_choice(backend, device, threads)

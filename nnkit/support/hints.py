@@ -34,7 +34,7 @@ class Caller:
 
     def __init__(self, options: Mapping[str, str], given: Collection[str] = ()) -> None:
         self.options, self.given = dict(options), given
-        if "mean" in options:
+        if "mean" in options and "pixels" not in given:
             used = [keyword for keyword in _FOR_PIXELS if keyword in given]
             self.options["pixels"] = series(options[each] for each in used or _FOR_PIXELS[:2])
         self.noted: set[str] = set()  # the options whose lack of effect has had its note

@@ -80,7 +80,8 @@ ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device
     --tensor --top --expect --each --shard --labels --with --runs --warmup --profile --trace
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
     --ops --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float
-    --format --keep --chunk --overlap"""
+    --format --keep --chunk --overlap
+    --simplify --rename --freeze --embed-preprocessing --diff --ignore"""
 
 
 def flags_in(text):

@@ -225,7 +225,7 @@ def command(
 
 def _read_frozen(part: Model, arguments: list[str], out: Path) -> dict[str, Any]:
     """The values of --freeze, by their inputs' names."""
-    from nnkit.commands.read_inputs import gather_inputs
+    from nnkit.data.read_inputs import gather_inputs
     from nnkit.support.files import refuse_overwrite
 
     for argument in arguments:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 from nnkit.formats.variants import substitute
 from nnkit.graph.dims import Dim, Symbolic, symbol, unknown
@@ -75,7 +75,10 @@ def split_batch_change(
 def _entries(model: Model, sizes: Sizes | None) -> list[tuple[str, list[Dim | None]]]:
     """Each choice's name and sizes. Unlike other commands, `convert` takes a name for a size."""
     if isinstance(sizes, Mapping):
-        lists = {k: [n] if n is None or isinstance(n, int | str) else n for k, n in sizes.items()}
+        lists: dict[str, Any] = {
+            name: [n] if n is None or isinstance(n, int | str | range) else n
+            for name, n in sizes.items()
+        }
         return [
             (name, [symbol(n) if isinstance(n, str) else n for n in dims])
             for name, dims in lists.items()
