@@ -37,8 +37,9 @@ LONGEST_LIST = 16  # items of an attribute in --nodes; --json has them all
 LONGEST_REPEATED = 40  # characters of a name that --nodes repeats where the tensor is read
 LONGEST_BESIDE_VALUE = 20  # and of the name of a constant whose value it shows
 MAX_LISTED = 8  # lines under one label, so that the summary fits a screen
+_OF_A_DIFF = ("operator", "tensor", "weight")
 # These labels are on each of their lines, for grep.
-_ON_EVERY_LINE = "input overridable output metadata signature operator tensor weight".split()
+_ON_EVERY_LINE = ("input", "overridable", "output", "metadata", "signature", *_OF_A_DIFF)
 _ON_REQUEST = ("target", "nodes", "tensors", "diff")  # JSON fields that are left out otherwise
 
 
