@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Backends: TypeAlias = str | Sequence[str]  # text has commas between them
 
 MAX_THREADS = 1024
-COMPILER_HINT = "install gcc or clang, or set CC, for compiled kernels"
+COMPILER_HINT = "install gcc or clang, or nnkit's extra `compiler`: pip install ziglang"
 _RUNTIME_ALIASES = {
     "ort": "onnxruntime",
     "onnx": "onnxruntime",

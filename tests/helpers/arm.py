@@ -21,7 +21,7 @@ import numpy as np
 from helpers.cli import ROOT, require_program
 from nnkit.kernels import launch
 from nnkit.kernels.codegen import source
-from nnkit.kernels.cpu.cc import _FLAGS
+from nnkit.kernels.cpu.cc import CODE_FLAGS
 from nnkit.kernels.cpu.device import vector_target
 from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device
 from nnkit.runtime import open_device
@@ -111,7 +111,7 @@ class ArmDevice(Device):
 
     def build(self, kernels, keys=()):
         for kernel in set(kernels) - self.entries.keys():
-            path = self._compiler.build(source(kernel, "c"), _FLAGS)
+            path = self._compiler.build(source(kernel, "c"), [*CODE_FLAGS, "-fPIC", "-shared"])
             name = self._holding(np.frombuffer(bytes(path) + b"\0", np.uint8))
             self.entries[kernel] = self._ask(Request.LOAD, name.address, 0)
         return []
@@ -142,8 +142,7 @@ def emulated_arm(monkeypatch, architecture, threads):
     """Within this, a session on `cpu` that is given a loaded model runs on the device it yields."""
     compiler = CrossCompiler(architecture)
     parts = ROOT / "nnkit/kernels/cpu/thread_pool.c", Path(__file__).with_name("arm_driver.c")
-    flags = [flag for flag in _FLAGS if flag != "-shared"]
-    driver = compiler.build("\n".join(part.read_text() for part in parts), flags)
+    driver = compiler.build("\n".join(part.read_text() for part in parts), CODE_FLAGS)
     emulator = [require_program("qemu-aarch64"), "-cpu", PROCESSORS[architecture]]
     line = [*emulator, "-L", compiler.root, driver]
     with (

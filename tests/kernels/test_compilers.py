@@ -1,12 +1,15 @@
 """The C kernels with narrower vectors than this machine's, and with the other compiler."""
 
+import os
 import platform
 import shutil
 
 import pytest
 from helpers.case import assert_same
+from helpers.cli import require_program
 from helpers.models.kernel_samples import samples
 
+from nnkit.kernels.cpu import cc
 from nnkit.runtime.open_device import open_cpu
 
 WITH_VECTORS = ("reduce rows", "softmax", "standardize", "resample", "convolution", "winograd 4")
@@ -35,3 +38,17 @@ def test_narrow_vectors(monkeypatch, flag, max_lanes):
 def test_clang(monkeypatch):
     monkeypatch.setenv("CC", "clang")
     check_samples()
+
+
+def test_the_zig_of_the_extra_is_found_when_the_path_has_no_compiler(tmp_path, monkeypatch):
+    (package := tmp_path / "ziglang").mkdir()
+    (package / "__init__.py").touch()
+    (zig := package / "zig").write_text(f"""#!/bin/sh
+[ "$1" = cc ] && shift && PATH='{os.environ["PATH"]}' exec {require_program("cc")} "$@"
+""")
+    zig.chmod(0o700)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("CC", raising=False)
+    assert cc.find_compiler().command[0] != str(zig)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cc.find_compiler().command[:2] == (str(zig), "cc")

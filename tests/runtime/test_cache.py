@@ -158,7 +158,7 @@ def test_another_processor_gets_its_own_code(model, monkeypatch):
     monkeypatch.setattr(cc, "_probe", lambda *_: other)
     assert cc.find_compiler().identity == real.identity
     monkeypatch.setattr(cc, "_processor", lambda: "flags: new_vectors")
-    assert cc.find_compiler() is other and other.key("int x;") != real.key("int x;")
+    assert cc.find_compiler() is other and other.identity != real.identity
     assert_served(model, [X], [X @ W], False)
 
 

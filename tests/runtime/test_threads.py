@@ -14,6 +14,7 @@ from helpers.models.circle_nets import CircleNet
 
 import nnkit
 from nnkit.kernels.cpu.cc import find_compiler
+from nnkit.kernels.cpu.libraries import load_library
 from nnkit.kernels.cpu.thread_pool import PoolTable, pool_library
 from nnkit.kernels.device import LaunchTable
 from nnkit.runtime import planner
@@ -79,7 +80,7 @@ def test_the_first_sessions_of_a_process_import_at_once(saved):
 @pytest.mark.parametrize(("callers", "threads"), [(2, 2), (3, 4)])
 def test_calls_at_once_each_get_all_their_threads(callers, threads):
     compiler = find_compiler()
-    entry = ctypes.cast(compiler.load(MEETING).entry, ctypes.c_void_p).value
+    entry = ctypes.cast(load_library(compiler, MEETING).entry, ctypes.c_void_p).value
     arrived, seen = np.zeros(1, "int64"), np.zeros((callers, threads), "int64")
 
     def call(own):

@@ -1,95 +1,81 @@
-"""Find the system's C compiler, and build shared libraries with it through the disk cache."""
+"""Find a C compiler, and say how it is called. `libraries.py` builds with it."""
 
-import ctypes
 import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from nnkit.support import disk_cache
-from nnkit.support.errors import Unsupported
-from nnkit.support.files import partial_path
 from nnkit.support.fingerprint import Fingerprint, status_fingerprint
-from nnkit.support.hints import advise_value
 from nnkit.support.subprocesses import run_child
-from nnkit.support.text import quote
 
-_FLAGS = [
+CODE_FLAGS = (
     "-O2",
     "-ftree-vectorize",
     "-ffp-contract=fast",
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fwrapv",
-]
-_FLAGS += ["-fno-strict-aliasing", "-std=gnu11", "-fPIC", "-shared", "-pipe", "-w"]
+    "-fno-strict-aliasing",
+    "-std=gnu11",
+    "-pipe",
+    "-w",
+)
+LIBRARY_FLAGS = ("-fPIC", "-shared", "-lm", "-pthread")
+
+_ON_THE_PATH = (["cc"], ["gcc"], ["clang"], ["zig", "cc"])
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native")
 _VARYING = ("cpu mhz", "bogomips", "clock")  # in /proc/cpuinfo
 
 
 class Compiler:
-    """A gcc or a clang, set to build for this CPU."""
+    """A gcc, a clang or a `zig cc`, set to build for this CPU."""
 
     def __init__(self, command: tuple[str, ...], macros: str) -> None:
         self.command = command  # with the flags for this CPU
         self.macros = macros  # all that it predefines: its version and the CPU's features
-        self.identity = disk_cache.digest(macros, *command, *_FLAGS, sys.platform)
+        self.identity = disk_cache.digest(macros, *self.build_line(Path()), sys.platform)
 
     def defines(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
 
-    def key(self, source: str) -> str:
-        """What the cache calls the library."""
-        return disk_cache.digest(source, self.identity)
+    def build_line(self, library: Path) -> list[str]:
+        """The command that makes a shared library of the C source on its standard input."""
+        return [*self.command, *CODE_FLAGS, "-x", "c", "-", "-o", str(library), *LIBRARY_FLAGS]
 
-    def load(self, source: str) -> ctypes.CDLL:
-        """Load the library of this C source, which is built unless the cache has it."""
-        key = self.key(source)
-        try:
-            library = cached_library(key)
-            return library or ctypes.CDLL(str(disk_cache.store(key, self._build(source))))
-        except OSError as error:
-            hint = "set NNKIT_CACHE_DIR to a writable folder from which programs may run"
-            raise Unsupported.of(
-                "compiler", f"cannot load a compiled kernel: {error}", hint
-            ) from None
-
-    def _build(self, source: str) -> bytes:
-        import tempfile
-
-        with partial_path(Path(tempfile.gettempdir())) as folder:
-            folder.mkdir(0o700)
-            library = folder / "kernel.so"
-            line = [*self.command, *_FLAGS, "-x", "c", "-", "-o", str(library), "-lm", "-pthread"]
-            done = run_child(line, source, env={**os.environ, "TMPDIR": str(folder)})
-            if done.returncode:
-                message = f"the C compiler {quote(self.command[0])} failed"
-                hint = "set CC to a working gcc or clang"
-                hint += advise_value("backend", "ref", ", or use {}")
-                raise Unsupported.of("compiler", message, hint, done.stderr.splitlines()[:6])
-            return library.read_bytes()
-
-
-def cached_library(key: str) -> ctypes.CDLL | None:
-    with suppress(OSError):  # another process may evict it at any moment
-        if path := disk_cache.find(key):
-            return ctypes.CDLL(str(path))
-    return None
+    def environment(self, scratch: Path) -> dict[str, str]:
+        """The variables under which a build leaves its temporary files in `scratch`."""
+        return {**os.environ, "TMPDIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)}
 
 
 def find_compiler() -> Compiler | None:
-    """Find `$CC` if it is set, or the first of cc, gcc and clang. `$NNKIT_CFLAGS` adds flags."""
+    """Find `$CC` if it is set, or else the first of cc, gcc, clang and zig.
+
+    `$NNKIT_CFLAGS` adds flags.
+    """
     return _find(os.environ.get("CC"), os.environ.get("NNKIT_CFLAGS", ""), os.environ.get("PATH"))
+
+
+def _candidates(chosen: str | None) -> Iterator[list[str]]:
+    if chosen:
+        yield _words(chosen) or [""]
+        return
+    yield from _ON_THE_PATH
+    from importlib.util import find_spec
+
+    if (package := find_spec("ziglang")) and package.origin:  # from the `compiler` extra
+        program = "zig.exe" if sys.platform == "win32" else "zig"
+        yield [str(Path(package.origin).with_name(program)), "cc"]
 
 
 @cache
 def _find(chosen: str | None, flags: str, path: str | None) -> Compiler | None:
     """The cache remembers each compiler, so that a warm run neither starts nor searches for it."""
-    commands = [_words(chosen) or [""]] if chosen else [["cc"], ["gcc"], ["clang"]]
-    for command in commands:
+    for command in _candidates(chosen):
         if not (files := _fingerprint_files(command, path)):
             continue
         key = disk_cache.digest(repr((command, flags, files)), _processor())

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
-from nnkit.kernels.cpu.cc import Compiler, cached_library
+from nnkit.kernels.cpu.cc import Compiler
+from nnkit.kernels.cpu.libraries import cached_library, library_key, load_library
 from nnkit.kernels.cpu.thread_pool import CODES, PoolControl, PoolTable, pool_library
 from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device, Instruction, LaunchTable, Region
 from nnkit.kernels.kernel import Kernel
@@ -106,7 +107,7 @@ class CpuDevice(Device[Array]):
         from nnkit.support.progress import progress
 
         def compile_one(text: str) -> None:
-            _load_entry(self._compiler.key(text), self._compiler.load(text))
+            _load_entry(library_key(self._compiler, text), load_library(self._compiler, text))
             advance()
 
         longest_first = sorted(sources, key=len, reverse=True)
@@ -151,7 +152,7 @@ def _c_source(kernel: Kernel) -> str:
 
 @cache
 def _library_key(compiler: Compiler, kernel: Kernel) -> str:
-    return compiler.key(_c_source(kernel))
+    return library_key(compiler, _c_source(kernel))
 
 
 def _load_entry(key: str, library: ctypes.CDLL | None = None) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit.graph.sizes.operations import NATIVE_OPERATIONS
+from nnkit.kernels.cpu.libraries import load_library
 from nnkit.kernels.device import BoundTable, Instruction, LaunchTable
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ if hasattr(os, "register_at_fork"):
 def pool_library(compiler: Compiler) -> ctypes.CDLL:
     """The compiled pool. Raises Unsupported if the compiler turns out not to work."""
     parts = (Path(__file__).with_name(name).read_text() for name in ("thread_pool.c", "control.c"))
-    library, pointer, number = compiler.load("\n".join(parts)), ctypes.c_void_p, ctypes.c_int64
+    library = load_library(compiler, "\n".join(parts))
+    pointer, number = ctypes.c_void_p, ctypes.c_int64
     library.pool_create.argtypes, library.pool_create.restype = [ctypes.c_int], pointer
     library.table_run.argtypes, library.table_run.restype = [pointer] * 3, None
     library.control_run.argtypes, library.control_run.restype = [pointer, pointer, number], number
