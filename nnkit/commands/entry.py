@@ -24,8 +24,8 @@ _NUMPY_DOCSTRINGS = ("numpy._core._add_newdocs", "numpy._core._add_newdocs_scala
 def main() -> NoReturn:
     arguments, exit_codes = sys.argv[1:], list[int]()
     atexit.register(_exit_at_once, exit_codes)  # the first to be registered runs last
-    show_progress()
     prepare_standard_streams()
+    show_progress()
     stop_on_signals()
     exit_codes.append(guarded(partial(_run, arguments), arguments))
     sys.exit(exit_codes[0])

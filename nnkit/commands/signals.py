@@ -12,9 +12,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from nnkit.support.files import remove_partial_files
+from nnkit.support.host import system
 from nnkit.support.subprocesses import stop_children
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 # What must happen first. Each may run in any thread, and more than once.
 BEFORE_STOPPING: list[Callable[[], object]] = [stop_children, remove_partial_files]
@@ -22,18 +21,17 @@ BEFORE_STOPPING: list[Callable[[], object]] = [stop_children, remove_partial_fil
 
 def stop_on_signals() -> None:
     """Install the handlers, from the main thread. A signal that `nohup` ignores stays ignored."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
+    reader, writer = system.signal_pipe()
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     threading.Thread(target=_watch, args=[reader], daemon=True).start()
-    for number in SIGNALS:
+    for number in system.stop_signals:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
 
 
 def _watch(reader: int) -> None:
     while True:
-        if (number := os.read(reader, 1)[0]) in SIGNALS:
+        if (number := os.read(reader, 1)[0]) in system.stop_signals:
             _stop(number)
 
 

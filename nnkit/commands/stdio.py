@@ -10,6 +10,7 @@ from typing import Any
 
 from nnkit.support.errors import UsageError
 from nnkit.support.files import unwritable
+from nnkit.support.host import system
 from nnkit.support.text import quote
 
 STANDARD_INPUT = Path("/dev/stdin")
@@ -23,13 +24,16 @@ class PendingValue(int):
 class _StandardOutput(io.FileIO):
     """Standard output that discards all writes after one fails, since Python flushes it at exit."""
 
+    def isatty(self) -> bool:
+        return system.is_terminal(self.fileno())
+
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
-            if isinstance(error, BrokenPipeError):
-                raise
+            if system.is_closed_pipe(error):
+                raise BrokenPipeError(*error.args) from None
             raise unwritable(Path("/dev/stdout"), error) from None
 
 
@@ -43,10 +47,17 @@ def prepare_standard_streams() -> None:
         if getattr(sys, name) is None:
             null = os.open(os.devnull, os.O_RDWR)
             setattr(sys, name, os.fdopen(null, mode, errors="replace", closefd=False))
+    system.prepare_streams()
+    if not system.takes_bytes(sys.stdout.fileno()):
+        return
     raw = _StandardOutput(sys.stdout.fileno(), "w", closefd=False)
     by_line = raw.isatty() or getattr(sys.stdout, "write_through", False)
     sys.stdout = io.TextIOWrapper(
-        io.BufferedWriter(raw), sys.stdout.encoding, "backslashreplace", line_buffering=by_line
+        io.BufferedWriter(raw),
+        sys.stdout.encoding,
+        "backslashreplace",
+        "\n",
+        line_buffering=by_line,
     )
 
 
@@ -82,9 +93,8 @@ def check_binary_target(target: str, what: str, as_json: bool) -> None:
 def _is_terminal(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_char_device():
-            descriptor = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
-            with os.fdopen(descriptor, "wb") as device:
-                return device.isatty()
+            with os.fdopen(system.open_device(path), "wb") as device:
+                return system.is_terminal(device.fileno())
     return False
 
 

@@ -20,6 +20,7 @@ from nnkit.support.files import (
     writing,
 )
 from nnkit.support.hints import option
+from nnkit.support.host import system
 from nnkit.support.text import quote, series, suggestion
 
 ONNX_FORMS = {"onnx": "protobuf", "textproto": "textproto", "json": "json", "onnxtxt": "onnxtxt"}
@@ -133,7 +134,8 @@ class OutputFile:
                 message = "weights in an external file cannot go to a stream"
                 raise UsageError.of("usage", message, "name a file to write")
             with self._writing():
-                folder = Path(tempfile.mkdtemp(dir=staging))
+                folder = staging / os.urandom(4).hex()
+                folder.mkdir()
                 files = self._write(folder, encoded)
             if parent is not None:
                 refuse_overwrite([parent / file for file in files], sources)
@@ -142,7 +144,7 @@ class OutputFile:
         parent = None if self.is_stream else self._real_path.parent
         with partial_path(parent or Path(tempfile.gettempdir())) as staging:
             with self._writing():
-                staging.mkdir(0o700)
+                staging.mkdir(system.staging_mode)
             yield write
             with self._writing():
                 self._deliver(folder, files)
@@ -206,7 +208,7 @@ class OutputFile:
                 copy.replace(spare)
             move_over(bridge, self._real_path)
         yield
-        spare.unlink()
+        system.unlink(spare)
 
 
 def _check_header(header: Path) -> None:

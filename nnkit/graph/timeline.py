@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Event:
-    """Times are in nanoseconds, on the clock of `time.monotonic_ns`."""
+    """Times are in nanoseconds, on the clock of `time.perf_counter_ns`."""
 
     kind: Literal["kernel", "host", "write", "read"]  # the last two are transfers
     start: int
@@ -41,7 +41,7 @@ def recording() -> Iterator[list[Event]]:
 @contextmanager
 def on_host(node: "Node") -> Iterator[None]:
     """Record the time that NumPy takes over a node."""
-    start = time.monotonic_ns()
+    start = time.perf_counter_ns()
     yield
     if (events := RECORDING.get()) is not None:
-        events.append(Event("host", start, time.monotonic_ns(), node))
+        events.append(Event("host", start, time.perf_counter_ns(), node))

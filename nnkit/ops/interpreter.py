@@ -46,14 +46,14 @@ def run_graph(
         operands = [
             None if x is None or x in absent else values.get(x) or x.stored() for x in node.inputs
         ]
-        start = time.monotonic_ns()
+        start = time.perf_counter_ns()
         try:
             results = evaluate(node, operands, lenient, run_body)
         except RuleError as error:
             raise run_error(node, error, values) from None
         if events is not None and not node.subgraphs:  # a body's nodes are recorded instead
             events.append(
-                Event("host", start, time.monotonic_ns(), _sized(node, operands, results))
+                Event("host", start, time.perf_counter_ns(), _sized(node, operands, results))
             )
         check_declared(node, results, values, lenient)
         values.update(zip(node.outputs, results, strict=True))

@@ -6,12 +6,12 @@ An entry is a folder, whose time of change is that of its last use.
 import atexit
 import io
 import os
-import sys
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from nnkit.support.files import partial_path, whole_file
+from nnkit.support.host import system
 
 try:
     from _blake2 import blake2b  # hashlib's own, without the time that it takes to load OpenSSL
@@ -34,12 +34,7 @@ def digest(*parts: str | bytes | memoryview) -> str:
 def folder() -> Path:
     if chosen := os.environ.get("NNKIT_CACHE_DIR"):
         return Path(chosen).absolute() / f"v{VERSION}"
-    if sys.platform == "linux":  # platformdirs is slow to import
-        home = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")  # noqa: PTH111
-        return Path(home, "nnkit", f"v{VERSION}").absolute()
-    from platformdirs import user_cache_path
-
-    return user_cache_path("nnkit") / f"v{VERSION}"
+    return system.cache_folder() / f"v{VERSION}"
 
 
 @cache

@@ -1,18 +1,19 @@
 """Keep the disk cache within its size, by removing the entries that were used longest ago.
 
 Nothing is locked. A process that has a file open or mapped keeps it, and any other makes it again.
+On Windows a library that is loaded stays, until an eviction after its process has ended.
 """
 
 import errno
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from nnkit.support.files import remove_tree
 from nnkit.support.log import note_once
 from nnkit.support.text import byte_size, quote
 
@@ -69,10 +70,7 @@ def entries(cache: Path) -> list[CacheEntry]:
 
 def remove(paths: Iterable[Path]) -> None:
     for path in paths:
-        try:
-            path.unlink()
-        except OSError:
-            shutil.rmtree(path, ignore_errors=True)
+        remove_tree(path)
 
 
 def clear(cache: Path) -> None:

@@ -12,6 +12,7 @@ from typing import BinaryIO, TypeAlias
 
 from nnkit.support.errors import UsageError
 from nnkit.support.file_tracking import watch
+from nnkit.support.host import require_memory, system
 from nnkit.support.text import quote, suggestion
 
 # A mapping changes when its file is overwritten in place, so small files are copied instead.
@@ -27,26 +28,28 @@ _CURES: dict[int | None, str] = {
 }
 _partial: set[Path] = set()  # what this process is writing
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_partial.clear)
+system.after_fork(_partial.clear)
 
 
 def map_file(path: Path) -> memoryview:
     """The file's bytes, read-only and mapped when it is large. Raises OSError."""
     watch(path)
-    with path.open("rb") as file:
+    with system.open_shared(path) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             return read_stream(file, str(path))
-        if status.st_size >= MAP_FROM_BYTES:
+        if status.st_size >= MAP_FROM_BYTES and not _would_pin_partial(path):
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return memoryview(file.read())
 
 
+def _would_pin_partial(path: Path) -> bool:
+    """Whether a mapping would keep what is being written from being moved or removed."""
+    return system.locks_mapped_files and not _partial.isdisjoint([path, *path.parents])
+
+
 def read_stream(stream: BinaryIO, name: str) -> memoryview:
     """All that a pipe or a device gives. One that never ends is refused before memory does."""
-    from nnkit.support.host import require_memory
-
     data = bytearray()
     while chunk := stream.read(MAP_FROM_BYTES):
         data += chunk
@@ -82,20 +85,21 @@ def missing_file(path: Path) -> UsageError:
     return UsageError.of("missing-file", f"there is no file {quote(path)}", hint)
 
 
-def _remove(path: Path) -> None:
+def remove_tree(path: Path) -> None:
+    """Remove a file, a link, or a folder with all that is in it, as far as that can be done."""
     with suppress(OSError):
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             for entry in list(path.iterdir()):
-                _remove(entry)
+                remove_tree(entry)
             path.rmdir()
         else:
-            path.unlink()
+            system.unlink(path)
 
 
 def remove_partial_files() -> None:
     """For a process that is about to end without unwinding, as on a signal."""
     for path in _partial.copy():
-        _remove(path)
+        remove_tree(path)
 
 
 @contextmanager
@@ -106,7 +110,7 @@ def partial_path(folder: Path) -> Iterator[Path]:
     try:
         yield path
     finally:
-        _remove(path)
+        remove_tree(path)
         _partial.discard(path)
 
 
@@ -114,7 +118,7 @@ def move_over(new: Path, place: Path) -> None:
     """Rename in one step. A file that is replaced passes its permissions on."""
     with suppress(OSError):
         new.chmod(stat.S_IMODE(place.stat().st_mode) & 0o777)
-    new.replace(place)
+    system.replace(new, place)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from nnkit.support.disk_cache import digest
+from nnkit.support.host import system
 
 SAMPLES, SAMPLE_BYTES = 64, 4096
 WHOLE_BYTES = 1 << 20  # up to which all of a file is in its checksum
@@ -40,15 +41,16 @@ def fingerprint(path: Path) -> Fingerprint | None:
     try:
         if not path.is_file():
             return None
-        with path.open("rb", buffering=0) as file:
+        with system.open_shared(path) as file:
             status = os.fstat(file.fileno())
+            stamp = *status_fingerprint(status)[:-1], system.change_time(file.fileno())
             if status.st_size <= WHOLE_BYTES:
-                return *status_fingerprint(status), zlib.crc32(file.read())
+                return *stamp, zlib.crc32(file.read())
             checksum = 0
             for number in range(SAMPLES):
                 file.seek((status.st_size - SAMPLE_BYTES) * number // (SAMPLES - 1))
                 checksum = zlib.crc32(file.read(SAMPLE_BYTES), checksum)
-            return *status_fingerprint(status), checksum
+            return *stamp, checksum
     except (OSError, ValueError):
         return None
 
@@ -92,12 +94,3 @@ def _sum_of_files(root: str) -> int:
     except OSError:  # code that cannot be listed is never taken for the same
         return time.time_ns()
     return total
-
-
-@cache
-def boot_id() -> str | None:
-    """It changes when the machine restarts, which may have lost writes. None if it is not known."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    except OSError:
-        return None

@@ -3,48 +3,48 @@
 from __future__ import annotations
 
 import os
-import signal
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from nnkit.support.errors import UsageError
+from nnkit.support.host import system
 from nnkit.support.text import quote
 
 if TYPE_CHECKING:
-    from subprocess import CompletedProcess
+    from subprocess import CompletedProcess, Popen
 
 TIMEOUT_VARIABLE, DEFAULT_SECONDS, MAX_SECONDS = "NNKIT_TIMEOUT", 60, 1_000_000
 MAX_LINES, MAX_LINE_LENGTH = 8, 1000  # of a program's last words
 
-_groups: set[int] = set()
+_running: set[Popen[str]] = set()
 _stopped = threading.Event()
 
 
 def run_child(
-    line: Sequence[str],
+    line: str | Sequence[str],
     text: str = "",
     *,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> CompletedProcess[str]:
     """`subprocess.run` with `text` as input and the output captured, in a new process group."""
-    from subprocess import PIPE, CompletedProcess, Popen
+    from subprocess import PIPE, CompletedProcess
 
-    with Popen(
-        line, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, errors="replace", process_group=0
+    with system.start_group(
+        line, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, encoding="utf-8", errors="replace"
     ) as child:
-        _groups.add(child.pid)
+        _running.add(child)
         try:
             _halt_if_stopped()
             out, err = child.communicate(text, timeout)
             _halt_if_stopped()
         except BaseException:
-            _kill(child.pid)
+            system.kill_group(child)
             raise
         finally:
-            _groups.discard(child.pid)
+            _running.discard(child)
     return CompletedProcess(line, child.returncode, out, err)
 
 
@@ -60,9 +60,8 @@ def time_limit() -> float:
 
 def ending(status: int) -> str:
     """How a process ended, as a predicate: "exited with 1"."""
-    if status >= 0:
-        return f"exited with {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    cause = system.crash_cause(status)
+    return f"was ended by {cause}" if cause else f"exited with {status}"
 
 
 def last_lines(output: str) -> list[str]:
@@ -81,10 +80,5 @@ def _halt_if_stopped() -> None:
 def stop_children() -> None:
     """For a process that is about to end."""
     _stopped.set()
-    for group in list(_groups):
-        _kill(group)
-
-
-def _kill(group: int) -> None:
-    with suppress(OSError):
-        os.killpg(group, signal.SIGKILL)
+    for child in list(_running):
+        system.kill_group(child)

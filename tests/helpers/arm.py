@@ -23,6 +23,7 @@ from nnkit.kernels import launch
 from nnkit.kernels.codegen import source
 from nnkit.kernels.cpu.cc import CODE_FLAGS
 from nnkit.kernels.cpu.device import vector_target
+from nnkit.kernels.cpu.thread_pool import pool_source
 from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device
 from nnkit.runtime import open_device
 
@@ -141,8 +142,8 @@ class ArmTable(BoundTable):
 def emulated_arm(monkeypatch, architecture, threads):
     """Within this, a session on `cpu` that is given a loaded model runs on the device it yields."""
     compiler = CrossCompiler(architecture)
-    parts = ROOT / "nnkit/kernels/cpu/thread_pool.c", Path(__file__).with_name("arm_driver.c")
-    driver = compiler.build("\n".join(part.read_text() for part in parts), CODE_FLAGS)
+    text = pool_source() + Path(__file__).with_name("arm_driver.c").read_text()
+    driver = compiler.build(text, CODE_FLAGS)
     emulator = [require_program("qemu-aarch64"), "-cpu", PROCESSORS[architecture]]
     line = [*emulator, "-L", compiler.root, driver]
     with (

@@ -32,7 +32,7 @@ def two_launches():
 def test_a_recording_has_kernels_and_transfers_on_the_hosts_clock(opencl):
     case = two_launches()
     session = nnkit.Session(case.load(), "cl")
-    expected, before = session.run(case.inputs), time.monotonic_ns()
+    expected, before = session.run(case.inputs), time.perf_counter_ns()
     with recording() as events:
         assert_same(session.run(case.inputs), expected)
     assert [event.kind for event in events] == ["write", "kernel", "kernel", "read"]
@@ -41,7 +41,7 @@ def test_a_recording_has_kernels_and_transfers_on_the_hosts_clock(opencl):
     times = [
         before,
         *(t for event in events for t in (event.start, event.end)),
-        time.monotonic_ns(),
+        time.perf_counter_ns(),
     ]
     assert all(earlier <= later for earlier, later in pairwise(times))
     session.run(case.inputs)

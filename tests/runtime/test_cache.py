@@ -157,7 +157,7 @@ def test_another_processor_gets_its_own_code(model, monkeypatch):
     other = cc.Compiler(real.command, real.macros + "#define __NEW_VECTORS__ 1\n")
     monkeypatch.setattr(cc, "_probe", lambda *_: other)
     assert cc.find_compiler().identity == real.identity
-    monkeypatch.setattr(cc, "_processor", lambda: "flags: new_vectors")
+    monkeypatch.setattr(cc.system, "processor_identity", lambda: "flags: new_vectors")
     assert cc.find_compiler() is other and other.identity != real.identity
     assert_served(model, [X], [X @ W], False)
 

@@ -37,7 +37,7 @@ def limits(tmp_path, monkeypatch):
         for name, text in tree.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
-        monkeypatch.setattr(host, "ROOT", tmp_path)
+        monkeypatch.setattr("nnkit.support.host.linux.ROOT", tmp_path)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(affinity))
         monkeypatch.setattr(os, "sysconf", lambda name: 1000 if "SIZE" in name else 900_000)
         host._installed_memory.cache_clear()

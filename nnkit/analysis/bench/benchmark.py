@@ -14,7 +14,7 @@ from nnkit.analysis.bench.workload import Inputs, Workload
 from nnkit.graph.timeline import COUNTS, Event, recording
 from nnkit.runtime.session import Session
 from nnkit.support.errors import UsageError
-from nnkit.support.host import peak_memory, reset_peak_memory
+from nnkit.support.host import system
 
 # With no count given, runs go on for this long, within these bounds.
 SECONDS, MIN_RUNS, MAX_RUNS = 1.0, 10, 10_000
@@ -89,13 +89,13 @@ class TimedSession:
         read_seconds: float = 0,
     ) -> None:
         gc.collect()
-        reset_peak_memory()
+        system.reset_peak_memory()
         start = time.perf_counter()
         self._session = open_session()
         self._load_seconds = read_seconds + time.perf_counter() - start
         self.output_tensors = self._session.interface.outputs
         self._workload, self._external = workload, self._session.external
-        self._plans, self._peak_memory = 0, peak_memory()
+        self._plans, self._peak_memory = 0, system.peak_memory()
         with self._working():
             start = time.perf_counter()
             self.outputs = self._session.run(workload.start())
@@ -185,9 +185,9 @@ class TimedSession:
         with self._explaining():
             for inputs in islice(self._start_again(), 1 + min(runs, MAX_RECORDED)):
                 with recording() as events:
-                    start = time.monotonic_ns()
+                    start = time.perf_counter_ns()
                     self._session.run(inputs)
-                    end = time.monotonic_ns()
+                    end = time.perf_counter_ns()
                 calls.append(Call(start, end, _outermost(events)))
         return calls[1:]
 
@@ -207,11 +207,11 @@ class TimedSession:
     def _working(self) -> Iterator[None]:
         """Count the plans and the memory of this block as this backend's."""
         plans = COUNTS["plans"]
-        reset_peak_memory()
+        system.reset_peak_memory()
         with self._explaining():
             yield
         self._plans += COUNTS["plans"] - plans
-        self._peak_memory = max(self._peak_memory or 0, peak_memory() or 0) or None
+        self._peak_memory = max(self._peak_memory or 0, system.peak_memory() or 0) or None
 
     def _start_again(self) -> Iterator[Inputs]:
         if self._workload.has_prompt:

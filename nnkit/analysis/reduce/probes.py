@@ -1,7 +1,6 @@
 """The two ways to tell whether a model shows a fault: two backends, or the user's command."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 from subprocess import TimeoutExpired
@@ -15,6 +14,7 @@ from nnkit.graph.custom_op import CustomOp
 from nnkit.runtime.external.child import CRASHED, HUNG, REFUSED
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error, Fault, UsageError
+from nnkit.support.host import system
 from nnkit.support.log import holding
 from nnkit.support.subprocesses import ending, last_lines, run_child, time_limit
 from nnkit.support.text import quote
@@ -22,7 +22,6 @@ from nnkit.support.text import quote
 _BUG = "bug"
 _NOT_THE_MODELS = ("no-runtime", "no-device", "broken-device", "compiler", "runtime-sizes")
 _PLACEHOLDER = re.compile(r"\{model\}|\{inputs\}|(?<!\S)\{\}(?!\S)")
-_CANNOT_RUN = (126, 127)  # the shell's exit codes for a command that it could not start
 
 
 class Finding(NamedTuple):
@@ -90,7 +89,7 @@ class BackendProbe:
         return Finding("difference", (), message, [str(gaps[0])], gaps[0].severity)
 
     def command_line(self, case: CaseFiles) -> str:
-        return shlex.join(["nnkit", "compare", *_arguments(case), *self._flags])
+        return system.join_words(["nnkit", "compare", *_arguments(case), *self._flags])
 
 
 def _failure_of(run: Run) -> Error | None:
@@ -137,11 +136,11 @@ class CommandProbe:
 
     def examine(self, case: CaseFiles) -> Finding | None:
         try:
-            done = run_child(["/bin/sh", "-c", self.command_line(case)], timeout=self._seconds)
+            done = run_child(system.shell_line(self.command_line(case)), timeout=self._seconds)
         except TimeoutExpired:
             return Finding("hang", (), f"the command does not end within {self._seconds:g} s")
         words = last_lines(f"{done.stdout}\n{done.stderr}")
-        if done.returncode in _CANNOT_RUN:
+        if done.returncode in system.cannot_run:
             hint = "give the program's path, or a name that the shell can find"
             raise UsageError.of("usage", "the command to check with cannot be run", hint, words)
         if not done.returncode:
@@ -151,5 +150,6 @@ class CommandProbe:
     def command_line(self, case: CaseFiles) -> str:
         model, *inputs = _arguments(case)
         return _PLACEHOLDER.sub(
-            lambda found: shlex.join(inputs if found[0] == "{inputs}" else [model]), self._command
+            lambda found: system.join_words(inputs if found[0] == "{inputs}" else [model]),
+            self._command,
         )

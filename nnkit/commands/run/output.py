@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -135,7 +136,7 @@ def open_destination(
     """Check where `-o` points, before the model runs, so that no work is wasted."""
     path = Path(target)
     with writing(path):
-        is_folder = target != "-" and (path.is_dir() or target.endswith("/"))
+        is_folder = target != "-" and (path.is_dir() or target.endswith(("/", os.sep)))
     suffix = "" if is_folder else path.suffix.lower()
     named_format = "jsonl" if suffix == ".ndjson" else suffix[1:]
     if text_format and (

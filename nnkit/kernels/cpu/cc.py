@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 from nnkit.support import disk_cache
 from nnkit.support.fingerprint import Fingerprint, status_fingerprint
+from nnkit.support.host import system
 from nnkit.support.subprocesses import run_child
 
 CODE_FLAGS = (
@@ -25,11 +25,8 @@ CODE_FLAGS = (
     "-pipe",
     "-w",
 )
-LIBRARY_FLAGS = ("-fPIC", "-shared", "-lm", "-pthread")
 
 _ON_THE_PATH = (["cc"], ["gcc"], ["clang"], ["zig", "cc"])
-_FOR_THIS_CPU = ("-march=native", "-mcpu=native")
-_VARYING = ("cpu mhz", "bogomips", "clock")  # in /proc/cpuinfo
 
 
 class Compiler:
@@ -38,14 +35,15 @@ class Compiler:
     def __init__(self, command: tuple[str, ...], macros: str) -> None:
         self.command = command  # with the flags for this CPU
         self.macros = macros  # all that it predefines: its version and the CPU's features
-        self.identity = disk_cache.digest(macros, *self.build_line(Path()), sys.platform)
+        self.identity = disk_cache.digest(macros, repr(self.build_lines(Path("x"))), sys.platform)
 
     def defines(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
 
-    def build_line(self, library: Path) -> list[str]:
-        """The command that makes a shared library of the C source on its standard input."""
-        return [*self.command, *CODE_FLAGS, "-x", "c", "-", "-o", str(library), *LIBRARY_FLAGS]
+    def build_lines(self, library: Path) -> list[list[str]]:
+        """The commands that make a shared library. The first reads C source on standard input."""
+        compile_line = [*self.command, *CODE_FLAGS, "-x", "c", "-"]
+        return system.build_lines(compile_line, self.macros, library)
 
     def environment(self, scratch: Path) -> dict[str, str]:
         """The variables under which a build leaves its temporary files in `scratch`."""
@@ -68,8 +66,7 @@ def _candidates(chosen: str | None) -> Iterator[list[str]]:
     from importlib.util import find_spec
 
     if (package := find_spec("ziglang")) and package.origin:  # from the `compiler` extra
-        program = "zig.exe" if sys.platform == "win32" else "zig"
-        yield [str(Path(package.origin).with_name(program)), "cc"]
+        yield [str(Path(package.origin).with_name(f"zig{system.program_suffix}")), "cc"]
 
 
 @cache
@@ -78,7 +75,7 @@ def _find(chosen: str | None, flags: str, path: str | None) -> Compiler | None:
     for command in _candidates(chosen):
         if not (files := _fingerprint_files(command, path)):
             continue
-        key = disk_cache.digest(repr((command, flags, files)), _processor())
+        key = disk_cache.digest(repr((command, flags, files)), system.processor_identity())
         if known := _read_cached(key):
             return known
         import shutil
@@ -95,7 +92,9 @@ def _fingerprint_files(command: list[str], path: str | None) -> list[tuple[str, 
     """Fingerprint each file that any word may name: in `ccache gcc`, the second matters too."""
     folders, found = (os.defpath if path is None else path).split(os.pathsep), []
     for word in command:
-        names = [word] if os.sep in word else [f"{x or os.curdir}{os.sep}{word}" for x in folders]
+        name = word.removesuffix(system.program_suffix) + system.program_suffix
+        is_path = "/" in word or os.sep in word
+        names = [word, name] if is_path else [f"{x or os.curdir}{os.sep}{name}" for x in folders]
         for file in map(Path, filter(os.path.exists, names)):
             with suppress(OSError):
                 found.append((str(file.absolute()), status_fingerprint(file.stat())))
@@ -105,25 +104,10 @@ def _fingerprint_files(command: list[str], path: str | None) -> list[tuple[str, 
 def _words(text: str) -> list[str]:
     if not text:
         return []
-    import shlex
-
     try:
-        return shlex.split(text)
+        return system.split_words(text)
     except ValueError:  # an open quote, which the compiler may complain of
         return text.split()
-
-
-def _processor() -> str:
-    """The first CPU's model and features. Else the host's name, as a cache may be shared."""
-    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
-        kept = [
-            line for line in takewhile(str.strip, lines) if not line.lower().startswith(_VARYING)
-        ]
-        if any(line.startswith(("flags", "Features")) for line in kept):
-            return "".join(kept)
-    import platform
-
-    return repr(platform.uname()[:5])
 
 
 def _read_cached(key: str) -> Compiler | None:
@@ -136,12 +120,12 @@ def _read_cached(key: str) -> Compiler | None:
 
 def _probe(start: list[str], flags: str) -> Compiler | None:
     """Ask a compiler for its macros, with the first flag for this CPU that it accepts."""
-    for tuning in (*([flag] for flag in _FOR_THIS_CPU), []):
-        command = (*start, *tuning, *_words(flags))
+    for tuning in (*([flag] for flag in system.tuning_flags()), []):
+        command = (*system.compiler_driver(start), *tuning, *_words(flags))
         try:
             done = run_child([*command, "-dM", "-E", "-x", "c", "-"])
         except OSError:
             break
-        if done.returncode == 0 and "__GNUC__" in done.stdout:
+        if done.returncode == 0 and ("__GNUC__" in done.stdout or "__clang__" in done.stdout):
             return Compiler(command, done.stdout)
     return None

@@ -1,7 +1,5 @@
 // Runs a plan's tables of launches, and the loops and branches around them. It follows thread_pool.c.
 
-#include <string.h>
-
 #define SLICE_NANOSECONDS 20000000  // a loop returns to Python this often, so that signals are handled
 #define JUMPS_PER_CLOCK 64
 
@@ -57,7 +55,7 @@ static int64_t floor_divide(int64_t a, int64_t b) { return b ? a / b - (a % b &&
 
 static int64_t float_bits(float value) {
     int32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    __builtin_memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 

@@ -9,6 +9,7 @@ from nnkit.support import disk_cache
 from nnkit.support.errors import Unsupported
 from nnkit.support.files import partial_path
 from nnkit.support.hints import advise_value
+from nnkit.support.host import system
 from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
@@ -23,7 +24,7 @@ def load_library(compiler: Compiler, source: str) -> ctypes.CDLL:
     key = library_key(compiler, source)
     try:
         library = cached_library(key)
-        return library or ctypes.CDLL(str(disk_cache.store(key, _build(compiler, source))))
+        return library or system.load_library(disk_cache.store(key, _build(compiler, source)))
     except OSError as error:
         hint = "set NNKIT_CACHE_DIR to a writable folder from which programs may run"
         raise Unsupported.of("compiler", f"cannot load a compiled kernel: {error}", hint) from None
@@ -32,7 +33,7 @@ def load_library(compiler: Compiler, source: str) -> ctypes.CDLL:
 def cached_library(key: str) -> ctypes.CDLL | None:
     with suppress(OSError):  # another process may evict it at any moment
         if path := disk_cache.find(key):
-            return ctypes.CDLL(str(path))
+            return system.load_library(path)
     return None
 
 
@@ -42,10 +43,12 @@ def _build(compiler: Compiler, source: str) -> bytes:
     with partial_path(Path(tempfile.gettempdir())) as folder:
         folder.mkdir(0o700)
         library = folder / "kernel.so"
-        done = run_child(compiler.build_line(library), source, env=compiler.environment(folder))
-        if done.returncode:
-            message = f"the C compiler {quote(compiler.command[0])} failed"
-            hint = "set CC to a working gcc or clang"
-            hint += advise_value("backend", "ref", ", or use {}")
-            raise Unsupported.of("compiler", message, hint, done.stderr.splitlines()[:6])
+        for line in compiler.build_lines(library):
+            done = run_child(line, source, env=compiler.environment(folder))
+            if done.returncode:
+                message = f"the C compiler {quote(compiler.command[0])} failed"
+                hint = "set CC to a working gcc or clang"
+                hint += advise_value("backend", "ref", ", or use {}")
+                raise Unsupported.of("compiler", message, hint, done.stderr.splitlines()[:6])
+            source = ""
         return library.read_bytes()

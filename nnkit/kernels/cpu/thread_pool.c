@@ -8,19 +8,15 @@
 //
 // A pool serves one caller at a time. A caller that finds it busy goes on to a spare pool of the same size,
 // so it neither waits nor runs alone. There are as many pools as there have been callers at once.
+//
+// This follows the host's header for threads, which is in support/host.
 
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <time.h>
 
 #define NEIGHBOURS 4              // the shares that a helping thread tries; the caller tries all
 #define SPINS_BEFORE_YIELD 2000
 #define AWAKE_NANOSECONDS 300000  // how long an idle thread waits for another call before it sleeps
+#define STACK_BYTES (8 << 20)     // as on Linux; macOS would give a sixteenth of it
 
 typedef struct {
     void (*kernel)(const int64_t *arguments, int64_t task);
@@ -36,8 +32,8 @@ typedef struct Pool {
     int threads, has_started;
     _Atomic(struct Pool *) spare;
     atomic_int joined;
-    pthread_mutex_t in_use, sleeping;
-    pthread_cond_t wake;
+    Lock in_use, sleeping;
+    Condition wake;
     const Step *steps;
     int64_t count;
     int64_t *times;      // if not null, gets the time at which each step ends
@@ -51,7 +47,7 @@ typedef struct Pool {
 
 static inline void relax(int *spins) {
     if (*spins >= SPINS_BEFORE_YIELD) {
-        sched_yield();
+        yield_core();
         return;
     }
     ++*spins;
@@ -60,12 +56,6 @@ static inline void relax(int *spins) {
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
-}
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
 static void await_tasks(Pool *pool, int64_t end) {
@@ -105,34 +95,17 @@ static void work(Pool *pool, int self) {
     }
 }
 
-#ifdef __linux__
-static int current_core(void) { return sched_getcpu(); }
-
-// Linux often wakes a thread on the core of its waker, and is slow to part two threads that both spin.
-static void leave_callers_core(Pool *pool) {
-    cpu_set_t allowed, others;
-    if (pool->caller_core < 0 || current_core() != pool->caller_core) return;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < pool->threads) return;
-    others = allowed;
-    CPU_CLR(pool->caller_core, &others);
-    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-#else
-static int current_core(void) { return -1; }
-static void leave_callers_core(Pool *pool) {}
-#endif
-
 static int64_t await_work(Pool *pool, int64_t seen) {
     const int64_t deadline = now() + AWAKE_NANOSECONDS;
     int64_t generation;
     for (int spins = 0; (generation = atomic_load(&pool->generation.value)) == seen;) {
         relax(&spins);
         if (now() < deadline) continue;
-        pthread_mutex_lock(&pool->sleeping);
+        lock_take(&pool->sleeping);
         atomic_fetch_add(&pool->asleep.value, 1);
-        while (atomic_load(&pool->generation.value) == seen) pthread_cond_wait(&pool->wake, &pool->sleeping);
+        while (atomic_load(&pool->generation.value) == seen) condition_wait(&pool->wake, &pool->sleeping);
         atomic_fetch_sub(&pool->asleep.value, 1);
-        pthread_mutex_unlock(&pool->sleeping);
+        lock_release(&pool->sleeping);
     }
     return generation;
 }
@@ -145,7 +118,7 @@ static void *serve(void *argument) {
         if (seen % 2 == 0) continue;
         // The caller does not touch the steps again until `working` is back at 0.
         atomic_fetch_add(&pool->working.value, 1);
-        if (atomic_load(&pool->generation.value) == seen) leave_callers_core(pool), work(pool, self);
+        if (atomic_load(&pool->generation.value) == seen) leave_core(pool->caller_core, pool->threads), work(pool, self);
         atomic_fetch_sub(&pool->working.value, 1);
     }
     return NULL;
@@ -153,33 +126,30 @@ static void *serve(void *argument) {
 
 // A pool lasts as long as the process. Its threads start when it is first used.
 Pool *pool_create(int threads) {
-    Pool *pool = aligned_alloc(64, sizeof *pool);
-    Counter *claimed = aligned_alloc(64, sizeof *claimed * threads);
+    Pool *pool = allocate_aligned(64, sizeof *pool);
+    Counter *claimed = allocate_aligned(64, sizeof *claimed * threads);
     if (!pool || !claimed) return NULL;
     *pool = (Pool){.threads = threads, .joined = 1, .claimed = claimed};
     for (int i = 0; i < threads; i++) atomic_init(&claimed[i].value, 0);
-    pthread_mutex_init(&pool->in_use, NULL);
-    pthread_mutex_init(&pool->sleeping, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    lock_init(&pool->in_use);
+    lock_init(&pool->sleeping);
+    condition_init(&pool->wake);
     return pool;
 }
 
 // If a thread cannot be had, the others steal its shares.
 static void start_threads(Pool *pool) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    for (int i = 1; i < pool->threads && pthread_create(&thread, NULL, serve, pool) == 0; i++) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    for (int i = 1; i < pool->threads; i++)
+        if (!start_thread(serve, pool, STACK_BYTES)) break;
     pool->has_started = 1;
 }
 
 // Locks the first idle one among a pool and its spares. Returns null if there is no memory for another.
 static Pool *take_idle(Pool *pool) {
-    while (pool && pthread_mutex_trylock(&pool->in_use) != 0) {
+    while (pool && !lock_try(&pool->in_use)) {
         Pool *spare = atomic_load(&pool->spare), *made = spare ? NULL : pool_create(pool->threads);
-        if (made && !atomic_compare_exchange_strong(&pool->spare, &spare, made)) free(made->claimed), free(made);
+        if (made && !atomic_compare_exchange_strong(&pool->spare, &spare, made))
+            free_aligned(made->claimed), free_aligned(made);
         pool = atomic_load(&pool->spare);
     }
     if (pool && !pool->has_started) start_threads(pool);
@@ -191,9 +161,9 @@ static void run_together(Pool *pool, const Step *steps, int64_t count, int64_t *
     pool->first_task = atomic_load(&pool->done.value), pool->caller_core = current_core();
     atomic_fetch_add(&pool->generation.value, 1);
     if (atomic_load(&pool->asleep.value)) {
-        pthread_mutex_lock(&pool->sleeping);
-        pthread_cond_broadcast(&pool->wake);
-        pthread_mutex_unlock(&pool->sleeping);
+        lock_take(&pool->sleeping);
+        condition_wake_all(&pool->wake);
+        lock_release(&pool->sleeping);
     }
     work(pool, 0);
     atomic_fetch_add(&pool->generation.value, 1);
@@ -207,7 +177,7 @@ void pool_run(Pool *pool, const Step *steps, int64_t count, int64_t *times) {
     if (times) *times++ = now();
     if (pool) {
         run_together(pool, steps, count, times);
-        pthread_mutex_unlock(&pool->in_use);
+        lock_release(&pool->in_use);
         return;
     }
     for (const Step *step = steps; step < steps + count; step++) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from nnkit.graph.sizes.operations import NATIVE_OPERATIONS
 from nnkit.kernels.cpu.libraries import load_library
 from nnkit.kernels.device import BoundTable, Instruction, LaunchTable
+from nnkit.support.host import system
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
@@ -27,15 +27,19 @@ CODES = {
 
 _pools: dict[int, int | None] = {}  # by thread count; each makes spares when it is busy
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)  # threads do not survive a fork
+system.after_fork(_pools.clear)  # threads do not survive a fork
+
+
+def pool_source() -> str:
+    here = Path(__file__)
+    parts = system.threads_header, here.with_name("thread_pool.c"), here.with_name("control.c")
+    return "\n".join(part.read_text() for part in parts)
 
 
 @cache
 def pool_library(compiler: Compiler) -> ctypes.CDLL:
     """The compiled pool. Raises Unsupported if the compiler turns out not to work."""
-    parts = (Path(__file__).with_name(name).read_text() for name in ("thread_pool.c", "control.c"))
-    library = load_library(compiler, "\n".join(parts))
+    library = load_library(compiler, pool_source())
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     library.pool_create.argtypes, library.pool_create.restype = [ctypes.c_int], pointer
     library.table_run.argtypes, library.table_run.restype = [pointer] * 3, None

@@ -102,7 +102,7 @@ class Queue:
         self.finish()
         queue = self._profiled
         try:
-            marks = [(time.monotonic_ns(), enqueue(queue)) for enqueue in enqueues]
+            marks = [(time.perf_counter_ns(), enqueue(queue)) for enqueue in enqueues]
         finally:
             queue.finish()
         # Each command was queued just after its reading of the host's clock, so the closest pair

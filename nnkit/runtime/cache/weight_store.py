@@ -22,7 +22,8 @@ import numpy as np
 from nnkit.runtime.cache.model_cache import ModelCache
 from nnkit.support import disk_cache
 from nnkit.support.files import whole_file
-from nnkit.support.fingerprint import boot_id, status_fingerprint
+from nnkit.support.fingerprint import status_fingerprint
+from nnkit.support.host import boot_id, system
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
@@ -55,9 +56,9 @@ class WeightStore:
         """A file's bytes, unless it is gone or damaged. `written` is the inode of a new one."""
         if name not in self._mapped:
             path = self._model_cache.path(name + SUFFIX)
-            with suppress(OSError, ValueError), path.open("rb") as file:
+            with suppress(OSError, ValueError), system.open_shared(path) as file:
                 if not self._is_intact(name, file, written):
-                    path.unlink()
+                    system.unlink(path)
                     return None
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 self._mapped[name] = np.frombuffer(data, np.uint8)
@@ -70,12 +71,11 @@ class WeightStore:
             return status.st_size > ALWAYS_CHECKED or _checksum_holds(file, status.st_size)
         if status.st_mtime_ns != SEALED_TIME:
             with suppress(OSError):
-                os.utime(file.fileno(), ns=(SEALED_TIME, SEALED_TIME))
+                same_file = file.fileno() if os.utime in os.supports_fd else file.name
+                os.utime(same_file, ns=(SEALED_TIME, SEALED_TIME))
             status = os.fstat(file.fileno())
         if status.st_ino != written and not _checksum_holds(file, status.st_size):
             return False
-        if boot_id() is None:  # a restart would go unnoticed, so it must lose nothing
-            os.fsync(file.fileno())
         if status.st_mtime_ns == SEALED_TIME:
             self._model_cache.write(f"{name}.seal", b" ".join([_seal(status), *seals][:MAX_SEALS]))
         return True
@@ -114,6 +114,9 @@ class WeightStore:
             file.write(pending + end + zlib.crc32(end, checksum).to_bytes(WORD, "little"))
             if not self._model_cache.is_current():
                 raise OSError("the model has changed")
+            if boot_id() is None:  # a restart would go unnoticed, so it must lose nothing
+                file.flush()
+                os.fsync(file.fileno())
             return os.fstat(file.fileno()).st_ino
 
 

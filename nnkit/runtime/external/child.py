@@ -2,19 +2,18 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from multiprocessing import Pipe
 from typing import Any
 
 from nnkit.runtime.external.runtimes import Runtime
 from nnkit.runtime.external.worker import Raised
 from nnkit.support.errors import Error, Unsupported
+from nnkit.support.host import system
 from nnkit.support.subprocesses import TIMEOUT_VARIABLE, ending, last_lines, time_limit
 
 CRASHED, HUNG, REFUSED = "runtime-crashed", "runtime-hung", "runtime-refused"
@@ -43,14 +42,13 @@ class Child:
         self._files.enter_context(held)
         with channel, lifeline:
             passed = channel.fileno(), lifeline.fileno()
-            self._process = subprocess.Popen(
+            self._process = system.start_group(
                 [sys.executable, "-P", "-c", _PROGRAM, runtime.name, *map(str, passed)],
+                passed,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=passed,
                 env=_environment(),
-                process_group=0,  # so that Ctrl-C is nnkit's to handle
             )
         self._end = weakref.finalize(self, _end, self._process, self._files)
         _children.add(self)
@@ -69,14 +67,9 @@ class Child:
         """Call a method of the `Worker`. `doing` is for messages: "loading the model"."""
         return self._exchange(doing, self._seconds, method, arguments)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> AbstractContextManager[None]:
         """Stop all its threads during the block, the spinning ones too."""
-        self._process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._process.send_signal(signal.SIGCONT)
+        return system.paused(self._process)
 
     def disown(self) -> None:
         """For a forked process, which must neither use its parent's child nor keep it alive."""
@@ -85,7 +78,8 @@ class Child:
 
     def _exchange(self, doing: str, seconds: float, method: str, arguments: Any) -> Any:
         try:
-            self._log.truncate(0)
+            self._log.seek(0)
+            self._log.truncate()
             try:
                 self._connection.send((method, arguments))
                 if not self._connection.poll(seconds):
@@ -102,7 +96,8 @@ class Child:
 
     def _last_words(self, exception: str = "") -> list[str]:
         size = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), MAX_LOG_BYTES, max(size - MAX_LOG_BYTES, 0))
+        self._log.seek(max(size - MAX_LOG_BYTES, 0))
+        tail = self._log.read(MAX_LOG_BYTES)
         lines = f"{tail.decode(errors='replace')}\n{exception}".splitlines()
         return last_lines("\n".join(line for line in lines if not _GREETING.match(line)))
 
@@ -139,7 +134,8 @@ def _environment() -> dict[str, str]:
 
 
 def _end(process: "subprocess.Popen[bytes]", files: ExitStack) -> None:
-    process.kill()
+    if process.poll() is None:
+        system.kill_group(process)
     process.wait()
     files.close()
 
@@ -149,4 +145,4 @@ def _disown_all() -> None:
         child.disown()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+system.after_fork(_disown_all)

@@ -3,20 +3,14 @@
 A request is the name of a method of `Worker` with its arguments. A reply is a result or `Raised`.
 """
 
-import os
-import signal
-import sys
-import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from nnkit.runtime.external.adapters import ADAPTERS, Adapter, SignatureCall
-from nnkit.support.host import peak_memory
+from nnkit.support.host import system
 
 
 class Raised(NamedTuple):
@@ -64,37 +58,14 @@ class Worker:
             inputs.clear()
         return outputs, times
 
-    def peak_memory(self) -> int | None:
-        return peak_memory()
-
-
-def _end_with_parent(lifeline: int) -> None:
-    """End this process once the other end of the pipe closes, however the parent has ended."""
-    if sys.platform == "linux":  # this works even while a runtime hangs and holds the GIL
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _forbid_core_files() -> None:
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    def peak_memory(self) -> int:
+        return system.peak_memory()
 
 
 def serve(backend: str, channel: int, lifeline: int) -> None:
-    _end_with_parent(lifeline)
-    _forbid_core_files()
-    connection, worker = Connection(channel), Worker(backend)
+    system.end_with_parent(lifeline)
+    system.crash_quietly()
+    connection, worker = system.inherited_connection(channel), Worker(backend)
     while True:
         method, arguments = connection.recv()
         try:
