@@ -160,7 +160,7 @@ class OutputFile:
             files = {f"{self.name}/{member}": pieces for member, pieces in members.items()}
         for name, pieces in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("xb") as file:
+            with system.open_shared(folder / name, "xb") as file:
                 if self.format == "nnpackage" and not self.is_folder:
                     nnpackage.write_zip(file, pieces)
                 else:

@@ -131,7 +131,7 @@ def whole_files() -> Iterator[Opener]:
             return path.open("wb")
         place = Path(os.path.realpath(path))
         moves.append((partial := stack.enter_context(partial_path(place.parent)), place))
-        return partial.open("xb")
+        return system.open_shared(partial, "xb")
 
     with ExitStack() as stack:
         yield create

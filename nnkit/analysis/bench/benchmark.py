@@ -211,7 +211,7 @@ class TimedSession:
         with self._explaining():
             yield
         self._plans += COUNTS["plans"] - plans
-        self._peak_memory = max(self._peak_memory or 0, system.peak_memory() or 0) or None
+        self._peak_memory = max(self._peak_memory or 0, system.peak_memory())
 
     def _start_again(self) -> Iterator[Inputs]:
         if self._workload.has_prompt:

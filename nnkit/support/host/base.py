@@ -7,12 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 if TYPE_CHECKING:
     from ctypes import CDLL
     from multiprocessing.connection import Connection
     from subprocess import Popen
+
+FileMode = Literal["rb", "xb"]
 
 
 class System(ABC):
@@ -70,8 +72,8 @@ class System(ABC):
         return user_cache_path("nnkit", appauthor=False)
 
     @abstractmethod
-    def open_shared(self, path: Path) -> BinaryIO:
-        """Open a file to read or map, while others remain free to replace or remove it."""
+    def open_shared(self, path: Path, mode: FileMode = "rb") -> BinaryIO:
+        """Open a file so that it can still be replaced or removed."""
 
     @abstractmethod
     def change_time(self, descriptor: int) -> int:

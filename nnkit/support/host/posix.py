@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from nnkit.support.host.base import System
+from nnkit.support.host.base import FileMode, System
 
 if TYPE_CHECKING:
     from ctypes import CDLL
@@ -51,8 +51,8 @@ class Posix(System):
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * self.rusage_unit
 
-    def open_shared(self, path: Path) -> BinaryIO:
-        return path.open("rb")
+    def open_shared(self, path: Path, mode: FileMode = "rb") -> BinaryIO:
+        return path.open(mode)
 
     def change_time(self, descriptor: int) -> int:
         return os.fstat(descriptor).st_ctime_ns

@@ -12,7 +12,7 @@ from typing import Any
 
 assert sys.platform == "win32"
 
-GENERIC_READ, DELETE = 0x80000000, 0x10000
+GENERIC_READ, GENERIC_WRITE, DELETE = 0x80000000, 0x40000000, 0x10000
 DELETE_ON_CLOSE = 0x04000000
 ESCAPE_SEQUENCES = 0x4  # of a console's mode: ENABLE_VIRTUAL_TERMINAL_PROCESSING
 CREATE_SUSPENDED = 0x4
@@ -56,7 +56,7 @@ def open_shared(path: str, access: int, flags: int = 0) -> int:
     except OSError as error:
         error.filename = path
         raise
-    return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
+    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
 def change_time(descriptor: int) -> int:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from nnkit.support.host import win32
-from nnkit.support.host.base import System
+from nnkit.support.host.base import FileMode, System
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -65,10 +65,13 @@ class Windows(System):
     def peak_memory(self) -> int:
         return win32.process_memory()[0]
 
-    def open_shared(self, path: Path) -> BinaryIO:
-        if not path.is_file():  # a device, or what deserves Python's own error
-            return path.open("rb")
-        return open(path, "rb", opener=lambda name, _: win32.open_shared(name, win32.GENERIC_READ))
+    def open_shared(self, path: Path, mode: FileMode = "rb") -> BinaryIO:
+        if mode == "xb":
+            path.touch(exist_ok=False)
+        elif not path.is_file():  # a device, or what deserves Python's own error
+            return path.open(mode)
+        access = win32.GENERIC_WRITE if mode == "xb" else win32.GENERIC_READ
+        return open(path, mode, opener=lambda name, _: win32.open_shared(name, access))
 
     def change_time(self, descriptor: int) -> int:
         """`st_ctime` is the time of creation here."""
