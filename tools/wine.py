@@ -89,14 +89,11 @@ def download_zig(folder):
 
 def add_missing_library():
     """Extensions in Rust need a function that Wine 8 has only under an older name."""
-    library = PREFIX / "drive_c/windows/system32/bcryptprimitives.dll"
-    if not library.exists():
-        (exports := FOLDER / "exports.def").write_text(
-            "EXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
-        )
-        flags = ["-dll", "-noentry", "-machine:x64", f"-def:{windows_path(exports)}"]
-        linker = PACKAGES / "ziglang/zig.exe", "lld-link"
-        wine(*linker, *flags, f"-out:{windows_path(library)}", check=True)
+    folder, name = PREFIX / "drive_c/windows/system32", "bcryptprimitives.dll"
+    if not (folder / name).exists():
+        flags = ["-lldmingw", "-dll", "-noentry", "-machine:x64", f"-out:{name}", "advapi32.dll"]
+        export = "-export:ProcessPrng=advapi32.SystemFunction036"
+        wine(PACKAGES / "ziglang/zig.exe", "lld-link", *flags, export, cwd=folder, check=True)
 
 
 def install():
