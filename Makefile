@@ -6,8 +6,9 @@ DEV := .venv-dev/bin
 FLOORS := .venv-floors
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
+WINE_PYTEST := $(PYTHON) -m tools.wine -m pytest -q -p no:cacheprovider
 
-.PHONY: demo test lint index docs picture floors clean
+.PHONY: demo test lint index docs picture floors wine wine-quick clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -48,6 +49,15 @@ floors:
 	$(FLOORS)/bin/nnkit convert $(MODEL) $(FLOORS)/digits.tflite
 	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/floors.txt --editable '.[pocl,test]'
 	$(FLOORS)/bin/pytest -q $(or $(ARGS),-n auto)
+
+# Tests Windows under Wine, on x86-64 Linux. It needs micromamba, and installs the rest.
+wine: .venv-dev/installed
+	command -v wine || $$([ $$(id -u) = 0 ] || echo sudo) apt-get install -y --no-install-recommends wine wine64
+	$(WINE_PYTEST) tests/support/test_every_system.py tests/kernels/test_other_machines.py -k 'not test_arm'
+	$(DEV)/pytest -q tests/project/readme_under_wine.py
+
+wine-quick:
+	$(WINE_PYTEST) tests/support/test_every_system.py -k 'not (converted or cache or runtime or clock)'
 
 .venv/installed: EXTRAS := pocl,images,audio
 .venv-dev/installed: EXTRAS := pocl,test,lint

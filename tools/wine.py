@@ -1,9 +1,9 @@
 """Install a Windows Python under Wine, with nnkit's dependencies and zig, and run it.
 
-    python -m tools.wine                    installs it, unless that has been done
-    python -m tools.wine -m nnkit devices   also runs it with these arguments, on this checkout
+    python -m tools.wine                    downloads the Windows programs, unless that is done
+    python -m tools.wine -m nnkit devices   also runs that Python with these arguments
 
-It needs Wine and micromamba, and keeps all that it makes in `FOLDER`.
+It needs Wine and micromamba, and keeps all that it makes in `FOLDER`. nnkit is this checkout's.
 """
 
 import os
@@ -36,10 +36,6 @@ def requirements():
     return [*project["dependencies"], *extras["onnxruntime"], "pytest", "colorama"]
 
 
-def windows_path(path):
-    return "Z:" + str(path).replace("/", "\\")
-
-
 def wine(*line, **options):
     """Run a Windows program. Its streams are pipes, since Wine cannot give it a file as one."""
     environment = {
@@ -49,7 +45,7 @@ def wine(*line, **options):
         "WINEPREFIX": str(PREFIX),
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": OVERRIDES,
-        "PYTHONPATH": windows_path(ROOT),
+        "PYTHONPATH": f"Z:{ROOT}",
         "PYTHONDONTWRITEBYTECODE": "",
     }
     # Wine's services would hold the pipes open for as long as they linger, so they start first.
@@ -60,23 +56,26 @@ def wine(*line, **options):
 
 
 def python(*arguments, **options):
+    download()
+    prepare_wine()
     return wine(PYTHON / "python.exe", *arguments, **options)
 
 
 def pip(*arguments):
-    quietly("pip", sys.executable, "-m", "pip", *arguments, *FOR_WINDOWS)
+    quietly(sys.executable, "-m", "pip", *arguments, *FOR_WINDOWS)
 
 
-def quietly(what, *line, **options):
+def quietly(*line, **options):
+    """Show a command's output only if it fails."""
     done = subprocess.run(line, capture_output=True, text=True, check=False, **options)
     if done.returncode:
-        sys.exit(f"{done.stdout}{done.stderr}{what} has failed")
+        sys.exit(f"{done.stdout}{done.stderr}")
 
 
 def install_python():
     line = ["create", "-y", "-p", PYTHON, "--platform", "win-64", "-c", "conda-forge"]
     environment = {**os.environ, "CONDA_OVERRIDE_WIN": "10"}
-    quietly("micromamba", "micromamba", *line, f"python={VERSION}", env=environment)
+    quietly("micromamba", *line, f"python={VERSION}", env=environment)
     pip("install", "--no-compile", "--target", PACKAGES, *requirements())
 
 
@@ -87,34 +86,36 @@ def download_zig(folder):
     return folder / "ziglang"
 
 
-def add_missing_library():
-    """Extensions in Rust need a function that Wine 8 has only under an older name."""
+def download():
+    stamp, wanted = FOLDER / "downloaded", "\n".join([VERSION, ZIG, *requirements()])
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    if not shutil.which("micromamba"):
+        sys.exit("install micromamba first: it fetches Python for Windows from conda-forge")
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir(parents=True)
+    with ThreadPoolExecutor() as jobs, tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+        zig = jobs.submit(download_zig, Path(scratch))
+        install_python()
+        zig.result().rename(PACKAGES / "ziglang")
+    stamp.write_text(wanted)
+
+
+def prepare_wine():
+    """Make it Windows 10, with the one function of that which Rust needs and Wine 8 lacks."""
+    if (stamp := FOLDER / "prepared").exists():
+        return
+    wine("winecfg", "-v", "win10", check=True)
     folder, name = PREFIX / "drive_c/windows/system32", "bcryptprimitives.dll"
     if not (folder / name).exists():
         flags = ["-lldmingw", "-dll", "-noentry", "-machine:x64", f"-out:{name}", "advapi32.dll"]
         export = "-export:ProcessPrng=advapi32.SystemFunction036"
         wine(PACKAGES / "ziglang/zig.exe", "lld-link", *flags, export, cwd=folder, check=True)
-
-
-def install():
-    stamp, wanted = FOLDER / "installed", "\n".join([VERSION, ZIG, *requirements()])
-    if stamp.exists() and stamp.read_text() == wanted:
-        return
-    if missing := [name for name in ("wine", "micromamba") if not shutil.which(name)]:
-        sys.exit(f"install {' and '.join(missing)} first")
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    with ThreadPoolExecutor() as jobs, tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        zig, interpreter = jobs.submit(download_zig, Path(scratch)), jobs.submit(install_python)
-        wine("winecfg", "-v", "win10", check=True)
-        interpreter.result()
-        zig.result().rename(PACKAGES / "ziglang")
-    add_missing_library()
-    stamp.write_text(wanted)
+    stamp.touch()
 
 
 if __name__ == "__main__":
-    install()
+    download()
     if sys.argv[1:]:
         done = python(*sys.argv[1:])
         sys.stdout.buffer.write(done.stdout)

@@ -11,6 +11,7 @@ from helpers.models.onnx_nets import onnx_op
 
 import nnkit
 from nnkit.support import host
+from nnkit.support.host import macos
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 
@@ -29,11 +30,13 @@ IN_V1 = "5:cpuset:/\n4:memory:{group}\n3:cpu,cpuacct:{group}\n0::/"
 def limits(tmp_path, monkeypatch):
     """The cores and bytes that a process with 16 CPUs may use, given files of /sys/fs/cgroup."""
 
-    def find(groups="", mounts="", files=None, siblings=(), affinity=range(16)):
+    def find(groups="", mounts="", files=None, siblings=(), capacities=(), affinity=range(16)):
         tree = {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
         tree |= {f"sys/fs/cgroup/{name}": text for name, text in (files or {}).items()}
         for cpu, text in enumerate(siblings):
             tree[f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"] = text
+        for cpu, capacity in enumerate(capacities):
+            tree[f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity"] = capacity
         for name, text in tree.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
@@ -93,6 +96,31 @@ def test_hyper_threads_count_once(limits):
     assert limits(siblings=siblings, affinity=range(6))[0] == 4
     assert limits(siblings=siblings, affinity=[0, 4])[0] == 1
     assert limits(siblings=siblings, affinity=[0, 5])[0] == 2
+
+
+def test_little_cores_count_only_when_there_are_no_others(limits):
+    capacities = [397] * 4 + [820] * 3 + [1024]
+    assert limits(capacities=capacities, affinity=range(8))[0] == 4
+    assert limits(capacities=capacities, affinity=range(3))[0] == 3
+
+
+def test_an_arm_processor_is_known_by_its_numbers_and_features(limits, tmp_path):
+    def described(features, speed):
+        lines = f"BogoMIPS\t: {speed}", f"Features\t: {features}", "CPU implementer\t: 0x41"
+        (tmp_path / "proc/cpuinfo").write_text("\n".join([*lines, "CPU part\t: 0xd0b"]))
+        return host.system.processor_identity()
+
+    limits()
+    assert described("asimd", 50) == described("asimd", 108) != described("asimd asimddp", 50)
+    assert host.system.processor_name().endswith("(implementer 0x41, part 0xd0b)")
+
+
+def test_macos_counts_performance_cores(monkeypatch):
+    values = {"hw.physicalcpu": b"\x0a\0\0\0", "machdep.cpu.brand_string": b"Apple M1 Pro\0"}
+    monkeypatch.setattr(macos, "_sysctl", lambda name: values.get(name, b""))
+    assert (macos.MacOS().cores(), macos.MacOS().processor_name()) == (10, "Apple M1 Pro")
+    values["hw.perflevel0.physicalcpu"] = b"\x08\0\0\0"
+    assert macos.MacOS().cores() == 8
 
 
 def test_what_is_held_already_counts(limits, tmp_path):
