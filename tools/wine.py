@@ -26,7 +26,7 @@ ZIG_PARTS = ("ziglang/__init__.py", "ziglang/zig.exe", "ziglang/lib/include/")  
 FOR_WINDOWS = ["--platform", "win_amd64", "--python-version", VERSION, "--only-binary", ":all:"]
 
 # Python gets Microsoft's own C runtime. Wine 8 crashes in WMI, which `platform` can do without.
-OVERRIDES = "ucrtbase=n,b;wbemprox,mscoree,mshtml,winemenubuilder.exe="
+OVERRIDES = "ucrtbase=n,b;wbemprox,mscoree,mshtml,winedbg.exe,winemenubuilder.exe="
 
 
 def requirements():

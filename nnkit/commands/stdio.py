@@ -13,7 +13,6 @@ from nnkit.support.files import unwritable
 from nnkit.support.host import system
 from nnkit.support.text import quote
 
-STANDARD_INPUT = Path("/dev/stdin")
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 

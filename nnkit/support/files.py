@@ -13,6 +13,7 @@ from typing import BinaryIO, TypeAlias
 from nnkit.support.errors import UsageError
 from nnkit.support.file_tracking import watch
 from nnkit.support.host import require_memory, system
+from nnkit.support.host.base import STANDARD_INPUT
 from nnkit.support.text import quote, suggestion
 
 # A mapping changes when its file is overwritten in place, so small files are copied instead.
@@ -166,6 +167,8 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
 
 def unwritable(path: Path, error: OSError) -> UsageError:
     hint = _CURES.get(error.errno, "")
+    if system.is_in_use(error):
+        hint = "close the program that has it open"
     message = f"cannot write {quote(path)}: {error.strerror or error}"
     return UsageError.of("unwritable", message, hint)
 
@@ -173,7 +176,8 @@ def unwritable(path: Path, error: OSError) -> UsageError:
 def refuse_overwrite(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
     for target, source in itertools.product(targets, inputs):
         with suppress(OSError):
-            if target.samefile(source):
+            status = os.fstat(0) if source == STANDARD_INPUT else source.stat()
+            if os.path.samestat(target.stat(), status):
                 message = f"{quote(target)} is one of this command's inputs"
                 raise UsageError.of("usage", message, "write to another file")
 

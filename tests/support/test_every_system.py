@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers.caching import integer_floats, layer, served, settled
 from helpers.case import assert_same, data
-from helpers.cli import DIGITS, SEVEN, arrays_in, nnkit_command, nnkit_started, records
+from helpers.cli import DIGITS, ROOT, SEVEN, arrays_in, nnkit_command, nnkit_started, records
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 import nnkit
@@ -52,6 +52,16 @@ def test_pipes_carry_every_byte_until_they_close(saved):
         child.stdin.write(record)
         child.stdin.close()
         assert (child.stderr.read(), child.wait()) == (b"", 141)
+
+
+def test_standard_input_is_a_file_to_read_and_never_to_write(saved):
+    labels = ["--truth", ROOT / "examples/held_out_labels.npy", "--backend=ref"]
+    child = nnkit_started("eval", DIGITS, "-", *labels, "--min-accuracy", 0.9)
+    _, err = child.communicate((ROOT / "examples/held_out.npz").read_bytes())
+    assert (err, child.returncode) == (b"", 0)
+    with (x := saved(np.load(SEVEN))).open("rb") as file:
+        child = nnkit_started("run", DIGITS, "-", "-o", x, "--backend=ref", stdin=file)
+        assert b"one of this command's inputs" in child.communicate()[1]
 
 
 def test_text_is_utf_8_with_plain_line_ends(folder):

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from nnkit.commands import options, terminal
 from nnkit.commands.declaration import Argument, Option
-from nnkit.commands.stdio import STANDARD_INPUT, check_standard_input
+from nnkit.commands.stdio import check_standard_input
+from nnkit.support.host.base import STANDARD_INPUT
 
 EXAMPLES = [
     "eval model.onnx val/ --labels labels.txt --mean 127.5 --std 127.5",

@@ -11,7 +11,6 @@ from nnkit.commands import options
 from nnkit.commands.declaration import Option
 from nnkit.commands.options import TEXT_FORMATS, Feeding
 from nnkit.commands.stdio import (
-    STANDARD_INPUT,
     PendingValue,
     check_standard_input,
     is_standard_input,
@@ -19,6 +18,7 @@ from nnkit.commands.stdio import (
 )
 from nnkit.support.errors import UsageError
 from nnkit.support.hints import join_hints
+from nnkit.support.host.base import STANDARD_INPUT
 from nnkit.support.log import note_no_effect
 from nnkit.support.text import quote, series
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 FileMode = Literal["rb", "xb"]
 
+STANDARD_INPUT = Path("/dev/stdin")  # `System.open_shared` takes it on every system
+
 
 class System(ABC):
     """The methods that have a body give the answer for a system that can tell no more."""
@@ -86,6 +88,10 @@ class System(ABC):
     @abstractmethod
     def unlink(self, path: Path) -> None:
         """Remove a file, which may be mapped or read-only."""
+
+    def is_in_use(self, error: OSError) -> bool:
+        """Whether a file was refused because another program has it open."""
+        return False
 
     # Standard streams
 

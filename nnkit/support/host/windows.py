@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from nnkit.support.host import win32
-from nnkit.support.host.base import FileMode, System
+from nnkit.support.host.base import STANDARD_INPUT, FileMode, System
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -29,6 +29,7 @@ assert sys.platform == "win32"
 # A virus scanner or an indexer holds a new file open for a moment, and it cannot be renamed then.
 RETRY_SECONDS = (0.01, 0.05, 0.2, 0.5)
 FIRST_EXCEPTION_CODE = 0xC0000000
+SHARING_VIOLATION = 32
 
 _PROCESSOR_KEY = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
 _LOAD_FROM_SYSTEM_FOLDER = 0x800  # what a library itself needs: LOAD_LIBRARY_SEARCH_SYSTEM32
@@ -66,6 +67,8 @@ class Windows(System):
         return win32.process_memory()[0]
 
     def open_shared(self, path: Path, mode: FileMode = "rb") -> BinaryIO:
+        if path == STANDARD_INPUT:
+            return open(0, mode, closefd=False)
         if mode == "xb":
             path.touch(exist_ok=False)
         elif not path.is_file():  # a device, or what deserves Python's own error
@@ -107,6 +110,9 @@ class Windows(System):
         except PermissionError:
             path.chmod(stat.S_IWRITE)
             os.close(win32.open_shared(str(path), win32.DELETE, win32.DELETE_ON_CLOSE))
+
+    def is_in_use(self, error: OSError) -> bool:
+        return error.winerror == SHARING_VIOLATION
 
     def prepare_streams(self) -> None:
         """A file or a pipe gets the bytes that it would get elsewhere: UTF-8, and no `\\r`."""
