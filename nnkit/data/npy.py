@@ -141,10 +141,11 @@ def npz_members(archive: "ZipFile", name: str) -> dict[str, "ZipInfo"]:
     """Each array's member of the archive, by the array's name."""
     members = {}
     for member in archive.infolist():
-        key = member.filename.removesuffix(".npy")
+        # On Windows, `filename` has slashes in the place of a name's backslashes.
+        key = member.orig_filename.partition("\0")[0].removesuffix(".npy")
         if key.startswith("__MACOSX/"):
             continue
-        if key.endswith(".pkl") and key == member.filename:
+        if member.filename.endswith(".pkl"):
             reason = "is a PyTorch file, which is pickled, and nnkit never unpickles"
             raise unreadable(name, reason, "save it with np.save(path, x.numpy())")
         if key in members:

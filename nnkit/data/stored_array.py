@@ -81,7 +81,7 @@ def open_arrays(path: Path) -> Value:
         return StoredArray(lambda: path.open("rb"), path.stat().st_size, str(path))
     with open_npz(path, str(path)) as archive:
         members = npz_members(archive, str(path))
-    if others := [key for key, member in members.items() if key == member.filename]:
+    if others := [key for key, x in members.items() if not x.filename.endswith(".npy")]:
         reason = f"holds {quote(others[0])}, which is no array"
         raise unreadable(str(path), reason, "if it is a zipped folder, unpack it first")
     return {

@@ -16,6 +16,8 @@ from helpers.cli import DIGITS, ROOT, SEVEN, arrays_in, nnkit_command, nnkit_sta
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 
 import nnkit
+from nnkit.commands.run.output import encode
+from nnkit.data.stored_array import open_arrays
 from nnkit.graph.timeline import recording
 from nnkit.kernels import launch
 from nnkit.support import disk_cache, host
@@ -68,6 +70,11 @@ def test_text_is_utf_8_with_plain_line_ends(folder):
     child = nnkit_started("inspect", folder / "ü模型.onnx", "--json")
     out, err = child.communicate()
     assert "ü模型.onnx" in err.decode() and out.endswith(b"}\n") and b"\r" not in out + err
+
+
+def test_a_backslash_in_a_name_is_no_path(tmp_path):
+    (path := tmp_path / "y.npz").write_bytes(encode({"a\\b": X}, ".npz"))
+    assert list(open_arrays(path)) == ["a\\b"]
 
 
 def test_a_signal_ends_a_busy_process_and_leaves_no_partial_file(folder):
