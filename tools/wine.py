@@ -50,7 +50,8 @@ def wine(*line, **options):
     }
     # Wine's services would hold the pipes open for as long as they linger, so they start first.
     quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-    subprocess.run(["wine", "cmd", "/c", "exit"], env=environment, check=False, **quiet)
+    for start in (["wineserver", "-p5"], ["wine", "cmd", "/c", "exit"]):
+        subprocess.run(start, env=environment, check=False, **quiet)
     line = ["wine", *map(str, line)]
     return subprocess.run(line, input=b"", capture_output=True, env=environment, **options)
 
