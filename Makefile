@@ -54,6 +54,7 @@ floors:
 wine: .venv-dev/installed
 	command -v wine || $$([ $$(id -u) = 0 ] || echo sudo) apt-get install -y --no-install-recommends wine wine64
 	$(WINE_PYTEST) tests/support/test_every_system.py tests/kernels/test_other_machines.py -k 'not test_arm'
+	$(DEV)/mypy --platform win32 --cache-dir .mypy_cache/win32 -m nnkit.support.host.windows
 	$(DEV)/pytest -q tests/project/readme_under_wine.py
 
 wine-quick:

@@ -63,7 +63,7 @@ def _run(line):
 
 def main():
     for module in pkgutil.walk_packages(nnkit.__path__, "nnkit."):  # once, for all the children
-        if "opencl" not in module.name and "__main__" not in module.name:
+        if not any(part in module.name for part in ("opencl", "__main__", "support.host.")):
             importlib.import_module(module.name)
     gc.freeze()
     caps = {resource.RLIMIT_AS: MEMORY, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
