@@ -58,7 +58,7 @@ wine: .venv-dev/installed
 	$(DEV)/pytest -q tests/project/readme_under_wine.py
 
 wine-quick:
-	$(WINE_PYTEST) tests/support/test_every_system.py -k 'not (converted or cache or runtime or clock or standard_input)'
+	timeout 300 $(WINE_PYTEST) tests/support/test_every_system.py -k 'not (converted or cache or runtime or clock or standard_input)'
 
 .venv/installed: EXTRAS := pocl,images,audio
 .venv-dev/installed: EXTRAS := pocl,test,lint
