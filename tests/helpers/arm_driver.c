@@ -1,10 +1,10 @@
-// The far side of ArmDevice in arm.py, appended to thread_pool.c. It serves requests from standard input.
+// The far side of ArmDevice in arm.py, after the pool's source. It serves requests from standard input.
 // A request is three int64 (what to do, and two operands) and maybe data. Each gets an int64 in reply.
 
 #include <dlfcn.h>
 #include <stdio.h>
 
-enum { ALLOCATE, WRITE, READ, LOAD, CREATE_POOL, RUN };
+enum { DO_ALLOCATE, DO_WRITE, DO_READ, DO_LOAD, DO_CREATE_POOL, DO_RUN };
 
 static int64_t load_entry(const char *path) {
     void *library = dlopen(path, RTLD_NOW);
@@ -19,12 +19,12 @@ int main(void) {
         void *address = (void *)request[1];
         int64_t size = request[2], reply = 0;
         switch (request[0]) {
-            case ALLOCATE: reply = ((int64_t)calloc(size + 64, 1) + 63) / 64 * 64; break;
-            case WRITE: reply = fread(address, 1, size, stdin); break;
-            case READ: reply = fwrite(address, 1, size, stdout); break;
-            case LOAD: reply = load_entry(address); break;
-            case CREATE_POOL: pool = pool_create(size); break;
-            case RUN: pool_run(pool, address, size, NULL); break;
+            case DO_ALLOCATE: reply = ((int64_t)calloc(size + 64, 1) + 63) / 64 * 64; break;
+            case DO_WRITE: reply = fread(address, 1, size, stdin); break;
+            case DO_READ: reply = fwrite(address, 1, size, stdout); break;
+            case DO_LOAD: reply = load_entry(address); break;
+            case DO_CREATE_POOL: pool = pool_create(size); break;
+            case DO_RUN: pool_run(pool, address, size, NULL); break;
         }
         fwrite(&reply, sizeof reply, 1, stdout);
         fflush(stdout);
