@@ -76,9 +76,12 @@ typedef vfloat vresult;
     if (UNROLL_EPILOGUE && (MASKED_STORES || (width) >= VECTORS * LANES)) {                                    \
         UNROLLED for (int v = 0; v < VECTORS; v++) {                                                           \
             const idx column = (first) + v * LANES, count = MASKED_STORES ? (width) - v * LANES : LANES;       \
-            if (count <= 0) continue;                                                                          \
+            if (count <= 0) break;                                                                             \
             HOIST_OPERANDS(column)                                                                             \
-            UNROLLED for (int r = 0; r < ROWS; r++) if (r < (height)) STORE_ONE(y, out, VALUE, ROW);           \
+            UNROLLED for (int r = 0; r < ROWS; r++) {                                                          \
+                STORE_ONE(y, out, VALUE, ROW);                                                                 \
+                if (r + 1 >= (height)) break;                                                                  \
+            }                                                                                                  \
         }                                                                                                      \
     } else {                                                                                                   \
         vresult done[VECTORS][ROWS];                                                                           \

@@ -40,11 +40,11 @@ typedef union {
 // Stores the first `count` lanes, or all of them if there are fewer.
 INLINE void store_some(GLOBAL float *to, vfloat x, idx count) {
 #if MASKED_STORES
-    if (!__builtin_constant_p(count >= LANES)) {
-        if (count > 0) X86_STORE_SOME("vmovups", to, x, count);
-        return;
-    }
-#endif
+    if (__builtin_constant_p(count >= LANES) && count >= LANES)
+        store(to, x);
+    else if (count > 0)
+        X86_STORE_SOME("vmovups", to, x, count);
+#else
     if (count >= LANES) {
         store(to, x);
         return;
@@ -57,6 +57,7 @@ INLINE void store_some(GLOBAL float *to, vfloat x, idx count) {
             done += piece;
         }
     }
+#endif
 }
 
 // The first `count` lanes of x, and `others` in the rest.
