@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.kernels.cpu.cc import find_compiler
+from nnkit.kernels.cpu.cc import find_compiler, no_compiler
 from nnkit.kernels.opencl.device import takes_gpu_schedules
 from nnkit.kernels.opencl.discovery import FoundDevice, choose_device, find_devices
 from nnkit.kernels.opencl.probe import abilities
@@ -59,9 +59,10 @@ def _cpu() -> DeviceInfo:
     except Unsupported as error:
         return _host("cpu", True, 1, f"NumPy, as {_why_not(error)}")
     assert compiler is not None
-    details = (
-        f"{count(target.workers, 'thread')}, {32 * target.lanes}-bit vectors, {compiler.command[0]}"
-    )
+    builder = compiler.command[0]
+    if not compiler.is_installed:
+        builder = f"cached kernels or else NumPy, as {_why_not(no_compiler())}"
+    details = f"{count(target.workers, 'thread')}, {32 * target.lanes}-bit vectors, {builder}"
     return _host("cpu", True, usable_cores(), details)
 
 

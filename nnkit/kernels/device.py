@@ -108,6 +108,7 @@ class Device(Generic[Memory]):
     name: str
     threads: int
     target: DeviceTraits
+    can_compile = True  # or else it runs only the kernels that are in the cache
 
     def __init__(self) -> None:
         self._constants: WeakValueDictionary[str, Any] = WeakValueDictionary()

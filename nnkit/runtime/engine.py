@@ -16,7 +16,7 @@ from nnkit.runtime.cache.plan_store import PlanStore
 from nnkit.runtime.cache.weight_store import WeightStore
 from nnkit.runtime.inputs import bind_inputs
 from nnkit.runtime.model_source import ModelSource
-from nnkit.runtime.open_device import open_device
+from nnkit.runtime.open_device import fall_back_to_numpy, open_device, while_warming_up
 from nnkit.runtime.program import Program
 from nnkit.support.disk_cache import digest
 from nnkit.support.file_tracking import watching
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from nnkit.graph.model import Graph, Model, Node
     from nnkit.kernels.device import Device
     from nnkit.runtime.planner import Resources
+    from nnkit.support.errors import NoCompiler
 
 MAX_KNOWN_FORMS = 256
 
@@ -163,7 +164,10 @@ class Engine:
         if source.model_cache and (data := source.model_cache.read(file)) is not None:
             record, graph = ModelRecord.decode(data, source.path), None
         else:
-            record, graph = self._validate(variant)
+            results: list[tuple[ModelRecord, Graph]] = []
+            with preparing():
+                while_warming_up(self._choice[0], lambda: results.append(self._validate(variant)))
+            record, graph = results[0]
             if source.model_cache and (data := record.encode()) is not None:
                 source.model_cache.write(file, data)
         for message in record.notes:
@@ -227,6 +231,15 @@ class Engine:
             entry.program = CompiledProgram(
                 graph, self._resources, self._lenient, name, shapes, states
             )
+
+    def interpret(self, entry: EntryPoint, error: NoCompiler) -> None:
+        """Give an entry a program in NumPy, or raise the error if there may be no fallback."""
+        fall_back_to_numpy(error, self._allows_fallback)
+        with preparing():
+            from nnkit.runtime.planner import InterpretedProgram
+
+            entry.graph = entry.graph or self._validate(entry.variant)[1]
+            entry.program = InterpretedProgram(entry.graph, self._lenient)
 
     def _make_resources(self, arena: Arena) -> Resources:
         from nnkit.runtime.planner import Resources

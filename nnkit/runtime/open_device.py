@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnkit.kernels.names import COMPILED_BACKENDS, check_backend
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 Backends: TypeAlias = str | Sequence[str]  # text has commas between them
 
 MAX_THREADS = 1024
-COMPILER_HINT = "install gcc or clang, or nnkit's extra `compiler`: pip install ziglang"
 _RUNTIME_ALIASES = {
     "ort": "onnxruntime",
     "onnx": "onnxruntime",
@@ -112,16 +112,34 @@ def open_device(
     try:
         return open_cpu(threads)
     except Unsupported as error:
-        if not fallback:
-            raise
-        note_once(f"{error.faults[0].message}, so the cpu backend uses NumPy; {COMPILER_HINT}")
+        fall_back_to_numpy(error, fallback)
         return None
 
 
+def fall_back_to_numpy(error: Unsupported, allowed: bool) -> None:
+    """Tell the user that `cpu` has no kernels, or raise the error that says why."""
+    from nnkit.kernels.cpu.cc import COMPILER_HINT
+
+    if not allowed:
+        raise error
+    note_once(f"{error.faults[0].message}, so the cpu backend uses NumPy; {COMPILER_HINT}")
+
+
+def while_warming_up(backend: str, job: Callable[[], object]) -> None:
+    """Do a job, while another core compiles the backend's thread pool if the cache lacks that."""
+    from nnkit.support.parallel import in_parallel
+
+    def warm_up() -> None:
+        with suppress(Unsupported):  # `open_device` reports it
+            open_cpu(1)
+
+    in_parallel([job, warm_up] if backend == "cpu" else [job], 2)
+
+
 def open_cpu(threads: int | None = None) -> Device[Any]:
-    from nnkit.kernels.cpu.cc import find_compiler
+    from nnkit.kernels.cpu.cc import find_compiler, no_compiler
     from nnkit.kernels.cpu.device import CpuDevice
 
     if (compiler := find_compiler()) is None:
-        raise Unsupported.of("compiler", "there is no C compiler", COMPILER_HINT)
+        raise no_compiler()
     return CpuDevice(compiler, threads or usable_cores())

@@ -16,7 +16,7 @@ from nnkit.runtime.open_device import check_choice, note_idle_choices
 from nnkit.runtime.program import Program
 from nnkit.runtime.session_state import SessionState, split_carried
 from nnkit.runtime.steady_call import SteadyCall
-from nnkit.support.errors import Unsupported
+from nnkit.support.errors import NoCompiler, Unsupported
 from nnkit.support.fork_safety import ForkSafeLock
 from nnkit.support.hints import EXTERNAL_BACKENDS
 from nnkit.support.log import note_no_effect
@@ -203,6 +203,9 @@ class Session:
             for position, labels in entry.record.labels.items():
                 results[position] = labels.apply(results[position])
             return results
+        except NoCompiler as error:
+            self._engine.interpret(entry, error)
+            return self._run(entry, values)
         except MemoryError:
             raise Unsupported.of("memory", "there is not enough memory to run the model") from None
 

@@ -60,15 +60,25 @@ def mark_used(path: Path | str) -> None:
 
 
 def find(key: str) -> Path | None:
-    """The entry's file, if it is there and whole. A file is named after its content's digest."""
+    """The entry's file, if it is there and whole."""
+    return next((Path(path) for path, _ in find_all(key)), None)
+
+
+def find_all(key: str) -> list[tuple[str, bytes]]:
+    """The path and the contents of each whole file that is stored under a key.
+
+    A file is named after its content's digest.
+    """
+    found = []
     entry = f"{folder()}/{key}"  # a warm run does this for each kernel, and pathlib is slow
     with suppress(OSError), os.scandir(entry) as files:
         for file in filter(os.DirEntry.is_file, files):
             with io.FileIO(file.path) as contents:
-                if digest(contents.readall()) == file.name:
-                    mark_used(entry)
-                    return Path(file)
-    return None
+                if digest(data := contents.readall()) == file.name:
+                    found.append((file.path, data))
+    if found:
+        mark_used(entry)
+    return found
 
 
 def store(key: str, data: bytes) -> Path:

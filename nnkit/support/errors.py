@@ -92,6 +92,10 @@ class Unsupported(Error):
     exit_code = 3
 
 
+class NoCompiler(Unsupported):
+    """A kernel is not in the cache, and there is no compiler to build it."""
+
+
 class OutputTooSmall(UsageError):
     """A buffer in `out` cannot hold its result. `shapes` has every output's real shape."""
 

@@ -21,7 +21,7 @@ import numpy as np
 from helpers.cli import ROOT, require_program
 from nnkit.kernels import launch
 from nnkit.kernels.codegen import source
-from nnkit.kernels.cpu.cc import CODE_FLAGS
+from nnkit.kernels.cpu.cc import CODE_FLAGS, Compiler
 from nnkit.kernels.cpu.device import vector_target
 from nnkit.kernels.cpu.thread_pool import pool_source
 from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device
@@ -34,7 +34,7 @@ PROCESSORS = {"armv8-a": "cortex-a53", "armv8.2-a+dotprod": "cortex-a76"}
 Request = IntEnum("Request", "ALLOCATE WRITE READ LOAD CREATE_POOL RUN", start=0)
 
 
-class CrossCompiler:
+class CrossCompiler(Compiler):
     def __init__(self, architecture):
         self.command = (require_program("aarch64-linux-gnu-gcc"), f"-march={architecture}")
         self.macros = self._output("-dM", "-E", "-x", "c", "-")
@@ -46,9 +46,6 @@ class CrossCompiler:
         done = subprocess.run(line, input=text, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
-
-    def defines(self, macro):
-        return f"#define {macro} " in self.macros
 
     def build(self, text, flags):
         """The path of the library or program, which is kept for the next test run."""

@@ -15,11 +15,12 @@ CHECKED_RUN = ["run", DIGITS, SEVEN, "--expect", ROOT / "examples/seven_probabil
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_compiler_cpu_uses_numpy_and_says_so_once(compiler):
+def test_without_a_compiler_cpu_uses_numpy_and_says_so_once(compiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
     result = nnkit_process(*CHECKED_RUN, CC=compiler)
     assert result.code == 0
     (said,) = result.err.splitlines()
-    assert "no C compiler" in said and "NumPy" in said
+    assert "no C compiler" in said and "NumPy" in said and "`compiler` extra" in said
     nnkit_process(*CHECKED_RUN, "--no-fallback", CC=compiler).fails(3, "install gcc or clang")
 
 

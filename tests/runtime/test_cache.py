@@ -17,8 +17,7 @@ from helpers.models.circle_state import counter
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 
 import nnkit
-from nnkit.kernels.cpu import cc
-from nnkit.kernels.cpu import device as cpu_device
+from nnkit.kernels.cpu import cc, libraries
 from nnkit.kernels.device import Device
 from nnkit.kernels.opencl import discovery
 from nnkit.runtime.cache import model_cache, weight_store
@@ -119,8 +118,8 @@ def test_another_opencl_device_gets_other_plans(model, opencl, monkeypatch, chan
 
 
 def test_a_stored_plan_compiles_the_kernels_that_the_cache_has_lost(model, monkeypatch):
-    monkeypatch.setattr(cpu_device, "_entries", {})
-    monkeypatch.setattr(cpu_device, "cached_library", lambda key: None)
+    monkeypatch.setattr(libraries, "_addresses", {})
+    monkeypatch.setattr(libraries, "_cached_library", lambda key: None)
     assert_served(model, [X], [X @ W])
 
 
@@ -159,6 +158,14 @@ def test_another_processor_gets_its_own_code(model, monkeypatch):
     assert cc.find_compiler().identity == real.identity
     monkeypatch.setattr(cc.system, "processor_identity", lambda: "flags: new_vectors")
     assert cc.find_compiler() is other and other.identity != real.identity
+    assert_served(model, [X], [X @ W])  # by the same plan, as the vectors are the same
+    assert other.identity in {identity for _, identity in libraries._addresses}
+
+
+def test_other_vectors_get_other_plans(model, monkeypatch):
+    own = cc.find_compiler().vectors
+    other = own._replace(registers=16 if own.registers == 32 else 32)
+    monkeypatch.setattr(cc.Compiler, "vectors", other)
     assert_served(model, [X], [X @ W], False)
 
 

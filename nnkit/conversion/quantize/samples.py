@@ -101,7 +101,7 @@ def is_worth_compiling(work: Mapping[Node, float], runs: int) -> bool:
 def open_program(graph: Graph, compiled: bool) -> CompiledProgram | InterpretedProgram:
     """Prepare a core graph to run: on `cpu` if that is wanted and there is a compiler."""
     device = open_device("cpu", None, None, fallback=True) if compiled else None
-    if device is None:
+    if device is None or not device.can_compile:
         return InterpretedProgram(graph, lenient=True)
     resources = Resources(Arena(device), DeviceWeights(device))
     return CompiledProgram(graph, resources, True, "", [x.shape for x in graph.inputs])

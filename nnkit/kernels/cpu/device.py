@@ -5,7 +5,6 @@ A warm run imports this module, so what only compiling or profiling needs is imp
 
 from __future__ import annotations
 
-import ctypes
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
@@ -14,21 +13,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit.graph.dtypes import INT8, INT16, INT64, UINT8, Array
+from nnkit.graph.dtypes import INT64, Array, dtype_named
 from nnkit.kernels.cpu.cc import Compiler
-from nnkit.kernels.cpu.libraries import cached_library, library_key, load_library
+from nnkit.kernels.cpu.libraries import find_kernel
 from nnkit.kernels.cpu.thread_pool import CODES, PoolControl, PoolTable, pool_library
 from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device, Instruction, LaunchTable, Region
 from nnkit.kernels.kernel import Kernel
-from nnkit.support.host import processor_name, usable_cores
+from nnkit.support.disk_cache import digest
+from nnkit.support.host import processor_name
 
 if TYPE_CHECKING:
     from nnkit.kernels.buffer import Contents
     from nnkit.kernels.launch import DeviceTraits
 
 ALIGNMENT = 64
-
-_entries: dict[str, int] = {}  # each kernel's address, by its library's key; none is ever unloaded
 
 
 def aligned(size: int) -> int:
@@ -47,6 +45,7 @@ class CpuDevice(Device[Array]):
         super().__init__()
         self.name, self.threads = processor_name(), threads
         self._compiler, self._pool_library = compiler, pool_library(compiler)
+        self.can_compile = compiler.is_installed
         self._keys: dict[Kernel, str] = {}  # of the kernels that are built
 
     @cached_property
@@ -55,7 +54,7 @@ class CpuDevice(Device[Array]):
 
     @property
     def identity(self) -> str:
-        return f"cpu, {self._compiler.identity}, {self.threads} threads"
+        return f"cpu, {self._compiler.vectors}, {self.threads} threads"
 
     def allocate(self, size: int) -> Array:
         return aligned_zeros(size + SLACK_BYTES)
@@ -95,27 +94,22 @@ class CpuDevice(Device[Array]):
         return partial(map, np.ndarray.copy, [_array(region, blocks) for region in regions])
 
     def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
-        keys = keys or [_library_key(self._compiler, kernel) for kernel in kernels]
-        by_kernel = dict(zip(kernels, keys, strict=True))
-        if missing := {_c_source(k) for k, key in by_kernel.items() if not _load_entry(key)}:
-            self._compile(missing)
-        self._keys.update(by_kernel)
+        """The keys are digests of the sources, and so the same for every compiler."""
+        keys, compiler = keys or [*map(_source_digest, kernels)], self._compiler
+        by_key = dict(zip(keys, kernels, strict=True))
+        if missing := {
+            key: _c_source(x) for key, x in by_key.items() if not find_kernel(compiler, key)
+        }:
+            from nnkit.kernels.cpu.units import compile_kernels
+
+            compile_kernels(compiler, missing)
+        self._keys.update(zip(kernels, keys, strict=True))
         return list(keys)
 
-    def _compile(self, sources: set[str]) -> None:
-        from nnkit.support.parallel import in_parallel
-        from nnkit.support.progress import progress
-
-        def compile_one(text: str) -> None:
-            _load_entry(library_key(self._compiler, text), load_library(self._compiler, text))
-            advance()
-
-        longest_first = sorted(sources, key=len, reverse=True)
-        with progress("compiling kernels", len(sources)) as advance:
-            in_parallel([partial(compile_one, text) for text in longest_first], usable_cores())
-
     def bind(self, table: LaunchTable, blocks: Sequence[Array]) -> PoolTable:
-        entries = np.array([_entries[self._keys[kernel]] for kernel in table.kernels], INT64)
+        entries = np.array(
+            [find_kernel(self._compiler, self._keys[x]) for x in table.kernels], INT64
+        )
         used = set(table.pointers[:, 1].tolist())
         addresses = table.addresses(
             [x.ctypes.data if n in used else 0 for n, x in enumerate(blocks)]
@@ -151,28 +145,15 @@ def _c_source(kernel: Kernel) -> str:
 
 
 @cache
-def _library_key(compiler: Compiler, kernel: Kernel) -> str:
-    return library_key(compiler, _c_source(kernel))
-
-
-def _load_entry(key: str, library: ctypes.CDLL | None = None) -> bool:
-    """Make a kernel ready to launch. Without a library, it says whether the cache has one."""
-    if key not in _entries and (library := library or cached_library(key)):
-        _entries[key] = ctypes.cast(library.entry, ctypes.c_void_p).value or 0
-    return key in _entries
+def _source_digest(kernel: Kernel) -> str:
+    return digest(_c_source(kernel))
 
 
 def vector_target(compiler: Compiler, workers: int) -> DeviceTraits:
-    """The traits of the CPU that a compiler builds for, from its predefined macros."""
+    """The traits of the CPU that a compiler builds for."""
     from nnkit.kernels.launch import DeviceTraits
 
-    has = compiler.defines
-    if has("__aarch64__"):
-        dot_input = INT8 if has("__ARM_FEATURE_DOTPROD") else None
-        return DeviceTraits(4, 32, workers, dot_input=dot_input)
-    is_wide = has("__AVX512BW__") and has("__AVX512VL__")
-    has_vnni = (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__")
-    lanes = 16 if is_wide else 8 if has("__AVX__") else 4
+    lanes, registers, dot_input = compiler.vectors
     return DeviceTraits(
-        lanes, 32 if is_wide else 16, workers, dot_input=UINT8 if has_vnni else INT16
+        lanes, registers, workers, dot_input=dtype_named(dot_input) if dot_input else None
     )
