@@ -2,9 +2,9 @@
 
 import math
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from nnkit.graph.dtypes import INT16, DType
 from nnkit.graph.model import Node
@@ -18,6 +18,16 @@ MIN_LANES = 4
 TASKS_PER_WORKER = 8
 MIN_TASK_WORK = 4_000  # in the time of scalar operations; less is not worth another thread
 
+Tiles = Mapping[str, tuple[int, ...]]  # by the name of the work that each is for
+
+
+class TileChoice(NamedTuple):
+    """The tile that a launch has, and those that tuning may try in its place."""
+
+    work: str  # names the kernel and the sizes; launches with one name get one tile
+    tile: tuple[int, ...]
+    candidates: Sequence[tuple[int, ...]]
+
 
 @dataclass(frozen=True)
 class DeviceTraits:
@@ -28,6 +38,7 @@ class DeviceTraits:
     workers: int
     kind: Literal["cpu", "gpu"] = "cpu"  # whose scheduler and schedule rules it gets
     dot_input: DType | None = INT16  # what it multiplies int8 by best; None for any bytes
+    tuned: Tiles = field(default_factory=dict, repr=False, hash=False)
 
     def lanes_for(self, count: int) -> int:
         """The vector width for rows of `count`. A wide vector is slower when half empty."""
@@ -56,6 +67,7 @@ class Launch:
     arguments: Mapping[str, Any]  # by parameter: a View, a number or a list of integers
     node: Node  # what it computes
     group: int = 0  # on a GPU, the work-items that share a task; 0 for one, in any grouping
+    choice: TileChoice | None = None
 
     def __post_init__(self) -> None:
         missing = [p.name for p in parameters(self.kernel) if p.name not in self.arguments]

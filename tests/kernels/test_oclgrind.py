@@ -57,12 +57,12 @@ def test_every_gpu_kernel_is_clean(simulate):
     bodies = {f"gpu/{path.stem}" for path in SOURCES.glob("gpu/*.cl")}
     ran = cleanly_run(*simulate("gpu"))
     assert ran >= bodies, "add to helpers/models/gpu_samples.py"
-    assert ran >= {"scatter", "suppress", "update_cache"}  # some that a GPU borrows from the CPU
+    assert ran >= {"non_zero", "roi_align"}  # some that a GPU borrows from the CPU
 
 
 @pytest.mark.parametrize("limit", [("--max-wgsize", "24"), ("--local-mem-size", "1500")])
 def test_gpu_kernels_shrink_to_a_devices_limits(simulate, limit):
-    names = "transpose", "convolution", "softmax, apart", "extremum"
+    names = "transpose", "convolution", "softmax, apart", "extremum", "attention", "suppression"
     assert len(cleanly_run(*simulate("gpu", *names, limits=limit))) >= len(names)
 
 

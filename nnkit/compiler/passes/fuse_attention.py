@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from nnkit.compiler.passes.sink_reshapes import reframed
 from nnkit.compiler.schedule.fused_expr import is_fusable
-from nnkit.compiler.schedule.schedule import rules_for
 from nnkit.graph.dims import same, same_shape
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Graph, Node
@@ -25,8 +24,8 @@ SAFE_FACTORS = 1e-6, 1e6  # a scale in this range can move without an overflow
 
 
 def fuse_attention(graph: Graph, target: DeviceTraits) -> Graph:
-    """Fuse attention where the target has its kernel, which is written for a CPU."""
-    if not FUSES_ATTENTION or "FusedAttention" not in rules_for(target) or target.lanes < 4:
+    """Fuse attention where the target has a kernel for it. The CPU's needs vectors."""
+    if not FUSES_ATTENTION or (target.kind == "cpu" and target.lanes < 4):
         return graph
     return _Fuser(graph).edited() if any(node.op == "Softmax" for node in graph.nodes) else graph
 

@@ -30,13 +30,19 @@ def _can_scatter(node: Node) -> bool:
     return fits and reduction in COMBINERS and node.operands[1].type.kind in "iu"
 
 
+def scatter_defines(node: Node) -> dict[str, object]:
+    (x, indices, _), reduction = node.operands, node.attrs["reduction"]
+    element = f"u{8 * x.type.itemsize}" if reduction == "none" else c_type(x.type)
+    return {"ELEMENT": element, "INDEX": c_type(indices.type), "COMBINE": COMBINERS[reduction]}
+
+
 @schedule_rule("ScatterND", when=_can_scatter)
 def _scatter(s: Scheduler, node: Node) -> View:
     """Copy the data, and update the copy with `source/cpu/scatter.cl`."""
     x, indices, updates = map(s.view, node.operands)
     if not updates.size:
         return x
-    batch, parts, reduction = node.attrs["batch_dims"], indices.shape[-1], node.attrs["reduction"]
+    batch, parts = node.attrs["batch_dims"], indices.shape[-1]
     count, piece = math.prod(indices.shape[batch:-1]), math.prod(x.shape[batch + parts :])
     cells = math.prod(x.shape[:batch]) * ceil_div(piece, WIDTH)
     block = s.target.block(cells, count * (20 + smaller(piece, WIDTH)))
@@ -55,7 +61,6 @@ def _scatter(s: Scheduler, node: Node) -> View:
         "cells": cells,
         "block_cells": block,
     }
-    element = f"u{8 * x.dtype.itemsize}" if reduction == "none" else c_type(x.dtype)
-    defines = {"ELEMENT": element, "INDEX": c_type(indices.dtype), "COMBINE": COMBINERS[reduction]}
-    s.launch(Kernel("scatter", as_defines(LANES=1, **defines)), ceil_div(cells, block), arguments)
+    kernel = Kernel("scatter", as_defines(LANES=1, **scatter_defines(node)))
+    s.launch(kernel, ceil_div(cells, block), arguments)
     return y

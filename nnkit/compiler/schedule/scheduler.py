@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from nnkit.graph.sizes.symint import identity_key, is_run_time, surely
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import Contents, View, dense_strides
 from nnkit.kernels.kernel import Kernel
-from nnkit.kernels.launch import DeviceTraits, Launch
+from nnkit.kernels.launch import DeviceTraits, Launch, TileChoice
 from nnkit.ops.tensor.slice_gather_pad import index_error
+
+Run = TypeVar("Run", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,13 @@ def schedule_rule(
     epilogue: bool = False,
     any_types: bool = False,
     takes_empty: bool = False,
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+) -> Callable[[Run], Run]:
     """Register `run(scheduler, node)`, or with `epilogue`, `run(scheduler, node, expr)`.
 
     The rule serves the nodes of these operators for which `when` holds.
     """
 
-    def register(run: Callable[..., Any]) -> Callable[..., Any]:
+    def register(run: Run) -> Run:
         for op in ops:
             assert op not in SCHEDULE_RULES, f"{op} has two schedule rules"
             SCHEDULE_RULES[op] = ScheduleRule(run, when, epilogue, any_types, takes_empty)
@@ -148,8 +150,15 @@ class Scheduler:
         self.result.steps.append(HostStep(node, inputs, outputs))
         return outputs
 
-    def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
-        self.result.steps.append(Launch(kernel, tasks, arguments, self.node, group))
+    def launch(
+        self,
+        kernel: Kernel,
+        tasks: int,
+        arguments: dict[str, Any],
+        group: int = 0,
+        choice: TileChoice | None = None,
+    ) -> None:
+        self.result.steps.append(Launch(kernel, tasks, arguments, self.node, group, choice))
 
     def output(self, tensor: Tensor, seen_as: Sequence[int] | None = None) -> View:
         """Room for a result: its place in a Concat that follows, if the kernel can write there.

@@ -1,4 +1,4 @@
-"""The heart of attention as one operator, which the passes make for the compiled CPU kernels."""
+"""The heart of attention as one operator, which the passes make for the compiled kernels."""
 
 import math
 from enum import IntEnum
@@ -18,7 +18,7 @@ primitives({"FloatWhere": Primitive("F F F -> F", np.where, "pick({0} != 0.0f, {
 
 
 class ZeroedRows(IntEnum):
-    """The queries whose weights are made 0. `source/include/attention.h` has these numbers too."""
+    """The queries whose weights are made 0. `source/include/online_softmax.h` has these too."""
 
     NONE = 0
     BLIND = 1  # those whose scores are all minus infinity

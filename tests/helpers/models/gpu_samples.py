@@ -13,6 +13,7 @@ from helpers.models.kernel_samples import (
     then_added,
 )
 from helpers.models.onnx_nets import OnnxNet, onnx_op
+from helpers.models.transformers import AttentionVariant
 from nnkit.support.arithmetic import ceil_div
 
 
@@ -68,8 +69,15 @@ def samples():
         "scatter": onnx_op(
             "ScatterND", x, np.array([[2, 0], [2, 0]]), data(2, 19), reduction="add"
         ),
+        "scatter, the last wins": onnx_op(
+            "ScatterElements", data(3, 5), integers(3, 23, dtype="int64") % 5, data(3, 23), axis=1
+        ),
         "top": onnx_op("TopK", x, const([3]), outputs=2),
+        "top, ties": onnx_op("TopK", ties.T, const([21]), outputs=2, axis=0, largest=0),
         "cumulate": onnx_op("CumSum", x, const(1), reverse=1),
+        "cumulate, in pieces": onnx_op("CumSum", data(2, 131, 3), const(1), exclusive=1),
+        "attention": AttentionVariant(1, 2, 1, 19, 67, 17, mask="where", guarded=True).case(data),
+        "attention, one query": AttentionVariant(1, 2, 1, 1, 1, past=130).case(data),
         "resample": onnx_op("Resize", image, None, None, const([2, 5, 7, 9]), mode="linear"),
         "reduce": onnx_op("ReduceMax", x, const([2])),
         "reduce, apart": onnx_op("ReduceMean", data(2, 37, 5), const([1])),
@@ -79,6 +87,7 @@ def samples():
         "reduce, nothing": onnx_op("ReduceMin", integers(3, 0, dtype="int8"), const([1])),
         "extremum": onnx_op("ArgMax", ties, axis=1, select_last_index=1),
         "extremum, apart": onnx_op("ArgMin", np.where(x > 2, np.nan, x), axis=1),
+        "extremum, in parts": onnx_op("ArgMin", integers(long) // 4),
         "softmax": onnx_op("Softmax", x),
         "softmax, apart": onnx_op("LogSoftmax", 9 * x, axis=1),
         "softmax, in parts": onnx_op("Softmax", masked(1, long)),

@@ -12,7 +12,7 @@ from nnkit.kernels.buffer import View
 from nnkit.kernels.kernel import Kernel
 from nnkit.support.arithmetic import ceil_div
 
-_TOTALS = {
+RUNNING_TOTALS = {
     "CumSum": ("SUM", "0"),
     "CumProd": ("PRODUCT", "1"),
     "LogCumSumExp": ("log_add_exp", "-INFINITY"),
@@ -24,14 +24,24 @@ def has_c_arithmetic(node: Node) -> bool:
     return dtype == FLOAT32 or dtype.kind in "iu"
 
 
+def as_lines(s: Scheduler, x: View, axis: int) -> View:
+    """The view as [row][length][column], where the length is that of the axis."""
+    axis %= len(x.shape)
+    return s.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+
+
+def running_axis(node: Node) -> int:
+    return int(node.attrs["axis"] if "axis" in node.attrs else node.operands[1].ints()[0])
+
+
 def _along(
     s: Scheduler, node: Node, axis: int, name: str, arguments: dict[str, Any], **defines: object
 ) -> View:
     """Launch the kernel `name` on each line along an axis. See `source/include/lines.h`."""
-    x, y = s.view(node.operands[0]), View.allocate(node.outputs[0].type, node.outputs[0].sizes)
-    axis %= len(x.shape)
-    rows, length, columns = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    x, lines = s.reshape(x, (rows, length, columns)), rows * columns
+    y = View.allocate(node.outputs[0].type, node.outputs[0].sizes)
+    x = as_lines(s, s.view(node.operands[0]), axis)
+    rows, length, columns = x.shape
+    lines = rows * columns
     block = s.target.block(lines, 20 + 4 * length)
     sizes = {"lines": lines, "length": length, "columns": columns, "block_lines": block}
     kernel = Kernel(name, as_defines(LANES=1, ELEMENT=c_type(x.dtype), **defines))
@@ -57,9 +67,8 @@ def _top_k(s: Scheduler, node: Node) -> list[View]:
     return [values, positions][: len(node.outputs)]
 
 
-@schedule_rule(*_TOTALS, when=has_c_arithmetic)
+@schedule_rule(*RUNNING_TOTALS, when=has_c_arithmetic)
 def _cumulate(s: Scheduler, node: Node) -> View:
     arguments = {name: node.attrs.get(name, 0) for name in ("exclusive", "reverse")}
-    axis = node.attrs["axis"] if "axis" in node.attrs else node.operands[1].ints()[0]
-    combine, start = _TOTALS[node.op]
-    return _along(s, node, axis, "cumulate", arguments, COMBINE=combine, START=start)
+    combine, start = RUNNING_TOTALS[node.op]
+    return _along(s, node, running_axis(node), "cumulate", arguments, COMBINE=combine, START=start)

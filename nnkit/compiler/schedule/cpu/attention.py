@@ -55,24 +55,43 @@ def _tiles(target: DeviceTraits, queries: int, columns: int) -> dict[str, int]:
     }
 
 
-@schedule_rule("FusedAttention")
-def _attend(s: Scheduler, node: Node) -> View:
-    (q, k, v), attrs = (s.view(x) for x in node.operands[:3]), node.attrs
-    masking, heads = attrs["masking"], math.prod(attrs["heads"])
-    (queries, head_size), (keys, columns) = q.shape[-2:], v.shape[-2:]
-    stored = [*attrs["heads"], columns]
-    stored.insert(attrs["queries_at"] % (len(stored) + 1), queries)
-    y = View.allocate(FLOAT32, stored).moved(attrs["queries_at"], -2)
+def allocate_result(node: Node) -> View:
+    """Room for the result, with its axis of queries where the node wants that in memory."""
+    *stored, queries, columns = node.outputs[0].sizes
+    stored.append(columns)
+    stored.insert(node.attrs["queries_at"] % (len(stored) + 1), queries)
+    return View.allocate(FLOAT32, stored).moved(node.attrs["queries_at"], -2)
 
+
+def masking_of(node: Node) -> tuple[FusedExpr, list[Tensor], tuple[int, ...]]:
+    """What is applied to the scores, the operands of that, and the shape that it sees."""
+    masking = node.attrs["masking"]
     expr = FusedExpr(masking.nodes, masking.inputs[0])
     given = dict(zip(masking.inputs[1:], node.operands[3:], strict=True))
-    masks, frame = [given[x] for x in expr.operands], masking.inputs[0].sizes
-    sizes: dict[str, Any] = {
-        "queries": queries,
-        "keys": keys,
-        "head_size": head_size,
-        "columns": columns,
+    return expr, [given[x] for x in expr.operands], masking.inputs[0].sizes
+
+
+def attention_arguments(node: Node, q: View, k: View, v: View, y: View) -> dict[str, Any]:
+    """What every attention kernel takes."""
+    views = {"q": q, "k": k, "v": v, "y": y}
+    sizes = zip(
+        ("queries", "head_size", "keys", "columns"), (*q.shape[-2:], *v.shape[-2:]), strict=True
+    )
+    return {
+        **views,
+        **{f"{role}_layout": _layout(view) for role, view in views.items()},
+        **dict(sizes),
+        "scale": node.attrs["scale"],
+        "guard": node.attrs["guard"],
     }
+
+
+@schedule_rule("FusedAttention")
+def _attend(s: Scheduler, node: Node) -> View:
+    (q, k, v), y = (s.view(x) for x in node.operands[:3]), allocate_result(node)
+    (queries, head_size), (keys, columns) = q.shape[-2:], v.shape[-2:]
+    (expr, masks, frame), heads = masking_of(node), math.prod(node.attrs["heads"])
+    sizes: dict[str, int] = {}
     if queries <= MAX_LONE_QUERIES:
         name, k = "attention_row", s.lines(k, k.shape)
         operands = [s.lines(s.view(x), x.sizes, broadcast=True) for x in masks]
@@ -88,8 +107,6 @@ def _attend(s: Scheduler, node: Node) -> View:
     scores = View(y.buffer, FLOAT32, frame, (0,) * len(frame))  # only its shape counts
     operands = [view.broadcast(frame) for view in operands]
     kernel, arguments = fused_kernel(name, expr, operands, [scores], LANES=s.target.lanes, **tiles)
-    views = {"q": s.lines(q, q.shape), "k": k, "v": s.lines(v, v.shape), "y": y}
-    arguments |= {f"{role}_layout": _layout(view) for role, view in views.items()}
-    arguments |= {"scale": attrs["scale"], "guard": attrs["guard"]}
-    s.launch(kernel, tasks, {**arguments, **sizes, **views})
+    arguments |= attention_arguments(node, s.lines(q, q.shape), k, s.lines(v, v.shape), y)
+    s.launch(kernel, tasks, {**arguments, **sizes})
     return y

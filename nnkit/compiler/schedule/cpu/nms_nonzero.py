@@ -1,7 +1,8 @@
 """The kernels that select by the data: non-maximum suppression in all its forms, and NonZero."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,18 +23,24 @@ BOX_FIELDS = 5  # floats in a box of `source/include/suppression.h`
 
 _SIGNED_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
+# The steps that a GPU does in its own way: like `_join`, and like `_suppress`.
+Join = Callable[[Scheduler, View, View, int, View], View]
+Suppress = Callable[..., View]
+
 
 def _dense(s: Scheduler, x: Tensor) -> View:
     return s.dense(s.view(x))
 
 
-def _allocate_outputs(node: Node) -> list[View]:
+def allocate_outputs(node: Node) -> list[View]:
     return [View.allocate(y.type, y.sizes) for y in node.outputs]
 
 
-def _join(s: Scheduler, entries: View, counts: View, room: int, total: View) -> None:
+def _join(s: Scheduler, entries: View, counts: View, room: int, total: View) -> View:
+    """Join lists that start `room` entries apart, and write their whole length to `total`."""
     arguments = {"entries": entries, "counts": counts, "lists": counts.size, "room": room}
     s.launch(Kernel("join_lists", as_defines(LANES=1)), 1, {**arguments, "total": total})
+    return entries
 
 
 def _has_plain_zero(node: Node) -> bool:
@@ -43,16 +50,17 @@ def _has_plain_zero(node: Node) -> bool:
 
 
 @schedule_rule("NonZeroPositions", when=_has_plain_zero)
-def _non_zero(s: Scheduler, node: Node) -> list[View]:
-    x, (positions, total) = _dense(s, node.operands[0]), _allocate_outputs(node)
-    bits, tasks = 8 * x.dtype.itemsize, x.size // NON_ZERO_BLOCK + 1
+def non_zero(
+    s: Scheduler, node: Node, join: Join = _join, block: int = NON_ZERO_BLOCK
+) -> list[View]:
+    x, (positions, total) = _dense(s, node.operands[0]), allocate_outputs(node)
+    bits, tasks = 8 * x.dtype.itemsize, x.size // block + 1
     mask = 2 ** (bits - 1 if x.dtype.name in _SIGNED_FLOATS else bits) - 1
     kernel = Kernel("non_zero", as_defines(LANES=1, ELEMENT=f"u{bits}", MASK=f"{mask:#x}UL"))
     counts = View.allocate(INT64, [tasks])
     views = {"x": x, "positions": positions, "counts": counts}
-    s.launch(kernel, tasks, {**views, "size": x.size, "room": NON_ZERO_BLOCK})
-    _join(s, positions, counts, NON_ZERO_BLOCK, total)
-    return [positions, total]
+    s.launch(kernel, tasks, {**views, "size": x.size, "room": block})
+    return [join(s, positions, counts, block, total), total]
 
 
 def _has_c_types(node: Node) -> bool:
@@ -61,31 +69,25 @@ def _has_c_types(node: Node) -> bool:
     return all(dtype == FLOAT32 or (is_integer(dtype) and not is_encoded(dtype)) for dtype in types)
 
 
-def _iou_error(bits: int, _: int) -> RuleError:
+def bad_iou(bits: int, _: int) -> RuleError:
     return iou_error(np.uint32(bits).view(FLOAT32))
 
 
-def _suppress(
-    s: Scheduler, boxes: View, scores: View, limits: Sequence[Tensor], chosen: View, **defines: str
-) -> View:
-    """Launch `source/cpu/suppress.cl` on [batch, class, box] scores, and return its counts.
+def suppression_arguments(
+    s: Scheduler, boxes: View, scores: View, limits: Sequence[Tensor], chosen: View
+) -> dict[str, Any]:
+    """What `suppress.cl` takes for [batch, class, box] scores, on a CPU and on a GPU.
 
     `chosen` is [line, room]. `limits` are the most boxes, and the IoU and score thresholds.
     """
     (_, classes, count), (lines, room) = scores.shape, chosen.shape
-    by_line, counts = s.reshape(scores, (lines, count)), View.allocate(INT64, [lines])
-    most, iou_threshold, score_threshold = map(s.view, limits)
-    arguments = {
+    by_line = s.reshape(scores, (lines, count))
+    return {
+        **dict(zip(("most", "iou_threshold", "score_threshold"), map(s.view, limits), strict=True)),
         "boxes": boxes,
         "scores": by_line,
-        "most": most,
-        "iou_threshold": iou_threshold,
-        "score_threshold": score_threshold,
         "keys": View.allocate(INT64, [lines, count]),
-        "kept": View.allocate(FLOAT32, [lines, BOX_FIELDS, room + s.target.lanes]),
         "chosen": chosen,
-        "counts": counts,
-        "fault": s.add_check(_iou_error),
         "lines": lines,
         "classes": classes,
         "count": count,
@@ -93,20 +95,32 @@ def _suppress(
         "box_stride": by_line.strides[1],
         "room": room,
     }
-    types = {"LIMIT": c_type(most.dtype), "POSITION": "i64"}
+
+
+def _suppress(
+    s: Scheduler, boxes: View, scores: View, limits: Sequence[Tensor], chosen: View, **defines: str
+) -> View:
+    """Launch `source/cpu/suppress.cl`, and return how many boxes each line has kept."""
+    lines, room = chosen.shape
+    counts = View.allocate(INT64, [lines])
+    arguments = suppression_arguments(s, boxes, scores, limits, chosen)
+    arguments["kept"] = View.allocate(FLOAT32, [lines, BOX_FIELDS, room + s.target.lanes])
+    types = {"LIMIT": c_type(limits[0].type), "POSITION": "i64"}
     kernel = Kernel("suppress", as_defines(LANES=s.target.lanes, **types, **defines))
-    s.launch(kernel, lines + 1, arguments)
+    s.launch(kernel, lines + 1, {**arguments, "counts": counts, "fault": s.add_check(bad_iou)})
     return counts
 
 
 @schedule_rule("SuppressedPositions", when=_has_c_types)
-def _non_max_suppression(s: Scheduler, node: Node) -> list[View]:
+def non_max_suppression(
+    s: Scheduler, node: Node, suppress: Suppress = _suppress, join: Join = _join
+) -> list[View]:
     boxes, scores = node.operands[:2]
     most, iou_threshold, least = map(given, first_operands(node.inputs, 5)[2:])
-    positions, total = _allocate_outputs(node)
+    positions, total = allocate_outputs(node)
     lines, room = math.prod(scores.sizes[:2]), room_for(scores.sizes[2], most)
     zero = Tensor.of(0, FLOAT32)
-    counts = _suppress(
+    counts = suppress(
         s,
         _dense(s, boxes),
         s.view(scores),
@@ -115,14 +129,13 @@ def _non_max_suppression(s: Scheduler, node: Node) -> list[View]:
         FORM="CENTER_AND_SIZE" if node.attrs["center_point_box"] else "ANY_CORNERS",
         PASSES="ABOVE" if least else "ANY_SCORE",
     )
-    _join(s, positions, counts, room, total)
-    return [positions, total]
+    return [join(s, positions, counts, room, total), total]
 
 
 @schedule_rule("circle.NonMaxSuppression", when=_has_c_types)
 def _padded_suppression(s: Scheduler, node: Node) -> list[View]:
     boxes, scores, _, iou_threshold, score_threshold = node.operands[:5]
-    (chosen, chosen_scores, total), count = _allocate_outputs(node), scores.size
+    (chosen, chosen_scores, total), count = allocate_outputs(node), scores.size
     arguments = {
         "boxes": _dense(s, boxes),
         "scores": _dense(s, scores),
@@ -171,7 +184,7 @@ def _decode_boxes(s: Scheduler, node: Node, table: View, least: Tensor) -> tuple
 
 
 @schedule_rule("circle.DetectionPostProcess", when=all_float32)
-def _detection_post_process(s: Scheduler, node: Node) -> list[View]:
+def detection_post_process(s: Scheduler, node: Node, suppress: Suppress = _suppress) -> list[View]:
     settings: DetectionSettings = node.attrs["settings"]
     scores, classes = _dense(s, node.operands[1]).at(0), settings.num_classes
     count, columns = scores.shape
@@ -188,9 +201,9 @@ def _detection_post_process(s: Scheduler, node: Node) -> list[View]:
     lines, room = ranked.shape[1], room_for(count, limits[0])
     chosen = View.allocate(INT64, [lines, room])
     by_line = ranked.moved(0, 1).broadcast((1, lines, count))
-    counts = _suppress(s, boxes, by_line, limits, chosen, FORM="LOW_THEN_HIGH", PASSES="AT_LEAST")
+    counts = suppress(s, boxes, by_line, limits, chosen, FORM="LOW_THEN_HIGH", PASSES="AT_LEAST")
 
-    results = _allocate_outputs(node)
+    results = allocate_outputs(node)
     arguments = {
         **dict(zip(("y_boxes", "y_labels", "y_scores", "y_count"), results, strict=True)),
         "boxes": boxes,

@@ -9,6 +9,7 @@ from nnkit.compiler.schedule.cpu.matmul_nbits import WORD_BITS, packed_weights
 from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
+from nnkit.compiler.schedule.gpu.tiles import choose_tile, shape_name
 from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
@@ -122,12 +123,22 @@ def multiply(
         kernel, arguments = fused_kernel("gpu/matvec", expr, operands, own, **defines)
         s.launch(kernel, teams.tasks(y.size), {**arguments, **given, "cells": y.size}, ITEMS)
         return
-    tile = best_tile(s.target, y.shape)
+    sizes = shape_name(math.prod(outer), rows, columns, k_size)
+    work = f"{_kind_of_product(a, b, window)} {sizes}"
+    tile, choice = choose_tile(s.target, work, TILES, best_tile(s.target, y.shape))
     defines |= zip(("TILE_ROWS", "TILE_COLUMNS", "ITEM_ROWS", "ITEM_COLUMNS"), tile, strict=True)
     defines |= {"LANES": 1, "B_ALONG_K": b.along_k, "WINDOW_AXES": len(window)}
     kernel, arguments = fused_kernel("gpu/product", expr, operands, own, **defines)
     given |= {"window": window_arguments(window), "tap_channels": a.shape[-1]}
-    s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items)
+    s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items, choice)
+
+
+def _kind_of_product(a: View, b: GpuWeights, window: Sequence[Span]) -> str:
+    """All but the sizes that may make another tile the fastest."""
+    name = f"conv {shape_name(*(span.kernel for span in window))}" if window else "matmul"
+    weights = f"{b.bits}-bit" if b.bits else b.view.dtype.name
+    types = weights if weights == a.dtype.name else f"{a.dtype.name} by {weights}"
+    return f"{name} {types} transposed" if b.along_k else f"{name} {types}"
 
 
 def window_arguments(window: Sequence[Span]) -> list[int]:

@@ -9,17 +9,18 @@ from nnkit.compiler.schedule.cpu.reduce_softmax import COMBINERS, identity_of
 from nnkit.compiler.schedule.elementwise import as_defines, fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
-from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
+from nnkit.compiler.schedule.gpu.workgroup import ITEMS, MAX_SERIAL, Teams
 from nnkit.compiler.schedule.scheduler import Scheduler
-from nnkit.graph.dtypes import FLOAT32
+from nnkit.graph.dtypes import FLOAT32, INT64
 from nnkit.graph.model import Node
-from nnkit.graph.sizes.symint import surely, typical
+from nnkit.graph.sizes.symint import larger, surely, typical
 from nnkit.kernels.buffer import View
 from nnkit.kernels.kernel import Kernel
 from nnkit.ops.math.reduce import reduced_axes
 from nnkit.support.arithmetic import ceil_div
 
 PART_TERMS = 32  # for each member of a team, at the least, if a line is cut into parts
+LONG_PART_TERMS = 4096  # the same, if it is cut only so that no launch takes too long
 MIN_PARTS = 4  # fewer do not pay for the further launches
 
 
@@ -41,7 +42,10 @@ class _Lines:
         teams = Teams.choose(s.target, cells, length, cells == 1 or strides[1] < nearest)
         to_fill = s.target.workers * MIN_PARTS // (cells * teams.size)
         parts = min(to_fill, length // (teams.size * PART_TERMS))
-        return cls(x, teams, parts if parts >= MIN_PARTS else 1)
+        parts = parts if parts >= MIN_PARTS else 1
+        if shape[1] > parts * teams.size * MAX_SERIAL:  # far longer than is typical
+            parts = larger(ceil_div(shape[1], teams.size * LONG_PART_TERMS), MIN_PARTS)
+        return cls(x, teams, parts)
 
     def launch(self, s: Scheduler, kernel: Kernel, arguments: Mapping[str, Any]) -> None:
         rows, length, columns = self.x.shape
@@ -92,11 +96,27 @@ def _along_axis(s: Scheduler, node: Node) -> _Lines:
 
 @gpu_rule("ArgMax", "ArgMin")
 def _extremum(s: Scheduler, node: Node, expr: FusedExpr) -> View:
-    lines, y = replace(_along_axis(s, node), parts=1), s.output(expr.output)
+    lines, y = _along_axis(s, node), s.output(expr.output)
+    if lines.parts == 1:
+        _extremum_into(s, node, lines, y)
+        return y
+    rows, _, columns = lines.x.shape
+    found = View.allocate(INT64, (rows, lines.parts, columns))
+    values = _extremum_into(s, node, lines, found)
+    _extremum_into(s, node, replace(_Lines.of(s, values, 1, 2), parts=1), y, found)
+    return y
+
+
+def _extremum_into(
+    s: Scheduler, node: Node, lines: _Lines, y: View, found: View | None = None
+) -> View:
+    """Launch `source/gpu/extremum.cl`, and return the values at the positions that y gets."""
+    values = View.allocate(lines.x.dtype, y.shape)
     defines = {"ELEMENT": c_type(lines.x.dtype), "LARGEST": node.op == "ArgMax"}
     kernel = Kernel("gpu/extremum", as_defines(**defines, **lines.teams.defines))
-    lines.launch(s, kernel, {"y": y, "last": node.attrs["select_last_index"]})
-    return y
+    switches = {"last": node.attrs["select_last_index"], "joins": int(found is not None)}
+    lines.launch(s, kernel, {"y": y, "values": values, "found": found or y, **switches})
+    return values
 
 
 @gpu_rule("Softmax", "LogSoftmax")

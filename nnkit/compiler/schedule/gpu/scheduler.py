@@ -13,11 +13,12 @@ from nnkit.compiler.schedule.gpu import elementwise
 from nnkit.compiler.schedule.scheduler import SCHEDULE_RULES, Rules, Scheduler
 from nnkit.graph.model import Node
 from nnkit.graph.sizes.env import ShapeEnv
+from nnkit.graph.sizes.symint import larger
 from nnkit.graph.tensor import Tensor
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW
 from nnkit.kernels.kernel import Kernel
-from nnkit.kernels.launch import DeviceTraits
+from nnkit.kernels.launch import DeviceTraits, TileChoice
 from nnkit.support.arithmetic import ceil_div
 
 NARROW_BELOW = 1 << 30  # half of int32's range, so that rounding a size up cannot overflow
@@ -30,7 +31,6 @@ _CPU_ONLY = (
     "LongConv",
     "LongConvTranspose",
     "LongMatMul",
-    "FusedAttention",
     "ResampleImage",
     "Int8Conv",
     "Int8MatMul",
@@ -39,6 +39,7 @@ _CPU_ONLY = (
 )
 
 Run = Callable[..., Any]
+Arguments = dict[str, Any]
 
 _OWN_RUNS: dict[str, Run] = {}
 
@@ -71,6 +72,21 @@ def _without_epilogue(run: Run, s: Scheduler, node: Node) -> Any:
     return run(s, node, FusedExpr([], node.outputs[0]))
 
 
+def _gather_tasks(arguments: Arguments) -> tuple[int, Arguments]:
+    return arguments["y"].size, arguments
+
+
+def _update_cache_tasks(arguments: Arguments) -> tuple[int, Arguments]:
+    """A work-item for each element of the update, and more if much else may be written."""
+    width = arguments["width"]
+    apart = larger(arguments["count"] * width, ceil_div(arguments["length"] * width, 64))
+    return arguments["rows"] * apart, {**arguments, "apart": apart}
+
+
+# The borrowed kernels that have a body for GPUs, with what gives its tasks and its arguments.
+_GPU_FORMS = {"gather": _gather_tasks, "update_cache": _update_cache_tasks}
+
+
 class _FineTarget(DeviceTraits):
     """Makes the tasks of the borrowed kernels as small as they go."""
 
@@ -99,20 +115,24 @@ class GpuScheduler(Scheduler):
             elementwise.copy(self, source.broadcast(target.shape), target)
         return target
 
-    def launch(self, kernel: Kernel, tasks: int, arguments: dict[str, Any], group: int = 0) -> None:
-        if kernel.name == "gather":  # its GPU form takes the same arguments
-            kernel, tasks = kernel._replace(name="gpu/gather"), arguments["y"].size
-        if kernel.name == "scatter":  # a task for each column of a slice
-            tasks = arguments["cells"] // ceil_div(arguments["slice"], arguments["width"])
-            tasks *= arguments["slice"]
-            arguments = {**arguments, "width": 1, "cells": tasks}
+    def launch(
+        self,
+        kernel: Kernel,
+        tasks: int,
+        arguments: Arguments,
+        group: int = 0,
+        choice: TileChoice | None = None,
+    ) -> None:
+        if kernel.name in _GPU_FORMS:
+            tasks, arguments = _GPU_FORMS[kernel.name](arguments)
+            kernel = kernel._replace(name=f"gpu/{kernel.name}")
         if kernel.name.startswith("gpu/"):
             defines = [("ITEMS", str(group))] if group else []
             numbers = [tasks, *(n for value in arguments.values() for n in _reach(value))]
             if all(-NARROW_BELOW < number < NARROW_BELOW for number in numbers):
                 defines.append(NARROW)
             kernel = kernel._replace(defines=(*kernel.defines, *defines))
-        super().launch(kernel, tasks, arguments, group)
+        super().launch(kernel, tasks, arguments, group, choice)
 
 
 def _reach(argument: View | Sequence[int] | float) -> Sequence[float]:

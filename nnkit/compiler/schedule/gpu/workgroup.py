@@ -1,13 +1,18 @@
-"""How many work-items share each result of a parallel reduction. See `source/gpu/team.h`."""
+"""How work is shared among the work-items of a team (`source/gpu/team.h`), and among launches."""
 
 from dataclasses import dataclass
 
-from nnkit.graph.sizes.symint import typical
+from nnkit.graph.sizes.symint import smaller, typical
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.support.arithmetic import ceil_div
 
 ITEMS = 256  # in a work-group
 MIN_TERMS = 4  # for a member to be worth its part in the combining
+
+# A display's watchdog ends a launch that takes about two seconds. So many steps of one work-item
+# stay well within that, even if each waits for memory.
+MAX_SERIAL = 1 << 17
+MAX_LAUNCHES = 1024  # for one operator
 
 # Few sizes, since each is another kernel to build.
 _ADJACENT_SIZES = (1, 8, 32, ITEMS)
@@ -38,3 +43,17 @@ class Teams:
 
     def tasks(self, cells: int) -> int:
         return ceil_div(cells * self.size, ITEMS)
+
+
+def serial_spans(steps: int, work_per_step: int = 1) -> list[tuple[int, int]]:
+    """Cut steps that must go in order into a span for each launch, as its first and its end.
+
+    The number of spans is a power of four, so that one plan serves many sizes. Some may be empty.
+    """
+    launches = 1
+    while launches < MAX_LAUNCHES and steps * work_per_step > launches * MAX_SERIAL:
+        launches *= 4
+    if launches == 1:
+        return [(0, steps)]
+    each = ceil_div(steps, launches)
+    return [(smaller(n * each, steps), smaller((n + 1) * each, steps)) for n in range(launches)]

@@ -1,13 +1,8 @@
 // CumSum and its like: running totals along each line, by COMBINE.
 // With `exclusive`, they lag by one and begin with START.
 
-#include "combine.h"
 #include "lines.h"
-
-// log(exp(a) + exp(b)). Equal values are a case of their own, as they may be infinite.
-INLINE float log_add_exp(float a, float b) {
-    return a == b ? a + 0.693147181f : MAX(a, b) + LANEWISE(log1p, LANEWISE(exp, a > b ? b - a : a - b));
-}
+#include "running_totals.h"
 
 KERNEL void cumulate(idx task, GLOBAL const ELEMENT *restrict x, GLOBAL ELEMENT *restrict y, Strides strides, idx lines,
                      idx length, idx columns, idx exclusive, idx reverse, idx block_lines) {

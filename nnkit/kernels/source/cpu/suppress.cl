@@ -5,14 +5,9 @@
 // `keys` and `kept` are scratch memory.
 //
 //   FORM    how a box is given
-//   PASSES  which scores make a box a candidate: one of the three below
+//   PASSES  which scores make a box a candidate: one of the three in suppression.h
 
 #include "suppression.h"
-
-// For a score, or a vector of them.
-#define ABOVE(score, least) ((score) > (least))
-#define AT_LEAST(score, least) ((score) >= (least))
-#define ANY_SCORE(score, least) (((score) == (score)) | ((score) != (score)))
 
 // Whether any of TESTED_AT_ONCE neighbouring scores passes. In most classes, few do.
 INLINE int any_passes(GLOBAL const float *scores, float least) {

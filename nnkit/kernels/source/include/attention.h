@@ -1,12 +1,9 @@
-// What the attention kernels share. They compute softmax online, as FlashAttention does: the keys are
-// taken a block at a time. Each query keeps its highest score so far (its peak), and the sum of its
-// weights and of its weighted values relative to that peak.
+// What the CPU's attention kernels share.
 
 #include "fused_expr.h"
+#include "online_softmax.h"
 #include "quads.h"
 
-#define LOWEST -3.40282347e38f  // the first peak: scores of minus infinity then weigh 0, and are no NaN
-#define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
 #define VALUE_COLUMNS (VALUE_VECTORS * LANES)
 
 // e^x for x <= 0, as 2^n * 2^f with |f| <= 1/2. It passes a NaN on.
@@ -17,9 +14,6 @@ INLINE vfloat exp_nonpositive(vfloat x) {
     const vfloat result = ((tail * f + 6.931469776e-1f) * f + 1.0f) * from_bits(bits_of(shifted) << 23);
     return from_bits(bits_of(result) & ~(x < -86.0f));
 }
-
-// Whether a query's weights are made 0, by their total. Guard 1 is for a query that sees no key, and 2 for any NaN.
-INLINE int is_guarded(idx guard, float total) { return guard && (total == 0.0f || (guard == 2 && total != total)); }
 
 // Stores `count` results of a query whose weights are all taken as 0. A value that is not finite still shows.
 INLINE void store_unweighted(GLOBAL float *to, GLOBAL const float *values, idx stride, idx keys, idx count) {

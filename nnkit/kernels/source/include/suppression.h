@@ -9,6 +9,11 @@
 #define ANY_CORNERS 1
 #define CENTER_AND_SIZE 2
 
+// Which scores make a box a candidate. Each takes a score, or a vector of them.
+#define ABOVE(score, least) ((score) > (least))
+#define AT_LEAST(score, least) ((score) >= (least))
+#define ANY_SCORE(score, least) (((score) == (score)) | ((score) != (score)))
+
 typedef struct {
     float top, left, bottom, right, area;
 } Box;
@@ -32,13 +37,18 @@ INLINE void put_box(GLOBAL float *list, idx room, idx at, Box box) {
     list[4 * room + at] = box.area;
 }
 
-// Intersection over union with the first LANES boxes of a list. It is 0 unless both areas are positive.
-INLINE vfloat overlaps(Box box, GLOBAL const float *list, idx room) {
-    const vfloat top = at_least(load(list), splat(box.top)), left = at_least(load(list + room), splat(box.left));
-    const vfloat bottom = at_least(at_most(load(list + 2 * room), splat(box.bottom)), top);
-    const vfloat right = at_least(at_most(load(list + 3 * room), splat(box.right)), left);
-    const vfloat area = load(list + 4 * room), shared = (bottom - top) * (right - left) + 0.0f;
+// Intersection over union with a vector of other boxes. It is 0 unless both areas are positive.
+INLINE vfloat overlap_with(Box box, vfloat top, vfloat left, vfloat bottom, vfloat right, vfloat area) {
+    top = at_least(top, splat(box.top)), left = at_least(left, splat(box.left));
+    bottom = at_least(at_most(bottom, splat(box.bottom)), top), right = at_least(at_most(right, splat(box.right)), left);
+    const vfloat shared = (bottom - top) * (right - left) + 0.0f;
     return pick((area > 0.0f) & (splat(box.area) > 0.0f), shared / (area + box.area - shared), splat(0.0f));
+}
+
+// The same, with the first LANES boxes of a list.
+INLINE vfloat overlaps(Box box, GLOBAL const float *list, idx room) {
+    return overlap_with(box, load(list), load(list + room), load(list + 2 * room), load(list + 3 * room),
+                        load(list + 4 * room));
 }
 
 #define TESTED_AT_ONCE (8 * LANES)  // boxes or scores, between two looks at the result
