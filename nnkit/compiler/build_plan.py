@@ -60,7 +60,8 @@ def build_plan(
     on_the_host = [step.views for step in scheduled.steps if isinstance(step, HostStep)]
     copied_out = larger(*(_total_bytes(views, env) for views in (results, *on_the_host)))
     held = sum(dict(keys).values()) + sum(state.buffer.size for state in scheduled.states)
-    peak_bytes = sum(slots) + held + copied_out
+    device_bytes = sum(slots) + held
+    peak_bytes = device_bytes + copied_out
     require_memory(hinted(peak_bytes), "running the model at these sizes")
 
     encoder = _Encoder(Registers(env, sizes), blocks)
@@ -68,6 +69,7 @@ def build_plan(
     encoder.add_steps(scheduled.steps)
     plan.commit = encoder.table(scheduled.commit) if scheduled.commit else None
     plan.slots, plan.peak_bytes = [*map(number, slots)], number(peak_bytes)
+    plan.device_bytes = number(device_bytes)
     plan.constants, plan.fault_words = keys, scheduled.faults.size // INT64.itemsize
     plan.states = [
         StateLayout(positions[x.input], *(tuple(map(number, shape)) for shape in x.shapes))

@@ -116,6 +116,7 @@ class Plan:
     inputs       For each that is used, its position among a call's values, and where it goes.
     outputs      Where each is found, its value if that is constant, or None if it is a state's.
     peak_bytes   The register with the memory that a call needs in all.
+    device_bytes The register with the part of that which is on the device.
     explain      For each bounds check, what makes its error from the index and the axis's size.
                  These name nodes of the model, so a plan from the cache has none.
     """
@@ -132,7 +133,7 @@ class Plan:
         self.constants: list[tuple[str, int]] = []
         self.inputs: list[tuple[int, Region]] = []
         self.outputs: list[Region | Array | None] = []
-        self.peak_bytes = 0
+        self.peak_bytes = self.device_bytes = 0
         self.explain: list[Callable[[int, int], Exception]] | None = None
 
     @property

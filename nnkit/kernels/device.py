@@ -102,6 +102,33 @@ class BoundControl(Protocol):
         """Run to the end, or return False at a guard that fails."""
 
 
+class MemoryLimits(NamedTuple):
+    """What a device can hold, in bytes. A block's slack is not counted."""
+
+    total: float
+    largest: int  # in one block
+
+    def allow(self, total: int, largest: int) -> bool:
+        return total <= self.total and largest <= self.largest
+
+
+class DeviceArray:
+    """A result that has stayed on its device, where a later plan can take it. It never changes."""
+
+    def __init__(self, device: Device[Any], memory: Any, region: Region) -> None:
+        self._device, self.memory = device, memory
+        self.shape, self.dtype = region.shape, region.dtype
+        self._array: Array | None = None
+
+    def array(self) -> Array:
+        """The values, on the host."""
+        if self._array is None:
+            array = np.empty(self.shape, self.dtype)
+            self._device.read([(self.memory, array, 0)])
+            self._array = array
+        return self._array
+
+
 class Device(Generic[Memory]):
     """A place to run compiled kernels. `Memory` is its handle for one block."""
 
@@ -109,13 +136,14 @@ class Device(Generic[Memory]):
     threads: int
     target: DeviceTraits
     can_compile = True  # or else it runs only the kernels that are in the cache
+    limits: MemoryLimits | None = None  # None if only the host's memory limits it
 
     def __init__(self) -> None:
         self._constants: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     @property
     def identity(self) -> str:
-        """All that a plan for this device depends on. The cache serves it to no other."""
+        """All that a plan depends on, tuned tiles apart. The cache serves it to no other device."""
         raise NotImplementedError
 
     def report_fallback(self, nodes: Sequence[Node], new_kinds: list[str], allowed: bool) -> None:
@@ -123,6 +151,9 @@ class Device(Generic[Memory]):
 
         `new_kinds` are their operators that no earlier plan of the session has left.
         """
+
+    def require_room(self, total: int, largest: int) -> None:
+        """Raise Unsupported unless `limits` allow so many bytes in all, and in one block."""
 
     def allocate(self, size: int) -> Memory:
         """Zeroed memory of this many bytes, and the slack after them."""
@@ -172,6 +203,12 @@ class Device(Generic[Memory]):
             return [array for _, array, _ in reads]
 
         return read
+
+    def keeper(
+        self, regions: Sequence[Region], blocks: Sequence[Memory]
+    ) -> Callable[[], Iterable[Array | DeviceArray]]:
+        """Like `reader`, but the device may keep a copy. Its writers must then take that too."""
+        return self.reader(regions, blocks)
 
     def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
         """Compile kernels, or fetch them from the disk cache, ahead of `bind`.

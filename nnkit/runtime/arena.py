@@ -25,14 +25,20 @@ class Arena:
         self._slots: list[Any] = []
         self._tenants: WeakSet[Tenant] = WeakSet()
 
-    def reserve(self, sizes: Sequence[int], tenant: Tenant) -> list[Any]:
-        """Slots of at least these sizes. If they have to move, every tenant is unbound first."""
+    def reserve(self, sizes: Sequence[int], tenant: Tenant, other_bytes: int = 0) -> list[Any]:
+        """Slots of at least these sizes. If they have to move, every tenant is unbound first.
+
+        `other_bytes` are what the tenant has on the device besides.
+        """
         pairs = list(zip_longest(sizes, self._sizes, fillvalue=-1))
         if any(wanted > held for wanted, held in pairs):
             for each in self._tenants:
                 each.unbind()
             self._sizes, self._slots = [], []  # so that the old and the new are never both held
             grown = [self.grown(wanted, held) for wanted, held in pairs]
+            limits = self.device.limits
+            if limits and not limits.allow(sum(grown) + other_bytes, max(grown)):
+                grown = list(sizes)
             self._slots, self._sizes = self.device.allocate_arena(grown), grown
         self._tenants.add(tenant)
         return self._slots[: len(sizes)]

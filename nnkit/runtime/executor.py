@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.compiler.plan import FAULT_WORDS, HostCall, Plan
-from nnkit.kernels.device import BoundControl, BoundTable, LaunchTable, Region
+from nnkit.kernels.device import BoundControl, BoundTable, DeviceArray, LaunchTable, Region
 from nnkit.runtime.state import State, StateGroup
 from nnkit.support.host import require_memory
 
 if TYPE_CHECKING:
     from nnkit.graph.dtypes import Array
+    from nnkit.kernels.device import Device
     from nnkit.runtime.arena import Arena
 
 
@@ -24,6 +25,13 @@ class CacheMiss(Exception):
 
 class GuardFailed(Exception):
     """A loop has met values that its plan is not valid for. No result of the call counts."""
+
+
+def require_room(device: Device[Any], plan: Plan, registers: Sequence[int] | None) -> None:
+    """Refuse a plan that the device cannot hold at some sizes, before any of it is put there."""
+    if device.limits and registers:
+        blocks = [*(registers[size] for size in plan.slots), *(size for _, size in plan.constants)]
+        device.require_room(registers[plan.device_bytes], max(blocks, default=0))
 
 
 class Executor:
@@ -56,12 +64,14 @@ class Executor:
         self._steps: list[Callable[[], object]] | None = None  # None until they fit the sizes
         self._inputs: list[tuple[int, Callable[[Array], None]]] = []
         self._read_outputs: Callable[[], Any] = list
+        self._keep_outputs: Callable[[], Any] | None = None  # made on first use
 
     def resize(self, sizes: Sequence[int]) -> bool:
         """Take on a call's sizes, unless the plan is not valid for them."""
         if (array := self._evaluate(sizes)) is None:
             return False
         registers = array.tolist()
+        require_room(self._device, self.plan, registers)
         require_memory(registers[self.plan.peak_bytes], "running the model at these sizes")
         self._register_array, self._registers, self._steps = array, registers, None
         for group in self._states:
@@ -87,10 +97,11 @@ class Executor:
     def _native_formulas(self) -> BoundControl | None:
         return self._device.bind_control(self.plan.formulas.as_instructions(), [], [], [])
 
-    def run(self, values: Sequence[Any], are_placed: bool = False) -> list[Any]:
+    def run(self, values: Sequence[Any], are_placed: bool = False, keep: bool = False) -> list[Any]:
         """The plan's outputs, as new arrays. A state's is None, and waits for `commit`.
 
-        `are_placed` says that the states among the values are as the last call left them.
+        `are_placed` says that the states among the values are as the last call left them. With
+        `keep`, an output may be a `DeviceArray`.
         """
         if self._states and not are_placed:
             self._place_states(values)
@@ -104,9 +115,11 @@ class Executor:
             write(values[position])
         for step in steps:
             step()
-        outputs = [*self._read_outputs()]
+        outputs = [*(self._keeper() if keep else self._read_outputs)()]
         if self._no_faults:
-            if (words := outputs.pop()).tobytes() != self._no_faults:
+            if type(words := outputs.pop()) is DeviceArray:
+                words = words.array()
+            if words.tobytes() != self._no_faults:
                 _raise_first_fault(self.plan, words)
             self._needs_clearing = False
         for position, value in self._fixed_outputs:
@@ -147,7 +160,8 @@ class Executor:
         """Find memory for the present sizes, and give every launch its arguments."""
         plan, device, registers = self.plan, self._device, self._registers
         states = self._state_blocks
-        slots = self._arena.reserve([registers[size] for size in plan.slots], self)
+        sizes = [registers[size] for size in plan.slots]
+        slots = self._arena.reserve(sizes, self, registers[plan.device_bytes] - sum(sizes))
         if not self._blocks:
             self._state_blocks = states
             blocks = [*slots, self._fault_block, *states, *self._constants]
@@ -160,18 +174,26 @@ class Executor:
         for table, bound in self._tables.items():
             bound.set_arguments(table.arguments_at(self._register_array))
         self._inputs = [(n, device.writer(x.at(registers), self._blocks)) for n, x in plan.inputs]
-        regions = [y.at(registers) for y in plan.outputs if type(y) is Region]
-        self._read_outputs = self._reader(regions)
+        self._read_outputs, self._keep_outputs = self._reader(self._output_regions()), None
         if plan.control:
             self._steps = [self._with_control()]
         else:
             self._steps = [self._step(step, registers) for step in plan.steps]
         return self._steps
 
-    def _reader(self, regions: list[Region]) -> Callable[[], Any]:
+    def _output_regions(self) -> list[Region]:
+        return [y.at(self._registers) for y in self.plan.outputs if type(y) is Region]
+
+    def _keeper(self) -> Callable[[], Any]:
+        if self._keep_outputs is None:
+            self._keep_outputs = self._reader(self._output_regions(), keep=True)
+        return self._keep_outputs
+
+    def _reader(self, regions: list[Region], keep: bool = False) -> Callable[[], Any]:
         """A function that reads the regions, and then the fault words if there are any."""
         faults = [self._faults] if self._no_faults else []
-        return self._device.reader([*regions, *faults], self._blocks)
+        make = self._device.keeper if keep else self._device.reader
+        return make([*regions, *faults], self._blocks)
 
     def _step(self, step: LaunchTable | HostCall, registers: Sequence[int]) -> Callable[[], None]:
         if isinstance(step, LaunchTable):

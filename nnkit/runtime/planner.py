@@ -22,7 +22,7 @@ from nnkit.passes.qdq_to_integer import qdq_to_integer
 from nnkit.passes.specialize import Specialized, value_inputs
 from nnkit.runtime.arena import Arena
 from nnkit.runtime.cache.plan_store import PlanStore
-from nnkit.runtime.executor import Executor
+from nnkit.runtime.executor import Executor, require_room
 from nnkit.runtime.program import Call, InputRoles, Program, Stage, Values
 from nnkit.runtime.state import State
 from nnkit.runtime.symbols import CallSymbols
@@ -111,6 +111,7 @@ class CompiledProgram(Program):
             store = self._resources.store
             if not (name and store and store.has_room) or plan.host_nodes or host.nodes:
                 store = None
+            require_room(self._device, plan, plan.formulas.evaluate(call.sizes))
             executor = self._load(plan, draft.constants, to_store=store is not None)
             if not executor.resize(call.sizes):
                 raise Unsupported.of("limit", "a size of the model is too large to address")
@@ -259,7 +260,7 @@ def _on_host(
     graph: Graph, lenient: bool, bodies: dict[Graph, CompiledProgram], values: Values
 ) -> Values:
     def run_body(body: Graph, inputs: Inputs) -> list[Any]:
-        results = bodies[body].call([x and as_value(x) for x in inputs])[0]
+        results = bodies[body].call([x and as_value(x) for x in inputs], keep=True)[0]
         return [as_tensor(y) for y in results]
 
     results = run_graph(graph, [as_tensor(value) for value in values], lenient, run_body)

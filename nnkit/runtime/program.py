@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from nnkit.graph.tensor import MAX_TRACKED_VALUES, Tensor
+from nnkit.kernels.device import DeviceArray
 from nnkit.runtime.executor import CacheMiss, Executor, GuardFailed
 from nnkit.runtime.state import State
 from nnkit.runtime.values import as_value, from_caller, to_caller
@@ -23,7 +24,8 @@ MAX_FOLLOWED = 8  # the elements of an input whose values may only help
 
 _SIZE_TYPES = frozenset(map(np.dtype, ("int32", "int64", "bool")))
 
-# An array, a State, a Tensor for a sequence or an optional, or None for an operand left out.
+# Each is an array, a State or a DeviceArray; a Tensor for a sequence or an optional; or None for an
+# operand left out.
 Values = Sequence[Any]
 
 
@@ -88,7 +90,7 @@ class Program:
     def run(self, values: Values) -> list[Any]:
         """Takes and gives what a session's caller does. The results are the caller's own.
 
-        A state's next value is an array, or None if it is on the device and waits for `commit`.
+        A state's next value is an array or a `DeviceArray`, or None if it waits for `commit`.
         """
         if self.containers:
             values = list(values)
@@ -102,19 +104,28 @@ class Program:
         if results is computed:
             return computed
         unshared = {id(array): array for array in computed}
-        return [
-            None if type(y) is State else unshared.pop(id(y)) if id(y) in unshared else to_caller(y)
-            for y in results
-        ]
+        first_state = len(results) - len(self.roles.states)
+
+        def handed_over(position: int, y: Any) -> Any:
+            if type(y) is State:
+                return None
+            if type(y) is DeviceArray and position >= first_state:
+                return y
+            return unshared.pop(id(y)) if id(y) in unshared else to_caller(y)
+
+        return [handed_over(position, y) for position, y in enumerate(results)]
 
     def commit(self, values: Values) -> None:
         """Let the states on the device advance, after a run on these values."""
         self.last_stage.executor.commit(values)
 
-    def call(self, values: Values, afresh: bool = False) -> tuple[Values, list[Array]]:
+    def call(
+        self, values: Values, afresh: bool = False, keep: bool = False
+    ) -> tuple[Values, list[Array]]:
         """The results, and some arrays that nothing else refers to.
 
-        With `afresh`, no stage from the cache is used.
+        With `afresh`, no stage from the cache is used. With `keep`, the results are for another
+        plan, and may stay on the device. Those between stages and the states always may.
         """
         program = self
         while True:
@@ -136,22 +147,25 @@ class Program:
             if stage.as_arrays:
                 values = list(values)
                 for position in stage.as_arrays:
-                    values[position] = values[position].array()
+                    values[position] = values[position].value()
+                keep = True
+            keeps = keep or stage.host is not None or stage.rest is not None
             try:
-                computed = stage.executor.run(values)
+                computed = stage.executor.run(values, keep=keeps)
             except GuardFailed:
                 assert program.plans_control
                 program.plans_control, values = False, given
                 stages.clear()
                 continue
+            unshared = [y for y in computed if type(y) is np.ndarray] if keeps else computed
             if stage.picks is None:
-                return computed, computed
+                return computed, unshared
             known = [*values, *computed, *stage.constants]
             values = [known[position] for position in stage.picks]
             if stage.host:
                 values = stage.host(values)
             if stage.rest is None:
-                return values, computed
+                return values, unshared
             program = stage.rest
 
     def _find_stage(self, values: Values, afresh: bool) -> Stage:
@@ -197,7 +211,8 @@ class Program:
         raise CacheMiss
 
 
-_HAVE_FORMS = (np.ndarray, State)
+_HAVE_FORMS = (np.ndarray, State, DeviceArray)
+_PLAIN = (*_HAVE_FORMS, np.generic)
 
 
 def _specific_first(item: tuple[object, Stage]) -> int:
@@ -206,7 +221,7 @@ def _specific_first(item: tuple[object, Stage]) -> int:
 
 
 def is_plain(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic | State) and not value.dtype.hasobject
+    return isinstance(value, _PLAIN) and not value.dtype.hasobject
 
 
 def _holds_sizes(value: Any, most: int) -> bool:
@@ -217,12 +232,12 @@ def _holds_sizes(value: Any, most: int) -> bool:
 def _form(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.shape, value.dtype, value.kind
-    has_form = isinstance(value, np.ndarray | np.generic | State)
+    has_form = isinstance(value, _PLAIN)
     return (value.shape, value.dtype) if has_form else type(value)
 
 
 def _array(value: Any) -> Any:
-    if isinstance(value, State):
+    if isinstance(value, State | DeviceArray):
         return value.array()
     return value.data if isinstance(value, Tensor) else value
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit.kernels.device import DeviceArray
+
 if TYPE_CHECKING:
     from nnkit.compiler.plan import StateLayout
     from nnkit.graph.dtypes import Array
@@ -24,17 +26,22 @@ class State:
     def __init__(self, array: Array) -> None:
         self.set(array)
 
-    def set(self, array: Array) -> None:
-        """Take a value from the host. The array is never written to."""
+    def set(self, array: Array | DeviceArray) -> None:
+        """Take a value that is in no plan's layout. The array is never written to."""
         self.shape, self.dtype = array.shape, array.dtype
         self.memory: Any = None
         self.layout: tuple[int, ...] | None = None
         self.room = 0  # bytes of `memory`
-        self._array: Array | None = array
+        self._array: Array | DeviceArray | None = array
         self._device: Device[Any] | None = None
 
     def array(self) -> Array:
         """The value, on the host."""
+        value = self.value()
+        return value.array() if isinstance(value, DeviceArray) else value
+
+    def value(self) -> Array | DeviceArray:
+        """The value, as a plan takes an ordinary input."""
         if self._array is None:
             assert self._device is not None and self.layout is not None
             whole = np.empty(self.layout, self.dtype)

@@ -4,7 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.graph.tensor import MAPS, Tensor
+from nnkit.graph.tensor import MAPS, Constant, Tensor
+from nnkit.kernels.device import DeviceArray
+
+
+class _OnDevice(Constant):
+    """Lets the host hand a tensor on from one plan to another without reading it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: DeviceArray) -> None:
+        super().__init__(value.array)
+        self.value = value
 
 
 def from_caller(declared: Tensor, value: Any) -> Tensor | None:
@@ -22,6 +33,8 @@ def from_caller(declared: Tensor, value: Any) -> Tensor | None:
 
 def to_caller(result: Any) -> Any:
     """A copy of a constant or an array, for the caller to keep."""
+    if isinstance(result, DeviceArray):
+        result = result.array()
     if not isinstance(result, Tensor):
         return None if result is None else np.array(result, order="C")
     if result.is_optional:
@@ -35,9 +48,13 @@ def to_caller(result: Any) -> Any:
 
 
 def as_value(constant: Tensor) -> Any:
-    """What passes between stages: a plain tensor is a bare array."""
+    """What passes between stages: a plain tensor is a bare array, here or on the device."""
+    if isinstance(constant.constant, _OnDevice):
+        return constant.constant.value
     return constant if constant.is_container else constant.data
 
 
 def as_tensor(value: Any) -> Tensor | None:
+    if isinstance(value, DeviceArray):
+        return Tensor("", value.dtype, value.shape, constant=_OnDevice(value))
     return value if value is None or isinstance(value, Tensor) else Tensor.of(value)

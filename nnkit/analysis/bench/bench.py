@@ -48,6 +48,7 @@ def bench(
     runs: int | None = None,
     warmup: int = 3,
     profile: bool = False,
+    tune: bool = False,
     trace: str | os.PathLike[str] | None = None,
     baseline: Benchmark | str | os.PathLike[str] | None = None,
     max_slowdown: float = 15,
@@ -73,6 +74,7 @@ def bench(
 
     inputs        As for `compare`.
     runs          Timed runs: by default a second's worth, 100 over a range, or 128 tokens.
+    tune          First find the fastest tiles for the GPU, which later sessions then use too.
     baseline      An earlier result, or the path of one that `nnkit bench --json` has written.
     max_slowdown  What the baseline lets pass, in percent.
     shapes        As for `validate`. A `range` in the place of a size gives each call another one.
@@ -90,6 +92,8 @@ def bench(
         reason = "only nnkit's own backends record their operators"
         note_no_effect(reason, profile=profile, trace=trace is not None)
         trace = None
+    if "cl" not in backends:
+        note_no_effect("only the backend cl has tiles to tune", tune=tune)
     if baseline is None:
         note_no_effect("there is no baseline", max_slowdown=is_given("max_slowdown"))
     pixels, definitions = pixels_from(mean, std, pixel_range, bgr), load_ops(ops)
@@ -135,6 +139,11 @@ def bench(
     recorded: dict[str, list[Call]] = {}
     verdicts: dict[str, Verdict] = {}
     open_session = partial(Session, timed, lenient=lenient, carry=carry)
+    if tune and "cl" in backends:
+        from nnkit.analysis.bench import tuning
+
+        tuned = tuning.tune(partial(open_session, **backends["cl"]), workload, device)
+        done = replace(done, tuned=tuned)
     # nnkit's own backends share this process, and alone each has its true peak memory.
     for names in [[*backends]] if runtimes else [[name] for name in backends]:
         openers = {name: partial(open_session, **backends[name]) for name in names}

@@ -16,6 +16,17 @@ class BackendResult(Timing):
 
 
 @dataclass(frozen=True)
+class TunedTile:
+    """The fastest tile for one piece of work, and the one that it has without tuning."""
+
+    work: str
+    tile: list[int]
+    ms: float  # of all its launches
+    default_tile: list[int]
+    default_ms: float
+
+
+@dataclass(frozen=True)
 class Benchmark:
     """A model's times on each backend, and what they are the times of."""
 
@@ -27,6 +38,7 @@ class Benchmark:
     machine: str
     carry: list[str] | None = None
     baseline_differs: list[str] | None = None  # why its times may not be comparable
+    tuned: list[TunedTile] | None = None
     # Where the sizes change from call to call:
     ranges: dict[str, dict[str, int]] | None = None  # each with `min`, `max` and `step`
     first_run_sizes: dict[str, int] | None = None

@@ -16,6 +16,7 @@ EXAMPLES = [
     "bench encoder.onnx --shape sequence=4..128",
     "bench decoder.onnx --carry 'present.*=past_key_values.*' --shape sequence=32 --runs 500",
     "bench model.onnx --profile --trace trace.json",
+    "bench model.onnx --backend cl --tune",
     "bench model.onnx --json > before.json",
     "bench model.onnx --baseline before.json",
 ]
@@ -37,6 +38,9 @@ def command(
     warmup: Annotated[int, Option("--warmup N", "Untimed runs after the first.", minimum=0)] = 3,
     profile: Annotated[
         bool, Option("--profile", "Show the time of each operator and each kind.")
+    ] = False,
+    tune: Annotated[
+        bool, Option("--tune", "First find the GPU's fastest tiles, and keep them in the cache.")
     ] = False,
     trace: Annotated[str | None, Option("--trace FILE", "Write a timeline for Perfetto.")] = None,
     baseline: Annotated[
@@ -91,6 +95,7 @@ def command(
         runs=runs,
         warmup=warmup,
         profile=profile,
+        tune=tune,
         trace=trace,
         baseline=baseline,
         max_slowdown=max_slowdown,

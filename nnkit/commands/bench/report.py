@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from nnkit.analysis.bench.baseline import PromptVerdict, Verdict
 from nnkit.analysis.bench.benchmark import GroupTiming, Timing
 from nnkit.analysis.bench.profile import Row
-from nnkit.analysis.bench.result import BackendResult, Benchmark
+from nnkit.analysis.bench.result import BackendResult, Benchmark, TunedTile
 from nnkit.commands import terminal
 from nnkit.support.errors import Fault
 from nnkit.support.hints import advise, join_hints
@@ -28,6 +28,8 @@ def duration(ms: float) -> str:
 
 def show_benchmark(done: Benchmark) -> None:
     _show_setting(done)
+    if done.tuned:
+        _show_tuned(done.tuned)
     _show_timings(done.results, is_carried=bool(done.carry))
     for result in done.results:
         if result.profile:
@@ -68,6 +70,15 @@ def _span(smallest: int, largest: int) -> str:
 
 def _sizes(sizes: Mapping[str, int]) -> str:
     return " x ".join(map(str, sizes.values()))
+
+
+def _show_tuned(tuned: Sequence[TunedTile]) -> None:
+    rows = (
+        [x.work, listing(x.default_tile), duration(x.default_ms), listing(x.tile), duration(x.ms)]
+        for x in tuned
+    )
+    terminal.table(rows, ["tuned", "default tile", "time", "best tile", "time"], right=[2, 4])
+    terminal.write()
 
 
 def _show_timings(timings: Sequence[BackendResult], is_carried: bool) -> None:

@@ -1,10 +1,12 @@
 """The `cl` backend's device. Tensors stay on it from a call's inputs to its outputs."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
+from itertools import compress
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -12,10 +14,18 @@ import numpy as np
 from nnkit.graph.dtypes import Array
 from nnkit.graph.model import Node
 from nnkit.kernels.buffer import Contents
-from nnkit.kernels.device import SLACK_BYTES, BoundTable, Device, LaunchTable
+from nnkit.kernels.device import (
+    SLACK_BYTES,
+    BoundTable,
+    Device,
+    DeviceArray,
+    LaunchTable,
+    MemoryLimits,
+    Region,
+)
 from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
-from nnkit.kernels.opencl import pocl_link
+from nnkit.kernels.opencl import pocl_link, tuned_tiles
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.kernels.opencl.launcher import Launcher, Part
 from nnkit.kernels.opencl.probe import abilities
@@ -31,6 +41,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 GPU_ITEMS_PER_UNIT = 1024  # that keep a compute unit busy
+MIN_KEPT_BYTES = (
+    1024  # a smaller result is likely to be a size or a condition, which the host needs
+)
 ALIGNMENT = 128  # of OpenCL's largest type
 COUNTER_BYTES = 64  # see `source/include/entry_opencl.h` and `pocl_link.cl`
 
@@ -47,6 +60,10 @@ def takes_gpu_schedules(found: FoundDevice) -> bool:
         message = f"NNKIT_CL_SCHEDULES is {quote(forced)}"
         raise UsageError.of("usage", message, "set it to gpu or cpu, or leave it unset")
     return forced == "gpu" if forced else found.kind != "cpu"
+
+
+def _byte_count(region: Region) -> int:
+    return math.prod(region.shape) * region.dtype.itemsize
 
 
 @cache
@@ -70,6 +87,9 @@ def _calls_driver(method: Callable[P, R]) -> Callable[P, R]:
         except opencl().Error as error:
             name = cast("OpenClDevice", arguments[0]).name
             details = [line for line in str(error).splitlines() if line.strip()][:6]
+            if isinstance(error, opencl().MemoryError):
+                message = f"the OpenCL device {quote(name)} has too little free memory"
+                raise device_error("memory", message, details) from None
             message = f"the OpenCL device {quote(name)} failed"
             raise device_error("device-error", message, details) from None
 
@@ -94,7 +114,12 @@ class OpenClDevice(Device[Memory]):
         self._chains: dict[frozenset[Kernel], Any] = {}
         self.target = DeviceTraits(lanes, registers, units)
         if gpu:
-            self.target = DeviceTraits(1, registers, units * GPU_ITEMS_PER_UNIT, kind="gpu")
+            workers, tuned = units * GPU_ITEMS_PER_UNIT, tuned_tiles.load(found)
+            self.target = DeviceTraits(1, registers, workers, kind="gpu", tuned=tuned)
+        total = found.memory if gpu else math.inf  # a CPU's driver goes on past what it reports
+        self.limits: MemoryLimits = MemoryLimits(
+            total, self._handle.max_mem_alloc_size - SLACK_BYTES
+        )
         self.threads, self._driver = self.target.workers, found.identity
         self._counters = self.allocate(COUNTER_BYTES * (1 + pocl_link.MAX_AT_ONCE * (units + 1)))
 
@@ -115,14 +140,24 @@ class OpenClDevice(Device[Memory]):
         if new_kinds:
             note(f"{series(new_kinds, most=50)} ran on the CPU, for want of an OpenCL kernel")
 
+    def require_room(self, total: int, largest: int) -> None:
+        if self.limits.allow(total, largest):
+            return
+        device = f"the OpenCL device {quote(self.name)}"
+        if largest > self.limits.largest:
+            need, most = byte_size(largest), byte_size(self.limits.largest)
+            message = f"a tensor takes {need}, and {device} allows {most} in one allocation"
+        else:
+            need, most = byte_size(total), byte_size(int(self.limits.total))
+            message = f"running the model at these sizes needs {need}, and {device} has {most}"
+        raise device_error("memory", message)
+
     def allocate(self, size: int) -> Memory:
         return self.upload(size, Contents("", lambda raw: None))
 
     @_calls_driver
     def upload(self, size: int, contents: Contents) -> Memory:
-        if size + SLACK_BYTES > (most := self._handle.max_mem_alloc_size):
-            message = f"a tensor takes {byte_size(size)}, and {self.name} allows {byte_size(most)}"
-            raise device_error("memory", message)
+        self.require_room(size, size)
         room = np.zeros(size + SLACK_BYTES + ALIGNMENT, np.uint8)
         raw = room[-room.ctypes.data % ALIGNMENT :][: size + SLACK_BYTES]
         contents.fill(raw[:size])
@@ -135,8 +170,12 @@ class OpenClDevice(Device[Memory]):
         return self._cl.Buffer(self._programs.context, flags, hostbuf=array)
 
     @_calls_driver
-    def write(self, memory: Memory, array: Array, offset: int = 0) -> None:
-        if array.size:
+    def write(self, memory: Memory, array: Array | DeviceArray, offset: int = 0) -> None:
+        if isinstance(array, DeviceArray):
+            self._queue.copy(
+                array.memory.buffer, 0, memory.buffer, offset, array.memory.buffer.size
+            )
+        elif array.size:
             raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             self._queue.write(memory.buffer, raw, offset)
 
@@ -146,6 +185,27 @@ class OpenClDevice(Device[Memory]):
             if array.size:
                 self._queue.read(memory.buffer, array.reshape(-1).view(np.uint8), offset)
         self._queue.finish()
+
+    def keeper(
+        self, regions: Sequence[Region], blocks: Sequence[Memory]
+    ) -> Callable[[], Iterable[Array | DeviceArray]]:
+        kept = [self._is_gpu and _byte_count(x) >= MIN_KEPT_BYTES for x in regions]
+        read = self.reader([x for x, keeps in zip(regions, kept, strict=True) if not keeps], blocks)
+
+        def keep() -> list[Array | DeviceArray]:
+            copies = iter([self._copy_of(x, blocks[x.block]) for x in compress(regions, kept)])
+            arrays = iter(read())
+            return [next(copies) if keeps else next(arrays) for keeps in kept]
+
+        return keep
+
+    @_calls_driver
+    def _copy_of(self, region: Region, block: Memory) -> DeviceArray:
+        """The arena is about to serve another plan, so what stays needs memory of its own."""
+        size = _byte_count(region)
+        buffer = self._cl.Buffer(self._programs.context, self._cl.mem_flags.READ_WRITE, size)
+        self._queue.copy(block.buffer, region.offset, buffer, 0, size)
+        return DeviceArray(self, Memory(buffer), region)
 
     def build(self, kernels: Sequence[Kernel], keys: Sequence[str] = ()) -> list[str]:
         """Does nothing: only `bind` knows whether the kernels are to share a program."""

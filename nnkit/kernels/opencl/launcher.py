@@ -14,7 +14,7 @@ from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link
 from nnkit.kernels.opencl.discovery import opencl
-from nnkit.kernels.opencl.programs import Programs
+from nnkit.kernels.opencl.programs import BuiltKernel, Programs
 from nnkit.kernels.opencl.queue import Command, QueuedBatch
 from nnkit.support.arithmetic import ceil_div
 
@@ -62,19 +62,31 @@ class Launcher:
         return self._cl.Buffer(self._programs.context, flags, hostbuf=array)
 
     def _single(self, kernel: Kernel, has_groups: bool, span: slice, buffers: list[Any]) -> Part:
-        program, group = self._programs.single(kernel, self._is_gpu)
-        leading = [] if self._is_gpu else [self._counters]
-        built, is_narrow = self._kernel(program, *leading, None, *buffers), NARROW in kernel.defines
+        leading, is_narrow = [] if self._is_gpu else [self._counters], NARROW in kernel.defines
+
+        def with_buffers(built: BuiltKernel) -> tuple[Any, int]:
+            return self._kernel(built.program, *leading, None, *buffers), built.group
+
+        ready, group = with_buffers(self._programs.single(kernel, self._is_gpu))
+
+        def command_for(tasks: int, table: Any) -> Command:
+            ready.set_arg(len(leading), table)
+            if not self._is_gpu:
+                return Command(ready, (min(tasks, self._workers),), (group,))
+            items = group * (tasks if has_groups else ceil_div(tasks, group))
+            return Command(ready, (items,), (group,), partial(shrink, tasks, table))
+
+        def shrink(tasks: int, table: Any) -> Command | None:
+            nonlocal ready, group
+            if (smaller := self._programs.smaller_than(kernel, group)) is None:
+                return None
+            ready, group = with_buffers(smaller)
+            return command_for(tasks, table)
 
         def add(batch: QueuedBatch, arguments: Array) -> None:
             own = arguments[span]
             tasks, table = int(own[0]), self._buffer(own.astype(INT32) if is_narrow else own)
-            built.set_arg(len(leading), table)
-            if self._is_gpu:
-                items = group * (tasks if has_groups else ceil_div(tasks, group))
-            else:
-                items = min(tasks, self._workers)
-            command = Command(built, (items,), (group,))
+            command = command_for(tasks, table)
             if tasks:
                 batch.commands.append(command)
             batch.apart.append(lambda: command if tasks else None)

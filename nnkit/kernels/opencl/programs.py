@@ -1,6 +1,7 @@
 """Build kernels for one OpenCL context. The driver's binaries are kept in the disk cache."""
 
 import json
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
@@ -60,6 +61,14 @@ class Programs:
     def single(self, kernel: Kernel, gpu: bool) -> BuiltKernel:
         return self._built[kernel, gpu]
 
+    def smaller_than(self, kernel: Kernel, group: int) -> BuiltKernel | None:
+        """The GPU kernel for a smaller work-group than one that the device would not launch."""
+        if group == 1:
+            return None
+        if self._built[kernel, True].group >= group:
+            self._built[kernel, True] = self._build_for_gpu(kernel, group // 2)
+        return self._built[kernel, True]
+
     def linked(self, kernels: frozenset[Kernel]) -> Any:
         """A program that runs chains of these kernels."""
         if kernels not in self._linked:
@@ -74,18 +83,22 @@ class Programs:
             return 0
         return int(min(ask(about.WORK_GROUP_SIZE, device), device.max_work_item_sizes[0]))
 
-    def _build_for_gpu(self, kernel: Kernel) -> BuiltKernel:
+    def _build_for_gpu(self, kernel: Kernel, most: int = sys.maxsize) -> BuiltKernel:
         """Build with the largest work-group that the device allows. See `source/gpu/entry.h`."""
         text, options = source(kernel, "gpu"), ["-cl-std=CL1.2"]
         if not (group := int(dict(kernel.defines).get("ITEMS", 0))):
             program = self._build([text], options)
-            return BuiltKernel(program, min(self.max_group_size(program), LOOSE_GROUP))
-        allowed = min(self._device.max_work_group_size, self._device.max_work_item_sizes[0])
+            return BuiltKernel(program, min(self.max_group_size(program), LOOSE_GROUP, most))
+        allowed = min(self._device.max_work_group_size, self._device.max_work_item_sizes[0], most)
         while group:
             if group <= allowed:
-                program = self._build([f"#define GROUP {group}\n{text}"], options)
-                if group <= self.max_group_size(program):
-                    return BuiltKernel(program, group)
+                try:
+                    program = self._build([f"#define GROUP {group}\n{text}"], options)
+                    if group <= self.max_group_size(program):
+                        return BuiltKernel(program, group)
+                except opencl().Error:  # some compilers fail for want of registers or local memory
+                    if group == 1:
+                        raise
             group //= 2
         message = f"the OpenCL device {quote(self._found.name)} has too little local memory"
         raise device_error("device-error", message)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,13 +15,17 @@ from nnkit.kernels.opencl.discovery import opencl
 
 MAX_PENDING = 256  # transfers and batches that may wait in the queue, holding on to their memory
 
+_GROUP_TOO_LARGE = ("INVALID_WORK_GROUP_SIZE", "INVALID_WORK_ITEM_SIZE", "OUT_OF_RESOURCES")
 
-class Command(NamedTuple):
-    """A kernel with its arguments set."""
+
+@dataclass(slots=True)
+class Command:
+    """A kernel with its arguments set. `shrink` gives the same work in smaller groups, or None."""
 
     kernel: Any
     items: tuple[int]
     group: tuple[int]
+    shrink: Callable[[], "Command | None"] = lambda: None
 
 
 class QueuedBatch(NamedTuple):
@@ -55,15 +60,19 @@ class Queue:
                 events.append(Event("kernel", start, end, launch.node, launch))
             return
         self._hold(batch)
-        enqueue, handle = self._cl.enqueue_nd_range_kernel, self._handle
-        for kernel, items, group in batch.commands:
-            enqueue(handle, kernel, items, group)
+        for command in batch.commands:
+            self._enqueue(command, self._handle)
 
     def write(self, buffer: Any, raw: Array, offset: int) -> None:
         self._transfer("write", raw.size, dest=buffer, src=raw, dst_offset=offset)
 
     def read(self, buffer: Any, raw: Array, offset: int) -> None:
         self._transfer("read", raw.size, dest=raw, src=buffer, src_offset=offset)
+
+    def copy(self, source: Any, start: int, target: Any, offset: int, size: int) -> None:
+        """Copy bytes within the device."""
+        places = {"src_offset": start, "dst_offset": offset, "byte_count": size}
+        self._hold(self._cl.enqueue_copy(self._handle, target, source, **places))
 
     def finish(self) -> None:
         try:
@@ -89,7 +98,18 @@ class Queue:
         self._pending.append(thing)
 
     def _enqueue(self, command: Command, queue: Any) -> Any:
-        return self._cl.enqueue_nd_range_kernel(queue, *command)
+        """A driver that refuses the work-group has run none of it, so a smaller one may follow."""
+        while True:
+            try:
+                return self._cl.enqueue_nd_range_kernel(
+                    queue, command.kernel, command.items, command.group
+                )
+            except self._cl.Error as error:
+                codes = [getattr(self._cl.status_code, name) for name in _GROUP_TOO_LARGE]
+                if error.code not in codes or (smaller := command.shrink()) is None:
+                    raise
+                command.kernel, command.items = smaller.kernel, smaller.items
+                command.group, command.shrink = smaller.group, smaller.shrink
 
     @cached_property
     def _profiled(self) -> Any:

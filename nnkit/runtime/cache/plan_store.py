@@ -13,7 +13,7 @@ from nnkit.compiler.plan import Formulas, Plan, StateLayout
 from nnkit.graph.dtypes import Array, dtype_named
 from nnkit.kernels.device import LaunchTable, Region
 from nnkit.kernels.kernel import Kernel
-from nnkit.runtime.executor import Executor
+from nnkit.runtime.executor import Executor, require_room
 from nnkit.runtime.program import InputRoles, Program, Stage, is_plain
 from nnkit.support.disk_cache import digest
 from nnkit.support.fork_safety import preparing
@@ -28,7 +28,7 @@ MAX_WRITTEN = 32  # by one session, however many sizes it meets
 MAX_RANGES = 8  # plans of one family that are tried in turn; further ones go by their call's sizes
 MAX_CONSTANT_BYTES = 1 << 24  # among a stage's results
 
-_PLAIN_FIELDS = ("control", "slots", "fault_words", "constants", "peak_bytes")  # of a plan
+_PLAIN_FIELDS = ("control", "slots", "fault_words", "constants", "peak_bytes", "device_bytes")
 
 
 class PlanStore:
@@ -36,6 +36,9 @@ class PlanStore:
 
     def __init__(self, cache: ModelCache, weights: WeightStore, arena: Arena) -> None:
         self._cache, self._weights, self._arena, self._device = cache, weights, arena, arena.device
+        self._identity = digest(
+            self._device.identity, repr(sorted(self._device.target.tuned.items()))
+        )
         self._written = 0
 
     @property
@@ -45,7 +48,7 @@ class PlanStore:
     def _files(self, family: str, sizes: list[int]) -> Iterator[tuple[str, bytes | None]]:
         """The files that may hold the plan for a call, with their contents. One may be missing."""
         for place in (*range(MAX_RANGES), sizes):
-            name = f"{digest(self._device.identity, family, repr(place))}.plan"
+            name = f"{digest(self._identity, family, repr(place))}.plan"
             yield name, (data := self._cache.read(name))
             if data is None:
                 return
@@ -102,6 +105,7 @@ class PlanStore:
         document, device = json.loads(line), self._device
         arrays = _decode_arrays(document["arrays"], rest)
         plan = _decode_plan(document["plan"], found[1], arrays)
+        require_room(device, plan, found[1].evaluate(sizes))
         with preparing():
             constants = []
             for (key, size), (file, start) in zip(
