@@ -54,7 +54,7 @@ def run_network(settings: Settings, torch_python: str, deadline: float) -> dict[
         return dict.fromkeys(("untuned", "torch", "tune", "tuned"), setback)
     results = {"untuned": step("untuned"), "torch": step("torch", torch_python)}
     if "ms" not in results["untuned"]:  # tuning holds each tile against the untuned results
-        return results | dict.fromkeys(("tune", "tuned"), {"skipped": "not run"})
+        return results | {name: {"skipped": "not run"} for name in ("tune", "tuned")}
     return results | {"tune": step("tune"), "tuned": step("tuned", share=1)}
 
 

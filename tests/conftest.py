@@ -38,6 +38,12 @@ def opencl():
         (pytest.fail if has_wheel else pytest.skip)("no OpenCL device: install the pocl extra")
 
 
+@pytest.fixture
+def gpu_schedules(opencl, monkeypatch):
+    """The backend cl takes the GPU's kernels, whatever its device."""
+    monkeypatch.setenv("NNKIT_CL_SCHEDULES", "gpu")
+
+
 @pytest.fixture(autouse=True)
 def unlinked(monkeypatch):
     """Linking a long OpenCL plan takes seconds, and serves one test. test_opencl.py does it."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers.case import Const, assert_same, data
 from helpers.cli import DIGITS, SEVEN, nnkit_command
+from helpers.launches import LARGE_GPU
 from helpers.models.gpu_samples import samples
 from helpers.models.onnx_nets import onnx_op
 
@@ -18,7 +19,6 @@ from nnkit.graph.sizes.env import ShapeEnv
 from nnkit.kernels.buffer import View
 from nnkit.kernels.codegen import NARROW, source
 from nnkit.kernels.kernel import Kernel
-from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl.device import OpenClDevice
 
 SAMPLES = samples()
@@ -34,20 +34,14 @@ ONE_FOR_EACH_BODY = [
     "matvec, 4 bits",
     "depthwise",
 ]
-LARGE_GPU = DeviceTraits(1, 16, 64 * 1024, kind="gpu")
-
-
-@pytest.fixture
-def forced(opencl, monkeypatch):
-    monkeypatch.setenv("NNKIT_CL_SCHEDULES", "gpu")
 
 
 @pytest.mark.parametrize("name", ONE_FOR_EACH_BODY)
-def test_a_body_agrees_with_the_reference(forced, name):
+def test_a_body_agrees_with_the_reference(gpu_schedules, name):
     assert_same(SAMPLES[name].run("cl"), SAMPLES[name].run("ref"))
 
 
-def test_the_largest_tile_with_wide_indices(forced, monkeypatch):
+def test_the_largest_tile_with_wide_indices(gpu_schedules, monkeypatch):
     monkeypatch.setattr(matmul, "TILES", matmul.TILES[:1])
     monkeypatch.setattr(scheduler, "NARROW_BELOW", 0)
     case = onnx_op("Conv", data(2, 5, 9, 11), Const(data(67, 5, 3, 3)), pads=[1] * 4)
@@ -55,7 +49,7 @@ def test_the_largest_tile_with_wide_indices(forced, monkeypatch):
 
 
 @pytest.mark.parametrize("index", [7, -8, 2**32 + 1])
-def test_an_index_out_of_range_is_reported_whole(forced, index):
+def test_an_index_out_of_range_is_reported_whole(gpu_schedules, index):
     case = SAMPLES["gather"]
     session = nnkit.Session(case.load(), "cl")
     with pytest.raises(nnkit.Error, match=str(index)):
@@ -81,7 +75,7 @@ def test_the_tile_suits_the_shape(shape, tile):
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
-def test_the_kernels_are_standard_opencl_c(forced, monkeypatch, tmp_path):
+def test_the_kernels_are_standard_opencl_c(gpu_schedules, monkeypatch, tmp_path):
     """For a 32-bit device with no extensions, and so without doubles."""
     kernels = {}
 
@@ -103,7 +97,7 @@ def test_the_kernels_are_standard_opencl_c(forced, monkeypatch, tmp_path):
     assert len(kernels) > len(ONE_FOR_EACH_BODY)
 
 
-def test_the_variable_is_checked_and_shown(forced, monkeypatch):
+def test_the_variable_is_checked_and_shown(gpu_schedules, monkeypatch):
     assert "GPU schedules" in nnkit_command("devices").out
     monkeypatch.setenv("NNKIT_CL_SCHEDULES", "fast")
     nnkit_command("run", DIGITS, SEVEN, "--backend", "cl").fails(2, "NNKIT_CL_SCHEDULES")

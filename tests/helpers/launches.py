@@ -8,6 +8,7 @@ from nnkit.kernels.launch import DeviceTraits, Launch
 from nnkit.validation.validate import check
 
 AVX2 = DeviceTraits(8, 16, 2)
+LARGE_GPU = DeviceTraits(1, 16, 64 * 1024, kind="gpu")
 
 
 def optimized(case, target=AVX2, env=None):

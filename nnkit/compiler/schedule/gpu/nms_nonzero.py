@@ -23,7 +23,8 @@ NON_ZERO_BLOCK = 64  # elements for each work-item
 
 def _join(s: Scheduler, entries: View, counts: View, room: int, total: View) -> View:
     ends, joined = View.allocate(INT64, counts.shape), View.allocate(INT64, entries.shape)
-    scan(s, "CumSum", *(s.reshape(view, (1, counts.size, 1)) for view in (counts, ends)))
+    line = (1, counts.size, 1)
+    scan(s, "CumSum", s.reshape(counts, line), s.reshape(ends, line))
     views = {"entries": entries, "counts": counts, "ends": ends, "joined": joined, "total": total}
     sizes = {"lists": counts.size, "room": room, "size": entries.size}
     s.launch(Kernel("gpu/join_lists", as_defines(LANES=1)), entries.size + 1, {**views, **sizes})
