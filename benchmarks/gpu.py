@@ -74,8 +74,10 @@ def report(results: dict[str, dict[str, Result]]) -> None:
         ours, theirs = steps["tuned" if "ms" in steps["tuned"] else "untuned"], steps["torch"]
         error = f"{ours['error']:.1e}" if "ms" in ours else "-"
         ratio = f"{ours['ms'] / theirs['ms']:.2f}x" if "ms" in ours and "ms" in theirs else "-"
-        tuned = steps["tuned" if "tiles" in steps["tune"] else "tune"]
-        rows.append([name, error, *map(_cell, (steps["untuned"], tuned, theirs)), ratio])
+        tuned = _cell(steps["tuned"])
+        if "ms" in steps["tuned"] and "tiles" not in steps["tune"]:
+            tuned += f" (tuning: {_cell(steps['tune'])})"
+        rows.append([name, error, _cell(steps["untuned"]), tuned, _cell(theirs), ratio])
         for x in steps["tune"].get("tiles", ()):
             times = (f"{x[key]:.3f} ms" for key in ("default_ms", "ms"))
             tiles.append([name, x["work"], str(x["default_tile"]), str(x["tile"]), *times])

@@ -136,6 +136,7 @@ class Device(Generic[Memory]):
     threads: int
     target: DeviceTraits
     can_compile = True  # or else it runs only the kernels that are in the cache
+    tuning = ""  # names the tuned tiles, which a plan depends on and its weights do not
     limits: MemoryLimits | None = None  # None if only the host's memory limits it
 
     def __init__(self) -> None:
@@ -143,7 +144,7 @@ class Device(Generic[Memory]):
 
     @property
     def identity(self) -> str:
-        """All that a plan depends on, tuned tiles apart. The cache serves it to no other device."""
+        """All that a plan depends on besides `tuning`. The cache serves it to no other device."""
         raise NotImplementedError
 
     def report_fallback(self, nodes: Sequence[Node], new_kinds: list[str], allowed: bool) -> None:

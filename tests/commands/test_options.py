@@ -55,7 +55,7 @@ IDLE = [
         f"{FOR_INPUTS} --isolate --threads 1 --no-fallback",
     ),
     ("bench fixed.onnx x.npy --runs 1", f"{FOR_INPUTS} --atol 1 --rtol 1 --max-slowdown 15"),
-    ("bench fixed.onnx --runs 1 --backend ref", "--threads 1 --no-fallback"),
+    ("bench fixed.onnx --runs 1 --backend ref", "--threads 1 --no-fallback --tune"),
     ("inspect fixed.onnx --html page.html", "--shape ?,?,?,?"),
     ("inspect dynamic.onnx --tensors", "--shape n=1 --lenient"),
     ("validate fixed.onnx", "--shape 1,1,2,8"),

@@ -69,3 +69,11 @@ def test_quantised_forms_are_raced(saved):
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     (row,) = (row[2:-2].split(" | ") for row in done.stdout.splitlines()[2:])
     assert float(row[4]) > 35 and "x)" in row[6]
+
+
+def test_the_gpu_benchmark_checks_and_times_a_network(opencl):
+    line = [sys.executable, ROOT / "benchmarks/gpu.py", "--small", "--network", "bert"]
+    done = subprocess.run([*line, "--device", "cpu"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    name, error, *times = done.stdout.splitlines()[-1][2:-2].split(" | ")[:4]
+    assert name == "bert" and float(error) < 1e-4 and all(x.endswith(" ms") for x in times)

@@ -178,7 +178,3 @@ class TestTuning:
         (tuned,) = nnkit.bench(self.CASE.load(), backend="cl", tune=True, runs=1).tuned
         assert tuned.tile == [*self.DEFAULT]
         assert "changes the output" in caplog.text
-
-    def test_there_is_a_note_where_nothing_can_be_tuned(self, saved):
-        done = nnkit_command("bench", saved(self.CASE), "--backend", "ref", "--tune", "--runs", "1")
-        assert "no effect from --tune" in done.err

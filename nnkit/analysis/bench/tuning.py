@@ -70,9 +70,12 @@ def tune(
             for work, timed in _try_candidate(open_session, workload, default, number).items():
                 if timed.ms < default.ms[work] * (1 - MIN_GAIN):
                     best[work] = min(best[work], timed)
+            # After each trial, so that an interruption loses little.
+            is_saved = tuned_tiles.save(found, {work: timed.tile for work, timed in best.items()})
             advance()
-    if not tuned_tiles.save(found, {work: timed.tile for work, timed in best.items()}):
-        note("the cache cannot be written, so the tuned tiles are not used")
+            if not is_saved:
+                note("tuning has stopped, since the cache cannot take its results")
+                break
     return [
         TunedTile(work, [*timed.tile], timed.ms, [*default.choices[work].tile], default.ms[work])
         for work, timed in best.items()

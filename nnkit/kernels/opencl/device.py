@@ -116,6 +116,7 @@ class OpenClDevice(Device[Memory]):
         if gpu:
             workers, tuned = units * GPU_ITEMS_PER_UNIT, tuned_tiles.load(found)
             self.target = DeviceTraits(1, registers, workers, kind="gpu", tuned=tuned)
+            self.tuning = repr(sorted(tuned.items()))
         total = found.memory if gpu else math.inf  # a CPU's driver goes on past what it reports
         self.limits: MemoryLimits = MemoryLimits(
             total, self._handle.max_mem_alloc_size - SLACK_BYTES

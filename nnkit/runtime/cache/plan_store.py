@@ -36,9 +36,6 @@ class PlanStore:
 
     def __init__(self, cache: ModelCache, weights: WeightStore, arena: Arena) -> None:
         self._cache, self._weights, self._arena, self._device = cache, weights, arena, arena.device
-        self._identity = digest(
-            self._device.identity, repr(sorted(self._device.target.tuned.items()))
-        )
         self._written = 0
 
     @property
@@ -48,7 +45,7 @@ class PlanStore:
     def _files(self, family: str, sizes: list[int]) -> Iterator[tuple[str, bytes | None]]:
         """The files that may hold the plan for a call, with their contents. One may be missing."""
         for place in (*range(MAX_RANGES), sizes):
-            name = f"{digest(self._identity, family, repr(place))}.plan"
+            name = f"{digest(self._device.identity, self._device.tuning, family, repr(place))}.plan"
             yield name, (data := self._cache.read(name))
             if data is None:
                 return
