@@ -9,7 +9,7 @@ from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.models.transformers import AttentionVariant
 
 import nnkit
-from nnkit.compiler.schedule.gpu import workgroup
+from nnkit.compiler.schedule.gpu import reduce_softmax, workgroup
 
 LONG = 3_000_000
 
@@ -88,6 +88,16 @@ def test_running_sums_at_any_length(gpu_schedules):
     for length in (5, 1, 64, 65, 4097, 64**3 + 1):
         x = data(length, 2).round()
         assert_same(ours.run([x]), reference.run([x]))
+
+
+def test_a_dynamic_line_is_cut_once_it_is_very_long(gpu_schedules, monkeypatch):
+    monkeypatch.setattr(reduce_softmax, "MAX_SERIAL", 8)
+    monkeypatch.setattr(reduce_softmax, "LONG_PART_TERMS", 2)
+    ours, reference = at_any_length("ArgMax", data(5))
+    for length, launch_count in [(2048, 1), (2049, 2), (30_001, 2)]:
+        x = data(length).round()
+        assert_same(ours.run([x]), reference.run([x]))
+        assert len(ours._entry.program.last_stage.executor.plan.steps[0].rows) == launch_count
 
 
 def test_a_running_product_overflows_only_where_it_would_in_order(gpu_schedules, short_launches):
