@@ -10,6 +10,7 @@ from helpers.models.transformers import AttentionVariant
 
 import nnkit
 from nnkit.compiler.schedule.gpu import reduce_softmax, workgroup
+from nnkit.graph.timeline import recording
 
 LONG = 3_000_000
 
@@ -111,6 +112,15 @@ def test_suppression_goes_on_from_launch_to_launch(gpu_schedules, short_launches
     case = samples()["suppression, soft"]
     assert kernels(case, LARGE_GPU).count("gpu/suppress") > 1
     assert_same(case.run("cl"), case.run("ref"))
+
+
+@pytest.mark.parametrize("name", ["matmul", "attention"])
+def test_many_tiles_are_shared_among_launches(gpu_schedules, monkeypatch, name):
+    monkeypatch.setattr(workgroup, "MAX_PRODUCTS", 1)
+    case = samples()[name]
+    with recording() as events:
+        assert_same(case.run("cl"), case.run("ref"))
+    assert sum(bool(event.launch and event.launch.choice) for event in events) > 1
 
 
 @pytest.mark.parametrize("mask", ["padding", "causal", "where", "by head", "none"])

@@ -1,4 +1,4 @@
-"""Attention in one launch. See `source/gpu/attention.cl`."""
+"""Attention in one kernel. See `source/gpu/attention.cl`."""
 
 import math
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr
 from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
 from nnkit.compiler.schedule.gpu.tiles import choose_tile, shape_name
+from nnkit.compiler.schedule.gpu.workgroup import task_spans
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.graph.dtypes import FLOAT32
 from nnkit.graph.model import Node
@@ -68,5 +69,7 @@ def _attend(s: Scheduler, node: Node, _: FusedExpr) -> View:
         ITEM_KEYS=tile.item_keys,
     )
     tasks = heads * ceil_div(queries, tile.queries) * ceil_div(columns, width)
-    s.launch(kernel, tasks, arguments | attention_arguments(node, q, k, v, y), tile.items, choice)
+    arguments |= attention_arguments(node, q, k, v, y)
+    for first, end in task_spans(s.target, tasks, tile.queries * keys * (head_size + width)):
+        s.launch(kernel, end - first, {**arguments, "skipped": first}, tile.items, choice)
     return y

@@ -10,7 +10,7 @@ from nnkit.compiler.schedule.elementwise import fused_kernel
 from nnkit.compiler.schedule.fused_expr import FusedExpr, c_type
 from nnkit.compiler.schedule.gpu.scheduler import gpu_rule
 from nnkit.compiler.schedule.gpu.tiles import choose_tile, shape_name
-from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams
+from nnkit.compiler.schedule.gpu.workgroup import ITEMS, Teams, task_spans
 from nnkit.compiler.schedule.scheduler import Scheduler
 from nnkit.compiler.schedule.window import window_table
 from nnkit.graph.dtypes import FLOAT32, INT32, Array, DType
@@ -130,7 +130,8 @@ def multiply(
     defines |= {"LANES": 1, "B_ALONG_K": b.along_k, "WINDOW_AXES": len(window)}
     kernel, arguments = fused_kernel("gpu/product", expr, operands, own, **defines)
     given |= {"window": window_arguments(window), "tap_channels": a.shape[-1]}
-    s.launch(kernel, tile.count(y.shape), {**arguments, **given}, tile.items, choice)
+    for first, end in task_spans(s.target, tile.count(y.shape), tile.rows * tile.columns * k_size):
+        s.launch(kernel, end - first, {**arguments, **given, "skipped": first}, tile.items, choice)
 
 
 def _kind_of_product(a: View, b: GpuWeights, window: Sequence[Span]) -> str:

@@ -12,6 +12,7 @@ MIN_TERMS = 4  # for a member to be worth its part in the combining
 # A display's watchdog ends a launch that takes about two seconds. So many steps of one work-item
 # stay well within that, even if each waits for memory.
 MAX_SERIAL = 1 << 17
+MAX_PRODUCTS = 1 << 19  # likewise, the multiplications for each of a device's `workers`
 MAX_LAUNCHES = 1024  # for one operator
 
 # Few sizes, since each is another kernel to build.
@@ -46,14 +47,21 @@ class Teams:
 
 
 def serial_spans(steps: int, work_per_step: int = 1) -> list[tuple[int, int]]:
-    """Cut steps that must go in order into a span for each launch, as its first and its end.
+    """Cut steps that must go in order into a span for each launch, as its first and its end."""
+    return _spans(steps, work_per_step, MAX_SERIAL)
 
-    The number of spans is a power of four, so that one plan serves many sizes. Some may be empty.
-    """
+
+def task_spans(target: DeviceTraits, tasks: int, products_per_task: int) -> list[tuple[int, int]]:
+    """Like `serial_spans`, for independent tasks that together may keep a device too long."""
+    return _spans(tasks, products_per_task, target.workers * MAX_PRODUCTS)
+
+
+def _spans(count: int, work_each: int, most_work: int) -> list[tuple[int, int]]:
+    """Their number is a power of four, so that one plan serves many sizes. Some may be empty."""
     launches = 1
-    while launches < MAX_LAUNCHES and steps * work_per_step > launches * MAX_SERIAL:
+    while launches < MAX_LAUNCHES and count * work_each > launches * most_work:
         launches *= 4
     if launches == 1:
-        return [(0, steps)]
-    each = ceil_div(steps, launches)
-    return [(smaller(n * each, steps), smaller((n + 1) * each, steps)) for n in range(launches)]
+        return [(0, count)]
+    each = ceil_div(count, launches)
+    return [(smaller(n * each, count), smaller((n + 1) * each, count)) for n in range(launches)]

@@ -32,7 +32,8 @@ typedef struct {
 KERNEL void attention(idx task, LOCAL Shared *shared, GLOBAL const float *q, GLOBAL const float *k,
                       GLOBAL const float *v, GLOBAL float *restrict y, Layout q_layout, Layout k_layout,
                       Layout v_layout, Layout y_layout, Layout layout, idx queries, idx keys, idx head_size,
-                      idx columns, float scale, idx guard AND_OPERANDS) {
+                      idx columns, float scale, idx guard, idx skipped AND_OPERANDS) {
+    task += skipped;  // which other launches take
     const idx across = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS, down = (queries + TILE_QUERIES - 1) / TILE_QUERIES;
     const idx left = task % across * TILE_COLUMNS, head = task / across / down;
     const Strided of_q = locate(q_layout, 0, head), of_k = locate(k_layout, 0, head);

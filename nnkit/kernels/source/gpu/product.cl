@@ -61,7 +61,8 @@ INLINE void stage_right(LOCAL Shared *shared, Weights b, idx left, idx columns, 
 KERNEL void product(idx task, LOCAL Shared *shared, GLOBAL const INPUT *a, GLOBAL const WEIGHT *b,
                     GLOBAL const float *scales, GLOBAL const float *zeros, GLOBAL RESULT *restrict y, Layout layout,
                     Window window, idx rows, idx columns, idx k_size, idx tap_channels, idx block_size,
-                    idx blocks AND_OPERANDS) {
+                    idx blocks, idx skipped AND_OPERANDS) {
+    task += skipped;  // which other launches take
     const idx across = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS, down = (rows + TILE_ROWS - 1) / TILE_ROWS;
     const idx left = task % across * TILE_COLUMNS, top = task / across % down * TILE_ROWS, outer = task / across / down;
     const Strided in = locate(layout, OWN(1), outer);
