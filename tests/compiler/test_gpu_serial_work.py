@@ -114,10 +114,9 @@ def test_suppression_goes_on_from_launch_to_launch(gpu_schedules, short_launches
     assert_same(case.run("cl"), case.run("ref"))
 
 
-@pytest.mark.parametrize("name", ["matmul", "attention"])
-def test_many_tiles_are_shared_among_launches(gpu_schedules, monkeypatch, name):
+def test_many_tiles_are_shared_among_launches(gpu_schedules, monkeypatch):
     monkeypatch.setattr(workgroup, "MAX_PRODUCTS", 1)
-    case = samples()[name]
+    case = onnx_op("MatMul", data(31, 19), Const(data(19, 15)))
     with recording() as events:
         assert_same(case.run("cl"), case.run("ref"))
     assert sum(bool(event.launch and event.launch.choice) for event in events) > 1

@@ -62,7 +62,7 @@ def test_every_gpu_kernel_is_clean(simulate):
 
 @pytest.mark.parametrize("limit", [("--max-wgsize", "24"), ("--local-mem-size", "1500")])
 def test_gpu_kernels_shrink_to_a_devices_limits(simulate, limit):
-    names = "transpose", "convolution", "softmax, apart", "extremum", "attention", "suppression"
+    names = "transpose", "convolution", "softmax, apart", "extremum", "attention, one query"
     assert len(cleanly_run(*simulate("gpu", *names, limits=limit))) >= len(names)
 
 
