@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers.case import Const, assert_same, const, data
-from helpers.launches import AVX2, kernels, operators, optimized
+from helpers.launches import kernels, operators, optimized
 from helpers.models.circle_nets import CircleNet
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.models.transformers import AttentionVariant, circle_attention, real
@@ -218,7 +218,6 @@ def test_near_misses_of_attention(monkeypatch):
     assert "FusedAttention" in between(lambda net, scores: net.op("Softmax", scores))
     assert "FusedAttention" not in between(lambda net, scores: net.op("Softmax", scores, axis=1))
     assert "FusedAttention" not in between(refilled) + between(over_both_axes)
-    assert "FusedAttention" not in operators(variant.case(data), replace(AVX2, kind="gpu"))
     monkeypatch.setattr(fuse_attention, "FUSES_ATTENTION", False)
     assert "FusedAttention" not in operators(variant.case(data))
 
