@@ -4,11 +4,12 @@ PYTHON ?= python3
 DEMO := .venv/bin
 DEV := .venv-dev/bin
 FLOORS := .venv-floors
+INTEL := .venv-intel
 MODEL := examples/digits.onnx
 SAMPLE := examples/seven.npy
 WINE_PYTEST := $(PYTHON) -m tools.wine -m pytest -q -p no:cacheprovider
 
-.PHONY: demo test lint index docs picture floors wine wine-quick clean
+.PHONY: demo test lint index docs picture floors intel wine wine-quick clean
 
 demo: .venv/installed
 	$(DEMO)/nnkit inspect $(MODEL)
@@ -60,6 +61,17 @@ wine: .venv-dev/installed
 wine-quick:
 	timeout 300 $(WINE_PYTEST) tests/support/test_every_system.py -k 'not (converted or cache or runtime or clock or standard_input)'
 
+# Runs every kernel on Intel's OpenCL runtime, with each kind of schedule. No other program sees it.
+intel: .venv/installed
+	$(PYTHON) -m venv $(INTEL)
+	$(INTEL)/bin/pip install --quiet intel-opencl-rt intel-cmplr-lib-rt
+	mkdir -p $(INTEL)/vendors
+	echo $(abspath $(INTEL))/lib/libintelocl.so > $(INTEL)/vendors/intel.icd
+	for schedules in cpu gpu; do \
+	  OCL_ICD_VENDORS=$(abspath $(INTEL))/vendors NNKIT_CL_SCHEDULES=$$schedules \
+	  $(DEMO)/nnkit devices --test --device 'Intel(R) OpenCL' || exit; \
+	done
+
 .venv/installed: EXTRAS := pocl,images,audio
 .venv-dev/installed: EXTRAS := pocl,test,lint
 .venv/installed .venv-dev/installed: pyproject.toml
@@ -68,4 +80,4 @@ wine-quick:
 	touch $@
 
 clean:
-	rm -rf .venv .venv-dev $(FLOORS) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf .venv .venv-dev $(FLOORS) $(INTEL) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -18,8 +18,8 @@ from gpu_networks import NETWORKS
 from gpu_steps import Settings
 
 import nnkit
-from nnkit.kernels.opencl.device import takes_gpu_schedules
-from nnkit.kernels.opencl.discovery import choose_device
+from nnkit.kernels.opencl.choice import choose_device
+from nnkit.kernels.opencl.probe import verdict
 
 Result = dict[str, Any]  # with "failure" or "skipped" if the step has come to nothing
 
@@ -101,7 +101,7 @@ def main() -> int:
     except nnkit.Error as error:
         print(error, file=sys.stderr)
         return error.exit_code
-    kernels = "GPU" if takes_gpu_schedules(device) else "CPU"
+    kernels = "GPU" if verdict(device).gpu_schedules else "CPU"
     print(f"nnkit {nnkit.__version__} with its {kernels} kernels on {device.identity}", flush=True)
 
     names, results = options.network or [*NETWORKS], {}

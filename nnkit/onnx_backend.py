@@ -55,7 +55,7 @@ class Backend(base.Backend):
         kind, _, index = device.upper().partition(":")
         if kind != "OPENCL":
             return kind == "CPU"
-        from nnkit.kernels.opencl.discovery import choose_device
+        from nnkit.kernels.opencl.choice import choose_device
 
         try:
             choose_device(index or None)

@@ -48,6 +48,14 @@ Backend = Annotated[
         choices=ALL_BACKENDS,
     ),
 ]
+Device = Annotated[
+    str | None,
+    Option(
+        "--device D",
+        "For cl: an index from `nnkit devices`, gpu, cpu, or part of a name.",
+        choices=["cpu", "gpu"],
+    ),
+]
 Lenient = Annotated[
     bool,
     Option(
@@ -153,14 +161,7 @@ class Images(NamedTuple):
 class Hardware(NamedTuple):
     """What a backend runs on."""
 
-    device: Annotated[
-        str | None,
-        Option(
-            "--device D",
-            "For cl: an index from `nnkit devices`, gpu, cpu, or part of a name.",
-            choices=["cpu", "gpu"],
-        ),
-    ] = None
+    device: Device = None
     threads: Annotated[int | None, Option("--threads N", "By default, every usable core.")] = None
     no_fallback: Annotated[
         bool,

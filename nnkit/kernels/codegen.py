@@ -91,7 +91,7 @@ def source(kernel: Kernel, language: Language) -> str:
     if NARROW in kernel.defines:
         parts.append("#define idx i32")
     if kernel.expr:
-        parts += [_include("math.h", included), _with_headers(kernel.expr, included)]
+        parts += [_include("math.h", included), with_headers(kernel.expr, included)]
     return "\n".join([*parts, _include(f"{kernel.name}.cl", included), _entry(kernel, language)])
 
 
@@ -100,10 +100,11 @@ def _include(name: str, included: set[str]) -> str:
     if name in included:
         return ""
     included.add(name)
-    return _with_headers(_file(name), included)
+    return with_headers(_file(name), included)
 
 
-def _with_headers(text: str, included: set[str]) -> str:
+def with_headers(text: str, included: set[str]) -> str:
+    """The text with its headers in place, but for those already `included`."""
     return re.sub(r'#include "(.+)"', lambda found: _include(found[1], included), text)
 
 

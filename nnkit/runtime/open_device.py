@@ -103,8 +103,8 @@ def open_device(
     """Open a backend's device. The result is None where NumPy is to do the work."""
     if backend == "cl":
         require_own_opencl()
+        from nnkit.kernels.opencl.choice import choose_device
         from nnkit.kernels.opencl.device import OpenClDevice
-        from nnkit.kernels.opencl.discovery import choose_device
 
         return OpenClDevice(choose_device(device), threads)
     if backend == "ref":

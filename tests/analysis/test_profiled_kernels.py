@@ -11,7 +11,7 @@ SAMPLES = samples()
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_profile_is_given(name, saved):
-    case = SAMPLES[name]
+    case = SAMPLES[name].as_file()
     inputs = map(saved, case.inputs)
     result = nnkit_command("bench", saved(case), *inputs, "--runs", 1, "--profile", "--json")
     assert result.code == 0, result.err

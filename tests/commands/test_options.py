@@ -81,7 +81,7 @@ ALWAYS_READ = """--json --debug --input --signature --lenient --backend --device
     --baseline --html --opset --calibrate --no-verify --from --until --to --clear --carry
     --ops --target --check --truth --class-output --min-accuracy --min-sqnr --keep-float
     --format --keep --chunk --overlap
-    --simplify --rename --freeze --embed-preprocessing --diff --ignore"""
+    --simplify --rename --freeze --embed-preprocessing --diff --ignore --test"""
 
 
 def flags_in(text):

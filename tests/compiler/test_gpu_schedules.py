@@ -9,7 +9,7 @@ import pytest
 from helpers.case import Const, assert_same, data
 from helpers.cli import DIGITS, SEVEN, nnkit_command
 from helpers.launches import LARGE_GPU
-from helpers.models.gpu_samples import samples
+from helpers.models.kernel_samples import samples
 from helpers.models.onnx_nets import onnx_op
 
 import nnkit
@@ -21,7 +21,7 @@ from nnkit.kernels.codegen import NARROW, source
 from nnkit.kernels.kernel import Kernel
 from nnkit.kernels.opencl.device import OpenClDevice
 
-SAMPLES = samples()
+SAMPLES = samples(gpu=True)
 ONE_FOR_EACH_BODY = [
     "transpose",
     "gather",

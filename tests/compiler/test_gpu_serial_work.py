@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.case import Const, assert_same, const, data
 from helpers.launches import LARGE_GPU, kernels, launches
-from helpers.models.gpu_samples import samples
+from helpers.models.kernel_samples import samples
 from helpers.models.onnx_nets import OnnxNet, onnx_op
 from helpers.models.transformers import AttentionVariant
 
@@ -109,7 +109,7 @@ def test_a_running_product_overflows_only_where_it_would_in_order(gpu_schedules,
 
 
 def test_suppression_goes_on_from_launch_to_launch(gpu_schedules, short_launches):
-    case = samples()["suppression, soft"]
+    case = samples(gpu=True)["suppression, soft"]
     assert kernels(case, LARGE_GPU).count("gpu/suppress") > 1
     assert_same(case.run("cl"), case.run("ref"))
 

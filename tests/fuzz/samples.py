@@ -33,7 +33,8 @@ class Sample:
 @cache
 def corpus(only):
     """The cases whose names hold this text."""
-    every = cases.table() | {f"kernel: {name}": case for name, case in kernel_samples().items()}
+    kernels = {f"kernel: {name}": case for name, case in kernel_samples().items()}
+    every = cases.table() | {name: case.as_file() for name, case in kernels.items() if only in name}
     every["examples: digits"] = Case(DIGITS.read_bytes(), [np.load(SEVEN)])
     small = ((name, case) for name, case in every.items() if _bytes(case) <= MAX_SEED_BYTES)
     return [(name, case) for name, case in small if only in name]

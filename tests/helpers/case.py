@@ -78,6 +78,10 @@ class Case:
 
         return self.expected if self.expected is not None else oracles.run(self.model, self.inputs)
 
+    def as_file(self):
+        """The case with a file's bytes as its model, which only a subclass may lack."""
+        return self
+
     def load(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model")

@@ -26,6 +26,7 @@ MAX_CALLS = 16  # for each set of axes
 
 def with_dynamic_axes(case):
     """The case, with no size declared for any axis of an ONNX model's inputs or outputs."""
+    case = case.as_file()
     if case.load().format != "onnx":
         return case
     model = onnx.load_from_string(case.model)

@@ -14,12 +14,12 @@ from dataclasses import replace
 import numpy as np
 
 from helpers.case import assert_same
-from helpers.models import gpu_samples, kernel_samples
+from helpers.models import kernel_samples
 from nnkit.compiler import memory
 from nnkit.kernels import codegen, launch
 from nnkit.kernels.device import SLACK_BYTES
+from nnkit.kernels.opencl import choice, discovery, probe, programs
 from nnkit.kernels.opencl import device as opencl_device
-from nnkit.kernels.opencl import discovery, probe, programs
 
 PATTERN = np.full(SLACK_BYTES, 0xFF, np.uint8)  # NaNs, which spoil any result that uses them
 
@@ -55,8 +55,9 @@ def check_slack():
 
 def simulate(kind, lanes):
     (found,) = [each for each in discovery.find_devices() if "Oclgrind" in each.platform]
-    discovery.find_devices = lambda: [replace(found, kind=kind)]
-    opencl_device.abilities = lambda _: probe.Abilities(lanes, 32 if lanes == 16 else 16, False)
+    verdict = probe.Verdict(True, [], kind == "gpu", True, lanes, 32 if lanes == 16 else 16)
+    choice.find_devices = lambda: [replace(found, kind=kind)]
+    choice.verdict = opencl_device.verdict = lambda _: verdict
     opencl_device.OpenClDevice = CheckedDevice
     memory.assign_slots = lambda uses: {b: memory.ArenaSlot(b.size) for step in uses for b in step}
     launch.MIN_TASK_WORK = 1  # so that tiny sizes still make many tasks
@@ -81,7 +82,7 @@ def main():
     simulate(arguments.kind, arguments.lanes)
     if arguments.plant:
         plant(*PLANTS[arguments.plant])
-    cases = (gpu_samples if arguments.kind == "gpu" else kernel_samples).samples()
+    cases = kernel_samples.samples(gpu=arguments.kind == "gpu")
     for name in arguments.names or cases:
         print(name, flush=True)
         outputs = cases[name].run("cl")

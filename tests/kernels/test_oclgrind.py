@@ -50,13 +50,13 @@ def test_every_cpu_kernel_is_clean(simulate):
     ran = cleanly_run(*simulate("cpu", "--lanes", "16"))
     only_in_c = {"split_digits", "digit_matmul"}  # no OpenCL device gets the 8-bit dot product
     bodies = {path.stem for path in SOURCES.glob("cpu/*.cl")}
-    assert ran == bodies - only_in_c, "add to helpers/models/kernel_samples.py"
+    assert ran == bodies - only_in_c, "add to nnkit/analysis/kernel_test/cpu_samples.py"
 
 
 def test_every_gpu_kernel_is_clean(simulate):
     bodies = {f"gpu/{path.stem}" for path in SOURCES.glob("gpu/*.cl")}
     ran = cleanly_run(*simulate("gpu"))
-    assert ran >= bodies, "add to helpers/models/gpu_samples.py"
+    assert ran >= bodies, "add to nnkit/analysis/kernel_test/gpu_samples.py"
     assert ran >= {"non_zero", "roi_align"}  # some that a GPU borrows from the CPU
 
 

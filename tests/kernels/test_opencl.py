@@ -14,13 +14,12 @@ from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
 from nnkit.graph.timeline import recording
-from nnkit.kernels.opencl import device, pocl_link, probe, programs, worker
+from nnkit.kernels.opencl import device, pocl_link, programs, worker
+from nnkit.kernels.opencl.choice import choose_device
 from nnkit.kernels.opencl.device import OpenClDevice
-from nnkit.kernels.opencl.discovery import choose_device
 from nnkit.kernels.opencl.pocl_wheel import nearest_processor
-from nnkit.kernels.opencl.probe import abilities
+from nnkit.kernels.opencl.probe import verdict
 from nnkit.kernels.opencl.programs import Programs
-from nnkit.support import disk_cache
 from nnkit.support.subprocesses import run_child
 
 
@@ -78,7 +77,7 @@ def test_a_long_plan_runs_as_chains_and_is_profiled_by_launch(opencl, monkeypatc
         assert_same(session.run(case.inputs), expected)
     launches = sum(event.kind == "kernel" for event in events)
     assert launches > pocl_link.MAX_AT_ONCE
-    assert chained == 3 * (2 if abilities(choose_device(None)).in_place else launches)
+    assert chained == 3 * (2 if verdict(choose_device(None)).in_place else launches)
 
 
 @pytest.mark.parametrize("workers", [1, 37])
@@ -110,7 +109,7 @@ def test_a_second_process_parses_no_source_and_survives_a_refused_binary(opencl,
 
 
 def test_another_process_compiles_into_the_drivers_cache(opencl, monkeypatch, tmp_path):
-    if not abilities(found := choose_device(None)).in_place:
+    if not verdict(found := choose_device(None)).in_place:
         pytest.skip("only PoCL's kernels are linked")
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
     line = worker.command_line(worker.compile_ahead, found)
@@ -132,33 +131,6 @@ def test_a_hint_names_the_option_as_its_caller_writes_it(opencl, monkeypatch, sa
     assert caught.value.faults[0].hint == 'try backend="cpu"'
     done = nnkit_command("run", saved(case), "--random", "--backend", "cl")
     assert "try --backend cpu" in done.err
-
-
-def test_what_a_driver_prints_is_not_taken_for_the_verdict(opencl, monkeypatch, tmp_path):
-    found = choose_device(None)
-    wanted = abilities(found)
-
-    def talkative(line, **options):
-        done = run_child(line, **options)
-        done.stdout = f"driver 2.1 [1, 2, 3] {done.stdout}goodbye"
-        return done
-
-    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(probe, "run_child", talkative)
-    assert abilities(found) == wanted
-    (entry,) = tmp_path.glob("*/*/*")
-    entry.unlink()
-    disk_cache.store(entry.parent.name, b"goodbye")
-    assert abilities(found) == wanted
-    assert [*entry.parent.iterdir()] == [entry]
-
-
-def test_a_trial_that_gives_no_verdict_is_not_remembered(opencl, monkeypatch, tmp_path):
-    monkeypatch.setenv("NNKIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(probe, "command_line", lambda *_: ["echo", "driver 2.1"])
-    with pytest.raises(nnkit.Unsupported, match="no sound answer"):
-        abilities(choose_device(None))
-    assert not [*tmp_path.glob("*/*/*")]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
 import nnkit
 from nnkit.kernels.cpu import cc, libraries
 from nnkit.kernels.device import Device
-from nnkit.kernels.opencl import discovery
+from nnkit.kernels.opencl import choice
 from nnkit.runtime.cache import model_cache, weight_store
 from nnkit.support import disk_cache, disk_cache_eviction, fingerprint
 
@@ -104,9 +104,9 @@ def test_cl_has_stored_plans_of_its_own(model, opencl):
 @pytest.mark.parametrize("change", ["driver", "schedules", "compute units"])
 def test_another_opencl_device_gets_other_plans(model, opencl, monkeypatch, change):
     assert_served(model, [X], [X @ W], False, backend="cl")
-    found, options = discovery.choose_device(None), {}
+    found, options = choice.choose_device(None), {}
     if change == "driver":
-        monkeypatch.setattr(discovery, "find_devices", lambda: [replace(found, version="later")])
+        monkeypatch.setattr(choice, "find_devices", lambda: [replace(found, version="later")])
     elif change == "schedules":
         monkeypatch.setenv("NNKIT_CL_SCHEDULES", "gpu" if found.kind == "cpu" else "cpu")
     elif nnkit.Session(model, "cl", threads=1).threads < nnkit.Session(model, "cl").threads:

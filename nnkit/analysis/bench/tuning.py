@@ -20,8 +20,8 @@ from nnkit.graph.dtypes import Array
 from nnkit.graph.timeline import recording
 from nnkit.kernels.launch import TileChoice, Tiles
 from nnkit.kernels.opencl import tuned_tiles
-from nnkit.kernels.opencl.device import takes_gpu_schedules
-from nnkit.kernels.opencl.discovery import choose_device
+from nnkit.kernels.opencl.choice import choose_device
+from nnkit.kernels.opencl.probe import verdict
 from nnkit.runtime.session import Session
 from nnkit.support.errors import Error
 from nnkit.support.log import note, note_no_effect
@@ -53,7 +53,7 @@ def tune(
 ) -> list[TunedTile]:
     """Find and store the tiles for sessions on `cl`. No trial starts once `seconds` have passed."""
     found, deadline = choose_device(device), time.monotonic() + seconds
-    if not takes_gpu_schedules(found):
+    if not verdict(found).gpu_schedules:
         note_no_effect(f"{quote(found.name)} runs the CPU's kernels", tune=True)
         return []
     default = _run_trial(open_session, workload, {})

@@ -1,7 +1,6 @@
 """The `cl` backend's device. Tensors stay on it from a call's inputs to its outputs."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,10 +27,10 @@ from nnkit.kernels.launch import DeviceTraits
 from nnkit.kernels.opencl import pocl_link, tuned_tiles
 from nnkit.kernels.opencl.discovery import FoundDevice, device_error, opencl
 from nnkit.kernels.opencl.launcher import Launcher, Part
-from nnkit.kernels.opencl.probe import abilities
+from nnkit.kernels.opencl.probe import verdict
 from nnkit.kernels.opencl.programs import Programs
 from nnkit.kernels.opencl.queue import Queue, QueuedBatch
-from nnkit.support.errors import Fault, Unsupported, UsageError
+from nnkit.support.errors import Fault, Unsupported
 from nnkit.support.fork_safety import require_own_opencl
 from nnkit.support.hints import option
 from nnkit.support.log import note, note_once
@@ -54,26 +53,18 @@ class Memory:
     address: int = 0  # where the host holds it, if the device works on it in place
 
 
-def takes_gpu_schedules(found: FoundDevice) -> bool:
-    forced = os.environ.get("NNKIT_CL_SCHEDULES", "")
-    if forced not in ("", "gpu", "cpu"):
-        message = f"NNKIT_CL_SCHEDULES is {quote(forced)}"
-        raise UsageError.of("usage", message, "set it to gpu or cpu, or leave it unset")
-    return forced == "gpu" if forced else found.kind != "cpu"
-
-
 def _byte_count(region: Region) -> int:
     return math.prod(region.shape) * region.dtype.itemsize
 
 
 @cache
-def _open(found: FoundDevice, threads: int | None) -> Programs:
+def _open(found: FoundDevice, threads: int | None, doubles: bool) -> Programs:
     """A context and its programs, which all sessions on the device share."""
     cl, handle = opencl(), found.handle
     if threads is not None and threads < handle.max_compute_units:
         with suppress(cl.Error):
             handle = handle.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
-    return Programs(cl.Context([handle]), found)
+    return Programs(cl.Context([handle]), found, doubles)
 
 
 def _calls_driver(method: Callable[P, R]) -> Callable[P, R]:
@@ -102,15 +93,15 @@ class OpenClDevice(Device[Memory]):
     @_calls_driver
     def __init__(self, found: FoundDevice, threads: int | None) -> None:
         super().__init__()
-        self.name, self._cl, gpu = found.name, opencl(), takes_gpu_schedules(found)
-        lanes, registers, in_place = abilities(found)
-        self._programs = _open(found, threads if found.kind == "cpu" else None)
+        self.name, self._cl, tried = found.name, opencl(), verdict(found)
+        gpu, lanes, registers = tried.gpu_schedules, tried.lanes, tried.registers
+        self._programs = _open(found, threads if found.kind == "cpu" else None, tried.doubles)
         self._queue = Queue(self._programs.context)
         self._handle = self._programs.context.devices[0]
         units = self._handle.max_compute_units
         if threads not in (None, units):
             note_once(f"{self.name} runs on its {units} compute units, whatever the thread count")
-        self._is_gpu, self._in_place = gpu, in_place and not gpu
+        self._is_gpu, self._in_place = gpu, tried.in_place
         self._chains: dict[frozenset[Kernel], Any] = {}
         self.target = DeviceTraits(lanes, registers, units)
         if gpu:

@@ -1,4 +1,4 @@
-"""List the OpenCL devices, and choose one."""
+"""List the OpenCL devices."""
 
 import os
 from collections.abc import Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.kernels.opencl.pocl_wheel import name_unknown_processor
-from nnkit.support.errors import Unsupported, UsageError
+from nnkit.support.errors import Unsupported
 from nnkit.support.hints import advise_value
 from nnkit.support.host import processor_name
-from nnkit.support.text import quote, series, suggestion
 
 INSTALL_HINT = (
     "install your GPU's OpenCL driver, or for OpenCL on the CPU: pip install 'pyopencl[pocl]' "
@@ -81,24 +80,3 @@ def find_devices() -> list[FoundDevice]:
         )
         for index, device in enumerate(handles)
     ]
-
-
-def choose_device(wanted: int | str | None) -> FoundDevice:
-    """Find a device by index, by kind, or by part of its name. The default is the first GPU."""
-    devices = find_devices()
-    if not devices:
-        raise Unsupported.of("no-device", "there is no OpenCL device", INSTALL_HINT)
-    if wanted is None:
-        return min(devices, key=lambda device: device.kind != "gpu")
-    word = str(wanted).lower()
-    for device in devices:
-        by_name = word not in ("cpu", "gpu") and not word.isdigit()
-        if word in (str(device.index), device.kind) or (
-            by_name and word in f"{device.platform} {device.name}".lower()
-        ):
-            return device
-    words = [part for d in devices for part in f"{d.platform} {d.name}".lower().split()]
-    hint = suggestion(word, ["cpu", "gpu", *(d.name.lower() for d in devices), *words])
-    hint += f"the devices are {series(f'{d.index} ({d.name}, {d.kind})' for d in devices)}"
-    kind = Unsupported if word in ("cpu", "gpu") else UsageError
-    raise kind.of("no-device", f"no OpenCL device matches {quote(wanted)}", hint)

@@ -1,104 +1,126 @@
-"""Try a device once in a subprocess, and remember that it works.
+"""Find out whether a device can be trusted, and with which kernels. The verdict is cached.
 
-A broken driver aborts the process or returns wrong data. PoCL does so when it finds no linker. The
-trial also asks the driver's own compiler which vector instructions it will use, and whether
-kernels see the host's memory at its own addresses.
+A broken driver returns wrong data, hangs, or aborts the process. PoCL does the last when it finds
+no linker. So a device first answers the questions of `known_answers`, in a subprocess.
 """
 
-import re
+import json
+import os
 import sys
-from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from nnkit.kernels.opencl import known_answers
 from nnkit.kernels.opencl.discovery import FoundDevice, find_devices, opencl
-from nnkit.kernels.opencl.worker import command_line
+from nnkit.kernels.opencl.worker import command_line, replies, reply
 from nnkit.support import disk_cache
-from nnkit.support.errors import Unsupported
+from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.hints import option
-from nnkit.support.subprocesses import run_child
-from nnkit.support.text import quote
+from nnkit.support.subprocesses import ending, last_lines, run_child
+from nnkit.support.text import quote, series
 
 TRIAL_SECONDS = 120
-_MARK = "nnkit trial: "  # starts the verdict, since a driver may print whatever it likes around it
-_VERDICT = r"\[(4|8|16), (16|32), ([01])\]"  # lanes, registers, and whether addresses are shared
-_SOURCE = """
-__kernel void trial(__global float *x, ulong address) {
-    x[3] = (ulong)x == address;
-    x[0] = exp2(x[0]);
-#if defined(__AVX512F__)
-    x[1] = 16, x[2] = 32;
-#elif defined(__AVX__)
-    x[1] = 8, x[2] = 16;
-#elif defined(__x86_64__)
-    x[1] = 4, x[2] = 16;
-#else
-    x[1] = 4, x[2] = 32;
-#endif
-}
-"""
+VERSION = 2  # of a stored verdict
 
 
-class Abilities(NamedTuple):
-    lanes: int  # floats in a vector
-    registers: int
-    in_place: bool  # whether it is PoCL's CPU, and works on a buffer where the host holds it
+class Verdict(NamedTuple):
+    """How a device is to be used. The fields from `lanes` on matter for the CPU schedules."""
+
+    usable: bool
+    failures: list[str]  # if it is usable all the same, the next two fields avoid these
+    gpu_schedules: bool
+    doubles: bool = True  # whether kernels may use them, where the device has them
+    lanes: int = 4  # floats in a vector
+    registers: int = 32
+    in_place: bool = False  # whether it is PoCL's CPU, and works on a buffer where the host has it
+
+    @property
+    def failed_topics(self) -> str:
+        """What the device got wrong, in a few words: "rounding and long loops"."""
+        return series(dict.fromkeys(failure.partition(":")[0] for failure in self.failures))
 
 
-def abilities(device: FoundDevice) -> Abilities:
-    """What the trial finds of a device. Raises Unsupported if the device is broken."""
-    key = disk_cache.digest(_SOURCE, device.identity, sys.prefix)
-    if (verdict := _cached_verdict(key)) is None:
-        verdict = _in_subprocess(device)
-        disk_cache.store(key, verdict.encode())
-    lanes, registers, same_address = map(int, re.findall(r"\d+", verdict))
-    is_pocl_cpu = device.kind == "cpu" and "Portable" in device.platform
-    return Abilities(lanes, registers, bool(same_address) and is_pocl_cpu)
+_known: dict[Path, Verdict] = {}  # by their files, which a cache may be unable to hold
 
 
-def _cached_verdict(key: str) -> str | None:
-    """What an earlier trial found. An entry that holds no verdict is removed."""
-    with suppress(OSError):
-        if entry := disk_cache.find(key):
-            if re.fullmatch(_VERDICT, verdict := entry.read_text(errors="replace")):
-                return verdict
-            entry.unlink()
-    return None
+def verdict(device: FoundDevice, afresh: bool = False) -> Verdict:
+    """What the trial finds of a device. Raises Unsupported if it crashes or builds nothing.
+
+    That is not remembered, since its cause is often a missing file, which the user then installs.
+    """
+    schedules = _schedules(device)
+    texts = [known_answers.source(gpu) for gpu in schedules]
+    key = disk_cache.digest(f"verdict {VERSION}", device.identity, sys.prefix, *texts)
+    path = disk_cache.folder() / key / "verdict"
+    if not afresh and path not in _known and (stored := disk_cache.read_checked(path)):
+        disk_cache.mark_used(path.parent)
+        _known[path] = Verdict(*json.loads(stored))
+    if afresh or path not in _known:
+        _known[path] = _in_subprocess(device, schedules)
+        disk_cache.write_checked(path, json.dumps(_known[path]).encode())
+    return _known[path]
 
 
-def _in_subprocess(device: FoundDevice) -> str:
+def _schedules(device: FoundDevice) -> list[bool]:
+    """The schedules that the device could take, the better one first. True is the GPU's."""
+    forced = os.environ.get("NNKIT_CL_SCHEDULES", "")
+    if forced not in ("", "gpu", "cpu"):
+        message = f"NNKIT_CL_SCHEDULES is {quote(forced)}"
+        raise UsageError.of("usage", message, "set it to gpu or cpu, or leave it unset")
+    if forced:
+        return [forced == "gpu"]
+    return [False, True] if device.kind == "cpu" else [True]
+
+
+def _in_subprocess(device: FoundDevice, schedules: list[bool]) -> Verdict:
     from subprocess import TimeoutExpired
 
     try:
-        done = run_child(command_line(trial, device), timeout=TRIAL_SECONDS)
-        if done.returncode == 0 and (found := re.search(f"{_MARK}({_VERDICT})", done.stdout)):
-            return found[1]
-        details = done.stderr.splitlines()[-2:] or ["it gave no sound answer"]
+        done = run_child(command_line(trial, device), json.dumps(schedules), timeout=TRIAL_SECONDS)
     except TimeoutExpired:
-        details = [f"it did not answer in {TRIAL_SECONDS} s"]
-    hint = "repair its driver"
-    if len(find_devices()) > 1:
-        hint = f"choose another with {option('device')}, or {hint}"
-    if "Portable" in device.platform:
-        hint = "PoCL needs a linker and the C development files: install binutils and libc6-dev"
-        if device.handle.version.endswith("generic"):
-            hint = "this PoCL is older than the processor: install a newer one, or the pocl extra"
+        return Verdict(
+            False, [f"answering in time: it was silent for {TRIAL_SECONDS} s"], schedules[0]
+        )
+    if done.returncode == 0 and (found := replies(done.stdout)):
+        return Verdict(*found[0])
+    details = last_lines(done.stderr)[-2:] or [
+        f"it {ending(done.returncode)}, with no sound answer"
+    ]
     message = f"the OpenCL device {quote(device.name)} cannot run a simple kernel"
-    raise Unsupported.of("broken-device", message, hint, details)
+    raise Unsupported.of("broken-device", message, repair_hint(device), details)
+
+
+def repair_hint(device: FoundDevice) -> str:
+    """What to do about a device that has failed."""
+    if "Portable" in device.platform and device.kind == "cpu":
+        if device.handle.version.endswith("generic"):
+            return "this PoCL is older than the processor: install a newer one, or the pocl extra"
+        return "PoCL needs a linker and the C development files: install binutils and libc6-dev"
+    if len(find_devices()) > 1 and option("device"):
+        return f"choose another with {option('device')}, or update its driver"
+    return "update its driver"
 
 
 def trial(index: int) -> None:
-    """Run the trial kernel and print the verdict. This is the subprocess's main function."""
-    cl = opencl()
-    context = cl.Context([find_devices()[index].handle])
-    queue, values = cl.CommandQueue(context), np.array([3, 0, 0, 0], np.float32)
-    buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=values)
-    cl.Program(context, _SOURCE).build().trial(
-        queue, (1,), (1,), buffer, np.uint64(values.ctypes.data)
-    )
-    results = np.empty_like(values)
-    cl.enqueue_copy(queue, results, buffer)
-    if abs(results[0] - 8) > 1e-3:
-        sys.exit("it returned wrong data")
-    sys.stdout.write(f"{_MARK}{[int(value) for value in results[1:]]}\n")
+    """The subprocess's main function. It reads the schedules, and replies with the verdict."""
+    found = try_device(find_devices()[index], json.load(sys.stdin))
+    if not found.usable and found.failed_topics == known_answers.COMPILING:
+        sys.exit(found.failures[0])
+    reply(found)
+
+
+def try_device(device: FoundDevice, schedules: list[bool]) -> Verdict:
+    """Try each schedule, with doubles and without, until one gives only right answers."""
+    context = opencl().Context([device.handle])
+    is_pocl_cpu = device.kind == "cpu" and "Portable" in device.platform
+    ways = [True, False] if "cl_khr_fp64" in device.handle.extensions else [True]
+    verdicts: list[Verdict] = []
+    for gpu in schedules:
+        for doubles in ways:
+            failures, lanes, registers, same_addresses = known_answers.ask(context, gpu, doubles)
+            in_place = same_addresses and is_pocl_cpu and not gpu
+            found = Verdict(not failures, failures, gpu, doubles, lanes, registers, in_place)
+            verdicts.append(found)
+            if found.usable:
+                return found._replace(failures=verdicts[0].failures)
+    return verdicts[0]

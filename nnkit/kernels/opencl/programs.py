@@ -20,6 +20,7 @@ from nnkit.support.progress import progress
 from nnkit.support.subprocesses import run_child
 from nnkit.support.text import quote
 
+GPU_OPTIONS = ("-cl-std=CL1.2",)
 LOOSE_GROUP = 64  # work-items, where each has a task of its own
 UNITS_PER_PROCESS = 5  # at the least, to pay for starting it
 
@@ -33,15 +34,20 @@ class BuiltKernel(NamedTuple):
     group: int  # the work-items in a work-group
 
 
+def build_options(device: Any, doubles: bool) -> list[str]:
+    """The options of every build for pyopencl's device. The GPU's kernels add `GPU_OPTIONS`."""
+    options = ["-w"] if doubles else ["-w", "-DNO_DOUBLES"]
+    if opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & device.single_fp_config:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    return options
+
+
 class Programs:
     """The programs of one context, which all sessions on its device share."""
 
-    def __init__(self, context: Any, found: FoundDevice) -> None:
+    def __init__(self, context: Any, found: FoundDevice, doubles: bool = True) -> None:
         self.context, self._found, self._device = context, found, context.devices[0]
-        exact = opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self._options = ["-w"]
-        if exact & self._device.single_fp_config:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._options = build_options(self._device, doubles)
         self._built: dict[tuple[Kernel, bool], BuiltKernel] = {}
         self._linked: dict[frozenset[Kernel], Any] = {}
 
@@ -85,7 +91,7 @@ class Programs:
 
     def _build_for_gpu(self, kernel: Kernel, most: int = sys.maxsize) -> BuiltKernel:
         """Build with the largest work-group that the device allows. See `source/gpu/entry.h`."""
-        text, options = source(kernel, "gpu"), ["-cl-std=CL1.2"]
+        text, options = source(kernel, "gpu"), GPU_OPTIONS
         if not (group := int(dict(kernel.defines).get("ITEMS", 0))):
             program = self._build([text], options)
             return BuiltKernel(program, min(self.max_group_size(program), LOOSE_GROUP, most))

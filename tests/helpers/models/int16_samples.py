@@ -3,7 +3,7 @@
 import numpy as np
 
 from helpers.case import Const, const, data
-from helpers.models.circle_nets import SAME, CircleNet, Q, circle_op
+from helpers.models.circle_nets import SAME, Q, circle_op
 
 WINDOW = {"strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1, "padding": SAME}
 
@@ -24,16 +24,6 @@ def _layer(name, x, shape, terms, axis=0, first=None, **options):
     x = Q(x, 2**-15)
     operands = (first, weights, x) if first else (x, weights)
     return circle_op(name, *operands, bias, out=Q("int16", terms / 20_000), **options)
-
-
-def two_products():
-    """One with int8 weights and a table after it, and one of two int16 matrices."""
-    net = CircleNet()
-    x, weights = Q(extreme(3, 515), 2**-15), Q(Const(extreme(19, 515, dtype="int8")), 1 / 128)
-    y = net.op("FULLY_CONNECTED", x, weights, out=Q("int16", 0.03), options="FullyConnectedOptions")
-    y = net.op("SQRT", y, out=Q("int16", 0.001))
-    right, out = Q(extreme(19, 5, axis=1), 2**-15), Q("int16", 0.005)
-    return net.case(net.op("BATCH_MATMUL", y, right, out=out, options="BatchMatMulOptions"))
 
 
 def extreme_layers():

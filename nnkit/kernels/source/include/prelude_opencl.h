@@ -9,6 +9,10 @@ typedef uint u32;
 typedef long i64;
 typedef ulong u64;
 
+#ifdef NO_DOUBLES  // the device has them, and gets them wrong
+#undef cl_khr_fp64
+#endif
+
 #define GLOBAL __global
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
