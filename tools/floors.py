@@ -9,7 +9,8 @@ PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 
 def floors():
     """The floor of each package that nnkit imports. One that has none is an error."""
-    lines = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["images"]]
+    extras = PROJECT["optional-dependencies"]
+    lines = [*PROJECT["dependencies"], *extras["images"], *extras["audio"]]
     stated = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", line) for line in lines)
     return dict(found.groups() for found in stated)
 

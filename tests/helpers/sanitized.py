@@ -92,7 +92,7 @@ def _upload(owner, size, contents):
     return array
 
 
-def _reserve(arena, sizes, tenant):
+def _reserve(arena, sizes, tenant, other_bytes=0):
     """New slots for each set of sizes, so that none has room to spare."""
     tenant.unbind()
     return arena.device.allocate_arena(sizes)
