@@ -1,12 +1,14 @@
 """What calibration chooses, what the report says, and how accuracy is won back."""
 
 import numpy as np
+import onnx
 import pytest
 from helpers import oracles
 from helpers.case import RNG, Const
 from helpers.cli import nnkit_command
 from helpers.deployed import run_deployed, saved
 from helpers.models.onnx_nets import OnnxNet
+from onnxruntime import InferenceSession
 
 import nnkit
 from nnkit.conversion.quantize.static.ranges import choose_ranges
@@ -182,6 +184,32 @@ def test_a_bias_makes_up_for_the_rounding_of_weights(tmp_path):
     trial = Trial(biased, tmp_path, lambda count: 1 + normal(count, 64, spread=0.2))
     (found,) = run_deployed(trial.convert().path.read_bytes(), [trial.unseen])
     assert abs((found - trial.expected).mean()) < 0.02  # uncorrected, it is 0.2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op", "shape", "order"),
+    [
+        ("int8", "Conv", (8, 3, 3, 3), (0, 2, 3, 1)),
+        ("int8", "Conv", (8, 16, 3, 3), (0, 2, 3, 1)),
+        ("int8", "Gemm", (32, 64), (0, 1)),
+        ("dynamic-int8", "MatMul", (64, 32), (1, 0)),
+    ],
+)
+def test_onnxruntime_cannot_saturate_on_any_processor(dtype, op, shape, order, tmp_path):
+    """Without VNNI it adds neighbouring products in int16. `order` is that of its sums."""
+
+    def layer(net, x):
+        return net.op(op, x, weights(*shape), **({"transB": 1} if op == "Gemm" else {}))
+
+    size = (shape[1], 6, 6) if op == "Conv" else (64,)
+    trial = Trial(layer, tmp_path, lambda count: RNG.random((count, *size), np.float32))
+    written = onnx.load(trial.convert("onnx", dtype=dtype).path)
+    constants = map(onnx.numpy_helper.to_array, written.graph.initializer)
+    (codes,) = [x for x in constants if x.ndim > 1]
+    rows = codes.transpose(order).reshape(shape[order[0]], -1).astype(int)
+    assert 120 < np.abs(rows[:, :-1:2] + rows[:, 1::2]).max() <= 32767 // 255
+    (found,) = InferenceSession(trial.done.path).run(None, {"x": trial.unseen})
+    assert decibels(trial.expected, found) > 25
 
 
 def test_a_mask_of_huge_numbers_stays_exact(tmp_path):

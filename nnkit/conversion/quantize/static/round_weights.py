@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkit.conversion.quantize.static.filters import Filters
 from nnkit.conversion.quantize.static.scales import FINEST_STEP, covering
+from nnkit.conversion.quantize.weights.rounding import largest_pair_sums
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, Array, Quantization
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
@@ -20,14 +21,16 @@ class RoundedWeights:
     bias: Array
 
 
-def round_weights(filters: Filters, means: Array | None, unsigned: bool) -> RoundedWeights:
+def round_weights(
+    filters: Filters, means: Array | None, unsigned: bool, small_pairs: bool
+) -> RoundedWeights:
     """Quantise to symmetric int8 by output channel, or to uint8 with one scale.
 
     `means` has the mean of each input channel. The rounding errors shift each output channel's
-    mean by a known amount, which is taken off the bias.
+    mean by a known amount, which is taken off the bias. For `small_pairs`, see `largest_pair_sums`.
     """
     grouped = filters.grouped
-    params = _one_scale(grouped) if unsigned else _scale_by_channel(filters)
+    params = _one_scale(grouped) if unsigned else _scale_by_channel(filters, small_pairs)
     scales = np.array(params.quant.scale, FLOAT32)
     scales = scales.reshape(filters.groups, -1, 1, 1) if scales.size > 1 else scales
     zero = params.quant.zero_point[0]
@@ -45,8 +48,12 @@ def _one_scale(weights: Array) -> QuantParams:
     return covering(float(weights.min()), float(weights.max()), UINT8)
 
 
-def _scale_by_channel(filters: Filters) -> QuantParams:
-    peaks = np.abs(filters.grouped).max((2, 3)).ravel().astype(np.float64)
+def _scale_by_channel(filters: Filters, small_pairs: bool) -> QuantParams:
+    rows = filters.grouped.swapaxes(2, 3).reshape(filters.output_channels, -1)  # as they are summed
+    peaks = np.abs(rows).max(1).astype(np.float64)
+    is_depthwise = filters.groups == filters.input_channels == filters.output_channels > 1
+    if small_pairs and not is_depthwise:  # that kernel widens its products
+        peaks = np.maximum(peaks, largest_pair_sums(rows))
     floor = max((peaks.max() or MAX_STEPS) / MAX_STEPS * 2.0**-20, FINEST_STEP)
     scales = tuple(np.maximum(peaks / MAX_STEPS, floor).astype(FLOAT32).tolist())
     axis = filters.weights_axis if len(scales) > 1 else 0

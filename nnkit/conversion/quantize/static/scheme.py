@@ -71,10 +71,11 @@ class StaticScheme(Scheme):
         compiled = is_worth_compiling(self.work, 2 * len(samples))
         seen = calibrate(self.network, samples, compiled, is_unsigned, progress)
         self._leave_out_unscalable(seen)
+        small_pairs = self.destination.family == "onnx" and self.dtype == "int8"
         for layer in self.layers:
             if self.choice[layer] != FLOAT and (filters := Filters.of(layer.head)):
                 self._weights[layer] = round_weights(
-                    filters, seen.input_means(filters), is_unsigned
+                    filters, seen.input_means(filters), is_unsigned, small_pairs
                 )
         extremes = {x: (own.low, own.high) for x, own in seen.histograms.items()}
         self._scales = Scales(extremes, extremes)

@@ -62,6 +62,16 @@ def round_matrix(matrix: Array, storage: Storage, name: str = "") -> IntegerWeig
     )
 
 
+def largest_pair_sums(matrix: Array) -> Array:
+    """For each row, the largest magnitude among the sums of weights 0 and 1, 2 and 3, and so on.
+
+    On x86 without VNNI, onnxruntime adds each such pair of uint8 x int8 products in a saturating
+    int16. If the sums fit 127 steps, their rounded steps fit 128, and no input overflows that.
+    """
+    even = matrix.shape[1] // 2 * 2
+    return np.asarray(np.abs(matrix[:, 0:even:2] + matrix[:, 1:even:2]).max(1, initial=0))
+
+
 def _narrowed(codes: Array, storage: Storage) -> Array:
     if storage.bits == 8:
         return codes
@@ -91,6 +101,8 @@ def _choose(values: Array, storage: Storage) -> tuple[Array, Array]:
     """
     least, most = np.minimum(values.min(0), 0), np.maximum(values.max(0), 0)
     reach = np.maximum(np.maximum(most, -least), MIN_SCALE[FLOAT32])
+    if storage.small_pairs:
+        reach = np.maximum(reach, largest_pair_sums(values.T))
     best_step, best_zero = reach / _code_range(storage)[1], np.zeros_like(reach)
     if storage.bits == 8:
         return _storable(best_step, storage), best_zero

@@ -25,9 +25,11 @@ class Storage:
     zero_points: bool = False  # the codes are unsigned, and each block has a zero point
     signed_scales: bool = False  # so the one extra negative code can serve either side
     bfloat_scales: bool = False  # XNNPACK keeps only 8 bits of a scale
+    small_pairs: bool = False  # see `largest_pair_sums`
 
 
 BY_ROW = Storage(8)
+ONNX_DYNAMIC = Storage(8, small_pairs=True)
 ONNX_INT4 = Storage(4, BLOCK_SIZE, zero_points=True)
 ONNX_INT8 = Storage(8, 2 * BLOCK_SIZE)
 TFLITE_INT4 = Storage(4, BLOCK_SIZE, FLOAT16, bfloat_scales=True)
@@ -73,7 +75,11 @@ class StorageRules:
             limit = by_row if blocks.bits < 8 else 1.5 * by_row
             if self.stored_bytes(weights, blocks) < limit:
                 return blocks
-        return BY_ROW if by_row < self.stored_bytes(weights, None) else None
+        if by_row >= self.stored_bytes(weights, None):
+            return None
+        is_multiplied = weights.is_tied or self.is_dynamic(weights, dtype)
+        is_onnx_dynamic = self.family == "onnx" and dtype == "dynamic-int8"
+        return ONNX_DYNAMIC if is_onnx_dynamic and is_multiplied else BY_ROW
 
     def _type_for(self, weights: WeightOperand, dtype: str) -> str:
         return _TIED_INT4[self.family] if weights.is_tied and dtype == "weights-int4" else dtype
