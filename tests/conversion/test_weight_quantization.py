@@ -17,6 +17,7 @@ from helpers.probes.runtimes import failure
 import nnkit
 from nnkit.conversion.quantize.weights.rounding import round_matrix
 from nnkit.conversion.quantize.weights.storage import BY_ROW, ONNX_INT4, Q4_0, Q8_0, TFLITE_INT4
+from nnkit.support.host import system
 
 DTYPES = ("dynamic-int8", "weights-int8", "weights-int4")
 RUNTIMES = {"onnx": "onnxruntime", "tflite": "litert", "circle": "onert"}
@@ -82,6 +83,9 @@ def test_each_runtime_runs_each_type(name, dtype, suffix, tmp_path):
     assert len(written) < 0.45 * len(case.model)
     assert sqnr(run(tmp_path / "source.onnx", case.inputs), ours) > MIN_SQNR[dtype]
     if target == "onert":
+        is_ggml = dtype != "dynamic-int8" and name not in ("convolutions", "other products")
+        if is_ggml and "avx512bw" not in system.processor_identity():
+            pytest.skip("onert's wheel has GGML kernels for AVX-512 only")
         assert failure(target, written, case.inputs, ours, 1e-4) == ""
     else:  # their fast kernels may round a layer's input in their own way
         assert sqnr(ours, run_deployed(written, case.inputs)) > 37

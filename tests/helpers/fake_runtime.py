@@ -36,6 +36,8 @@ class InferenceSession:
         if b"\\x03Sin" in self.model and x.any():
             print("the sine is \\x1b[31mout of reach", file=sys.stderr)
             os.abort()
+        if b"\\x04Atan" in self.model:
+            os.kill(os.getpid(), 4)
         if b"\\x03Cos" in self.model:
             open(os.environ["FAKE_RUNTIME_PID"] + ".hangs", "w").close()
             ctypes.PyDLL(None).sleep(100)  # which holds the GIL

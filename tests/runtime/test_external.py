@@ -141,6 +141,11 @@ def test_a_crash_is_a_finding_with_last_words_and_the_next_call_starts_again(fak
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_illegal_instruction_points_to_the_processor(fake):
+    with pytest.raises(nnkit.Error, match="may need a newer processor"):
+        nnkit.Session(onnx_op("Atan", X).model, "onnxruntime").run([X])
+
+
 def test_a_hang_and_a_refusal_are_reported(fake, saved, monkeypatch):
     line = ["--random", "--backend", "onnxruntime", "--json"]
     refused = nnkit_command("run", saved(onnx_op("Tan", X)), *line)

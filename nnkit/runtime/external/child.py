@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -110,8 +111,11 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(self._seconds)
         self._process.kill()
-        message = f"{self._runtime.label} crashed while {doing}: it {ending(self._process.wait())}"
-        return Error.of(CRASHED, message, self._hint(), self._last_words())
+        code, hint = self._process.wait(), self._hint()
+        if code == -signal.SIGILL:
+            hint = f"this build of {self._runtime.title} may need a newer processor; {hint}"
+        message = f"{self._runtime.label} crashed while {doing}: it {ending(code)}"
+        return Error.of(CRASHED, message, hint, self._last_words())
 
     def _hang(self, doing: str, seconds: float) -> Error:
         message = f"{self._runtime.label} was still {doing} after {seconds:g} s, and was stopped"
