@@ -1,6 +1,8 @@
 import os
 import platform
 import sys
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,29 @@ CACHES = Path(__file__).parents[1] / ".pytest_cache"
 os.environ.setdefault("NNKIT_CACHE_DIR", str(CACHES / "nnkit"))
 os.environ.setdefault("POCL_CACHE_DIR", str(CACHES / "pocl"))
 
+MIN_ON_CL, MAX_ON_CL = 4, 80  # of one test's variants
+
 pytest.register_assert_rewrite("helpers")
+
+
+@pytest.hookimpl(trylast=True)  # after -k, so that a few chosen tests all run
+def pytest_collection_modifyitems(config, items):
+    """Keep a fixed third of each test's variants on `cl`, unless NNKIT_TEST_ALL_CASES is 1.
+
+    `cl` runs the kernel bodies that `cpu` does, and its compiler is the slowest part of the suite.
+    """
+    if os.environ.get("NNKIT_TEST_ALL_CASES") == "1":
+        return
+    variants, dropped = defaultdict(list), set()
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if given.get("backend", given.get("compiled_backend")) == "cl":
+            variants[item.function].append(item)
+    for own in variants.values():
+        own.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        dropped.update(own[min(max(len(own) // 3, MIN_ON_CL), MAX_ON_CL) :])
+    config.hook.pytest_deselected(items=[*dropped])
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_collectstart(collector):

@@ -82,7 +82,8 @@ def test_quantised_weights_are_compared_as_real_numbers(saved, tmp_path, suffix)
     found = diff(source, out)
     (change,) = (x for x in found.weights if x.before)
     assert (change.after.name, change.after.dtype) == ("w", "int8") and not found.nodes
-    assert 0 < change.max_error <= np.abs(w).max() / 254 * 1.001 and change.sqnr > 40
+    half_step = max(change.after.quantization["scale"]) / 2
+    assert 0 < change.max_error <= half_step * 1.001 and change.sqnr > 40
     assert all(x.after.dtype == "int32" for x in found.weights if not x.before)  # a zero bias
 
 

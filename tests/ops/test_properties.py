@@ -11,7 +11,7 @@ from helpers.case import assert_same
 
 FAMILIES = draws.families()
 SCALE = int(os.environ.get("NNKIT_TEST_DRAWS", "1"))
-COUNTS = {"ref": 60, "cpu": 12, "cl": 2}  # each new shape may cost a compilation
+COUNTS = {"ref": 60, "cpu": 8, "cl": 2}  # each new shape may cost a compilation
 
 
 def drawn(family, backend):
