@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import cases
 import numpy as np
+import onnx
 import pytest
 from helpers import oracles
 from helpers.case import assert_same, const, data
+from helpers.deployed import run_deployed
 from helpers.exported import rebuilt, resized, with_dynamic_axes, written
 from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet, onnx_op, onnx_text
@@ -83,6 +85,13 @@ def test_a_loop_without_a_condition_obeys_its_body():
 def test_area_functions_of_huge_numbers(op):
     case = onnx_op(op, np.float32([1.5, 999, 1001, 1e20, 3e38, -1e4, -1e20]))
     np.testing.assert_allclose(written(case).answer()[0], case.run("ref")[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["Asinh", "Acosh", "Log1p"])
+def test_functions_made_of_logarithms_keep_infinity(op):
+    case = onnx_op(op, np.float32([2, np.inf] * 16), opset=onnx.defs.onnx_opset_version())
+    (found,) = run_deployed(written(case).model, case.inputs)
+    np.testing.assert_allclose(found, case.run("ref")[0], rtol=1e-6)
 
 
 SHORTS = np.int16([1, 200, -300, 32767, -32768])

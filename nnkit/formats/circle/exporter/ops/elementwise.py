@@ -253,10 +253,15 @@ def _sqrt_one_minus_square(w: CircleExporter, x: Tensor) -> Tensor:
     return w.op("Sqrt", w.op("Mul", affine(w, x, -1, 1), affine(w, x, 1, 1)))
 
 
+def _log(w: CircleExporter, x: Tensor) -> Tensor:
+    """A logarithm that keeps infinity, for which XNNPACK's gives 88.4 on AVX2."""
+    return w.op("Where", w.op("Equal", x, w.like(math.inf, x)), x, w.op("Log", x))
+
+
 def _inverse_hyperbolic(w: CircleExporter, x: Tensor, offset: int) -> Tensor:
     """log(x + sqrt(x² + offset)). Far out, where x² could overflow, that is log(2x)."""
     root = w.op("Sqrt", affine(w, w.op("Mul", x, x), 1, offset))
-    near, far = w.op("Log", w.op("Add", x, root)), affine(w, w.op("Log", x), 1, math.log(2))
+    near, far = w.op("Log", w.op("Add", x, root)), affine(w, _log(w, x), 1, math.log(2))
     return w.op("Where", w.op("Less", w.op("Abs", x), w.like(1e3, x)), near, far)
 
 
@@ -289,7 +294,7 @@ _EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     "IsNaN": lambda w, x: w.op("NotEqual", x, x),
     "Erf": _erf,
     "Expm1": lambda w, x: _near_zero(w, x, (1, 1 / 2, 1 / 6), affine(w, w.op("Exp", x), 1, -1)),
-    "Log1p": lambda w, x: _near_zero(w, x, (1, -1 / 2, 1 / 3), w.op("Log", affine(w, x, 1, 1))),
+    "Log1p": lambda w, x: _near_zero(w, x, (1, -1 / 2, 1 / 3), _log(w, affine(w, x, 1, 1))),
     "RoundAway": _round_away,
     "Tan": lambda w, x: w.op("Div", w.op("Sin", x), w.op("Cos", x)),
     "Asin": lambda w, x: w.op("Atan2", x, _sqrt_one_minus_square(w, x)),
