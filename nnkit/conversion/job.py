@@ -13,7 +13,12 @@ from nnkit.conversion.encode import Changes, copy_model, rebuild_model
 from nnkit.conversion.output import C_ARRAY, OutputFile
 from nnkit.conversion.result import Conversion, NameRow
 from nnkit.conversion.sample_inputs import SampleInputs
-from nnkit.conversion.target_checks import note_usual_target, require_target, runs_as_it_is
+from nnkit.conversion.target_checks import (
+    note_saturation,
+    note_usual_target,
+    require_target,
+    runs_as_it_is,
+)
 from nnkit.conversion.verify import Verification
 from nnkit.formats.encoded import Encoded
 from nnkit.formats.load import load
@@ -102,6 +107,7 @@ class Job:
             path = write(_as_c_array(written, output))
         if not self.changes.target:
             note_usual_target(written, self.changes.lenient)
+        note_saturation(written)
         sizes = _total_bytes(path.parent.rglob("*")), _total_bytes(self.sources)
         kinds = dict(Counter(node.kind for graph in written.graphs for node in graph.walk()))
         inputs = _name_rows(written.inputs, source.input_names)

@@ -6,6 +6,7 @@ from nnkit.graph.model import Model
 from nnkit.support.errors import Unsupported
 from nnkit.support.hints import advise_value, join_hints
 from nnkit.support.log import note
+from nnkit.support.text import count
 from nnkit.targets.names import find_target
 from nnkit.targets.target import Target
 from nnkit.validation.validate import Checked, check, target_faults
@@ -37,3 +38,16 @@ def note_usual_target(written: Model, lenient: bool) -> None:
         fact = f"{target.title} will not run this file rightly: {first.message}"
         cure = advise_value("target", target.name, "convert with {} to rewrite what it cannot run")
         note(join_hints(f"{fact}{more}", cure))
+
+
+def note_saturation(written: Model) -> None:
+    """Tell the user of int8 layers that onnxruntime gets wrong on some processors."""
+    if written.format != "onnx":
+        return
+    from nnkit.targets.onnxruntime.saturation import saturating_layers
+
+    if layers := [*saturating_layers(written.graph)]:
+        fact = (
+            f"on x86 without VNNI, onnxruntime's sums can saturate in {count(len(layers), 'layer')}"
+        )
+        note(join_hints(fact, "there, set its session option session.qdqisint8allowed to 1"))

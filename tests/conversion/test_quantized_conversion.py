@@ -6,8 +6,9 @@ import onnx
 import pytest
 from helpers import oracles
 from helpers.case import RNG, Const
-from helpers.cli import DIGITS, ROOT
+from helpers.cli import DIGITS, ROOT, nnkit_command
 from helpers.deployed import run_deployed, saved
+from helpers.models.circle_nets import Q, circle_op
 from helpers.models.onnx_nets import OnnxNet
 
 import nnkit
@@ -63,6 +64,18 @@ def test_a_round_trip_through_onnx_changes_nothing(name, dtype, tmp_path):
     assert contents(second) == contents(first)
     before, after = (oracles.litert(path.read_bytes(), [IMAGES[:1]]) for path in (first, second))
     np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize(
+    ("row", "is_at_risk"),
+    [([64, 64, 127, -127], False), ([0, 127, 127, 0], False), ([0, 0, -65, -64], True)],
+)
+def test_a_note_tells_of_weights_on_which_onnxruntime_can_saturate(row, is_at_risk, tmp_path):
+    x, weights = Q(np.full((1, 4), 127, np.int8), 1.0), Q(Const(np.int8([row, row])), 1.0)
+    case = circle_op("FULLY_CONNECTED", x, weights, None, out=Q("int8", 200.0))
+    (source := tmp_path / "a.tflite").write_bytes(case.model)
+    result = nnkit_command("convert", source, tmp_path / "b.onnx")
+    assert (result.code, "can saturate in 1 layer" in result.err) == (0, is_at_risk)
 
 
 @pytest.mark.parametrize(
