@@ -58,6 +58,7 @@ class Vectors(NamedTuple):
     lanes: int
     registers: int
     dot_input: str | None
+    byte_pairs: bool = False
 
 
 class Compiler:
@@ -82,7 +83,8 @@ class Compiler:
         is_wide = has("__AVX512BW__") and has("__AVX512VL__")
         has_vnni = (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__")
         lanes = 16 if is_wide else 8 if has("__AVX__") else 4
-        return Vectors(lanes, 32 if is_wide else 16, "uint8" if has_vnni else "int16")
+        dot_input = "uint8" if has_vnni else "int16"
+        return Vectors(lanes, 32 if is_wide else 16, dot_input, has("__AVX2__"))
 
     def preprocess_line(self) -> list[str]:
         """The command that prints the C source on its standard input with its macros expanded."""

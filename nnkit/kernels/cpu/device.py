@@ -153,7 +153,6 @@ def vector_target(compiler: Compiler, workers: int) -> DeviceTraits:
     """The traits of the CPU that a compiler builds for."""
     from nnkit.kernels.launch import DeviceTraits
 
-    lanes, registers, dot_input = compiler.vectors
-    return DeviceTraits(
-        lanes, registers, workers, dot_input=dtype_named(dot_input) if dot_input else None
-    )
+    lanes, registers, dot_name, byte_pairs = compiler.vectors
+    dot_input = dtype_named(dot_name) if dot_name else None
+    return DeviceTraits(lanes, registers, workers, dot_input=dot_input, byte_pairs=byte_pairs)

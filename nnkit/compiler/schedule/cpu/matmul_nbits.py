@@ -125,7 +125,7 @@ def packed_weights(node: Node) -> LowBitWeights:
 def _goes_by_digits(target: DeviceTraits, weights: LowBitWeights) -> bool:
     size = weights.block_size
     fits = weights.bits == 4 and size % 8 == 0 and size <= MAX_DIGIT_BLOCK
-    return fits and target.dot_input in (INT8, UINT8)
+    return fits and (target.byte_pairs or target.dot_input in (INT8, UINT8))
 
 
 def _digits(s: Scheduler, x: View, block_size: int) -> View:
@@ -173,6 +173,7 @@ def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         name, own, a = "digit_matmul", [rows], _digits(s, a, weights.block_size)
         codes = in_panels("interleaved codes", words, weights.interleaved_words, INT32)
         defines |= {"INT8_DOT": True, "K_PER_STEP": 4, "FLIP": False}
+        defines["BYTE_PAIRS"] = s.target.dot_input not in (INT8, UINT8)
     else:
         name, own = "packed_matmul", [rows, a]
         codes = in_panels("codes", words, weights.signed_words, INT32)

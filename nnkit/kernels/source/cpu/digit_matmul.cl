@@ -3,6 +3,8 @@
 //
 // The codes are unsigned. A word holds the next eight of one column: four in its bytes' low halves, and then four in
 // their high halves.
+//
+//   BYTE_PAIRS  the processor has only AVX2's dot product of two bytes, whose sums are int16
 
 #include "digits.h"
 #include "tile.h"
@@ -11,6 +13,36 @@
 #define FETCH_AHEAD 512  // words
 
 // The digits before `first_place` are all zeros.
+#define EACH_PLACE(place) UNROLLED for (int place = first_place; place < PLACES; place++)
+
+#if BYTE_PAIRS
+#define MAX_RUN 32  // values; each int16 then sums 16 products of at most 15 * 128
+
+INLINE vint add_products(vint sum, vint codes, vint four) {
+    vint pairs;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(codes), "v"(four));
+    return sum;
+}
+#else
+#define add_products dot
+#endif
+
+// Adds the products of a block's next `count` values.
+INLINE void add_run(vint sums[PLACES][TILE_VECTORS], GLOBAL const i8 *digits, idx count, int first_place,
+                    idx block_size, GLOBAL const i32 *words) {
+    for (idx k = 0; k < count; k += 8, words += TILE_COLUMNS) {
+        EACH_VECTOR(v) PREFETCH(words + v * LANES + FETCH_AHEAD);
+        UNROLLED for (int part = 0; part < 2; part++) {
+            vint codes[TILE_VECTORS];
+            EACH_VECTOR(v) codes[v] = load_i32(words + v * LANES) >> 4 * part & 0x0f0f0f0f;
+            EACH_PLACE(place) {
+                const vint four = dot_inputs(digits + place * block_size + k + 4 * part);
+                EACH_VECTOR(v) sums[place][v] = add_products(sums[place][v], codes[v], four);
+            }
+        }
+    }
+}
+
 INLINE void add_block(vfloat sums[TILE_VECTORS], GLOBAL const BlockHeader *header, int first_place, idx block_size,
                       GLOBAL const i32 *words, GLOBAL const float *scale, GLOBAL const float *zero) {
     GLOBAL const i8 *digits = (GLOBAL const i8 *)(header + 1);
@@ -19,17 +51,17 @@ INLINE void add_block(vfloat sums[TILE_VECTORS], GLOBAL const BlockHeader *heade
         places[0][v] = splat_integer(-MIDDLE * header->low), places[1][v] = splat_integer(0);
         places[2][v] = splat_integer(-MIDDLE * header->high);
     }
-    for (idx k = 0; k < block_size; k += 8, words += TILE_COLUMNS) {
-        EACH_VECTOR(v) PREFETCH(words + v * LANES + FETCH_AHEAD);
-        UNROLLED for (int part = 0; part < 2; part++) {
-            vint codes[TILE_VECTORS];
-            EACH_VECTOR(v) codes[v] = load_i32(words + v * LANES) >> 4 * part & 0x0f0f0f0f;
-            UNROLLED for (int place = first_place; place < PLACES; place++) {
-                const vint four = dot_inputs(digits + place * block_size + k + 4 * part);
-                EACH_VECTOR(v) places[place][v] = dot(places[place][v], codes[v], four);
-            }
-        }
+#if BYTE_PAIRS
+    for (idx k = 0; k < block_size; k += MAX_RUN) {
+        vint runs[PLACES][TILE_VECTORS];
+        EACH_PLACE(place) EACH_VECTOR(v) runs[place][v] = splat_integer(0);
+        add_run(runs, digits + k, MIN(block_size - k, MAX_RUN), first_place, block_size, words + k / 8 * TILE_COLUMNS);
+        EACH_PLACE(place) EACH_VECTOR(v)
+            places[place][v] += X86_BINARY(vint, "vpmaddwd", runs[place][v], splat_integer(0x00010001));
     }
+#else
+    add_run(places, digits, block_size, first_place, block_size, words);
+#endif
     EACH_VECTOR(v) {
         vfloat sum = first_place ? TO_FLOATS(places[2][v]) * 65536.0f
                                  : TO_FLOATS(places[2][v] * 256 + places[1][v]) * 256.0f + TO_FLOATS(places[0][v]);
