@@ -22,6 +22,7 @@ from helpers.names import CONTROL_CHARACTER
 
 from nnkit.commands.app import invoke
 from nnkit.commands.errors import BUG, guarded
+from nnkit.kernels.cpu.thread_pool import PoolControl
 from nnkit.ops.tensor import run_loops
 from nnkit.runtime import model_source
 from nnkit.support import host
@@ -31,6 +32,7 @@ MEMORY = 8 << 20  # what nnkit is told that the machine has, so that any model i
 HEADROOM = 768 << 20  # what it can in fact allocate; to run out means that a check is missing
 HANG_SECONDS = 10  # of CPU time, for one command
 MAX_ITERATIONS = 200  # an endless Loop is a valid model, so the fuzzer ends it as Ctrl-C would
+NATIVE_LOOP_SECONDS = 1  # the same for a compiled one, whose iterations Python does not see
 COMPILING_SHARE = 0.15  # of the CPU time, at the most
 
 
@@ -42,6 +44,23 @@ class Stopped(BaseException):
 class Outcome:
     ends: list = field(default_factory=list)  # each command, and its exit code or why it has none
     faults: list = field(default_factory=list)  # each a summary, the command line and the evidence
+
+
+def _end_native_loops():
+    run = PoolControl.run
+
+    def stop(*_):
+        raise Stopped("long loop")
+
+    def timed(control):
+        signal.setitimer(signal.ITIMER_VIRTUAL, NATIVE_LOOP_SECONDS)
+        try:
+            return run(control)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    signal.signal(signal.SIGVTALRM, stop)
+    PoolControl.run = timed
 
 
 def prepare(ration_compiling):
@@ -56,6 +75,7 @@ def prepare(ration_compiling):
         add(stacks, items)
 
     run_loops._Stacks.add = counted
+    _end_native_loops()
     if sanitized.is_active():  # it reserves terabytes of addresses, so it has a cap of its own
         sanitized.instrument()
     else:
