@@ -11,8 +11,9 @@ from nnkit.graph.dtypes import BOOL, STRING, Array, DType, integer_range, is_flo
 from nnkit.graph.model import Graph, Model, Node
 from nnkit.graph.tensor import MAPS, Tensor
 from nnkit.ops import OPERATORS
+from nnkit.ops.core.registry import is_addressable
 from nnkit.passes.shape_inference import Inference
-from nnkit.support.errors import UsageError
+from nnkit.support.errors import Unsupported, UsageError
 from nnkit.support.hints import advise, join_hints
 from nnkit.support.host import require_memory
 from nnkit.support.log import note_once
@@ -104,6 +105,9 @@ def value_rules(
             hint = join_hints("give it a value", shape, separator=", ")
             raise UsageError.of("missing-input", message, hint)
         require_memory(found.size * 8, f"random input {quote(x.name)}")
+        if not is_addressable(found.shape):
+            message = f"input {quote(x.name)} is {found.type_text}, which is too large to address"
+            raise Unsupported.of("limit", message)
     categories = input_categories(graph, typed)
     return maps | {
         x: _rule(x, inference, readers)._replace(categories=categories[x]) for x in typed

@@ -15,8 +15,9 @@ from nnkit.graph.model import Graph, Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.tensor.control_flow import counter_shape, loop_operands
-from nnkit.ops.tensor.sequence import part_lengths
+from nnkit.ops.tensor.sequence import BYTES_PER_ITEM, part_lengths
 from nnkit.passes.annotate_types import Typer
+from nnkit.support.host import require_memory
 
 MAX_TRIPS = 1024  # of a loop that is unrolled
 
@@ -106,6 +107,7 @@ class _Unroller(Typer):
             sizes = Tensor.of(part_lengths(x.size_at(axis), lengths), INT64)
         if not (count := sizes.size):
             return []
+        require_memory(count * BYTES_PER_ITEM, "a sequence of so many tensors")
         parts = self._add(node, "Split", [x, sizes], count, axis=axis, num_outputs=count)
         if lengths is not None or node.attrs["keepdims"]:
             return parts

@@ -66,6 +66,31 @@ def test_a_terabyte_is_refused_before_it_is_asked_for(saved, tmp_path):
     assert not (tmp_path / "out.tflite").exists()
 
 
+@pytest.mark.parametrize(
+    ("graph", "cause"),
+    [
+        (
+            "(float[5,2] x, int64[1000000000000] n) => (seq(float) y){ y = SplitToSequence(x, n) }",
+            "so many tensors",
+        ),
+        (
+            "(float[1,1,4,4] x, float[1,4] boxes, int64[1] images) => (y)"
+            "{ y = RoiAlign<output_height=2147483648>(x, boxes, images) }",
+            "2,147,483,648 numbers",
+        ),
+    ],
+    ids=["a sequence", "bins"],
+)
+def test_converting_checks_sizes_before_it_makes_anything_of_them(graph, cause, saved, tmp_path):
+    (result,) = confined(["convert", saved(onnx_text(f"g {graph}")), tmp_path / "out.tflite"])
+    assert (result.code, cause in result.err) == (3, True), result.err
+
+
+def test_an_empty_input_too_large_to_address_is_not_made_up(saved):
+    graph = "g (float[0,4611686018427387904] x) => (y) { y = Shape(x) }"
+    nnkit_command("run", saved(onnx_text(graph)), "--random").fails(3, "too large to address")
+
+
 def test_opencl_refuses_a_terabyte_too(opencl, saved):
     for name in ("folded", "padding", "a view"):
         result = nnkit_command("run", saved(TERABYTES[name]), "--random", "--backend", "cl")

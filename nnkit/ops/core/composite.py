@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from nnkit.graph.dims import Dim, Symbolic, symbol
-from nnkit.graph.dtypes import INT64, DType
+from nnkit.graph.dtypes import INT64, Array, DType
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import axis_of, is_single
 from nnkit.ops.core.registry import Decomposition, Kind, Trait, define, keywords_of
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.tensor.shape import holding
+from nnkit.support.host import require_memory
 
 
 def define_composite(
@@ -91,3 +94,9 @@ def axis_in(axis: Tensor, rank: int) -> int:
 def exceeds(a: Dim, b: Dim) -> bool:
     """Whether one size is provably the greater."""
     return isinstance(a, int) and isinstance(b, int) and bool(a > b)
+
+
+def number_table(count: int) -> Array:
+    """The numbers from 0 up to a size that the model gives, if they fit in memory."""
+    require_memory(8 * count, f"a table of {count:,} numbers")
+    return np.arange(count)

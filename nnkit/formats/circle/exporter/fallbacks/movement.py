@@ -15,7 +15,7 @@ from nnkit.graph.dtypes import FLOAT32, INT32, Array
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops.core.checks import replaced
-from nnkit.ops.core.composite import reshaped
+from nnkit.ops.core.composite import number_table, reshaped
 from nnkit.targets.micro.npu import enlarges_evenly, gathers_few
 
 MAX_PARTS = 8  # of one CONCATENATION
@@ -24,7 +24,7 @@ MAX_PARTS = 8  # of one CONCATENATION
 def take(w: CircleExporter, x: Tensor, axis: int, indices: Array | Tensor) -> Tensor:
     """Gather a vector of indices along one axis."""
     if not isinstance(indices, Tensor):
-        if np.array_equal(indices, np.arange(x.size_at(axis))):
+        if np.array_equal(indices, number_table(x.size_at(axis))):
             return x
         indices = Tensor.of(indices, INT32)
     return w.op("Gather", x, indices, axis=axis, negative=0)
@@ -127,7 +127,7 @@ def _mirror_by_gathering(w: CircleExporter, node: Node) -> Tensor:
     x, paddings = node.operands
     for axis, widths in enumerate(paddings.data.tolist()):
         if any(widths):
-            places = np.pad(np.arange(x.size_at(axis)), widths, node.attrs["mode"].lower())
+            places = np.pad(number_table(x.size_at(axis)), widths, node.attrs["mode"].lower())
             x = take(w, x, axis, places)
     return x
 
@@ -164,7 +164,7 @@ def _gather_single_batch(w: CircleExporter, node: Node) -> Tensor | None:
     if not batch:
         return None
     groups, lines = math.prod(x.sizes[:batch]), math.prod(x.sizes[:axis])
-    starts = Tensor.of(np.arange(lines).reshape(groups, -1, 1) * x.sizes[axis], INT32)
+    starts = Tensor.of(number_table(lines).reshape(groups, -1, 1) * x.sizes[axis], INT32)
     rows = w.op("Add", starts, w.reshape(indices, [groups, 1, -1]))
     found = take(w, w.reshape(x, [lines * x.sizes[axis], -1]), 0, w.reshape(rows, [-1]))
     return w.reshape(found, node.outputs[0].sizes)

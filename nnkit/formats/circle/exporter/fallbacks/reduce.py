@@ -15,7 +15,7 @@ from nnkit.graph.dtypes import FLOAT32, INT32, integer_range
 from nnkit.graph.model import Node
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import replaced
-from nnkit.ops.core.composite import reshaped
+from nnkit.ops.core.composite import number_table, reshaped
 from nnkit.targets.builtins import ALL_REDUCTIONS
 from nnkit.targets.micro.npu import averages_channels
 
@@ -145,11 +145,11 @@ def _by_ranking(w: CircleExporter, node: Node) -> list[Tensor] | None:
     if x.quant or x.size * size > MAX_PAIRS:
         return None
     own, other = w.reshape(x, [-1, size, 1]), w.reshape(x, [-1, 1, size])
-    numbers = np.arange(size)
+    numbers = number_table(size)
     wins_tie = w.op("And", w.op("Equal", other, own), Tensor.of(numbers < numbers[:, None]))
     is_ahead = w.cast(w.op("Or", w.op("Greater", other, own), wins_tie), FLOAT32)
     places = w.reshape(w.op("ReduceSum", is_ahead, w.ints([2])), [-1, 1, size])
-    chosen = w.cast(w.op("Equal", places, Tensor.of(np.arange(k)[:, None], FLOAT32)), FLOAT32)
+    chosen = w.cast(w.op("Equal", places, Tensor.of(number_table(k)[:, None], FLOAT32)), FLOAT32)
     like = Tensor("", INT32, chosen.dims[:2])
     indices = w.write("ARG_MAX", [chosen, Tensor.of(2, INT32)], like, output_type="INT32")
     starts = Tensor.of(np.arange(0, x.size, size)[:, None], INT32)
@@ -166,7 +166,7 @@ def _by_masking(w: CircleExporter, node: Node) -> Tensor | None:
         return None
     low, high = (-math.inf, math.inf) if x.type == FLOAT32 else integer_range(x.type)
     neutral = w.like({"SUM": 0, "PROD": 1, "MAX": low, "MIN": high}[kind], x)
-    segments = Tensor.of(np.arange(count).reshape(-1, 1, 1), ids.type)
+    segments = Tensor.of(number_table(count).reshape(-1, 1, 1), ids.type)
     belongs = w.op("Equal", w.reshape(ids, [1, -1, 1]), segments)
     rows = w.op("Where", belongs, w.reshape(x, [1, ids.size, -1]), neutral)
     return w.reshape(w.op(f"Reduce{kind.title()}", rows, w.ints([1])), y.sizes)

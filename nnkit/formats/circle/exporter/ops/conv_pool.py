@@ -18,7 +18,7 @@ from nnkit.formats.circle.exporter.xnnpack import MAX_JOINED, suits_xnnpack
 from nnkit.graph.dims import Dim
 from nnkit.graph.dtypes import INT64, integer_range, is_float
 from nnkit.graph.tensor import Tensor, Unknown
-from nnkit.ops.core.composite import filled
+from nnkit.ops.core.composite import filled, number_table
 from nnkit.ops.core.window import spans, tap_positions, window_settings
 from nnkit.ops.nn.conv import transposed_crops
 from nnkit.support.errors import NotSupported
@@ -258,7 +258,7 @@ def _max_indices(w: CircleExporter, x: Tensor, y: Tensor, attrs: dict[str, Any])
     best = w.op("Mul", w.op("ArgMax", taps, axis=1, keepdims=0), w.ints(outputs))
     entries = w.op("Add", best, w.ints(range(outputs)))
     found = w.op("Gather", Tensor.of(numbers.ravel(), INT64), entries, negative=0)
-    starts = Tensor.of(np.arange(planes)[:, None] * math.prod(spatial), INT64)
+    starts = Tensor.of(number_table(planes)[:, None] * math.prod(spatial), INT64)
     return w.reshape(w.op("Add", found, starts), y.sizes)
 
 

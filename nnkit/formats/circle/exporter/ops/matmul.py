@@ -14,7 +14,7 @@ from nnkit.graph.dims import product
 from nnkit.graph.dtypes import FLOAT32, INT8, INT16, INT32, Quantization
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import broadcast
-from nnkit.ops.core.composite import reshaped, vector
+from nnkit.ops.core.composite import number_table, reshaped, vector
 from nnkit.ops.quant.integer_matmul_conv import EXACT_TERMS, LARGEST_FACTOR
 from nnkit.support.errors import NotSupported
 from nnkit.targets.litert_kernels import bias_type
@@ -144,7 +144,7 @@ def _exact_conv(w: CircleExporter, y: Tensor, x: Tensor, weights: Tensor, **attr
         return w.cast(w.op("Conv", x, wide, **attrs), INT32)
     if not length:
         raise NotSupported(f"has a filter too large for exact sums in {w.job.format}")
-    channels = np.arange(depth * attrs["group"]).reshape(-1, depth)
+    channels = number_table(depth * attrs["group"]).reshape(-1, depth)
     parts = []
     for i in range(0, depth, length):
         chosen = Tensor.of(channels[:, i : i + length].ravel())

@@ -12,7 +12,7 @@ from nnkit.formats.circle.exporter.registry import rule
 from nnkit.graph.dims import Dim, product
 from nnkit.graph.dtypes import FLOAT32, INT32
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.core.composite import filled, reshaped
+from nnkit.ops.core.composite import filled, number_table, reshaped
 from nnkit.ops.core.tracer import Tracer
 from nnkit.ops.math.elementwise import affine
 
@@ -52,7 +52,7 @@ def _axis(
     if attrs["coordinate_transformation_mode"] != "half_pixel":
         extent = w.op("Max", extent, w.like(1, extent))
     step = w.op("Div", extent, w.like(bins, extent))
-    starts = w.op("Add", start, w.op("Mul", Tensor.of(np.arange(bins), FLOAT32), step))
+    starts = w.op("Add", start, w.op("Mul", Tensor.of(number_table(bins), FLOAT32), step))
     ratio = attrs["sampling_ratio"]
     samples = w.like(ratio, step) if ratio else w.op("Relu", w.op("Ceil", step))
     return _Axis(w.cast(w.vector([size]), FLOAT32), starts, step, samples)

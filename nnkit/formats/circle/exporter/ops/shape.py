@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from nnkit.formats.circle.exporter.exporter import CircleExporter
 from nnkit.formats.circle.exporter.registry import rule
 from nnkit.formats.circle.exporter.writer import INT32_MAX
@@ -17,7 +15,7 @@ from nnkit.graph.dtypes import INT16, INT32, INT64, UINT8
 from nnkit.graph.tensor import Tensor, Unknown
 from nnkit.ops import OPERATORS
 from nnkit.ops.core.checks import given, replaced
-from nnkit.ops.core.composite import reshaped
+from nnkit.ops.core.composite import number_table, reshaped
 from nnkit.ops.tensor.shape import permutation, split_sizes, to_channels_first, to_channels_last
 
 MAX_AXES = 5  # for LiteRT's kernels that slice, pad and transpose
@@ -234,7 +232,7 @@ def _depth_space(w: CircleExporter, y: Tensor, x: Tensor, **attrs: Any) -> Tenso
         if deep.is_static and suits_xnnpack(w, deep):
             matrices = w.reshape(deep, [math.prod(deep.sizes[:3]), rows, columns])
             return w.reshape(w.transpose(matrices, [0, 2, 1]), deep.sizes)
-        order = np.arange(Tensor(shape=deep.dims[3:]).size).reshape(rows, columns).T
+        order = number_table(Tensor(shape=deep.dims[3:]).size).reshape(rows, columns).T
         return w.op("Gather", deep, Tensor.of(order.ravel()), axis=3)
 
     if to_space:
