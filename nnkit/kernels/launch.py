@@ -38,7 +38,7 @@ class DeviceTraits:
     workers: int
     kind: Literal["cpu", "gpu"] = "cpu"  # whose scheduler and schedule rules it gets
     dot_input: DType | None = INT16  # what it multiplies int8 by best; None for any bytes
-    byte_pairs: bool = False  # whether it has AVX2's dot product of two bytes
+    byte_pairs: bool = False  # whether its only dot product of bytes is AVX2's, of two
     tuned: Tiles = field(default_factory=dict, repr=False, hash=False)
 
     def lanes_for(self, count: int) -> int:

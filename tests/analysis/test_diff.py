@@ -82,8 +82,8 @@ def test_quantised_weights_are_compared_as_real_numbers(saved, tmp_path, suffix)
     found = diff(source, out)
     (change,) = (x for x in found.weights if x.before)
     assert (change.after.name, change.after.dtype) == ("w", "int8") and not found.nodes
-    half_step = max(change.after.quantization["scale"]) / 2
-    assert 0 < change.max_error <= half_step * 1.001 and change.sqnr > 40
+    spanned = np.vstack([w, w[::2] + w[1::2]]) if suffix == "onnx" else w  # pairs must fit there
+    assert 0 < change.max_error <= np.abs(spanned).max() / 254 * 1.001 and change.sqnr > 40
     assert all(x.after.dtype == "int32" for x in found.weights if not x.before)  # a zero bias
 
 

@@ -84,7 +84,7 @@ class Compiler:
         has_vnni = (is_wide and has("__AVX512VNNI__")) or has("__AVXVNNI__")
         lanes = 16 if is_wide else 8 if has("__AVX__") else 4
         dot_input = "uint8" if has_vnni else "int16"
-        return Vectors(lanes, 32 if is_wide else 16, dot_input, has("__AVX2__"))
+        return Vectors(lanes, 32 if is_wide else 16, dot_input, has("__AVX2__") and not has_vnni)
 
     def preprocess_line(self) -> list[str]:
         """The command that prints the C source on its standard input with its macros expanded."""

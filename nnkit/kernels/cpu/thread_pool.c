@@ -118,7 +118,10 @@ static void *serve(void *argument) {
         if (seen % 2 == 0) continue;
         // The caller does not touch the steps again until `working` is back at 0.
         atomic_fetch_add(&pool->working.value, 1);
-        if (atomic_load(&pool->generation.value) == seen) leave_core(pool->caller_core, pool->threads), work(pool, self);
+        if (atomic_load(&pool->generation.value) == seen) {
+            leave_core(pool->caller_core, pool->threads);
+            work(pool, self);
+        }
         atomic_fetch_sub(&pool->working.value, 1);
     }
     return NULL;

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.graph.block_quantization import GGML_BLOCK
 from nnkit.graph.dims import Dim, Shape, product
-from nnkit.graph.dtypes import FLOAT16, FLOAT32, Quantization
+from nnkit.graph.dtypes import FLOAT16, FLOAT32, Array, Quantization
 from nnkit.graph.tensor import Tensor
 from nnkit.ops.core.checks import agree, has_rank
 from nnkit.ops.core.registry import Trait, define
@@ -152,3 +152,12 @@ def _ggml_fully_connected(t: Tracer, x: Tensor, codes: Tensor, scales: Tensor) -
 @ggml_fully_connected.cost
 def _ggml_macs(y: Tensor, x: Tensor, codes: Tensor, scales: Tensor) -> Dim:
     return product(y.dims) * codes.dims[1]
+
+
+def largest_pair_sums(rows: Array) -> Array:
+    """For each row, the largest magnitude among the sums of weights 0 and 1, 2 and 3, and so on.
+
+    On x86 without VNNI, onnxruntime adds each such pair of uint8 x int8 products in a saturating
+    int16. If the sums fit 127 steps, their rounded steps fit 128, and no input overflows that.
+    """
+    return np.asarray(np.abs(rows[..., :-1:2] + rows[..., 1::2]).max(-1, initial=0))

@@ -29,7 +29,9 @@ static void lock_take(Lock *lock) { AcquireSRWLockExclusive(lock); }
 static int lock_try(Lock *lock) { return TryAcquireSRWLockExclusive(lock); }
 static void lock_release(Lock *lock) { ReleaseSRWLockExclusive(lock); }
 static void condition_init(Condition *condition) { *condition = NULL; }
-static void condition_wait(Condition *condition, Lock *lock) { SleepConditionVariableSRW(condition, lock, UINT32_MAX, 0); }
+static void condition_wait(Condition *condition, Lock *lock) {
+    SleepConditionVariableSRW(condition, lock, UINT32_MAX, 0);
+}
 static void condition_wake_all(Condition *condition) { WakeAllConditionVariable(condition); }
 static void yield_core(void) { SwitchToThread(); }
 static void *allocate_aligned(size_t alignment, size_t size) { return _aligned_malloc(size, alignment); }

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkit.graph.dtypes import INT8, INT16, Array
 from nnkit.graph.model import Graph, Node
+from nnkit.ops.quant.integer_weights import largest_pair_sums
 
 MAX_PAIR_SUM = 128  # times 255, it still fits int16
 
@@ -26,7 +27,7 @@ def saturating_layers(graph: Graph) -> Iterator[Node]:
         if x.dtype != INT8 or weights.dtype != INT8:
             continue
         rows = _in_order_of_summing(node, weights.data).astype(INT16)
-        if (np.abs(rows[..., :-1:2] + rows[..., 1::2]) > MAX_PAIR_SUM).any():
+        if largest_pair_sums(rows).max() > MAX_PAIR_SUM:
             yield node
 
 

@@ -173,7 +173,7 @@ def _multiply(s: Scheduler, node: Node, expr: FusedExpr) -> View:
         name, own, a = "digit_matmul", [rows], _digits(s, a, weights.block_size)
         codes = in_panels("interleaved codes", words, weights.interleaved_words, INT32)
         defines |= {"INT8_DOT": True, "K_PER_STEP": 4, "FLIP": False}
-        defines["BYTE_PAIRS"] = s.target.dot_input not in (INT8, UINT8)
+        defines["BYTE_PAIRS"] = s.target.byte_pairs
     else:
         name, own = "packed_matmul", [rows, a]
         codes = in_panels("codes", words, weights.signed_words, INT32)

@@ -6,10 +6,10 @@ import numpy as np
 
 from nnkit.conversion.quantize.static.filters import Filters
 from nnkit.conversion.quantize.static.scales import FINEST_STEP, covering
-from nnkit.conversion.quantize.weights.rounding import largest_pair_sums
 from nnkit.graph.dtypes import FLOAT32, INT8, UINT8, Array, Quantization
 from nnkit.graph.quantization import QuantParams
 from nnkit.graph.tensor import Tensor
+from nnkit.ops.quant.integer_weights import largest_pair_sums
 
 MAX_STEPS = 127  # of symmetric int8
 

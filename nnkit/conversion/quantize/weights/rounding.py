@@ -8,7 +8,7 @@ from nnkit.conversion.quantize.weights.operands import WeightOperand
 from nnkit.conversion.quantize.weights.storage import Storage
 from nnkit.graph.dtypes import FLOAT16, FLOAT32, INT8, UINT8, Array, dtype_named
 from nnkit.graph.tensor import Tensor
-from nnkit.ops.quant.integer_weights import IntegerWeights
+from nnkit.ops.quant.integer_weights import IntegerWeights, largest_pair_sums
 from nnkit.support.arithmetic import ceil_div
 from nnkit.support.disk_cache import digest
 
@@ -60,16 +60,6 @@ def round_matrix(matrix: Array, storage: Storage, name: str = "") -> IntegerWeig
         constant(_narrowed(zeros, storage), "zero_point") if storage.zero_points else None,
         storage.block_size,
     )
-
-
-def largest_pair_sums(matrix: Array) -> Array:
-    """For each row, the largest magnitude among the sums of weights 0 and 1, 2 and 3, and so on.
-
-    On x86 without VNNI, onnxruntime adds each such pair of uint8 x int8 products in a saturating
-    int16. If the sums fit 127 steps, their rounded steps fit 128, and no input overflows that.
-    """
-    even = matrix.shape[1] // 2 * 2
-    return np.asarray(np.abs(matrix[:, 0:even:2] + matrix[:, 1:even:2]).max(1, initial=0))
 
 
 def _narrowed(codes: Array, storage: Storage) -> Array:

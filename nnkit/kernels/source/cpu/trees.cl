@@ -76,6 +76,7 @@ KERNEL void trees(idx task, GLOBAL const KEY *restrict x, GLOBAL KEY *restrict k
                 }
             }
         }
-        for (idx n = first * targets; n < end * targets; n++) y[n] = IS_SUM || totals[n] == totals[n] ? totals[n] : 0.0f;
+        for (idx n = first * targets; n < end * targets; n++)
+            y[n] = IS_SUM || totals[n] == totals[n] ? totals[n] : 0.0f;
     }
 }

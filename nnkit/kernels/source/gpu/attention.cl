@@ -1,5 +1,5 @@
-// Attention with an online softmax, so that no matrix of scores is ever stored. A task takes TILE_QUERIES queries of one
-// head, and TILE_COLUMNS columns of their results. It goes through the keys a block at a time.
+// Attention with an online softmax, so that no matrix of scores is ever stored. A task takes TILE_QUERIES queries of
+// one head, and TILE_COLUMNS columns of their results. It goes through the keys a block at a time.
 //
 // The work-items form a grid, ITEMS_ACROSS wide. Each has ITEM_QUERIES queries, and for those it computes ITEM_KEYS
 // scores of a block, and then sums the whole block's values for its own columns.

@@ -19,6 +19,7 @@ KERNEL void scatter(idx task, GLOBAL const ELEMENT *restrict updates, GLOBAL con
     if (REPLACES ? row + 1 < end && keys[row + 1] == key : row > first && keys[row - 1] == key) return;
     GLOBAL ELEMENT *out = y + (idx)(key - 1) * slice + column;
     ELEMENT value = *out;
-    for (idx at = row; at < end && keys[at] == key; at++) value = COMBINE(value, updates[positions[at] * slice + column]);
+    for (idx at = row; at < end && keys[at] == key; at++)
+        value = COMBINE(value, updates[positions[at] * slice + column]);
     *out = value;
 }

@@ -1,5 +1,5 @@
-// The first step of TopK: a key for each element, as [line][position], that is least for the best. A NaN is the greatest
-// value. ELEMENT is the unsigned type of the values' bits, and SIGN is their sign bit, or 0 if they have none.
+// The first step of TopK: a key for each element, as [line][position], that is least for the best. A NaN is the
+// greatest value. ELEMENT is the unsigned type of the values' bits, and SIGN is their sign bit, or 0 if they have none.
 
 #include "lines.h"
 

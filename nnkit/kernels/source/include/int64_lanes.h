@@ -63,7 +63,8 @@ INLINE vdouble to_doubles(vint64 x) {
 
 INLINE vint rescale_double_lanes(vint64 x, vint64 mantissa, vint exponent) {
     const i64 magnitude = 0x7fffffffffffffff, limit = 0x41d0000000000000;  // the bits of 2^30
-    const i64 nudge = 0x3fdfffffffffffff;  // just under 1/2: it moves a tie, and nothing smaller, on to the next integer
+    // Just under 1/2: it moves a tie, and nothing smaller, on to the next integer.
+    const i64 nudge = 0x3fdfffffffffffff;
     const vdouble factor = to_doubles(mantissa) * DOUBLES_OF_BITS(TO_INT64(exponent + (1023 - 53)) << 52);
     const vint64 product = BITS_OF_DOUBLES(to_doubles(x) * factor), excess = (product & magnitude) - limit;
     const vdouble within = DOUBLES_OF_BITS(product - (excess & ~(excess >> 63)));

@@ -40,7 +40,8 @@ INLINE void put_box(GLOBAL float *list, idx room, idx at, Box box) {
 // Intersection over union with a vector of other boxes. It is 0 unless both areas are positive.
 INLINE vfloat overlap_with(Box box, vfloat top, vfloat left, vfloat bottom, vfloat right, vfloat area) {
     top = at_least(top, splat(box.top)), left = at_least(left, splat(box.left));
-    bottom = at_least(at_most(bottom, splat(box.bottom)), top), right = at_least(at_most(right, splat(box.right)), left);
+    bottom = at_least(at_most(bottom, splat(box.bottom)), top);
+    right = at_least(at_most(right, splat(box.right)), left);
     const vfloat shared = (bottom - top) * (right - left) + 0.0f;
     return pick((area > 0.0f) & (splat(box.area) > 0.0f), shared / (area + box.area - shared), splat(0.0f));
 }
