@@ -78,6 +78,15 @@ def test_a_note_tells_of_weights_on_which_onnxruntime_can_saturate(row, is_at_ri
     assert (result.code, "can saturate in 1 layer" in result.err) == (0, is_at_risk)
 
 
+def test_the_note_on_saturation_counts_inner_layers(tmp_path):
+    net, first = OnnxNet(), tmp_path / "a.tflite"
+    y = net.input(samples := normal(1, 4))
+    for _ in range(3):
+        y = net.op("Relu", net.op("MatMul", y, Const(np.ones((4, 4), np.float32))))
+    nnkit.convert(net.case(y).model, first, dtype="int8", calibrate=abs(samples), verify=False)
+    assert "can saturate in 3 layers" in nnkit_command("convert", first, tmp_path / "b.onnx").err
+
+
 @pytest.mark.parametrize(
     ("activations", "weights", "per_channel"),
     [("QInt8", "QInt8", True), ("QUInt8", "QInt8", False), ("QUInt8", "QUInt8", False)],

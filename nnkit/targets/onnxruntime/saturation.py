@@ -16,19 +16,21 @@ MAX_PAIR_SUM = 128  # times 255, it still fits int16
 
 def saturating_layers(graph: Graph) -> Iterator[Node]:
     """The int8 QDQ layers of an ONNX graph that some input makes overflow."""
-    producers = graph.producers()
-    stored = {y: x.operands[0] for y, x in producers.items() if x.kind == "DequantizeLinear"}
+    stored = {x.outputs[0]: x.operands[0] for x in graph.nodes if _dequantizes_int8(x)}
     for node in graph.nodes:
         if node.kind not in ("Conv", "Gemm", "MatMul"):
             continue
         x, weights = (stored.get(operand) for operand in node.operands[:2])
         if not (x and weights and weights.constant and weights.rank > 1 and weights.size):
             continue
-        if x.dtype != INT8 or weights.dtype != INT8:
-            continue
         rows = _in_order_of_summing(node, weights.data).astype(INT16)
         if largest_pair_sums(rows).max() > MAX_PAIR_SUM:
             yield node
+
+
+def _dequantizes_int8(node: Node) -> bool:
+    """A file rarely declares an inner tensor's type, but its zero point has the same one."""
+    return node.kind == "DequantizeLinear" and (node.input(2) or node.operands[0]).dtype == INT8
 
 
 def _in_order_of_summing(node: Node, weights: Array) -> Array:
